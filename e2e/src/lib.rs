@@ -1,1 +1,2 @@
 //! x
+pub mod metal;

@@ -1,0 +1,134 @@
+//! The HTTP side: connections, the request log, and faults on the wire.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Result, bail};
+use bytes::Bytes;
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::response::Builder;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
+
+use super::api::{self, Reply};
+use super::cloud::new_id;
+use super::fault::{Effect, Injected, Outcome};
+use super::request::Request;
+use super::{Shared, lock};
+
+type Response = http::Response<Full<Bytes>>;
+
+pub(super) async fn run(listener: TcpListener, shared: Arc<Shared>) {
+    // Owned here, so that aborting this task also ends every connection.
+    let mut connections = JoinSet::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let shared = Arc::clone(&shared);
+        let service = service_fn(move |request| answer(Arc::clone(&shared), request));
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+        while connections.try_join_next().is_some() {}
+    }
+}
+
+/// On an error, hyper closes the connection without writing anything.
+async fn answer(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<Response> {
+    let (head, body) = request.into_parts();
+    let mut request = Request::new(head, &body.collect().await?.to_bytes());
+    let fault = lock(&shared.faults).iter().find(|fault| fault.claims(&request)).cloned();
+    request.faulted = fault.is_some();
+    shared.conformance.record_request(&request);
+    let entry = {
+        let mut log = lock(&shared.log);
+        log.push(request.clone());
+        log.len() - 1
+    };
+    let response = match fault {
+        None => true_response(&work(&shared, &request))?,
+        Some(fault) => faulty_response(&shared, &request, &fault).await?,
+    };
+    lock(&shared.log)[entry].status = Some(response.status().as_u16());
+    Ok(response)
+}
+
+fn work(shared: &Shared, request: &Request) -> Reply {
+    let reply = api::handle(&mut shared.cloud(), request);
+    shared.conformance.record_reply(request, &reply);
+    reply
+}
+
+async fn faulty_response(shared: &Shared, request: &Request, fault: &Injected) -> Result<Response> {
+    let (outcome, body) = match fault.effect() {
+        Effect::Instead(outcome) => (outcome, None),
+        Effect::AfterWork(outcome) => (outcome, work(shared, request).body),
+        Effect::HoldReply => {
+            let reply = work(shared, request);
+            fault.count_hit();
+            fault.cleared().await;
+            return true_response(&reply);
+        }
+    };
+    fault.count_hit();
+    let success = from_api(request.operation.success_status());
+    let mut body = body.unwrap_or_else(|| json!({})).to_string().into_bytes();
+    match outcome {
+        Outcome::Errors(status, text) => finish(from_api(*status), json!({"errors": [text]}).to_string()),
+        Outcome::Error(status, text) => finish(from_api(*status), json!({"error": text}).to_string()),
+        Outcome::Html(status) => finish(
+            Builder::new().status(*status).header(CONTENT_TYPE, "text/html"),
+            format!("<html><head><title>{status}</title></head><body><h1>{status}</h1></body></html>"),
+        ),
+        Outcome::RetryAfter(wait) => throttled(from_api(429).header(RETRY_AFTER, whole_seconds(*wait))),
+        Outcome::RateLimitReset(wait) => {
+            let reset = whole_seconds(SystemTime::UNIX_EPOCH.elapsed()?.saturating_add(*wait));
+            throttled(from_api(429).header("x-ratelimit-remaining", 0).header("x-ratelimit-reset", reset))
+        }
+        Outcome::Unreadable => {
+            body.truncate(body.len() / 2);
+            finish(success, body)
+        }
+        Outcome::Empty => finish(success, ""),
+        Outcome::Oversized(size) => {
+            body.resize(body.len().max(*size), b' ');
+            finish(success, body)
+        }
+        Outcome::Body(body) => finish(success, body.to_string()),
+        Outcome::Cut => bail!("cut by a fault"),
+        Outcome::Hang => {
+            fault.cleared().await;
+            bail!("cut by a fault")
+        }
+    }
+}
+
+fn true_response(reply: &Reply) -> Result<Response> {
+    finish(from_api(reply.status), reply.body.as_ref().map(Value::to_string).unwrap_or_default())
+}
+
+/// The marks by which a client tells the API from a proxy in front of it.
+fn from_api(status: u16) -> Builder {
+    Builder::new()
+        .status(status)
+        .header(CONTENT_TYPE, "application/json; charset=utf-8")
+        .header("x-request-id", new_id())
+}
+
+fn throttled(head: Builder) -> Result<Response> {
+    finish(head, json!({"errors": ["Too many requests"]}).to_string())
+}
+
+fn finish(head: Builder, body: impl Into<Bytes>) -> Result<Response> {
+    Ok(head.body(Full::new(body.into()))?)
+}
+
+fn whole_seconds(duration: Duration) -> u64 {
+    duration.as_secs().saturating_add(u64::from(duration.subsec_nanos() > 0))
+}
