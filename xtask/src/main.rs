@@ -1,2 +1,64 @@
-//! x
-fn main() {}
+//! The project's tasks, run as `cargo xtask <task>`.
+
+mod cargo;
+mod command;
+mod crds;
+mod task;
+mod tools;
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+
+use crate::task::{PROVIDERS, Task, USAGE};
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> =
+        std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
+    let task = match Task::parse(&arguments) {
+        Ok(task) => task,
+        Err(error) => {
+            eprintln!("error: {error}\n\n{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match run(task) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> Result<()> {
+    match task {
+        Task::Help => println!("{USAGE}"),
+        Task::Tools => {
+            for (program, path) in tools::provide()? {
+                println!("{program:<24} {}", path.display());
+            }
+        }
+        Task::GenCrds { providers, check } => {
+            cargo::build_binaries(&providers)?;
+            providers.into_iter().try_for_each(if check { crds::check } else { crds::write })?;
+        }
+        Task::Test { arguments } => {
+            tools::provide()?;
+            cargo::forbid_ring()?;
+            cargo::build_for_tests()?;
+            PROVIDERS.into_iter().try_for_each(crds::check)?;
+            cargo::test(&arguments)?;
+        }
+        Task::Demo { provider, keep } => {
+            tools::provide()?;
+            cargo::build_binaries(&[provider, "demo", "leash"])?;
+            // Becoming the demo leaves Ctrl-C to it, so the prompt returns only once it has cleaned up.
+            let error =
+                Command::new(cargo::binary("demo")?).arg(provider).args(keep.then_some("--keep")).exec();
+            return Err(error).context("start the demo");
+        }
+    }
+    Ok(())
+}
