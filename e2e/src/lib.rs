@@ -1,2 +1,16 @@
-//! x
+//! Drives the built providers from outside, against a real API server and simulated clouds.
+//!
+//! [`harness`] serves every provider, and [`capi`] those of Cluster API. Each provider then has a far side
+//! and a fixture: for Packet, [`metal`] and [`packet`]. See `docs/development.md`.
+
+pub mod capi;
+pub mod harness;
 pub mod metal;
+pub mod packet;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Ignores poisoning, so that one failed scenario does not fail the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

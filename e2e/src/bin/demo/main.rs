@@ -1,0 +1,58 @@
+//! Shows a provider at work against a real API server and a simulated cloud.
+
+mod packet;
+mod screen;
+
+use std::pin::pin;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+use keelson_e2e::harness::leash;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::screen::Screen;
+
+/// What a shell reports for a program that Ctrl-C ended.
+const INTERRUPTED: u8 = 130;
+
+/// Shows a provider at work. `cargo xtask demo` builds and runs this.
+#[derive(Parser)]
+struct Arguments {
+    /// The provider to show
+    #[arg(value_enum, default_value_t = Provider::CappPacket)]
+    provider: Provider,
+    /// Leave everything running after provisioning, until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Provider {
+    CappPacket,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let screen = Screen::new();
+    let shown = show(&arguments, &screen).await;
+    let cleaned =
+        leash::release().and_then(|()| screen.say("\nEverything is stopped, and its files are removed."));
+    shown.and_then(|code| cleaned.map(|()| code)).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}
+
+async fn show(arguments: &Arguments, screen: &Screen) -> Result<ExitCode> {
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let demo = pin!(match arguments.provider {
+        Provider::CappPacket => packet::show(screen, arguments.keep),
+    });
+    tokio::select! {
+        shown = demo => shown.map(|()| ExitCode::SUCCESS),
+        _ = interrupt.recv() => Ok(INTERRUPTED.into()),
+        _ = terminate.recv() => Ok(INTERRUPTED.into()),
+    }
+}

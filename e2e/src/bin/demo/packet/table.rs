@@ -1,0 +1,72 @@
+//! What Kubernetes has recorded, beside what Metal really has.
+
+use anyhow::Result;
+use keelson_e2e::capi::Cluster;
+use keelson_e2e::harness::Object;
+use keelson_e2e::metal::Device;
+use keelson_e2e::packet::{PACKET_MACHINE, Packet};
+
+use crate::screen::{Row, Tone};
+
+/// They fit in 80 columns.
+pub const COLUMNS: [(&str, usize); 4] =
+    [("NAME", 15), ("IN KUBERNETES", 24), ("KNOWN AS", 8), ("AT METAL", 0)];
+
+pub async fn rows(packet: &Packet, cluster: &Cluster, machines: &[&str]) -> Result<Vec<Row>> {
+    let (infra_cluster, infra_machines) =
+        (cluster.infra.find().await?, packet.api.list(PACKET_MACHINE).await?);
+    let addresses: Vec<_> = packet.ips().into_iter().filter_map(|ip| ip.address).collect();
+    let mut rows = vec![vec![
+        (Tone::Plain, format!("cluster {}", cluster.name())),
+        status(infra_cluster.as_ref()),
+        (Tone::Plain, String::new()),
+        if addresses.is_empty() { nothing() } else { (Tone::Good, addresses.join(", ")) },
+    ]];
+    let devices = packet.devices();
+    for &name in machines {
+        let machine = infra_machines.iter().find(|machine| machine.name() == name);
+        let known_as =
+            machine.and_then(|machine| machine.text("/spec/providerID").strip_prefix("equinixmetal://"));
+        rows.push(vec![
+            (Tone::Plain, name.to_owned()),
+            status(machine),
+            known_as.map_or_else(nothing, |id| (Tone::Plain, short(id).to_owned())),
+            at_metal(&devices.iter().filter(|device| device.hostname == name).collect::<Vec<_>>()),
+        ]);
+    }
+    Ok(rows)
+}
+
+/// The first part of a UUID.
+pub fn short(id: &str) -> &str {
+    id.split('-').next().unwrap_or(id)
+}
+
+fn status(object: Option<&Object>) -> (Tone, String) {
+    let Some(object) = object else { return (Tone::Faint, "gone".to_owned()) };
+    match object.condition("Ready").reason.as_str() {
+        _ if object.is_deleting() => (Tone::Busy, "Deleting".to_owned()),
+        _ if object.is("Ready") => (Tone::Good, "Ready".to_owned()),
+        "" => nothing(),
+        // Too long for the column.
+        "WaitingForClusterInfrastructure" => (Tone::Faint, "WaitingForCluster".to_owned()),
+        reason if reason.starts_with("Waiting") => (Tone::Faint, reason.to_owned()),
+        reason => (Tone::Busy, reason.to_owned()),
+    }
+}
+
+fn at_metal(devices: &[&Device]) -> (Tone, String) {
+    let tone = match devices {
+        [] => return nothing(),
+        [device] if device.state == "active" => Tone::Good,
+        [_] => Tone::Busy,
+        _ => Tone::Bad,
+    };
+    let described: Vec<_> =
+        devices.iter().map(|device| format!("{} {}", short(&device.id), device.state)).collect();
+    (tone, described.join(", "))
+}
+
+fn nothing() -> (Tone, String) {
+    (Tone::Faint, "-".to_owned())
+}

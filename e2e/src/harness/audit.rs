@@ -1,0 +1,78 @@
+//! What service accounts asked of the API server, from its audit log.
+
+use std::collections::HashSet;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::object::Object;
+use super::process::read_log;
+
+/// One request to the API server. What does not apply is empty.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ApiCall {
+    /// Who asked.
+    pub user: String,
+    /// `get`, `list`, `watch`, `create`, `update`, `patch` or `delete`.
+    pub verb: String,
+    /// As RBAC names it: `secrets`, `packetmachines/status`.
+    pub resource: String,
+    /// The object's namespace.
+    pub namespace: String,
+    /// The object's name.
+    pub name: String,
+    /// The path and the query.
+    pub uri: String,
+    /// The client's `User-Agent`.
+    pub user_agent: String,
+    /// The status of the reply.
+    pub code: u64,
+}
+
+impl ApiCall {
+    /// Whether it asked for a change, granted or not.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch")
+    }
+}
+
+pub(super) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+    })
+}
+
+/// The calls made with one token, oldest first. Scenarios share a service account, but not a token.
+pub(super) fn calls(log: &Path, token_id: &str) -> Result<Vec<ApiCall>> {
+    let mut calls = Vec::new();
+    let mut seen = HashSet::new();
+    // The last line may be half written.
+    for line in
+        read_log(log)?.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(token_id))
+    {
+        let entry: Object = serde_json::from_str(line).context("parse the audit log")?;
+        let text = |pointer| entry.text(pointer).to_owned();
+        // A watch is logged as it starts and again as it ends.
+        if !seen.insert(text("/auditID")) {
+            continue;
+        }
+        calls.push(ApiCall {
+            user: text("/user/username"),
+            verb: text("/verb"),
+            resource: match entry.text("/objectRef/subresource") {
+                "" => text("/objectRef/resource"),
+                subresource => format!("{}/{subresource}", entry.text("/objectRef/resource")),
+            },
+            namespace: text("/objectRef/namespace"),
+            name: text("/objectRef/name"),
+            uri: text("/requestURI"),
+            user_agent: text("/userAgent"),
+            code: entry["responseStatus"]["code"].as_u64().unwrap_or_default(),
+        });
+    }
+    Ok(calls)
+}

@@ -1,0 +1,287 @@
+//! etcd, kube-apiserver and the part of kube-controller-manager that deletion relies on.
+
+use std::fs;
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir, TempPath};
+use tokio::net::TcpSocket;
+
+use super::api::{Api, Kind};
+use super::audit::{self, ApiCall};
+use super::object::Object;
+use super::process::{Output, Process};
+use super::wait::eventually;
+use super::{leash, programs};
+
+const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+/// A socket file in the control plane's directory. etcd wants its name to look like a host and a port.
+const ETCD_URL: &str = "unix://localhost:2379";
+const ETCD_PEER_URL: &str = "unix://localhost:2380";
+
+/// A Kubernetes control plane without nodes, on loopback. Dropping it stops it.
+pub struct ControlPlane {
+    /// The last started comes first, and so is stopped first.
+    servers: Vec<Process>,
+    address: SocketAddr,
+    certificate: Vec<u8>,
+    admin_token: String,
+    directory: TempDir,
+}
+
+/// A token of a service account, whose requests the audit log tells apart from any other token's.
+pub struct Identity {
+    token: String,
+    token_id: String,
+    kubeconfig: TempPath,
+    audit_log: PathBuf,
+}
+
+impl ControlPlane {
+    /// Starts etcd and the API server. [`Self::install`] completes it.
+    pub async fn start() -> Result<Self> {
+        let port = reserve_port()?;
+        let mut plane = Self::prepare(port.local_addr()?)?;
+        plane.start_etcd()?;
+        plane.start_api_server()?;
+        let api = plane.api()?;
+        let readiness = async || {
+            plane.ensure_running()?;
+            Ok(api.is_ready().await.map_err(|error| format!("{error:#}")))
+        };
+        eventually("kube-apiserver is ready", readiness, Result::is_ok).await?.ok();
+        Ok(plane)
+    }
+
+    /// Applies manifests, CRDs first, and starts the garbage collector and the namespace controller.
+    /// They wait until now because they are slow to learn of new kinds.
+    pub async fn install(mut self, manifests: Vec<Value>) -> Result<Self> {
+        let (crds, others): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|one| one["kind"] == CRD.kind);
+        self.apply(&crds).await?;
+        let api = self.api()?;
+        for name in crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()) {
+            api.object(CRD, name).until_true("Established").await?;
+        }
+        self.start_controller_manager()?;
+        self.apply(&others).await?;
+        Ok(self)
+    }
+
+    /// A new connection as the administrator, for objects outside namespaces; see [`Api::within`].
+    pub fn api(&self) -> Result<Api> {
+        let mut config = kube::Config::new(self.url().parse()?);
+        config.root_cert = Some(vec![self.certificate.clone()]);
+        config.auth_info.token = Some(self.admin_token.clone().into());
+        config.default_retry = false;
+        Ok(Api::new(config.try_into()?))
+    }
+
+    /// The administrator's kubeconfig.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.file("admin.kubeconfig")
+    }
+
+    /// Runs kubectl as the administrator, whatever its exit code.
+    pub async fn kubectl(&self, arguments: &[&str]) -> Result<Output> {
+        let mut kubectl = self.command("kubectl")?;
+        kubectl.env("KUBECONFIG", self.kubeconfig()).args(arguments);
+        Output::of(kubectl).await
+    }
+
+    /// Applies manifests in order, refusing unknown fields and pods that break their namespace's standard.
+    pub async fn apply(&self, manifests: &[Value]) -> Result<()> {
+        if manifests.is_empty() {
+            return Ok(());
+        }
+        let list = self.temporary_file(&json!({"apiVersion": "v1", "kind": "List", "items": manifests}))?;
+        let arguments =
+            ["apply", "--server-side", "--validate=strict", "--filename", &list.to_string_lossy()];
+        let applied = self.kubectl(&arguments).await?.success().context("kubectl apply")?;
+        ensure!(!applied.stderr.contains("PodSecurity"), "{}", applied.stderr);
+        Ok(())
+    }
+
+    /// Issues a new token for a service account.
+    pub async fn identity(&self, namespace: &str, service_account: &str) -> Result<Identity> {
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/{service_account}/token");
+        let issued = self.api()?.post(&path, &json!({"spec": {"expirationSeconds": 30 * 24 * 3600}})).await?;
+        let token = issued.text("/status/token").to_owned();
+        let claims =
+            BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).context("the token is no JWT")?)?;
+        let token_id = serde_json::from_slice::<Object>(&claims)?.text("/jti").to_owned();
+        ensure!(!token_id.is_empty(), "this kube-apiserver is too old: its tokens have no ID");
+        let kubeconfig = self.temporary_file(&self.kubeconfig_for(&token))?;
+        Ok(Identity { token, token_id, kubeconfig, audit_log: self.file("audit.log") })
+    }
+
+    /// Fails, with the end of its log, if one of the servers has ended.
+    pub fn ensure_running(&self) -> Result<()> {
+        self.servers.iter().rev().try_for_each(Process::ensure_running)
+    }
+
+    /// Where the API server listens.
+    pub fn url(&self) -> String {
+        format!("https://{}", self.address)
+    }
+
+    fn prepare(address: SocketAddr) -> Result<Self> {
+        let serving = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
+        let plane = Self {
+            servers: Vec::new(),
+            address,
+            certificate: serving.cert.der().to_vec(),
+            admin_token: random_token()?,
+            directory: leash::directory("control-plane")?,
+        };
+        for (name, content) in [
+            ("serving.crt", serving.cert.pem()),
+            ("serving.key", serving.signing_key.serialize_pem()),
+            ("tokens.csv", format!("{},admin,admin,system:masters\n", plane.admin_token)),
+            ("audit-policy.json", audit::policy().to_string()),
+            ("admin.kubeconfig", plane.kubeconfig_for(&plane.admin_token).to_string()),
+        ] {
+            fs::write(plane.file(name), content)?;
+        }
+        Ok(plane)
+    }
+
+    fn start_etcd(&mut self) -> Result<()> {
+        self.start_server(
+            "etcd",
+            &[
+                "--data-dir=etcd",
+                &format!("--listen-client-urls={ETCD_URL}"),
+                &format!("--advertise-client-urls={ETCD_URL}"),
+                &format!("--listen-peer-urls={ETCD_PEER_URL}"),
+                &format!("--initial-advertise-peer-urls={ETCD_PEER_URL}"),
+                &format!("--initial-cluster=default={ETCD_PEER_URL}"),
+                "--enable-grpc-gateway=false",
+                "--unsafe-no-fsync",
+                // A lone member still waits out an election before it serves.
+                "--heartbeat-interval=20",
+                "--election-timeout=100",
+            ],
+        )
+    }
+
+    fn start_api_server(&mut self) -> Result<()> {
+        self.start_server(
+            "kube-apiserver",
+            &[
+                &format!("--etcd-servers={ETCD_URL}"),
+                &format!("--bind-address={}", self.address.ip()),
+                &format!("--advertise-address={}", self.address.ip()),
+                &format!("--secure-port={}", self.address.port()),
+                "--permit-port-sharing",
+                "--tls-cert-file=serving.crt",
+                "--tls-private-key-file=serving.key",
+                "--token-auth-file=tokens.csv",
+                "--authorization-mode=RBAC",
+                "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+                &format!("--service-account-issuer={}", self.url()),
+                "--service-account-key-file=serving.crt",
+                "--service-account-signing-key-file=serving.key",
+                "--audit-policy-file=audit-policy.json",
+                "--audit-log-path=audit.log",
+                "--audit-log-maxsize=10000",
+                "--service-cluster-ip-range=10.96.0.0/24",
+                "--endpoint-reconciler-type=none",
+                "--enable-priority-and-fairness=false",
+                "--profiling=false",
+            ],
+        )
+    }
+
+    fn start_controller_manager(&mut self) -> Result<()> {
+        self.start_server(
+            "kube-controller-manager",
+            &[
+                "--kubeconfig=admin.kubeconfig",
+                "--controllers=garbage-collector-controller,namespace-controller",
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=200",
+                "--kube-api-burst=400",
+            ],
+        )
+    }
+
+    fn start_server(&mut self, program: &str, arguments: &[&str]) -> Result<()> {
+        let log = self.file(&format!("{program}.log"));
+        // Collecting garbage less often trades memory for CPU, which tests are shorter of.
+        let server = Process::spawn(self.command(program)?.env("GOGC", "200").args(arguments), log)?;
+        self.servers.insert(0, server);
+        Ok(())
+    }
+
+    fn command(&self, program: &str) -> Result<Command> {
+        let mut command = leash::command(&programs::tool(program)?)?;
+        command.current_dir(&self.directory).env("HOME", self.directory.path());
+        // The program may be a wrapper that looks for the real one.
+        command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        Ok(command)
+    }
+
+    fn kubeconfig_for(&self, token: &str) -> Value {
+        let cluster = json!({"server": self.url(), "certificate-authority": self.file("serving.crt")});
+        json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "keelson", "cluster": cluster}],
+            "users": [{"name": "keelson", "user": {"token": token}}],
+            "contexts": [{"name": "keelson", "context": {"cluster": "keelson", "user": "keelson"}}],
+            "current-context": "keelson",
+        })
+    }
+
+    fn temporary_file(&self, content: &Value) -> Result<TempPath> {
+        let mut file = NamedTempFile::with_suffix_in(".json", &self.directory)?;
+        file.write_all(content.to_string().as_bytes())?;
+        Ok(file.into_temp_path())
+    }
+
+    fn file(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
+    }
+}
+
+impl Identity {
+    /// The bearer token.
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    /// A kubeconfig with the token.
+    pub fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    /// Every request made with the token so far, oldest first.
+    pub fn calls(&self) -> Result<Vec<ApiCall>> {
+        audit::calls(&self.audit_log, &self.token_id)
+    }
+}
+
+/// kube-apiserver cannot choose a port itself, and a port that we found and let go could be taken before
+/// it binds. So we stay bound, without listening, and let it share the port. Sharing is turned on only
+/// after binding, or the kernel could give two reservations the same port.
+fn reserve_port() -> Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+    socket.set_reuseport(true)?;
+    Ok(socket)
+}
+
+/// Other users of this machine can reach the port, so the token must be hard to guess.
+fn random_token() -> Result<String> {
+    let mut bytes = [0; 24];
+    let random = rustls::crypto::aws_lc_rs::default_provider().secure_random;
+    random.fill(&mut bytes).ok().context("the system has no randomness")?;
+    Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
+}

@@ -1,0 +1,221 @@
+//! A provider's built binary, run as its Deployment would run it, but for one namespace.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::audit::ApiCall;
+use super::control_plane::Identity;
+use super::installation::Installation;
+use super::process::{Output, Process, read_log};
+use super::wait::eventually;
+use super::{leash, programs};
+use crate::lock;
+
+/// One replica of a provider, which can be stopped and started again. Dropping it kills it.
+pub struct Controller {
+    process: Mutex<Option<Arc<Process>>>,
+    settings: Mutex<Settings>,
+    shared: Arc<Shared>,
+}
+
+#[derive(Clone, Default)]
+struct Settings {
+    flags: BTreeMap<String, String>,
+    environment: BTreeMap<String, String>,
+}
+
+/// What the replicas of one scenario have in common.
+struct Shared {
+    binary: PathBuf,
+    identity: Identity,
+    directory: TempDir,
+    logs: Mutex<Vec<PathBuf>>,
+}
+
+impl Controller {
+    pub(super) async fn new(installation: &Installation, namespace: &str) -> Result<Self> {
+        let shared = Shared {
+            binary: programs::built(installation.provider)?,
+            identity: installation.identity().await?,
+            directory: leash::directory(namespace)?,
+            logs: Mutex::default(),
+        };
+        let controller =
+            Self { process: Mutex::default(), settings: Mutex::default(), shared: shared.into() };
+        controller
+            .set_env("KUBECONFIG", &controller.identity().kubeconfig().to_string_lossy())
+            .set_env("POD_NAMESPACE", &installation.namespace)
+            .set_flag("--namespace", namespace)
+            .set_flag("--leader-elect", "false")
+            .set_flag("--leader-election-id", namespace)
+            .set_flag("--health-addr", "127.0.0.1:0")
+            .set_flag("--diagnostics-address", "127.0.0.1:0")
+            .set_flag("--logging-format", "json")
+            .set_flag("--v", "10");
+        Ok(controller)
+    }
+
+    /// Another replica, not yet started, with the same settings and token.
+    pub fn replica(&self) -> Self {
+        let settings = Mutex::new(lock(&self.settings).clone());
+        Self { process: Mutex::default(), settings, shared: Arc::clone(&self.shared) }
+    }
+
+    /// Sets a flag, such as `--sync-period`, for later starts and runs.
+    pub fn set_flag(&self, flag: &str, value: &str) -> &Self {
+        lock(&self.settings).flags.insert(flag.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Leaves a flag out of later starts and runs.
+    pub fn unset_flag(&self, flag: &str) -> &Self {
+        lock(&self.settings).flags.remove(flag);
+        self
+    }
+
+    /// Sets an environment variable for later starts and runs.
+    pub fn set_env(&self, name: &str, value: &str) -> &Self {
+        lock(&self.settings).environment.insert(name.to_owned(), value.to_owned());
+        self
+    }
+
+    /// Leaves an environment variable out of later starts and runs.
+    pub fn unset_env(&self, name: &str) -> &Self {
+        lock(&self.settings).environment.remove(name);
+        self
+    }
+
+    /// Starts it, and waits until `/readyz` says that it is ready.
+    pub async fn start(&self) -> Result<()> {
+        self.spawn()?;
+        let (process, url) = (self.process()?, format!("http://{}/readyz", self.address("health").await?));
+        // No system roots are loaded, since the probe is plain HTTP.
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+        let probe = async || {
+            process.ensure_running()?;
+            let reply = client.get(&url).timeout(std::time::Duration::from_secs(10)).send().await;
+            Ok(reply.and_then(reqwest::Response::error_for_status).err())
+        };
+        eventually("the controller is ready", probe, Option::is_none).await.map(drop)
+    }
+
+    /// Starts it without waiting.
+    pub fn spawn(&self) -> Result<()> {
+        ensure!(!self.is_running()?, "the controller is already running");
+        let process = Process::spawn(&mut self.command(&[])?, self.shared.new_log("run")?)?;
+        *lock(&self.process) = Some(process.into());
+        Ok(())
+    }
+
+    /// Whether it has been started and has not ended.
+    pub fn is_running(&self) -> Result<bool> {
+        lock(&self.process).as_ref().map_or(Ok(false), |process| Ok(process.status()?.is_none()))
+    }
+
+    /// Sends SIGKILL, and waits until it has ended.
+    pub async fn kill(&self) -> Result<()> {
+        let process = self.process()?;
+        process.signal(Signal::KILL)?;
+        process.exit().await.map(drop)
+    }
+
+    /// Kills it and starts it again.
+    pub async fn restart(&self) -> Result<()> {
+        self.kill().await?;
+        self.start().await
+    }
+
+    /// Sends SIGTERM, without waiting; see [`Self::exit_code`].
+    pub fn terminate(&self) -> Result<()> {
+        self.process()?.signal(Signal::TERM)
+    }
+
+    /// Sends SIGSTOP.
+    pub fn freeze(&self) -> Result<()> {
+        self.process()?.signal(Signal::STOP)
+    }
+
+    /// Sends SIGCONT.
+    pub fn thaw(&self) -> Result<()> {
+        self.process()?.signal(Signal::CONT)
+    }
+
+    /// Waits until it exits.
+    pub async fn exit_code(&self) -> Result<i32> {
+        let status = self.process()?.exit().await?;
+        status.code().with_context(|| format!("the controller did not exit, it died ({status})"))
+    }
+
+    /// The process of the latest start.
+    pub fn process(&self) -> Result<Arc<Process>> {
+        lock(&self.process).clone().context("the controller has not been started")
+    }
+
+    /// Where its `health` or `diagnostics` listener is bound, once it has logged that.
+    pub async fn address(&self, listener: &str) -> Result<SocketAddr> {
+        let process = self.process()?;
+        let find = async || {
+            process.ensure_running()?;
+            let log = process.log()?;
+            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+            let line = lines.find(|line| line["message"] == "listening" && line["listener"] == listener);
+            Ok(line.and_then(|line| line["address"].as_str()?.parse().ok()))
+        };
+        let what = format!("the controller logs the address of its {listener} listener");
+        eventually(&what, find, Option::is_some).await?.context(what)
+    }
+
+    /// Runs the binary to its end with the same settings and these arguments, such as `plan`.
+    pub async fn run(&self, arguments: &[&str]) -> Result<Output> {
+        let output = Output::of(self.command(arguments)?).await?;
+        fs::write(self.shared.new_log("command")?, format!("{}: {output:?}", arguments.join(" ")))?;
+        Ok(output)
+    }
+
+    /// Everything printed by every start and run of every replica. One start's is in [`Self::process`].
+    pub fn logs(&self) -> Result<String> {
+        lock(&self.shared.logs).iter().map(|log| read_log(log)).collect()
+    }
+
+    /// Every request of every replica to the API server, oldest first.
+    pub fn api_calls(&self) -> Result<Vec<ApiCall>> {
+        self.identity().calls()
+    }
+
+    /// Those of [`Self::api_calls`] that asked for a change.
+    pub fn api_writes(&self) -> Result<Vec<ApiCall>> {
+        Ok(self.api_calls()?.into_iter().filter(ApiCall::is_write).collect())
+    }
+
+    /// The token that it runs under.
+    pub fn identity(&self) -> &Identity {
+        &self.shared.identity
+    }
+
+    fn command(&self, arguments: &[&str]) -> Result<Command> {
+        let settings = lock(&self.settings);
+        let mut command = leash::command(&self.shared.binary)?;
+        command.args(arguments).args(settings.flags.iter().map(|(flag, value)| format!("{flag}={value}")));
+        command.envs(&settings.environment);
+        Ok(command)
+    }
+}
+
+impl Shared {
+    fn new_log(&self, kind: &str) -> Result<PathBuf> {
+        let mut logs = lock(&self.logs);
+        let log = self.directory.path().join(format!("{}-{kind}.log", logs.len() + 1));
+        fs::write(&log, "")?;
+        logs.push(log.clone());
+        Ok(log)
+    }
+}

@@ -1,0 +1,43 @@
+//! Where the programs are. Installing and building them is xtask's job.
+
+use std::env;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+/// Someone else's program, such as etcd: from `KUBEBUILDER_ASSETS`, `PATH` or xtask's links.
+pub fn tool(name: &str) -> Result<PathBuf> {
+    let assets = env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = env::var_os("PATH").unwrap_or_default();
+    let links = profile_directory()?.with_file_name("tools");
+    let found = assets
+        .into_iter()
+        .chain(env::split_paths(&path))
+        .chain([links])
+        .map(|directory| directory.join(name))
+        .find(|path| is_executable(path))
+        .with_context(|| format!("{name} was not found; run `cargo xtask tools` to install it"))?;
+    Ok(std::path::absolute(found)?)
+}
+
+/// A binary of this workspace, as it was last built.
+pub fn built(name: &str) -> Result<PathBuf> {
+    let path = profile_directory()?.join(name);
+    ensure!(is_executable(&path), "{} is missing; `cargo xtask test` builds it", path.display());
+    Ok(path)
+}
+
+/// `target/debug`, whether this is a binary there or a test in its `deps`.
+fn profile_directory() -> Result<PathBuf> {
+    let mut directory = env::current_exe()?;
+    directory.pop();
+    if directory.ends_with("deps") {
+        directory.pop();
+    }
+    Ok(directory)
+}
+
+fn is_executable(path: &Path) -> bool {
+    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+}

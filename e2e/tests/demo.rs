@@ -1,0 +1,21 @@
+//! The demo, as `cargo xtask demo | cat` runs it.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+#[test]
+fn the_packet_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    let temporary = tempfile::tempdir()?;
+    let output = Command::new(env!("CARGO_BIN_EXE_demo"))
+        .arg("capp-packet")
+        .env("TMPDIR", temporary.path())
+        .output()?;
+
+    let shown = String::from_utf8(output.stdout)?;
+    assert!(output.status.success(), "{shown}\n{}", String::from_utf8_lossy(&output.stderr));
+    assert!(shown.contains("5 machines, 5 create requests, 5 devices"), "{shown}");
+    assert!(!shown.contains('\x1b'), "piped output has escape sequences: {shown:?}");
+    assert_eq!(temporary.path().read_dir()?.count(), 0);
+    Ok(())
+}

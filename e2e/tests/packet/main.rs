@@ -1,0 +1,3 @@
+//! Scenarios for `capp-packet`. They are modules of one binary so that they share one control plane.
+
+mod lifecycle;
