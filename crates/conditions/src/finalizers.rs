@@ -1,0 +1,49 @@
+//! The finalizer list of an object.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// Whether the object bears this finalizer.
+pub fn has(meta: &ObjectMeta, finalizer: &str) -> bool {
+    meta.finalizers.iter().flatten().any(|name| name == finalizer)
+}
+
+/// Adds the finalizer, unless it is there or the object is being deleted, when the API server
+/// would refuse it.
+pub fn add(meta: &mut ObjectMeta, finalizer: &str) {
+    if meta.deletion_timestamp.is_none() && !has(meta, finalizer) {
+        meta.finalizers.get_or_insert_default().push(finalizer.into());
+    }
+}
+
+/// Removes the finalizer and leaves those of others.
+pub fn remove(meta: &mut ObjectMeta, finalizer: &str) {
+    if let Some(finalizers) = &mut meta.finalizers {
+        finalizers.retain(|name| name != finalizer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+    use k8s_openapi::jiff::Timestamp;
+
+    use super::*;
+
+    #[test]
+    fn ours_is_added_once_and_removed_alone() {
+        let mut meta = ObjectMeta { finalizers: Some(vec!["theirs".into()]), ..ObjectMeta::default() };
+        add(&mut meta, "ours");
+        add(&mut meta, "ours");
+        assert_eq!(meta.finalizers.as_deref().unwrap(), ["theirs", "ours"]);
+        remove(&mut meta, "ours");
+        assert_eq!(meta.finalizers.unwrap(), ["theirs"]);
+    }
+
+    #[test]
+    fn none_is_added_to_an_object_being_deleted() {
+        let deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+        let mut meta = ObjectMeta { deletion_timestamp, ..ObjectMeta::default() };
+        add(&mut meta, "ours");
+        assert!(!has(&meta, "ours"));
+    }
+}
