@@ -1,0 +1,150 @@
+//! A local copy of one kind.
+//!
+//! kube's reflector holds two copies during a relist, misses the deletions of the gap, and cannot
+//! take in our own writes. This store does none of that.
+
+mod decoded;
+mod feed;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, OnceLock};
+
+use kube::Resource;
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+pub(crate) use self::decoded::{Decoded, Undecodable};
+pub(crate) use self::feed::{Feed, list};
+use crate::{Key, Kind, Notifier};
+
+/// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that
+/// a change wakes the reader.
+pub struct Cache<K>(Arc<Store<K>>);
+
+type Listener = Box<dyn Fn(&Key) + Send + Sync>;
+
+struct Store<K> {
+    objects: RwLock<BTreeMap<Key, Decoded<K>>>,
+    loaded: watch::Sender<bool>,
+    readers: Notifier<Topic>,
+    /// The kind's own controller, if it has one.
+    controller: OnceLock<Listener>,
+}
+
+/// The part of a cache that a pass has read.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) enum Topic {
+    Object(Key),
+    /// All objects of a namespace, or of every namespace if it is empty.
+    Namespace(String),
+}
+
+impl<K> Clone for Cache<K> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<K: Kind> Cache<K> {
+    pub(crate) fn new() -> Self {
+        Self(Arc::new(Store {
+            objects: RwLock::default(),
+            loaded: watch::Sender::new(false),
+            readers: Notifier::default(),
+            controller: OnceLock::new(),
+        }))
+    }
+
+    pub(crate) fn get(&self, key: &Key) -> Option<Decoded<K>> {
+        self.0.objects.read().get(key).cloned()
+    }
+
+    /// The objects of one namespace, or of all if `namespace` is empty.
+    pub(crate) fn list(&self, namespace: &str) -> Vec<Decoded<K>> {
+        let objects = self.0.objects.read();
+        let from_first = objects.range(Key::new(namespace, "")..);
+        let within = from_first.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace);
+        within.map(|(_, object)| object.clone()).collect()
+    }
+
+    pub(crate) fn readers(&self) -> &Notifier<Topic> {
+        &self.0.readers
+    }
+
+    pub(crate) fn on_change(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
+        self.0.controller.get_or_init(|| Box::new(listener));
+    }
+
+    /// Takes in the reply to a request of our own, so that the next pass need not wait for the watch.
+    /// An object that the watch has meanwhile seen go does not come back.
+    pub(crate) fn refresh(&self, object: Decoded<K>) {
+        self.put(object, |stored, new| stored.is_some_and(|stored| !is_older(new, stored)));
+    }
+
+    /// Takes in a watch event, unless a reply has overtaken it.
+    fn apply(&self, object: Decoded<K>) {
+        self.put(object, |stored, new| stored.is_none_or(|stored| !is_older(new, stored)));
+    }
+
+    /// Takes in a listed object whatever its version, since versions go back when etcd is restored.
+    fn replace(&self, object: Decoded<K>) {
+        self.put(object, |_, _| true);
+    }
+
+    fn put(&self, mut object: Decoded<K>, accept: impl FnOnce(Option<&Decoded<K>>, &Decoded<K>) -> bool) {
+        let key = Key::of(object.meta());
+        let mut objects = self.0.objects.write();
+        let stored = objects.get(&key);
+        if !accept(stored, &object) {
+            return;
+        }
+        let changed = stored.is_none_or(|stored| differs(stored, &mut object));
+        objects.insert(key.clone(), object);
+        drop(objects);
+        if changed {
+            self.announce(key);
+        }
+    }
+
+    pub(crate) fn remove(&self, key: Key) {
+        if self.0.objects.write().remove(&key).is_some() {
+            self.announce(key);
+        }
+    }
+
+    /// Ends a list: what it did not name was deleted while nobody watched.
+    fn finish_list(&self, listed: &HashSet<Key>) {
+        let gone: Vec<Key> =
+            self.0.objects.read().keys().filter(|key| !listed.contains(key)).cloned().collect();
+        for key in gone {
+            self.remove(key);
+        }
+        self.0.loaded.send_replace(true);
+    }
+
+    fn announce(&self, key: Key) {
+        if let Some(listener) = self.0.controller.get() {
+            listener(&key);
+        }
+        self.0.readers.notify(&Topic::Namespace(String::new()));
+        self.0.readers.notify(&Topic::Namespace(key.namespace.clone()));
+        self.0.readers.notify(&Topic::Object(key));
+    }
+}
+
+/// Versions of one kind are ordered as numbers. One that is no number is never taken for older.
+fn is_older<K: Kind>(object: &Decoded<K>, other: &Decoded<K>) -> bool {
+    let version = |of: &Decoded<K>| of.meta().resource_version.as_deref()?.parse::<u128>().ok();
+    version(object).zip(version(other)).is_some_and(|(version, other)| version < other)
+}
+
+/// Whether more than the version differs. Most updates of a foreign kind miss our narrow view of it.
+fn differs<K: Kind>(stored: &Decoded<K>, new: &mut Decoded<K>) -> bool {
+    let stored_version = stored.meta().resource_version.clone();
+    let new_version = std::mem::replace(&mut new.meta_mut().resource_version, stored_version);
+    let differs = stored != new;
+    new.meta_mut().resource_version = new_version;
+    differs
+}

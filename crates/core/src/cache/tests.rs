@@ -1,0 +1,105 @@
+use std::collections::HashSet;
+
+use kube::core::ObjectList;
+use kube::runtime::watcher::Event;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::testing::{Widget, counting_waker, key, widget};
+
+fn at_version(name: &str, version: u32, size: u32) -> Decoded<Widget> {
+    let mut object = widget(name);
+    object["metadata"]["resourceVersion"] = json!(version.to_string());
+    object["spec"]["size"] = json!(size);
+    serde_json::from_value(object).unwrap()
+}
+
+fn feed(cache: &Cache<Widget>, events: impl IntoIterator<Item = Event<Decoded<Widget>>>) {
+    let mut listed = HashSet::new();
+    for event in events {
+        cache.take_in(event, &mut listed);
+    }
+}
+
+fn size_of(cache: &Cache<Widget>, name: &str) -> Option<u32> {
+    cache.get(&key(name)).map(|object| object.into_valid().unwrap().spec.size)
+}
+
+#[test]
+fn one_bad_object_does_not_spoil_its_list_and_names_the_field() {
+    let mut bad = widget("bad");
+    bad["spec"]["size"] = json!("large");
+    let list = json!({"metadata": {}, "items": [bad, widget("good")]});
+    let mut items = serde_json::from_value::<ObjectList<Decoded<Widget>>>(list).unwrap().items;
+    assert!(items.pop().unwrap().into_valid().is_ok());
+    assert_eq!(
+        items.pop().unwrap().into_valid().unwrap_err().to_string(),
+        "failed to decode Widget default/bad: spec.size: invalid type: string \"large\", expected u32; \
+         correct that field"
+    );
+}
+
+#[test]
+fn managed_fields_are_not_kept() {
+    let mut object: Value = widget("a");
+    object["metadata"]["managedFields"] = json!([{"manager": "kubectl"}]);
+    let decoded: Decoded<Widget> = serde_json::from_value(object).unwrap();
+    assert_eq!(decoded.meta().managed_fields, None);
+}
+
+#[test]
+fn a_lagging_watch_does_not_undo_our_own_write() {
+    let cache = Cache::new();
+    feed(&cache, [Event::Apply(at_version("a", 8, 1))]);
+    cache.refresh(at_version("a", 10, 3));
+    feed(&cache, [Event::Apply(at_version("a", 9, 2))]);
+    assert_eq!(size_of(&cache, "a"), Some(3));
+}
+
+#[test]
+fn a_late_reply_does_not_bring_a_deleted_object_back() {
+    let cache = Cache::new();
+    feed(&cache, [Event::Apply(at_version("a", 1, 1)), Event::Delete(at_version("a", 3, 1))]);
+    cache.refresh(at_version("a", 2, 1));
+    assert_eq!(size_of(&cache, "a"), None);
+}
+
+#[test]
+fn a_relist_works_in_place_and_reports_what_vanished() {
+    let cache = Cache::new();
+    feed(&cache, [Event::Apply(at_version("kept", 5, 1)), Event::Apply(at_version("gone", 6, 1))]);
+    let (waker, wakes) = counting_waker();
+    let _subscription = cache.readers().subscribe(Topic::Object(key("gone")), waker);
+
+    let mut listed = HashSet::new();
+    cache.take_in(Event::Init, &mut listed);
+    // An older version, as after etcd is restored from a backup.
+    cache.take_in(Event::InitApply(at_version("kept", 2, 7)), &mut listed);
+    assert_eq!((size_of(&cache, "kept"), size_of(&cache, "gone")), (Some(7), Some(1)));
+    cache.take_in(Event::InitDone, &mut listed);
+    assert_eq!((size_of(&cache, "gone"), wakes()), (None, 1));
+}
+
+#[test]
+fn readers_are_woken_only_by_what_the_view_holds() {
+    let cache = Cache::new();
+    feed(&cache, [Event::Apply(at_version("a", 1, 1))]);
+    let (waker, wakes) = counting_waker();
+    let _subscription = cache.readers().subscribe(Topic::Namespace("default".into()), waker);
+    feed(&cache, [Event::Apply(at_version("a", 2, 1))]);
+    assert_eq!(wakes(), 0);
+    assert_eq!(cache.get(&key("a")).unwrap().meta().resource_version.as_deref(), Some("2"));
+    feed(&cache, [Event::Apply(at_version("a", 3, 2))]);
+    assert_eq!(wakes(), 1);
+}
+
+#[test]
+fn a_list_keeps_to_its_namespace() {
+    let cache = Cache::new();
+    for namespace in ["a", "b", "b2", "c"] {
+        let mut object = at_version("x", 1, 1);
+        object.meta_mut().namespace = Some(namespace.into());
+        cache.replace(object);
+    }
+    assert_eq!((cache.list("b").len(), cache.list("").len()), (1, 4));
+}

@@ -1,0 +1,80 @@
+//! Clients for Kubernetes API servers, with the bounds that kube leaves off.
+
+mod bounds;
+pub mod remote;
+mod throttle;
+
+use std::net::IpAddr;
+use std::path::Path;
+
+use kube::client::ClientBuilder;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::{Client, Config};
+
+pub(crate) use self::bounds::Bounds;
+pub(crate) use self::throttle::Throttle;
+use crate::describe;
+
+/// Why there is no client for the cluster that the process runs against.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ConnectError {
+    #[error("cannot use the kubeconfig: {0}")]
+    Kubeconfig(String),
+    #[error("this is not a pod, and there is no kubeconfig; pass --kubeconfig or set KUBECONFIG")]
+    NoCluster,
+    #[error("cannot set up the Kubernetes client")]
+    Client(#[from] kube::Error),
+}
+
+impl From<KubeconfigError> for ConnectError {
+    fn from(error: KubeconfigError) -> Self {
+        Self::Kubeconfig(describe_kubeconfig_error(&error))
+    }
+}
+
+/// Says what is wrong with a kubeconfig without quoting it, as the YAML parser would.
+fn describe_kubeconfig_error(error: &KubeconfigError) -> String {
+    let KubeconfigError::Parse(error) = error else { return describe(error) };
+    let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+    format!("it is not a valid kubeconfig{}", place.unwrap_or_default())
+}
+
+/// Finds the cluster as Go controllers do: the flag, `KUBECONFIG`, the pod, then `~/.kube/config`.
+pub(crate) async fn discover(kubeconfig: Option<&Path>) -> Result<Config, ConnectError> {
+    let named = match kubeconfig {
+        Some(path) => Some(Kubeconfig::read_from(path)?),
+        None => Kubeconfig::from_env()?,
+    };
+    let kubeconfig = match named {
+        Some(kubeconfig) => kubeconfig,
+        None => match Config::incluster() {
+            Ok(config) => return Ok(config),
+            Err(_) => Kubeconfig::read().map_err(|error| match error {
+                KubeconfigError::FindPath | KubeconfigError::ReadConfig(..) => ConnectError::NoCluster,
+                other => other.into(),
+            })?,
+        },
+    };
+    Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
+}
+
+/// Builds a client that sends each request once and waits only so long for the reply.
+pub(crate) fn connect(mut config: Config, user_agent: &str, bounds: &Bounds) -> Result<Client, kube::Error> {
+    // kube would resend any request on a 503 or 504, a create too, for minutes. Passes retry instead.
+    config.default_retry = false;
+    if config.cluster_url.host().is_some_and(is_loopback) {
+        config.proxy_url = None;
+    }
+    if let Ok(user_agent) = user_agent.parse() {
+        config.headers.push((http::header::USER_AGENT, user_agent));
+    }
+    Ok(ClientBuilder::try_from(config)?.with_layer(bounds).build())
+}
+
+/// Whether a URL's host is this machine, which Go clients never reach through `HTTPS_PROXY`.
+pub fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,98 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
+use http::{Response, StatusCode};
+use http_body_util::StreamBody;
+use hyper::body::Frame;
+use kube::Api;
+use kube::api::{PostParams, WatchParams};
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio::time::sleep;
+use tower::{BoxError, Layer, service_fn};
+
+use super::*;
+use crate::testing::{Widget, WidgetSpec, widget};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const AN_HOUR: Duration = Duration::from_secs(3600);
+
+/// A server that takes `head` to send its headers, and `body` more to send one line.
+fn slow_server(bounds: &Bounds, head: Duration, body: Duration) -> Api<Widget> {
+    let server = service_fn(move |_| async move {
+        sleep(head).await;
+        let line = stream::once(async move {
+            sleep(body).await;
+            let event = json!({"type": "ADDED", "object": widget("a")});
+            Ok::<_, BoxError>(Frame::data(Bytes::from(format!("{event}\n"))))
+        });
+        Ok::<_, BoxError>(Response::new(StreamBody::new(line.boxed())))
+    });
+    Api::default_namespaced(Client::new(bounds.layer(server), "default"))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_ends_when_its_headers_or_its_body_hang() {
+    for (head, body) in [(AN_HOUR, Duration::ZERO), (Duration::ZERO, AN_HOUR)] {
+        let error = slow_server(&Bounds::with_timeout(TIMEOUT), head, body).get("a").await.unwrap_err();
+        assert!(describe(&error).contains("did not answer within 30s"), "{error}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_quiet_watch_is_not_cut() {
+    let api = slow_server(&Bounds::with_timeout(TIMEOUT), Duration::ZERO, AN_HOUR);
+    let events = api.watch(&WatchParams::default(), "0").await.unwrap();
+    assert_eq!(events.try_collect::<Vec<_>>().await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_only_client_refuses_to_write() {
+    let bounds = Bounds { read_only: true, ..Bounds::with_timeout(TIMEOUT) };
+    let api = slow_server(&bounds, Duration::ZERO, Duration::ZERO);
+    let error =
+        api.create(&PostParams::default(), &Widget::new("a", WidgetSpec::default())).await.unwrap_err();
+    assert!(describe(&error).contains("refuses POST"), "{error}");
+}
+
+/// A server on loopback that answers everything with 504, and a count of its requests.
+async fn gateway_timeouts() -> (Config, Arc<AtomicUsize>) {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&requests);
+    let router = axum::Router::new().fallback(move || {
+        counter.fetch_add(1, Ordering::Relaxed);
+        async { StatusCode::GATEWAY_TIMEOUT }
+    });
+    tokio::spawn(axum::serve(listener, router).into_future());
+    (config, requests)
+}
+
+async fn create_through(config: Config) -> String {
+    let api = Api::default_namespaced(connect(config, "test", &Bounds::with_timeout(TIMEOUT)).unwrap());
+    describe(&api.create(&PostParams::default(), &Widget::new("a", WidgetSpec::default())).await.unwrap_err())
+}
+
+#[tokio::test]
+async fn a_create_that_may_have_succeeded_is_not_sent_again() {
+    let (config, requests) = gateway_timeouts().await;
+    assert!(create_through(config).await.contains("504"));
+    assert_eq!(requests.load(Ordering::Relaxed), 1);
+}
+
+#[tokio::test]
+async fn a_proxy_is_accepted_and_loopback_goes_past_it() {
+    let ((mut config, direct), (proxy, proxied)) = (gateway_timeouts().await, gateway_timeouts().await);
+    config.proxy_url = Some(proxy.cluster_url);
+
+    let mut elsewhere = config.clone();
+    elsewhere.cluster_url = "http://cluster.invalid".parse().unwrap();
+    create_through(elsewhere).await;
+    assert_eq!((direct.load(Ordering::Relaxed), proxied.load(Ordering::Relaxed)), (0, 1));
+    create_through(config).await;
+    assert_eq!((direct.load(Ordering::Relaxed), proxied.load(Ordering::Relaxed)), (1, 1));
+}

@@ -1,0 +1,127 @@
+//! The ways in which a pass ends early.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+/// The result of a step of a pass.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a pass ended early. Reconcilers create only [`Failure`]s, and hand on the rest with `?`.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A step went wrong.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    /// The object in hand is out of date. The pass is repeated on the current one.
+    #[error("the object changed during the pass")]
+    Stale,
+    /// An earlier create may still bear fruit, for this much longer.
+    #[error("waiting to see whether an earlier create request took effect")]
+    Unsettled(Duration),
+    /// Under `plan`: a change was recorded, and what follows depends on its result.
+    #[error("later steps depend on a planned change")]
+    Planned,
+    /// This process no longer holds the lease.
+    #[error("this process is no longer the leader")]
+    NotLeader,
+}
+
+/// Whether, and when, trying again can help.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retry {
+    /// After the object's backoff.
+    Backoff,
+    /// After the object's backoff, but no sooner than this.
+    NotBefore(Duration),
+    /// Not until something is changed.
+    Never,
+}
+
+/// A step that went wrong. Its text is shown on the object, so it holds no secret, and nothing that
+/// differs between two attempts.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("failed to {step}: {cause}")]
+pub struct Failure {
+    step: String,
+    cause: String,
+    retry: Retry,
+}
+
+impl Failure {
+    /// A failure that is retried with backoff. `step` completes "failed to …".
+    pub fn new(step: impl Into<String>, cause: impl Display) -> Self {
+        Self { step: step.into(), cause: cause.to_string(), retry: Retry::Backoff }
+    }
+
+    /// Marks the failure as one that no retry can cure.
+    pub fn permanent(self) -> Self {
+        Self { retry: Retry::Never, ..self }
+    }
+
+    /// Holds the retry back for at least `delay`.
+    pub fn not_before(self, delay: Duration) -> Self {
+        let retry = match self.retry {
+            Retry::Backoff => Retry::NotBefore(delay),
+            Retry::NotBefore(earlier) => Retry::NotBefore(earlier.max(delay)),
+            Retry::Never => Retry::Never,
+        };
+        Self { retry, ..self }
+    }
+
+    /// Whether, and when, trying again can help.
+    pub fn retry(&self) -> Retry {
+        self.retry
+    }
+}
+
+/// Names the step that an error belongs to.
+pub trait Step<T> {
+    /// Turns an error into a [`Failure`]. `step` completes "failed to …".
+    fn step(self, step: impl Into<String>) -> Result<T, Failure>;
+}
+
+impl<T, E: std::error::Error + 'static> Step<T> for Result<T, E> {
+    fn step(self, step: impl Into<String>) -> Result<T, Failure> {
+        self.map_err(|error| Failure::new(step, describe(&error)))
+    }
+}
+
+/// An error and its causes on one line, each said once.
+pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = String::new();
+    for link in std::iter::successors(Some(error), |link| link.source()) {
+        // kube's own text repeats the server's answer in debug form.
+        if let Some(kube::Error::Api(status)) = link.downcast_ref() {
+            return format!("the API server answered {}: {}", status.code, status.message);
+        }
+        let part = link.to_string();
+        if !text.contains(&part) {
+            text = if text.is_empty() { part } else { format!("{text}: {part}") };
+        }
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error("connecting")]
+    struct Outer(#[source] std::io::Error);
+
+    #[test]
+    fn a_failure_names_the_step_and_every_cause() {
+        let failure = Err::<(), _>(Outer(std::io::Error::other("refused"))).step("read it").unwrap_err();
+        assert_eq!(failure.to_string(), "failed to read it: connecting: refused");
+    }
+
+    #[test]
+    fn the_longer_delay_wins_and_never_stays_never() {
+        let (short, long) = (Duration::from_secs(1), Duration::from_secs(9));
+        let failure = Failure::new("go", "no");
+        assert_eq!(failure.clone().not_before(long).not_before(short).retry(), Retry::NotBefore(long));
+        assert_eq!(failure.permanent().not_before(long).retry(), Retry::Never);
+    }
+}

@@ -1,0 +1,165 @@
+//! What the next pass over every object would do.
+
+mod text;
+
+use serde::Serialize;
+
+use crate::reconcile::Ending;
+use crate::{Change, Key, Outcome};
+
+/// The result of `plan`. Its JSON form is a stable interface.
+#[derive(Serialize)]
+pub(crate) struct Plan {
+    objects: Vec<Entry>,
+    summary: Summary,
+}
+
+/// What would happen to one object.
+#[derive(Debug, Serialize)]
+pub(crate) struct Entry {
+    kind: String,
+    namespace: String,
+    name: String,
+    state: State,
+    /// Why it waits, is skipped or could not be evaluated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    changes: Vec<Change>,
+    /// Writes to the object itself, which do not count as changes.
+    bookkeeping: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Settled,
+    Changing,
+    Waiting,
+    Skipped,
+    Error,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    objects: usize,
+    changes: usize,
+    waiting: usize,
+    skipped: usize,
+    errors: usize,
+}
+
+impl Entry {
+    pub fn new(kind: &str, key: Key, ending: Ending, changes: Vec<Change>, bookkeeping: Vec<String>) -> Self {
+        let (state, reason) = match ending {
+            Ending::Planned => (State::Changing, None),
+            Ending::Reached(Outcome::Done) => (State::Settled, None),
+            Ending::Reached(Outcome::Waiting { reason, .. }) => (State::Waiting, Some(reason)),
+            Ending::Skipped(reason) => (State::Skipped, Some(reason)),
+            Ending::Failed(failure) => (State::Error, Some(failure.to_string())),
+            Ending::Stale => (State::Error, Some("it changed while it was evaluated; plan again".into())),
+        };
+        Self {
+            kind: kind.into(),
+            namespace: key.namespace,
+            name: key.name,
+            state,
+            reason,
+            changes,
+            bookkeeping,
+        }
+    }
+}
+
+impl Plan {
+    pub fn new(objects: Vec<Entry>) -> Self {
+        let count = |state| objects.iter().filter(|entry| entry.state == state).count();
+        let summary = Summary {
+            objects: objects.len(),
+            changes: objects.iter().map(|entry| entry.changes.len()).sum(),
+            waiting: count(State::Waiting),
+            skipped: count(State::Skipped),
+            errors: count(State::Error),
+        };
+        Self { objects, summary }
+    }
+
+    /// As for `kubectl diff`: 0 no changes, 1 changes, 2 error.
+    pub fn exit_code(&self) -> u8 {
+        if self.summary.errors > 0 { 2 } else { u8::from(self.summary.changes > 0) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::Failure;
+    use crate::testing::key;
+
+    fn settled() -> Entry {
+        Entry::new(
+            "Widget",
+            key("a"),
+            Ending::Reached(Outcome::Done),
+            vec![],
+            vec!["update the status".into()],
+        )
+    }
+
+    fn changing() -> Entry {
+        Entry::new("Widget", key("b"), Ending::Planned, vec![Change::destroy("gear", "7")], vec![])
+    }
+
+    fn broken() -> Entry {
+        Entry::new("Widget", key("c"), Ending::Failed(Failure::new("look", "no access")), vec![], vec![])
+    }
+
+    fn paused() -> Entry {
+        Entry::new("Widget", key("d"), Ending::Skipped("paused".into()), vec![], vec![])
+    }
+
+    #[test]
+    fn bookkeeping_is_no_change_and_an_error_outranks_changes() {
+        assert_eq!(Plan::new(vec![settled(), paused()]).exit_code(), 0);
+        assert_eq!(Plan::new(vec![settled(), changing()]).exit_code(), 1);
+        assert_eq!(Plan::new(vec![changing(), broken()]).exit_code(), 2);
+    }
+
+    #[test]
+    fn the_json_form_is_stable() {
+        assert_eq!(
+            serde_json::to_value(Plan::new(vec![changing(), paused()])).unwrap(),
+            json!({
+                "objects": [
+                    {"kind": "Widget", "namespace": "default", "name": "b", "state": "changing", "bookkeeping": [],
+                     "changes": [{"action": "destroy", "resource": "gear", "detail": "7"}]},
+                    {"kind": "Widget", "namespace": "default", "name": "d", "state": "skipped", "bookkeeping": [],
+                     "changes": [], "reason": "paused"},
+                ],
+                "summary": {"objects": 2, "changes": 1, "waiting": 0, "skipped": 1, "errors": 0},
+            })
+        );
+    }
+
+    #[test]
+    fn the_text_form_lists_bookkeeping_apart() {
+        let expected = "\
+Changes:
+  Widget default/b
+    - destroy gear 7
+
+Skipped:
+  Widget default/d: paused
+
+Could not be evaluated:
+  Widget default/c: failed to look: no access
+
+Bookkeeping, which is no change:
+  Widget default/a: update the status
+
+4 objects: 1 change, 1 skipped, 1 not evaluated.
+";
+        assert_eq!(Plan::new(vec![settled(), changing(), broken(), paused()]).to_string(), expected);
+    }
+}

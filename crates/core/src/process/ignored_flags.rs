@@ -1,0 +1,46 @@
+//! Flags of the Go controllers that mean nothing here.
+//!
+//! Existing Deployments and the Cluster API Operator pass them, and an unknown flag is a crash loop.
+
+use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
+
+use super::values::Switch;
+
+const WITH_VALUE: [&str; 10] = [
+    "log-flush-frequency",
+    "profiler-address",
+    "skip-crd-migration-phases",
+    "tls-curve-preferences",
+    "vmodule",
+    "webhook-cert-dir",
+    "webhook-cert-name",
+    "webhook-host",
+    "webhook-key-name",
+    "webhook-port",
+];
+const SWITCHES: [&str; 1] = ["contention-profiling"];
+
+/// The names of those that were given.
+#[derive(Debug)]
+pub(super) struct IgnoredFlags(pub Vec<&'static str>);
+
+impl Args for IgnoredFlags {
+    fn augment_args(command: Command) -> Command {
+        let hidden = |name: &'static str| Arg::new(name).long(name).hide(true);
+        command.args(WITH_VALUE.map(hidden)).args(SWITCHES.map(|name| hidden(name).switch(())))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for IgnoredFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(WITH_VALUE.into_iter().chain(SWITCHES).filter(|name| matches.contains_id(name)).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|updated| *self = updated)
+    }
+}

@@ -1,0 +1,137 @@
+//! The process around the controllers: its command line, listeners, lease and shutdown.
+
+mod diagnostics;
+mod flags;
+mod health;
+mod ignored_flags;
+mod leader;
+mod listener;
+mod logging;
+mod manager;
+mod tls;
+pub mod values;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::{Args, FromArgMatches, Subcommand, ValueEnum};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use tower::BoxError;
+
+use self::flags::Flags;
+pub(crate) use self::leader::Leadership;
+pub use self::manager::Manager;
+use crate::{crd, describe};
+
+/// The fixed facts about a binary.
+#[derive(Clone, Copy, Debug)]
+pub struct About {
+    /// The name of the binary and of its crate.
+    pub name: &'static str,
+    /// What `--version` prints.
+    pub version: &'static str,
+    /// The first line of `--help`.
+    pub description: &'static str,
+    /// The lease of the Go controller that it replaces, so that the two never lead together.
+    pub lease: &'static str,
+    /// The default of `--leader-elect`.
+    pub leader_elect: bool,
+}
+
+/// The flags of one binary, and the wiring that they configure.
+pub trait Provider: Args {
+    /// The fixed facts about the binary.
+    const ABOUT: About;
+
+    /// The CRDs that the binary owns.
+    fn crds() -> Vec<CustomResourceDefinition>;
+
+    /// Checks the flags and the environment, and registers caches and controllers.
+    fn wire(self, manager: &mut Manager) -> Result<(), BoxError>;
+}
+
+#[derive(Clone, Copy, Subcommand)]
+enum Task {
+    /// Print the CRDs as YAML; needs no cluster
+    Crds,
+    /// Show what the next pass over every object would change, and change nothing
+    ///
+    /// Exits with 0 if there are no changes, 1 if there are, and 2 on an error.
+    Plan {
+        /// Output format
+        #[arg(short, long, value_enum, default_value_t)]
+        output: Format,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+/// The whole of a provider's `main`.
+pub fn run<P: Provider>() -> ExitCode {
+    let (task, flags, provider) = parse::<P>(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    let planning = matches!(task, Some(Task::Plan { .. }));
+    logging::init(P::ABOUT.name, flags.logging_format, logging::level(flags.verbosity, planning));
+    // Fails only if one is installed already.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+
+    execute(task, flags, provider).unwrap_or_else(|error| {
+        tracing::error!("{}", describe(&*error));
+        ExitCode::from(if planning { 2 } else { 1 })
+    })
+}
+
+fn parse<P: Provider>(
+    arguments: impl IntoIterator<Item: Into<std::ffi::OsString> + Clone>,
+) -> Result<(Option<Task>, Flags, P), clap::Error> {
+    let command = clap::Command::new(P::ABOUT.name).next_help_heading("Provider");
+    let command = Flags::augment_args(P::augment_args(command)).mut_args(|flag| flag.global(true));
+    let matches = Task::augment_subcommands(command.next_help_heading(None))
+        .version(P::ABOUT.version)
+        .about(P::ABOUT.description)
+        .long_about(None)
+        // As in Go, the last of a repeated flag wins: tools append theirs to a Deployment's own.
+        .args_override_self(true)
+        .try_get_matches_from(arguments)?;
+    let task = matches.subcommand().map(|_| Task::from_arg_matches(&matches)).transpose()?;
+    Ok((task, Flags::from_arg_matches(&matches)?, P::from_arg_matches(&matches)?))
+}
+
+fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result<ExitCode, BoxError> {
+    let plan_format = match task {
+        Some(Task::Crds) => return print(&crd::to_yaml(&P::crds())?, 0),
+        Some(Task::Plan { output }) => Some(output),
+        None => None,
+    };
+    let mut manager = Manager::new(P::ABOUT, flags);
+    provider.wire(&mut manager)?;
+    // Passes mostly wait for the network, so one thread serves them all, and costs least.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let ended = runtime.block_on(async {
+        let Some(format) = plan_format else { return manager.run().await.map(|()| ExitCode::SUCCESS) };
+        let plan = manager.plan().await?;
+        let text = match format {
+            Format::Text => plan.to_string(),
+            Format::Json => serde_json::to_string_pretty(&plan)? + "\n",
+        };
+        print(&text, plan.exit_code())
+    });
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    ended
+}
+
+/// Unlike `print!`, does not panic when the reader is `head`.
+fn print(text: &str, exit_code: u8) -> Result<ExitCode, BoxError> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(exit_code.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,63 @@
+use std::time::Duration;
+
+use super::*;
+
+#[derive(Args)]
+struct NoFlags {}
+
+impl Provider for NoFlags {
+    const ABOUT: About =
+        About { name: "test", version: "1.0.0", description: "", lease: "lock", leader_elect: false };
+
+    fn crds() -> Vec<CustomResourceDefinition> {
+        Vec::new()
+    }
+
+    fn wire(self, _: &mut Manager) -> Result<(), BoxError> {
+        Ok(())
+    }
+}
+
+fn flags(line: &str) -> Result<Flags, clap::Error> {
+    parse::<NoFlags>(format!("test {line}").split_whitespace()).map(|(_, flags, _)| flags)
+}
+
+#[test]
+fn booleans_work_bare_and_with_a_value_and_the_last_wins() {
+    let cases = [
+        ("", None),
+        ("--leader-elect", Some(true)),
+        ("--leader-elect plan", Some(true)),
+        ("--leader-elect=true", Some(true)),
+        ("--leader-elect --leader-elect=false", Some(false)),
+    ];
+    for (line, expected) in cases {
+        assert_eq!(flags(line).unwrap().election.enabled, expected, "{line}");
+    }
+    assert!(flags("--leader-elect=maybe").is_err());
+}
+
+#[test]
+fn flags_may_stand_on_either_side_of_a_subcommand() {
+    let flags = flags("--namespace=a plan -o json --sync-period 1h30m").unwrap();
+    assert_eq!((flags.namespace.as_str(), flags.sync_period), ("a", Duration::from_secs(5400)));
+}
+
+#[test]
+fn verbosity_has_all_of_its_go_spellings() {
+    for line in ["--v=4", "--v 4", "-v=4", "-v 4"] {
+        assert_eq!(flags(line).unwrap().verbosity, 4, "{line}");
+    }
+}
+
+#[test]
+fn what_go_deployments_pass_is_accepted_and_the_idle_flags_are_known() {
+    let flags = flags(
+        "--feature-gates=A=true,B=false --feature-gates= --kube-api-qps=20 --kube-api-burst=30 --vmodule=x=2 \
+         --tls-min-version=VersionTLS13 --tls-cipher-suites=A,B --webhook-port=9443 --contention-profiling \
+         --metrics-bind-addr=localhost:8080 --insecure-diagnostics=false --leader-election-id=a/b --namespace=",
+    )
+    .unwrap();
+    assert_eq!(flags.ignored.0, ["vmodule", "webhook-port", "contention-profiling"]);
+    assert_eq!(flags.feature_gates[..2], [("A".to_owned(), true), ("B".to_owned(), false)]);
+}

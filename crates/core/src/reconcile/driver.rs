@@ -1,0 +1,247 @@
+//! One pass from start to end: admission, the finalizer, the guards, and the report.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use keelson_conditions::finalizers;
+use kube::Resource;
+use kube::core::object::HasStatus;
+use serde_json::{Map, Value, json};
+use tracing::error;
+
+use super::events::Note;
+use super::intent::Sighting;
+use super::pass::Journal;
+use super::writer::{Precondition, Write};
+use super::{Admission, Context, Controller, Mode, Outcome, Pass, Reconciler, Report};
+use crate::cache::{Decoded, Undecodable};
+use crate::wake::{Subscription, Waker};
+use crate::{Error, Failure, Result};
+
+type Status<R> = <<R as Reconciler>::Object as HasStatus>::Status;
+
+/// How a pass ended.
+#[derive(Debug, PartialEq)]
+pub(crate) enum Ending {
+    /// The object is on hold, or not this process's.
+    Skipped(String),
+    Reached(Outcome),
+    Failed(Failure),
+    /// It must be repeated on the current object.
+    Stale,
+    /// It got as far as a change that was held back.
+    Planned,
+}
+
+impl From<Error> for Ending {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Failed(failure) => Self::Failed(failure),
+            Error::Unsettled(remaining) => Self::Reached(Outcome::polling(error.to_string(), remaining)),
+            Error::Planned => Self::Planned,
+            Error::Stale | Error::NotLeader => Self::Stale,
+        }
+    }
+}
+
+/// What a pass leaves behind.
+pub(super) struct Finished {
+    pub ending: Ending,
+    pub journal: Journal,
+    /// The last version of the object that the pass took into account.
+    pub version: Option<String>,
+    pub intent: Option<Sighting>,
+    pub subscriptions: Vec<Subscription>,
+}
+
+/// How far the reconciler took a pass.
+enum Progress {
+    /// Nothing is left to report on: the finalizer is gone.
+    Released,
+    Held(String),
+    NotAdmitted(String),
+    Worked(Outcome),
+}
+
+impl<R: Reconciler> Controller<R> {
+    pub(super) async fn drive(
+        &self,
+        context: &Arc<Context>,
+        object: Decoded<R::Object>,
+        waker: Waker,
+        intent: Option<Sighting>,
+    ) -> Finished {
+        let mut finished = Finished {
+            ending: Ending::Stale,
+            journal: Journal::default(),
+            version: object.meta().resource_version.clone(),
+            intent,
+            subscriptions: Vec::new(),
+        };
+        match (self.reconciler.ignores(object.meta()), &object) {
+            (Some(reason), _) => finished.ending = Ending::Skipped(reason),
+            (None, Decoded::Invalid(object)) => {
+                let reported = self.report_undecodable(context, object, &mut finished).await;
+                finished.ending = reported.map_or_else(Ending::from, Ending::Failed);
+            }
+            (None, Decoded::Valid(object)) => {
+                finished = self.reconcile(context, Arc::clone(object), waker, finished.intent).await;
+            }
+        }
+        if matches!(context.mode, Mode::Live(_)) {
+            for note in finished.journal.notes.drain(..) {
+                context.recorder.publish(&context.client, object.object_ref(&()), note).await;
+            }
+        }
+        finished
+    }
+
+    async fn reconcile(
+        &self,
+        context: &Arc<Context>,
+        object: Arc<R::Object>,
+        waker: Waker,
+        intent: Option<Sighting>,
+    ) -> Finished {
+        let intent = Sighting::of(&*object, intent);
+        let settle_time = self.reconciler.settle_time();
+        let mut pass =
+            Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, intent.as_ref());
+        let progress = self.guarded(&mut pass).await;
+        let ending = self.report(&mut pass, progress).await;
+        Finished {
+            ending,
+            version: pass.object.meta().resource_version.clone().filter(|_| !pass.overtaken),
+            intent: Sighting::of(&*pass.object, intent),
+            journal: pass.journal,
+            subscriptions: pass.subscriptions.into_inner(),
+        }
+    }
+
+    /// Turns a panic or a missed deadline into a failure of this one object.
+    async fn guarded(&self, pass: &mut Pass<R::Object>) -> Result<Progress> {
+        const STEP: &str = "finish the pass";
+        let context = Arc::clone(&pass.context);
+        let deadline = context.pacing.deadline;
+        match tokio::time::timeout(deadline, AssertUnwindSafe(self.work(pass)).catch_unwind()).await {
+            Ok(Ok(progress)) => progress,
+            Ok(Err(_panic)) => {
+                context.metrics.count_panic(&R::Object::kind(&()));
+                Err(Failure::new(STEP, "the controller hit a bug; its log says where").into())
+            }
+            Err(_) => {
+                Err(Failure::new(STEP, format!("it took longer than {deadline:?} (--reconcile-timeout)"))
+                    .into())
+            }
+        }
+    }
+
+    async fn work(&self, pass: &mut Pass<R::Object>) -> Result<Progress> {
+        if pass.is_deleting() && !finalizers::has(pass.object.meta(), R::FINALIZER) {
+            return Ok(Progress::Released);
+        }
+        let admission = self.reconciler.admit(pass).await?;
+        if !matches!(admission, Admission::Waiting(_)) {
+            pass.save("add the finalizer", |object| finalizers::add(object.meta_mut(), R::FINALIZER)).await?;
+        }
+        match admission {
+            Admission::Waiting(reason) => Ok(Progress::NotAdmitted(reason)),
+            Admission::Held(reason) => Ok(Progress::Held(reason)),
+            Admission::Active(scope) if pass.is_deleting() => self.release(pass, scope).await,
+            Admission::Active(scope) => self.reconciler.apply(pass, scope).await.map(Progress::Worked),
+        }
+    }
+
+    async fn release(&self, pass: &mut Pass<R::Object>, scope: R::Scope) -> Result<Progress> {
+        // What is destroyed cannot be had back, so the cache's word is not enough.
+        if matches!(pass.context.mode, Mode::Live(_)) {
+            pass.ensure_current().await?;
+        }
+        let outcome = self.reconciler.cleanup(pass, scope).await?;
+        if outcome != Outcome::Done {
+            return Ok(Progress::Worked(outcome));
+        }
+        pass.ensure_settled()?;
+        if pass.overtaken {
+            return Err(Error::Stale);
+        }
+        pass.save("remove the finalizer", |object| finalizers::remove(object.meta_mut(), R::FINALIZER))
+            .await?;
+        Ok(Progress::Released)
+    }
+
+    /// Writes the status, once, if it changed.
+    async fn report(&self, pass: &mut Pass<R::Object>, progress: Result<Progress>) -> Ending {
+        let (ending, worked) = match progress {
+            Ok(Progress::Released) => return Ending::Reached(Outcome::Done),
+            Ok(Progress::Held(reason)) => (Ending::Skipped(reason), false),
+            Ok(Progress::NotAdmitted(reason)) => (Ending::Reached(Outcome::waiting(reason)), false),
+            Ok(Progress::Worked(outcome)) => (Ending::Reached(outcome), true),
+            Err(error) => (error.into(), true),
+        };
+        let result = match &ending {
+            Ending::Stale | Ending::Planned => return ending,
+            Ending::Skipped(_) => None,
+            Ending::Reached(outcome) => Some(Ok(outcome)),
+            Ending::Failed(failure) => Some(Err(failure)),
+        };
+        if let Some(result) = result {
+            if worked {
+                self.reconciler.summarise(pass, result);
+            }
+            if worked || pass.status.shows_failure() {
+                pass.status.show(result.err());
+            }
+        }
+        match (pass.save_status().await, ending) {
+            // A failure that the status already shows has had its event.
+            (Ok(true), Ending::Failed(failure)) => {
+                pass.journal.notes.push(failure_note(&failure));
+                Ending::Failed(failure)
+            }
+            (Ok(_), ending) => ending,
+            (Err(unsaved), ending) => {
+                if let Ending::Failed(failure) = &ending {
+                    error!(error = %failure, "the pass failed, and its status could not be saved");
+                }
+                unsaved.into()
+            }
+        }
+    }
+
+    /// Shows on an object why it cannot be decoded. Its finalizer stays: nothing can be proved about it.
+    async fn report_undecodable(
+        &self,
+        context: &Context,
+        object: &Undecodable,
+        finished: &mut Finished,
+    ) -> Result<Failure> {
+        let failure = object.failure::<R::Object>();
+        let stored: Status<R> = salvage(&object.status);
+        let mut status = stored.clone();
+        status.show(Some(&failure));
+        status.stamp(&stored, object.metadata.generation);
+        if let (Some(write), Mode::Live(_)) = (Write::of_status(&stored, &status)?, &context.mode) {
+            let reply = write.send(context, &self.cache, &object.metadata, Precondition::Unchanged).await?;
+            finished.journal.notes.push(failure_note(&failure));
+            // The write may have replaced the very field that was broken; then another pass is due.
+            if let Decoded::Invalid(reply) = reply {
+                finished.version.clone_from(&reply.metadata.resource_version);
+            }
+        }
+        Ok(failure)
+    }
+}
+
+fn failure_note(failure: &Failure) -> Note {
+    Note { warning: true, reason: "ReconcileFailed", text: failure.to_string() }
+}
+
+/// The fields of a status that can be decoded.
+fn salvage<S: Report>(status: &Value) -> S {
+    let decodes = |(name, value): &(&String, &Value)| S::deserialize(json!({*name: value})).is_ok();
+    let fields = status.as_object().into_iter().flatten().filter(decodes);
+    let sound: Map<_, _> = fields.map(|(name, value)| (name.clone(), value.clone())).collect();
+    S::deserialize(Value::Object(sound)).unwrap_or_default()
+}

@@ -1,0 +1,187 @@
+//! One look at one object, and what it reads.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::api::ObjectMeta;
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use super::events::Note;
+use super::intent::Sighting;
+use super::{Change, Context, Reconciled};
+use crate::cache::{self, Decoded, Topic};
+use crate::wake::{Subscription, Waker};
+use crate::{Cache, Error, Failure, Key, Kind, Notifier, Result, Step};
+
+/// One look at one object: its view of the cluster, its draft status, and the gate for changes.
+///
+/// Whatever a pass reads from a [`Cache`], present or absent, wakes the object when it changes. A
+/// provider therefore writes no mapping from events to objects, and cannot forget one.
+pub struct Pass<K: Reconciled> {
+    pub(super) context: Arc<Context>,
+    pub(super) cache: Cache<K>,
+    pub(super) object: Arc<K>,
+    pub(super) status: K::Status,
+    pub(super) journal: Journal,
+    pub(super) settle_time: Duration,
+    /// How much longer an announced create may still bear fruit.
+    pub(super) unsettled: Option<Duration>,
+    /// A write found that someone else had changed the object, and went through all the same.
+    pub(super) overtaken: bool,
+    pub(super) subscriptions: Mutex<Vec<Subscription>>,
+    key: Key,
+    waker: Waker,
+}
+
+/// What a pass has to tell, besides its status.
+#[derive(Default)]
+pub(super) struct Journal {
+    pub notes: Vec<Note>,
+    /// Under `plan`, the changes that the gate held back.
+    pub changes: Vec<Change>,
+    /// Under `plan`, the writes to the object itself that were held back.
+    pub bookkeeping: Vec<String>,
+}
+
+impl<K: Reconciled> Pass<K> {
+    pub(super) fn new(
+        context: Arc<Context>,
+        cache: Cache<K>,
+        object: Arc<K>,
+        waker: Waker,
+        settle_time: Duration,
+        intent: Option<&Sighting>,
+    ) -> Self {
+        Self {
+            key: Key::of(object.meta()),
+            status: object.status().cloned().unwrap_or_default(),
+            unsettled: intent.and_then(|intent| intent.remaining(settle_time, &context.mode)),
+            journal: Journal::default(),
+            overtaken: false,
+            subscriptions: Mutex::default(),
+            context,
+            cache,
+            object,
+            settle_time,
+            waker,
+        }
+    }
+
+    /// The object as it is stored, with the writes of this pass.
+    pub fn object(&self) -> &Arc<K> {
+        &self.object
+    }
+
+    /// The object's namespace and name.
+    pub fn key(&self) -> &Key {
+        &self.key
+    }
+
+    /// Whether the object is being deleted.
+    pub fn is_deleting(&self) -> bool {
+        self.object.meta().deletion_timestamp.is_some()
+    }
+
+    /// The status that will be written when the pass ends.
+    pub fn status(&self) -> &K::Status {
+        &self.status
+    }
+
+    /// The status that will be written when the pass ends, for changing.
+    pub fn status_mut(&mut self) -> &mut K::Status {
+        &mut self.status
+    }
+
+    /// Wakes the object when `topic` is notified, from now until its next pass has ended.
+    pub fn wake_on<T: Clone + Eq + Hash + Send + Sync + 'static>(&self, notifier: &Notifier<T>, topic: T) {
+        let subscription = notifier.subscribe(topic, Arc::clone(&self.waker));
+        self.subscriptions.lock().push(subscription);
+    }
+
+    /// Reads one object from a cache. One that cannot be decoded is an error, never "absent".
+    pub fn get<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+        self.wake_on(cache.readers(), Topic::Object(key.clone()));
+        cache.get(key).map(Decoded::into_valid).transpose()
+    }
+
+    /// Reads the objects that `concerns` picks from a cache, in one namespace or, if that is empty, in
+    /// all. Of an undecodable object it sees the metadata alone, and picking one is an error.
+    pub fn list<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        namespace: &str,
+        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    ) -> Result<Vec<Arc<T>>, Failure> {
+        self.wake_on(cache.readers(), Topic::Namespace(namespace.into()));
+        select(cache.list(namespace), concerns)
+    }
+
+    /// Reads one object from the API server. Use it for Secrets, and where a stale answer does harm.
+    pub async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+        self.context.fetch::<T>(key).await?.map(Decoded::into_valid).transpose()
+    }
+
+    /// Like [`get`](Self::get), but while the object is being deleted the answer comes from the API
+    /// server: a pause that the cache has not seen yet must still stop a destroy.
+    pub async fn related<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+        let cached = self.get(cache, key);
+        if self.is_deleting() && key.is_addressable() { self.fetch(key).await } else { cached }
+    }
+
+    /// Like [`list`](Self::list), but from the API server, and it wakes nobody. An empty `namespace`
+    /// means all that this process looks after.
+    pub async fn fetch_all<T: Kind>(
+        &self,
+        namespace: &str,
+        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    ) -> Result<Vec<Arc<T>>, Failure> {
+        let namespace = if namespace.is_empty() { &self.context.namespace } else { namespace };
+        select(cache::list(&self.context.client, namespace).await?, concerns)
+    }
+
+    /// Ends the pass as stale unless the API server still holds the object in hand.
+    pub(super) async fn ensure_current(&self) -> Result<()> {
+        let live = self.fetch::<K>(&self.key).await?;
+        let version = |object: &K| object.meta().resource_version.clone();
+        if live.is_some_and(|live| version(&live) == version(&self.object)) {
+            Ok(())
+        } else {
+            Err(Error::Stale)
+        }
+    }
+
+    /// Logs `text` and emits it as an event when the pass ends.
+    pub fn inform(&mut self, reason: &'static str, text: String) {
+        info!(reason, "{text}");
+        self.journal.notes.push(Note { warning: false, reason, text });
+    }
+
+    /// Logs `text` and emits it as a Warning event when the pass ends.
+    pub fn warn(&mut self, reason: &'static str, text: String) {
+        warn!(reason, "{text}");
+        self.journal.notes.push(Note { warning: true, reason, text });
+    }
+}
+
+fn select<T: Kind>(
+    objects: Vec<Decoded<T>>,
+    concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+) -> Result<Vec<Arc<T>>, Failure> {
+    let picked = objects.into_iter().filter(|object| match object {
+        Decoded::Valid(object) => concerns(object.meta(), Some(object)),
+        Decoded::Invalid(object) => concerns(&object.metadata, None),
+    });
+    picked.map(Decoded::into_valid).collect()
+}
+
+impl Context {
+    pub(super) async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Decoded<T>>, Failure> {
+        let step = || format!("read {} {key}", T::kind(&()));
+        if !key.is_addressable() {
+            return Err(Failure::new(step(), "that is not a valid name").permanent());
+        }
+        Decoded::<T>::api(&self.client, &key.namespace).get_opt(&key.name).await.step(step())
+    }
+}

@@ -1,0 +1,176 @@
+//! Decides which object gets the next pass.
+//!
+//! kube's scheduler has no priorities, cannot be measured, and lets an object's own status write
+//! jump ahead of its error delay.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use crate::Key;
+
+/// Changes go before resyncs, so a new object never waits behind a settled fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Priority {
+    Change = 0,
+    Resync = 1,
+}
+
+/// Holds each object at most once, and never hands out one whose pass is still running.
+#[derive(Debug, Default)]
+pub(crate) struct Queue {
+    state: Mutex<State>,
+    changed: Notify,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    slots: HashMap<Key, Slot>,
+    /// The scheduled objects of each priority, by the time they are due.
+    due: [BTreeSet<(Instant, Key)>; 2],
+    handed_out: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Slot {
+    Scheduled { priority: Priority, due: Instant },
+    Running { since: Instant, woken: bool },
+}
+
+/// The state of a queue at one moment.
+pub(crate) struct QueueLoad {
+    /// Objects that are due and wait for a worker.
+    pub depth: usize,
+    /// How often an object has come due.
+    pub adds: usize,
+    /// The age of each pass in progress.
+    pub running: Vec<Duration>,
+}
+
+impl State {
+    fn schedule(&mut self, key: &Key, priority: Priority, due: Instant) {
+        if let Some(Slot::Scheduled { priority, due }) =
+            self.slots.insert(key.clone(), Slot::Scheduled { priority, due })
+        {
+            self.due[priority as usize].remove(&(due, key.clone()));
+        }
+        self.due[priority as usize].insert((due, key.clone()));
+    }
+
+    /// Starts the first object that is due, or says when one will be.
+    fn start_next(&mut self, now: Instant) -> Result<(Key, Duration), Option<Instant>> {
+        let ready = self.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
+        let Some((due, key)) = ready.and_then(BTreeSet::pop_first) else {
+            return Err(self.due.iter().filter_map(BTreeSet::first).map(|(due, _)| *due).min());
+        };
+        self.slots.insert(key.clone(), Slot::Running { since: now, woken: false });
+        self.handed_out += 1;
+        Ok((key, now - due))
+    }
+}
+
+impl Queue {
+    /// Asks for a pass now, or right after the one that is running.
+    pub(super) fn wake(&self, key: &Key) {
+        self.enqueue(key, Priority::Change, true);
+    }
+
+    /// Asks for a pass now, unless one is running. For changes to the object itself: only the running
+    /// pass can tell whether it made them.
+    pub(super) fn offer(&self, key: &Key, priority: Priority) {
+        self.enqueue(key, priority, false);
+    }
+
+    fn enqueue(&self, key: &Key, priority: Priority, repeat_running: bool) {
+        let now = Instant::now();
+        let mut state = self.state.lock();
+        match state.slots.get_mut(key) {
+            Some(Slot::Running { woken, .. }) => *woken |= repeat_running,
+            Some(Slot::Scheduled { priority: Priority::Change, due }) if *due <= now => {}
+            _ => state.schedule(key, priority, now),
+        }
+        self.changed.notify_one();
+    }
+
+    /// Waits for an object that is due. Returns it with the time it waited for a worker.
+    pub(super) async fn next(&self) -> (Key, Duration) {
+        loop {
+            let next = self.state.lock().start_next(Instant::now());
+            match next {
+                Ok(started) => return started,
+                Err(Some(due)) => drop(tokio::time::timeout_at(due, self.changed.notified()).await),
+                Err(None) => self.changed.notified().await,
+            }
+        }
+    }
+
+    /// Ends a pass, and schedules the next one unless the object is gone.
+    pub(super) fn finish(&self, key: &Key, again: Option<(Priority, Duration)>) {
+        let mut state = self.state.lock();
+        let woken = matches!(state.slots.remove(key), Some(Slot::Running { woken: true, .. }));
+        if let Some((priority, delay)) = if woken { Some((Priority::Change, Duration::ZERO)) } else { again }
+        {
+            state.schedule(key, priority, Instant::now() + delay);
+        }
+        self.changed.notify_one();
+    }
+
+    pub fn load(&self) -> QueueLoad {
+        let now = Instant::now();
+        let state = self.state.lock();
+        let depth = state.due.iter().flat_map(|set| set.iter().take_while(|(due, _)| *due <= now)).count();
+        let running = state.slots.values().filter_map(|slot| match slot {
+            Slot::Running { since, .. } => Some(now - *since),
+            Slot::Scheduled { .. } => None,
+        });
+        QueueLoad { depth, adds: state.handed_out + depth, running: running.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::testing::key;
+
+    fn due_now(queue: &Queue) -> Option<String> {
+        queue.next().now_or_never().map(|(key, _)| key.name)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_change_overtakes_waiting_resyncs() {
+        let queue = Queue::default();
+        queue.offer(&key("settled"), Priority::Resync);
+        tokio::time::advance(Duration::from_secs(1)).await;
+        queue.wake(&key("new"));
+        assert_eq!(queue.load().depth, 2);
+        assert_eq!([due_now(&queue).unwrap(), due_now(&queue).unwrap()], ["new", "settled"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn wakes_during_a_pass_give_one_more_pass_after_it() {
+        let queue = Queue::default();
+        queue.wake(&key("a"));
+        due_now(&queue).unwrap();
+        queue.wake(&key("a"));
+        queue.wake(&key("a"));
+        assert_eq!(due_now(&queue), None);
+        queue.finish(&key("a"), Some((Priority::Resync, Duration::from_secs(600))));
+        assert_eq!((due_now(&queue).as_deref(), due_now(&queue)), (Some("a"), None));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wake_replaces_the_timer() {
+        let queue = Queue::default();
+        queue.finish(&key("a"), Some((Priority::Change, Duration::from_secs(10))));
+        queue.wake(&key("a"));
+        due_now(&queue).unwrap();
+        queue.finish(&key("a"), None);
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert_eq!(due_now(&queue), None);
+    }
+}

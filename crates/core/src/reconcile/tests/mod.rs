@@ -1,0 +1,173 @@
+//! The framework's promises, shown on a scripted reconciler with a paused clock.
+
+mod creating;
+mod deleting;
+mod pacing;
+mod reporting;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+
+use super::*;
+use crate::cache::Feed;
+use crate::metrics::Metrics;
+use crate::process::Leadership;
+use crate::testing::{FakeApi, Widget, widget};
+use crate::{Cache, Failure};
+
+const FINALIZER: &str = "test/finalizer";
+const SETTLE_TIME: u64 = 30;
+const DEADLINE: u64 = 120;
+const RESYNC: u64 = 600;
+
+type Script = Box<dyn for<'a> Fn(&'a mut Pass<Widget>) -> BoxFuture<'a, Result<Outcome>> + Send + Sync>;
+
+/// Runs one script as both `apply` and `cleanup`, and notes when it did.
+struct Scripted {
+    script: Script,
+    started: Instant,
+    runs: Arc<Mutex<Vec<(String, u64)>>>,
+}
+
+impl Reconciler for Scripted {
+    type Object = Widget;
+    type Scope = ();
+
+    const FINALIZER: &'static str = FINALIZER;
+
+    fn settle_time(&self) -> Duration {
+        Duration::from_secs(SETTLE_TIME)
+    }
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        meta.name.clone().filter(|name| name == "ignored")
+    }
+
+    async fn admit(&self, pass: &mut Pass<Widget>) -> Result<Admission<()>> {
+        Ok(match pass.key().name.as_str() {
+            "paused" => Admission::Held("paused".into()),
+            "unowned" => Admission::Waiting("no owner".into()),
+            _ => Admission::Active(()),
+        })
+    }
+
+    async fn apply(&self, pass: &mut Pass<Widget>, (): ()) -> Result<Outcome> {
+        self.runs.lock().push((pass.key().name.clone(), self.started.elapsed().as_secs()));
+        (self.script)(pass).await
+    }
+
+    async fn cleanup(&self, pass: &mut Pass<Widget>, (): ()) -> Result<Outcome> {
+        self.apply(pass, ()).await
+    }
+
+    fn summarise(&self, _: &mut Pass<Widget>, _: Result<&Outcome, &Failure>) {}
+}
+
+/// A controller of Widgets and its API server.
+struct Bench {
+    api: FakeApi,
+    cache: Cache<Widget>,
+    metrics: Arc<Metrics>,
+    runs: Arc<Mutex<Vec<(String, u64)>>>,
+    stop: watch::Sender<bool>,
+}
+
+fn path(name: &str) -> String {
+    format!("/apis/test/v1/namespaces/default/widgets/{name}")
+}
+
+fn widget_with(name: &str, patch: &Value) -> Value {
+    let mut object = widget(name);
+    json_patch::merge(&mut object, patch);
+    object
+}
+
+fn deleting() -> Value {
+    json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": [FINALIZER]}})
+}
+
+async fn after(seconds: u64) {
+    // A little more, so that what is due at that second has happened.
+    sleep(Duration::from_secs(seconds) + Duration::from_millis(1)).await;
+}
+
+impl Bench {
+    async fn with(objects: impl IntoIterator<Item = Value>) -> Self {
+        let (api, cache) = (FakeApi::default(), Cache::new());
+        for object in objects {
+            api.put(&path(object["metadata"]["name"].as_str().unwrap()), object.clone());
+        }
+        cache.load(&api.client(), "").await.unwrap();
+        Self {
+            api,
+            cache,
+            metrics: Arc::new(Metrics::new()),
+            runs: Arc::default(),
+            stop: watch::Sender::new(false),
+        }
+    }
+
+    fn controller(&self, mode: Mode, script: Script) -> (Arc<Controller<Scripted>>, Arc<Context>) {
+        let seconds = Duration::from_secs;
+        let backoff = Backoff { min: seconds(1), max: seconds(300) };
+        let context = Context {
+            name: "test",
+            client: self.api.client(),
+            namespace: String::new(),
+            mode,
+            pacing: Pacing { resync: seconds(RESYNC), deadline: seconds(DEADLINE), backoff },
+            metrics: Arc::clone(&self.metrics),
+            recorder: Recorder::new("test", "test-0".into()),
+        };
+        let reconciler = Scripted { script, started: Instant::now(), runs: Arc::clone(&self.runs) };
+        (Arc::new(Controller::new(reconciler, self.cache.clone(), 4, &self.metrics)), Arc::new(context))
+    }
+
+    fn run_as(&self, leadership: Leadership, script: Script) -> tokio::task::JoinHandle<()> {
+        let (controller, context) = self.controller(Mode::Live(leadership), script);
+        tokio::spawn(controller.run(context, self.stop.subscribe()))
+    }
+
+    fn run(
+        &self,
+        script: impl for<'a> Fn(&'a mut Pass<Widget>) -> BoxFuture<'a, Result<Outcome>> + Send + Sync + 'static,
+    ) -> tokio::task::JoinHandle<()> {
+        self.run_as(Leadership::uncontested(), Box::new(script))
+    }
+
+    /// Changes an object on the server alone, as if the watch were frozen.
+    fn edit_unseen(&self, name: &str, patch: &Value) -> Value {
+        let mut object = self.stored(name);
+        json_patch::merge(&mut object, patch);
+        self.api.put(&path(name), object)
+    }
+
+    fn edit(&self, name: &str, patch: &Value) {
+        self.cache.refresh(serde_json::from_value(self.edit_unseen(name, patch)).unwrap());
+    }
+
+    fn stored(&self, name: &str) -> Value {
+        self.api.get(&path(name)).unwrap()
+    }
+
+    fn synced(&self, name: &str) -> Value {
+        let conditions = self.stored(name)["status"]["conditions"].as_array().unwrap().clone();
+        conditions.into_iter().find(|condition| condition["type"] == SYNCED).unwrap()
+    }
+
+    /// The seconds at which the script ran for an object.
+    fn runs_of(&self, name: &str) -> Vec<u64> {
+        self.runs.lock().iter().filter(|(object, _)| object == name).map(|(_, second)| *second).collect()
+    }
+
+    fn notes(&self) -> Vec<String> {
+        self.api.all("/events/").iter().map(|event| event["note"].as_str().unwrap().to_owned()).collect()
+    }
+}

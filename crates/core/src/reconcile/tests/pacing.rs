@@ -1,0 +1,92 @@
+use futures::FutureExt;
+use k8s_openapi::api::core::v1::ConfigMap;
+
+use super::*;
+use crate::testing::key;
+
+/// Fails, and changes the status each time.
+fn fail_noisily(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
+    *pass.status_mut().turns.get_or_insert(0) += 1;
+    async { Err(Failure::new("turn", "stuck").into()) }.boxed()
+}
+
+#[tokio::test(start_paused = true)]
+async fn its_own_status_writes_do_not_cut_an_objects_backoff_short() {
+    let bench = Bench::with([widget("a")]).await;
+    bench.run(fail_noisily);
+    after(14).await;
+    assert_eq!(bench.runs_of("a"), [0, 1, 3, 7]);
+    assert_eq!(bench.stored("a")["status"]["turns"], 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_edit_that_leaves_the_generation_alone_wakes_the_object() {
+    let bench = Bench::with([widget("a")]).await;
+    bench.run(|_| async { Ok(Outcome::Done) }.boxed());
+    after(5).await;
+    bench.edit("a", &json!({"metadata": {"annotations": {"paused": ""}}}));
+    after(1).await;
+    assert_eq!(bench.runs_of("a"), [0, 5]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_pass_read_wakes_it_and_nothing_else_does() {
+    let bench = Bench::with([widget("reader"), widget("ignored"), widget("unowned")]).await;
+    let cache = bench.cache.clone();
+    bench.run(move |pass| {
+        let read = pass.get(&cache, &key("ignored"));
+        async { Ok(read.map(|_| Outcome::waiting("for the other"))?) }.boxed()
+    });
+    after(5).await;
+    bench.edit("unowned", &json!({"spec": {"size": 2}}));
+    after(5).await;
+    bench.edit("ignored", &json!({"spec": {"size": 2}}));
+    after(1).await;
+    assert_eq!(bench.runs_of("reader"), [0, 10]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_settled_object_is_resynced_without_a_write() {
+    let bench = Bench::with([widget("a")]).await;
+    bench.run(|_| async { Ok(Outcome::Done) }.boxed());
+    after(RESYNC * 3).await;
+    assert_eq!((bench.runs_of("a").len(), bench.api.count("PATCH")), (3, 2), "the finalizer and one status");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permanent_failure_is_not_retried_unless_its_report_was_lost() {
+    let bench = Bench::with([widget("a")]).await;
+    bench.api.forbid(Some("/status"));
+    bench.run(|_| async { Err(Failure::new("parse", "nonsense").permanent().into()) }.boxed());
+    after(0).await;
+    bench.api.forbid(None);
+    after(RESYNC - 1).await;
+    assert_eq!((bench.runs_of("a"), &bench.synced("a")["reason"]), (vec![0, 1], &json!("NeedsAttention")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stopping_lets_the_pass_in_progress_end_and_starts_no_other() {
+    let bench = Bench::with([widget("a")]).await;
+    let controller = bench.run(|_| {
+        sleep(Duration::from_secs(5)).map(|()| Ok(Outcome::polling("more", Duration::from_millis(1)))).boxed()
+    });
+    after(1).await;
+    bench.stop.send_replace(true);
+    controller.await.unwrap();
+    assert_eq!((bench.runs_of("a"), &bench.synced("a")["status"]), (vec![0], &json!("True")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_forbidden_kind_backs_off_alone_and_is_not_taken_for_empty() {
+    let api = FakeApi::default();
+    api.forbid(Some("configmaps"));
+    let (client, widgets, maps) = (api.client(), Cache::<Widget>::new(), Cache::<ConfigMap>::new());
+    let mut watches = futures::future::join(widgets.watch(&client, ""), maps.watch(&client, ""));
+    let _ = tokio::time::timeout(Duration::from_secs(60), &mut watches).await;
+    assert!(widgets.is_loaded() && maps.loaded().now_or_never().is_none());
+    assert!((2..12).contains(&api.count("configmaps")), "{} lists", api.count("configmaps"));
+
+    api.forbid(None);
+    let _ = tokio::time::timeout(Duration::from_secs(120), &mut watches).await;
+    assert!(maps.is_loaded());
+}

@@ -1,0 +1,128 @@
+//! Writes to the reconciled object itself. Under `plan` they are listed as bookkeeping instead.
+
+use std::sync::Arc;
+
+use kube::api::{ObjectMeta, Patch, PatchParams};
+use serde::Serialize;
+use serde_json::{Value, json};
+use tracing::debug;
+
+use super::{Context, Mode, Pass, Reconciled, Report, merge_patch};
+use crate::cache::Decoded;
+use crate::{Cache, Error, Failure, Key, Result, Step};
+
+/// What must still hold of the stored object for a write to go through.
+#[derive(Clone, Copy)]
+pub(super) enum Precondition {
+    /// Nobody has changed it.
+    Unchanged,
+    /// It has not been replaced by another of the same name.
+    SameObject,
+}
+
+/// A merge patch for one object, and what it is for.
+pub(super) struct Write<'a> {
+    /// Completes "failed to …".
+    pub what: &'a str,
+    pub patch: Value,
+}
+
+impl<'a> Write<'a> {
+    /// The write that turns `old` into `new`, if they differ.
+    pub fn between<T: Serialize>(what: &'a str, old: &T, new: &T) -> Result<Option<Self>, Failure> {
+        let (old, new) = (serde_json::to_value(old).step(what)?, serde_json::to_value(new).step(what)?);
+        Ok(merge_patch::between(&old, &new).map(|patch| Self { what, patch }))
+    }
+
+    /// The write that turns the status `old` into `new`, if they differ.
+    pub fn of_status<S: Serialize>(old: &S, new: &S) -> Result<Option<Self>, Failure> {
+        let write = Self::between("update the status", old, new)?;
+        Ok(write.map(|write| Self { patch: json!({"status": write.patch}), ..write }))
+    }
+
+    /// Sends the write, and hands the reply to the cache.
+    pub async fn send<K: Reconciled>(
+        &self,
+        context: &Context,
+        cache: &Cache<K>,
+        target: &ObjectMeta,
+        precondition: Precondition,
+    ) -> Result<Decoded<K>> {
+        let Mode::Live(leadership) = &context.mode else { return Err(Error::Planned) };
+        leadership.check()?;
+        let mut patch = self.patch.clone();
+        match precondition {
+            Precondition::Unchanged => patch["metadata"]["resourceVersion"] = json!(target.resource_version),
+            Precondition::SameObject => patch["metadata"]["uid"] = json!(target.uid),
+        }
+        let key = Key::of(target);
+        let api = Decoded::<K>::api(&context.client, &key.namespace);
+        let params = PatchParams { field_manager: Some(context.name.into()), ..PatchParams::default() };
+        let reply = if patch.get("status").is_some() {
+            api.patch_status(&key.name, &params, &Patch::Merge(patch)).await
+        } else {
+            api.patch(&key.name, &params, &Patch::Merge(patch)).await
+        };
+        if matches!(&reply, Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found()) {
+            return Err(Error::Stale);
+        }
+        let stored = reply.step(self.what)?;
+        debug!(write = self.what, "stored");
+        cache.refresh(stored.clone());
+        Ok(stored)
+    }
+}
+
+impl<K: Reconciled> Pass<K> {
+    /// Stores an edit of the object's metadata or spec now, or ends the pass if the object is stale.
+    /// An edit that changes nothing writes nothing. `what` completes "failed to …".
+    pub async fn save(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
+        let Some(write) = self.draft(what, edit)? else { return Ok(()) };
+        self.store(&write, Precondition::Unchanged).await
+    }
+
+    /// Like [`save`](Self::save), for a fact that must not be lost, such as the ID of what was just
+    /// created: it is stored even if the object has changed meanwhile. So it must not edit a list.
+    pub async fn record(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
+        let Some(write) = self.draft(what, edit)? else { return Ok(()) };
+        match self.store(&write, Precondition::Unchanged).await {
+            Err(Error::Stale) => {
+                self.overtaken = true;
+                self.store(&write, Precondition::SameObject).await
+            }
+            stored => stored,
+        }
+    }
+
+    /// Stores the draft status, if it differs from the stored one. Returns whether it did.
+    pub(super) async fn save_status(&mut self) -> Result<bool> {
+        let stored = self.object.status().cloned().unwrap_or_default();
+        self.status.stamp(&stored, self.object.meta().generation);
+        let Some(write) = Write::of_status(&stored, &self.status)? else { return Ok(false) };
+        if matches!(self.context.mode, Mode::Plan) {
+            self.journal.bookkeeping.push(write.what.into());
+        } else {
+            self.store(&write, Precondition::Unchanged).await?;
+        }
+        Ok(true)
+    }
+
+    /// The write that `edit` calls for. Under `plan` the edit is made to the copy in hand instead.
+    fn draft<'a>(&mut self, what: &'a str, edit: impl FnOnce(&mut K)) -> Result<Option<Write<'a>>> {
+        let mut edited = K::clone(&self.object);
+        edit(&mut edited);
+        let write = Write::between(what, &*self.object, &edited)?;
+        if write.is_some() && matches!(self.context.mode, Mode::Plan) {
+            self.journal.bookkeeping.push(what.into());
+            self.object = Arc::new(edited);
+            return Ok(None);
+        }
+        Ok(write)
+    }
+
+    async fn store(&mut self, write: &Write<'_>, precondition: Precondition) -> Result<()> {
+        let stored = write.send(&self.context, &self.cache, self.object.meta(), precondition).await?;
+        self.object = stored.into_valid()?;
+        Ok(())
+    }
+}
