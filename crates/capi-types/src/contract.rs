@@ -1,0 +1,167 @@
+//! What Cluster API and clusterctl expect of a provider: ownership, pausing, filtering and labels.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelson_conditions::{Condition, Conditions};
+use kube::{Resource, ResourceExt};
+
+use crate::{Cluster, Machine};
+
+/// The one condition of an infrastructure object that core mirrors, and acts on.
+pub const READY: &str = "Ready";
+/// The condition that says whether an object is paused.
+pub const PAUSED: &str = "Paused";
+
+const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
+const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
+const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
+const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
+
+fn label<'a>(meta: &'a ObjectMeta, name: &str) -> Option<&'a str> {
+    meta.labels.as_ref()?.get(name).map(String::as_str)
+}
+
+fn has_annotation(meta: &ObjectMeta, name: &str) -> bool {
+    meta.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(name))
+}
+
+/// The name of the object's owner of kind `K`. Neither the reference's version nor its `controller`
+/// flag counts: core sets both in more than one way.
+pub fn owner_name<K: Resource<DynamicType = ()>>(meta: &ObjectMeta) -> Option<&str> {
+    let mut owners = meta.owner_references.iter().flatten().filter(|owner| owner.kind == K::kind(&()));
+    let owner = owners.find(|owner| owner.api_version.split('/').next() == Some(&K::group(&())))?;
+    Some(&owner.name)
+}
+
+/// The name of the Cluster that the object is labelled with.
+pub fn cluster_label(meta: &ObjectMeta) -> Option<&str> {
+    label(meta, CLUSTER_NAME_LABEL).filter(|name| !name.is_empty())
+}
+
+/// The name of the Cluster that owns the object or, failing that, that it is labelled with.
+pub fn cluster_name(meta: &ObjectMeta) -> Option<&str> {
+    owner_name::<Cluster>(meta).or_else(|| cluster_label(meta))
+}
+
+/// Whether the Machine is part of the control plane.
+pub fn is_control_plane(machine: &Machine) -> bool {
+    label(&machine.metadata, CONTROL_PLANE_LABEL).is_some()
+}
+
+/// Why an infrastructure cluster is to get no write at all, if it is so.
+pub fn externally_managed(meta: &ObjectMeta) -> Option<String> {
+    has_annotation(meta, MANAGED_BY_ANNOTATION)
+        .then(|| format!("it has the annotation {MANAGED_BY_ANNOTATION}"))
+}
+
+/// Whether `clusterctl move` is deleting the object, whose cloud resources then live on elsewhere.
+pub fn is_being_moved(meta: &ObjectMeta) -> bool {
+    has_annotation(meta, DELETE_FOR_MOVE_ANNOTATION)
+}
+
+/// Says why an object is paused, if it is, and keeps its `Paused` condition.
+pub fn note_pause(
+    conditions: &mut Conditions,
+    object: &ObjectMeta,
+    cluster: Option<&Cluster>,
+    machine: Option<&Machine>,
+) -> Option<String> {
+    let annotated = |who: &str| format!("{who} has the annotation {PAUSED_ANNOTATION}");
+    let cause = if let Some(cluster) = cluster.filter(|cluster| cluster.spec.paused) {
+        Some(format!("Cluster {} is paused", cluster.name_any()))
+    } else if let Some(machine) =
+        machine.filter(|machine| has_annotation(&machine.metadata, PAUSED_ANNOTATION))
+    {
+        Some(annotated(&format!("Machine {}", machine.name_any())))
+    } else {
+        has_annotation(object, PAUSED_ANNOTATION).then(|| annotated("it"))
+    };
+    conditions.set(match &cause {
+        Some(cause) => Condition::yes(PAUSED, "Paused").with_message(cause),
+        None => Condition::no(PAUSED, "NotPaused", ""),
+    });
+    cause
+}
+
+/// The flag that splits a fleet among processes by label.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct WatchFilter {
+    /// Look after only the objects labelled cluster.x-k8s.io/watch-filter=VALUE
+    #[arg(long = "watch-filter", default_value = "", hide_default_value = true, value_name = "VALUE")]
+    value: String,
+}
+
+impl WatchFilter {
+    /// Why the object is another process's, if it is.
+    pub fn excludes(&self, meta: &ObjectMeta) -> Option<String> {
+        let excluded = !self.value.is_empty() && label(meta, WATCH_FILTER_LABEL) != Some(&self.value);
+        excluded.then(|| format!("it lacks the label {WATCH_FILTER_LABEL}={}", self.value))
+    }
+}
+
+/// Labels a CRD as part of `provider`, such as `infrastructure-packet`. Each of `contracts` pairs a
+/// contract with the CRD's version that obeys it.
+pub fn label_crd(crd: &mut CustomResourceDefinition, provider: &str, contracts: &[(&str, &str)]) {
+    let labels = crd.labels_mut();
+    labels.insert("cluster.x-k8s.io/provider".into(), provider.into());
+    // clusterctl adds this when it installs. Without it, `move` overlooks what kubectl installed.
+    labels.insert("clusterctl.cluster.x-k8s.io".into(), String::new());
+    for (contract, version) in contracts {
+        labels.insert(format!("cluster.x-k8s.io/{contract}"), (*version).into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn from<T: serde::de::DeserializeOwned>(value: Value) -> T {
+        serde_json::from_value(value).unwrap()
+    }
+
+    #[test]
+    fn an_owner_counts_by_group_and_kind_alone() {
+        let owner = |api_version, kind, name| json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": "1"});
+        let meta = from(json!({"ownerReferences": [
+            owner("machine.openshift.io/v1beta1", "Machine", "other-group"),
+            owner("cluster.x-k8s.io/v1beta2", "MachineSet", "other-kind"),
+            owner("cluster.x-k8s.io/v1alpha3", "Machine", "ours"),
+        ]}));
+        assert_eq!((owner_name::<Machine>(&meta), owner_name::<Cluster>(&meta)), (Some("ours"), None));
+    }
+
+    #[test]
+    fn the_cluster_the_machine_and_the_object_can_each_pause() {
+        let annotated = json!({"name": "m", "annotations": {PAUSED_ANNOTATION: "false"}});
+        let (cluster, machine) =
+            (from(json!({"spec": {"paused": true}})), from(json!({"metadata": annotated})));
+        let paused = |object: &ObjectMeta, cluster, machine| {
+            let mut conditions = Conditions::default();
+            let cause = note_pause(&mut conditions, object, cluster, machine);
+            assert_eq!(cause.is_some(), conditions.is_true(PAUSED));
+            conditions.get(PAUSED).unwrap().reason.clone()
+        };
+        let plain = ObjectMeta::default();
+        assert_eq!(paused(&plain, Some(&cluster), None), "Paused");
+        assert_eq!(paused(&plain, None, Some(&machine)), "Paused");
+        assert_eq!(paused(&from(annotated.clone()), None, None), "Paused");
+        assert_eq!(paused(&plain, Some(&Cluster::default()), Some(&Machine::default())), "NotPaused");
+    }
+
+    #[test]
+    fn a_filter_admits_only_its_own_label_and_no_filter_admits_all() {
+        let objects = [
+            json!({}),
+            json!({"labels": {WATCH_FILTER_LABEL: "a"}}),
+            json!({"labels": {WATCH_FILTER_LABEL: "b"}}),
+        ];
+        let admitted = |value: &str| {
+            objects.clone().map(|meta| WatchFilter { value: value.into() }.excludes(&from(meta)).is_none())
+        };
+        assert_eq!((admitted("a"), admitted("")), ([false, true, false], [true; 3]));
+    }
+}

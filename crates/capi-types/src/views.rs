@@ -1,0 +1,136 @@
+//! The fields of Cluster API's own kinds that providers read.
+//!
+//! Every field may be absent and unknown ones are ignored, so a newer core cannot break a watch. A
+//! view cannot be serialised: writing one back would erase what it leaves out. Since a cache wakes its
+//! readers only when the view changes, each added field also costs passes.
+
+use std::borrow::Cow;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::core::NamespaceResourceScope;
+use serde::Deserialize;
+
+/// The API group of Cluster API's own kinds.
+pub(crate) const GROUP: &str = "cluster.x-k8s.io";
+
+macro_rules! view {
+    ($kind:ident, $group:expr, $plural:literal) => {
+        impl kube::Resource for $kind {
+            type DynamicType = ();
+            type Scope = NamespaceResourceScope;
+
+            fn kind((): &()) -> Cow<'_, str> {
+                stringify!($kind).into()
+            }
+
+            fn group((): &()) -> Cow<'_, str> {
+                $group.into()
+            }
+
+            fn version((): &()) -> Cow<'_, str> {
+                "v1beta2".into()
+            }
+
+            fn plural((): &()) -> Cow<'_, str> {
+                $plural.into()
+            }
+
+            fn meta(&self) -> &ObjectMeta {
+                &self.metadata
+            }
+
+            fn meta_mut(&mut self) -> &mut ObjectMeta {
+                &mut self.metadata
+            }
+        }
+    };
+}
+
+view!(Cluster, GROUP, "clusters");
+view!(Machine, GROUP, "machines");
+
+/// A workload cluster.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Cluster {
+    /// The object's metadata.
+    pub metadata: ObjectMeta,
+    /// What is asked for.
+    pub spec: ClusterSpec,
+    /// What core has observed.
+    pub status: ClusterStatus,
+}
+
+/// What is asked of a [`Cluster`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// Stops every controller for the cluster and all that belongs to it.
+    pub paused: bool,
+    /// The infrastructure provider's cluster object.
+    pub infrastructure_ref: ProviderRef,
+}
+
+/// What core has observed of a [`Cluster`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    /// The milestones that the cluster has passed.
+    pub initialization: ClusterInitialization,
+}
+
+/// The milestones of a [`Cluster`]. None is ever taken back.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterInitialization {
+    /// Machines may be created.
+    pub infrastructure_provisioned: bool,
+}
+
+/// One node of a cluster.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    /// The object's metadata.
+    pub metadata: ObjectMeta,
+    /// What is asked for.
+    pub spec: MachineSpec,
+}
+
+/// What is asked of a [`Machine`].
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    /// The Kubernetes version, or empty.
+    pub version: String,
+    /// How the node joins its cluster.
+    pub bootstrap: Bootstrap,
+}
+
+/// How a [`Machine`] joins its cluster.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Bootstrap {
+    /// The Secret whose key `value` holds the bootstrap data. Empty until that is ready.
+    pub data_secret_name: String,
+}
+
+/// A provider's object, in the namespace of the object that refers to it. Empty when unset.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ProviderRef {
+    /// The object's API group.
+    pub api_group: String,
+    /// The object's kind.
+    pub kind: String,
+    /// The object's name.
+    pub name: String,
+}
+
+impl ProviderRef {
+    /// The name, if the reference is to an object of kind `K`.
+    pub fn name_of<K: kube::Resource<DynamicType = ()>>(&self) -> Option<&str> {
+        let matches = self.kind == K::kind(&()) && self.api_group == K::group(&()) && !self.name.is_empty();
+        matches.then_some(&self.name)
+    }
+}
