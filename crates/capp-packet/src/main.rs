@@ -1,2 +1,120 @@
-//! x
-fn main() {}
+//! The Cluster API infrastructure provider for Equinix Metal.
+
+mod api;
+mod cluster;
+mod elastic_ip;
+mod machine;
+mod metal;
+mod step;
+
+use std::error::Error;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_types::contract::WatchFilter;
+use keelson_core::values::duration;
+use keelson_core::{About, KeyedLock, Manager, Provider};
+use url::Url;
+
+use crate::cluster::{BgpSettings, ClusterReconciler};
+use crate::machine::{Intervals, MachineReconciler};
+use crate::metal::Metal;
+
+const ENVIRONMENT: &str = "\
+Environment:
+  PACKET_API_KEY   The Equinix Metal API key, one for all clusters (required)
+  METAL_LOCAL_ASN  The ASN of a project's new BGP configuration [default: 65000]
+  METAL_BGP_PASS   Its MD5 password [default: none]";
+
+#[derive(clap::Args)]
+#[command(after_help = ENVIRONMENT)]
+struct Packet {
+    /// Base URL of the Equinix Metal API
+    #[arg(
+        long,
+        env = "METAL_API_URL",
+        default_value = "https://api.equinix.com/metal/v1",
+        value_name = "URL"
+    )]
+    metal_api_url: Url,
+    /// Deadline for one request to it
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    metal_timeout: Duration,
+    /// How long to search for a device or address after a create whose outcome is unknown
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    create_settle_time: Duration,
+    #[command(flatten)]
+    intervals: Intervals,
+    /// Passes over PacketClusters that may run at once [default: 10]
+    #[arg(long, value_name = "N")]
+    packetcluster_concurrency: Option<NonZeroUsize>,
+    /// Passes over PacketMachines that may run at once [default: 10]
+    #[arg(long, value_name = "N")]
+    packetmachine_concurrency: Option<NonZeroUsize>,
+    #[command(flatten)]
+    filter: WatchFilter,
+}
+
+impl Provider for Packet {
+    const ABOUT: About = About {
+        name: env!("CARGO_PKG_NAME"),
+        version: env!("CARGO_PKG_VERSION"),
+        description: env!("CARGO_PKG_DESCRIPTION"),
+        lease: "controller-leader-election-capp",
+        leader_elect: false,
+    };
+
+    fn crds() -> Vec<CustomResourceDefinition> {
+        api::crds()
+    }
+
+    fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let key = variable("PACKET_API_KEY")
+            .ok_or("PACKET_API_KEY is not set; it must hold an Equinix Metal API key")?;
+        let metal = Arc::new(Metal::new(self.metal_api_url, key.into(), self.metal_timeout)?);
+        let (clusters, machines) = (manager.cache(), manager.cache());
+        let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
+
+        let reconciler = ClusterReconciler {
+            metal: Arc::clone(&metal),
+            filter: self.filter.clone(),
+            settle_time: self.create_settle_time,
+            bgp: BgpSettings {
+                asn: variable("METAL_LOCAL_ASN"),
+                password: variable("METAL_BGP_PASS").map(Into::into),
+            },
+            clusters: clusters.clone(),
+            machines: machines.clone(),
+            packet_machines: packet_machines.clone(),
+            choosing_address: KeyedLock::default(),
+        };
+        manager.control(reconciler, &packet_clusters, self.packetcluster_concurrency);
+
+        let reconciler = MachineReconciler {
+            metal,
+            filter: self.filter,
+            settle_time: self.create_settle_time,
+            intervals: self.intervals,
+            clusters,
+            machines,
+            packet_clusters,
+            packet_machines: packet_machines.clone(),
+            assigning_address: KeyedLock::default(),
+        };
+        manager.control(reconciler, &packet_machines, self.packetmachine_concurrency);
+        Ok(())
+    }
+}
+
+/// An environment variable without the line break or byte order mark that its Secret may have kept.
+fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?;
+    api::given(value.to_string_lossy().trim_start_matches('\u{feff}')).map(String::from)
+}
+
+fn main() -> ExitCode {
+    keelson_core::run::<Packet>()
+}

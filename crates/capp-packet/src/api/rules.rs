@@ -1,0 +1,49 @@
+//! The checks that the API server makes in place of an admission webhook.
+//!
+//! An absent field and an empty one are the same throughout, since Go clients turn one into the other.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
+
+pub fn cluster() -> Vec<ValidationRule> {
+    let one_location = format!("({} != '') != ({} != '')", text("self", "metro"), text("self", "facility"));
+    vec![
+        location(&one_location, "set exactly one of metro and facility"),
+        immutable("projectID", "''"),
+        immutable("vipManager", "''"),
+    ]
+}
+
+pub fn machine() -> Vec<ValidationRule> {
+    let not_both = format!("{} == '' || {} == ''", text("self", "metro"), text("self", "facility"));
+    let mut rules = vec![location(&not_both, "set metro or facility, not both")];
+    let texts = ["os", "machineType", "billingCycle", "ipxeURL", "hardwareReservationID"];
+    rules.extend(texts.map(|field| immutable(field, "''")));
+    rules.push(immutable("sshKeys", "[]"));
+    rules
+}
+
+fn text(object: &str, field: &str) -> String {
+    format!("{object}.?{field}.orValue('')")
+}
+
+/// Demands `valid` of a new or changed location. An object that was stored with a bad one must
+/// still accept other updates, or it could never be given its provider ID or be deleted.
+fn location(valid: &str, message: &str) -> ValidationRule {
+    let [metro, facility] = ["metro", "facility"]
+        .map(|field| format!("{} == {}", text("self", field), text("oldSelf.value()", field)));
+    ValidationRule {
+        rule: format!("{valid} || oldSelf.hasValue() && {metro} && {facility}"),
+        message: Some(message.into()),
+        optional_old_self: Some(true),
+        ..ValidationRule::default()
+    }
+}
+
+fn immutable(field: &str, empty: &str) -> ValidationRule {
+    ValidationRule {
+        rule: format!("self.?{field}.orValue({empty}) == oldSelf.?{field}.orValue({empty})"),
+        message: Some(format!("{field} is immutable")),
+        field_path: Some(format!(".{field}")),
+        ..ValidationRule::default()
+    }
+}

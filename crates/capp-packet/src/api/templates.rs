@@ -1,0 +1,55 @@
+//! The kinds that Cluster API clones. They have no controller, and they stay editable.
+
+use keelson_capi_types::TemplateMetadata;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{PacketClusterSpec, PacketMachineSpec};
+
+/// The content of the template.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1beta1",
+    kind = "PacketMachineTemplate",
+    doc = "The pattern for the PacketMachines of a control plane or a MachineDeployment.",
+    namespaced,
+    shortname = "pmt",
+    category = "cluster-api",
+    printcolumn(name = "Type", type_ = "string", json_path = ".spec.template.spec.machineType"),
+    printcolumn(name = "OS", type_ = "string", json_path = ".spec.template.spec.os"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub struct PacketMachineTemplateSpec {
+    /// What each new PacketMachine starts from. An edit reaches only machines made after it.
+    pub template: Template<PacketMachineSpec>,
+}
+
+/// The content of the template.
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1beta1",
+    kind = "PacketClusterTemplate",
+    doc = "The pattern for the PacketClusters of a ClusterClass.",
+    namespaced,
+    shortname = "pct",
+    category = "cluster-api",
+    printcolumn(name = "Metro", type_ = "string", json_path = ".spec.template.spec.metro"),
+    printcolumn(name = "VIP Manager", type_ = "string", json_path = ".spec.template.spec.vipManager"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
+)]
+pub struct PacketClusterTemplateSpec {
+    /// What each PacketCluster starts from, before the patches of the class.
+    pub template: Template<PacketClusterSpec>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Template<Spec> {
+    /// Labels and annotations for each new object.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<TemplateMetadata>,
+    /// The spec of each new object.
+    pub spec: Spec,
+}

@@ -1,0 +1,37 @@
+//! The project's BGP configuration, which kube-vip needs. It is shared, so it is never removed.
+
+use std::sync::Arc;
+
+use keelson_core::{Change, Failure, Result};
+use secrecy::SecretString;
+
+use super::{ClusterReconciler, Pass};
+use crate::step::MetalStep;
+
+const DEFAULT_ASN: u32 = 65000;
+
+/// The settings for a project that has no BGP configuration yet.
+pub struct BgpSettings {
+    /// As it was given. A bad one fails the clusters that need it, not the process.
+    pub asn: Option<String>,
+    pub password: Option<SecretString>,
+}
+
+impl ClusterReconciler {
+    pub(super) async fn ensure_bgp(&self, pass: &mut Pass) -> Result<()> {
+        const STEP: &str = "enable BGP in the project";
+        let object = Arc::clone(pass.object());
+        let project = object.spec.project();
+        if self.metal.project_has_bgp(project).await.step("read the project's BGP configuration")? {
+            return Ok(());
+        }
+        let asn = self.bgp.asn.as_ref().map_or(Ok(DEFAULT_ASN), |asn| {
+            let invalid = format!("METAL_LOCAL_ASN is {asn:?}, but must be a number up to {}", u32::MAX);
+            asn.parse().map_err(|_| Failure::new(STEP, invalid).permanent())
+        })?;
+        let change =
+            Change::create("BGP configuration", format!("for project {project}, with local ASN {asn}"));
+        let enable = |permit| self.metal.enable_project_bgp(permit, project, asn, self.bgp.password.as_ref());
+        Ok(pass.change(change, enable).await?.step(STEP)?)
+    }
+}

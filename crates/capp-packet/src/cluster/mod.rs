@@ -1,0 +1,106 @@
+//! The PacketCluster controller: the control-plane address, and BGP for kube-vip.
+
+mod address;
+mod bgp;
+mod deletion;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::{Cluster, Machine};
+use keelson_core::{Admission, Cache, Failure, KeyedLock, Outcome, Reconciler, Result};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+pub use self::bgp::BgpSettings;
+use crate::api::{PacketCluster, PacketMachine, VipManager};
+use crate::metal::Metal;
+
+type Pass = keelson_core::Pass<PacketCluster>;
+
+/// Where the Go controller keeps the ID of an EMLB cluster's load balancer.
+const LOAD_BALANCER_ANNOTATION: &str = "equinix.com/loadbalancerID";
+
+pub struct ClusterReconciler {
+    pub metal: Arc<Metal>,
+    pub filter: WatchFilter,
+    pub settle_time: Duration,
+    pub bgp: BgpSettings,
+    pub clusters: Cache<Cluster>,
+    pub machines: Cache<Machine>,
+    pub packet_machines: Cache<PacketMachine>,
+    /// By cluster name: clusters of one name in different namespaces have the same address tag.
+    pub choosing_address: KeyedLock<String>,
+}
+
+impl Reconciler for ClusterReconciler {
+    type Object = PacketCluster;
+    /// The name of the Cluster. It is empty for an object that is deleted and never had one.
+    type Scope = String;
+
+    const FINALIZER: &'static str = "packetcluster.infrastructure.cluster.x-k8s.io";
+
+    fn settle_time(&self) -> Duration {
+        self.settle_time
+    }
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta).or_else(|| contract::externally_managed(meta))
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<String>> {
+        let object = Arc::clone(pass.object());
+        let name = contract::cluster_name(&object.metadata).unwrap_or_default();
+        let cluster = pass.related(&self.clusters, &pass.key().sibling(name)).await?;
+        let is_owned = cluster.is_some() && contract::owner_name::<Cluster>(&object.metadata).is_some();
+        if !is_owned && !pass.is_deleting() {
+            return Ok(Admission::Waiting("no Cluster owns it yet".into()));
+        }
+        let pause = contract::note_pause(
+            &mut pass.status_mut().conditions,
+            &object.metadata,
+            cluster.as_deref(),
+            None,
+        );
+        Ok(pause.map_or_else(|| Admission::Active(name.into()), Admission::Held))
+    }
+
+    async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
+        match pass.object().spec.vip_manager {
+            VipManager::Cpem => {}
+            VipManager::KubeVip => self.ensure_bgp(pass).await?,
+            VipManager::Emlb => return Err(refuse_load_balancer(pass).into()),
+        }
+        self.ensure_address(pass, &cluster).await?;
+        Ok(Outcome::Done)
+    }
+
+    async fn cleanup(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
+        self.delete(pass, &cluster).await
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        let is_deleting = pass.is_deleting();
+        status::summarise(pass.status_mut(), is_deleting, result);
+    }
+}
+
+/// Leaves a load balancer that the Go controller made as it is, and builds none.
+fn refuse_load_balancer(pass: &mut Pass) -> Failure {
+    let object = pass.object();
+    let exists =
+        object.spec.endpoint_host().is_some() && object.annotations().contains_key(LOAD_BALANCER_ANNOTATION);
+    let consequence = if exists || pass.status().ready == Some(true) {
+        status::mark_ready(pass.status_mut());
+        "the load balancer is left as it is, and no control-plane machine can be added"
+    } else {
+        "create the cluster with CPEM or KUBE_VIP"
+    };
+    Failure::new(
+        "manage the control-plane address",
+        format!("vipManager EMLB is not supported; {consequence}"),
+    )
+    .permanent()
+}

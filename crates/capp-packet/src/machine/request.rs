@@ -1,0 +1,138 @@
+//! The request for a machine's device, as a plain function of its spec.
+
+use super::Identity;
+use crate::api::{PacketClusterSpec, PacketMachineSpec, given, set};
+use crate::metal::{Location, NewDevice, SshKey};
+
+const MAX_TAG_CHARS: usize = 80;
+const CUSTOM_IPXE: &str = "custom_ipxe";
+
+/// Why no device can ever be created from a spec.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Invalid {
+    #[error("spec.ipxeURL is set, so spec.os must be {CUSTOM_IPXE}")]
+    Ipxe,
+    #[error("the tag {0:?} is longer than {MAX_TAG_CHARS} characters")]
+    LongTag(String),
+    #[error("the tag {0:?} would mark the device as another machine's")]
+    ForeignTag(String),
+}
+
+/// The machine's own location if it names one, and otherwise the cluster's. A facility wins.
+pub fn location<'a>(machine: &'a PacketMachineSpec, cluster: &'a PacketClusterSpec) -> Option<Location<'a>> {
+    [(&machine.facility, &machine.metro), (&cluster.facility, &cluster.metro)].into_iter().find_map(
+        |(facility, metro)| {
+            let facility = set(facility.as_ref()).map(|code| Location::Facility([code]));
+            facility.or_else(|| set(metro.as_ref()).map(Location::Metro))
+        },
+    )
+}
+
+/// The request, but for its userdata and hardware reservation.
+pub fn build<'a>(
+    name: &'a str,
+    spec: &'a PacketMachineSpec,
+    location: Location<'a>,
+    identity: &Identity,
+    is_control_plane: bool,
+) -> Result<NewDevice<'a>, Invalid> {
+    let (operating_system, ipxe_script_url) = (spec.os.trim(), set(spec.ipxe_url.as_ref()));
+    if ipxe_script_url.is_some() && operating_system != CUSTOM_IPXE {
+        return Err(Invalid::Ipxe);
+    }
+    let keys = spec.ssh_keys.iter().flatten().filter_map(|key| given(key));
+    Ok(NewDevice {
+        hostname: name,
+        plan: spec.machine_type.trim(),
+        operating_system,
+        location,
+        tags: tags(spec, identity, is_control_plane)?,
+        userdata: "",
+        billing_cycle: set(spec.billing_cycle.as_ref()),
+        ipxe_script_url,
+        hardware_reservation_id: None,
+        ssh_keys: keys
+            .enumerate()
+            .map(|(index, key)| SshKey { key, label: format!("{name}-{index}") })
+            .collect(),
+    })
+}
+
+fn tags(
+    spec: &PacketMachineSpec,
+    identity: &Identity,
+    is_control_plane: bool,
+) -> Result<Vec<String>, Invalid> {
+    let role = if is_control_plane { "kubernetes.io/role:master" } else { "kubernetes.io/role:node" };
+    let users = spec.tags.iter().flatten().filter_map(|tag| given(tag)).map(String::from);
+    let mut tags = Vec::new();
+    for tag in users.chain(identity.tags()).chain([role.into()]) {
+        if tag.chars().count() > MAX_TAG_CHARS {
+            return Err(Invalid::LongTag(tag));
+        }
+        if identity.conflicts_with(&tag) {
+            return Err(Invalid::ForeignTag(tag));
+        }
+        if !tags.contains(&tag) {
+            tags.push(tag);
+        }
+    }
+    Ok(tags)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn spec(mut fields: Value) -> PacketMachineSpec {
+        fields["machineType"] = json!("c3.small.x86");
+        fields.as_object_mut().unwrap().entry("os").or_insert(json!("ubuntu_24_04"));
+        serde_json::from_value(fields).unwrap()
+    }
+
+    fn request(fields: Value) -> Result<Value, Invalid> {
+        build("web", &spec(fields), Location::Facility(["da11"]), &Identity::sample(), false)
+            .map(|request| json!(request))
+    }
+
+    #[test]
+    fn the_request_has_tags_and_keys_and_leaves_out_what_is_empty() {
+        let fields = json!({"billingCycle": "", "ipxeURL": "", "tags": ["a", "", "a"], "sshKeys": ["ssh-ed25519 AAAA\r\n", ""]});
+        assert_eq!(
+            request(fields).unwrap(),
+            json!({
+                "hostname": "web", "plan": "c3.small.x86", "operating_system": "ubuntu_24_04", "facility": ["da11"],
+                "tags": ["a", "capp:cluster-id:c", "capp:machine-uid:m", "capp:namespace:n", "kubernetes.io/role:node"],
+                "ssh_keys": [{"key": "ssh-ed25519 AAAA", "label": "web-0"}],
+            })
+        );
+    }
+
+    #[test]
+    fn a_spec_that_cannot_work_is_refused() {
+        assert_eq!(request(json!({"ipxeURL": "http://127.0.0.1/boot"})), Err(Invalid::Ipxe));
+        assert!(request(json!({"ipxeURL": "http://127.0.0.1/boot", "os": CUSTOM_IPXE})).is_ok());
+        assert!(request(json!({"tags": ["é".repeat(80)]})).is_ok());
+        assert_eq!(request(json!({"tags": ["x".repeat(81)]})), Err(Invalid::LongTag("x".repeat(81))));
+        assert_eq!(
+            request(json!({"tags": ["capp:machine-uid:x"]})),
+            Err(Invalid::ForeignTag("capp:machine-uid:x".into()))
+        );
+    }
+
+    #[test]
+    fn the_machines_location_replaces_the_clusters_whole_and_a_facility_wins() {
+        let cluster = PacketClusterSpec {
+            metro: Some("sv".into()),
+            facility: Some("sv15".into()),
+            ..Default::default()
+        };
+        let place = |fields| location(&spec(fields), &cluster).unwrap().to_string();
+        assert_eq!(place(json!({"metro": ""})), "facility sv15");
+        assert_eq!(place(json!({"metro": "da"})), "metro da");
+        assert_eq!(place(json!({"metro": "da", "facility": "da11"})), "facility da11");
+        assert_eq!(location(&spec(json!({})), &PacketClusterSpec::default()), None);
+    }
+}

@@ -1,0 +1,134 @@
+//! A client for the few Equinix Metal calls that the provider makes. It knows nothing of Kubernetes.
+//!
+//! No request is ever sent twice: creates have no idempotency key. Replies hold userdata and root
+//! passwords, so only the fields in [`types`] are decoded and no body is logged.
+
+mod error;
+mod pages;
+mod transport;
+mod types;
+
+use std::net::IpAddr;
+
+use keelson_core::Permit;
+use reqwest::Method;
+use secrecy::{ExposeSecret, SecretString};
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+pub use self::error::Error;
+use self::pages::Identified;
+pub use self::transport::Metal;
+use self::types::{BgpConfig, BgpSessions, IpReservation};
+pub use self::types::{Device, ElasticIp, Id, Location, NewDevice, SshKey};
+
+impl Metal {
+    pub async fn device(&self, id: &Id) -> Result<Device, Error> {
+        let call = self.call(Method::GET, &["devices", id.as_str()]).query(&[("include", "facility,metro")]);
+        let device: Device = call.receive().await?;
+        if device.id == *id { Ok(device) } else { Err(Error::BadReply("it describes another device".into())) }
+    }
+
+    pub async fn devices_tagged(&self, project: &str, tag: &str) -> Result<Vec<Device>, Error> {
+        self.all_pages(&["projects", project, "devices"], &[("tag", tag)], "devices").await
+    }
+
+    /// Whether the project's complete list of devices has this one.
+    pub async fn project_has_device(&self, project: &str, id: &Id) -> Result<bool, Error> {
+        let devices: Vec<Identified> =
+            self.all_pages(&["projects", project, "devices"], &[], "devices").await?;
+        Ok(devices.iter().any(|device| device.id == *id))
+    }
+
+    pub async fn create_device(
+        &self,
+        _: Permit,
+        project: &str,
+        device: &NewDevice<'_>,
+    ) -> Result<Device, Error> {
+        let call = self.call(Method::POST, &["projects", project, "devices"]).json(device);
+        call.keeping_secret(device.userdata).receive().await
+    }
+
+    /// A device that is gone already counts as deleted.
+    pub async fn delete_device(&self, _: Permit, id: &Id) -> Result<(), Error> {
+        self.call(Method::DELETE, &["devices", id.as_str()]).query(&[("force_delete", "true")]).delete().await
+    }
+
+    /// The IDs of the reservations that seem free. The list can be out of date.
+    pub async fn provisionable_reservations(&self, project: &str) -> Result<Vec<Id>, Error> {
+        let path = ["projects", project, "hardware-reservations"];
+        let free: Vec<Identified> =
+            self.all_pages(&path, &[("provisionable", "only")], "hardware_reservations").await?;
+        Ok(free.into_iter().map(|reservation| reservation.id).collect())
+    }
+
+    pub async fn elastic_ips_tagged(&self, project: &str, tag: &str) -> Result<Vec<ElasticIp>, Error> {
+        let all: Vec<IpReservation> =
+            self.all_pages(&["projects", project, "ips"], &[], "ip_addresses").await?;
+        all.into_iter().filter(|reservation| reservation.has_tag(tag)).map(ElasticIp::try_from).collect()
+    }
+
+    pub async fn reserve_elastic_ip(
+        &self,
+        _: Permit,
+        project: &str,
+        location: Location<'_>,
+        tag: &str,
+    ) -> Result<ElasticIp, Error> {
+        let mut request =
+            json!({"type": "public_ipv4", "quantity": 1, "fail_on_approval_required": true, "tags": [tag]});
+        match location {
+            Location::Metro(code) => request["metro"] = code.into(),
+            Location::Facility([code]) => request["facility"] = code.into(),
+        }
+        let call = self.call(Method::POST, &["projects", project, "ips"]).json(&request);
+        call.receive::<IpReservation>().await?.try_into()
+    }
+
+    pub async fn assign_elastic_ip(&self, _: Permit, address: IpAddr, device: &Id) -> Result<(), Error> {
+        let call =
+            self.call(Method::POST, &["devices", device.as_str(), "ips"]).json(&json!({"address": address}));
+        call.receive::<IgnoredAny>().await.map(drop)
+    }
+
+    pub async fn release_elastic_ip(&self, _: Permit, id: &Id) -> Result<(), Error> {
+        self.call(Method::DELETE, &["ips", id.as_str()]).delete().await
+    }
+
+    pub async fn project_has_bgp(&self, project: &str) -> Result<bool, Error> {
+        let config: BgpConfig =
+            self.call(Method::GET, &["projects", project, "bgp-config"]).receive().await?;
+        Ok(config.is_usable())
+    }
+
+    pub async fn enable_project_bgp(
+        &self,
+        _: Permit,
+        project: &str,
+        asn: u32,
+        password: Option<&SecretString>,
+    ) -> Result<(), Error> {
+        let mut request =
+            json!({"deployment_type": "local", "asn": asn, "use_case": "kubernetes-load-balancer"});
+        if let Some(password) = password {
+            request["md5"] = password.expose_secret().into();
+        }
+        let call = self.call(Method::POST, &["projects", project, "bgp-configs"]).json(&request);
+        call.keeping_secret(password.map_or("", ExposeSecret::expose_secret)).expect_no_content().await
+    }
+
+    pub async fn has_ipv4_bgp_session(&self, device: &Id) -> Result<bool, Error> {
+        let call = self.call(Method::GET, &["devices", device.as_str(), "bgp", "sessions"]);
+        Ok(call.receive::<BgpSessions>().await?.has_ipv4())
+    }
+
+    /// A session that is there already counts as created.
+    pub async fn create_ipv4_bgp_session(&self, _: Permit, device: &Id) -> Result<(), Error> {
+        let call = self.call(Method::POST, &["devices", device.as_str(), "bgp", "sessions"]);
+        match call.json(&json!({"address_family": "ipv4"})).receive::<IgnoredAny>().await {
+            Err(error) if error.is_api(422) && error.mentions(&["already has session"]) => Ok(()),
+            created => created.map(drop),
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! The parts of requests and replies that the provider uses. The API promises no field of a reply.
+
+use std::fmt::{self, Display};
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::Error;
+
+/// The UUID of a resource, in lower case.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Id(String);
+
+#[derive(Debug, thiserror::Error)]
+#[error("not a UUID")]
+pub struct NotAnId;
+
+impl Id {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Id {
+    type Err = NotAnId;
+
+    fn from_str(text: &str) -> Result<Self, NotAnId> {
+        let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+            && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
+        is_uuid.then(|| Self(text.to_ascii_lowercase())).ok_or(NotAnId)
+    }
+}
+
+impl TryFrom<String> for Id {
+    type Error = NotAnId;
+
+    fn try_from(text: String) -> Result<Self, NotAnId> {
+        text.parse()
+    }
+}
+
+impl Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
+    value: D,
+) -> Result<T, D::Error> {
+    Option::deserialize(value).map(Option::unwrap_or_default)
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Device {
+    pub id: Id,
+    /// Kept as text, so that a state of tomorrow is no error.
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub state: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub hostname: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub tags: Vec<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub ip_addresses: Vec<DeviceAddress>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub facility: Place,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub metro: Place,
+    created_at: Option<String>,
+}
+
+impl Device {
+    pub fn created_at(&self) -> Option<Timestamp> {
+        self.created_at.as_ref()?.parse().ok()
+    }
+
+    /// Whether it is being set up for the first time.
+    pub fn is_pending(&self) -> bool {
+        matches!(self.state.as_str(), "new" | "queued" | "provisioning")
+    }
+
+    /// Whether it has been deleted, and is only being wiped.
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.state.as_str(), "deprovisioning" | "deleted")
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct DeviceAddress {
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub address: String,
+    #[serde(default, deserialize_with = "null_as_default")]
+    pub public: bool,
+}
+
+/// A metro or a facility.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Place {
+    pub code: Option<String>,
+}
+
+/// Where something is to be created. It serialises as a device request has it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Location<'a> {
+    Metro(&'a str),
+    Facility([&'a str; 1]),
+}
+
+impl Display for Location<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Metro(code) => write!(f, "metro {code}"),
+            Self::Facility([code]) => write!(f, "facility {code}"),
+        }
+    }
+}
+
+/// The request for a device. It has no `Debug`, because of the userdata.
+#[derive(Serialize)]
+pub struct NewDevice<'a> {
+    pub hostname: &'a str,
+    pub plan: &'a str,
+    pub operating_system: &'a str,
+    #[serde(flatten)]
+    pub location: Location<'a>,
+    pub tags: Vec<String>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub userdata: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub billing_cycle: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipxe_script_url: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hardware_reservation_id: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub ssh_keys: Vec<SshKey<'a>>,
+}
+
+#[derive(Serialize)]
+pub struct SshKey<'a> {
+    pub key: &'a str,
+    pub label: String,
+}
+
+/// An entry of a project's address list, of any type.
+#[derive(Debug, Deserialize)]
+pub(super) struct IpReservation {
+    pub id: Id,
+    address: Option<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    tags: Vec<String>,
+    #[serde(default, deserialize_with = "null_as_default")]
+    assignments: Vec<IgnoredAny>,
+}
+
+impl IpReservation {
+    pub fn has_tag(&self, tag: &str) -> bool {
+        self.tags.iter().any(|own| own == tag)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ElasticIp {
+    pub id: Id,
+    pub address: IpAddr,
+    pub is_assigned: bool,
+}
+
+impl TryFrom<IpReservation> for ElasticIp {
+    type Error = Error;
+
+    fn try_from(reservation: IpReservation) -> Result<Self, Error> {
+        let IpReservation { id, address, assignments, .. } = reservation;
+        match address.and_then(|address| address.parse().ok()) {
+            Some(address) => Ok(Self { id, address, is_assigned: !assignments.is_empty() }),
+            None => Err(Error::BadReply(format!(
+                "IP reservation {id} has no valid address; it may await approval"
+            ))),
+        }
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct BgpConfig {
+    /// A project without a configuration answers 200 too, but with no ID.
+    #[serde(default, deserialize_with = "null_as_default")]
+    id: String,
+    status: Option<String>,
+}
+
+impl BgpConfig {
+    pub fn is_usable(&self) -> bool {
+        !self.id.is_empty() && self.status.as_deref() != Some("disabled")
+    }
+}
+
+#[derive(Debug, Deserialize)]
+pub(super) struct BgpSessions {
+    #[serde(default, deserialize_with = "null_as_default")]
+    bgp_sessions: Vec<BgpSession>,
+}
+
+#[derive(Debug, Deserialize)]
+struct BgpSession {
+    address_family: Option<String>,
+}
+
+impl BgpSessions {
+    pub fn has_ipv4(&self) -> bool {
+        self.bgp_sessions.iter().any(|session| session.address_family.as_deref() == Some("ipv4"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_device_needs_an_id_and_nothing_else() {
+        let sparse =
+            json!({"id": "0A1B2C3D-0000-4000-8000-000000000001", "tags": null, "metro": {"href": "/m"}});
+        let device: Device = serde_json::from_value(sparse).unwrap();
+        assert_eq!((device.id.as_str(), device.metro.code), ("0a1b2c3d-0000-4000-8000-000000000001", None));
+        assert!(serde_json::from_value::<Device>(json!({})).is_err());
+        assert!(serde_json::from_value::<Device>(json!({"id": "../projects"})).is_err());
+    }
+}
