@@ -14,6 +14,7 @@ mod metrics;
 mod plan;
 mod process;
 mod reconcile;
+pub mod template;
 #[cfg(test)]
 mod testing;
 mod wake;

@@ -90,8 +90,10 @@ impl MachineReconciler {
             .ok_or_else(|| unusable("has no key `value`"))?;
         let control_plane =
             endpoint.map(|ip| ControlPlane { api_key: self.metal.key(), endpoint: ip.address });
-        userdata::render(&template.0, &family.machine.spec.version, control_plane).map_err(|invalid| {
-            fail(pass, Failure::new(step, format!("the bootstrap data in Secret {key} {invalid}")))
+        let rendered = userdata::render(&template.0, &family.machine.spec.version, control_plane).await;
+        rendered.map_err(|unusable| {
+            let failure = Failure::new(step, format!("the bootstrap data in Secret {key} {unusable}"));
+            if unusable.is_permanent() { fail(pass, failure) } else { failure.into() }
         })
     }
 

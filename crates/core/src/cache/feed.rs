@@ -1,20 +1,23 @@
 //! Fills a cache from the API server.
 
 use std::collections::HashSet;
+use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use kube::api::ListParams;
-use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Client, Resource};
+use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use super::{Cache, Decoded};
+use crate::reconcile::Backoff;
 use crate::{Failure, Key, Kind, Step, describe};
 
 /// A page is held twice while it is decoded, as text and as objects.
 const PAGE_SIZE: u32 = 200;
+const BACKOFF: Backoff = Backoff { min: Duration::from_millis(500), max: Duration::from_secs(30) };
 
 /// A cache of any kind, as the manager sees it.
 pub(crate) trait Feed: Send + Sync {
@@ -48,20 +51,30 @@ impl<K: Kind> Feed for Cache<K> {
 
     fn watch<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, ()> {
         let config = watcher::Config::default().page_size(PAGE_SIZE);
-        let mut events =
-            watcher::watcher(Decoded::<K>::api(client, namespace), config).default_backoff().boxed();
+        let mut events = watcher::watcher(Decoded::<K>::api(client, namespace), config).boxed();
         async move {
-            let mut listed = HashSet::new();
+            let (mut listed, mut failures) = (HashSet::new(), 0);
+            let mut last_failure = Instant::now();
             while let Some(event) = events.next().await {
-                match event {
-                    Ok(event) => self.take_in(event, &mut listed),
-                    Err(watcher::Error::WatchError(status)) if status.code == 410 => {
-                        debug!(kind = self.kind(), "the watch has expired; listing again");
+                let error = match event {
+                    Ok(event) => {
+                        self.take_in(event, &mut listed);
+                        continue;
                     }
-                    Err(error) => {
-                        warn!(kind = self.kind(), error = describe(&error), "cannot watch; retrying");
-                    }
+                    Err(error) => error,
+                };
+                if matches!(&error, watcher::Error::WatchError(status) if status.code == 410) {
+                    debug!(kind = self.kind(), "the watch has expired; listing again");
+                } else {
+                    warn!(kind = self.kind(), error = describe(&error), "cannot watch; retrying");
                 }
+                // kube's own backoff starts afresh with each attempt to list, and so never grows.
+                if last_failure.elapsed() > BACKOFF.max * 2 {
+                    failures = 0;
+                }
+                last_failure = Instant::now();
+                sleep(BACKOFF.delay(failures)).await;
+                failures = failures.saturating_add(1);
             }
         }
         .boxed()
