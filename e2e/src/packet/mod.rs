@@ -61,7 +61,9 @@ impl Packet {
     ) -> Result<Self> {
         let scene = Scene::new(installation, namespace).await?;
         let metal = Simulator::start(metal).await?;
-        scene.controller.set_env("PACKET_API_KEY", &metal.api_key()).set_flag("--metal-api-url", metal.url());
+        scene.controller.set_env("PACKET_API_KEY", &metal.api_key());
+        // Both, so that a scenario which unsets one cannot send the controller to the real service.
+        scene.controller.set_env("METAL_API_URL", metal.url()).set_flag("--metal-api-url", metal.url());
         for (flag, value) in SHORT_WAITS {
             scene.controller.set_flag(flag, value);
         }

@@ -31,9 +31,7 @@ struct Demo<'a> {
 }
 
 pub async fn show(screen: &Screen, keep: bool) -> Result<()> {
-    screen.say(
-        "capp-packet: the built controller, a real Kubernetes API server, and a simulated Equinix Metal",
-    )?;
+    screen.say("capp-packet, a real Kubernetes API server, and a simulated Equinix Metal")?;
     let demo = Demo::apply(screen, start(screen).await?).await?;
     let story = async {
         screen.step("Ask what the controller would do, before it has ever run").await?;
@@ -47,7 +45,7 @@ pub async fn show(screen: &Screen, keep: bool) -> Result<()> {
 }
 
 async fn start(screen: &Screen) -> Result<Packet> {
-    screen.step("Start etcd, kube-apiserver and the simulator, and install deploy/capp-packet").await?;
+    screen.step("Start Kubernetes and the simulator, and install deploy/capp-packet").await?;
     let metal = Settings {
         queued: Duration::from_secs(1),
         provisioning: Duration::from_millis(2500),
@@ -107,13 +105,13 @@ impl<'a> Demo<'a> {
         let device = self.packet.device_of(victim).await?;
         ensure!(victim.infra.get().await?.text("/spec/providerID").is_empty(), "the kill came too late");
         let news = format!(
-            "SIGKILL. Metal has created device {} for {}, but the reply never arrived.",
+            "SIGKILL, just after Metal created device {} for {}.",
             table::short(&device.id),
             victim.name()
         );
         self.screen.note(Tone::Bad, &news)?;
         self.screen
-            .note(Tone::Plain, "Kubernetes has no record of its ID. Creating again would leak a server.")?;
+            .note(Tone::Plain, "The reply never arrived, so its ID is lost. Creating again would leak it.")?;
         self.screen.linger().await;
         Ok(())
     }
@@ -145,8 +143,7 @@ impl<'a> Demo<'a> {
                 device.id
             );
             let requests = creates.iter().filter(|request| request.contains(machine.name())).count();
-            let line =
-                format!("{:<15}  {}  {}  {requests} create request", machine.name(), device.id, device.state);
+            let line = format!("{:<15}  {}  {}  {requests} create", machine.name(), device.id, device.state);
             self.screen.note(Tone::Plain, &line)?;
         }
         let (machines, creates, devices) = (self.machines.len(), creates.len(), self.packet.devices().len());
