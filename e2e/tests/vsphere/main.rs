@@ -1,0 +1,1 @@
+//! Scenarios for `capv-vsphere`. They are modules of one binary so that they share one control plane.
