@@ -29,8 +29,7 @@ fn text(object: &str, field: &str) -> String {
 /// Demands `valid` of a new or changed location. An object that was stored with a bad one must
 /// still accept other updates, or it could never be given its provider ID or be deleted.
 fn location(valid: &str, message: &str) -> ValidationRule {
-    let [metro, facility] = ["metro", "facility"]
-        .map(|field| format!("{} == {}", text("self", field), text("oldSelf.value()", field)));
+    let [metro, facility] = ["metro", "facility"].map(|field| unchanged("oldSelf.value()", field, "''"));
     ValidationRule {
         rule: format!("{valid} || oldSelf.hasValue() && {metro} && {facility}"),
         message: Some(message.into()),
@@ -41,9 +40,15 @@ fn location(valid: &str, message: &str) -> ValidationRule {
 
 fn immutable(field: &str, empty: &str) -> ValidationRule {
     ValidationRule {
-        rule: format!("self.?{field}.orValue({empty}) == oldSelf.?{field}.orValue({empty})"),
+        rule: unchanged("oldSelf", field, empty),
         message: Some(format!("{field} is immutable")),
         field_path: Some(format!(".{field}")),
         ..ValidationRule::default()
     }
+}
+
+/// The server cannot estimate the cost of comparing two `orValue` results, and refuses such a rule.
+fn unchanged(old: &str, field: &str, empty: &str) -> String {
+    let before = format!("{old}.?{field}.orValue({empty})");
+    format!("(has(self.{field}) ? self.{field} == {before} : {before} == {empty})")
 }
