@@ -1,7 +1,7 @@
 //! What Cluster API and clusterctl expect of a provider: ownership, pausing, filtering and labels.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use keelson_conditions::{Condition, Conditions};
 use kube::{Resource, ResourceExt};
 
@@ -14,6 +14,7 @@ pub const PAUSED: &str = "Paused";
 
 const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
 const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
@@ -30,9 +31,51 @@ fn has_annotation(meta: &ObjectMeta, name: &str) -> bool {
 /// The name of the object's owner of kind `K`. Neither the reference's version nor its `controller`
 /// flag counts: core sets both in more than one way.
 pub fn owner_name<K: Resource<DynamicType = ()>>(meta: &ObjectMeta) -> Option<&str> {
-    let mut owners = meta.owner_references.iter().flatten().filter(|owner| owner.kind == K::kind(&()));
-    let owner = owners.find(|owner| owner.api_version.split('/').next() == Some(&K::group(&())))?;
-    Some(&owner.name)
+    owner_names::<K>(meta).next()
+}
+
+/// The names of all the object's owners of kind `K`.
+pub fn owner_names<K: Resource<DynamicType = ()>>(meta: &ObjectMeta) -> impl Iterator<Item = &str> {
+    meta.owner_references.iter().flatten().filter(|owner| is_of_kind::<K>(owner)).map(|owner| &*owner.name)
+}
+
+fn is_of_kind<K: Resource<DynamicType = ()>>(owner: &OwnerReference) -> bool {
+    owner.kind == K::kind(&()) && owner.api_version.split('/').next() == Some(&K::group(&()))
+}
+
+/// Makes `owner` an owner of the object, or brings the reference to it up to date. As its controller,
+/// the owner also waits for the object in a foreground deletion.
+pub fn add_owner<K: Resource<DynamicType = ()>>(meta: &mut ObjectMeta, owner: &K, as_controller: bool) {
+    let Some(mut reference) = owner.owner_ref(&()) else { return };
+    reference.controller = as_controller.then_some(true);
+    reference.block_owner_deletion = reference.controller;
+    let owners = meta.owner_references.get_or_insert_default();
+    // By name, since the UID changes when objects are restored from a backup.
+    match owners.iter_mut().find(|known| is_of_kind::<K>(known) && known.name == reference.name) {
+        Some(known) => *known = reference,
+        None => owners.push(reference),
+    }
+}
+
+/// Removes the object's owner references to those of kind `K` that `which` picks by name.
+pub fn remove_owners<K: Resource<DynamicType = ()>>(meta: &mut ObjectMeta, which: impl Fn(&str) -> bool) {
+    if let Some(owners) = &mut meta.owner_references {
+        owners.retain(|owner| !(is_of_kind::<K>(owner) && which(&owner.name)));
+    }
+}
+
+/// Copies the labels that say which cluster, role and shard an object belongs to.
+pub fn inherit_labels(meta: &mut ObjectMeta, from: &ObjectMeta) {
+    for name in [CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL, WATCH_FILTER_LABEL] {
+        if let Some(value) = label(from, name) {
+            meta.labels.get_or_insert_default().insert(name.into(), value.into());
+        }
+    }
+}
+
+/// The name of the MachineDeployment that the Machine belongs to.
+pub fn deployment_name(machine: &Machine) -> Option<&str> {
+    label(&machine.metadata, DEPLOYMENT_NAME_LABEL)
 }
 
 /// The name of the Cluster that the object is labelled with.
@@ -132,6 +175,20 @@ mod tests {
             owner("cluster.x-k8s.io/v1alpha3", "Machine", "ours"),
         ]}));
         assert_eq!((owner_name::<Machine>(&meta), owner_name::<Cluster>(&meta)), (Some("ours"), None));
+    }
+
+    #[test]
+    fn an_outdated_owner_reference_is_replaced_and_others_stay() {
+        let old =
+            json!({"apiVersion": "cluster.x-k8s.io/v1alpha3", "kind": "Machine", "name": "m", "uid": "old"});
+        let other = json!({"apiVersion": "v1", "kind": "Secret", "name": "m", "uid": "other"});
+        let mut meta = from(json!({"ownerReferences": [old, other]}));
+        add_owner::<Machine>(&mut meta, &from(json!({"metadata": {"name": "m", "uid": "new"}})), false);
+        let new =
+            json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "name": "m", "uid": "new"});
+        assert_eq!(json!(meta.owner_references), json!([new, other]));
+        remove_owners::<Machine>(&mut meta, |name| name == "m");
+        assert_eq!(json!(meta.owner_references), json!([other]));
     }
 
     #[test]

@@ -2,9 +2,13 @@
 
 pub mod contract;
 mod fields;
+mod groups;
+mod ipam;
 mod views;
 
 pub use fields::{ApiEndpoint, Initialization, MachineAddress, TemplateMetadata};
+pub use groups::{KubeadmControlPlane, MachineDeployment};
+pub use ipam::{IPAddress, IPAddressClaim, IpAddressSpec};
 pub use views::{
     Bootstrap, Cluster, ClusterInitialization, ClusterSpec, ClusterStatus, Machine, MachineSpec, ProviderRef,
 };

@@ -4,34 +4,32 @@
 //! view cannot be serialised: writing one back would erase what it leaves out. Since a cache wakes its
 //! readers only when the view changes, each added field also costs passes.
 
-use std::borrow::Cow;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::core::NamespaceResourceScope;
 use serde::Deserialize;
 
 /// The API group of Cluster API's own kinds.
 pub(crate) const GROUP: &str = "cluster.x-k8s.io";
 
+/// Makes a struct with a `metadata` field a namespaced kind at v1beta2.
 macro_rules! view {
     ($kind:ident, $group:expr, $plural:literal) => {
         impl kube::Resource for $kind {
             type DynamicType = ();
-            type Scope = NamespaceResourceScope;
+            type Scope = kube::core::NamespaceResourceScope;
 
-            fn kind((): &()) -> Cow<'_, str> {
+            fn kind((): &()) -> std::borrow::Cow<'_, str> {
                 stringify!($kind).into()
             }
 
-            fn group((): &()) -> Cow<'_, str> {
+            fn group((): &()) -> std::borrow::Cow<'_, str> {
                 $group.into()
             }
 
-            fn version((): &()) -> Cow<'_, str> {
+            fn version((): &()) -> std::borrow::Cow<'_, str> {
                 "v1beta2".into()
             }
 
-            fn plural((): &()) -> Cow<'_, str> {
+            fn plural((): &()) -> std::borrow::Cow<'_, str> {
                 $plural.into()
             }
 
@@ -45,6 +43,8 @@ macro_rules! view {
         }
     };
 }
+
+pub(crate) use view;
 
 view!(Cluster, GROUP, "clusters");
 view!(Machine, GROUP, "machines");
@@ -85,6 +85,8 @@ pub struct ClusterStatus {
 pub struct ClusterInitialization {
     /// Machines may be created.
     pub infrastructure_provisioned: bool,
+    /// The cluster's API server has answered.
+    pub control_plane_initialized: bool,
 }
 
 /// One node of a cluster.
@@ -105,6 +107,8 @@ pub struct MachineSpec {
     pub version: String,
     /// How the node joins its cluster.
     pub bootstrap: Bootstrap,
+    /// The failure domain to place it in, or empty.
+    pub failure_domain: String,
 }
 
 /// How a [`Machine`] joins its cluster.

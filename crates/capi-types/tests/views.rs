@@ -1,7 +1,9 @@
 //! Each view reads its fields from the paths that Cluster API uses.
 #![cfg(test)]
 
-use keelson_capi_types::{Cluster, Machine};
+use keelson_capi_types::{
+    Cluster, IPAddress, IPAddressClaim, KubeadmControlPlane, Machine, MachineDeployment,
+};
 use kube::Resource;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -41,9 +43,10 @@ fn a_cluster() {
     let reference = json!({"apiGroup": "cluster.x-k8s.io", "kind": "Machine", "name": "a"});
     let cluster: Cluster = decode(&json!({
         "spec": {"paused": true, "infrastructureRef": reference},
-        "status": {"initialization": {"infrastructureProvisioned": true}, "phase": "OneOfTomorrow"},
+        "status": {"initialization": {"infrastructureProvisioned": true, "controlPlaneInitialized": true}, "phase": "OneOfTomorrow"},
     }));
     assert!(cluster.spec.paused && cluster.status.initialization.infrastructure_provisioned);
+    assert!(cluster.status.initialization.control_plane_initialized);
     let reference = cluster.spec.infrastructure_ref;
     assert_eq!((reference.name_of::<Machine>(), reference.name_of::<Cluster>()), (Some("a"), None));
 }
@@ -56,6 +59,28 @@ fn a_machine() {
         (machine.spec.version.as_str(), machine.spec.bootstrap.data_secret_name.as_str()),
         ("v1.34.0", "data")
     );
+}
+
+#[test]
+fn a_machine_in_a_failure_domain() {
+    assert_eq!(decode::<Machine>(&json!({"spec": {"failureDomain": "a"}})).spec.failure_domain, "a");
+}
+
+#[test]
+fn the_machine_template_of_a_group() {
+    let template = json!({"spec": {"infrastructureRef": {"name": "a"}}});
+    let deployment: MachineDeployment = decode(&json!({"spec": {"template": template}}));
+    let control_plane: KubeadmControlPlane = decode(&json!({"spec": {"machineTemplate": template}}));
+    assert_eq!([&deployment.machine_template().name, &control_plane.machine_template().name], ["a", "a"]);
+}
+
+#[test]
+fn a_claim_and_its_address() {
+    let claim: IPAddressClaim = decode(&json!({"status": {"addressRef": {"name": "a"}}}));
+    assert_eq!((claim.address_name(), IPAddressClaim::default().address_name()), (Some("a"), None));
+    let ip: IPAddress =
+        decode(&json!({"spec": {"address": "127.0.0.9", "prefix": 8, "gateway": "127.0.0.1"}}));
+    assert_eq!((&*ip.spec.address, ip.spec.prefix, &*ip.spec.gateway), ("127.0.0.9", Some(8), "127.0.0.1"));
 }
 
 #[test]

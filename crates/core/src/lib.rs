@@ -19,7 +19,7 @@ pub mod template;
 mod testing;
 mod wake;
 
-pub use cache::Cache;
+pub use cache::{Cache, OnDemand, Source};
 pub use client::{is_loopback, remote};
 pub use error::{Error, Failure, Result, Retry, Step, describe};
 pub use kind::{Key, Kind};

@@ -34,6 +34,10 @@ impl<T: Clone + Eq + Hash + Send + Sync + 'static> Notifier<T> {
         }
     }
 
+    pub(crate) fn has_subscribers(&self, topic: &T) -> bool {
+        self.0.lock().by_topic.contains_key(topic)
+    }
+
     pub(crate) fn subscribe(&self, topic: T, waker: Waker) -> Subscription {
         let mut subscribers = self.0.lock();
         let id = subscribers.next_id;

@@ -40,7 +40,7 @@ impl Reconciler for ClusterReconciler {
     /// The name of the Cluster. It is empty for an object that is deleted and never had one.
     type Scope = String;
 
-    const FINALIZER: &'static str = "packetcluster.infrastructure.cluster.x-k8s.io";
+    const FINALIZER: Option<&'static str> = Some("packetcluster.infrastructure.cluster.x-k8s.io");
 
     fn settle_time(&self) -> Duration {
         self.settle_time

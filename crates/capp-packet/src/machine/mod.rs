@@ -67,7 +67,7 @@ impl Reconciler for MachineReconciler {
     type Object = PacketMachine;
     type Scope = Relatives;
 
-    const FINALIZER: &'static str = "packetmachine.infrastructure.cluster.x-k8s.io";
+    const FINALIZER: Option<&'static str> = Some("packetmachine.infrastructure.cluster.x-k8s.io");
 
     fn settle_time(&self) -> Duration {
         self.settle_time

@@ -61,11 +61,13 @@ impl Fatal {
 /// Copies the device's state and addresses.
 pub fn describe(status: &mut PacketMachineStatus, device: &Device) {
     status.instance_status = Some(device.state.clone()).filter(|state| !state.is_empty());
-    let addresses =
-        device.ip_addresses.iter().filter(|ip| !ip.address.is_empty()).map(|ip| match ip.public {
-            true => MachineAddress::external_ip(&ip.address),
-            false => MachineAddress::internal_ip(&ip.address),
-        });
+    let addresses = device.ip_addresses.iter().filter(|ip| !ip.address.is_empty()).map(|ip| {
+        if ip.public {
+            MachineAddress::external_ip(&ip.address)
+        } else {
+            MachineAddress::internal_ip(&ip.address)
+        }
+    });
     status.addresses = addresses.take(MachineAddress::MAX_COUNT).collect();
 }
 

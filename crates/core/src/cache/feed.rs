@@ -1,13 +1,16 @@
 //! Fills a cache from the API server.
 
 use std::collections::HashSet;
+use std::fmt::Debug;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
 use kube::api::ListParams;
 use kube::runtime::watcher::{self, Event};
-use kube::{Client, Resource};
+use kube::{Api, Client, Resource};
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
@@ -23,10 +26,16 @@ const BACKOFF: Backoff = Backoff { min: Duration::from_millis(500), max: Duratio
 pub(crate) trait Feed: Send + Sync {
     fn kind(&self) -> String;
 
-    fn is_loaded(&self) -> bool;
+    /// Turns true once the first list is complete. Before that, "not loaded" would read as "absent".
+    fn loaded(&self) -> &watch::Sender<bool>;
 
-    /// Ends once the first list is complete. Before that, "not loaded" would read as "absent".
-    fn loaded(&self) -> BoxFuture<'_, ()>;
+    fn is_loaded(&self) -> bool {
+        *self.loaded().borrow()
+    }
+
+    fn until_loaded(&self) -> BoxFuture<'_, ()> {
+        async { drop(self.loaded().subscribe().wait_for(|loaded| *loaded).await) }.boxed()
+    }
 
     /// Keeps the cache current and never ends. Each kind backs off alone, so one that is missing or
     /// forbidden delays no other.
@@ -41,48 +50,28 @@ impl<K: Kind> Feed for Cache<K> {
         format!("{} ({})", K::kind(&()), K::api_version(&()))
     }
 
-    fn is_loaded(&self) -> bool {
-        *self.0.loaded.borrow()
-    }
-
-    fn loaded(&self) -> BoxFuture<'_, ()> {
-        async { drop(self.0.loaded.subscribe().wait_for(|loaded| *loaded).await) }.boxed()
+    fn loaded(&self) -> &watch::Sender<bool> {
+        &self.0.loaded
     }
 
     fn watch<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, ()> {
-        let config = watcher::Config::default().page_size(PAGE_SIZE);
-        let mut events = watcher::watcher(Decoded::<K>::api(client, namespace), config).boxed();
-        async move {
-            let (mut listed, mut failures) = (HashSet::new(), 0);
-            let mut last_failure = Instant::now();
-            while let Some(event) = events.next().await {
-                let error = match event {
-                    Ok(event) => {
-                        self.take_in(event, &mut listed);
-                        continue;
-                    }
-                    Err(error) => error,
-                };
-                if matches!(&error, watcher::Error::WatchError(status) if status.code == 410) {
-                    debug!(kind = self.kind(), "the watch has expired; listing again");
-                } else {
-                    warn!(kind = self.kind(), error = describe(&error), "cannot watch; retrying");
-                }
-                // kube's own backoff starts afresh with each attempt to list, and so never grows.
-                if last_failure.elapsed() > BACKOFF.max * 2 {
-                    failures = 0;
-                }
-                last_failure = Instant::now();
-                sleep(BACKOFF.delay(failures)).await;
-                failures = failures.saturating_add(1);
-            }
-        }
+        let mut listed = HashSet::new();
+        let when_absent = || self.0.optional.then(|| self.finish_list(&HashSet::new())).is_some();
+        follow(
+            Decoded::<K>::api(client, namespace),
+            move |event| self.take_in(event, &mut listed),
+            when_absent,
+        )
         .boxed()
     }
 
     fn load<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, Result<(), Failure>> {
         async move {
-            for object in list::<K>(client, namespace).await? {
+            let objects = match pages::<K>(client, namespace).await {
+                Err(error) if self.0.optional && is_absent(&error) => Vec::new(),
+                listed => listed.step(list_step::<K>())?,
+            };
+            for object in objects {
                 self.replace(object);
             }
             self.0.loaded.send_replace(true);
@@ -90,6 +79,44 @@ impl<K: Kind> Feed for Cache<K> {
         }
         .boxed()
     }
+}
+
+/// Hands on the events of a kind for ever. `when_absent` is told when the kind is not installed, and
+/// says whether that is in order.
+pub(super) async fn follow<T>(api: Api<T>, mut take_in: impl FnMut(Event<T>), when_absent: impl Fn() -> bool)
+where
+    T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).boxed();
+    let (kind, mut failures, mut last_failure) = (T::kind(&()), 0, Instant::now());
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(event) => {
+                take_in(event);
+                continue;
+            }
+            Err(watcher::Error::WatchError(status)) if status.code == 410 => {
+                debug!(%kind, "the watch has expired; listing again");
+            }
+            Err(watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error))
+                if is_absent(&error) && when_absent() =>
+            {
+                debug!(%kind, "this optional kind is not installed");
+            }
+            Err(error) => warn!(%kind, error = describe(&error), "cannot watch; retrying"),
+        }
+        // kube's own backoff starts afresh with each attempt to list, and so never grows.
+        if last_failure.elapsed() > BACKOFF.max * 2 {
+            failures = 0;
+        }
+        last_failure = Instant::now();
+        sleep(BACKOFF.delay(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+}
+
+fn is_absent(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404)
 }
 
 impl<K: Kind> Cache<K> {
@@ -110,12 +137,19 @@ impl<K: Kind> Cache<K> {
 
 /// Reads all objects of a kind from the API server, in one namespace or, if that is empty, in all.
 pub(crate) async fn list<K: Kind>(client: &Client, namespace: &str) -> Result<Vec<Decoded<K>>, Failure> {
+    pages(client, namespace).await.step(list_step::<K>())
+}
+
+fn list_step<K: Kind>() -> String {
+    format!("list {} ({})", K::plural(&()), K::api_version(&()))
+}
+
+async fn pages<K: Kind>(client: &Client, namespace: &str) -> kube::Result<Vec<Decoded<K>>> {
     let api = Decoded::<K>::api(client, namespace);
     let mut params = ListParams::default().limit(PAGE_SIZE);
     let mut objects = Vec::new();
     loop {
-        let page =
-            api.list(&params).await.step(format!("list {} ({})", K::plural(&()), K::api_version(&())))?;
+        let page = api.list(&params).await?;
         objects.extend(page.items);
         params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
         if params.continue_token.is_none() {

@@ -5,6 +5,7 @@
 
 mod decoded;
 mod feed;
+mod on_demand;
 #[cfg(test)]
 mod tests;
 
@@ -17,20 +18,37 @@ use tokio::sync::watch;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
 pub(crate) use self::feed::{Feed, list};
+pub use self::on_demand::OnDemand;
 use crate::{Key, Kind, Notifier};
 
 /// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that
 /// a change wakes the reader.
 pub struct Cache<K>(Arc<Store<K>>);
 
-type Listener = Box<dyn Fn(&Key) + Send + Sync>;
+/// Told of each object that has changed, and what it now is.
+type Listener<K> = Box<dyn Fn(&Key, Option<&Decoded<K>>) + Send + Sync>;
 
 struct Store<K> {
+    /// The kind need not be installed. While it is not, it has no objects.
+    optional: bool,
     objects: RwLock<BTreeMap<Key, Decoded<K>>>,
     loaded: watch::Sender<bool>,
     readers: Notifier<Topic>,
     /// The kind's own controller, if it has one.
-    controller: OnceLock<Listener>,
+    controller: OnceLock<Listener<K>>,
+}
+
+/// A [`Cache`] or an [`OnDemand`]: where an object that a pass edits was read from.
+pub trait Source<K>: Sync {
+    /// Takes in the reply to a write of our own.
+    #[doc(hidden)]
+    fn written(&self, object: Arc<K>);
+}
+
+impl<K: Kind> Source<K> for Cache<K> {
+    fn written(&self, object: Arc<K>) {
+        self.refresh(Decoded::Valid(object));
+    }
 }
 
 /// The part of a cache that a pass has read.
@@ -49,7 +67,16 @@ impl<K> Clone for Cache<K> {
 
 impl<K: Kind> Cache<K> {
     pub(crate) fn new() -> Self {
+        Self::with(false)
+    }
+
+    pub(crate) fn optional() -> Self {
+        Self::with(true)
+    }
+
+    fn with(optional: bool) -> Self {
         Self(Arc::new(Store {
+            optional,
             objects: RwLock::default(),
             loaded: watch::Sender::new(false),
             readers: Notifier::default(),
@@ -73,7 +100,7 @@ impl<K: Kind> Cache<K> {
         &self.0.readers
     }
 
-    pub(crate) fn on_change(&self, listener: impl Fn(&Key) + Send + Sync + 'static) {
+    pub(crate) fn on_change(&self, listener: impl Fn(&Key, Option<&Decoded<K>>) + Send + Sync + 'static) {
         self.0.controller.get_or_init(|| Box::new(listener));
     }
 
@@ -126,7 +153,7 @@ impl<K: Kind> Cache<K> {
 
     fn announce(&self, key: Key) {
         if let Some(listener) = self.0.controller.get() {
-            listener(&key);
+            listener(&key, self.get(&key).as_ref());
         }
         self.0.readers.notify(&Topic::Namespace(String::new()));
         self.0.readers.notify(&Topic::Namespace(key.namespace.clone()));

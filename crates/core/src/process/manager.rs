@@ -2,8 +2,9 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::{BoxFuture, join_all, try_join_all};
 use kube::{Client, Config};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -19,7 +20,10 @@ use crate::client::{self, Bounds, Throttle};
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
-use crate::{Cache, Kind, Reconciler};
+use crate::{Cache, Kind, OnDemand, Reconciler};
+
+/// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Where a provider registers its caches and controllers.
 pub struct Manager {
@@ -30,20 +34,59 @@ pub struct Manager {
     metrics: Arc<Metrics>,
     feeds: Vec<Arc<dyn Feed>>,
     controllers: Vec<Arc<dyn Control>>,
+    farewells: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Manager {
     pub(super) fn new(about: About, flags: Flags) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| about.name.into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
-        Self { about, flags, identity, metrics: Arc::new(Metrics::new()), feeds: vec![], controllers: vec![] }
+        Self {
+            about,
+            flags,
+            identity,
+            metrics: Arc::new(Metrics::new()),
+            feeds: vec![],
+            controllers: vec![],
+            farewells: vec![],
+        }
     }
 
     /// A cache of all objects of a kind, within `--namespace`. No pass runs until it is loaded.
     pub fn cache<K: Kind>(&mut self) -> Cache<K> {
-        let cache = Cache::new();
-        self.feeds.push(Arc::new(cache.clone()));
-        cache
+        self.feed(Cache::new())
+    }
+
+    /// Like [`cache`](Self::cache), for a kind that need not be installed.
+    pub fn optional_cache<K: Kind>(&mut self) -> Cache<K> {
+        self.feed(Cache::optional())
+    }
+
+    /// A copy of just those objects of a kind that passes read, within `--namespace` and `also_in`.
+    pub fn on_demand<K: Kind>(&mut self, also_in: &str) -> OnDemand<K> {
+        self.feed(OnDemand::new(also_in.into()))
+    }
+
+    fn feed<F: Feed + Clone + 'static>(&mut self, feed: F) -> F {
+        self.feeds.push(Arc::new(feed.clone()));
+        feed
+    }
+
+    /// Whether `--feature-gates` turns this gate on. The gates that nobody asks for get a warning.
+    pub fn feature_gate(&mut self, name: &str) -> bool {
+        let settings = self.flags.feature_gates.extract_if(.., |(gate, _)| gate == name);
+        settings.last().is_some_and(|(_, enabled)| enabled)
+    }
+
+    /// Runs `farewell` before the process exits, for a few seconds at most. It is for logging out.
+    pub fn on_exit(&mut self, farewell: impl Future<Output = ()> + Send + 'static) {
+        self.farewells.push(Box::pin(farewell));
+    }
+
+    /// Ends once all that [`on_exit`](Self::on_exit) was given has, or has had its time.
+    pub(super) fn farewell(&mut self) -> impl Future<Output = ()> + use<> {
+        let farewells = join_all(std::mem::take(&mut self.farewells));
+        async { drop(tokio::time::timeout(FAREWELL_TIMEOUT, farewells).await) }
     }
 
     /// Has `reconciler` look after the objects in `cache`, with `workers` passes at once.
@@ -133,7 +176,7 @@ impl Manager {
         signalled: &mut (impl Future<Output = ()> + Unpin),
     ) -> Result<(), BoxError> {
         tokio::select! {
-            _ = join_all(self.feeds.iter().map(|feed| feed.loaded())) => info!("caches are loaded; reconciling"),
+            _ = join_all(self.feeds.iter().map(|feed| feed.until_loaded())) => info!("caches are loaded; reconciling"),
             () = &mut *signalled => return Ok(()),
         }
         let (stop, stopped) = watch::channel(false);

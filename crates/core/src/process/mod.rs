@@ -111,6 +111,7 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
     provider.wire(&mut manager)?;
     // Passes mostly wait for the network, so one thread serves them all, and costs least.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let farewell = manager.farewell();
     let ended = runtime.block_on(async {
         let Some(format) = plan_format else { return manager.run().await.map(|()| ExitCode::SUCCESS) };
         let plan = manager.plan().await?;
@@ -120,6 +121,7 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
         };
         print(&text, plan.exit_code())
     });
+    runtime.block_on(farewell);
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     ended

@@ -18,6 +18,7 @@ use super::backoff::jittered;
 use super::intent::Sighting;
 use super::queue::Priority;
 use super::{Backoff, Ending, Outcome, Queue, Reconciler, Recorder};
+use crate::cache::Decoded;
 use crate::metrics::Metrics;
 use crate::plan::Entry;
 use crate::process::Leadership;
@@ -96,7 +97,7 @@ struct Memory {
 
 impl<R: Reconciler> Controller<R> {
     pub fn new(reconciler: R, cache: Cache<R::Object>, workers: usize, metrics: &Metrics) -> Self {
-        let queue = Arc::<Queue>::default();
+        let queue = Arc::new(Queue::new(workers));
         metrics.add_controller(R::Object::kind(&()), workers, Arc::clone(&queue));
         Self { reconciler, cache, workers, queue, memories: Mutex::default() }
     }
@@ -106,13 +107,22 @@ impl<R: Reconciler> Controller<R> {
         error_span!("reconcile", kind = %R::Object::kind(&()), object = %key)
     }
 
+    fn lane(object: Option<&Decoded<R::Object>>) -> &str {
+        match object {
+            Some(Decoded::Valid(object)) => R::lane(object),
+            _ => "",
+        }
+    }
+
     fn queue_everything(&self) {
         let queue = Arc::clone(&self.queue);
-        self.cache.on_change(move |key| queue.offer(key, Priority::Change));
+        self.cache.on_change(move |key, object| queue.offer(key, Self::lane(object), Priority::Change));
         for object in self.cache.list("") {
             let meta = object.meta();
-            let known = finalizers::has(meta, R::FINALIZER) && meta.deletion_timestamp.is_none();
-            self.queue.offer(&Key::of(meta), if known { Priority::Resync } else { Priority::Change });
+            let known = R::FINALIZER.is_some_and(|finalizer| finalizers::has(meta, finalizer));
+            let priority =
+                if known && meta.deletion_timestamp.is_none() { Priority::Resync } else { Priority::Change };
+            self.queue.offer(&Key::of(meta), Self::lane(Some(&object)), priority);
         }
     }
 
@@ -124,7 +134,8 @@ impl<R: Reconciler> Controller<R> {
         let started = Instant::now();
         let waker: Waker = {
             let (queue, key) = (Arc::clone(&self.queue), key.clone());
-            Arc::new(move || queue.wake(&key))
+            let lane = Self::lane(Some(&object)).to_owned();
+            Arc::new(move || queue.wake(&key, &lane))
         };
         let finished = self.drive(context, object, waker, memory.intent).await;
         context.metrics.count_pass(&R::Object::kind(&()), &finished.ending, queued_for, started.elapsed());
@@ -146,14 +157,14 @@ impl<R: Reconciler> Controller<R> {
     /// The pass's own writes thus never cut its delay short, and nobody else's are missed.
     fn finish(&self, key: &Key, again: Option<(Priority, Duration)>, seen_version: Option<&str>) {
         // In this order: the queue ignores changes until `finish`, and the cache has them by then.
-        self.queue.finish(key, again);
+        self.queue.finish(key, Self::lane(self.cache.get(key).as_ref()), again);
         let current = self.cache.get(key);
         let unchanged = match &current {
             Some(current) => current.meta().resource_version.as_deref() == seen_version,
             None => again.is_none(),
         };
         if !unchanged {
-            self.queue.wake(key);
+            self.queue.wake(key, Self::lane(current.as_ref()));
         }
     }
 
@@ -183,7 +194,7 @@ impl<R: Reconciler> Control for Controller<R> {
                     // A panic beyond the guard of a pass would leave its object marked as running
                     // for good. Returning ends the process.
                     Some(ended) = passes.join_next() => if ended.is_err() { return },
-                    (key, queued_for) = self.queue.next(), if passes.len() < self.workers => {
+                    (key, queued_for) = self.queue.next() => {
                         let (this, context, span) = (Arc::clone(&self), Arc::clone(&context), Self::span(&key));
                         passes.spawn(async move { this.process(&context, &key, queued_for).await }.instrument(span));
                     }

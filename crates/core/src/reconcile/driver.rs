@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use keelson_conditions::finalizers;
 use kube::Resource;
+use kube::api::ObjectMeta;
 use kube::core::object::HasStatus;
 use serde_json::{Map, Value, json};
 use tracing::error;
@@ -138,12 +139,13 @@ impl<R: Reconciler> Controller<R> {
     }
 
     async fn work(&self, pass: &mut Pass<R::Object>) -> Result<Progress> {
-        if pass.is_deleting() && !finalizers::has(pass.object.meta(), R::FINALIZER) {
+        let held = R::FINALIZER.is_some_and(|finalizer| finalizers::has(pass.object.meta(), finalizer));
+        if pass.is_deleting() && !held {
             return Ok(Progress::Released);
         }
         let admission = self.reconciler.admit(pass).await?;
-        if !matches!(admission, Admission::Waiting(_)) {
-            pass.save("add the finalizer", |object| finalizers::add(object.meta_mut(), R::FINALIZER)).await?;
+        if !held && !matches!(admission, Admission::Waiting(_)) {
+            pass.save("add the finalizer", Self::edit_finalizer(finalizers::add)).await?;
         }
         match admission {
             Admission::Waiting(reason) => Ok(Progress::NotAdmitted(reason)),
@@ -166,9 +168,12 @@ impl<R: Reconciler> Controller<R> {
         if pass.overtaken {
             return Err(Error::Stale);
         }
-        pass.save("remove the finalizer", |object| finalizers::remove(object.meta_mut(), R::FINALIZER))
-            .await?;
+        pass.save("remove the finalizer", Self::edit_finalizer(finalizers::remove)).await?;
         Ok(Progress::Released)
+    }
+
+    fn edit_finalizer(edit: fn(&mut ObjectMeta, &str)) -> impl FnOnce(&mut R::Object) {
+        move |object| R::FINALIZER.into_iter().for_each(|finalizer| edit(object.meta_mut(), finalizer))
     }
 
     /// Writes the status, once, if it changed.
@@ -223,7 +228,8 @@ impl<R: Reconciler> Controller<R> {
         status.show(Some(&failure));
         status.stamp(&stored, object.metadata.generation);
         if let (Some(write), Mode::Live(_)) = (Write::of_status(&stored, &status)?, &context.mode) {
-            let reply = write.send(context, &self.cache, &object.metadata, Precondition::Unchanged).await?;
+            let reply = write.send(context, &object.metadata, Precondition::Unchanged).await?;
+            self.cache.refresh(reply.clone());
             finished.journal.notes.push(failure_note(&failure));
             // The write may have replaced the very field that was broken; then another pass is due.
             if let Decoded::Invalid(reply) = reply {

@@ -1,5 +1,6 @@
 //! The one way to change the world.
 
+use std::borrow::Cow;
 use std::fmt::{self, Display};
 
 use serde::Serialize;
@@ -41,24 +42,24 @@ impl Action {
 pub struct Change {
     pub(crate) action: Action,
     /// The type of resource, such as "device". It is a metric label.
-    resource: &'static str,
+    resource: Cow<'static, str>,
     detail: String,
 }
 
 impl Change {
     /// "create `resource` `detail`".
-    pub fn create(resource: &'static str, detail: impl Into<String>) -> Self {
-        Self { action: Action::Create, resource, detail: detail.into() }
+    pub fn create(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
+        Self { action: Action::Create, resource: resource.into(), detail: detail.into() }
     }
 
     /// "update `resource` `detail`".
-    pub fn update(resource: &'static str, detail: impl Into<String>) -> Self {
-        Self { action: Action::Update, resource, detail: detail.into() }
+    pub fn update(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
+        Self { action: Action::Update, resource: resource.into(), detail: detail.into() }
     }
 
     /// "destroy `resource` `detail`".
-    pub fn destroy(resource: &'static str, detail: impl Into<String>) -> Self {
-        Self { action: Action::Destroy, resource, detail: detail.into() }
+    pub fn destroy(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
+        Self { action: Action::Destroy, resource: resource.into(), detail: detail.into() }
     }
 
     fn event(&self) -> Option<Note> {
@@ -97,7 +98,7 @@ impl<K: Reconciled> Pass<K> {
         };
         leadership.check()?;
         let result = call(Permit(())).await;
-        self.context.metrics.count_change(&K::kind(&()), change.action, change.resource, result.is_ok());
+        self.context.metrics.count_change(&K::kind(&()), change.action, &change.resource, result.is_ok());
         match &result {
             Ok(_) => {
                 info!(%change, "changed");

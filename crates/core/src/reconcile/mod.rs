@@ -7,6 +7,7 @@ mod events;
 mod gate;
 mod intent;
 mod merge_patch;
+mod objects;
 mod pass;
 mod queue;
 mod report;
@@ -46,8 +47,15 @@ pub trait Reconciler: Send + Sync + 'static {
     /// The related objects that `admit` gathers for the rest of the pass.
     type Scope: Send;
 
-    /// Stored before `apply` first runs, and removed once `cleanup` is done.
-    const FINALIZER: &'static str;
+    /// Stored before `apply` first runs, and removed once `cleanup` is done. A kind that owns
+    /// nothing has none, and its `cleanup` never runs.
+    const FINALIZER: Option<&'static str>;
+
+    /// The outside server that passes over the object wait for, if objects differ in that. The limit
+    /// on concurrent passes holds for each server apart, so a dead one delays no other.
+    fn lane(_object: &Self::Object) -> &str {
+        Default::default()
+    }
 
     /// How long a resource may stay unseen after the request that created it.
     fn settle_time(&self) -> Duration;

@@ -13,7 +13,7 @@ use super::intent::Sighting;
 use super::{Change, Context, Reconciled};
 use crate::cache::{self, Decoded, Topic};
 use crate::wake::{Subscription, Waker};
-use crate::{Cache, Error, Failure, Key, Kind, Notifier, Result, Step};
+use crate::{Cache, Error, Failure, Key, Kind, Notifier, OnDemand, Result, Step};
 
 /// One look at one object: its view of the cluster, its draft status, and the gate for changes.
 ///
@@ -24,6 +24,7 @@ pub struct Pass<K: Reconciled> {
     pub(super) cache: Cache<K>,
     pub(super) object: Arc<K>,
     pub(super) status: K::Status,
+    pub(super) status_is_record: bool,
     pub(super) journal: Journal,
     pub(super) settle_time: Duration,
     /// How much longer an announced create may still bear fruit.
@@ -60,6 +61,7 @@ impl<K: Reconciled> Pass<K> {
             unsettled: intent.and_then(|intent| intent.remaining(settle_time, &context.mode)),
             journal: Journal::default(),
             overtaken: false,
+            status_is_record: false,
             subscriptions: Mutex::default(),
             context,
             cache,
@@ -128,6 +130,12 @@ impl<K: Reconciled> Pass<K> {
     pub async fn related<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
         let cached = self.get(cache, key);
         if self.is_deleting() && key.is_addressable() { self.fetch(key).await } else { cached }
+    }
+
+    /// Reads one object of a kind that is too large to cache whole. A change to it wakes the object.
+    pub async fn demand<T: Kind>(&self, source: &OnDemand<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+        self.wake_on(source.readers(), key.clone());
+        source.get_or_fetch(key, self.fetch(key)).await
     }
 
     /// Like [`list`](Self::list), but from the API server, and it wakes nobody. An empty `namespace`

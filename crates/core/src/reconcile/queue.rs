@@ -20,18 +20,29 @@ pub(super) enum Priority {
 }
 
 /// Holds each object at most once, and never hands out one whose pass is still running.
-#[derive(Debug, Default)]
+///
+/// Each object is in a lane, and each lane has its own workers. Passes that hang on one dead server
+/// thus leave the objects of other servers moving.
+#[derive(Debug)]
 pub(crate) struct Queue {
+    workers_per_lane: usize,
     state: Mutex<State>,
     changed: Notify,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    slots: HashMap<Key, Slot>,
+    /// The lane of each object, and its place there.
+    slots: HashMap<Key, (String, Slot)>,
+    lanes: HashMap<String, Lane>,
+    handed_out: usize,
+}
+
+#[derive(Debug, Default)]
+struct Lane {
     /// The scheduled objects of each priority, by the time they are due.
     due: [BTreeSet<(Instant, Key)>; 2],
-    handed_out: usize,
+    running: usize,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -51,46 +62,68 @@ pub(crate) struct QueueLoad {
 }
 
 impl State {
-    fn schedule(&mut self, key: &Key, priority: Priority, due: Instant) {
-        if let Some(Slot::Scheduled { priority, due }) =
-            self.slots.insert(key.clone(), Slot::Scheduled { priority, due })
-        {
-            self.due[priority as usize].remove(&(due, key.clone()));
-        }
-        self.due[priority as usize].insert((due, key.clone()));
+    fn schedule(&mut self, key: &Key, lane: String, priority: Priority, due: Instant) {
+        self.remove(key);
+        self.lanes.entry(lane.clone()).or_default().due[priority as usize].insert((due, key.clone()));
+        self.slots.insert(key.clone(), (lane, Slot::Scheduled { priority, due }));
     }
 
-    /// Starts the first object that is due, or says when one will be.
-    fn start_next(&mut self, now: Instant) -> Result<(Key, Duration), Option<Instant>> {
-        let ready = self.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
-        let Some((due, key)) = ready.and_then(BTreeSet::pop_first) else {
-            return Err(self.due.iter().filter_map(BTreeSet::first).map(|(due, _)| *due).min());
-        };
-        self.slots.insert(key.clone(), Slot::Running { since: now, woken: false });
-        self.handed_out += 1;
-        Ok((key, now - due))
+    fn remove(&mut self, key: &Key) -> Option<Slot> {
+        let (name, slot) = self.slots.remove(key)?;
+        let lane = self.lanes.get_mut(&name)?;
+        match slot {
+            Slot::Scheduled { priority, due } => {
+                lane.due[priority as usize].remove(&(due, key.clone()));
+            }
+            Slot::Running { .. } => lane.running -= 1,
+        }
+        if lane.running == 0 && lane.due.iter().all(BTreeSet::is_empty) {
+            self.lanes.remove(&name);
+        }
+        Some(slot)
+    }
+
+    /// Starts an object that is due and has a worker, or says when one will be.
+    fn start_next(&mut self, workers: usize, now: Instant) -> Result<(Key, Duration), Option<Instant>> {
+        let mut soonest = None;
+        for (name, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.running < workers) {
+            let ready = lane.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
+            if let Some((due, key)) = ready.and_then(BTreeSet::pop_first) {
+                lane.running += 1;
+                self.slots.insert(key.clone(), (name.clone(), Slot::Running { since: now, woken: false }));
+                self.handed_out += 1;
+                return Ok((key, now - due));
+            }
+            soonest = lane.due.iter().filter_map(BTreeSet::first).map(|(due, _)| *due).chain(soonest).min();
+        }
+        Err(soonest)
     }
 }
 
 impl Queue {
+    pub(super) fn new(workers_per_lane: usize) -> Self {
+        Self { workers_per_lane, state: Mutex::default(), changed: Notify::new() }
+    }
+
     /// Asks for a pass now, or right after the one that is running.
-    pub(super) fn wake(&self, key: &Key) {
-        self.enqueue(key, Priority::Change, true);
+    pub(super) fn wake(&self, key: &Key, lane: &str) {
+        self.enqueue(key, lane, Priority::Change, true);
     }
 
     /// Asks for a pass now, unless one is running. For changes to the object itself: only the running
     /// pass can tell whether it made them.
-    pub(super) fn offer(&self, key: &Key, priority: Priority) {
-        self.enqueue(key, priority, false);
+    pub(super) fn offer(&self, key: &Key, lane: &str, priority: Priority) {
+        self.enqueue(key, lane, priority, false);
     }
 
-    fn enqueue(&self, key: &Key, priority: Priority, repeat_running: bool) {
+    fn enqueue(&self, key: &Key, lane: &str, priority: Priority, repeat_running: bool) {
         let now = Instant::now();
         let mut state = self.state.lock();
         match state.slots.get_mut(key) {
-            Some(Slot::Running { woken, .. }) => *woken |= repeat_running,
-            Some(Slot::Scheduled { priority: Priority::Change, due }) if *due <= now => {}
-            _ => state.schedule(key, priority, now),
+            Some((_, Slot::Running { woken, .. })) => *woken |= repeat_running,
+            Some((current, Slot::Scheduled { priority: Priority::Change, due }))
+                if *due <= now && current == lane => {}
+            _ => state.schedule(key, lane.into(), priority, now),
         }
         self.changed.notify_one();
     }
@@ -98,7 +131,7 @@ impl Queue {
     /// Waits for an object that is due. Returns it with the time it waited for a worker.
     pub(super) async fn next(&self) -> (Key, Duration) {
         loop {
-            let next = self.state.lock().start_next(Instant::now());
+            let next = self.state.lock().start_next(self.workers_per_lane, Instant::now());
             match next {
                 Ok(started) => return started,
                 Err(Some(due)) => drop(tokio::time::timeout_at(due, self.changed.notified()).await),
@@ -108,12 +141,12 @@ impl Queue {
     }
 
     /// Ends a pass, and schedules the next one unless the object is gone.
-    pub(super) fn finish(&self, key: &Key, again: Option<(Priority, Duration)>) {
+    pub(super) fn finish(&self, key: &Key, lane: &str, again: Option<(Priority, Duration)>) {
         let mut state = self.state.lock();
-        let woken = matches!(state.slots.remove(key), Some(Slot::Running { woken: true, .. }));
+        let woken = matches!(state.remove(key), Some(Slot::Running { woken: true, .. }));
         if let Some((priority, delay)) = if woken { Some((Priority::Change, Duration::ZERO)) } else { again }
         {
-            state.schedule(key, priority, Instant::now() + delay);
+            state.schedule(key, lane.into(), priority, Instant::now() + delay);
         }
         self.changed.notify_one();
     }
@@ -121,8 +154,9 @@ impl Queue {
     pub fn load(&self) -> QueueLoad {
         let now = Instant::now();
         let state = self.state.lock();
-        let depth = state.due.iter().flat_map(|set| set.iter().take_while(|(due, _)| *due <= now)).count();
-        let running = state.slots.values().filter_map(|slot| match slot {
+        let sets = state.lanes.values().flat_map(|lane| &lane.due);
+        let depth = sets.flat_map(|set| set.iter().take_while(|(due, _)| *due <= now)).count();
+        let running = state.slots.values().filter_map(|(_, slot)| match slot {
             Slot::Running { since, .. } => Some(now - *since),
             Slot::Scheduled { .. } => None,
         });
@@ -143,34 +177,46 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_change_overtakes_waiting_resyncs() {
-        let queue = Queue::default();
-        queue.offer(&key("settled"), Priority::Resync);
+        let queue = Queue::new(2);
+        queue.offer(&key("settled"), "", Priority::Resync);
         tokio::time::advance(Duration::from_secs(1)).await;
-        queue.wake(&key("new"));
+        queue.wake(&key("new"), "");
         assert_eq!(queue.load().depth, 2);
         assert_eq!([due_now(&queue).unwrap(), due_now(&queue).unwrap()], ["new", "settled"]);
     }
 
     #[tokio::test(start_paused = true)]
     async fn wakes_during_a_pass_give_one_more_pass_after_it() {
-        let queue = Queue::default();
-        queue.wake(&key("a"));
+        let queue = Queue::new(2);
+        queue.wake(&key("a"), "");
         due_now(&queue).unwrap();
-        queue.wake(&key("a"));
-        queue.wake(&key("a"));
+        queue.wake(&key("a"), "");
+        queue.wake(&key("a"), "");
         assert_eq!(due_now(&queue), None);
-        queue.finish(&key("a"), Some((Priority::Resync, Duration::from_secs(600))));
+        queue.finish(&key("a"), "", Some((Priority::Resync, Duration::from_secs(600))));
         assert_eq!((due_now(&queue).as_deref(), due_now(&queue)), (Some("a"), None));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_wake_replaces_the_timer() {
-        let queue = Queue::default();
-        queue.finish(&key("a"), Some((Priority::Change, Duration::from_secs(10))));
-        queue.wake(&key("a"));
+        let queue = Queue::new(2);
+        queue.finish(&key("a"), "", Some((Priority::Change, Duration::from_secs(10))));
+        queue.wake(&key("a"), "");
         due_now(&queue).unwrap();
-        queue.finish(&key("a"), None);
+        queue.finish(&key("a"), "", None);
         tokio::time::advance(Duration::from_secs(60)).await;
         assert_eq!(due_now(&queue), None);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_full_lane_holds_up_only_its_own_objects() {
+        let queue = Queue::new(1);
+        queue.wake(&key("a"), "dead");
+        due_now(&queue).unwrap();
+        queue.wake(&key("b"), "dead");
+        queue.wake(&key("c"), "alive");
+        assert_eq!((due_now(&queue).as_deref(), due_now(&queue)), (Some("c"), None));
+        queue.finish(&key("a"), "dead", None);
+        assert_eq!(due_now(&queue).as_deref(), Some("b"));
     }
 }

@@ -9,7 +9,7 @@ use tracing::debug;
 
 use super::{Context, Mode, Pass, Reconciled, Report, merge_patch};
 use crate::cache::Decoded;
-use crate::{Cache, Error, Failure, Key, Result, Step};
+use crate::{Error, Failure, Key, Kind, Result, Step};
 
 /// What must still hold of the stored object for a write to go through.
 #[derive(Clone, Copy)]
@@ -40,11 +40,14 @@ impl<'a> Write<'a> {
         Ok(write.map(|write| Self { patch: json!({"status": write.patch}), ..write }))
     }
 
-    /// Sends the write, and hands the reply to the cache.
-    pub async fn send<K: Reconciled>(
+    /// Whether it replaces a list, and would so undo what others have added since it was read.
+    pub fn replaces_a_list(&self) -> bool {
+        without_lists(&self.patch) != self.patch
+    }
+
+    pub async fn send<K: Kind>(
         &self,
         context: &Context,
-        cache: &Cache<K>,
         target: &ObjectMeta,
         precondition: Precondition,
     ) -> Result<Decoded<K>> {
@@ -68,9 +71,14 @@ impl<'a> Write<'a> {
         }
         let stored = reply.step(self.what)?;
         debug!(write = self.what, "stored");
-        cache.refresh(stored.clone());
         Ok(stored)
     }
+}
+
+fn without_lists(patch: &Value) -> Value {
+    let Value::Object(fields) = patch else { return patch.clone() };
+    let kept = fields.iter().filter(|(_, value)| !value.is_array());
+    kept.map(|(name, value)| (name.clone(), without_lists(value))).collect()
 }
 
 impl<K: Reconciled> Pass<K> {
@@ -82,13 +90,23 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// Like [`save`](Self::save), for a fact that must not be lost, such as the ID of what was just
-    /// created: it is stored even if the object has changed meanwhile. So it must not edit a list.
+    /// created: it is stored even if the object has changed meanwhile, though then without its lists.
     pub async fn record(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
         let Some(write) = self.draft(what, edit)? else { return Ok(()) };
+        self.insist(write).await
+    }
+
+    /// Has the status of this pass stored as [`record`](Self::record) would, because it holds such a fact.
+    pub fn record_status(&mut self) {
+        self.status_is_record = true;
+    }
+
+    async fn insist(&mut self, write: Write<'_>) -> Result<()> {
         match self.store(&write, Precondition::Unchanged).await {
             Err(Error::Stale) => {
                 self.overtaken = true;
-                self.store(&write, Precondition::SameObject).await
+                self.store(&Write { patch: without_lists(&write.patch), ..write }, Precondition::SameObject)
+                    .await
             }
             stored => stored,
         }
@@ -101,6 +119,8 @@ impl<K: Reconciled> Pass<K> {
         let Some(write) = Write::of_status(&stored, &self.status)? else { return Ok(false) };
         if matches!(self.context.mode, Mode::Plan) {
             self.journal.bookkeeping.push(write.what.into());
+        } else if self.status_is_record {
+            self.insist(write).await?;
         } else {
             self.store(&write, Precondition::Unchanged).await?;
         }
@@ -121,7 +141,8 @@ impl<K: Reconciled> Pass<K> {
     }
 
     async fn store(&mut self, write: &Write<'_>, precondition: Precondition) -> Result<()> {
-        let stored = write.send(&self.context, &self.cache, self.object.meta(), precondition).await?;
+        let stored = write.send(&self.context, self.object.meta(), precondition).await?;
+        self.cache.refresh(stored.clone());
         self.object = stored.into_valid()?;
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod creating;
 mod deleting;
+mod others;
 mod pacing;
 mod reporting;
 
@@ -40,7 +41,7 @@ impl Reconciler for Scripted {
     type Object = Widget;
     type Scope = ();
 
-    const FINALIZER: &'static str = FINALIZER;
+    const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
     fn settle_time(&self) -> Duration {
         Duration::from_secs(SETTLE_TIME)

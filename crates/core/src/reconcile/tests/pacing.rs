@@ -83,7 +83,7 @@ async fn a_forbidden_kind_backs_off_alone_and_is_not_taken_for_empty() {
     let (client, widgets, maps) = (api.client(), Cache::<Widget>::new(), Cache::<ConfigMap>::new());
     let mut watches = futures::future::join(widgets.watch(&client, ""), maps.watch(&client, ""));
     let _ = tokio::time::timeout(Duration::from_secs(60), &mut watches).await;
-    assert!(widgets.is_loaded() && maps.loaded().now_or_never().is_none());
+    assert!(widgets.is_loaded() && maps.until_loaded().now_or_never().is_none());
     assert!((2..12).contains(&api.count("configmaps")), "{} lists", api.count("configmaps"));
 
     api.forbid(None);

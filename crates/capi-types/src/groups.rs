@@ -1,0 +1,61 @@
+//! Views of the kinds that keep a group of Machines.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+
+use crate::ProviderRef;
+use crate::views::{GROUP, view};
+
+view!(MachineDeployment, GROUP, "machinedeployments");
+view!(KubeadmControlPlane, "controlplane.cluster.x-k8s.io", "kubeadmcontrolplanes");
+
+/// A group of worker Machines.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MachineDeployment {
+    /// The object's metadata.
+    pub metadata: ObjectMeta,
+    spec: GroupSpec,
+}
+
+/// The control-plane Machines of a cluster that kubeadm runs.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct KubeadmControlPlane {
+    /// The object's metadata.
+    pub metadata: ObjectMeta,
+    spec: GroupSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct GroupSpec {
+    #[serde(alias = "machineTemplate")]
+    template: Template,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Template {
+    spec: TemplateSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct TemplateSpec {
+    infrastructure_ref: ProviderRef,
+}
+
+impl MachineDeployment {
+    /// The infrastructure template that its Machines are made from.
+    pub fn machine_template(&self) -> &ProviderRef {
+        &self.spec.template.spec.infrastructure_ref
+    }
+}
+
+impl KubeadmControlPlane {
+    /// The infrastructure template that its Machines are made from.
+    pub fn machine_template(&self) -> &ProviderRef {
+        &self.spec.template.spec.infrastructure_ref
+    }
+}
