@@ -29,6 +29,13 @@ impl ClusterReconciler {
             return Err(lost.into());
         }
         pass.settle_intent("record that the elastic IP is listed", |_| {}).await?;
+        // Core waits for a port as well, and a Go client stores 0 for none.
+        pass.save("record the control-plane port", |object| {
+            if let Some(endpoint @ ApiEndpoint { port: 0, .. }) = &mut object.spec.control_plane_endpoint {
+                endpoint.port = API_SERVER_PORT;
+            }
+        })
+        .await?;
         status::mark_ready(pass.status_mut());
         Ok(())
     }
