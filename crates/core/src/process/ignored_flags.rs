@@ -6,8 +6,10 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::values::Switch;
 
-const WITH_VALUE: [&str; 10] = [
+const WITH_VALUE: [&str; 12] = [
     "log-flush-frequency",
+    "log-json-info-buffer-size",
+    "log-text-info-buffer-size",
     "profiler-address",
     "skip-crd-migration-phases",
     "tls-curve-preferences",
@@ -18,7 +20,7 @@ const WITH_VALUE: [&str; 10] = [
     "webhook-key-name",
     "webhook-port",
 ];
-const SWITCHES: [&str; 1] = ["contention-profiling"];
+const SWITCHES: [&str; 3] = ["contention-profiling", "log-json-split-stream", "log-text-split-stream"];
 
 /// The names of those that were given.
 #[derive(Debug)]

@@ -133,9 +133,12 @@ impl Elector {
             lease.spec.get_or_insert_default().holder_identity = Some(String::new());
             self.api.replace(&self.lease.name, &PostParams::default(), &lease).await.map(drop)
         };
-        if let Ok(Err(error)) = tokio::time::timeout(self.retry_period, released).await {
-            warn!(lease = %self.lease, error = describe(&error), "cannot release the lease; it will expire");
-        }
+        let error = match tokio::time::timeout(self.renew_deadline / 2, released).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => describe(&error),
+            Err(_) => "no answer in time".into(),
+        };
+        warn!(lease = %self.lease, error, "cannot release the lease; it will expire");
     }
 
     /// Tries once to take or renew the lease. `None` if the server did not say who has it.
