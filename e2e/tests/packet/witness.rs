@@ -1,0 +1,53 @@
+//! Proof that the controller did look, for scenarios in which it must then do nothing.
+
+use anyhow::{Result, ensure};
+use keelson_e2e::harness::{ApiCall, Handle, Identity, eventually};
+use keelson_e2e::packet::Packet;
+use serde_json::Value;
+
+/// Waits until `count` more passes over each object have ended. The second began after this call.
+pub async fn until_passes(packet: &Packet, objects: &[&Handle], count: usize) -> Result<()> {
+    let mut spans = Vec::new();
+    for object in objects {
+        let object = object.get().await?;
+        let key = format!("{}/{}", object.text("/metadata/namespace"), object.name());
+        spans.push((object.text("/kind").to_owned(), key));
+    }
+    let passes = async || {
+        let log = packet.controller.logs()?;
+        let lines =
+            log.lines().filter(|line| line.contains("the pass ended") || line.contains("the pass failed"));
+        let ends: Vec<Value> = lines.filter_map(|line| serde_json::from_str(line).ok()).collect();
+        let over = |(kind, key): &(String, String)| {
+            ends.iter().filter(|end| end["span"]["kind"] == *kind && end["span"]["object"] == *key).count()
+        };
+        Ok(spans.iter().map(over).collect::<Vec<_>>())
+    };
+    let before = passes().await?;
+    let enough = |now: &Vec<usize>| now.iter().zip(&before).all(|(now, before)| *now >= before + count);
+    eventually(&format!("{spans:?} have had {count} more passes"), passes, enough).await.map(drop)
+}
+
+/// Gives later starts and runs a token of their own, so that the audit log tells their requests apart.
+pub async fn new_token(packet: &Packet) -> Result<Identity> {
+    let identity = packet.installation.identity().await?;
+    packet.controller.set_env("KUBECONFIG", &identity.kubeconfig().to_string_lossy());
+    packet.keep_secret("a later token", identity.token());
+    Ok(identity)
+}
+
+/// Fails unless the token was used, and only to read.
+pub fn ensure_only_read(identity: &Identity) -> Result<()> {
+    let (writes, reads): (Vec<_>, Vec<_>) = identity.calls()?.into_iter().partition(ApiCall::is_write);
+    ensure!(!reads.is_empty(), "the token was never used");
+    ensure!(writes.is_empty(), "there were writes: {writes:#?}");
+    Ok(())
+}
+
+/// Stops the controller once its passes have ended.
+pub async fn stop(packet: &Packet) -> Result<()> {
+    packet.controller.terminate()?;
+    let code = packet.controller.exit_code().await?;
+    ensure!(code == 0, "the controller exited with {code}");
+    Ok(())
+}
