@@ -36,7 +36,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Help => println!("{USAGE}"),
         Task::Tools => {
-            for (program, path) in tools::provide()? {
+            for (program, path) in tools::provide(&PROVIDERS)? {
                 println!("{program:<24} {}", path.display());
             }
         }
@@ -45,14 +45,15 @@ fn run(task: Task) -> Result<()> {
             providers.into_iter().try_for_each(if check { crds::check } else { crds::write })?;
         }
         Task::Test { arguments } => {
-            tools::provide()?;
+            tools::provide(&PROVIDERS)?;
+            tools::lint()?;
             cargo::forbid_ring()?;
             cargo::build_for_tests()?;
             PROVIDERS.into_iter().try_for_each(crds::check)?;
             cargo::test(&arguments)?;
         }
         Task::Demo { provider, keep } => {
-            tools::provide()?;
+            tools::provide(&[provider])?;
             cargo::build_binaries(&[provider, "demo", "leash"])?;
             // Becoming the demo leaves Ctrl-C to it, so the prompt returns only once it has cleaned up.
             let error =

@@ -43,22 +43,32 @@ impl Cache {
         program: &str,
         fill: impl FnOnce(&Draft) -> Result<()>,
     ) -> Result<PathBuf> {
+        let path = |directory: &Path| directory.join("bin").join(program);
+        Ok(path(&self.fill(entry, |directory| is_executable(&path(directory)), fill)?))
+    }
+
+    /// Like [`Self::install`], for an entry that need not hold a program. Returns its directory.
+    pub fn fill(
+        &self,
+        entry: &str,
+        is_usable: impl Fn(&Path) -> bool,
+        fill: impl FnOnce(&Draft) -> Result<()>,
+    ) -> Result<PathBuf> {
         let lock = self
             .lock(entry)
             .with_context(|| format!("lock {} (KEELSON_CACHE moves it)", self.0.display()))?;
-        if let Some(path) = self.find(entry, program) {
-            return Ok(path);
-        }
         let directory = self.0.join(entry);
+        if directory.join(COMPLETE).exists() && is_usable(&directory) {
+            return Ok(directory);
+        }
         if directory.exists() {
             fs::remove_dir_all(&directory)
                 .with_context(|| format!("remove the unfinished {}", directory.display()))?;
         }
         fill(&Draft { directory: &directory, lock: &lock })?;
-        let path = directory.join("bin").join(program);
-        ensure!(is_executable(&path), "the installation has no {}", path.display());
+        ensure!(is_usable(&directory), "{} lacks what it was installed for", directory.display());
         File::create(directory.join(COMPLETE))?;
-        Ok(path)
+        Ok(directory)
     }
 
     fn lock(&self, entry: &str) -> std::io::Result<File> {

@@ -17,16 +17,21 @@ pub fn entry(tool: &Tool) -> String {
 }
 
 pub fn install(tool: &Tool, path: &[PathBuf], cache: &Cache) -> Result<PathBuf> {
-    let client = ["micromamba", "mamba", "conda"]
-        .into_iter()
-        .find_map(|client| find(path, client))
-        .context("none of micromamba, mamba and conda is on PATH")?;
     let package = match tool.project {
         // conda-forge has different versions for different platforms.
         Project::Etcd => "etcd>=3.4.16,<4".to_owned(),
         Project::Kubernetes => format!("{}=={KUBERNETES_VERSION}", tool.conda_package),
     };
-    cache.install(&entry(tool), tool.program, |draft| {
+    create(&entry(tool), &package, tool.program, path, cache)
+}
+
+/// Installs a package as an entry of the cache, and returns the path of one of its programs.
+pub fn create(entry: &str, package: &str, program: &str, path: &[PathBuf], cache: &Cache) -> Result<PathBuf> {
+    let client = ["micromamba", "mamba", "conda"]
+        .into_iter()
+        .find_map(|client| find(path, client))
+        .context("none of micromamba, mamba and conda is on PATH")?;
+    cache.install(entry, program, |draft| {
         eprintln!("Installing {package} from conda-forge into {}", draft.directory.display());
         command::run(
             draft

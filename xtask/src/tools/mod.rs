@@ -1,10 +1,12 @@
 //! Finds the programs that scenarios and the demo run, or installs them without root.
 
+mod apt;
 mod cache;
 mod conda;
 mod release;
 #[cfg(test)]
 mod tests;
+mod vcsim;
 
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -36,25 +38,38 @@ const TOOLS: [Tool; 4] = [
     Tool { program: "kubectl", conda_package: "kubernetes-client", project: Project::Kubernetes },
 ];
 
-/// Gets every program, and links it into `target/tools`, where the harness looks last.
-pub fn provide() -> Result<Vec<(&'static str, PathBuf)>> {
+/// Gets the programs that these providers are tested with, and links them into `target/tools`, where the
+/// harness looks last.
+pub fn provide(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
     let sources = Sources::from_environment()?;
     let links = cargo::target_dir()?.join("tools");
-    TOOLS
-        .iter()
-        .map(|tool| {
-            let path = std::path::absolute(sources.get(tool)?)?;
-            link(&path, &links, tool.program)
-                .with_context(|| format!("link {} into {}", tool.program, links.display()))?;
-            Ok((tool.program, path))
+    let common = TOOLS.iter().map(|tool| (tool.program, sources.get(tool)));
+    let far_sides = providers.iter().filter_map(|provider| match *provider {
+        "capv-vsphere" => Some((vcsim::PROGRAM, vcsim::get(&sources))),
+        _ => None,
+    });
+    common
+        .chain(far_sides)
+        .map(|(program, path)| {
+            let path = std::path::absolute(path?)?;
+            link(&path, &links, program)
+                .with_context(|| format!("link {program} into {}", links.display()))?;
+            Ok((program, path))
         })
         .collect()
+}
+
+/// Checks the source of the one tool that we build.
+pub fn lint() -> Result<()> {
+    vcsim::lint(&Sources::from_environment()?)
 }
 
 /// The places that a program may come from, in order of preference.
 struct Sources {
     assets: Option<PathBuf>,
     path: Vec<PathBuf>,
+    /// Where the system's packages are installed.
+    root: PathBuf,
     cache: Cache,
     releases: Releases,
 }
@@ -64,6 +79,7 @@ impl Sources {
         Ok(Self {
             assets: directory_from("KUBEBUILDER_ASSETS"),
             path: env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect(),
+            root: "/".into(),
             cache: Cache::from_environment()?,
             releases: Releases::official(),
         })

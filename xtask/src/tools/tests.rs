@@ -26,6 +26,7 @@ impl Host {
         let sources = Sources {
             assets: Some(root.path().join("assets")),
             path: vec![root.path().join("path")],
+            root: root.path().join("root"),
             cache: Cache(root.path().join("cache")),
             releases: Releases { etcd: site.clone(), kubernetes: site, os: "linux", arch: "amd64" },
         };
@@ -110,6 +111,18 @@ fn a_program_that_cannot_be_had_is_an_error_that_says_how_to_get_it() {
     for part in ["none of micromamba", "kube-apiserver.sha256", "Put kube-apiserver on PATH"] {
         assert!(failure.contains(part), "{failure}");
     }
+}
+
+#[test]
+fn a_vcsim_on_path_is_taken_and_without_apt_the_error_says_how_to_get_one() {
+    let host = Host::new();
+    let failure = vcsim::get(&host.sources).unwrap_err().to_string();
+    for part in ["apt-get is not on PATH", "go install github.com/vmware/govmomi/vcsim"] {
+        assert!(failure.contains(part), "{failure}");
+    }
+
+    let on_path = host.write("path/vcsim", CONTENT);
+    assert_eq!(vcsim::get(&host.sources).unwrap(), on_path);
 }
 
 #[test]
