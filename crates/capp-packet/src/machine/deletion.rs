@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_capi_types::{Machine, contract};
-use keelson_core::{Change, Failure, Outcome, Result};
+use keelson_core::{Change, Failure, Outcome, Result, has_intent};
 use kube::ResourceExt;
 
 use super::lookup::Reading;
@@ -64,11 +64,28 @@ impl MachineReconciler {
     ) -> Result<Vec<Device>, Failure> {
         let mut others = Vec::new();
         for (device, _) in self.search(identities).await? {
-            if Some(&device.id) != named && self.claimant(pass, &device.id)?.is_none() {
+            if Some(&device.id) != named
+                && self.claimant(pass, &device.id)?.is_none()
+                && !self.is_awaited(pass, &device)?
+            {
                 others.push(device);
             }
         }
         Ok(others)
+    }
+
+    /// Whether the device may be the one that a successor with the same tags has ordered and not yet
+    /// recorded. That object will adopt it, or destroy it in turn.
+    fn is_awaited(&self, pass: &Pass, device: &Device) -> Result<bool, Failure> {
+        let awaiting = pass.list(&self.packet_machines, &pass.key().namespace, |meta, other| {
+            meta.deletion_timestamp.is_none()
+                && other.is_some_and(|other| {
+                    has_intent(other)
+                        && provider_id::device_of(other).is_ok_and(|id| id.is_none())
+                        && Identity::recorded(other).is_some_and(|identity| identity.marks(device))
+                })
+        })?;
+        Ok(!awaiting.is_empty())
     }
 
     /// Does not wait for the devices to be wiped.

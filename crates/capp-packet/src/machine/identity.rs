@@ -75,10 +75,13 @@ impl Identity {
         self.parts().into_iter().all(has)
     }
 
-    /// Whether `tag` would also mark a device as another Machine's.
+    /// Whether `tag` would also mark a device as another Machine's, which may have the same name in
+    /// another cluster or namespace.
     pub fn conflicts_with(&self, tag: &str) -> bool {
-        let named = PREFIXES.iter().find_map(|prefix| tag.strip_prefix(&format!("{prefix}:{MACHINE_KEY}:")));
-        named.is_some_and(|machine| machine != self.machine)
+        self.parts().into_iter().any(|(key, own)| {
+            let named = PREFIXES.iter().find_map(|prefix| tag.strip_prefix(&format!("{prefix}:{key}:")));
+            named.is_some_and(|value| value != own)
+        })
     }
 
     #[cfg(test)]

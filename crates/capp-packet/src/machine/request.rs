@@ -1,6 +1,6 @@
 //! The request for a machine's device, as a plain function of its spec.
 
-use super::Identity;
+use super::{Identity, reservations};
 use crate::api::{PacketClusterSpec, PacketMachineSpec, given, set};
 use crate::metal::{Location, NewDevice, SshKey};
 
@@ -16,6 +16,8 @@ pub enum Invalid {
     LongTag(String),
     #[error("the tag {0:?} would mark the device as another machine's")]
     ForeignTag(String),
+    #[error("spec.hardwareReservationID is set, but names no reservation")]
+    NoReservation,
 }
 
 /// The machine's own location if it names one, and otherwise the cluster's. A facility wins.
@@ -39,6 +41,9 @@ pub fn build<'a>(
     let (operating_system, ipxe_script_url) = (spec.os.trim(), set(spec.ipxe_url.as_ref()));
     if ipxe_script_url.is_some() && operating_system != CUSTOM_IPXE {
         return Err(Invalid::Ipxe);
+    }
+    if set(spec.hardware_reservation_id.as_ref()).is_some_and(|list| reservations::parse(list).is_empty()) {
+        return Err(Invalid::NoReservation);
     }
     let keys = spec.ssh_keys.iter().flatten().filter_map(|key| given(key));
     Ok(NewDevice {
