@@ -1,0 +1,32 @@
+//! The kinds of `infrastructure.cluster.x-k8s.io` that this provider serves.
+//!
+//! Their doc comments are what `kubectl explain` prints.
+
+mod rules;
+mod v1beta2;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_types::contract;
+use keelson_core::crd;
+
+pub use self::v1beta2::*;
+
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    let mut crds = vec![
+        crd::of::<VSphereClusterIdentity>(),
+        crd::of::<VSphereCluster>(),
+        rules::template(crd::of::<VSphereClusterTemplate>()),
+        crd::of::<VSphereDeploymentZone>(),
+        rules::failure_domain(crd::of::<VSphereFailureDomain>()),
+        rules::machine(crd::of::<VSphereMachine>()),
+        rules::machine_template(crd::of::<VSphereMachineTemplate>()),
+        rules::vm(crd::of::<VSphereVM>()),
+    ];
+    for crd in &mut crds {
+        contract::label_crd(crd, "infrastructure-vsphere", &[("v1beta2", "v1beta2")]);
+    }
+    crds
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,59 @@
+//! What only v1beta1 shows of a status. It is kept, so that nothing is lost between the versions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Deprecated<Fields> {
+    /// Status fields of v1beta1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub v1beta1: Option<Fields>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct OldStatus {
+    /// Conditions of the older style.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<OldCondition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OldMachineStatus {
+    /// Conditions of the older style.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<OldCondition>,
+    /// Set if the machine has failed for good and must be replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_reason: Option<String>,
+    /// Why the machine has failed for good.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 10240))]
+    pub failure_message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OldCondition {
+    /// What was observed, in CamelCase.
+    #[serde(rename = "type")]
+    #[schemars(length(min = 1, max = 256))]
+    pub type_: String,
+    /// True, False or Unknown.
+    pub status: String,
+    /// How serious a False status is: Error, Warning or Info.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub severity: Option<String>,
+    /// When the status last changed.
+    pub last_transition_time: Time,
+    /// Why the condition has this status, in CamelCase.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 256))]
+    pub reason: Option<String>,
+    /// The cause, for people.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 10240))]
+    pub message: Option<String>,
+}

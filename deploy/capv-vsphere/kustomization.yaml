@@ -1,0 +1,22 @@
+# Use this as a base: point `images` at your own build. Clusters without an identityRef also need the
+# default credentials, a YAML file with `username` and `password`:
+#
+#   kubectl --namespace capv-system create secret generic \
+#     capv-manager-bootstrap-credentials --from-file=credentials.yaml=<file>
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+
+namespace: capv-system
+
+labels:
+  # A Deployment's selector cannot change, and the Go provider's has this label.
+  - includeSelectors: true
+    pairs:
+      cluster.x-k8s.io/provider: infrastructure-vsphere
+
+resources:
+  - namespace.yaml
+  - crds.yaml
+  - policy.yaml
+  - rbac.yaml
+  - deployment.yaml

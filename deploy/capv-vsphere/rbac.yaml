@@ -1,0 +1,107 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: capv-manager
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: capv-manager-role
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources:
+      - vsphereclusteridentities
+      - vsphereclusters
+      - vspheredeploymentzones
+      - vspheremachines
+      - vspheremachinetemplates
+      - vspherevms
+    verbs: [get, list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources:
+      - vsphereclusteridentities/status
+      - vsphereclusters/status
+      - vspheredeploymentzones/status
+      - vspheremachines/status
+      - vspheremachinetemplates/status
+      - vspherevms/status
+    verbs: [patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [vspherevms]
+    verbs: [create, delete]
+  # To set blockOwnerDeletion on a VM's address claims.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [vspherevms/finalizers]
+    verbs: [update]
+  # A failure domain is owned by its zones, and goes with the last of them.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [vspherefailuredomains]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machinedeployments, machines]
+    verbs: [get, list, watch]
+  # To label a Machine with its ESXi host.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machines]
+    verbs: [patch]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [kubeadmcontrolplanes]
+    verbs: [get, list, watch]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddressclaims]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddresses]
+    verbs: [get, list, watch]
+  # An identity allows namespaces by their labels.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  # Bootstrap data and kubeconfigs are read. Credentials are also adopted, and deleted with their owner.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, patch, delete]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  # Not capv-manager-rolebinding: the Go provider's refers to another role, and that cannot change.
+  name: capv-manager
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: capv-manager-role
+subjects:
+  - kind: ServiceAccount
+    name: capv-manager
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: capv-leader-election-role
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: capv-leader-election-rolebinding
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: capv-leader-election-role
+subjects:
+  - kind: ServiceAccount
+    name: capv-manager
