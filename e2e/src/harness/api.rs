@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use futures::stream::{BoxStream, StreamExt};
 use http::Method;
 use kube::core::{ApiResource, DynamicObject, GroupVersionKind, Resource};
@@ -225,6 +225,13 @@ impl Handle {
     fn sentence(&self, predicate: &str) -> String {
         format!("{} {} {predicate}", self.resource.kind, self.name)
     }
+}
+
+/// Fails unless a request was refused with this complaint.
+pub fn ensure_refused<T>(outcome: Result<T>, complaint: &str) -> Result<()> {
+    let Err(error) = outcome else { bail!("accepted, though {complaint}") };
+    ensure!(format!("{error:#}").contains(complaint), "{error:#} does not say {complaint:?}");
+    Ok(())
 }
 
 /// Turns the API server's "not found" into `None`.

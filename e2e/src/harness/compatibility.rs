@@ -1,0 +1,68 @@
+//! Holding our kinds against the CRDs and cluster templates of the controller that they replace.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::{Value, json};
+
+use super::{manifests, merge};
+
+/// The files in a folder of [upstream's](manifests::upstream), or else one sample under `e2e/tests`.
+pub fn files(folder: &str, sample: &str) -> Result<Vec<PathBuf>> {
+    let Some(upstream) = manifests::upstream()? else {
+        return Ok(vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("tests").join(sample)]);
+    };
+    let entries = fs::read_dir(upstream.join(folder)).with_context(|| format!("list upstream's {folder}"))?;
+    let mut files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    ensure!(!files.is_empty(), "upstream has no {folder}");
+    files.sort();
+    Ok(files)
+}
+
+/// What one of a CRD's `versions` demands of each field, by a path such as `.spec.tags[]`: whether it is
+/// `required`, and every keyword of its schema but the description and the CEL rules.
+pub fn fields(version: &Value) -> BTreeMap<String, Value> {
+    let mut fields = BTreeMap::new();
+    let mut pending = vec![(String::new(), &version["schema"]["openAPIV3Schema"], false)];
+    while let Some((path, schema, required)) = pending.pop() {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            let required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
+            pending.push((format!("{path}.{name}"), field, required));
+        }
+        pending.extend(schema.get("items").map(|item| (format!("{path}[]"), item, false)));
+        let mut facts = schema.clone();
+        merge(&mut facts, json!({"required": required}));
+        for keyword in ["properties", "items", "title", "description", "x-kubernetes-validations"] {
+            merge(&mut facts, json!({keyword: null}));
+        }
+        if schema["x-kubernetes-int-or-string"] == true {
+            // It only says the same again.
+            merge(&mut facts, json!({"anyOf": null}));
+        }
+        // 1 and 1.0 are the same bound.
+        for bound in ["minimum", "maximum"] {
+            merge(&mut facts, json!({bound: schema[bound].as_f64()}));
+        }
+        fields.insert(path, facts);
+    }
+    // The API server supplies these.
+    fields.retain(|path, _| ![".apiVersion", ".kind", ".metadata"].contains(&path.as_str()));
+    fields
+}
+
+/// A template's objects, with its variables filled in as clusterctl does.
+pub fn generate(file: &Path, values: &[(&str, &str)]) -> Result<Vec<Value>> {
+    let template = fs::read_to_string(file)?.replace("$$", "\0");
+    let mut parts = template.split("${");
+    let mut text = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (variable, rest) = part.split_once('}').context("a variable is not closed")?;
+        let (name, default) = variable.split_once(":=").map_or((variable, None), |(a, b)| (a, Some(b)));
+        let given = values.iter().find_map(|&(known, value)| (known == name).then_some(value));
+        text += given.or(default).with_context(|| format!("{name} has no value"))?;
+        text += rest;
+    }
+    manifests::parse(&text.replace('\0', "$"))
+}
