@@ -1,6 +1,7 @@
 //! The Cluster API infrastructure provider for vSphere.
 
 mod api;
+mod vcenter;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -28,8 +29,6 @@ impl Provider for VSphere {
         Ok(())
     }
 }
-
-mod vcenter;
 
 fn main() -> ExitCode {
     keelson_core::run::<VSphere>()

@@ -1,0 +1,40 @@
+//! A small typed client for vCenter: SOAP for VMs and storage policies, REST for tags and modules.
+//!
+//! [`Sessions`] hands out one shared [`Session`] for each server and account, and every call is a
+//! method of that. A method that changes anything takes a [`keelson_core::Permit`], and its request
+//! is sent again only after vCenter has refused it for want of a login.
+
+mod clone;
+mod collector;
+mod devices;
+mod endpoint;
+mod error;
+mod groups;
+mod inventory;
+mod lifecycle;
+mod login;
+mod moref;
+mod policy;
+mod properties;
+mod rest;
+mod sessions;
+mod task;
+#[cfg(test)]
+mod testing;
+mod vm;
+mod wire;
+
+pub use self::clone::{
+    Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning, Template,
+};
+pub use self::devices::{Disk, PciDevice};
+pub use self::endpoint::{Credentials, Endpoint};
+pub use self::error::{Error, Fault, Result};
+pub use self::groups::{Groups, VmHostRule};
+pub use self::inventory::{Datacenter, Network, ResourcePool};
+pub use self::login::About;
+pub use self::moref::MoRef;
+pub use self::policy::PolicyId;
+pub use self::sessions::{Session, Sessions, Settings};
+pub use self::task::{RecentClone, Task, TaskState};
+pub use self::vm::{GuestNic, PowerState, Vm};

@@ -1,0 +1,188 @@
+//! Storage policies, and the choice of a datastore.
+
+use super::login::Service;
+use super::properties::{start_at, step, wanted};
+use super::wire::soap::localized_error;
+use super::wire::xml::Element;
+use super::{Datacenter, Error, MoRef, ResourcePool, Result, Session, Vm};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PolicyId(pub(super) String);
+
+impl PolicyId {
+    pub(super) fn to_profile(&self, name: &str) -> Element {
+        Element::typed(name, "VirtualMachineDefinedProfileSpec").field("profileId", &self.0)
+    }
+}
+
+impl Session {
+    /// The storage policy with this name. The answer is cached.
+    pub async fn policy(&self, name: &str) -> Result<PolicyId> {
+        let lookup = async {
+            let not_found = || Error::NotFound { kind: "storage policy", sought: name.into() };
+            let manager = self.pbm_object("profileManager").await?;
+            let query = Element::method("PbmQueryProfile", &manager)
+                .with(Element::new("resourceType").field("resourceType", "STORAGE"))
+                .field("profileCategory", "REQUIREMENT");
+            let ids = self.pbm(&query).await?.children;
+            if ids.is_empty() {
+                return Err(not_found());
+            }
+            let ids = ids.iter().map(|id| id.renamed("profileIds"));
+            let profiles = self.pbm(&Element::method("PbmRetrieveContent", &manager).with_all(ids)).await?;
+            let profile = profiles.children.iter().find(|profile| profile.text_at("name") == Some(name));
+            profile.ok_or_else(not_found)?.require("profileId/uniqueId").map(PolicyId)
+        };
+        self.memo.get(&[name], lookup).await
+    }
+
+    /// The datastore for a new VM; either name may be empty. A named datastore must suit the policy.
+    /// With a policy alone, it is any that suits it and that the pool can use.
+    pub async fn choose_datastore(
+        &self,
+        datacenter: &Datacenter,
+        pool: &ResourcePool,
+        datastore: &str,
+        policy: &str,
+    ) -> Result<MoRef> {
+        if policy.is_empty() {
+            return self.datastore(datacenter, datastore).await;
+        }
+        let policy_id = self.policy(policy).await?;
+        let mut candidates = match datastore {
+            "" => self.usable_datastores(&pool.owner).await?,
+            name => vec![self.datastore(datacenter, name).await?],
+        };
+        // Asked about no datastore, vCenter would answer for all.
+        if !candidates.is_empty() {
+            let solver = self.pbm_object("placementSolver").await?;
+            let verdicts = self.pbm(&check_requirements(&solver, &candidates, &policy_id)).await?;
+            candidates.retain(|datastore| is_compatible(&verdicts, datastore));
+        }
+        fastrand::choice(candidates).ok_or_else(|| {
+            Error::Invalid(match datastore {
+                "" => format!("no usable datastore of the resource pool suits the storage policy {policy:?}"),
+                name => format!("the datastore {name:?} does not suit the storage policy {policy:?}"),
+            })
+        })
+    }
+
+    /// The keys of the VM's disks that do not have the policy.
+    pub async fn disks_without_policy(&self, vm: &Vm, policy: &PolicyId) -> Result<Vec<i32>> {
+        let mut keys: Vec<i32> = vm.disks.iter().map(|disk| disk.key).collect();
+        if keys.is_empty() {
+            return Ok(keys);
+        }
+        let id = |key: &i32| format!("{}:{key}", vm.moref.id);
+        let entity =
+            |key| Element::new("entities").field("objectType", "virtualDiskId").field("key", id(key));
+        let request =
+            Element::method("PbmQueryAssociatedProfiles", &self.pbm_object("profileManager").await?)
+                .with_all(keys.iter().map(entity));
+        for result in self.pbm(&request).await?.children {
+            if let Some(fault) = result.at("fault") {
+                return Err(localized_error(fault));
+            }
+            if result.all("profileId").any(|profile| profile.text_at("uniqueId") == Some(&policy.0)) {
+                keys.retain(|key| result.text_at("object/key") != Some(&id(key)));
+            }
+        }
+        Ok(keys)
+    }
+
+    async fn usable_datastores(&self, owner: &MoRef) -> Result<Vec<MoRef>> {
+        let datastores = step("datastores", "ComputeResource", "datastore", &[]);
+        let found =
+            self.retrieve(vec![wanted("Datastore", &["summary"]), start_at(owner, [datastores])]).await;
+        let is_usable = |datastore: &Element| {
+            datastore.get("summary/accessible") == Some(true)
+                && matches!(datastore.text_at("summary/maintenanceMode"), None | Some("normal"))
+        };
+        let found = self.forgetting_if_gone(found)?.into_iter();
+        Ok(found
+            .filter(|found| found.properties.as_ref().is_ok_and(is_usable))
+            .map(|found| found.moref)
+            .collect())
+    }
+
+    async fn pbm_object(&self, name: &str) -> Result<MoRef> {
+        let request = Element::method(
+            "PbmRetrieveServiceContent",
+            &MoRef::new("PbmServiceInstance", "ServiceInstance"),
+        );
+        self.memo
+            .get(&["policy service"], self.pbm(&request))
+            .await?
+            .require_ref(&format!("returnval/{name}"))
+    }
+
+    async fn pbm(&self, request: &Element) -> Result<Element> {
+        let response = Box::pin(self.link.call(Service::Pbm, request)).await.map_err(Error::of_read);
+        if matches!(response, Err(Error::Fault(_))) {
+            self.forget_inventory();
+        }
+        response
+    }
+}
+
+fn check_requirements(solver: &MoRef, datastores: &[MoRef], policy: &PolicyId) -> Element {
+    let hub = |hub: &MoRef| Element::new("hubsToSearch").field("hubType", &hub.kind).field("hubId", &hub.id);
+    let requirement =
+        Element::typed("placementSubjectRequirement", "PbmPlacementCapabilityProfileRequirement")
+            .with(Element::new("profileId").field("uniqueId", &policy.0));
+    Element::method("PbmCheckRequirements", solver).with_all(datastores.iter().map(hub)).with(requirement)
+}
+
+fn is_compatible(verdicts: &Element, datastore: &MoRef) -> bool {
+    let mut verdicts = verdicts.children.iter();
+    verdicts
+        .any(|verdict| verdict.text_at("hub/hubId") == Some(&datastore.id) && verdict.at("error").is_none())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::{Answer, Fake, assert_outline, xml};
+    use super::super::{Sessions, Settings, devices};
+    use super::*;
+
+    #[tokio::test]
+    async fn a_disk_lacks_the_policy_unless_vcenter_lists_it() {
+        let fake = Fake::start(|request| {
+            let content = match request.name.as_str() {
+                "PbmRetrieveServiceContent" => r#"<profileManager type="Manager">m</profileManager>"#,
+                "PbmQueryProfile" => "<uniqueId>p</uniqueId>",
+                "PbmRetrieveContent" => "<profileId><uniqueId>p</uniqueId></profileId><name>gold</name>",
+                _ => "<object><key>vm-1:1</key></object><profileId><uniqueId>p</uniqueId></profileId>",
+            };
+            Answer::Return(format!("<returnval>{content}</returnval>"))
+        })
+        .await;
+        let session = fake.log_in(&Sessions::new(Settings::default()), "right").await.unwrap();
+        let disks = [1, 2].map(|key| Element::typed("device", "VirtualDisk").field("key", key));
+        let vm =
+            Vm { moref: MoRef::new("Vm", "vm-1"), disks: devices::disks(&disks).unwrap(), ..Vm::default() };
+        let policy = session.policy("gold").await.unwrap();
+        assert_eq!(session.disks_without_policy(&vm, &policy).await, Ok(vec![2]));
+        assert_outline(
+            &Element::new("calls").with_all(fake.state.lock().requests.split_off(3)),
+            "calls(
+             PbmQueryProfile(_this=Manager:m resourceType(resourceType=STORAGE) profileCategory=REQUIREMENT)
+             PbmRetrieveContent(_this=Manager:m profileIds(uniqueId=p))
+             PbmQueryAssociatedProfiles(_this=Manager:m entities(objectType=virtualDiskId key=vm-1:1)
+               entities(objectType=virtualDiskId key=vm-1:2)))",
+        );
+    }
+
+    #[test]
+    fn a_datastore_is_compatible_only_if_it_was_judged_without_error() {
+        let datastores = ["good", "bad", "unjudged"].map(|id| MoRef::new("Datastore", id));
+        assert_outline(
+            &check_requirements(&MoRef::new("Solver", "s"), &datastores[..1], &PolicyId("p".into())),
+            "PbmCheckRequirements(_this=Solver:s hubsToSearch(hubType=Datastore hubId=good)
+               placementSubjectRequirement:PbmPlacementCapabilityProfileRequirement(profileId(uniqueId=p)))",
+        );
+        let verdicts =
+            xml("<r><v><hub><hubId>good</hubId></hub></v><v><hub><hubId>bad</hubId></hub><error/></v></r>");
+        assert_eq!(datastores.map(|datastore| is_compatible(&verdicts, &datastore)), [true, false, false]);
+    }
+}

@@ -1,0 +1,188 @@
+//! The REST API, which has a login of its own. That is made at the first call.
+
+mod modules;
+mod tags;
+
+use std::sync::Arc;
+
+use reqwest::{Method, RequestBuilder, StatusCode};
+use secrecy::{ExposeSecret, SecretString};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tracing::debug;
+
+use super::error::presentable;
+use super::login::{LOGOUT_TIMEOUT, Link, Slot, detached, sensitive};
+use super::wire::http::{self, Breaker, Reply};
+use super::{Error, Fault, Result};
+
+const TOKEN_HEADER: &str = "vmware-api-session-id";
+
+/// One request.
+struct Call {
+    method: Method,
+    path: Vec<String>,
+    query: Option<String>,
+    body: Option<Value>,
+}
+
+impl Call {
+    fn new(method: Method, path: &str) -> Self {
+        Self { method, path: path.split('/').map(Into::into).collect(), query: None, body: None }
+    }
+
+    /// Appends one segment, whatever characters it holds.
+    fn segment(mut self, segment: impl Into<String>) -> Self {
+        self.path.push(segment.into());
+        self
+    }
+
+    fn query(self, query: impl Into<String>) -> Self {
+        Self { query: Some(query.into()), ..self }
+    }
+
+    fn body(self, body: Value) -> Self {
+        Self { body: Some(body), ..self }
+    }
+
+    fn session(method: Method) -> Self {
+        Self::new(method, "com/vmware/cis/session")
+    }
+}
+
+pub(super) struct Rest {
+    link: Arc<Link>,
+    breaker: Breaker,
+    token: tokio::sync::Mutex<Slot<SecretString>>,
+}
+
+impl Rest {
+    pub fn new(link: Arc<Link>) -> Self {
+        Self { breaker: Breaker::new(&link.settings), token: tokio::sync::Mutex::default(), link }
+    }
+
+    async fn read<T: DeserializeOwned>(self: &Arc<Self>, call: Call) -> Result<T> {
+        value(&self.send(call).await.map_err(Error::of_read)?)
+    }
+
+    /// The body of a successful reply. A 401 is answered by one new login and one more attempt.
+    async fn send(self: &Arc<Self>, call: Call) -> Result<Vec<u8>> {
+        let token = self.token(None).await?;
+        match self.send_as(&token, &call).await {
+            Err(Error::NotAuthenticated) => self.send_as(&*self.token(Some(token)).await?, &call).await,
+            result => result,
+        }
+    }
+
+    async fn send_as(&self, token: &SecretString, call: &Call) -> Result<Vec<u8>> {
+        let request = self.request(call)?.header(TOKEN_HEADER, sensitive(token.expose_secret())?);
+        let reply = Box::pin(self.breaker.send(request)).await?;
+        debug!(method = %call.method, path = call.path.join("/"), status = reply.status.as_u16(), "called vCenter");
+        sort(reply, token)
+    }
+
+    fn request(&self, call: &Call) -> Result<RequestBuilder> {
+        // The URL library would drop such a segment, and so address another resource.
+        if let Some(segment) = call.path.iter().find(|segment| matches!(segment.as_str(), "" | "." | "..")) {
+            return Err(Error::Invalid(format!("{segment:?} is not an id")));
+        }
+        let mut url = self.link.url.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.clear().push("rest").extend(&call.path);
+        }
+        url.set_query(call.query.as_deref());
+        let request = self.link.http.request(call.method.clone(), url).header("accept", "application/json");
+        Ok(match &call.body {
+            Some(body) => request.json(body),
+            None => request.body(""),
+        })
+    }
+
+    async fn token(self: &Arc<Self>, stale: Option<Arc<SecretString>>) -> Result<Arc<SecretString>> {
+        let rest = Arc::clone(self);
+        detached(async move {
+            let mut slot = rest.token.lock().await;
+            slot.take_if_is(stale.as_ref());
+            slot.fill(&rest.link, rest.log_in()).await
+        })
+        .await
+    }
+
+    async fn log_in(&self) -> Result<SecretString> {
+        let credentials = &self.link.credentials;
+        let request = (self.request(&Call::session(Method::POST))?)
+            .basic_auth(&credentials.username, Some(credentials.password.expose_secret()));
+        match sort(self.breaker.send(request).await?, &credentials.password) {
+            Ok(body) => value::<String>(&body).map(Into::into),
+            Err(Error::NotAuthenticated) => Err(self.link.refused("the REST API answered 401".into())),
+            // A 404 here must not pass for a verdict on the resource that was asked about.
+            Err(Error::Rest { status, .. }) => {
+                Err(Error::NotSent(format!("the REST login got HTTP {status}")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    pub async fn log_out(&self) {
+        let Some(token) = self.token.lock().await.current.take() else { return };
+        let attempt = async {
+            let request = self.request(&Call::session(Method::DELETE))?.timeout(LOGOUT_TIMEOUT);
+            sort(http::send(request.header(TOKEN_HEADER, sensitive(token.expose_secret())?)).await?, &token)
+        };
+        if let Err(error) = attempt.await {
+            debug!(server = %self.link.url, %error, "could not log out of vCenter's REST API");
+        }
+    }
+}
+
+fn sort(reply: Reply, secret: &SecretString) -> Result<Vec<u8>> {
+    let (status, body) = (reply.status, reply.body?);
+    if status.is_success() {
+        return Ok(body);
+    }
+    let error: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let text = match messages(&error["value"]["messages"]) {
+        text if text.is_empty() => status.canonical_reason().unwrap_or_default().into(),
+        text => presentable(&text, &[secret.expose_secret()]),
+    };
+    Err(match status {
+        StatusCode::UNAUTHORIZED => Error::NotAuthenticated,
+        _ if status.is_client_error() && status != StatusCode::REQUEST_TIMEOUT => {
+            Error::Rest { status: status.as_u16(), text }
+        }
+        _ => Error::BadReply(format!("it is an HTTP {}: {text}", status.as_u16())),
+    })
+}
+
+fn messages(list: &Value) -> String {
+    let messages = list.as_array().into_iter().flatten();
+    messages.filter_map(|message| message["default_message"].as_str()).collect::<Vec<_>>().join(" ")
+}
+
+/// Unwraps a reply. The error quotes none of it.
+fn value<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Wrapped<T> {
+        value: T,
+    }
+    serde_json::from_slice(body).map(|Wrapped { value }| value).map_err(|_| Error::lacks("JSON value"))
+}
+
+/// A batch call answers 200 even if it did nothing.
+fn check_success(body: &[u8]) -> Result<()> {
+    let result: Value = value(body)?;
+    if result["success"].as_bool().ok_or_else(|| Error::lacks("success"))? {
+        return Ok(());
+    }
+    let text = presentable(&messages(&result["error_messages"]), &[]);
+    Err(Error::Fault(Fault { kind: "Unsuccessful".into(), text }))
+}
+
+/// Turns a 404 into `None`, and leaves every other error an error.
+fn unless_absent<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Rest { status: 404, .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}

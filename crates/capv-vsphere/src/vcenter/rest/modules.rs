@@ -1,0 +1,67 @@
+//! Cluster modules: sets of VMs that vCenter tries to keep on different hosts.
+
+use keelson_core::Permit;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Call, check_success, unless_absent, value};
+use crate::vcenter::{MoRef, Result, Session};
+
+const MODULES: &str = "vcenter/cluster/modules";
+
+impl Session {
+    /// Returns the new module's id.
+    pub async fn create_module(&self, _: Permit, cluster: &MoRef) -> Result<String> {
+        let call = Call::new(Method::POST, MODULES).body(json!({"spec": {"cluster": cluster.id}}));
+        value(&self.rest.send(call).await?)
+    }
+
+    /// Succeeds if the module is gone afterwards, whether or not it was there.
+    pub async fn delete_module(&self, _: Permit, module: &str) -> Result<()> {
+        unless_absent(self.rest.send(Call::new(Method::DELETE, MODULES).segment(module)).await).map(drop)
+    }
+
+    /// False only on a 404.
+    pub async fn module_exists(&self, module: &str) -> Result<bool> {
+        Ok(self.module_members(module).await?.is_some())
+    }
+
+    /// `None` only on a 404.
+    pub async fn module_members(&self, module: &str) -> Result<Option<Vec<MoRef>>> {
+        #[derive(Deserialize)]
+        struct Members {
+            vms: Option<Vec<String>>,
+        }
+        let members = unless_absent(self.rest.read(members(Method::GET, module)).await)?;
+        Ok(members.map(|Members { vms }| {
+            vms.into_iter().flatten().map(|id| MoRef::new("VirtualMachine", id)).collect()
+        }))
+    }
+
+    pub async fn add_to_module(&self, _: Permit, module: &str, vm: &MoRef) -> Result<()> {
+        self.edit_members(module, "add", vm).await
+    }
+
+    /// Succeeds if the VM is not in the module afterwards, also when there is no such module.
+    pub async fn remove_from_module(&self, _: Permit, module: &str, vm: &MoRef) -> Result<()> {
+        match unless_absent(self.edit_members(module, "remove", vm).await) {
+            // vCenter also reports failure for a VM that was no member.
+            Err(error) if error.is_fault("Unsuccessful") => {
+                let members = self.module_members(module).await?.unwrap_or_default();
+                if members.contains(vm) { Err(error) } else { Ok(()) }
+            }
+            result => result.map(drop),
+        }
+    }
+
+    async fn edit_members(&self, module: &str, action: &str, vm: &MoRef) -> Result<()> {
+        let call =
+            members(Method::POST, module).query(format!("action={action}")).body(json!({"vms": [vm.id]}));
+        check_success(&self.rest.send(call).await?)
+    }
+}
+
+fn members(method: Method, module: &str) -> Call {
+    Call::new(method, MODULES).segment("vm").segment(module).segment("members")
+}

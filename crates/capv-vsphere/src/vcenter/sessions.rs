@@ -1,0 +1,222 @@
+//! Shares one login among all who use the same server and credentials.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use aws_lc_rs::digest::{SHA256, digest};
+use futures::future::join_all;
+use keelson_core::KeyedLock;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use tokio::time::{Instant, sleep};
+use tracing::warn;
+use url::Url;
+
+use super::collector::Collector;
+use super::inventory::Memo;
+use super::login::{Link, Service};
+use super::rest::Rest;
+use super::wire::xml::Element;
+use super::{About, Credentials, Endpoint, Error, MoRef, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    /// For one call.
+    pub timeout: Duration,
+    /// How long calls fail at once after one could not connect or timed out.
+    pub fail_fast: Duration,
+    /// How long a refused password is not tried again.
+    pub login_retry: Duration,
+    /// How long a session that nobody asks for stays logged in.
+    pub idle: Duration,
+    /// How long a resolved name is remembered.
+    pub inventory_ttl: Duration,
+    /// How often an awaited task is read, in case the property collector is silent.
+    pub poll_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            timeout: Duration::from_secs(30),
+            fail_fast: Duration::from_secs(5),
+            login_retry: Duration::from_secs(30),
+            idle: Duration::from_mins(15),
+            inventory_ttl: Duration::from_mins(5),
+            poll_interval: Duration::from_secs(10),
+        }
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    endpoint: Endpoint,
+    username: String,
+    password_digest: Vec<u8>,
+}
+
+struct Entry {
+    session: Arc<Session>,
+    last_used: Instant,
+}
+
+type Entries = Mutex<HashMap<Key, Entry>>;
+/// By server, compute cluster and group name. Two accounts may edit the same group.
+pub(super) type GroupLocks = KeyedLock<(Url, MoRef, String)>;
+
+pub struct Sessions {
+    settings: Settings,
+    entries: Arc<Entries>,
+    group_locks: Arc<GroupLocks>,
+    warned_about: Mutex<HashSet<Url>>,
+}
+
+impl Sessions {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            entries: Arc::default(),
+            group_locks: Arc::default(),
+            warned_about: Mutex::default(),
+        }
+    }
+
+    /// The session, logged in. It makes no call if it already was. Hold it for one pass, no longer.
+    pub async fn get(&self, endpoint: &Endpoint, credentials: &Credentials) -> Result<Arc<Session>> {
+        let password = credentials.password.expose_secret().as_bytes();
+        let key = Key {
+            endpoint: endpoint.clone(),
+            username: credentials.username.clone(),
+            password_digest: digest(&SHA256, password).as_ref().to_vec(),
+        };
+        let session = self.session(&key, credentials)?;
+        session.link.login(None).await?;
+        self.close_replaced(&key, &session);
+        Ok(session)
+    }
+
+    fn session(&self, key: &Key, credentials: &Credentials) -> Result<Arc<Session>> {
+        let mut entries = self.entries.lock();
+        if let Some(entry) = entries.get_mut(key) {
+            entry.last_used = Instant::now();
+            return Ok(Arc::clone(&entry.session));
+        }
+        let Endpoint { url, thumbprint } = &key.endpoint;
+        if (thumbprint.is_none() || url.scheme() == "http") && self.warned_about.lock().insert(url.clone()) {
+            warn!(server = %url, "the identity of this vCenter is not verified; use https and set a thumbprint");
+        }
+        let link = Arc::new(Link::new(&key.endpoint, credentials, self.settings)?);
+        let session = Arc::new(Session {
+            collector: Collector::start(Arc::clone(&link)),
+            rest: Arc::new(Rest::new(Arc::clone(&link))),
+            memo: Memo::new(self.settings.inventory_ttl),
+            group_locks: Arc::clone(&self.group_locks),
+            created: Instant::now(),
+            link,
+        });
+        entries.insert(key.clone(), Entry { session: Arc::clone(&session), last_used: Instant::now() });
+        tokio::spawn(close_when_idle(Arc::downgrade(&self.entries), key.clone(), Arc::downgrade(&session)));
+        Ok(session)
+    }
+
+    /// An account has one password, so a login with a new one ends those made with an earlier one.
+    fn close_replaced(&self, key: &Key, session: &Session) {
+        let is_replaced = |other: &Key, entry: &mut Entry| {
+            (&other.endpoint, &other.username) == (&key.endpoint, &key.username)
+                && entry.session.created < session.created
+                && !entry.is_in_use()
+                && entry.session.link.is_logged_in()
+        };
+        for (_, entry) in self.entries.lock().extract_if(is_replaced) {
+            tokio::spawn(async move { entry.session.close().await });
+        }
+    }
+
+    /// For shutdown.
+    pub async fn logout_all(&self) {
+        let entries = std::mem::take(&mut *self.entries.lock());
+        join_all(entries.values().map(|entry| entry.session.close())).await;
+    }
+}
+
+impl Entry {
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.session) > 1
+    }
+}
+
+async fn close_when_idle(entries: Weak<Entries>, key: Key, session: Weak<Session>) {
+    let mut wait = Duration::ZERO;
+    let idle_entry = loop {
+        sleep(wait).await;
+        let Some(entries) = entries.upgrade() else { return };
+        let mut entries = entries.lock();
+        let is_ours = |entry: &&mut Entry| Arc::as_ptr(&entry.session) == session.as_ptr();
+        let Some(entry) = entries.get_mut(&key).filter(is_ours) else { return };
+        if entry.is_in_use() {
+            entry.last_used = Instant::now();
+        }
+        wait = entry.session.link.settings.idle.saturating_sub(entry.last_used.elapsed());
+        if wait.is_zero() && !entry.is_in_use() {
+            break entries.remove(&key);
+        }
+        wait = wait.max(Duration::from_millis(10));
+    };
+    if let Some(entry) = idle_entry {
+        entry.session.close().await;
+    }
+}
+
+/// One account's access to one vCenter.
+pub struct Session {
+    pub(super) link: Arc<Link>,
+    pub(super) rest: Arc<Rest>,
+    pub(super) collector: Collector,
+    pub(super) memo: Memo,
+    pub(super) group_locks: Arc<GroupLocks>,
+    created: Instant,
+}
+
+impl Session {
+    /// What the server said of itself at the last login.
+    pub async fn about(&self) -> Result<About> {
+        Ok(self.link.login(None).await?.content.about())
+    }
+
+    /// Proves with one small read that the login works, and replaces it if it has expired.
+    pub async fn verify(&self) -> Result<()> {
+        let login = self.link.login(None).await?;
+        let manager = login.content.object("sessionManager")?;
+        // Anybody may read this property; it is unset for one who is not logged in.
+        if self.properties(&manager, &["currentSession"]).await?.at("currentSession").is_none() {
+            self.link.login(Some(login)).await?;
+        }
+        Ok(())
+    }
+
+    /// One of the server's well-known objects, by its name in the service content.
+    pub(super) async fn well_known(&self, name: &str) -> Result<MoRef> {
+        self.link.login(None).await?.content.object(name)
+    }
+
+    pub(super) async fn read(&self, request: &Element) -> Result<Element> {
+        Box::pin(self.link.call(Service::Vim, request)).await.map_err(Error::of_read)
+    }
+
+    pub(super) async fn change(&self, request: &Element) -> Result<Element> {
+        Box::pin(self.link.call(Service::Vim, request)).await
+    }
+
+    pub(super) async fn start_task(&self, request: &Element) -> Result<MoRef> {
+        self.change(request).await?.require_ref("returnval")
+    }
+
+    async fn close(&self) {
+        self.collector.stop();
+        tokio::join!(self.link.close(), self.rest.log_out());
+    }
+}
+
+#[cfg(test)]
+mod tests;

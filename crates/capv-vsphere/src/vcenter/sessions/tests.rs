@@ -1,0 +1,239 @@
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use super::*;
+use crate::vcenter::TaskState;
+use crate::vcenter::testing::{Answer, Fake, assert_outline, property};
+
+const LONG: Duration = Duration::from_secs(3600);
+
+fn settings() -> Settings {
+    Settings { fail_fast: LONG, login_retry: LONG, poll_interval: LONG, ..Settings::default() }
+}
+
+fn power_on() -> Element {
+    Element::method("PowerOnVM_Task", &MoRef::new("VirtualMachine", "vm-1"))
+}
+
+fn returns(kind: &str, id: &str) -> Answer {
+    Answer::Return(format!(r#"<returnval type="{kind}">{id}</returnval>"#))
+}
+
+fn agreeable(request: &Element) -> Answer {
+    match request.name.as_str() {
+        "RetrievePropertiesEx" => property(request, "info", "<state>success</state>"),
+        name if name.ends_with("_Task") => returns("Task", "task-1"),
+        _ => Answer::Http(200, r#"{"value": {"vms": []}}"#),
+    }
+}
+
+async fn start(script: impl Fn(&Element) -> Answer + Send + Sync + 'static) -> (Fake, Arc<Session>) {
+    let fake = Fake::start(script).await;
+    let session = fake.log_in(&Sessions::new(settings()), "right").await.unwrap();
+    (fake, session)
+}
+
+#[tokio::test]
+async fn many_workers_share_one_login_of_each_api_also_after_it_expires() {
+    let (fake, sessions) = (Fake::start(agreeable).await, Sessions::new(settings()));
+    let work = async |_| {
+        let session = fake.log_in(&sessions, "right").await.unwrap();
+        assert!(session.task(&MoRef::task("1")).await.unwrap().unwrap().has_ended());
+        assert!(session.module_exists("m").await.unwrap());
+    };
+    for round in 1..=2 {
+        join_all((0..10).map(work)).await;
+        assert_eq!((fake.count("Login"), fake.count("POST /rest/com/vmware/cis/session")), (round, round));
+        fake.state.lock().logins.clear();
+    }
+}
+
+#[tokio::test]
+async fn a_change_is_sent_again_only_if_it_was_refused_for_want_of_a_login() {
+    let (fake, session) = start(|_| Answer::Http(502, "<html>")).await;
+    fake.state.lock().logins.clear();
+    assert!(!session.start_task(&power_on()).await.unwrap_err().is_refusal());
+    assert_eq!(fake.count("PowerOnVM_Task"), 2);
+}
+
+#[tokio::test]
+async fn after_a_timeout_nothing_is_sent_for_a_while() {
+    let (fake, session) = start(|_| Answer::Never).await;
+    let skip_the_wait = async {
+        fake.until(|fake| fake.count("PowerOnVM_Task") == 1).await;
+        tokio::time::pause();
+    };
+    let request = power_on();
+    let (first, ()) = tokio::join!(session.start_task(&request), skip_the_wait);
+    assert!(matches!(first, Err(Error::NoReply(_))), "{first:?}");
+    assert!(matches!(session.start_task(&request).await, Err(Error::NotSent(_))));
+    assert_eq!(fake.count("PowerOnVM_Task"), 1);
+}
+
+#[tokio::test]
+async fn a_refused_password_is_neither_tried_again_nor_shown() {
+    let (fake, sessions) = (Fake::start(agreeable).await, Sessions::new(settings()));
+    for _ in 0..3 {
+        let error = fake.log_in(&sessions, "wrong").await.err().unwrap();
+        assert_eq!(error.to_string(), r#"vCenter refused the login of "me": InvalidLogin: No: [hidden]"#);
+    }
+    assert_eq!(fake.count("Login"), 1);
+    assert!(fake.log_in(&sessions, "right\r\n").await.is_ok());
+}
+
+#[tokio::test]
+async fn logins_that_are_half_made_replaced_or_left_at_shutdown_are_ended() {
+    let (fake, sessions) = (Fake::start(agreeable).await, Sessions::new(settings()));
+    assert!(fake.log_in(&sessions, "cut").await.is_err());
+    assert!(fake.state.lock().logins.is_empty());
+
+    fake.log_in(&sessions, "old").await.unwrap();
+    let session = fake.log_in(&sessions, "new").await.unwrap();
+    fake.until(|fake| fake.state.lock().logins.len() == 1).await;
+
+    session.module_exists("m").await.unwrap();
+    sessions.logout_all().await;
+    assert!(session.start_task(&power_on()).await.is_err());
+    assert!(fake.state.lock().logins.is_empty());
+}
+
+#[tokio::test]
+async fn a_session_is_logged_out_once_nobody_uses_it() {
+    let fake = Fake::start(agreeable).await;
+    let sessions = Sessions::new(Settings { idle: Duration::from_millis(10), ..settings() });
+    let session = fake.log_in(&sessions, "right").await.unwrap();
+    sleep(Duration::from_millis(50)).await;
+    session.start_task(&power_on()).await.unwrap();
+    drop(session);
+    fake.until(|fake| fake.state.lock().logins.is_empty()).await;
+}
+
+#[tokio::test]
+async fn only_a_definite_answer_means_that_a_task_or_module_is_absent() {
+    let (_fake, session) = start(|request| match request.text_at("specSet/objectSet/obj") {
+        Some("gone") => Answer::Fault("ManagedObjectNotFound"),
+        Some("empty") => Answer::Return(String::new()),
+        Some(_) => Answer::Fault("SystemError"),
+        None => Answer::Http(if request.name.contains("/gone/") { 404 } else { 503 }, ""),
+    })
+    .await;
+    assert_eq!(session.task(&MoRef::task("gone")).await, Ok(None));
+    assert!(session.task(&MoRef::task("empty")).await.is_err());
+    let error = session.task(&MoRef::task("other")).await.unwrap_err();
+    assert!(error.is_fault("SystemError") && !error.to_string().contains("cookie-"));
+    assert_eq!(session.module_exists("gone").await, Ok(false));
+    assert!(session.module_exists("other").await.is_err() && session.module_exists("..").await.is_err());
+}
+
+#[tokio::test]
+async fn the_collector_ends_a_wait_without_polling_even_after_its_login_expired() {
+    let has_ended = Arc::new(AtomicBool::new(false));
+    let ended = Arc::clone(&has_ended);
+    let (fake, session) = start(move |request| {
+        match (request.name.as_str(), ended.load(Ordering::SeqCst)) {
+        ("RetrievePropertiesEx", false) => property(request, "info", "<state>running</state>"),
+        ("CreatePropertyCollector", _) => returns("PropertyCollector", "own"),
+        ("CreateFilter", _) => returns("PropertyFilter", "f"),
+        ("WaitForUpdatesEx", false) => Answer::Return(String::new()),
+        ("WaitForUpdatesEx", true) if request.text_at("version").is_some() => Answer::Never,
+        ("WaitForUpdatesEx", true) => Answer::Return(
+            r#"<returnval><version>1</version><filterSet><objectSet><kind>enter</kind><obj type="Task">1</obj>
+            <changeSet><val>success</val></changeSet></objectSet></filterSet></returnval>"#
+                .into(),
+        ),
+        _ => agreeable(request),
+    }
+    })
+    .await;
+    let expire_then_end = async {
+        fake.until(|fake| fake.count("WaitForUpdatesEx") > 0).await;
+        fake.state.lock().logins.clear();
+        has_ended.store(true, Ordering::SeqCst);
+    };
+    let task = MoRef::task("1");
+    let wait = tokio::time::timeout(Duration::from_secs(120), session.await_task(&task, LONG));
+    let (task, ()) = tokio::join!(wait, expire_then_end);
+    assert_eq!(task.unwrap().unwrap().unwrap().state, TaskState::Succeeded(None));
+    assert_eq!((fake.count("CreatePropertyCollector"), fake.count("RetrievePropertiesEx")), (2, 2));
+
+    let first =
+        |name| fake.state.lock().requests.iter().find(|request| request.name == name).cloned().unwrap();
+    assert_outline(&first("Login"), "Login(_this=SessionManager:sm userName=me password=right locale=en_US)");
+    assert_outline(
+        &first("CreateFilter"),
+        "CreateFilter(_this=PropertyCollector:own spec(propSet(type=Task pathSet=info.state)
+           objectSet(obj=Task:1 skip=false)) partialUpdates=false)",
+    );
+    assert_outline(
+        &first("WaitForUpdatesEx"),
+        "WaitForUpdatesEx(_this=PropertyCollector:own version= options(maxWaitSeconds=60))",
+    );
+}
+
+#[tokio::test]
+async fn a_running_clone_is_named_by_its_events_across_pages() {
+    let (fake, session) = start(|request| {
+        let clone = |id, source| {
+            format!(
+                r#"<objects><obj type="Task">{id}</obj><propSet><name>info</name><val>
+                <descriptionId>VirtualMachine.clone</descriptionId><entity type="VirtualMachine">{source}</entity>
+                <state>running</state><eventChainId>7</eventChainId></val></propSet></objects>"#
+            )
+        };
+        Answer::Return(match request.name.as_str() {
+            "RetrievePropertiesEx" => format!("<returnval><token>t</token>{}</returnval>", clone(1, "other")),
+            "ContinueRetrievePropertiesEx" => format!("<returnval>{}</returnval>", clone(2, "vm-1")),
+            _ => r#"<returnval xsi:type="VmBeingClonedEvent"><chainId>7</chainId><destName>a</destName></returnval>"#.into(),
+        })
+    })
+    .await;
+    let clones = session.recent_clones(&MoRef::new("VirtualMachine", "vm-1")).await.unwrap();
+    let clones: Vec<_> =
+        clones.iter().map(|clone| (&*clone.task.moref.id, clone.target_name.as_deref())).collect();
+    assert_eq!(clones, [("2", Some("a"))]);
+    assert_outline(
+        &fake.state.lock().requests[2],
+        "RetrievePropertiesEx(_this=PropertyCollector:pc specSet(propSet(type=Task pathSet=info)
+           objectSet(obj=VirtualMachine:vm-1 skip=false
+             selectSet:TraversalSpec(name=VirtualMachine type=VirtualMachine path=recentTask skip=false))
+           objectSet(obj=TaskManager:tm skip=false
+             selectSet:TraversalSpec(name=TaskManager type=TaskManager path=recentTask skip=false)))
+           options(maxObjects=1000))",
+    );
+}
+
+#[tokio::test]
+async fn workers_that_join_one_group_at_once_lose_no_member() {
+    let members = Mutex::new(String::new());
+    let (_fake, session) = start(move |request| {
+        let mut members = members.lock();
+        if let Some(group) = request.at("spec/groupSpec/info") {
+            members.clear();
+            group.all("vm").for_each(|vm| vm.write(None, &mut members));
+        } else if request.text_at("specSet/propSet/pathSet") == Some("configurationEx") {
+            let group = format!(r#"<group xsi:type="ClusterVmGroup"><name>g</name>{members}</group>"#);
+            return property(request, "configurationEx", &group);
+        }
+        agreeable(request)
+    })
+    .await;
+    let cluster = MoRef::new("ClusterComputeResource", "c");
+    let vms = ["1", "2", "3", "4"].map(|id| MoRef::new("VirtualMachine", id));
+    let results = join_all(vms.iter().map(|vm| session.join_group(&cluster, "g", vm))).await;
+    assert!(results.iter().all(Result::is_ok), "{results:?}");
+    assert_eq!(session.groups(&cluster).await.unwrap().vms["g"].len(), vms.len());
+}
+
+#[tokio::test]
+async fn the_collector_moves_to_a_new_login_while_its_long_poll_hangs() {
+    let (fake, session) = start(|request| match request.name.as_str() {
+        "WaitForUpdatesEx" => Answer::Never,
+        _ => returns("Object", "1"),
+    })
+    .await;
+    session.follow(&MoRef::new("VirtualMachine", "vm-1"));
+    fake.until(|fake| fake.count("WaitForUpdatesEx") == 1).await;
+    fake.state.lock().logins.clear();
+    session.start_task(&power_on()).await.unwrap();
+    fake.until(|fake| fake.count("WaitForUpdatesEx") == 2).await;
+    assert_eq!((fake.count("Login"), fake.count("CreateFilter")), (2, 2));
+}

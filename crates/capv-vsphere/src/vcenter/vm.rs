@@ -1,0 +1,180 @@
+//! Finds and reads VMs. Nothing here is cached.
+
+use std::collections::BTreeMap;
+
+use super::error::unless_gone;
+use super::wire::xml::Element;
+use super::{Datacenter, Disk, Error, MoRef, PciDevice, Result, Session, devices};
+
+const PROPERTIES: &[&str] = &[
+    "name",
+    "recentTask",
+    "config.uuid",
+    "config.instanceUuid",
+    "config.version",
+    "config.template",
+    "config.extraConfig",
+    "config.hardware.device",
+    "runtime.powerState",
+    "runtime.host",
+    "guest.net",
+    "guest.toolsRunningStatus",
+    "guest.guestStateChangeSupported",
+];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum PowerState {
+    #[default]
+    Off,
+    On,
+    Suspended,
+}
+
+/// What the guest says of one of its interfaces.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GuestNic {
+    pub mac: String,
+    pub network: String,
+    pub connected: bool,
+    pub addresses: Vec<String>,
+}
+
+/// A VM at one moment. It cannot be printed, as `extra_config` holds bootstrap data.
+#[derive(Clone, Default)]
+pub struct Vm {
+    pub moref: MoRef,
+    pub name: String,
+    /// `None` while vCenter cannot read the VM's configuration, as during a clone or a storage outage.
+    /// The devices and `extra_config` are then empty too.
+    pub bios_uuid: Option<String>,
+    pub instance_uuid: Option<String>,
+    /// The number in `vmx-19`.
+    pub hardware_version: Option<u32>,
+    pub is_template: bool,
+    pub extra_config: BTreeMap<String, String>,
+    pub power_state: PowerState,
+    pub host: Option<MoRef>,
+    /// The MAC address of each NIC, in order. One that is yet to be assigned is empty.
+    pub macs: Vec<String>,
+    pub guest_nics: Vec<GuestNic>,
+    pub tools_running: bool,
+    pub guest_can_change_state: bool,
+    pub pci_devices: Vec<PciDevice>,
+    pub disks: Vec<Disk>,
+    pub recent_tasks: Vec<MoRef>,
+}
+
+impl Vm {
+    fn parse(moref: &MoRef, properties: &Element) -> Result<Self> {
+        let devices = properties.items("config.hardware.device");
+        let text = |element: &Element, path: &str| element.get::<String>(path).unwrap_or_default();
+        let guest_nic = |nic: &Element| GuestNic {
+            mac: text(nic, "macAddress"),
+            network: text(nic, "network"),
+            connected: nic.get("connected") == Some(true),
+            addresses: nic.all("ipAddress").map(|address| address.text.clone()).collect(),
+        };
+        let version = properties.text_at("config.version").and_then(|version| version.strip_prefix("vmx-"));
+        let options = properties.items("config.extraConfig").iter();
+        Ok(Self {
+            moref: moref.clone(),
+            name: properties.require("name")?,
+            bios_uuid: properties.get("config.uuid"),
+            instance_uuid: properties.get("config.instanceUuid"),
+            hardware_version: version.and_then(|number| number.parse().ok()),
+            is_template: properties.get("config.template") == Some(true),
+            // Of several entries with one key, the last stays.
+            extra_config: options.map(|option| (text(option, "key"), text(option, "value"))).collect(),
+            power_state: match properties.text_at("runtime.powerState") {
+                Some("poweredOn") => PowerState::On,
+                Some("poweredOff") => PowerState::Off,
+                Some("suspended") => PowerState::Suspended,
+                _ => return Err(Error::lacks("power state")),
+            },
+            host: properties.ref_at("runtime.host"),
+            macs: devices
+                .iter()
+                .filter(|device| devices::is_nic(device))
+                .map(|nic| text(nic, "macAddress"))
+                .collect(),
+            guest_nics: properties.items("guest.net").iter().map(guest_nic).collect(),
+            tools_running: properties.text_at("guest.toolsRunningStatus") == Some("guestToolsRunning"),
+            guest_can_change_state: properties.get("guest.guestStateChangeSupported") == Some(true),
+            pci_devices: devices.iter().filter_map(PciDevice::parse).collect(),
+            disks: devices::disks(devices)?,
+            recent_tasks: properties.items("recentTask").iter().filter_map(Element::as_ref_to).collect(),
+        })
+    }
+}
+
+impl Session {
+    /// `None` only if vCenter says that there is no such object.
+    pub async fn vm(&self, vm: &MoRef) -> Result<Option<Vm>> {
+        let properties = unless_gone(self.properties(vm, PROPERTIES).await)?;
+        properties.map(|properties| Vm::parse(vm, &properties)).transpose()
+    }
+
+    pub async fn find_vm_by_bios_uuid(&self, datacenter: &Datacenter, uuid: &str) -> Result<Option<MoRef>> {
+        self.find_by_uuid(datacenter, uuid, false).await
+    }
+
+    pub async fn find_vm_by_instance_uuid(
+        &self,
+        datacenter: &Datacenter,
+        uuid: &str,
+    ) -> Result<Option<MoRef>> {
+        self.find_by_uuid(datacenter, uuid, true).await
+    }
+
+    async fn find_by_uuid(
+        &self,
+        datacenter: &Datacenter,
+        uuid: &str,
+        is_instance: bool,
+    ) -> Result<Option<MoRef>> {
+        let request = Element::method("FindByUuid", &self.well_known("searchIndex").await?)
+            .reference("datacenter", &datacenter.moref)
+            .field("uuid", uuid)
+            .field("vmSearch", true)
+            .field("instanceUuid", is_instance);
+        Ok(self.forgetting_if_gone(self.read(&request).await)?.ref_at("returnval"))
+    }
+
+    /// A folder that is gone is an error, after which its name is resolved afresh.
+    pub async fn find_vm_by_name(&self, folder: &MoRef, name: &str) -> Result<Option<MoRef>> {
+        let request = Element::method("FindChild", &self.well_known("searchIndex").await?)
+            .reference("entity", folder)
+            .field("name", name);
+        let child = self.forgetting_if_gone(self.read(&request).await)?.ref_at("returnval");
+        Ok(child.filter(|child| child.kind == "VirtualMachine"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::testing::xml;
+    use super::*;
+
+    #[test]
+    fn the_last_entry_of_a_key_wins_and_nics_keep_their_order() {
+        let properties = xml(r#"<p><name>a</name><runtime.powerState>poweredOn</runtime.powerState>
+            <config.version>vmx-09</config.version>
+            <config.extraConfig>
+              <o><key>k</key><value>old</value></o><o><key>k</key><value>new</value></o>
+            </config.extraConfig>
+            <config.hardware.device>
+              <d xsi:type="VirtualVmxnet3"><macAddress>bb</macAddress></d>
+              <d xsi:type="VirtualDisk"><key>2000</key></d>
+              <d xsi:type="VirtualE1000e"><macAddress>aa</macAddress></d>
+            </config.hardware.device></p>"#);
+        let vm = Vm::parse(&MoRef::default(), &properties).unwrap();
+        assert_eq!(vm.extra_config["k"], "new");
+        assert_eq!(vm.macs, ["bb", "aa"]);
+        assert_eq!((vm.hardware_version, vm.disks[0].key, vm.bios_uuid), (Some(9), 2000, None));
+    }
+
+    #[test]
+    fn a_missing_power_state_is_not_taken_for_off() {
+        assert!(Vm::parse(&MoRef::default(), &xml("<p><name>a</name></p>")).is_err());
+    }
+}

@@ -1,0 +1,95 @@
+//! SOAP envelopes and faults.
+
+use reqwest::StatusCode;
+
+use super::http::Reply;
+use super::xml::{Element, XSD, XSI};
+use crate::vcenter::error::presentable;
+use crate::vcenter::{Error, Fault, Result};
+
+const ENVELOPE: &str = "http://schemas.xmlsoap.org/soap/envelope/";
+/// A shorter extraConfig value, such as `base64`, is too common a word to hide.
+const MIN_SECRET_VALUE_BYTES: usize = 24;
+
+pub fn envelope(namespace: &str, header: Option<Element>, request: &Element) -> Result<String> {
+    request.check()?;
+    let mut text = format!(
+        r#"<?xml version="1.0" encoding="UTF-8"?><soapenv:Envelope xmlns:soapenv="{ENVELOPE}" xmlns:xsi="{XSI}" xmlns:xsd="{XSD}">"#
+    );
+    if let Some(header) = header {
+        Element::new("soapenv:Header").with(header).write(None, &mut text);
+    }
+    text.push_str("<soapenv:Body>");
+    request.write(Some(namespace), &mut text);
+    text.push_str("</soapenv:Body></soapenv:Envelope>");
+    Ok(text)
+}
+
+/// The response element of the reply to `request`.
+pub fn response(request: &Element, reply: Reply, cookie: &str) -> Result<Element> {
+    if reply.status == StatusCode::UNAUTHORIZED {
+        return Err(Error::NotAuthenticated);
+    }
+    let unusable = |error| match reply.status {
+        StatusCode::OK => error,
+        status => Error::BadReply(format!("it is an HTTP {} without a SOAP fault", status.as_u16())),
+    };
+    let envelope = Element::parse(&String::from_utf8_lossy(&reply.body?)).map_err(unusable)?;
+    let body = envelope.children.into_iter().find(|child| child.name == "Body");
+    match body.and_then(|body| body.children.into_iter().next()) {
+        Some(fault) if fault.name == "Fault" => {
+            let secrets: Vec<&str> = secrets_of(request).chain([cookie]).collect();
+            let text = presentable(fault.text_at("faultstring").unwrap_or_default(), &secrets);
+            Err(sort(fault.items("detail").first(), text))
+        }
+        Some(response) if response.name.strip_suffix("Response") == Some(&request.name) => {
+            if lacks_login(&response) { Err(Error::NotAuthenticated) } else { Ok(response) }
+        }
+        _ => Err(unusable(Error::lacks("response"))),
+    }
+}
+
+fn secrets_of(request: &Element) -> impl Iterator<Item = &str> {
+    let is_secret = |element: &&Element| {
+        element.name == "password"
+            || (element.name == "value" && element.text.len() >= MIN_SECRET_VALUE_BYTES)
+    };
+    request.descendants().filter(is_secret).map(|element| element.text.as_str())
+}
+
+/// A property read without a login succeeds, with a fault in place of each property.
+fn lacks_login(response: &Element) -> bool {
+    let missing = response.descendants().filter(|element| element.name == "missingSet");
+    missing.filter_map(|missing| missing.at("fault/fault")).any(|fault| fault.class() == "NotAuthenticated")
+}
+
+fn fault(detail: Option<&Element>, text: String) -> Fault {
+    let kind = detail.map_or("ServerFault", |detail| {
+        detail.class.as_deref().unwrap_or_else(|| detail.name.strip_suffix("Fault").unwrap_or(&detail.name))
+    });
+    Fault { kind: presentable(kind, &[]), text }
+}
+
+fn sort(detail: Option<&Element>, text: String) -> Error {
+    let fault = fault(detail, text);
+    match (fault.kind.as_str(), detail.and_then(|detail| detail.ref_at("obj"))) {
+        ("NotAuthenticated", _) => Error::NotAuthenticated,
+        ("ManagedObjectNotFound", object) => Error::Gone(object.unwrap_or_default()),
+        _ => Error::Fault(fault),
+    }
+}
+
+/// Reads a LocalizedMethodFault. vCenter often keeps the real cause in the further messages.
+pub fn localized_fault(localized: &Element) -> Fault {
+    let detail = localized.at("fault");
+    let further = detail.into_iter().flat_map(|detail| detail.all("faultMessage"));
+    let mut texts: Vec<&str> = localized.text_at("localizedMessage").into_iter().collect();
+    texts.extend(further.filter_map(|message| message.text_at("message")));
+    texts.dedup();
+    fault(detail, presentable(&texts.join(" "), &[]))
+}
+
+/// Reads a LocalizedMethodFault that stands in for a result.
+pub fn localized_error(localized: &Element) -> Error {
+    sort(localized.at("fault"), localized_fault(localized).text)
+}
