@@ -1,11 +1,10 @@
 //! The Go controller's CRDs and cluster templates, or without `KEELSON_UPSTREAM` the samples of them.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
-use keelson_e2e::harness::manifests;
+use anyhow::{Context, Result};
+use keelson_e2e::harness::{compatibility, manifests};
 use keelson_e2e::packet::{PACKET_CLUSTER, Packet, Scenario, scenario};
 use serde_json::{Value, json};
 
@@ -14,35 +13,16 @@ const ADDITIONS: [&str; 3] =
     [".status.initialization", ".status.conditions[].observedGeneration", ".spec.template.metadata"];
 const VERSION: &str = "v1.34.3";
 
-/// The files in one of upstream's folders, or else the sample.
-fn files(folder: &str, sample: &str) -> Result<Vec<PathBuf>> {
-    let Some(upstream) = manifests::upstream()? else {
-        return Ok(vec![Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/packet/samples").join(sample)]);
-    };
-    let entries = fs::read_dir(upstream.join("packet").join(folder))?;
-    let files = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    ensure!(!files.is_empty(), "upstream has no {folder}");
-    Ok(files)
+fn templates() -> Result<Vec<PathBuf>> {
+    compatibility::files("packet/templates", "packet/samples/cluster-template.yaml")
 }
 
 /// What the schema demands of each field, by its path.
 fn fields(crd: &Value) -> BTreeMap<String, Value> {
-    let mut fields = BTreeMap::new();
-    let mut pending = vec![(String::new(), &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"], false)];
-    while let Some((path, schema, required)) = pending.pop() {
-        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
-            let required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            pending.push((format!("{path}.{name}"), field, required));
-        }
-        pending.extend(schema.get("items").map(|item| (format!("{path}[]"), item, false)));
-        let mut facts = json!({"required": required});
-        for fact in ["type", "format", "enum", "default"] {
-            facts[fact] = schema[fact].clone();
-        }
-        fields.insert(path, facts);
+    let mut fields = compatibility::fields(&crd["spec"]["versions"][0]);
+    for facts in fields.values_mut().filter_map(Value::as_object_mut) {
+        facts.retain(|fact, _| ["required", "type", "format", "enum", "default"].contains(&fact.as_str()));
     }
-    // The API server supplies these.
-    fields.retain(|path, _| ![".apiVersion", ".kind", ".metadata"].contains(&path.as_str()));
     fields
 }
 
@@ -52,7 +32,7 @@ async fn the_schemas_have_every_field_of_the_go_controllers_and_only_the_listed_
         .stopped()
         .run(async |packet| {
             let crds = manifests::parse(&packet.controller.run(&["crds"]).await?.success()?.stdout)?;
-            for file in files("crds", "crd.yaml")? {
+            for file in compatibility::files("packet/crds", "packet/samples/crd.yaml")? {
                 let theirs = manifests::read(&file)?.pop().context("no CRD")?;
                 let names = &theirs["spec"]["names"];
                 let ours = crds.iter().find(|crd| crd["spec"]["names"]["kind"] == names["kind"]).unwrap();
@@ -79,26 +59,19 @@ async fn the_schemas_have_every_field_of_the_go_controllers_and_only_the_listed_
         .await
 }
 
-/// A template's objects, with its variables filled in as clusterctl does.
 fn generate(packet: &Packet, file: &Path, cluster: &str) -> Result<Vec<Value>> {
-    let template = fs::read_to_string(file)?.replace("$$", "\0");
-    let mut parts = template.split("${");
-    let mut text = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (variable, rest) = part.split_once('}').context("a variable is not closed")?;
-        text += match variable {
-            "CLUSTER_NAME" => cluster,
-            "PROJECT_ID" => &packet.project,
-            "METRO" => "da",
-            "KUBERNETES_VERSION" => VERSION,
-            "SSH_KEY" => "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin",
-            "CONTROLPLANE_NODE_TYPE" | "WORKER_NODE_TYPE" => "m3.small.x86",
-            "CONTROL_PLANE_MACHINE_COUNT" | "WORKER_MACHINE_COUNT" => "1",
-            _ => variable.split_once(":=").with_context(|| format!("{variable} has no value"))?.1,
-        };
-        text += rest;
-    }
-    manifests::parse(&text.replace('\0', "$"))
+    let values = [
+        ("CLUSTER_NAME", cluster),
+        ("PROJECT_ID", &packet.project),
+        ("METRO", "da"),
+        ("KUBERNETES_VERSION", VERSION),
+        ("SSH_KEY", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin"),
+        ("CONTROLPLANE_NODE_TYPE", "m3.small.x86"),
+        ("WORKER_NODE_TYPE", "m3.small.x86"),
+        ("CONTROL_PLANE_MACHINE_COUNT", "1"),
+        ("WORKER_MACHINE_COUNT", "1"),
+    ];
+    compatibility::generate(file, &values)
 }
 
 #[tokio::test]
@@ -106,7 +79,7 @@ async fn the_objects_of_the_templates_are_stored_with_no_field_lost() -> Result<
     Scenario::default()
         .stopped()
         .run(async |packet| {
-            for (index, file) in files("templates", "cluster-template.yaml")?.iter().enumerate() {
+            for (index, file) in templates()?.iter().enumerate() {
                 let mut objects = generate(packet, file, &format!("flavor-{index}"))?;
                 objects.retain(|object| object["apiVersion"] == PACKET_CLUSTER.api_version);
                 assert!(objects.len() >= 2, "{}", file.display());
@@ -149,7 +122,7 @@ async fn the_userdata_of_the_templates_reaches_the_devices_as_go_renders_it() ->
             ("{{ .apiKey }}", &key),
             ("{{ .controlPlaneEndpoint }}", &address),
         ];
-        for (index, file) in files("templates", "cluster-template.yaml")?.iter().enumerate() {
+        for (index, file) in templates()?.iter().enumerate() {
             let objects = generate(packet, file, "alpha")?;
             let spec = |kind: &str| &objects.iter().find(|object| object["kind"] == kind).unwrap()["spec"];
             let draft = |role: &str| {

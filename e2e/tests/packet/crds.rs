@@ -1,7 +1,7 @@
 //! What the API server makes of the CRDs: names, defaults, rules, columns and descriptions.
 
-use anyhow::{Result, bail, ensure};
-use keelson_e2e::harness::{Kind, eventually, manifests, merge};
+use anyhow::Result;
+use keelson_e2e::harness::{Kind, ensure_refused, eventually, manifests, merge};
 use keelson_e2e::packet::{PACKET_CLUSTER, PACKET_MACHINE, PACKET_MACHINE_TEMPLATE, Scenario, scenario};
 use serde_json::{Value, json};
 
@@ -10,12 +10,6 @@ const CLUSTER_TEMPLATE: Kind = Kind::new(PACKET_CLUSTER.api_version, "PacketClus
 
 fn manifest(kind: Kind, spec: &Value) -> Value {
     json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"generateName": "a-"}, "spec": spec})
-}
-
-fn ensure_refused<T>(outcome: Result<T>, complaint: &str) -> Result<()> {
-    let Err(error) = outcome else { bail!("accepted, though {complaint}") };
-    ensure!(format!("{error:#}").contains(complaint), "{error:#} does not say {complaint:?}");
-    Ok(())
 }
 
 #[tokio::test]
