@@ -7,6 +7,7 @@ pub mod capi;
 pub mod harness;
 pub mod metal;
 pub mod packet;
+pub mod vcsim;
 pub mod vsphere;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -271,7 +271,7 @@ impl Identity {
 /// kube-apiserver cannot choose a port itself, and a port that we found and let go could be taken before
 /// it binds. So we stay bound, without listening, and let it share the port. Sharing is turned on only
 /// after binding, or the kernel could give two reservations the same port.
-fn reserve_port() -> Result<TcpSocket> {
+pub(crate) fn reserve_port() -> Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
     socket.set_reuseport(true)?;

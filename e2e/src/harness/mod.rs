@@ -2,8 +2,10 @@
 
 mod api;
 mod audit;
+pub mod compatibility;
 mod control_plane;
 mod controller;
+pub mod fault;
 mod installation;
 pub mod leash;
 pub mod manifests;
@@ -14,8 +16,9 @@ mod scene;
 mod wait;
 
 pub(crate) use api::unless_absent;
-pub use api::{Api, Handle, Kind};
+pub use api::{Api, Handle, Kind, ensure_refused};
 pub use audit::ApiCall;
+pub(crate) use control_plane::reserve_port;
 pub use control_plane::{ControlPlane, Identity};
 pub use controller::Controller;
 pub use installation::{Installation, Provider};

@@ -18,9 +18,10 @@ use tokio::task::JoinSet;
 
 use super::api::{self, Reply};
 use super::cloud::new_id;
-use super::fault::{Effect, Injected, Outcome};
+use super::fault::{Injected, Outcome};
 use super::request::Request;
 use super::{Shared, lock};
+use crate::harness::fault::Effect;
 
 type Response = http::Response<Full<Bytes>>;
 
