@@ -46,6 +46,11 @@ impl MachineAddress {
         Self { type_: "ExternalIP".into(), address: address.into() }
     }
 
+    /// A name that resolves only inside the cluster.
+    pub fn internal_dns(name: impl Into<String>) -> Self {
+        Self { type_: "InternalDNS".into(), address: name.into() }
+    }
+
     /// An address that is reachable only from inside.
     pub fn internal_ip(address: impl Into<String>) -> Self {
         Self { type_: "InternalIP".into(), address: address.into() }

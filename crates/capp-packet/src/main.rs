@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::duration;
 use keelson_core::{About, KeyedLock, Manager, Provider};
@@ -75,7 +76,7 @@ impl Provider for Packet {
         let key = variable("PACKET_API_KEY")
             .ok_or("PACKET_API_KEY is not set; it must hold an Equinix Metal API key")?;
         let metal = Arc::new(Metal::new(self.metal_api_url, key.into(), self.metal_timeout)?);
-        let (clusters, machines) = (manager.cache(), manager.cache());
+        let core = CoreKinds::watch(manager);
         let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
 
         let reconciler = ClusterReconciler {
@@ -86,8 +87,7 @@ impl Provider for Packet {
                 asn: variable("METAL_LOCAL_ASN"),
                 password: variable("METAL_BGP_PASS").map(Into::into),
             },
-            clusters: clusters.clone(),
-            machines: machines.clone(),
+            core: core.clone(),
             packet_machines: packet_machines.clone(),
             choosing_address: KeyedLock::default(),
         };
@@ -98,8 +98,7 @@ impl Provider for Packet {
             filter: self.filter,
             settle_time: self.create_settle_time,
             intervals: self.intervals,
-            clusters,
-            machines,
+            core,
             packet_clusters,
             packet_machines: packet_machines.clone(),
             assigning_address: KeyedLock::default(),

@@ -46,12 +46,13 @@ pub struct Failure {
     step: String,
     cause: String,
     retry: Retry,
+    reason: Option<&'static str>,
 }
 
 impl Failure {
     /// A failure that is retried with backoff. `step` completes "failed to …".
     pub fn new(step: impl Into<String>, cause: impl Display) -> Self {
-        Self { step: step.into(), cause: cause.to_string(), retry: Retry::Backoff }
+        Self { step: step.into(), cause: cause.to_string(), retry: Retry::Backoff, reason: None }
     }
 
     /// Marks the failure as one that no retry can cure.
@@ -67,6 +68,17 @@ impl Failure {
             Retry::Never => Retry::Never,
         };
         Self { retry, ..self }
+    }
+
+    /// Sorts the failure under a reason, by which [`summarise`](crate::Reconciler::summarise) can tell
+    /// which condition it belongs in.
+    pub fn with_reason(self, reason: &'static str) -> Self {
+        Self { reason: Some(reason), ..self }
+    }
+
+    /// The reason that it was sorted under.
+    pub fn reason(&self) -> Option<&'static str> {
+        self.reason
     }
 
     /// Whether, and when, trying again can help.

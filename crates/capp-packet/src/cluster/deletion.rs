@@ -51,7 +51,7 @@ impl ClusterReconciler {
 
     fn has_machines(&self, pass: &Pass, cluster: &str) -> Result<bool> {
         let namespace = &pass.key().namespace;
-        let owners = pass.list(&self.machines, namespace, |meta, machine| {
+        let owners = pass.list(&self.core.machines, namespace, |meta, machine| {
             machine.is_some() && contract::cluster_label(meta) == Some(cluster)
         })?;
         // Core copies the label to a PacketMachine some time after it has made it the owner.

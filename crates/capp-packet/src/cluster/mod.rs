@@ -8,8 +8,8 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::{self, WatchFilter};
-use keelson_capi_types::{Cluster, Machine};
 use keelson_core::{Admission, Cache, Failure, KeyedLock, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -28,8 +28,7 @@ pub struct ClusterReconciler {
     pub filter: WatchFilter,
     pub settle_time: Duration,
     pub bgp: BgpSettings,
-    pub clusters: Cache<Cluster>,
-    pub machines: Cache<Machine>,
+    pub core: CoreKinds,
     pub packet_machines: Cache<PacketMachine>,
     /// By cluster name: clusters of one name in different namespaces have the same address tag.
     pub choosing_address: KeyedLock<String>,
@@ -51,20 +50,7 @@ impl Reconciler for ClusterReconciler {
     }
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<String>> {
-        let object = Arc::clone(pass.object());
-        let name = contract::cluster_name(&object.metadata).unwrap_or_default();
-        let cluster = pass.related(&self.clusters, &pass.key().sibling(name)).await?;
-        let is_owned = cluster.is_some() && contract::owner_name::<Cluster>(&object.metadata).is_some();
-        if !is_owned && !pass.is_deleting() {
-            return Ok(Admission::Waiting("no Cluster owns it yet".into()));
-        }
-        let pause = contract::note_pause(
-            &mut pass.status_mut().conditions,
-            &object.metadata,
-            cluster.as_deref(),
-            None,
-        );
-        Ok(pause.map_or_else(|| Admission::Active(name.into()), Admission::Held))
+        Ok(self.core.admit_cluster(pass).await?)
     }
 
     async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {

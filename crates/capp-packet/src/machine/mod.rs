@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_capi_types::contract::{self, WatchFilter};
-use keelson_capi_types::{Cluster, Machine};
+use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
 use keelson_core::{Admission, Cache, Failure, KeyedLock, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -35,8 +35,7 @@ pub struct MachineReconciler {
     pub filter: WatchFilter,
     pub settle_time: Duration,
     pub intervals: Intervals,
-    pub clusters: Cache<Cluster>,
-    pub machines: Cache<Machine>,
+    pub core: CoreKinds,
     pub packet_clusters: Cache<PacketCluster>,
     pub packet_machines: Cache<PacketMachine>,
     /// Control-plane machines that become active together must not all take the elastic IP.
@@ -79,23 +78,18 @@ impl Reconciler for MachineReconciler {
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Relatives>> {
         let object = Arc::clone(pass.object());
-        let relatives = self.relatives(pass).await?;
-        let (machine, cluster) = (relatives.machine.as_deref(), relatives.cluster.as_deref());
+        let recorded = Identity::recorded(&object).map(|identity| identity.cluster);
+        let owners = self.core.machine_owners(pass, &object.metadata, recorded.as_deref()).await?;
         if !pass.is_deleting() {
-            let Some(machine) = machine else {
+            if owners.machine.is_none() {
                 return Ok(Admission::Waiting("no Machine owns it yet".into()));
-            };
-            if cluster.is_none() {
-                let missing = match contract::cluster_label(&machine.metadata) {
-                    Some(name) => format!("Cluster {name} does not exist"),
-                    None => {
-                        format!("Machine {} has no label cluster.x-k8s.io/cluster-name", machine.name_any())
-                    }
-                };
+            }
+            if let Some(missing) = owners.missing_cluster() {
                 status::wait_for_cluster(pass.status_mut(), &missing);
                 return Ok(Admission::Waiting(missing));
             }
         }
+        let (machine, cluster) = (owners.machine.as_deref(), owners.cluster.as_deref());
         if let Some(pause) =
             contract::note_pause(&mut pass.status_mut().conditions, &object.metadata, cluster, machine)
         {
@@ -106,7 +100,7 @@ impl Reconciler for MachineReconciler {
         {
             return Ok(Admission::Held(format!("it has failed for good: {failure}")));
         }
-        Ok(Admission::Active(relatives))
+        Ok(Admission::Active(self.relatives(pass, owners).await?))
     }
 
     async fn apply(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
@@ -146,26 +140,12 @@ impl Reconciler for MachineReconciler {
 }
 
 impl MachineReconciler {
-    async fn relatives(&self, pass: &Pass) -> Result<Relatives> {
-        let (meta, key) = (&pass.object().metadata, pass.key());
-        let machine = match contract::owner_name::<Machine>(meta) {
-            Some(name) => pass.related(&self.machines, &key.sibling(name)).await?,
-            None => None,
-        };
-        // With the Machine gone, the object's own marks still lead to a Cluster that may be paused.
-        let cluster_name = match &machine {
-            Some(machine) => contract::cluster_label(&machine.metadata).map(String::from),
-            None => (contract::cluster_label(meta).map(String::from))
-                .or_else(|| Identity::recorded(pass.object()).map(|identity| identity.cluster)),
-        };
-        let cluster = match cluster_name {
-            Some(name) => pass.related(&self.clusters, &key.sibling(name)).await?,
-            None => None,
-        };
+    async fn relatives(&self, pass: &Pass, owners: MachineOwners) -> Result<Relatives> {
+        let MachineOwners { machine, cluster } = owners;
         let reference =
             cluster.as_ref().and_then(|cluster| cluster.spec.infrastructure_ref.name_of::<PacketCluster>());
         let packet_cluster = match reference {
-            Some(name) => pass.related(&self.packet_clusters, &key.sibling(name)).await?,
+            Some(name) => pass.related(&self.packet_clusters, &pass.key().sibling(name)).await?,
             None => None,
         };
         Ok(Relatives { machine, cluster, packet_cluster })

@@ -157,9 +157,7 @@ impl<R: Reconciler> Controller<R> {
 
     async fn release(&self, pass: &mut Pass<R::Object>, scope: R::Scope) -> Result<Progress> {
         // What is destroyed cannot be had back, so the cache's word is not enough.
-        if matches!(pass.context.mode, Mode::Live(_)) {
-            pass.ensure_current().await?;
-        }
+        pass.ensure_current().await?;
         let outcome = self.reconciler.cleanup(pass, scope).await?;
         if outcome != Outcome::Done {
             return Ok(Progress::Worked(outcome));

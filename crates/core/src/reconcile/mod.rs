@@ -57,8 +57,11 @@ pub trait Reconciler: Send + Sync + 'static {
         Default::default()
     }
 
-    /// How long a resource may stay unseen after the request that created it.
-    fn settle_time(&self) -> Duration;
+    /// How long a resource may stay unseen after the request that created it. It matters only
+    /// to a reconciler that [declares intents](Pass::declare_intent).
+    fn settle_time(&self) -> Duration {
+        Duration::from_secs(30)
+    }
 
     /// Why the object is not this process's to touch. It then gets no write at all.
     fn ignores(&self, meta: &ObjectMeta) -> Option<String>;

@@ -10,7 +10,7 @@ use tracing::{info, warn};
 
 use super::events::Note;
 use super::intent::Sighting;
-use super::{Change, Context, Reconciled};
+use super::{Change, Context, Mode, Reconciled};
 use crate::cache::{self, Decoded, Topic};
 use crate::wake::{Subscription, Waker};
 use crate::{Cache, Error, Failure, Key, Kind, Notifier, OnDemand, Result, Step};
@@ -132,6 +132,29 @@ impl<K: Reconciled> Pass<K> {
         if self.is_deleting() && key.is_addressable() { self.fetch(key).await } else { cached }
     }
 
+    /// Like [`get`](Self::get), but once the object is `complete` its changes wake nobody. It is for an
+    /// owner that changes often, in ways that do not matter.
+    pub fn glance<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        key: &Key,
+        complete: impl FnOnce(&T) -> bool,
+    ) -> Result<Option<Arc<T>>, Failure> {
+        match cache.get(key) {
+            Some(Decoded::Valid(object)) if complete(&object) => Ok(Some(object)),
+            _ => self.get(cache, key),
+        }
+    }
+
+    /// Like [`get`](Self::get), but the API server has the last word on "absent". It is for objects
+    /// that the pass would otherwise create, or take for gone.
+    pub async fn find<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+        match self.get(cache, key)? {
+            None => self.fetch(key).await,
+            cached => Ok(cached),
+        }
+    }
+
     /// Reads one object of a kind that is too large to cache whole. A change to it wakes the object.
     pub async fn demand<T: Kind>(&self, source: &OnDemand<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
         self.wake_on(source.readers(), key.clone());
@@ -150,7 +173,10 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// Ends the pass as stale unless the API server still holds the object in hand.
-    pub(super) async fn ensure_current(&self) -> Result<()> {
+    pub async fn ensure_current(&self) -> Result<()> {
+        if matches!(self.context.mode, Mode::Plan) {
+            return Ok(());
+        }
         let live = self.fetch::<K>(&self.key).await?;
         let version = |object: &K| object.meta().resource_version.clone();
         if live.is_some_and(|live| version(&live) == version(&self.object)) {
