@@ -1,16 +1,84 @@
 //! The Cluster API infrastructure provider for vSphere.
 
 mod api;
+mod conditions;
+mod logins;
+mod machine;
+mod placement;
+mod step;
 mod vcenter;
+mod vm;
 
 use std::error::Error;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_types::CoreKinds;
+use keelson_capi_types::contract::WatchFilter;
+use keelson_core::values::{Switch, duration};
 use keelson_core::{About, Manager, Provider};
 
+use crate::logins::Logins;
+use crate::machine::MachineReconciler;
+use crate::placement::Zones;
+use crate::vcenter::{Sessions, Settings};
+use crate::vm::{Claims, VmReconciler, Waits};
+
+const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
 #[derive(clap::Args)]
-struct VSphere {}
+struct VSphere {
+    /// YAML with the username and password for clusters that have no identityRef
+    #[arg(long, default_value = "/etc/capv/credentials.yaml", value_name = "FILE")]
+    credentials_file: PathBuf,
+    /// Deadline for one call to vCenter
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    vcenter_timeout: Duration,
+    /// How long a refused password is not tried again, so that its account is not locked
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    login_retry_interval: Duration,
+    /// How long a login that nothing uses is kept
+    #[arg(long, default_value = "15m", value_parser = duration, value_name = "DURATION")]
+    login_idle_time: Duration,
+    #[command(flatten)]
+    waits: Waits,
+    #[command(flatten)]
+    workers: Workers,
+    #[command(flatten)]
+    filter: WatchFilter,
+    // Logins are renewed when they expire, so these two of the Go controller's have nothing to do.
+    #[arg(long, hide = true, switch = ())]
+    enable_keep_alive: Option<bool>,
+    #[arg(long, hide = true)]
+    keep_alive_duration: Option<String>,
+}
+
+/// How many passes over each kind may run at once, for each vCenter.
+#[derive(clap::Args)]
+struct Workers {
+    /// Passes over VSphereClusters that may run at once for each vCenter [default: 10]
+    #[arg(long = "vspherecluster-concurrency", value_name = "N")]
+    clusters: Option<NonZeroUsize>,
+    /// The same for VSphereClusterIdentities
+    #[arg(long = "vsphereclusteridentity-concurrency", value_name = "N")]
+    identities: Option<NonZeroUsize>,
+    /// The same for VSphereDeploymentZones
+    #[arg(long = "vspheredeploymentzone-concurrency", value_name = "N")]
+    zones: Option<NonZeroUsize>,
+    /// The same for VSphereMachines
+    #[arg(long = "vspheremachine-concurrency", value_name = "N")]
+    machines: Option<NonZeroUsize>,
+    /// The same for VSphereMachineTemplates
+    #[arg(long = "vspheremachinetemplate-concurrency", value_name = "N")]
+    templates: Option<NonZeroUsize>,
+    /// The same for VSphereVMs
+    #[arg(long = "vspherevm-concurrency", value_name = "N")]
+    vms: Option<NonZeroUsize>,
+}
 
 impl Provider for VSphere {
     const ABOUT: About = About {
@@ -25,9 +93,70 @@ impl Provider for VSphere {
         api::crds()
     }
 
-    fn wire(self, _: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        if self.enable_keep_alive.is_some() || self.keep_alive_duration.is_some() {
+            tracing::warn!("--enable-keep-alive and --keep-alive-duration have no effect");
+        }
+        let logins = self.logins(manager);
+        let anti_affinity = manager.feature_gate("NodeAntiAffinity");
+        let core = CoreKinds::watch(manager);
+        let zones = Zones { zones: manager.cache(), domains: manager.cache() };
+        let (vsphere_clusters, vsphere_machines, vms) = (manager.cache(), manager.cache(), manager.cache());
+
+        let reconciler = MachineReconciler {
+            filter: self.filter.clone(),
+            progress_delay: self.waits.poll,
+            core: core.clone(),
+            zones: zones.clone(),
+            vsphere_clusters: vsphere_clusters.clone(),
+            vms: vms.clone(),
+        };
+        manager.control(reconciler, &vsphere_machines, self.workers.machines);
+
+        let reconciler = VmReconciler {
+            filter: self.filter,
+            waits: self.waits,
+            anti_affinity,
+            logins,
+            core,
+            zones,
+            claims: Claims { claims: manager.optional_cache(), addresses: manager.optional_cache() },
+            vsphere_clusters,
+            vsphere_machines,
+            vms: vms.clone(),
+        };
+        manager.control(reconciler, &vms, self.workers.vms);
         Ok(())
     }
+}
+
+impl VSphere {
+    fn logins(&self, manager: &mut Manager) -> Arc<Logins> {
+        let own_namespace = own_namespace();
+        let logins = Arc::new(Logins {
+            sessions: Sessions::new(Settings {
+                timeout: self.vcenter_timeout,
+                login_retry: self.login_retry_interval,
+                idle: self.login_idle_time,
+                poll_interval: self.waits.poll,
+                ..Settings::default()
+            }),
+            file: self.credentials_file.clone(),
+            secrets: manager.on_demand(&own_namespace),
+            identities: manager.cache(),
+            namespaces: manager.cache(),
+            own_namespace,
+        });
+        let leaving = Arc::clone(&logins);
+        manager.on_exit(async move { leaving.sessions.logout_all().await });
+        logins
+    }
+}
+
+fn own_namespace() -> String {
+    let candidates = [std::env::var("POD_NAMESPACE").ok(), std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok()];
+    let mut given = candidates.iter().flatten().map(|namespace| namespace.trim());
+    given.find(|namespace| !namespace.is_empty()).unwrap_or("capv-system").into()
 }
 
 fn main() -> ExitCode {

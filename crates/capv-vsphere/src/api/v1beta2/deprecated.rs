@@ -57,3 +57,10 @@ pub struct OldCondition {
     #[schemars(length(min = 1, max = 10240))]
     pub message: Option<String>,
 }
+
+impl OldMachineStatus {
+    /// Why the object has failed for good, if it has.
+    pub fn failure(&self) -> Option<String> {
+        self.failure_message.clone().or_else(|| self.failure_reason.clone())
+    }
+}

@@ -1,0 +1,83 @@
+//! The conditions that several kinds share, and the `Ready` summary.
+
+use keelson_capi_types::contract::READY;
+use keelson_conditions::{Condition, Conditions};
+use keelson_core::Failure;
+
+/// Whether the controller can log in. Clusters, zones and VMs have it.
+pub const VCENTER_AVAILABLE: &str = "VCenterAvailable";
+/// Its reason when it is false, and that of the failures that make it so.
+pub const VCENTER_UNREACHABLE: &str = "VCenterUnreachable";
+/// Whether the VM runs and has an address. Machines repeat their VM's.
+pub const PROVISIONED: &str = "VirtualMachineProvisioned";
+
+/// The reason of any condition whose object is being deleted.
+pub const DELETING: &str = "Deleting";
+
+/// Why a VM is not provisioned.
+pub mod reason {
+    pub const WAITING_FOR_STATIC_IP: &str = "WaitingForStaticIPAllocation";
+    pub const WAITING_FOR_CLONE: &str = "WaitingForClone";
+    pub const WAITING_FOR_IP_ADDRESS: &str = "WaitingForIPAddress";
+    pub const POWERING_ON: &str = "PoweringOn";
+    pub const WAITING_FOR_IP_ALLOCATION: &str = "WaitingForIPAllocation";
+    pub const TASK_FAILED: &str = "TaskFailed";
+    pub const NOT_FOUND_BY_BIOS_UUID: &str = "NotFoundByBIOSUUID";
+    pub const NOT_PROVISIONED: &str = "NotProvisioned";
+}
+
+/// The state of a new VM. Its machine shows the same from the start, which saves a write.
+pub fn cloning() -> Condition {
+    Condition::no(PROVISIONED, reason::WAITING_FOR_CLONE, "the VM is being cloned")
+}
+
+pub fn provisioned() -> Condition {
+    Condition::yes(PROVISIONED, "Provisioned")
+}
+
+/// Shows the failure in `VCenterAvailable`, if that is where it belongs.
+pub fn note_unreachable(conditions: &mut Conditions, failure: &Failure) {
+    if failure.reason() == Some(VCENTER_UNREACHABLE) {
+        conditions.set(Condition::no(VCENTER_AVAILABLE, VCENTER_UNREACHABLE, failure.to_string()));
+    }
+}
+
+/// Sets `Ready` from the conditions that must be true and those that count only if present.
+pub fn summarise(conditions: &mut Conditions, required: &[&str], optional: &[&str]) {
+    let parts = || required.iter().chain(optional).filter_map(|type_| conditions.get(type_));
+    let mut causes: Vec<_> = parts().filter(|part| !part.is_true()).map(|part| &*part.message).collect();
+    causes.dedup();
+    let ready = if parts().any(|part| part.status == "False") {
+        Condition::no(READY, "NotReady", causes.join("; "))
+    } else if causes.is_empty() && required.iter().all(|type_| conditions.is_true(type_)) {
+        Condition::yes(READY, READY)
+    } else {
+        Condition::unknown(READY, "ReadyUnknown", causes.join("; "))
+    };
+    conditions.set(ready);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ready(parts: &[Condition]) -> String {
+        let mut conditions = Conditions::default();
+        for part in parts {
+            conditions.set(part.clone());
+        }
+        summarise(&mut conditions, &["A"], &["B"]);
+        let ready = conditions.get(READY).unwrap();
+        format!("{} {} {}", ready.status, ready.reason, ready.message)
+    }
+
+    #[test]
+    fn ready_needs_the_required_and_gives_each_cause_once() {
+        let (up, down) =
+            (|type_| Condition::yes(type_, "Up"), |type_, why| Condition::no(type_, "Down", why));
+        assert_eq!(ready(&[up("A")]), "True Ready ");
+        assert_eq!(ready(&[up("B")]), "Unknown ReadyUnknown ");
+        assert_eq!(ready(&[down("A", "a"), down("B", "b")]), "False NotReady a; b");
+        assert_eq!(ready(&[down("A", "same"), down("B", "same")]), "False NotReady same");
+    }
+}

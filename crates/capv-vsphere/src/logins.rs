@@ -1,0 +1,167 @@
+//! Chooses the credentials for an object, and logs in with them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Namespace, Secret};
+use keelson_conditions::Condition;
+use keelson_core::{Cache, Failure, HasConditions, Key, OnDemand, Pass, Reconciled, Step};
+use kube::ResourceExt;
+use kube::core::{Selector, SelectorExt};
+use serde::Deserialize;
+
+use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
+use crate::conditions::{VCENTER_AVAILABLE, VCENTER_UNREACHABLE};
+use crate::vcenter::{Credentials, Endpoint, Session, Sessions};
+
+const MAX_FILE_BYTES: usize = 64 * 1024;
+
+pub struct Logins {
+    pub sessions: Sessions,
+    /// The credentials for objects that have no identity.
+    pub file: PathBuf,
+    /// The namespace of the controller, which holds the Secrets of VSphereClusterIdentities.
+    pub own_namespace: String,
+    pub secrets: OnDemand<Secret>,
+    pub identities: Cache<VSphereClusterIdentity>,
+    pub namespaces: Cache<Namespace>,
+}
+
+/// A vCenter, and the cluster whose identity is to be used for it.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub server: &'a str,
+    pub thumbprint: Option<&'a str>,
+    /// Without one, the credentials file is used.
+    pub cluster: Option<&'a VSphereCluster>,
+}
+
+impl Logins {
+    /// The shared session. It makes no call if that is logged in already.
+    pub async fn session<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        access: Access<'_>,
+    ) -> Result<Arc<Session>, Failure> {
+        let step = || format!("log in to {}", access.server);
+        let session = async {
+            let endpoint =
+                Endpoint::parse(access.server, access.thumbprint.unwrap_or_default()).step(step())?;
+            let credentials = self.credentials(pass, access.cluster).await?;
+            self.sessions.get(&endpoint, &credentials).await.step(step())
+        };
+        session.await.map_err(|failure| failure.with_reason(VCENTER_UNREACHABLE))
+    }
+
+    /// [`session`](Self::session), for a kind that has the condition `VCenterAvailable`.
+    pub async fn connect<K>(&self, pass: &mut Pass<K>, access: Access<'_>) -> Result<Arc<Session>, Failure>
+    where
+        K: Reconciled<Status: HasConditions>,
+    {
+        let session = self.session(pass, access).await?;
+        pass.status_mut().conditions_mut().set(Condition::yes(VCENTER_AVAILABLE, "Available"));
+        Ok(session)
+    }
+
+    /// The credentials of the cluster's identity or, if it has none, of the file. A broken identity
+    /// never falls back to the file, whose account may be allowed more.
+    pub async fn credentials<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        cluster: Option<&VSphereCluster>,
+    ) -> Result<Credentials, Failure> {
+        let Some((cluster, identity)) =
+            cluster.and_then(|cluster| Some((cluster, cluster.spec.identity_ref.as_ref()?)))
+        else {
+            return read_file(&self.file).await;
+        };
+        let namespace = cluster.namespace().unwrap_or_default();
+        let key = match identity.kind {
+            IdentityKind::Secret => Key::new(namespace, &identity.name),
+            IdentityKind::VSphereClusterIdentity => self.shared_secret(pass, &identity.name, &namespace)?,
+        };
+        let unusable = |why: String| Failure::new("read the credentials", format!("Secret {key} {why}"));
+        let secret =
+            pass.demand(&self.secrets, &key).await?.ok_or_else(|| unusable("does not exist".into()))?;
+        let entry = |name: &str| {
+            let bytes = secret
+                .data
+                .as_ref()
+                .and_then(|data| data.get(name))
+                .filter(|bytes| !bytes.0.trim_ascii().is_empty());
+            let text = str::from_utf8(&bytes.ok_or_else(|| unusable(format!("has no key `{name}`")))?.0);
+            text.map_err(|_| unusable(format!("has a `{name}` that is not UTF-8 text")))
+        };
+        Ok(Credentials::new(entry("username")?, entry("password")?))
+    }
+
+    /// The Secret of a VSphereClusterIdentity, if `namespace` may use it right now.
+    fn shared_secret<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        name: &str,
+        namespace: &str,
+    ) -> Result<Key, Failure> {
+        let step = || format!("use VSphereClusterIdentity {name}");
+        let identity = pass
+            .get(&self.identities, &Key::new("", name))?
+            .ok_or_else(|| Failure::new(step(), "it does not exist"))?;
+        if identity.status.as_ref().and_then(|status| status.ready) != Some(true) {
+            return Err(Failure::new(step(), "it is not ready; its conditions say why"));
+        }
+        let allowed = identity.spec.allowed_namespaces.as_ref();
+        let allowed = allowed
+            .ok_or_else(|| Failure::new(step(), "it has no allowedNamespaces, so no namespace may use it"))?;
+        let selector = Selector::try_from(allowed.selector.clone().unwrap_or_default()).step(step())?;
+        if !pass
+            .get(&self.namespaces, &Key::new("", namespace))?
+            .is_some_and(|found| selector.matches(found.labels()))
+        {
+            return Err(Failure::new(
+                step(),
+                format!("its allowedNamespaces do not select the namespace {namespace}"),
+            ));
+        }
+        Ok(Key::new(&self.own_namespace, &identity.spec.secret_name))
+    }
+}
+
+/// Read on every use, so that a new password needs no restart.
+async fn read_file(path: &Path) -> Result<Credentials, Failure> {
+    let step = || format!("read the credentials file {}", path.display());
+    let bytes = tokio::fs::read(path).await.map_err(|error| {
+        Failure::new(step(), format!("{error}; mount it, or give the VSphereCluster an identityRef"))
+    })?;
+    let (username, password) = parse_file(&bytes)
+        .ok_or_else(|| Failure::new(step(), "it must be YAML with a `username` and a `password`"))?;
+    Ok(Credentials::new(&username, &password))
+}
+
+/// Gives no reason for `None`, since the parser's would quote the password.
+fn parse_file(bytes: &[u8]) -> Option<(String, String)> {
+    #[derive(Deserialize)]
+    struct File {
+        username: String,
+        password: String,
+    }
+
+    let text = str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_FILE_BYTES)?;
+    let File { username, password } = serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    (!username.is_empty() && !password.is_empty()).then_some((username, password))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_stays_the_text_that_was_typed_however_the_file_was_saved() {
+        for password in ["plain", "0123", "1e3", "yes"] {
+            let clean = format!("username: admin\npassword: {password}\n");
+            for text in [clean.replace('\n', "\r\n"), format!("\u{feff}{clean}"), clean] {
+                assert_eq!(parse_file(text.as_bytes()), Some(("admin".into(), password.into())), "{text:?}");
+            }
+        }
+        assert_eq!((parse_file(b"username: admin"), parse_file(b"username: a\npassword: ''")), (None, None));
+    }
+}

@@ -1,0 +1,234 @@
+//! The VSphereMachine controller. It keeps one VSphereVM for each machine, and never calls vCenter.
+
+mod desired;
+mod host_label;
+mod naming;
+mod status;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
+use keelson_conditions::finalizers;
+use keelson_core::{Admission, Cache, Failure, Key, Outcome, Reconciler, Result, Step};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use crate::api::{VSphereCluster, VSphereMachine, VSphereVM, VSphereVMSpec};
+use crate::conditions::reason;
+use crate::placement::Zones;
+use crate::vm;
+
+type Pass = keelson_core::Pass<VSphereMachine>;
+
+pub struct MachineReconciler {
+    pub filter: WatchFilter,
+    /// How long the progress of a new VM may go unrepeated on its machine.
+    pub progress_delay: Duration,
+    pub core: CoreKinds,
+    pub vsphere_clusters: Cache<VSphereCluster>,
+    pub zones: Zones,
+    pub vms: Cache<VSphereVM>,
+}
+
+impl Reconciler for MachineReconciler {
+    type Object = VSphereMachine;
+    type Scope = MachineOwners;
+
+    const FINALIZER: Option<&'static str> = Some("vspheremachine.infrastructure.cluster.x-k8s.io");
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta)
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<MachineOwners>> {
+        let object = Arc::clone(pass.object());
+        let owners = self.core.machine_owners(pass, &object.metadata, None).await?;
+        if !pass.is_deleting() {
+            if owners.machine.is_none() {
+                return Ok(Admission::Waiting("no Machine owns it yet".into()));
+            }
+            if let Some(missing) = owners.missing_cluster() {
+                status::wait(pass.status_mut(), status::WAITING_FOR_CLUSTER, &missing);
+                return Ok(Admission::Waiting(missing));
+            }
+        }
+        let conditions = &mut pass.status_mut().conditions;
+        if let Some(pause) =
+            contract::note_pause(conditions, &object.metadata, owners.cluster.as_deref(), None)
+        {
+            return Ok(Admission::Held(pause));
+        }
+        Ok(Admission::Active(owners))
+    }
+
+    async fn apply(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
+        let MachineOwners { machine: Some(machine), cluster: Some(cluster) } = owners else {
+            return Ok(Outcome::waiting("its owners are gone"));
+        };
+        // Old releases of the Go controller made the VSphereCluster an owner.
+        pass.save("remove the VSphereCluster from the owners", |object| {
+            contract::remove_owners::<VSphereCluster>(&mut object.metadata, |_| true);
+        })
+        .await?;
+        if let Some(failure) = status::failure(pass.status()) {
+            return Ok(status::stop(pass.status_mut(), &failure));
+        }
+        let key = pass.key().sibling(naming::vm_name(&pass.object().spec, &machine.name_any()).await?);
+        match pass.find(&self.vms, &key).await? {
+            Some(vm) => self.follow(pass, &machine, &cluster, &vm).await,
+            None => self.create(pass, &machine, &cluster, key).await,
+        }
+    }
+
+    async fn cleanup(&self, pass: &mut Pass, _: MachineOwners) -> Result<Outcome> {
+        if contract::is_being_moved(&pass.object().metadata) {
+            return Ok(Outcome::Done);
+        }
+        let Some(vm) = self.own_vm(pass).await? else { return Ok(Outcome::Done) };
+        pass.delete(&self.vms, &vm.metadata).await?;
+        Ok(Outcome::waiting(status::deletion_progress(&vm)))
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        let is_deleting = pass.is_deleting();
+        status::summarise(pass.status_mut(), is_deleting, result);
+    }
+}
+
+impl MachineReconciler {
+    async fn create(
+        &self,
+        pass: &mut Pass,
+        machine: &Machine,
+        cluster: &Cluster,
+        key: Key,
+    ) -> Result<Outcome> {
+        if let Some((reason, message)) = hindrance(machine, cluster) {
+            status::wait(pass.status_mut(), reason, message);
+            return Ok(Outcome::waiting(message));
+        }
+        let spec = self.desired_spec(pass, machine, cluster)?;
+        let mut metadata =
+            ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
+        mark(&mut metadata, pass.object(), machine);
+        // With it from the start, the VM's controller need not write it.
+        finalizers::add(&mut metadata, vm::FINALIZER);
+        // A stale copy of a machine that is being deleted must not bring its VM back.
+        pass.ensure_current().await?;
+        pass.create::<VSphereVM>(vec![(
+            metadata,
+            serde_json::to_value(spec).step("describe the VSphereVM")?,
+        )])
+        .await?;
+        Ok(status::start(pass.status_mut()))
+    }
+
+    async fn follow(
+        &self,
+        pass: &mut Pass,
+        machine: &Machine,
+        cluster: &Cluster,
+        vm: &VSphereVM,
+    ) -> Result<Outcome> {
+        let object = Arc::clone(pass.object());
+        let name = vm.name_any();
+        if let Some(other) =
+            contract::owner_names::<VSphereMachine>(&vm.metadata).find(|owner| *owner != object.name_any())
+        {
+            let cause =
+                format!("it belongs to VSphereMachine {other}; the two machines need different VM names");
+            return Err(Failure::new(format!("use VSphereVM {name}"), cause).into());
+        }
+        let outcome = status::mirror(pass, vm, self.progress_delay).await?;
+
+        if let Some(host) = vm.status.as_ref().and_then(|status| status.host.as_deref()) {
+            let label = |meta: &mut ObjectMeta| host_label::set(meta, host);
+            pass.edit_metadata(
+                &self.core.machines,
+                &machine.metadata,
+                "label the Machine with its host",
+                label,
+            )
+            .await?;
+        }
+        if vm.metadata.deletion_timestamp.is_none() {
+            let wanted = self.desired_spec(pass, machine, cluster)?;
+            let mut edited = vm.clone();
+            desired::update(&mut edited.spec, wanted);
+            // One write at a time: the first wakes the object for the second.
+            if edited.spec == vm.spec {
+                let what = format!("set the owner and labels of VSphereVM {name}");
+                pass.edit_metadata(&self.vms, &vm.metadata, &what, |meta| mark(meta, &object, machine))
+                    .await?;
+            } else {
+                pass.update(&self.vms, vm, "bring its spec in line with the machine's", |vm| *vm = edited)
+                    .await?;
+            }
+        }
+        Ok(outcome)
+    }
+
+    fn desired_spec(
+        &self,
+        pass: &Pass,
+        machine: &Machine,
+        cluster: &Cluster,
+    ) -> Result<VSphereVMSpec, Failure> {
+        let name = cluster.spec.infrastructure_ref.name_of::<VSphereCluster>().unwrap_or_default();
+        let vsphere_cluster =
+            pass.get(&self.vsphere_clusters, &pass.key().sibling(name))?.ok_or_else(|| {
+                Failure::new(
+                    "find the VSphereCluster",
+                    "the Cluster's infrastructureRef does not name one that exists",
+                )
+            })?;
+        let placement = self.zones.placement(pass, &machine.spec.failure_domain)?;
+        desired::spec(&pass.object().spec, &machine.spec, &vsphere_cluster.spec, placement.as_ref())
+    }
+
+    /// The VSphereVM that the machine owns. Its name comes from the Machine's, which the owner
+    /// reference keeps; without that, all are searched.
+    async fn own_vm(&self, pass: &Pass) -> Result<Option<Arc<VSphereVM>>> {
+        let (object, key) = (pass.object(), pass.key());
+        let is_own = |meta: &ObjectMeta| contract::owner_name::<VSphereMachine>(meta) == Some(&key.name);
+        if let Some(machine) = contract::owner_name::<Machine>(&object.metadata)
+            && let Ok(name) = naming::vm_name(&object.spec, machine).await
+        {
+            return Ok(pass.find(&self.vms, &key.sibling(name)).await?.filter(|vm| is_own(&vm.metadata)));
+        }
+        let Some(vm) = pass.fetch_all::<VSphereVM>(&key.namespace, |meta, _| is_own(meta)).await?.pop()
+        else {
+            return Ok(None);
+        };
+        Ok(pass.find(&self.vms, &Key::of(&vm.metadata)).await?)
+    }
+}
+
+/// Gives a VSphereVM its owner and its labels.
+fn mark(vm: &mut ObjectMeta, owner: &VSphereMachine, machine: &Machine) {
+    contract::add_owner(vm, owner, false);
+    contract::inherit_labels(vm, &machine.metadata);
+    contract::inherit_labels(vm, &owner.metadata);
+}
+
+/// Why a machine may not get a VM yet.
+fn hindrance(machine: &Machine, cluster: &Cluster) -> Option<(&'static str, &'static str)> {
+    let milestones = &cluster.status.initialization;
+    let has_bootstrap_data = !machine.spec.bootstrap.data_secret_name.is_empty();
+    if !milestones.infrastructure_provisioned {
+        Some((status::WAITING_FOR_CLUSTER, "waiting for the Cluster's infrastructure to be provisioned"))
+    } else if !has_bootstrap_data
+        && !milestones.control_plane_initialized
+        && !contract::is_control_plane(machine)
+    {
+        Some(("WaitingForControlPlaneInitialized", "waiting for the control plane to be initialized"))
+    } else if !has_bootstrap_data {
+        Some(("WaitingForBootstrapData", "waiting for the Machine's bootstrap data"))
+    } else if machine.metadata.deletion_timestamp.is_some() || cluster.metadata.deletion_timestamp.is_some() {
+        Some((reason::NOT_PROVISIONED, "no VM is created while the Machine or Cluster is being deleted"))
+    } else {
+        None
+    }
+}

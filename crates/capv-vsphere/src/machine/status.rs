@@ -1,0 +1,132 @@
+//! The status of a VSphereMachine, most of which repeats its VSphereVM's.
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use keelson_capi_types::{Initialization, MachineAddress};
+use keelson_conditions::Condition;
+use keelson_core::{Failure, Outcome, Result, SYNCED};
+use kube::ResourceExt;
+
+use super::{Pass, desired};
+use crate::api::{VSphereMachineStatus, VSphereVM, VSphereVMStatus};
+use crate::conditions::{self, DELETING, PROVISIONED, reason};
+
+pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructureReady";
+
+/// The schema's limit, less the VM's name.
+const MAX_IP_ADDRESSES: usize = 127;
+
+fn mark(status: &mut VSphereMachineStatus, provisioned: Condition) -> Outcome {
+    let outcome = if provisioned.is_true() { Outcome::Done } else { Outcome::waiting(&provisioned.message) };
+    status.conditions.set(provisioned);
+    conditions::summarise(&mut status.conditions, &[PROVISIONED], &[]);
+    outcome
+}
+
+/// Says what is missing, unless the VM runs: its health does not depend on objects here.
+pub fn wait(status: &mut VSphereMachineStatus, reason: &str, message: &str) {
+    if !status.conditions.is_true(PROVISIONED) {
+        mark(status, Condition::no(PROVISIONED, reason, message));
+    }
+}
+
+/// The VSphereVM has just been created.
+pub fn start(status: &mut VSphereMachineStatus) -> Outcome {
+    mark(status, conditions::cloning())
+}
+
+/// Why the machine has failed for good. Only old releases of the Go controller record that.
+pub fn failure(status: &VSphereMachineStatus) -> Option<String> {
+    status.deprecated.as_ref()?.v1beta1.as_ref()?.failure()
+}
+
+pub fn stop(status: &mut VSphereMachineStatus, failure: &str) -> Outcome {
+    mark(
+        status,
+        Condition::no(PROVISIONED, reason::NOT_PROVISIONED, format!("it has failed for good: {failure}")),
+    )
+}
+
+/// Repeats what the VSphereVM reports, and stores the provider ID once it is ready.
+pub async fn mirror(pass: &mut Pass, vm: &VSphereVM, progress_delay: Duration) -> Result<Outcome> {
+    let reported = vm.status.clone().unwrap_or_default();
+    if let Some(old) = reported.deprecated.as_ref().and_then(|deprecated| deprecated.v1beta1.as_ref())
+        && let Some(failure) = old.failure()
+    {
+        let own = pass.status_mut().deprecated.get_or_insert_default().v1beta1.get_or_insert_default();
+        own.failure_reason.clone_from(&old.failure_reason);
+        own.failure_message.clone_from(&old.failure_message);
+        return Ok(stop(pass.status_mut(), &failure));
+    }
+    if reported.ready == Some(true) {
+        let provider_id = desired::provider_id(vm.spec.bios_uuid.as_deref().unwrap_or_default())?;
+        pass.save("record the provider ID", |object| {
+            // It must equal the Node's, so another spelling of the same ID is left as it is.
+            if !object.spec.provider_id.as_ref().is_some_and(|known| known.eq_ignore_ascii_case(&provider_id))
+            {
+                object.spec.provider_id = Some(provider_id);
+            }
+        })
+        .await?;
+        publish(pass.status_mut(), &reported, vm.name_any());
+    }
+    let provisioned = provisioned(&reported);
+    // Most VMs pass these steps in seconds, and each would cost a write.
+    let is_progress =
+        [reason::POWERING_ON, reason::WAITING_FOR_IP_ALLOCATION].contains(&&*provisioned.reason);
+    if let Some(remaining) =
+        progress_delay.checked_sub(age(vm)).filter(|_| is_progress && reported.ready != Some(true))
+    {
+        start(pass.status_mut());
+        return Ok(Outcome::polling(provisioned.message, remaining));
+    }
+    Ok(mark(pass.status_mut(), provisioned))
+}
+
+fn age(vm: &VSphereVM) -> Duration {
+    let age = vm.creation_timestamp().map(|created| Timestamp::now().duration_since(created.0));
+    age.map_or(Duration::MAX, SignedDuration::unsigned_abs)
+}
+
+fn provisioned(vm: &VSphereVMStatus) -> Condition {
+    match vm.conditions.get(PROVISIONED) {
+        Some(known) => known.mirrored_as(PROVISIONED),
+        None if vm.ready == Some(true) => conditions::provisioned(),
+        None => match vm.conditions.get(SYNCED).filter(|synced| !synced.is_true()) {
+            Some(failed) => Condition::no(PROVISIONED, reason::NOT_PROVISIONED, &failed.message),
+            None => conditions::cloning(),
+        },
+    }
+}
+
+fn publish(status: &mut VSphereMachineStatus, vm: &VSphereVMStatus, name: String) {
+    let ips = vm.addresses.iter().take(MAX_IP_ADDRESSES).map(MachineAddress::external_ip);
+    status.addresses = ips.chain([MachineAddress::internal_dns(name)]).collect();
+    status.network.clone_from(&vm.network);
+    status.initialization = Some(Initialization::PROVISIONED);
+}
+
+/// What the deletion waits for.
+pub fn deletion_progress(vm: &VSphereVM) -> String {
+    let waiting = format!("waiting for VSphereVM {} to be deleted", vm.name_any());
+    let reported = vm.status.as_ref().and_then(|status| status.conditions.get(PROVISIONED));
+    match reported.filter(|reported| reported.reason == DELETING) {
+        Some(reported) => format!("{waiting}: {}", reported.message),
+        None => waiting,
+    }
+}
+
+/// Fills in the condition if the pass ended before it could look at the VSphereVM.
+pub fn summarise(status: &mut VSphereMachineStatus, is_deleting: bool, result: Result<&Outcome, &Failure>) {
+    let known = status.conditions.get(PROVISIONED);
+    let provisioned = match result {
+        Ok(Outcome::Waiting { reason, .. }) if is_deleting => Condition::no(PROVISIONED, DELETING, reason),
+        Err(failure) if is_deleting => Condition::no(PROVISIONED, DELETING, failure.to_string()),
+        Err(failure) if !known.is_some_and(|known| known.is_true() || known.is_fresh()) => {
+            Condition::no(PROVISIONED, reason::NOT_PROVISIONED, failure.to_string())
+        }
+        _ => return,
+    };
+    mark(status, provisioned);
+}

@@ -1,0 +1,132 @@
+//! A VM's IPAddressClaims, one for each pool of each device.
+
+use std::sync::Arc;
+
+use keelson_capi_types::{IPAddress, IPAddressClaim, contract};
+use keelson_conditions::{Condition, finalizers};
+use keelson_core::{Cache, Key, Result, Step};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::{Pass, addresses};
+use crate::api::{NetworkDevice, PoolRef, VSphereVM};
+use crate::conditions::reason;
+
+pub const FULFILLED: &str = "IPAddressClaimsFulfilled";
+
+/// Keeps an address from going back to its pool while the VM may still use it.
+const FINALIZER: &str = "vspherevm.infrastructure.cluster.x-k8s.io/ip-claim-protection";
+
+pub struct Claims {
+    pub claims: Cache<IPAddressClaim>,
+    pub addresses: Cache<IPAddress>,
+}
+
+/// The VM's devices with their addresses, or what is still awaited.
+pub type Addressed = Result<Vec<NetworkDevice>, String>;
+
+struct Wanted<'a> {
+    key: Key,
+    device: usize,
+    pool: &'a PoolRef,
+}
+
+fn wanted(vm: &VSphereVM) -> Vec<Wanted<'_>> {
+    let key = Key::of(&vm.metadata);
+    let mut wanted = Vec::new();
+    for (device, spec) in vm.spec.clone.network.devices.iter().enumerate() {
+        for (index, pool) in spec.addressing.addresses_from_pools.iter().enumerate() {
+            wanted.push(Wanted { key: key.sibling(format!("{}-{device}-{index}", key.name)), device, pool });
+        }
+    }
+    wanted
+}
+
+impl Claims {
+    /// Makes the claims that are missing, and reads the addresses of those that are bound.
+    pub async fn ensure(&self, pass: &mut Pass) -> Result<Addressed> {
+        let addressed = self.fulfil(pass).await;
+        if let Err(keelson_core::Error::Failed(failure)) = &addressed {
+            pass.status_mut().conditions.set(Condition::no(FULFILLED, "NotFulfilled", failure.to_string()));
+        }
+        addressed
+    }
+
+    async fn fulfil(&self, pass: &mut Pass) -> Result<Addressed> {
+        let vm = Arc::clone(pass.object());
+        let (mut devices, wanted) = (vm.spec.clone.network.devices.clone(), wanted(&vm));
+        if wanted.is_empty() {
+            pass.status_mut().conditions.remove(FULFILLED);
+            return Ok(Ok(devices));
+        }
+        let (mut missing, mut unbound) = (Vec::new(), Vec::new());
+        for Wanted { key, device, pool } in wanted {
+            let Some(claim) = pass.find(&self.claims, &key).await? else {
+                unbound.push(key.name.clone());
+                missing.push(new_claim(&vm, key, pool));
+                continue;
+            };
+            let what = format!("protect IPAddressClaim {}", key.name);
+            pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| mark(meta, &vm)).await?;
+            let address = claim.address_name().map(|name| pass.get(&self.addresses, &key.sibling(name)));
+            match address.transpose()?.flatten() {
+                Some(address) => {
+                    addresses::assign(&mut devices[device], &address).step("use the claimed address")?;
+                }
+                None => unbound.push(key.name),
+            }
+        }
+        let reason =
+            if missing.is_empty() { reason::WAITING_FOR_IP_ADDRESS } else { "IPAddressClaimsBeingCreated" };
+        pass.create::<IPAddressClaim>(missing).await?;
+
+        let conditions = &mut pass.status_mut().conditions;
+        if unbound.is_empty() {
+            conditions.set(Condition::yes(FULFILLED, "Fulfilled"));
+            return Ok(Ok(devices));
+        }
+        let waiting = format!("waiting for an address for IPAddressClaim {}", unbound.join(", "));
+        conditions.set(Condition::no(FULFILLED, reason, &waiting));
+        Ok(Err(waiting))
+    }
+
+    /// Leaves the VM's claims to the garbage collector, those of pools that it no longer names too.
+    pub async fn release(&self, pass: &mut Pass) -> Result<()> {
+        let vm = Arc::clone(pass.object());
+        let is_own =
+            |meta: &ObjectMeta| contract::owner_name::<VSphereVM>(meta) == vm.metadata.name.as_deref();
+        let cached = pass.list(&self.claims, &pass.key().namespace, |meta, _| is_own(meta))?;
+        let mut keys: Vec<_> = cached.iter().map(|claim| Key::of(&claim.metadata)).collect();
+        keys.extend(wanted(&vm).into_iter().map(|wanted| wanted.key));
+        keys.sort();
+        keys.dedup();
+        for key in keys {
+            if let Some(claim) = pass.find(&self.claims, &key).await? {
+                let what = format!("release IPAddressClaim {}", key.name);
+                pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| {
+                    finalizers::remove(meta, FINALIZER);
+                })
+                .await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn new_claim(vm: &VSphereVM, key: Key, pool: &PoolRef) -> (ObjectMeta, serde_json::Value) {
+    let mut metadata =
+        ObjectMeta { namespace: vm.namespace(), name: Some(key.name), ..ObjectMeta::default() };
+    contract::inherit_labels(&mut metadata, &vm.metadata);
+    mark(&mut metadata, vm);
+    let mut spec = json!({"poolRef": pool});
+    if let Some(cluster) = contract::cluster_label(&vm.metadata) {
+        spec["clusterName"] = cluster.into();
+    }
+    (metadata, spec)
+}
+
+fn mark(claim: &mut ObjectMeta, vm: &VSphereVM) {
+    contract::add_owner(claim, vm, true);
+    finalizers::add(claim, FINALIZER);
+}

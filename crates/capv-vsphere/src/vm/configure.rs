@@ -1,0 +1,202 @@
+//! Takes a VM that exists to running, and reports what its guest says.
+//!
+//! Each step first checks whether it is needed, so a VM that is in order gets no call that changes it.
+
+use std::collections::BTreeMap;
+
+use keelson_conditions::Condition;
+use keelson_core::{Change, Failure};
+
+use super::bootstrap::{self, METADATA_KEY};
+use super::claims::Addressed;
+use super::{Flow, Work, metadata, network, status};
+use crate::api::{self, NetworkDevice};
+use crate::conditions::{self, reason};
+use crate::step::VCenterStep;
+use crate::vcenter::{PciDevice, PowerState, Vm};
+
+const PCI_DEVICES_DETACHED: &str = "PCIDevicesDetached";
+
+impl Work<'_> {
+    pub(super) async fn configure(&mut self, mut vm: Vm, addressed: Addressed) -> Flow {
+        match (vm.power_state, addressed) {
+            (PowerState::Suspended, _) => {
+                let cause = "it is suspended; resume it or power it off";
+                return Err(Failure::new("run the VM", cause).with_reason(reason::NOT_PROVISIONED).into());
+            }
+            (PowerState::Off, addressed) => {
+                status::mark_unprovisioned(
+                    self.pass.status_mut(),
+                    reason::POWERING_ON,
+                    "the VM is being powered on",
+                );
+                self.prepare(&vm, addressed).await?;
+                let started = self.read(Some(vm.moref)).await?;
+                vm = started.ok_or_else(|| Failure::new("power on the VM", "it has vanished"))?;
+            }
+            (PowerState::On, addressed) => {
+                if let Ok(devices) = addressed {
+                    self.write_metadata(&vm, &devices).await?;
+                }
+                self.join_module(&vm).await?;
+                if self.pass.status().ready != Some(true) {
+                    self.join_group(&vm).await?;
+                }
+            }
+        }
+        self.attach_tags(&vm).await?;
+        self.observe(&vm).await
+    }
+
+    /// Does all that needs the VM to be off, and powers it on.
+    async fn prepare(&mut self, vm: &Vm, addressed: Addressed) -> Flow {
+        let (session, name) = (self.session, self.name);
+        self.upgrade_hardware(vm).await?;
+        let missing = missing_pci_devices(&self.object.spec.clone.pci_devices, &vm.pci_devices)?;
+        if !missing.is_empty() {
+            let change = Change::update("VM", format!("{name}: add {} PCI device(s)", missing.len()));
+            let add = |permit| session.add_pci_devices(permit, &vm.moref, &missing);
+            self.run_task(vm, "add PCI devices", change, add).await?;
+        }
+        let devices =
+            addressed.map_err(|awaited| self.wait(reason::WAITING_FOR_IP_ADDRESS, awaited, None))?;
+        self.write_metadata(vm, &devices).await?;
+        self.apply_policy(vm).await?;
+        self.join_group(vm).await?;
+        self.join_module(vm).await?;
+        let change = Change::update("VM", format!("{name}: power it on"));
+        self.run_task(vm, "power on the VM", change, |permit| session.power_on(permit, &vm.moref)).await
+    }
+
+    async fn upgrade_hardware(&mut self, vm: &Vm) -> Flow {
+        const STEP: &str = "upgrade the VM's hardware";
+        let Some(text) = &self.object.spec.clone.hardware_version else { return Ok(()) };
+        let wanted = (text.strip_prefix("vmx-").and_then(|number| number.parse().ok())).ok_or_else(|| {
+            Failure::new(STEP, format!("spec.hardwareVersion is {text:?}, not like vmx-19")).permanent()
+        })?;
+        if vm.hardware_version.is_some_and(|current| current >= wanted) {
+            return Ok(());
+        }
+        let (session, change) =
+            (self.session, Change::update("VM", format!("{}: upgrade it to {text}", self.name)));
+        self.run_task(vm, STEP, change, |permit| session.upgrade_hardware(permit, &vm.moref, wanted)).await
+    }
+
+    /// It names the NICs by their MAC addresses, so it cannot be part of the clone.
+    async fn write_metadata(&mut self, vm: &Vm, devices: &[NetworkDevice]) -> Flow {
+        const STEP: &str = "write the guest's metadata";
+        let macs: Vec<_> = vm.macs.iter().map(String::as_str).collect();
+        let wanted = metadata::render(self.name, devices, &self.object.spec.clone.network.routes, &macs)
+            .map_err(|error| Failure::new(STEP, error))?;
+        let stored =
+            vm.extra_config.get(METADATA_KEY).map(|stored| bootstrap::unwrap_base64(stored.as_bytes()));
+        if stored.is_some_and(|stored| metadata::says_the_same(&wanted, &String::from_utf8_lossy(&stored))) {
+            return Ok(());
+        }
+        let (session, entries) =
+            (self.session, BTreeMap::from(bootstrap::encode(METADATA_KEY, wanted.as_bytes())));
+        let change = Change::update("VM", format!("{}: write its host name and network settings", self.name));
+        self.run_task(vm, STEP, change, |permit| session.set_extra_config(permit, &vm.moref, &entries)).await
+    }
+
+    /// Only before the first start. Later the VM has CSI volumes, whose policies are their own.
+    async fn apply_policy(&mut self, vm: &Vm) -> Flow {
+        let session = self.session;
+        let is_new = self.pass.status().ready != Some(true);
+        let Some(name) = self.object.spec.clone.storage_policy_name.as_ref().filter(|_| is_new) else {
+            return Ok(());
+        };
+        let step = format!("apply the storage policy {name}");
+        let policy = session.policy(name).await.step(&step)?;
+        let disks = session.disks_without_policy(vm, &policy).await.step(&step)?;
+        if disks.is_empty() {
+            return Ok(());
+        }
+        let change = Change::update("VM", format!("{}: {step}", self.name));
+        self.run_task(vm, &step, change, |permit| session.apply_policy(permit, vm, &policy, &disks)).await
+    }
+
+    async fn observe(&mut self, vm: &Vm) -> Flow {
+        if let Some(host) = &vm.host {
+            let name = self.session.host_name(host).await.step("read the VM's host")?;
+            self.pass.status_mut().host = Some(name);
+        }
+        let status = self.pass.status_mut();
+        let nics = network::join(&vm.macs, &vm.guest_nics);
+        let addresses = network::addresses(&nics);
+        // A guest reports nothing while it reboots, and that takes no address from the machine.
+        if !addresses.is_empty() || status.ready != Some(true) {
+            (status.network, status.addresses) = (nics, addresses);
+        }
+        if status.addresses.is_empty() {
+            self.follow(&vm.moref);
+            let message = "waiting for the guest to report an IP address, which needs VMware Tools".into();
+            return Err(self.wait(
+                reason::WAITING_FOR_IP_ALLOCATION,
+                message,
+                Some(self.reconciler.waits.poll),
+            ));
+        }
+        // The interfaces of a node change with every pod.
+        self.session.unfollow(&vm.moref);
+        status.ready = Some(true);
+        status.conditions.set(conditions::provisioned());
+
+        if missing_pci_devices(&self.object.spec.clone.pci_devices, &vm.pci_devices)?.is_empty() {
+            status.conditions.remove(PCI_DEVICES_DETACHED);
+            return Ok(());
+        }
+        let failure = Failure::new(
+            "add PCI devices",
+            "some are missing from the running VM; power it off to have them added",
+        );
+        status.conditions.set(Condition::no(PCI_DEVICES_DETACHED, "NotFound", failure.to_string()));
+        Err(failure.into())
+    }
+}
+
+/// Counts them, since a VM can have several of a kind.
+fn missing_pci_devices(wanted: &[api::PciDevice], present: &[PciDevice]) -> Result<Vec<PciDevice>, Failure> {
+    let (mut unmatched, mut missing) = (present.to_vec(), Vec::new());
+    for (index, device) in wanted.iter().enumerate() {
+        let device = match (&device.vgpu_profile, device.vendor_id, device.device_id) {
+            (Some(profile), ..) => PciDevice::Vgpu { profile: profile.clone() },
+            (None, Some(vendor_id), Some(device_id)) => PciDevice::Passthrough {
+                vendor_id,
+                device_id,
+                label: device.custom_label.clone().unwrap_or_default(),
+            },
+            _ => {
+                let cause = format!(
+                    "pciDevices[{index}] has neither a vGPUProfile nor both a vendorId and a deviceId"
+                );
+                return Err(Failure::new("add PCI devices", cause).permanent());
+            }
+        };
+        match unmatched.iter().position(|candidate| *candidate == device) {
+            Some(position) => drop(unmatched.swap_remove(position)),
+            None => missing.push(device),
+        }
+    }
+    Ok(missing)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn each_present_device_matches_one_wanted_device() {
+        let wanted: Vec<_> =
+            from_value(json!([{"vGPUProfile": "a"}, {"vGPUProfile": "a"}, {"vendorId": 1, "deviceId": 2}]))
+                .unwrap();
+        let (gpu, card) = (
+            PciDevice::Vgpu { profile: "a".into() },
+            PciDevice::Passthrough { vendor_id: 1, device_id: 2, label: String::new() },
+        );
+        assert_eq!(missing_pci_devices(&wanted, &[card, gpu.clone()]).unwrap(), [gpu]);
+        assert!(missing_pci_devices(&from_value::<Vec<_>>(json!([{"vendorId": 1}])).unwrap(), &[]).is_err());
+    }
+}

@@ -1,0 +1,106 @@
+//! What a VM is a member of: its zone's VM group, its owner's cluster module, and its tags.
+
+use keelson_capi_types::{KubeadmControlPlane, contract};
+use keelson_core::{Change, Failure};
+
+use super::{Flow, Work};
+use crate::placement::Placement;
+use crate::step::VCenterStep;
+use crate::vcenter::Vm;
+
+impl Work<'_> {
+    /// In a zone that is a host group, an affinity rule keeps the members of a VM group on its hosts.
+    pub(super) async fn join_group(&mut self, vm: &Vm) -> Flow {
+        let zone = self.relatives.machine.as_ref().map_or("", |machine| &machine.spec.failure_domain);
+        let Some(Placement { domain, .. }) = self.reconciler.zones.placement(self.pass, zone)? else {
+            return Ok(());
+        };
+        let (session, topology) = (self.session, &domain.spec.topology);
+        let Some(group) = topology.hosts.as_ref().map(|hosts| &hosts.vm_group_name) else { return Ok(()) };
+        let step = format!("add the VM to the group {group}");
+        let name = topology
+            .compute_cluster
+            .as_ref()
+            .ok_or_else(|| Failure::new(&step, "its failure domain has no computeCluster"))?;
+        let cluster =
+            session.compute_cluster(&self.datacenter().await.step(&step)?, name).await.step(&step)?;
+        if session.groups(&cluster).await.step(&step)?.vm_group(group).step(&step)?.contains(&vm.moref) {
+            return Ok(());
+        }
+        let change = Change::update("VM group", format!("{group}: add VM {}", self.name));
+        let add = |permit| session.add_to_group(permit, &cluster, group, &vm.moref);
+        Ok(self.pass.change(change, add).await?.step(step)?)
+    }
+
+    pub(super) async fn join_module(&mut self, vm: &Vm) -> Flow {
+        let Some(module) =
+            self.module().filter(|module| self.pass.status().module_uuid.as_ref() != Some(module))
+        else {
+            return Ok(());
+        };
+        let (session, step) = (self.session, format!("add the VM to cluster module {module}"));
+        // A module that is gone is the cluster's to make anew, and the new record wakes this VM.
+        let Some(members) = session.module_members(&module).await.step(&step)? else { return Ok(()) };
+        if !members.contains(&vm.moref) {
+            let change = Change::update("cluster module", format!("{module}: add VM {}", self.name));
+            self.pass
+                .change(change, |permit| session.add_to_module(permit, &module, &vm.moref))
+                .await?
+                .step(step)?;
+        }
+        self.pass.status_mut().module_uuid = Some(module);
+        Ok(())
+    }
+
+    /// The module of the Machine's control plane or MachineDeployment. The two may share a name.
+    fn module(&self) -> Option<String> {
+        let machine = self.relatives.machine.as_ref().filter(|_| self.reconciler.anti_affinity)?;
+        let cluster = self
+            .relatives
+            .vsphere_cluster
+            .as_ref()
+            .filter(|cluster| cluster.spec.allows_cluster_modules())?;
+        let control_plane = contract::is_control_plane(machine);
+        let owner = if control_plane {
+            contract::owner_name::<KubeadmControlPlane>(&machine.metadata)?
+        } else {
+            contract::deployment_name(machine)?
+        };
+        let mut modules = cluster.spec.cluster_modules.iter();
+        let module = modules
+            .find(|module| module.control_plane == control_plane && module.target_object_name == owner)?;
+        Some(module.module_uuid.clone())
+    }
+
+    pub(super) async fn leave_module(&mut self, vm: &Vm) -> Flow {
+        let Some(module) = self.pass.status().module_uuid.clone() else { return Ok(()) };
+        let (session, change) =
+            (self.session, Change::update("cluster module", format!("{module}: remove VM {}", self.name)));
+        let remove = |permit| session.remove_from_module(permit, &module, &vm.moref);
+        self.pass
+            .change(change, remove)
+            .await?
+            .step(format!("remove the VM from cluster module {module}"))?;
+        self.pass.status_mut().module_uuid = None;
+        Ok(())
+    }
+
+    /// Tags are never detached: others may have attached them too.
+    pub(super) async fn attach_tags(&mut self, vm: &Vm) -> Flow {
+        const STEP: &str = "attach the VM's tags";
+        let (session, mut missing) = (self.session, self.object.spec.clone.tag_ids.clone());
+        if !missing.is_empty() {
+            let attached = session.attached_tags(&vm.moref).await.step(STEP)?;
+            missing.retain(|tag| !attached.contains(tag));
+        }
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let change = Change::update("VM", format!("{}: attach the tags {}", self.name, missing.join(", ")));
+        Ok(self
+            .pass
+            .change(change, |permit| session.attach_tags(permit, &vm.moref, &missing))
+            .await?
+            .step(STEP)?)
+    }
+}

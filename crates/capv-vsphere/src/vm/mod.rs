@@ -1,0 +1,260 @@
+//! The VSphereVM controller: one VM for each object, from its clone to its destruction.
+
+mod addresses;
+mod bootstrap;
+mod claims;
+mod cloning;
+mod configure;
+mod deletion;
+mod lookup;
+mod membership;
+mod metadata;
+mod network;
+mod node;
+mod status;
+mod tasks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
+use keelson_core::values::duration;
+use keelson_core::{Admission, Cache, Error, Failure, Outcome, Reconciler, Result};
+use kube::api::ObjectMeta;
+
+pub use self::claims::Claims;
+use self::lookup::Finding;
+use crate::api::{NetworkDevice, VSphereCluster, VSphereMachine, VSphereVM};
+use crate::conditions::reason;
+use crate::logins::{Access, Logins};
+use crate::placement::Zones;
+use crate::vcenter::Session;
+
+type Pass = keelson_core::Pass<VSphereVM>;
+
+pub const FINALIZER: &str = "vspherevm.infrastructure.cluster.x-k8s.io";
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Waits {
+    /// How long to look for a VM after a clone request whose outcome is unknown
+    #[arg(long = "create-settle-time", default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    pub settle: Duration,
+    /// How often a task or a booting VM is read, in case vCenter does not announce a change
+    #[arg(long = "poll-interval", default_value = "10s", value_parser = duration, value_name = "DURATION")]
+    pub poll: Duration,
+    /// Delay after a vCenter task has failed
+    #[arg(long = "task-retry-interval", default_value = "1m", value_parser = duration, value_name = "DURATION")]
+    pub task_retry: Duration,
+    /// How often a VM is read while its guest shuts down
+    #[arg(long = "soft-power-off-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
+    pub soft_power_off: Duration,
+}
+
+pub struct VmReconciler {
+    pub filter: WatchFilter,
+    pub waits: Waits,
+    /// Whether VMs join their cluster modules.
+    pub anti_affinity: bool,
+    pub logins: Arc<Logins>,
+    pub core: CoreKinds,
+    pub claims: Claims,
+    pub vsphere_clusters: Cache<VSphereCluster>,
+    pub vsphere_machines: Cache<VSphereMachine>,
+    pub vms: Cache<VSphereVM>,
+    pub zones: Zones,
+}
+
+/// The objects around a VSphereVM. A deletion goes ahead without them.
+pub struct Relatives {
+    machine: Option<Arc<Machine>>,
+    cluster: Option<Arc<Cluster>>,
+    vsphere_cluster: Option<Arc<VSphereCluster>>,
+}
+
+/// One pass that is logged in. Each module adds its steps.
+struct Work<'a> {
+    reconciler: &'a VmReconciler,
+    pass: &'a mut Pass,
+    session: &'a Session,
+    relatives: &'a Relatives,
+    /// The object as the pass found it.
+    object: &'a VSphereVM,
+    name: &'a str,
+    /// It is known that no task of anybody's is running on the VM.
+    is_idle: bool,
+}
+
+/// Why the steps of a pass go no further. Any of them may have to wait for vCenter.
+enum Stop {
+    Waiting(Outcome),
+    Error(Error),
+}
+
+type Flow<T = ()> = Result<T, Stop>;
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
+    }
+}
+
+impl Reconciler for VmReconciler {
+    type Object = VSphereVM;
+    type Scope = Relatives;
+
+    const FINALIZER: Option<&'static str> = Some(FINALIZER);
+
+    fn lane(object: &VSphereVM) -> &str {
+        object.spec.clone.server.as_deref().unwrap_or_default()
+    }
+
+    fn settle_time(&self) -> Duration {
+        self.waits.settle
+    }
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta)
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Relatives>> {
+        let object = Arc::clone(pass.object());
+        let owners = self.owners(pass).await?;
+        if !pass.is_deleting() {
+            let unowned =
+                owners.machine.is_none().then(|| "it has no VSphereMachine with a Machine yet".into());
+            if let Some(missing) = unowned.or_else(|| owners.missing_cluster()) {
+                return Ok(Admission::Waiting(missing));
+            }
+        }
+        let MachineOwners { machine, cluster } = owners;
+        let conditions = &mut pass.status_mut().conditions;
+        if let Some(pause) = contract::note_pause(conditions, &object.metadata, cluster.as_deref(), None) {
+            return Ok(Admission::Held(pause));
+        }
+        if !pass.is_deleting()
+            && let Some(failure) = status::keep_failed(pass.status_mut())
+        {
+            return Ok(Admission::Held(failure));
+        }
+        let vsphere_cluster = self.vsphere_cluster(pass, cluster.as_deref())?;
+        Ok(Admission::Active(Relatives { machine, cluster, vsphere_cluster }))
+    }
+
+    async fn apply(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
+        if relatives.vsphere_cluster.is_none() {
+            let cause = "the Cluster's infrastructureRef does not name a VSphereCluster that exists";
+            return Err(Failure::new("choose the credentials", cause).into());
+        }
+        self.work(pass, &relatives).await
+    }
+
+    async fn cleanup(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
+        if contract::is_being_moved(&pass.object().metadata) {
+            return Ok(Outcome::Done);
+        }
+        self.work(pass, &relatives).await
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        let is_deleting = pass.is_deleting();
+        status::summarise(pass.status_mut(), is_deleting, result);
+    }
+}
+
+impl VmReconciler {
+    async fn owners(&self, pass: &Pass) -> Result<MachineOwners, Failure> {
+        let meta = &pass.object().metadata;
+        let owner = match contract::owner_name::<VSphereMachine>(meta) {
+            Some(name) => pass.glance(&self.vsphere_machines, &pass.key().sibling(name), |owner| {
+                contract::owner_name::<Machine>(&owner.metadata).is_some()
+            })?,
+            None => None,
+        };
+        let cluster = contract::cluster_label(meta);
+        self.core.machine_owners(pass, owner.as_ref().map_or(meta, |owner| &owner.metadata), cluster).await
+    }
+
+    /// With the Cluster gone, its VSphereCluster still has the credentials that a deletion needs.
+    fn vsphere_cluster(
+        &self,
+        pass: &Pass,
+        cluster: Option<&Cluster>,
+    ) -> Result<Option<Arc<VSphereCluster>>, Failure> {
+        if let Some(name) =
+            cluster.and_then(|cluster| cluster.spec.infrastructure_ref.name_of::<VSphereCluster>())
+        {
+            return pass.get(&self.vsphere_clusters, &pass.key().sibling(name));
+        }
+        let Some(name) = contract::cluster_label(&pass.object().metadata) else { return Ok(None) };
+        let of_cluster = |meta: &ObjectMeta, _: Option<&_>| contract::cluster_name(meta) == Some(name);
+        Ok(pass.list(&self.vsphere_clusters, &pass.key().namespace, of_cluster)?.pop())
+    }
+
+    async fn work(&self, pass: &mut Pass, relatives: &Relatives) -> Result<Outcome> {
+        let (object, name) = (Arc::clone(pass.object()), pass.key().name.clone());
+        let access = Access {
+            server: Self::lane(&object),
+            thumbprint: object.spec.clone.thumbprint.as_deref(),
+            cluster: relatives.vsphere_cluster.as_deref(),
+        };
+        let session = self.logins.connect(pass, access).await?;
+        let mut work = Work {
+            reconciler: self,
+            pass,
+            session: &session,
+            relatives,
+            object: &object,
+            name: &name,
+            is_idle: false,
+        };
+        match if work.pass.is_deleting() { work.delete().await } else { work.provision().await } {
+            Ok(()) => Ok(Outcome::Done),
+            Err(Stop::Waiting(outcome)) => Ok(outcome),
+            Err(Stop::Error(error)) => Err(error),
+        }
+    }
+}
+
+impl Work<'_> {
+    async fn provision(&mut self) -> Flow {
+        let addressed = self.reconciler.claims.ensure(self.pass).await?;
+        let cloned = self.resume_task().await?;
+        self.await_retry()?;
+        let vm = match self.find(cloned).await? {
+            Finding::Ours(vm) => vm,
+            Finding::Absent => return Err(self.clone_if_new().await?),
+            Finding::Stranger(clash) => return Err(clash.into()),
+        };
+        let uuid = self.object.spec.bios_uuid.clone().or_else(|| vm.bios_uuid.clone());
+        self.pass.settle_intent("record the VM's BIOS UUID", |object| object.spec.bios_uuid = uuid).await?;
+        self.pass.status_mut().vm_ref = Some(vm.moref.to_string());
+        self.configure(*vm, addressed).await
+    }
+
+    /// A VM that was ever found is never cloned again: an outage of its storage can hide it for hours.
+    async fn clone_if_new(&mut self) -> Flow<Stop> {
+        if let Some(uuid) = &self.object.spec.bios_uuid {
+            let cause = format!(
+                "no VM has the BIOS UUID {uuid}; it may come back, and no other is cloned in its place"
+            );
+            return Err(Failure::new("find the VM", cause)
+                .with_reason(reason::NOT_FOUND_BY_BIOS_UUID)
+                .into());
+        }
+        let devices = &self.object.spec.clone.network.devices;
+        if let Some(index) = devices.iter().position(NetworkDevice::awaits_static_address) {
+            let message = format!(
+                "network device {index} has no DHCP, address or pool; waiting for its ipAddrs to be filled in"
+            );
+            return Ok(self.wait(reason::WAITING_FOR_STATIC_IP, message, None));
+        }
+        self.start_clone().await
+    }
+
+    /// Says on the object why the VM is not provisioned yet.
+    fn wait(&mut self, reason: &str, message: String, poll: Option<Duration>) -> Stop {
+        status::mark_unprovisioned(self.pass.status_mut(), reason, &message);
+        Stop::Waiting(Outcome::Waiting { reason: message, poll })
+    }
+}
