@@ -1,7 +1,8 @@
 //! Drives the built providers from outside, against a real API server and simulated clouds.
 //!
 //! [`harness`] serves every provider, and [`capi`] those of Cluster API. Each provider then has a far side
-//! and a fixture: for Packet, [`metal`] and [`packet`]. See `docs/development.md`.
+//! and a fixture: for Packet, [`metal`] and [`packet`]; for vSphere, [`vcsim`] and [`vsphere`].
+//! See `docs/development.md`.
 
 pub mod capi;
 pub mod harness;

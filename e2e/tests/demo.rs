@@ -6,15 +6,22 @@ use anyhow::Result;
 
 #[test]
 fn the_packet_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    assert_shows("capp-packet", "5 machines, 5 create requests, 5 devices")
+}
+
+#[test]
+fn the_vsphere_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    assert_shows("capv-vsphere", "5 machines, 5 clone requests, 5 VMs")
+}
+
+fn assert_shows(provider: &str, tally: &str) -> Result<()> {
     let temporary = tempfile::tempdir()?;
-    let output = Command::new(env!("CARGO_BIN_EXE_demo"))
-        .arg("capp-packet")
-        .env("TMPDIR", temporary.path())
-        .output()?;
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_demo")).arg(provider).env("TMPDIR", temporary.path()).output()?;
 
     let shown = String::from_utf8(output.stdout)?;
     assert!(output.status.success(), "{shown}\n{}", String::from_utf8_lossy(&output.stderr));
-    assert!(shown.contains("5 machines, 5 create requests, 5 devices"), "{shown}");
+    assert!(shown.contains(tally), "{shown}");
     assert!(!shown.contains('\x1b'), "piped output has escape sequences: {shown:?}");
     assert_eq!(temporary.path().read_dir()?.count(), 0);
     Ok(())

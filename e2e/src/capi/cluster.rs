@@ -21,6 +21,7 @@ pub struct ClusterDraft {
     api: Api,
     core: Value,
     infra: Value,
+    companions: Vec<Value>,
 }
 
 impl ClusterDraft {
@@ -28,7 +29,19 @@ impl ClusterDraft {
     pub fn new(api: &Api, name: &str, infra_kind: Kind, infra_spec: &Value) -> Self {
         let mut infra = manifest(infra_kind, name, infra_spec);
         infra["metadata"]["labels"] = json!({CLUSTER_NAME_LABEL: name});
-        Self { api: api.clone(), core: manifest(CLUSTER, name, &json!({})), infra }
+        Self { api: api.clone(), core: manifest(CLUSTER, name, &json!({})), infra, companions: Vec::new() }
+    }
+
+    /// Labels both objects.
+    pub fn label(self, key: &str, value: &str) -> Self {
+        let patch = json!({"metadata": {"labels": {key: value}}});
+        self.core(patch.clone()).infra(patch)
+    }
+
+    /// Adds an object, such as a Secret with credentials, that is created before the others.
+    pub fn along_with(mut self, manifest: Value) -> Self {
+        self.companions.push(manifest);
+        self
     }
 
     /// Merges these fields into the spec of the infrastructure object; `null` removes one.
@@ -51,6 +64,9 @@ impl ClusterDraft {
 
     /// Creates the Cluster, then the infrastructure object, which it owns.
     pub async fn create(self) -> Result<Cluster> {
+        for companion in self.companions {
+            self.api.create(companion).await?;
+        }
         let mut core = json!({"spec": {"infrastructureRef": reference_to(&self.infra)}});
         merge(&mut core, self.core);
         let core = self.api.create(core).await?;

@@ -18,7 +18,14 @@ pub const CLUSTER: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster");
 /// Core's Machine.
 pub const MACHINE: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Machine");
 
-const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// Part of [`BOOTSTRAP_DATA`] that must show nowhere but in a server's userdata. Put it in your own data too.
+pub const BOOTSTRAP_MARKER: &str = "join-token-7f3a9c41e5b2d806";
+/// A machine's bootstrap data, unless the scenario sets its own.
+pub const BOOTSTRAP_DATA: &str =
+    "#cloud-config\nruncmd:\n  - kubeadm join --token join-token-7f3a9c41e5b2d806\n";
+
+/// The label that names an object's Cluster.
+pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
 
 /// The CRDs of Cluster and Machine.
 pub fn crds() -> Result<Vec<Value>> {
@@ -30,12 +37,22 @@ pub fn is_provisioned(infra: &Object) -> bool {
     infra["status"]["initialization"]["provisioned"] == true
 }
 
-fn manifest(kind: Kind, name: &str, spec: &Value) -> Value {
+pub(crate) fn manifest(kind: Kind, name: &str, spec: &Value) -> Value {
     json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec})
 }
 
 /// How a core object refers to a provider's.
-fn reference_to(manifest: &Value) -> Value {
+pub(crate) fn reference_to(manifest: &Value) -> Value {
     let group = manifest["apiVersion"].as_str().and_then(|version| version.split('/').next());
     json!({"apiGroup": group, "kind": manifest["kind"], "name": manifest["metadata"]["name"]})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_bootstrap_data_carries_the_marker() {
+        assert!(BOOTSTRAP_DATA.contains(BOOTSTRAP_MARKER));
+    }
 }

@@ -12,6 +12,7 @@ pub mod manifests;
 mod object;
 mod process;
 pub mod programs;
+mod scenario;
 mod scene;
 mod wait;
 
@@ -24,5 +25,6 @@ pub use controller::Controller;
 pub use installation::{Installation, Provider};
 pub use object::{Condition, Event, Object, merge};
 pub use process::{Output, Process};
+pub use scenario::{Fixture, Scenario};
 pub use scene::Scene;
 pub use wait::{consistently, eventually};

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Result, bail, ensure};
 use base64::Engine;
@@ -13,7 +13,9 @@ use serde_json::{Value, json};
 use super::api::{Api, Kind};
 use super::controller::Controller;
 use super::installation::Installation;
+use super::object::Object;
 use super::process::{Output, tail};
+use crate::lock;
 
 const LOG_LINES_SHOWN: usize = 150;
 
@@ -27,6 +29,7 @@ pub struct Scene {
     pub namespace: String,
     /// The control plane, and the provider's own namespace.
     pub installation: Arc<Installation>,
+    secrets: Mutex<Vec<(String, String)>>,
 }
 
 impl Scene {
@@ -38,7 +41,13 @@ impl Scene {
             api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
         let namespace = created.name().to_owned();
         let controller = Controller::new(&installation, &namespace).await?;
-        Ok(Self { controller, api: api.within(&namespace), namespace, installation })
+        Ok(Self {
+            controller,
+            api: api.within(&namespace),
+            namespace,
+            installation,
+            secrets: Mutex::default(),
+        })
     }
 
     /// Runs kubectl in the namespace as the administrator, whatever its exit code.
@@ -72,18 +81,31 @@ impl Scene {
         }
     }
 
-    /// Fails if one of the named secrets, or the controller's token, shows in the controller's output,
-    /// in an event, or in an object of these kinds.
-    pub async fn ensure_nothing_leaked(&self, secrets: &[(&str, &str)], kinds: &[Kind<'_>]) -> Result<()> {
+    /// Fails if the controller has panicked.
+    pub fn ensure_no_panic(&self) -> Result<()> {
+        match self.controller.logs()?.lines().find(|line| line.contains("panicked")) {
+            Some(line) => bail!("the controller panicked: {line}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Adds a value to those that must not leak.
+    pub fn keep_secret(&self, name: &str, value: &str) {
+        lock(&self.secrets).push((name.to_owned(), value.to_owned()));
+    }
+
+    /// Fails if a [kept secret](Self::keep_secret), or the controller's token, shows in the controller's
+    /// output, in the namespace's events or its objects of these kinds, or in one of the `others`.
+    pub async fn ensure_nothing_leaked(&self, kinds: &[Kind<'_>], others: &[Object]) -> Result<()> {
         let mut places = vec![("the controller's output".to_owned(), self.controller.logs()?)];
         for &kind in kinds.iter().chain(&[Kind::EVENT]) {
             for object in self.api.list(kind).await? {
                 places.push((format!("{} {}", kind.kind, object.name()), object.to_string()));
             }
         }
-        for (name, secret) in
-            secrets.iter().chain(&[("the service account token", self.controller.identity().token())])
-        {
+        places.extend(others.iter().map(|object| (object.name().to_owned(), object.to_string())));
+        let token = ("the service account token".to_owned(), self.controller.identity().token().to_owned());
+        for (name, secret) in lock(&self.secrets).iter().chain(&[token]) {
             for spelling in spellings(secret) {
                 for (place, text) in &places {
                     ensure!(!text.contains(&spelling), "{name} leaked into {place}, as {spelling}");

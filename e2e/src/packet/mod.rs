@@ -3,15 +3,15 @@
 mod scenario;
 
 use std::ops::Deref;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
 pub use self::scenario::{Scenario, scenario};
 use crate::capi::{self, Cluster, ClusterDraft, Machine, MachineDraft, Player};
-use crate::harness::{Installation, Kind, Provider, Scene, eventually};
-use crate::lock;
+pub use crate::capi::{BOOTSTRAP_DATA, BOOTSTRAP_MARKER};
+use crate::harness::{Fixture, Installation, Kind, Provider, Scene, eventually};
 use crate::metal::{Device, Ip, Request, Settings, Simulator};
 
 /// The provider.
@@ -25,11 +25,7 @@ pub const PACKET_MACHINE: Kind = Kind::new(API_VERSION, "PacketMachine");
 /// PacketMachineTemplate.
 pub const PACKET_MACHINE_TEMPLATE: Kind = Kind::new(API_VERSION, "PacketMachineTemplate");
 
-/// Part of [`BOOTSTRAP_DATA`] that must show nowhere but in a device's userdata. Put it in your own data too.
-pub const BOOTSTRAP_MARKER: &str = "join-token-7f3a9c41e5b2d806";
-/// A machine's bootstrap data, unless the scenario sets its own.
-pub const BOOTSTRAP_DATA: &str =
-    "#cloud-config\nruncmd:\n  - kubeadm join --token join-token-7f3a9c41e5b2d806\n";
+const REQUESTS_SHOWN: usize = 40;
 
 /// The controller's waits, shortened. Its timeouts stay long, because a busy machine would trip short ones.
 const SHORT_WAITS: [(&str, &str); 6] = [
@@ -48,37 +44,10 @@ pub struct Packet {
     /// The UUID of the project that clusters use.
     pub project: String,
     player: Option<Player>,
-    secrets: Mutex<Vec<(String, String)>>,
     scene: Scene,
 }
 
 impl Packet {
-    /// Sets the stage, with the controller not yet started and core not played. Tests use [`scenario`].
-    pub async fn new(
-        installation: Arc<Installation>,
-        namespace: Option<&str>,
-        metal: Settings,
-    ) -> Result<Self> {
-        let scene = Scene::new(installation, namespace).await?;
-        let metal = Simulator::start(metal).await?;
-        scene.controller.set_env("PACKET_API_KEY", &metal.api_key());
-        // Both, so that a scenario which unsets one cannot send the controller to the real service.
-        scene.controller.set_env("METAL_API_URL", metal.url()).set_flag("--metal-api-url", metal.url());
-        for (flag, value) in SHORT_WAITS {
-            scene.controller.set_flag(flag, value);
-        }
-        let packet =
-            Self { project: metal.add_project(), metal, player: None, secrets: Mutex::default(), scene };
-        packet.keep_secret("the API key", &packet.metal.api_key());
-        packet.keep_secret("the bootstrap data", BOOTSTRAP_MARKER);
-        Ok(packet)
-    }
-
-    /// From now on, copies what the provider reports to Clusters and Machines, as core does.
-    pub fn play_core(&mut self) {
-        self.player = Some(Player::start(&self.api, PACKET_CLUSTER, PACKET_MACHINE));
-    }
-
     /// A CPEM cluster in the project, in the metro `da`.
     pub fn cluster(&self, name: &str) -> ClusterDraft {
         let spec = json!({"projectID": self.project, "metro": "da", "vipManager": "CPEM"});
@@ -128,14 +97,35 @@ impl Packet {
     pub async fn until_devices(&self, what: &str, holds: impl Fn(&[Device]) -> bool) -> Result<Vec<Device>> {
         eventually(what, async || Ok(self.devices()), |devices| holds(devices)).await
     }
+}
 
-    /// Adds a value to those that must not leak.
-    pub fn keep_secret(&self, name: &str, value: &str) {
-        lock(&self.secrets).push((name.to_owned(), value.to_owned()));
+impl Fixture for Packet {
+    type Settings = Settings;
+
+    fn provider() -> &'static Provider {
+        &PROVIDER
     }
 
-    /// Checks what must hold whatever a scenario did, apart from permissions, which it may have withheld.
-    pub async fn ensure_good_conduct(&self) -> Result<()> {
+    async fn new(installation: Arc<Installation>, namespace: Option<&str>, metal: Settings) -> Result<Self> {
+        let scene = Scene::new(installation, namespace).await?;
+        let metal = Simulator::start(metal).await?;
+        scene.controller.set_env("PACKET_API_KEY", &metal.api_key());
+        // Both, so that a scenario which unsets one cannot send the controller to the real service.
+        scene.controller.set_env("METAL_API_URL", metal.url()).set_flag("--metal-api-url", metal.url());
+        for (flag, value) in SHORT_WAITS {
+            scene.controller.set_flag(flag, value);
+        }
+        let packet = Self { project: metal.add_project(), metal, player: None, scene };
+        packet.keep_secret("the API key", &packet.metal.api_key());
+        packet.keep_secret("the bootstrap data", BOOTSTRAP_MARKER);
+        Ok(packet)
+    }
+
+    fn play_core(&mut self) {
+        self.player = Some(Player::start(&self.api, PACKET_CLUSTER, PACKET_MACHINE));
+    }
+
+    async fn ensure_good_conduct(&self) -> Result<()> {
         let violations = self.metal.violations();
         ensure!(
             violations.is_empty(),
@@ -143,14 +133,19 @@ impl Packet {
             violations.join("\n")
         );
         self.player.iter().try_for_each(Player::ensure_no_failure)?;
-        if let Some(line) = self.controller.logs()?.lines().find(|line| line.contains("panicked")) {
-            bail!("the controller panicked: {line}");
-        }
-        let mut secrets = lock(&self.secrets).clone();
-        secrets.push(("the API key".to_owned(), self.metal.api_key()));
-        let secrets: Vec<_> = secrets.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-        self.ensure_nothing_leaked(&secrets, &[PACKET_CLUSTER, PACKET_MACHINE, capi::CLUSTER, capi::MACHINE])
-            .await
+        self.ensure_no_panic()?;
+        self.keep_secret("the API key", &self.metal.api_key());
+        self.ensure_nothing_leaked(&[PACKET_CLUSTER, PACKET_MACHINE, capi::CLUSTER, capi::MACHINE], &[]).await
+    }
+
+    fn far_side_log(&self) -> String {
+        let requests = self.metal.requests();
+        let lines = requests[requests.len().saturating_sub(REQUESTS_SHOWN)..].iter().map(|request| {
+            let status = request.status.map_or("no reply".to_owned(), |status| status.to_string());
+            let fault = if request.faulted { " (fault)" } else { "" };
+            format!("{} {} -> {status}{fault}", request.method, request.path)
+        });
+        format!("--- Metal's log ends:\n{}", lines.collect::<Vec<_>>().join("\n"))
     }
 }
 
@@ -159,15 +154,5 @@ impl Deref for Packet {
 
     fn deref(&self) -> &Scene {
         &self.scene
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_default_bootstrap_data_carries_the_marker() {
-        assert!(BOOTSTRAP_DATA.contains(BOOTSTRAP_MARKER));
     }
 }

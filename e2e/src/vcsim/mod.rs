@@ -193,6 +193,17 @@ impl Vcenter {
         self.proxy.add_rule(calls, Course::Fails(fault)).1
     }
 
+    /// The calls whose tasks are running.
+    pub fn running_tasks(&self) -> Vec<Call> {
+        self.proxy
+            .state()
+            .tasks
+            .values()
+            .filter(|task| task.is_running())
+            .map(|task| task.call.clone())
+            .collect()
+    }
+
     /// Every call so far, in order of arrival.
     pub fn calls(&self) -> Vec<Call> {
         self.proxy.state().log.clone()
@@ -218,9 +229,12 @@ impl Vcenter {
         self.proxy.state().passwords.insert(username.to_owned(), password.to_owned());
     }
 
-    /// The current password of every account.
-    pub fn passwords(&self) -> Vec<String> {
-        self.proxy.state().passwords.values().cloned().collect()
+    /// The current password of every account, and the ID of every open REST session. vcsim puts those of
+    /// SOAP sessions into the references of collectors and views, which errors may name.
+    pub fn secrets(&self) -> Vec<String> {
+        let state = self.proxy.state();
+        let rest = state.sessions.iter().filter(|session| !session.is_soap);
+        state.passwords.values().chain(rest.map(|session| &session.id)).cloned().collect()
     }
 
     /// The open sessions of clients, oldest first.

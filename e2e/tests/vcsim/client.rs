@@ -34,7 +34,7 @@ impl Client {
         let reply = self.post(&login).send().await?;
         let cookie =
             reply.headers().get("set-cookie").and_then(|cookie| cookie.to_str().ok()?.split(';').next());
-        self.cookie = cookie.unwrap_or_default().to_owned();
+        self.cookie.push_str(cookie.unwrap_or_default());
         read(reply).await.map(drop)
     }
 

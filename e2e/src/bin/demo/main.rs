@@ -1,14 +1,19 @@
 //! Shows a provider at work against a real API server and a simulated cloud.
 
+mod cells;
 mod packet;
 mod screen;
+mod story;
+mod vsphere;
 
-use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
+use futures::FutureExt;
 use keelson_e2e::harness::leash;
+use keelson_e2e::packet::Packet;
+use keelson_e2e::vsphere::Vsphere;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::screen::Screen;
@@ -30,6 +35,7 @@ struct Arguments {
 #[derive(Clone, Copy, ValueEnum)]
 enum Provider {
     CappPacket,
+    CapvVsphere,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -47,9 +53,10 @@ async fn main() -> ExitCode {
 
 async fn show(arguments: &Arguments, screen: &Screen) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    let demo = pin!(match arguments.provider {
-        Provider::CappPacket => packet::show(screen, arguments.keep),
-    });
+    let demo = match arguments.provider {
+        Provider::CappPacket => story::tell::<Packet>(screen, arguments.keep).boxed_local(),
+        Provider::CapvVsphere => story::tell::<Vsphere>(screen, arguments.keep).boxed_local(),
+    };
     tokio::select! {
         shown = demo => shown.map(|()| ExitCode::SUCCESS),
         _ = interrupt.recv() => Ok(INTERRUPTED.into()),

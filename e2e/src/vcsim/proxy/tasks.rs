@@ -32,7 +32,7 @@ pub struct Rule {
 
 /// A task that a client started.
 pub struct Task {
-    call: Call,
+    pub call: Call,
     entity_name: String,
     username: String,
     started: Timestamp,
@@ -96,7 +96,7 @@ impl HeldTasks {
 }
 
 impl Task {
-    pub(super) fn is_running(&self) -> bool {
+    pub fn is_running(&self) -> bool {
         self.ended.is_none()
     }
 

@@ -2,10 +2,10 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::Cluster;
-use keelson_e2e::harness::Object;
 use keelson_e2e::metal::Device;
 use keelson_e2e::packet::{PACKET_MACHINE, Packet};
 
+use crate::cells::{nothing, short, status};
 use crate::screen::{Row, Tone};
 
 /// They fit in 80 columns.
@@ -37,24 +37,6 @@ pub async fn rows(packet: &Packet, cluster: &Cluster, machines: &[&str]) -> Resu
     Ok(rows)
 }
 
-/// The first part of a UUID.
-pub fn short(id: &str) -> &str {
-    id.split('-').next().unwrap_or(id)
-}
-
-fn status(object: Option<&Object>) -> (Tone, String) {
-    let Some(object) = object else { return (Tone::Faint, "gone".to_owned()) };
-    match object.condition("Ready").reason.as_str() {
-        _ if object.is_deleting() => (Tone::Busy, "Deleting".to_owned()),
-        _ if object.is("Ready") => (Tone::Good, "Ready".to_owned()),
-        "" => nothing(),
-        // Too long for the column.
-        "WaitingForClusterInfrastructure" => (Tone::Faint, "WaitingForCluster".to_owned()),
-        reason if reason.starts_with("Waiting") => (Tone::Faint, reason.to_owned()),
-        reason => (Tone::Busy, reason.to_owned()),
-    }
-}
-
 fn at_metal(devices: &[&Device]) -> (Tone, String) {
     let tone = match devices {
         [] => return nothing(),
@@ -65,8 +47,4 @@ fn at_metal(devices: &[&Device]) -> (Tone, String) {
     let described: Vec<_> =
         devices.iter().map(|device| format!("{} {}", short(&device.id), device.state)).collect();
     (tone, described.join(", "))
-}
-
-fn nothing() -> (Tone, String) {
-    (Tone::Faint, "-".to_owned())
 }

@@ -1,0 +1,207 @@
+//! A provider builds a cluster, is killed at the worst moment, and still ends with one server a machine.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use futures::future::try_join_all;
+use keelson_e2e::capi::{BOOTSTRAP_DATA, Cluster, ClusterDraft, Machine, MachineDraft};
+use keelson_e2e::harness::{Fixture, programs};
+use tokio::time::sleep;
+
+use crate::screen::{Columns, Row, Screen, Tone};
+
+const CLUSTER: &str = "demo";
+const MACHINES: [&str; 5] = ["control-plane-0", "control-plane-1", "control-plane-2", "worker-0", "worker-1"];
+const CONTROL_PLANE_MACHINES: usize = 3;
+/// The machine whose create is cut short.
+const VICTIM: usize = 2;
+/// Machines get their bootstrap data one after another, as they do from kubeadm's provider.
+const BOOTSTRAP_INTERVAL: Duration = Duration::from_millis(900);
+
+/// What differs between providers.
+pub trait Stage: Fixture {
+    /// The provider's binary.
+    const BINARY: &str;
+    /// What is simulated.
+    const FAR_SIDE: &str;
+    /// The provider's kinds, for `kubectl get`.
+    const KINDS: &str;
+    const COLUMNS: &Columns;
+
+    /// What keeps the create of the victim unanswered.
+    type Trap;
+
+    /// Slow enough to watch.
+    fn settings() -> Self::Settings;
+
+    /// Makes the last adjustments, and returns the simulator's address.
+    fn prepare(&self) -> String;
+
+    fn cluster_draft(&self, name: &str) -> ClusterDraft;
+
+    fn machine_draft(&self, cluster: &Cluster, name: &str) -> MachineDraft;
+
+    /// How many changes the simulator has been asked for.
+    fn changes_asked(&self) -> usize;
+
+    async fn rows(&self, cluster: &Cluster, machines: &[&str]) -> Result<Vec<Row>>;
+
+    fn set_trap(&self, victim: &Machine) -> Self::Trap;
+
+    /// Kills the controller once it is in the trap. Returns what has happened, and why that is a danger.
+    async fn kill(&self, trap: &Self::Trap, victim: &Machine) -> Result<[String; 2]>;
+
+    /// Runs once the controller is back, and returns how it coped.
+    async fn recover(&self, trap: Self::Trap, victim: &Machine) -> Result<String>;
+
+    /// Checks that each machine has one server. Returns a line for each, and the totals.
+    async fn tally(&self, machines: &[Machine]) -> Result<(Vec<String>, String)>;
+
+    /// Checks that nothing is left, and says so.
+    async fn ensure_empty(&self) -> Result<&'static str>;
+
+    /// The `NAME=value` pairs that the binary needs, beside a kubeconfig.
+    fn environment(&self) -> Vec<String>;
+}
+
+struct Story<'a, S> {
+    screen: &'a Screen,
+    stage: S,
+    cluster: Cluster,
+    machines: Vec<Machine>,
+}
+
+pub async fn tell<S: Stage>(screen: &Screen, keep: bool) -> Result<()> {
+    screen.say(&format!("{}, a real Kubernetes API server, and a simulated {}", S::BINARY, S::FAR_SIDE))?;
+    let story = Story::apply(screen, start::<S>(screen).await?).await?;
+    let telling = async {
+        screen.step("Ask what the controller would do, before it has ever run").await?;
+        story.plan(1).await?;
+        let trap = story.provision_until_killed().await?;
+        story.recover(trap).await?;
+        story.count().await?;
+        if keep { story.keep_running().await } else { story.delete().await }
+    };
+    Box::pin(story.stage.explain_failure(telling, || story.stage.far_side_log())).await
+}
+
+async fn start<S: Stage>(screen: &Screen) -> Result<S> {
+    screen.step(&format!("Start Kubernetes and the simulator, and install deploy/{}", S::BINARY)).await?;
+    let mut stage = S::new(S::provider().private(|_| {}).await?, Some(CLUSTER), S::settings()).await?;
+    stage.play_core();
+    stage.controller.unset_flag("--v");
+    for (name, address) in [("Kubernetes", stage.installation.plane.url()), (S::FAR_SIDE, stage.prepare())] {
+        screen.note(Tone::Plain, &format!("{name:<15}{address}"))?;
+    }
+    Ok(stage)
+}
+
+impl<'a, S: Stage> Story<'a, S> {
+    async fn apply(screen: &'a Screen, stage: S) -> Result<Self> {
+        screen.step("Apply a cluster of three control-plane machines and two workers").await?;
+        let cluster = stage.cluster_draft(CLUSTER).create().await?;
+        let mut machines = Vec::new();
+        for (index, name) in MACHINES.into_iter().enumerate() {
+            let draft = stage.machine_draft(&cluster, name).without_bootstrap_data();
+            machines.push(
+                if index < CONTROL_PLANE_MACHINES { draft.control_plane() } else { draft }.create().await?,
+            );
+        }
+        let listed = stage.kubectl(&["get", S::KINDS, "--output=name"]).await?.success()?;
+        screen.note(Tone::Plain, &listed.stdout)?;
+        Ok(Self { screen, stage, cluster, machines })
+    }
+
+    async fn plan(&self, expected_code: i32) -> Result<()> {
+        self.screen.note(Tone::Faint, &format!("$ {} plan", S::BINARY))?;
+        let changes = self.stage.changes_asked();
+        let plan = self.stage.controller.run(&["plan"]).await?;
+        ensure!(plan.code == expected_code, "plan should have exited with {expected_code}: {plan:?}");
+        ensure!(self.stage.changes_asked() == changes, "plan changed something");
+        self.screen.note(Tone::Plain, &plan.stdout)
+    }
+
+    async fn provision_until_killed(&self) -> Result<S::Trap> {
+        let victim = &self.machines[VICTIM];
+        self.screen.step("Start the controller, and kill it at the worst moment").await?;
+        let trap = self.stage.set_trap(victim);
+        let provision = async {
+            self.stage.controller.start().await?;
+            self.cluster.until_provisioned().await?;
+            bootstrap(&self.machines[..=VICTIM]).await?;
+            self.stage.kill(&trap, victim).await
+        };
+        let [news, danger] = self.follow(provision).await?;
+        self.screen.note(Tone::Bad, &news)?;
+        self.screen.note(Tone::Plain, &danger)?;
+        self.screen.linger().await;
+        Ok(trap)
+    }
+
+    async fn recover(&self, trap: S::Trap) -> Result<()> {
+        self.screen.step("Start the controller again").await?;
+        let provision = async {
+            sleep(BOOTSTRAP_INTERVAL).await;
+            self.stage.controller.start().await?;
+            bootstrap(&self.machines[VICTIM + 1..]).await?;
+            let how = self.stage.recover(trap, &self.machines[VICTIM]).await?;
+            try_join_all(self.machines.iter().map(Machine::until_provisioned)).await.map(|_| how)
+        };
+        self.screen.note(Tone::Plain, &self.follow(provision).await?)
+    }
+
+    async fn count(&self) -> Result<()> {
+        self.screen.step("Check the simulator's own records").await?;
+        let (lines, totals) = self.stage.tally(&self.machines).await?;
+        self.screen.note(Tone::Plain, &lines.join("\n"))?;
+        self.screen.note(Tone::Good, &format!("{totals}: no duplicate.\n\n"))?;
+        self.plan(0).await
+    }
+
+    async fn delete(&self) -> Result<()> {
+        self.screen.step("Delete the workers, the control plane, and then the cluster").await?;
+        let delete = async {
+            for machine in self.machines.iter().rev() {
+                sleep(BOOTSTRAP_INTERVAL / 2).await;
+                machine.delete().await?;
+            }
+            self.cluster.delete().await?;
+            self.stage.ensure_empty().await
+        };
+        let left = self.follow(delete).await?;
+        self.stage.ensure_nothing_forbidden()?;
+        self.stage.ensure_good_conduct().await?;
+        self.screen.note(Tone::Good, &format!("{left}: nothing leaked."))
+    }
+
+    async fn keep_running(&self) -> Result<()> {
+        self.screen.step("Look around from another terminal; Ctrl-C here ends it all").await?;
+        let quoted = |path: &Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
+        let kubectl = format!("{} --namespace {CLUSTER}", quoted(&programs::tool("kubectl")?));
+        let kubeconfig = format!("KUBECONFIG={}", quoted(&self.stage.installation.plane.kubeconfig()));
+        let exports =
+            [kubeconfig].into_iter().chain(self.stage.environment()).map(|pair| format!("export {pair}"));
+        let commands = [
+            format!("{kubectl} get {}", S::KINDS),
+            format!("{kubectl} events"),
+            format!("{kubectl} delete machine {}", MACHINES[MACHINES.len() - 1]),
+            format!("{} plan", quoted(&programs::built(S::BINARY)?)),
+        ];
+        self.screen.note(Tone::Plain, &exports.chain(commands).collect::<Vec<_>>().join("\n"))?;
+        std::future::pending().await
+    }
+
+    async fn follow<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let rows = async || self.stage.rows(&self.cluster, &MACHINES).await;
+        Box::pin(self.screen.follow(S::COLUMNS, rows, work)).await
+    }
+}
+
+async fn bootstrap(machines: &[Machine]) -> Result<()> {
+    for machine in machines {
+        sleep(BOOTSTRAP_INTERVAL).await;
+        machine.provide_bootstrap_data(BOOTSTRAP_DATA).await?;
+    }
+    Ok(())
+}
