@@ -2,12 +2,16 @@
 
 use keelson_capi_types::contract::READY;
 use keelson_conditions::{Condition, Conditions};
-use keelson_core::Failure;
+use keelson_core::{Failure, Outcome};
 
 /// Whether the controller can log in. Clusters, zones and VMs have it.
 pub const VCENTER_AVAILABLE: &str = "VCenterAvailable";
-/// Its reason when it is false, and that of the failures that make it so.
+/// Its reason when it is false, and that of the failures that make it so and may pass.
 pub const VCENTER_UNREACHABLE: &str = "VCenterUnreachable";
+/// The reason of the failures that make it false until credentials or a thumbprint are put right.
+pub const NO_ACCESS: &str = "NoAccess";
+/// The reason of the failures that prove a spec to disagree with the inventory or with other objects.
+pub const MISCONFIGURED: &str = "Misconfigured";
 /// Whether the VM runs and has an address. Machines repeat their VM's.
 pub const PROVISIONED: &str = "VirtualMachineProvisioned";
 
@@ -37,9 +41,34 @@ pub fn provisioned() -> Condition {
 
 /// Shows the failure in `VCenterAvailable`, if that is where it belongs.
 pub fn note_unreachable(conditions: &mut Conditions, failure: &Failure) {
-    if failure.reason() == Some(VCENTER_UNREACHABLE) {
+    if matches!(failure.reason(), Some(VCENTER_UNREACHABLE | NO_ACCESS)) {
         conditions.set(Condition::no(VCENTER_AVAILABLE, VCENTER_UNREACHABLE, failure.to_string()));
     }
+}
+
+/// Whether somebody has to act before the failure can end.
+pub fn is_definite(failure: &Failure) -> bool {
+    matches!(failure.reason(), Some(NO_ACCESS | MISCONFIGURED))
+}
+
+/// Says in `Ready` and its parts what holds up a deletion.
+pub fn mark_deleting(
+    conditions: &mut Conditions,
+    required: &[&str],
+    optional: &[&str],
+    result: Result<&Outcome, &Failure>,
+) {
+    let message = match result {
+        Ok(Outcome::Done) => String::new(),
+        Ok(Outcome::Waiting { reason, .. }) => reason.clone(),
+        Err(failure) => failure.to_string(),
+    };
+    for type_ in required.iter().chain(optional) {
+        if required.contains(type_) || conditions.get(type_).is_some() {
+            conditions.set(Condition::no(type_, DELETING, &message));
+        }
+    }
+    summarise(conditions, required, optional);
 }
 
 /// Sets `Ready` from the conditions that must be true and those that count only if present.

@@ -11,8 +11,9 @@ use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
-use crate::conditions::{VCENTER_AVAILABLE, VCENTER_UNREACHABLE};
-use crate::vcenter::{Credentials, Endpoint, Session, Sessions};
+use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, is_definite};
+use crate::step;
+use crate::vcenter::{self, Credentials, Endpoint, Session, Sessions};
 
 const MAX_FILE_BYTES: usize = 64 * 1024;
 
@@ -36,6 +37,19 @@ pub struct Access<'a> {
     pub cluster: Option<&'a VSphereCluster>,
 }
 
+impl<'a> Access<'a> {
+    pub fn of(cluster: &'a VSphereCluster) -> Self {
+        let (server, thumbprint) = (&cluster.spec.server, cluster.spec.thumbprint.as_deref());
+        Self { server, thumbprint, cluster: Some(cluster) }
+    }
+
+    fn failure(self, error: &vcenter::Error) -> Failure {
+        let failure = step::failure(format!("log in to {}", self.server), error);
+        let reason = if is_definite(&failure) { NO_ACCESS } else { VCENTER_UNREACHABLE };
+        failure.with_reason(reason)
+    }
+}
+
 impl Logins {
     /// The shared session. It makes no call if that is logged in already.
     pub async fn session<K: Reconciled>(
@@ -43,14 +57,21 @@ impl Logins {
         pass: &Pass<K>,
         access: Access<'_>,
     ) -> Result<Arc<Session>, Failure> {
-        let step = || format!("log in to {}", access.server);
-        let session = async {
-            let endpoint =
-                Endpoint::parse(access.server, access.thumbprint.unwrap_or_default()).step(step())?;
-            let credentials = self.credentials(pass, access.cluster).await?;
-            self.sessions.get(&endpoint, &credentials).await.step(step())
-        };
-        session.await.map_err(|failure| failure.with_reason(VCENTER_UNREACHABLE))
+        let endpoint = Endpoint::parse(access.server, access.thumbprint.unwrap_or_default())
+            .map_err(|error| access.failure(&error))?;
+        let credentials = self.credentials(pass, access.cluster).await?;
+        self.sessions.get(&endpoint, &credentials).await.map_err(|error| access.failure(&error))
+    }
+
+    /// [`session`](Self::session), with one call to prove that the login still works.
+    pub async fn verified_session<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        access: Access<'_>,
+    ) -> Result<Arc<Session>, Failure> {
+        let session = self.session(pass, access).await?;
+        session.verify().await.map_err(|error| access.failure(&error))?;
+        Ok(session)
     }
 
     /// [`session`](Self::session), for a kind that has the condition `VCenterAvailable`.
@@ -65,7 +86,7 @@ impl Logins {
 
     /// The credentials of the cluster's identity or, if it has none, of the file. A broken identity
     /// never falls back to the file, whose account may be allowed more.
-    pub async fn credentials<K: Reconciled>(
+    async fn credentials<K: Reconciled>(
         &self,
         pass: &Pass<K>,
         cluster: Option<&VSphereCluster>,
@@ -73,14 +94,17 @@ impl Logins {
         let Some((cluster, identity)) =
             cluster.and_then(|cluster| Some((cluster, cluster.spec.identity_ref.as_ref()?)))
         else {
-            return read_file(&self.file).await;
+            return read_file(&self.file).await.map_err(no_access);
         };
         let namespace = cluster.namespace().unwrap_or_default();
         let key = match identity.kind {
             IdentityKind::Secret => Key::new(namespace, &identity.name),
-            IdentityKind::VSphereClusterIdentity => self.shared_secret(pass, &identity.name, &namespace)?,
+            IdentityKind::VSphereClusterIdentity => {
+                self.shared_secret(pass, &identity.name, &namespace).map_err(no_access)?
+            }
         };
-        let unusable = |why: String| Failure::new("read the credentials", format!("Secret {key} {why}"));
+        let unusable =
+            |why: String| no_access(Failure::new("read the credentials", format!("Secret {key} {why}")));
         let secret =
             pass.demand(&self.secrets, &key).await?.ok_or_else(|| unusable("does not exist".into()))?;
         let entry = |name: &str| {
@@ -124,6 +148,10 @@ impl Logins {
         }
         Ok(Key::new(&self.own_namespace, &identity.spec.secret_name))
     }
+}
+
+fn no_access(failure: Failure) -> Failure {
+    failure.with_reason(NO_ACCESS)
 }
 
 /// Read on every use, so that a new password needs no restart.

@@ -1,13 +1,17 @@
 //! The Cluster API infrastructure provider for vSphere.
 
 mod api;
+mod cluster;
 mod conditions;
+mod identity;
 mod logins;
 mod machine;
 mod placement;
 mod step;
+mod template;
 mod vcenter;
 mod vm;
+mod zone;
 
 use std::error::Error;
 use std::num::NonZeroUsize;
@@ -20,13 +24,18 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::{Switch, duration};
-use keelson_core::{About, Manager, Provider};
+use keelson_core::{About, Cache, Manager, Provider};
 
+use crate::api::{VSphereCluster, VSphereMachine, VSphereMachineTemplate, VSphereVM};
+use crate::cluster::{ClusterReconciler, MachineGroups};
+use crate::identity::IdentityReconciler;
 use crate::logins::Logins;
 use crate::machine::MachineReconciler;
 use crate::placement::Zones;
+use crate::template::TemplateReconciler;
 use crate::vcenter::{Sessions, Settings};
 use crate::vm::{Claims, VmReconciler, Waits};
+use crate::zone::ZoneReconciler;
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -97,40 +106,107 @@ impl Provider for VSphere {
         if self.enable_keep_alive.is_some() || self.keep_alive_duration.is_some() {
             tracing::warn!("--enable-keep-alive and --keep-alive-duration have no effect");
         }
-        let logins = self.logins(manager);
-        let anti_affinity = manager.feature_gate("NodeAntiAffinity");
-        let core = CoreKinds::watch(manager);
-        let zones = Zones { zones: manager.cache(), domains: manager.cache() };
-        let (vsphere_clusters, vsphere_machines, vms) = (manager.cache(), manager.cache(), manager.cache());
-
-        let reconciler = MachineReconciler {
-            filter: self.filter.clone(),
-            progress_delay: self.waits.poll,
-            core: core.clone(),
-            zones: zones.clone(),
-            vsphere_clusters: vsphere_clusters.clone(),
-            vms: vms.clone(),
+        let shared = Shared {
+            anti_affinity: manager.feature_gate("NodeAntiAffinity"),
+            logins: self.logins(manager),
+            core: CoreKinds::watch(manager),
+            zones: Zones { zones: manager.cache(), domains: manager.cache() },
+            vsphere_clusters: manager.cache(),
+            vsphere_machines: manager.cache(),
+            vms: manager.cache(),
+            templates: manager.optional_cache(),
         };
-        manager.control(reconciler, &vsphere_machines, self.workers.machines);
-
-        let reconciler = VmReconciler {
-            filter: self.filter,
-            waits: self.waits,
-            anti_affinity,
-            logins,
-            core,
-            zones,
-            claims: Claims { claims: manager.optional_cache(), addresses: manager.optional_cache() },
-            vsphere_clusters,
-            vsphere_machines,
-            vms: vms.clone(),
-        };
-        manager.control(reconciler, &vms, self.workers.vms);
+        self.control_clusters(manager, &shared);
+        self.control_identities(manager, &shared);
+        self.control_zones(manager, &shared);
+        self.control_templates(manager, &shared);
+        self.control_machines(manager, &shared);
+        self.control_vms(manager, &shared);
         Ok(())
     }
 }
 
+/// What more than one controller uses.
+struct Shared {
+    anti_affinity: bool,
+    logins: Arc<Logins>,
+    core: CoreKinds,
+    zones: Zones,
+    vsphere_clusters: Cache<VSphereCluster>,
+    vsphere_machines: Cache<VSphereMachine>,
+    vms: Cache<VSphereVM>,
+    templates: Cache<VSphereMachineTemplate>,
+}
+
 impl VSphere {
+    fn control_clusters(&self, manager: &mut Manager, shared: &Shared) {
+        let reconciler = ClusterReconciler {
+            filter: self.filter.clone(),
+            logins: Arc::clone(&shared.logins),
+            core: shared.core.clone(),
+            zones: shared.zones.zones.clone(),
+            vsphere_machines: shared.vsphere_machines.clone(),
+            vms: shared.vms.clone(),
+            groups: shared.anti_affinity.then(|| MachineGroups {
+                control_planes: manager.optional_cache(),
+                deployments: manager.optional_cache(),
+                templates: shared.templates.clone(),
+            }),
+        };
+        manager.control(reconciler, &shared.vsphere_clusters, self.workers.clusters);
+    }
+
+    fn control_identities(&self, manager: &mut Manager, shared: &Shared) {
+        let reconciler =
+            IdentityReconciler { filter: self.filter.clone(), logins: Arc::clone(&shared.logins) };
+        manager.control(reconciler, &shared.logins.identities, self.workers.identities);
+    }
+
+    fn control_zones(&self, manager: &mut Manager, shared: &Shared) {
+        let reconciler = ZoneReconciler {
+            filter: self.filter.clone(),
+            logins: Arc::clone(&shared.logins),
+            zones: shared.zones.clone(),
+            vsphere_clusters: shared.vsphere_clusters.clone(),
+            machines: shared.core.machines.clone(),
+        };
+        manager.control(reconciler, &shared.zones.zones, self.workers.zones);
+    }
+
+    fn control_templates(&self, manager: &mut Manager, shared: &Shared) {
+        let reconciler =
+            TemplateReconciler { filter: self.filter.clone(), clusters: shared.core.clusters.clone() };
+        manager.control(reconciler, &shared.templates, self.workers.templates);
+    }
+
+    fn control_machines(&self, manager: &mut Manager, shared: &Shared) {
+        let reconciler = MachineReconciler {
+            filter: self.filter.clone(),
+            progress_delay: self.waits.poll,
+            core: shared.core.clone(),
+            zones: shared.zones.clone(),
+            vsphere_clusters: shared.vsphere_clusters.clone(),
+            vms: shared.vms.clone(),
+        };
+        manager.control(reconciler, &shared.vsphere_machines, self.workers.machines);
+    }
+
+    fn control_vms(&self, manager: &mut Manager, shared: &Shared) {
+        let reconciler = VmReconciler {
+            filter: self.filter.clone(),
+            waits: self.waits,
+            anti_affinity: shared.anti_affinity,
+            logins: Arc::clone(&shared.logins),
+            core: shared.core.clone(),
+            zones: shared.zones.clone(),
+            claims: Claims { claims: manager.optional_cache(), addresses: manager.optional_cache() },
+            vsphere_clusters: shared.vsphere_clusters.clone(),
+            vsphere_machines: shared.vsphere_machines.clone(),
+            vms: shared.vms.clone(),
+        };
+        manager.control(reconciler, &shared.vms, self.workers.vms);
+    }
+
     fn logins(&self, manager: &mut Manager) -> Arc<Logins> {
         let own_namespace = own_namespace();
         let logins = Arc::new(Logins {
@@ -154,7 +230,8 @@ impl VSphere {
 }
 
 fn own_namespace() -> String {
-    let candidates = [std::env::var("POD_NAMESPACE").ok(), std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok()];
+    let candidates =
+        [std::env::var("POD_NAMESPACE").ok(), std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok()];
     let mut given = candidates.iter().flatten().map(|namespace| namespace.trim());
     given.find(|namespace| !namespace.is_empty()).unwrap_or("capv-system").into()
 }

@@ -2,10 +2,10 @@
 
 use keelson_core::Failure;
 
-use crate::conditions::VCENTER_UNREACHABLE;
-use crate::vcenter;
+use crate::conditions::{MISCONFIGURED, NO_ACCESS, VCENTER_UNREACHABLE};
+use crate::vcenter::{self, Error};
 
-/// Like [`keelson_core::Step`], and it marks the failures that belong in `VCenterAvailable`.
+/// Like [`keelson_core::Step`], and it sorts the failures by what they prove.
 pub trait VCenterStep<T> {
     /// `step` completes "failed to …".
     fn step(self, step: impl Into<String>) -> Result<T, Failure>;
@@ -17,7 +17,14 @@ impl<T> VCenterStep<T> for vcenter::Result<T> {
     }
 }
 
-pub fn failure(step: impl Into<String>, error: &vcenter::Error) -> Failure {
+pub fn failure(step: impl Into<String>, error: &Error) -> Failure {
     let failure = Failure::new(step, error);
-    if error.is_unreachable() { failure.with_reason(VCENTER_UNREACHABLE) } else { failure }
+    match error {
+        Error::Login { .. } | Error::Certificate { .. } => failure.with_reason(NO_ACCESS),
+        Error::Invalid(_) | Error::NotFound { .. } | Error::Ambiguous { .. } => {
+            failure.with_reason(MISCONFIGURED)
+        }
+        _ if error.is_unreachable() => failure.with_reason(VCENTER_UNREACHABLE),
+        _ => failure,
+    }
 }

@@ -22,6 +22,20 @@ impl Session {
         unless_absent(self.rest.send(Call::new(Method::DELETE, MODULES).segment(module)).await).map(drop)
     }
 
+    /// The ids of the modules that the account can see.
+    pub async fn modules(&self) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Summary {
+            module: String,
+        }
+        #[derive(Deserialize)]
+        struct List {
+            summaries: Option<Vec<Summary>>,
+        }
+        let List { summaries } = self.rest.read(Call::new(Method::GET, MODULES)).await?;
+        Ok(summaries.into_iter().flatten().map(|summary| summary.module).collect())
+    }
+
     /// False only on a 404.
     pub async fn module_exists(&self, module: &str) -> Result<bool> {
         Ok(self.module_members(module).await?.is_some())

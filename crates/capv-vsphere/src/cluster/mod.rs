@@ -1,0 +1,117 @@
+//! The VSphereCluster controller. It checks the login, publishes failure domains, and keeps the modules.
+
+mod domains;
+mod modules;
+mod status;
+
+use std::sync::Arc;
+
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::{CoreKinds, Initialization};
+use keelson_conditions::Condition;
+use keelson_core::{Admission, Cache, Failure, Kind, Outcome, Reconciler, Result};
+use kube::api::ObjectMeta;
+
+pub use self::modules::MachineGroups;
+use crate::api::{IdentityKind, VSphereCluster, VSphereDeploymentZone, VSphereMachine, VSphereVM};
+use crate::conditions::VCENTER_AVAILABLE;
+use crate::identity::secret::Claim;
+use crate::logins::{Access, Logins};
+use crate::step::VCenterStep;
+
+type Pass = keelson_core::Pass<VSphereCluster>;
+
+const MAX_VERSION_BYTES: usize = 256;
+
+pub struct ClusterReconciler {
+    pub filter: WatchFilter,
+    pub logins: Arc<Logins>,
+    pub core: CoreKinds,
+    pub zones: Cache<VSphereDeploymentZone>,
+    pub vsphere_machines: Cache<VSphereMachine>,
+    pub vms: Cache<VSphereVM>,
+    /// Only with the feature NodeAntiAffinity.
+    pub groups: Option<MachineGroups>,
+}
+
+impl Reconciler for ClusterReconciler {
+    type Object = VSphereCluster;
+    /// The name of the Cluster.
+    type Scope = String;
+
+    const FINALIZER: Option<&'static str> = Some("vspherecluster.infrastructure.cluster.x-k8s.io");
+
+    fn lane(object: &VSphereCluster) -> &str {
+        &object.spec.server
+    }
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta).or_else(|| contract::externally_managed(meta))
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<String>> {
+        Ok(self.core.admit_cluster(pass).await?)
+    }
+
+    async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
+        let object = Arc::clone(pass.object());
+        self.claim(&object).hold(pass).await?;
+        let awaited_zones = domains::publish(pass, &self.zones)?;
+
+        let session = self.logins.verified_session(pass, Access::of(&object)).await?;
+        let version = session.about().await.step("read the version of vCenter")?.version;
+        let status = pass.status_mut();
+        status.conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
+        status.vcenter_version = (1..=MAX_VERSION_BYTES).contains(&version.len()).then(|| version.clone());
+
+        // Only now, since zones borrow these credentials: a wrong password must show here too.
+        if let Some(awaited) = awaited_zones.filter(|_| !status::is_provisioned(status)) {
+            return Ok(Outcome::waiting(awaited));
+        }
+        match self.groups.as_ref().filter(|_| object.spec.allows_cluster_modules()) {
+            Some(groups) => groups.keep_modules(pass, &session, &cluster, &version).await?,
+            None => status.conditions.remove(modules::READY),
+        }
+        pass.status_mut().initialization = Some(Initialization::PROVISIONED);
+        Ok(Outcome::Done)
+    }
+
+    async fn cleanup(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
+        let object = Arc::clone(pass.object());
+        if !contract::is_being_moved(&object.metadata) {
+            if has_any(pass, &self.vsphere_machines, &cluster).await? {
+                return Ok(Outcome::waiting("waiting for its VSphereMachines to be deleted"));
+            }
+            if has_any(pass, &self.vms, &cluster).await? {
+                return Ok(Outcome::waiting("waiting for its VSphereVMs, which need its credentials"));
+            }
+            modules::remove_all(pass, &self.logins).await?;
+        }
+        self.claim(&object).give_up(pass).await?;
+        Ok(Outcome::Done)
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        let is_deleting = pass.is_deleting();
+        status::summarise(pass.status_mut(), is_deleting, result);
+    }
+}
+
+impl ClusterReconciler {
+    fn claim<'a>(&'a self, object: &'a VSphereCluster) -> Claim<'a> {
+        let identity = object.spec.identity_ref.as_ref();
+        Claim {
+            secrets: &self.logins.secrets,
+            namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
+            name: identity.filter(|identity| identity.kind == IdentityKind::Secret).map(|it| &*it.name),
+        }
+    }
+}
+
+/// Whether the Cluster has objects of this kind. The API server has the last word on "none".
+async fn has_any<T: Kind>(pass: &Pass, cache: &Cache<T>, cluster: &str) -> Result<bool, Failure> {
+    let namespace = &pass.key().namespace;
+    let belongs = |meta: &ObjectMeta, _: Option<&T>| contract::cluster_label(meta) == Some(cluster);
+    Ok(!pass.list(cache, namespace, belongs)?.is_empty()
+        || !pass.fetch_all(namespace, belongs).await?.is_empty())
+}

@@ -1,0 +1,88 @@
+//! The VSphereMachineTemplate controller. It tells the autoscaler what a machine would offer, so that a
+//! group can grow from none.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use keelson_capi_types::Cluster;
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_core::{Admission, Cache, Failure, Outcome, Reconciler, Result};
+use kube::api::ObjectMeta;
+
+use crate::api::{CloneSpec, NodeInfo, PciDevice, Quantity, VSphereMachineTemplate};
+
+type Pass = keelson_core::Pass<VSphereMachineTemplate>;
+
+const NVIDIA_VENDOR_ID: i32 = 0x10de;
+
+pub struct TemplateReconciler {
+    pub filter: WatchFilter,
+    pub clusters: Cache<Cluster>,
+}
+
+impl Reconciler for TemplateReconciler {
+    type Object = VSphereMachineTemplate;
+    type Scope = Arc<VSphereMachineTemplate>;
+
+    const FINALIZER: Option<&'static str> = None;
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta)
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
+        let template = Arc::clone(pass.object());
+        // One that belongs to a ClusterClass has no Cluster.
+        let cluster = match contract::cluster_name(&template.metadata) {
+            Some(name) => pass.get(&self.clusters, &pass.key().sibling(name))?,
+            None => None,
+        };
+        let conditions = &mut pass.status_mut().conditions;
+        let pause = contract::note_pause(conditions, &template.metadata, cluster.as_deref(), None);
+        Ok(pause.map_or(Admission::Active(template), Admission::Held))
+    }
+
+    async fn apply(&self, pass: &mut Pass, template: Self::Scope) -> Result<Outcome> {
+        let (status, spec) = (pass.status_mut(), template.spec.machine().map(|machine| &machine.clone));
+        status.capacity = spec.map(capacity).unwrap_or_default();
+        status.node_info = spec.map(node_info);
+        Ok(Outcome::Done)
+    }
+
+    async fn cleanup(&self, _: &mut Pass, _: Self::Scope) -> Result<Outcome> {
+        Ok(Outcome::Done)
+    }
+
+    fn summarise(&self, _: &mut Pass, _: Result<&Outcome, &Failure>) {}
+}
+
+fn capacity(spec: &CloneSpec) -> BTreeMap<String, Quantity> {
+    let is_gpu =
+        |device: &&PciDevice| device.vgpu_profile.is_some() || device.vendor_id == Some(NVIDIA_VENDOR_ID);
+    let gpus = spec.pci_devices.iter().filter(is_gpu).count();
+    let amounts = [("cpu", spec.num_cpus().to_string()), ("memory", format!("{}Mi", spec.memory_mib()))];
+    let amounts = amounts.into_iter().chain((gpus > 0).then(|| ("nvidia.com/gpu", gpus.to_string())));
+    amounts.map(|(resource, amount)| (resource.into(), Quantity::Text(amount))).collect()
+}
+
+fn node_info(spec: &CloneSpec) -> NodeInfo {
+    let system = if spec.is_windows() { "windows" } else { "linux" };
+    NodeInfo { architecture: Some("amd64".into()), operating_system: Some(system.into()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn capacity_has_the_defaults_of_a_clone_and_counts_only_nvidias_devices() {
+        let mut spec = CloneSpec::default();
+        assert_eq!(json!(capacity(&spec)), json!({"cpu": "2", "memory": "2048Mi"}));
+        let of_vendor = |id| PciDevice { vendor_id: Some(id), device_id: Some(1), ..PciDevice::default() };
+        let vgpu = PciDevice { vgpu_profile: Some("grid_t4-4q".into()), ..PciDevice::default() };
+        spec.pci_devices = vec![vgpu, of_vendor(4318), of_vendor(0x8086)];
+        assert_eq!(json!(capacity(&spec))["nvidia.com/gpu"], "2");
+    }
+}

@@ -1,0 +1,141 @@
+//! Compares a zone and its failure domain with what is in vCenter.
+
+use keelson_core::Failure;
+
+use crate::api::{DomainTag, DomainType, Topology, VSphereDeploymentZoneSpec, VSphereFailureDomainSpec};
+use crate::conditions::MISCONFIGURED;
+use crate::step::VCenterStep;
+use crate::vcenter::{Datacenter, MoRef, ResourcePool, Session};
+
+pub const PLACEMENT_READY: &str = "PlacementConstraintReady";
+pub const DOMAIN_VALIDATED: &str = "FailureDomainValidated";
+
+/// The condition that a check belongs to, and its reason if the check fails.
+#[derive(Clone, Copy)]
+pub struct Check {
+    pub condition: &'static str,
+    pub reason: &'static str,
+}
+
+pub const DOMAIN: Check = Check::of_domain("ValidationFailed");
+const POOL: Check = Check { condition: PLACEMENT_READY, reason: "ResourcePoolNotFound" };
+const FOLDER: Check = Check { condition: PLACEMENT_READY, reason: "FolderNotFound" };
+const REGION: Check = Check::of_domain("RegionMisconfigured");
+const ZONE: Check = Check::of_domain("ZoneMisconfigured");
+const COMPUTE_CLUSTER: Check = Check::of_domain("ComputeClusterNotFound");
+const POOL_OWNER: Check = Check::of_domain("ResourcePoolNotFound");
+const DATASTORE: Check = Check::of_domain("DatastoreNotFound");
+const NETWORK: Check = Check::of_domain("NetworkNotFound");
+const HOSTS: Check = Check::of_domain("HostsMisconfigured");
+
+/// A check that failed, or that could not be made.
+pub struct Finding {
+    pub check: Check,
+    pub failure: Failure,
+}
+
+impl Check {
+    const fn of_domain(reason: &'static str) -> Self {
+        Self { condition: DOMAIN_VALIDATED, reason }
+    }
+
+    fn judge<T>(self, result: Result<T, Failure>) -> Result<T, Finding> {
+        result.map_err(|failure| Finding { check: self, failure })
+    }
+}
+
+pub fn mismatch(step: impl Into<String>, cause: impl std::fmt::Display) -> Failure {
+    Failure::new(step, cause).with_reason(MISCONFIGURED)
+}
+
+pub struct Survey<'a> {
+    session: &'a Session,
+    domain: &'a VSphereFailureDomainSpec,
+    datacenter: Datacenter,
+}
+
+impl<'a> Survey<'a> {
+    pub async fn start(session: &'a Session, domain: &'a VSphereFailureDomainSpec) -> Result<Self, Finding> {
+        let datacenter = session.datacenter(&domain.topology.datacenter).await;
+        Ok(Self { session, domain, datacenter: DOMAIN.judge(datacenter.step("find the datacenter"))? })
+    }
+
+    /// Returns the zone's pool, if it names one.
+    pub async fn placement(&self, zone: &VSphereDeploymentZoneSpec) -> Result<Option<ResourcePool>, Finding> {
+        let Self { session, datacenter, .. } = self;
+        let pool = match zone.resource_pool() {
+            Some(name) => {
+                Some(POOL.judge(session.resource_pool(datacenter, name).await.step("find the pool"))?)
+            }
+            None => None,
+        };
+        if let Some(name) = zone.folder() {
+            FOLDER.judge(session.folder(datacenter, name).await.step("find the folder"))?;
+        }
+        Ok(pool)
+    }
+
+    pub async fn domain(&self, pool: Option<&ResourcePool>) -> Result<(), Finding> {
+        let Self { session, datacenter, domain } = self;
+        let Topology { compute_cluster, datastore, networks, network_configurations, .. } = &domain.topology;
+        REGION.judge(self.tag(&domain.region).await)?;
+        ZONE.judge(self.tag(&domain.zone).await)?;
+        if let Some(name) = compute_cluster {
+            let cluster = COMPUTE_CLUSTER.judge(self.compute_cluster().await)?;
+            if pool.is_some_and(|pool| pool.owner != cluster) {
+                let cause = format!("it is not in the compute cluster {name}");
+                return Err(Finding { check: POOL_OWNER, failure: mismatch("check the pool", cause) });
+            }
+        }
+        if let Some(name) = datastore {
+            DATASTORE.judge(session.datastore(datacenter, name).await.step("find the datastore"))?;
+        }
+        for name in networks.iter().chain(network_configurations.iter().map(|it| &it.network_name)) {
+            NETWORK.judge(session.network(datacenter, name).await.step("find a network"))?;
+        }
+        HOSTS.judge(self.affinity_rule().await)
+    }
+
+    async fn compute_cluster(&self) -> Result<MoRef, Failure> {
+        const STEP: &str = "find the compute cluster";
+        let name = self.domain.topology.compute_cluster.as_ref();
+        let name = name.ok_or_else(|| mismatch(STEP, "the topology has no computeCluster"))?;
+        self.session.compute_cluster(&self.datacenter, name).await.step(STEP)
+    }
+
+    async fn tag(&self, tag: &DomainTag) -> Result<(), Failure> {
+        let step = format!("check the tag {}/{}", tag.tag_category, tag.name);
+        let id = self.session.tag_id(&tag.tag_category, &tag.name).await.step(&step)?;
+        let bearers = match tag.type_ {
+            DomainType::Datacenter => vec![self.datacenter.moref.clone()],
+            DomainType::ComputeCluster => vec![self.compute_cluster().await?],
+            DomainType::HostGroup => self.hosts(&step).await?,
+        };
+        for bearer in bearers {
+            if !self.session.attached_tags(&bearer).await.step(&step)?.contains(&id) {
+                return Err(mismatch(step, format!("it is not attached to {bearer}")));
+            }
+        }
+        Ok(())
+    }
+
+    async fn hosts(&self, step: &str) -> Result<Vec<MoRef>, Failure> {
+        let names = self.domain.topology.hosts.as_ref();
+        let name = &names.ok_or_else(|| mismatch(step, "the topology has no hosts"))?.host_group_name;
+        let mut groups = self.session.groups(&self.compute_cluster().await?).await.step(step)?;
+        let hosts = groups.hosts.remove(name).filter(|hosts| !hosts.is_empty());
+        hosts.ok_or_else(|| mismatch(step, format!("the host group {name} does not exist or is empty")))
+    }
+
+    /// A disabled rule passes: operators turn rules off for maintenance.
+    async fn affinity_rule(&self) -> Result<(), Failure> {
+        const STEP: &str = "check the host affinity";
+        let Some(names) = &self.domain.topology.hosts else { return Ok(()) };
+        let (vms, hosts) = (&names.vm_group_name, &names.host_group_name);
+        let groups = self.session.groups(&self.compute_cluster().await?).await.step(STEP)?;
+        if groups.rules.iter().any(|rule| (&rule.vm_group, &rule.host_group) == (vms, hosts)) {
+            return Ok(());
+        }
+        Err(mismatch(STEP, format!("no rule keeps the VM group {vms} on the host group {hosts}")))
+    }
+}

@@ -1,0 +1,32 @@
+//! A zone has no credentials of its own, and borrows those of a cluster on its server.
+
+use std::sync::Arc;
+
+use keelson_core::Failure;
+
+use super::{Pass, ZoneReconciler};
+use crate::api::VSphereCluster;
+use crate::conditions::NO_ACCESS;
+use crate::logins::Access;
+use crate::vcenter::Session;
+
+impl ZoneReconciler {
+    /// The first login that works, so that one tenant's wrong password costs the others no zone.
+    pub(super) async fn borrow_session(&self, pass: &Pass, server: &str) -> Result<Arc<Session>, Failure> {
+        let on_server = |_: &_, it: Option<&VSphereCluster>| it.is_some_and(|it| it.spec.server == server);
+        let mut clusters = pass.list(&self.vsphere_clusters, "", on_server)?;
+        // The oldest first: a newcomer whose account sees less must not change the verdict.
+        clusters.sort_by_key(|it| (it.spec.identity_ref.is_none(), it.metadata.creation_timestamp.clone()));
+        let mut refusal = None;
+        for cluster in &clusters {
+            match self.logins.verified_session(pass, Access::of(cluster)).await {
+                Err(failure) if failure.reason() == Some(NO_ACCESS) => refusal = refusal.or(Some(failure)),
+                session => return session,
+            }
+        }
+        // The controller's own password goes to no unverified server while a thumbprint is known.
+        let thumbprint = clusters.iter().find_map(|cluster| cluster.spec.thumbprint.as_deref());
+        let own = self.logins.verified_session(pass, Access { server, thumbprint, cluster: None }).await;
+        own.map_err(|failure| refusal.unwrap_or(failure))
+    }
+}

@@ -1,0 +1,175 @@
+//! The VSphereDeploymentZone controller. It checks a zone against vCenter, and changes nothing there.
+//!
+//! Clusters drop a zone that is not ready, and their control planes then place machines without it. So
+//! only an answer of vCenter takes readiness away; an outage or a refused login proves nothing.
+
+mod checks;
+mod login;
+
+use std::sync::Arc;
+
+use keelson_capi_types::Machine;
+use keelson_capi_types::contract::{self, READY, WatchFilter};
+use keelson_conditions::Condition;
+use keelson_core::{Admission, Cache, Failure, Key, Outcome, Reconciler, Result};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use self::checks::{DOMAIN_VALIDATED, Finding, PLACEMENT_READY, Survey};
+use crate::api::{VSphereCluster, VSphereDeploymentZone, VSphereFailureDomain};
+use crate::conditions::{self, MISCONFIGURED, VCENTER_AVAILABLE};
+use crate::logins::Logins;
+use crate::placement::Zones;
+use crate::vcenter::Session;
+
+type Pass = keelson_core::Pass<VSphereDeploymentZone>;
+
+const PARTS: [&str; 3] = [VCENTER_AVAILABLE, PLACEMENT_READY, DOMAIN_VALIDATED];
+
+pub struct ZoneReconciler {
+    pub filter: WatchFilter,
+    pub logins: Arc<Logins>,
+    pub zones: Zones,
+    pub vsphere_clusters: Cache<VSphereCluster>,
+    pub machines: Cache<Machine>,
+}
+
+impl Reconciler for ZoneReconciler {
+    type Object = VSphereDeploymentZone;
+    type Scope = Arc<VSphereDeploymentZone>;
+
+    const FINALIZER: Option<&'static str> = Some("vspheredeploymentzone.infrastructure.cluster.x-k8s.io");
+
+    fn lane(zone: &VSphereDeploymentZone) -> &str {
+        zone.spec.server.as_deref().unwrap_or_default()
+    }
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta)
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
+        let zone = Arc::clone(pass.object());
+        let pause = contract::note_pause(&mut pass.status_mut().conditions, &zone.metadata, None, None);
+        Ok(pause.map_or(Admission::Active(zone), Admission::Held))
+    }
+
+    async fn apply(&self, pass: &mut Pass, zone: Self::Scope) -> Result<Outcome> {
+        let name = &zone.spec.failure_domain;
+        let Some(domain) = pass.find(&self.zones.domains, &Key::new("", name)).await? else {
+            // No login was tried, and the outcome of an earlier one would keep clusters waiting.
+            pass.status_mut().conditions.remove(VCENTER_AVAILABLE);
+            let failure = checks::mismatch(format!("read VSphereFailureDomain {name}"), "it does not exist");
+            return Err(note(pass, Finding { check: checks::DOMAIN, failure }).into());
+        };
+        let session = self.borrow_session(pass, Self::lane(&zone)).await?;
+        pass.status_mut().conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
+
+        let mut checked = check(pass, &session, &domain).await;
+        if is_known_good(pass) && checked.as_ref().is_err_and(|finding| is_verdict(&finding.failure)) {
+            // The names may have been resolved before a tag or a pool was made anew.
+            session.forget_inventory();
+            checked = check(pass, &session, &domain).await;
+        }
+        checked.map_err(|finding| note(pass, finding))?;
+
+        let what = format!("become an owner of VSphereFailureDomain {name}");
+        let own = |meta: &mut ObjectMeta| contract::add_owner(meta, &*zone, false);
+        pass.edit_metadata(&self.zones.domains, &domain.metadata, &what, own).await?;
+        Ok(Outcome::Done)
+    }
+
+    async fn cleanup(&self, pass: &mut Pass, zone: Self::Scope) -> Result<Outcome> {
+        if contract::is_being_moved(&zone.metadata) {
+            return Ok(Outcome::Done);
+        }
+        let name = zone.name_any();
+        let is_in_zone = |meta: &ObjectMeta, machine: Option<&Machine>| {
+            meta.deletion_timestamp.is_none() && machine.is_some_and(|it| it.spec.failure_domain == name)
+        };
+        let mut machines = pass.list(&self.machines, "", is_in_zone)?;
+        if machines.is_empty() {
+            machines = pass.fetch_all("", is_in_zone).await?;
+        }
+        if let Some(machine) = machines.first() {
+            let example = Key::of(&machine.metadata);
+            return Ok(Outcome::waiting(format!("Machines are still in the zone, such as {example}")));
+        }
+        self.leave_domain(pass, &zone).await?;
+        Ok(Outcome::Done)
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        let (is_deleting, is_known_good) = (pass.is_deleting(), is_known_good(pass));
+        let status = pass.status_mut();
+        match result {
+            _ if is_deleting => conditions::mark_deleting(&mut status.conditions, &PARTS, &[], result),
+            Ok(_) => {
+                status.ready = Some(true);
+                conditions::summarise(&mut status.conditions, &PARTS, &[]);
+            }
+            Err(failure) => {
+                conditions::note_unreachable(&mut status.conditions, failure);
+                if is_verdict(failure) || !is_known_good {
+                    status.ready = Some(false);
+                    status.conditions.set(Condition::no(READY, "NotReady", failure.to_string()));
+                }
+            }
+        }
+    }
+}
+
+impl ZoneReconciler {
+    /// The failure domain goes with its last owner, unless a zone that has yet to become one names it.
+    async fn leave_domain(&self, pass: &mut Pass, zone: &VSphereDeploymentZone) -> Result<()> {
+        let (domains, name) = (&self.zones.domains, zone.name_any());
+        let Some(domain) = pass.related(domains, &Key::new("", &zone.spec.failure_domain)).await? else {
+            return Ok(());
+        };
+        let is_sole_owner = domain.owner_references().len() == 1
+            && contract::owner_name::<VSphereDeploymentZone>(&domain.metadata) == Some(&name);
+        let needs_it = |meta: &ObjectMeta, other: Option<&VSphereDeploymentZone>| {
+            meta.deletion_timestamp.is_none()
+                && other.is_some_and(|other| other.spec.failure_domain == zone.spec.failure_domain)
+        };
+        if is_sole_owner && pass.fetch_all("", needs_it).await?.is_empty() {
+            return pass.delete(domains, &domain.metadata).await;
+        }
+        let what = format!("give up VSphereFailureDomain {}", zone.spec.failure_domain);
+        let leave = |meta: &mut _| contract::remove_owners::<VSphereDeploymentZone>(meta, |it| it == name);
+        pass.edit_metadata(domains, &domain.metadata, &what, leave).await
+    }
+}
+
+/// Runs the checks, and sets the conditions of those that pass.
+async fn check(pass: &mut Pass, session: &Session, domain: &VSphereFailureDomain) -> Result<(), Finding> {
+    let survey = Survey::start(session, &domain.spec).await?;
+    let pool = survey.placement(&pass.object().spec).await?;
+    pass.status_mut().conditions.set(Condition::yes(PLACEMENT_READY, "Ready"));
+    survey.domain(pool.as_ref()).await?;
+    pass.status_mut().conditions.set(Condition::yes(DOMAIN_VALIDATED, "Validated"));
+    Ok(())
+}
+
+/// Shows a finding in the condition of its check, if it says anything about the zone.
+fn note(pass: &mut Pass, Finding { check, failure }: Finding) -> Failure {
+    let condition = if is_verdict(&failure) {
+        Condition::no(check.condition, check.reason, failure.to_string())
+    } else if is_known_good(pass) {
+        return failure;
+    } else {
+        Condition::unknown(check.condition, checks::DOMAIN.reason, failure.to_string())
+    };
+    pass.status_mut().conditions.set(condition);
+    failure
+}
+
+fn is_verdict(failure: &Failure) -> bool {
+    failure.reason() == Some(MISCONFIGURED)
+}
+
+/// Whether the zone passed its last check, and with the spec that it has now.
+fn is_known_good(pass: &Pass) -> bool {
+    let checked = pass.status().conditions.get(READY).and_then(|ready| ready.observed_generation);
+    pass.status().ready == Some(true) && (checked.is_none() || checked == pass.object().metadata.generation)
+}
