@@ -12,10 +12,13 @@ pub const READY: &str = "Ready";
 /// The condition that says whether an object is paused.
 pub const PAUSED: &str = "Paused";
 
-const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
+/// Holds the name of the Cluster that an object belongs to.
+pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
+/// Marks what belongs to a control plane, whatever its value.
+pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
-const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
+/// Says which process looks after an object.
+pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
 const DELETE_FOR_MOVE_ANNOTATION: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";

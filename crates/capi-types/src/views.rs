@@ -1,21 +1,29 @@
 //! The fields of Cluster API's own kinds that providers read.
 //!
 //! Every field may be absent and unknown ones are ignored, so a newer core cannot break a watch. A
-//! view cannot be serialised: writing one back would erase what it leaves out. Since a cache wakes its
+//! view is never written back whole, which would erase what it leaves out. Since a cache wakes its
 //! readers only when the view changes, each added field also costs passes.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+
+use crate::ApiEndpoint;
 
 /// The API group of Cluster API's own kinds.
 pub(crate) const GROUP: &str = "cluster.x-k8s.io";
 
-/// Makes a struct with a `metadata` field a namespaced kind at v1beta2.
+/// Makes a struct with a `metadata` field a kind: namespaced and at v1beta2, unless told otherwise.
 macro_rules! view {
     ($kind:ident, $group:expr, $plural:literal) => {
-        impl kube::Resource for $kind {
+        view!($kind as $kind, $group, $plural);
+    };
+    ($view:ident as $kind:ident, $group:expr, $plural:literal) => {
+        view!($view as $kind, $group, $plural, "v1beta2", NamespaceResourceScope);
+    };
+    ($view:ident as $kind:ident, $group:expr, $plural:literal, $version:literal, $scope:ident) => {
+        impl kube::Resource for $view {
             type DynamicType = ();
-            type Scope = kube::core::NamespaceResourceScope;
+            type Scope = kube::core::$scope;
 
             fn kind((): &()) -> std::borrow::Cow<'_, str> {
                 stringify!($kind).into()
@@ -26,7 +34,7 @@ macro_rules! view {
             }
 
             fn version((): &()) -> std::borrow::Cow<'_, str> {
-                "v1beta2".into()
+                $version.into()
             }
 
             fn plural((): &()) -> std::borrow::Cow<'_, str> {
@@ -69,14 +77,66 @@ pub struct ClusterSpec {
     pub paused: bool,
     /// The infrastructure provider's cluster object.
     pub infrastructure_ref: ProviderRef,
+    /// The control-plane provider's object, if there is one.
+    pub control_plane_ref: ProviderRef,
+    control_plane_endpoint: Endpoint,
+    /// The address ranges and the DNS domain inside the cluster.
+    pub cluster_network: ClusterNetwork,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct Endpoint {
+    host: String,
+    port: i32,
+}
+
+impl ClusterSpec {
+    /// Where the cluster's Kubernetes API is served, once both the host and the port are known.
+    pub fn endpoint(&self) -> Option<ApiEndpoint> {
+        let Endpoint { host, port } = self.control_plane_endpoint.clone();
+        (!host.is_empty() && port != 0).then_some(ApiEndpoint { host, port })
+    }
+}
+
+/// The network inside a [`Cluster`]. What is not set is empty.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterNetwork {
+    /// The ranges for Pods.
+    pub pods: NetworkRanges,
+    /// The ranges for Services.
+    pub services: NetworkRanges,
+    /// The DNS domain of Services.
+    pub service_domain: String,
+}
+
+/// Address ranges.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NetworkRanges {
+    /// Each in CIDR notation.
+    pub cidr_blocks: Vec<String>,
 }
 
 /// What core has observed of a [`Cluster`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
+    /// Where machines can be placed.
+    pub failure_domains: Vec<FailureDomain>,
     /// The milestones that the cluster has passed.
     pub initialization: ClusterInitialization,
+}
+
+/// A place that can fail apart from the others.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct FailureDomain {
+    /// Its name.
+    pub name: String,
+    /// Whether control-plane machines may go there.
+    pub control_plane: bool,
 }
 
 /// The milestones of a [`Cluster`]. None is ever taken back.
@@ -120,7 +180,7 @@ pub struct Bootstrap {
 }
 
 /// A provider's object, in the namespace of the object that refers to it. Empty when unset.
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ProviderRef {
     /// The object's API group.

@@ -2,7 +2,8 @@
 #![cfg(test)]
 
 use keelson_capi_types::{
-    Cluster, IPAddress, IPAddressClaim, KubeadmControlPlane, Machine, MachineDeployment,
+    Cluster, IPAddress, IPAddressClaim, KubeadmControlPlane, Machine, MachineDeployment, MachineDetail,
+    MachinePool,
 };
 use kube::Resource;
 use serde::de::DeserializeOwned;
@@ -72,6 +73,49 @@ fn the_machine_template_of_a_group() {
     let deployment: MachineDeployment = decode(&json!({"spec": {"template": template}}));
     let control_plane: KubeadmControlPlane = decode(&json!({"spec": {"machineTemplate": template}}));
     assert_eq!([&deployment.machine_template().name, &control_plane.machine_template().name], ["a", "a"]);
+}
+
+#[test]
+fn what_a_control_plane_reads_of_its_cluster() {
+    let ranges = |block| json!({"cidrBlocks": [block]});
+    let cluster: Cluster = decode(&json!({
+        "spec": {
+            "controlPlaneRef": {"name": "a"}, "controlPlaneEndpoint": {"host": "h", "port": 1},
+            "clusterNetwork": {"pods": ranges("p"), "services": ranges("s"), "serviceDomain": "d"},
+        },
+        "status": {"failureDomains": [{"name": "f", "controlPlane": true}]},
+    }));
+    let (network, domain) = (&cluster.spec.cluster_network, &cluster.status.failure_domains[0]);
+    assert_eq!(
+        [&network.pods.cidr_blocks[0], &network.services.cidr_blocks[0], &network.service_domain],
+        ["p", "s", "d"]
+    );
+    assert_eq!(
+        (&*cluster.spec.control_plane_ref.name, &*domain.name, domain.control_plane),
+        ("a", "f", true)
+    );
+    assert_eq!(json!(cluster.spec.endpoint()), json!({"host": "h", "port": 1}));
+    assert_eq!(
+        decode::<Cluster>(&json!({"spec": {"controlPlaneEndpoint": {"host": "h"}}})).spec.endpoint(),
+        None
+    );
+}
+
+#[test]
+fn a_machine_in_detail_is_written_as_it_is_read() {
+    let reference = json!({"apiGroup": "g", "kind": "K", "name": "n"});
+    let spec = json!({
+        "clusterName": "c", "version": "v1.18.0", "failureDomain": "f", "infrastructureRef": reference,
+        "bootstrap": {"configRef": reference, "dataSecretName": "s"}, "deletion": {"nodeDrainTimeoutSeconds": 1},
+        "readinessGates": [{"conditionType": "A"}], "taints": [{"key": "k"}],
+    });
+    let condition =
+        json!({"type": "A", "status": "True", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    let sample = json!({"metadata": {}, "spec": spec, "status": {"nodeRef": {"name": "node"}, "conditions": [condition]}});
+    let machine: MachineDetail = decode(&sample);
+    assert_eq!((json!(machine), machine.node_name()), (sample, Some("node")));
+    let pool: MachinePool = decode(&json!({"spec": {"clusterName": "c", "template": {"spec": spec}}}));
+    assert_eq!((pool.cluster_name(), pool.machine()), ("c", &machine.spec));
 }
 
 #[test]

@@ -67,7 +67,7 @@ impl<K: Kind> Feed for Cache<K> {
 
     fn load<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, Result<(), Failure>> {
         async move {
-            let objects = match pages::<K>(client, namespace).await {
+            let objects = match pages(&Decoded::<K>::api(client, namespace), "").await {
                 Err(error) if self.0.optional && is_absent(&error) => Vec::new(),
                 listed => listed.step(list_step::<K>())?,
             };
@@ -135,18 +135,17 @@ impl<K: Kind> Cache<K> {
     }
 }
 
-/// Reads all objects of a kind from the API server, in one namespace or, if that is empty, in all.
-pub(crate) async fn list<K: Kind>(client: &Client, namespace: &str) -> Result<Vec<Decoded<K>>, Failure> {
-    pages(client, namespace).await.step(list_step::<K>())
-}
-
-fn list_step<K: Kind>() -> String {
+pub(crate) fn list_step<K: Kind>() -> String {
     format!("list {} ({})", K::plural(&()), K::api_version(&()))
 }
 
-async fn pages<K: Kind>(client: &Client, namespace: &str) -> kube::Result<Vec<Decoded<K>>> {
-    let api = Decoded::<K>::api(client, namespace);
+/// Reads all objects that match a label selector, which may be empty.
+pub(crate) async fn pages<T: Clone + Debug + DeserializeOwned>(
+    api: &Api<T>,
+    selector: &str,
+) -> kube::Result<Vec<T>> {
     let mut params = ListParams::default().limit(PAGE_SIZE);
+    params.label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
     let mut objects = Vec::new();
     loop {
         let page = api.list(&params).await?;

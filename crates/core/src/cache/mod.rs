@@ -17,7 +17,7 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
-pub(crate) use self::feed::{Feed, list};
+pub(crate) use self::feed::{Feed, list_step, pages};
 pub use self::on_demand::OnDemand;
 use crate::{Key, Kind, Notifier};
 

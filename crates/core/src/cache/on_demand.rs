@@ -16,6 +16,7 @@ use tokio::sync::{OnceCell, watch};
 
 use super::feed::follow;
 use super::{Decoded, Feed, Source};
+use crate::kind::Scope;
 use crate::{Failure, Key, Kind, Notifier};
 
 /// The objects of one kind that are in use. Read it with [`Pass::demand`](crate::Pass::demand).
@@ -101,6 +102,7 @@ impl<K: Kind> Feed for OnDemand<K> {
     }
 
     fn watch<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, ()> {
+        let namespace = if K::Scope::NAMESPACED { namespace } else { "" };
         let apart = !namespace.is_empty() && !self.0.also_in.is_empty() && namespace != self.0.also_in;
         let watches = [namespace].into_iter().chain(apart.then_some(&*self.0.also_in)).map(|namespace| {
             follow(metadata_api::<Decoded<K>>(client, namespace), |event| self.take_in(event), || false)

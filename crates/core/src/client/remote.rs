@@ -4,12 +4,17 @@
 //! or send this pod's own token to any server. Only a server URL, an inline CA and inline credentials
 //! are accepted.
 
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Secret;
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use kube::{Client, Config};
+use parking_lot::Mutex;
 
 use super::{Bounds, describe_kubeconfig_error};
+use crate::Key;
 
 const MAX_KUBECONFIG_BYTES: usize = 256 * 1024;
 
@@ -33,6 +38,40 @@ pub fn connect(kubeconfig: &[u8], user_agent: &str, timeout: Duration) -> Result
         Config::try_from(vet(kubeconfig)?).map_err(|error| malformed(describe_kubeconfig_error(&error)))?;
     super::connect(config, user_agent, &Bounds::with_timeout(timeout))
         .map_err(|_| malformed("its CA, client certificate, key or token is not valid"))
+}
+
+/// Keeps one client for each kubeconfig Secret, so that connections are reused.
+pub struct Clients {
+    user_agent: &'static str,
+    timeout: Duration,
+    by_secret: Mutex<HashMap<Key, Kept>>,
+}
+
+struct Kept {
+    /// Gone once the Secret has changed or nobody reads it any more.
+    secret: Weak<Secret>,
+    client: Client,
+}
+
+impl Clients {
+    /// `timeout` holds for each request.
+    pub fn new(user_agent: &'static str, timeout: Duration) -> Self {
+        Self { user_agent, timeout, by_secret: Mutex::default() }
+    }
+
+    /// The client for the kubeconfig under the key `value` of a Secret from an [`OnDemand`](crate::OnDemand).
+    pub fn get(&self, secret: &Arc<Secret>) -> Result<Client, KubeconfigRefused> {
+        let (key, mut by_secret) = (Key::of(&secret.metadata), self.by_secret.lock());
+        if let Some(kept) = by_secret.get(&key).filter(|kept| kept.secret.as_ptr() == Arc::as_ptr(secret)) {
+            return Ok(kept.client.clone());
+        }
+        let value = secret.data.as_ref().and_then(|data| data.get("value"));
+        let kubeconfig = value.ok_or_else(|| malformed("its Secret has no key `value`"))?;
+        let client = connect(&kubeconfig.0, self.user_agent, self.timeout)?;
+        by_secret.retain(|_, kept| kept.secret.strong_count() > 0);
+        by_secret.insert(key, Kept { secret: Arc::downgrade(secret), client: client.clone() });
+        Ok(client)
+    }
 }
 
 fn malformed(why: impl Into<String>) -> KubeconfigRefused {
@@ -136,6 +175,21 @@ mod tests {
             let field = line.split(':').next().unwrap();
             assert_eq!(refusal(&text), Some(KubeconfigRefused::Forbidden(field)));
         }
+    }
+
+    #[tokio::test]
+    async fn a_changed_secret_is_vetted_again_and_its_old_client_dropped() {
+        let secret = |text: String| {
+            let data = [("value".to_owned(), k8s_openapi::ByteString(text.into_bytes()))];
+            Arc::new(Secret { data: Some(data.into()), ..Secret::default() })
+        };
+        let (clients, good) =
+            (Clients::new("test", Duration::from_secs(1)), secret(kubeconfig("", "token: abc")));
+        assert!(clients.get(&good).is_ok() && clients.get(&good).is_ok());
+        assert_eq!(Arc::weak_count(&good), 1);
+        assert!(clients.get(&secret(kubeconfig("", "tokenFile: absent-file"))).is_err());
+        assert!(clients.get(&secret(kubeconfig("", "token: def"))).is_ok());
+        assert_eq!(Arc::weak_count(&good), 0);
     }
 
     #[tokio::test]

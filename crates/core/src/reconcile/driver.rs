@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use keelson_conditions::finalizers;
 use kube::Resource;
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, ObjectMeta};
 use kube::core::object::HasStatus;
 use serde_json::{Map, Value, json};
 use tracing::error;
@@ -226,7 +226,9 @@ impl<R: Reconciler> Controller<R> {
         status.show(Some(&failure));
         status.stamp(&stored, object.metadata.generation);
         if let (Some(write), Mode::Live(_)) = (Write::of_status(&stored, &status)?, &context.mode) {
-            let reply = write.send(context, &object.metadata, Precondition::Unchanged).await?;
+            let kind = ApiResource::erase::<R::Object>(&());
+            let reply: Decoded<_> =
+                write.send(context, &kind, &object.metadata, Precondition::Unchanged).await?;
             self.cache.refresh(reply.clone());
             finished.journal.notes.push(failure_note(&failure));
             // The write may have replaced the very field that was broken; then another pass is due.

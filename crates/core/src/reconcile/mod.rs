@@ -6,6 +6,7 @@ mod driver;
 mod events;
 mod gate;
 mod intent;
+mod live;
 mod merge_patch;
 mod objects;
 mod pass;

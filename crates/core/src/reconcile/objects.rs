@@ -1,34 +1,52 @@
 //! Writes to other objects of the same cluster.
+//!
+//! The methods that end in `_any` take the kind as a value, for kinds that only a reference names.
 
 use std::sync::Arc;
 
-use kube::api::{DeleteParams, ObjectMeta, PostParams, Preconditions};
-use kube::core::Request;
+use kube::api::{ApiResource, DeleteParams, ObjectMeta, PostParams, Preconditions};
 use serde::Serialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use super::writer::{Precondition, Write};
+use super::writer::{Precondition, Write, collection};
 use super::{Change, Mode, Pass, Reconciled};
 use crate::cache::Decoded;
 use crate::{Error, Failure, Key, Kind, Result, Source, Step, describe};
 
+fn kind_of<T: Kind>() -> ApiResource {
+    ApiResource::erase::<T>(&())
+}
+
 impl<K: Reconciled> Pass<K> {
-    /// Creates objects of kind `T` through the gate. Each is its metadata and its spec. Their names are
-    /// fixed, so one that exists already ends the pass as stale, and is never made twice.
+    /// Creates objects through the gate. Each is its metadata and its other fields, such as `spec`.
+    /// Their names are fixed, so one that exists already ends the pass as stale, and is never made twice.
     pub async fn create<T: Kind>(&mut self, objects: Vec<(ObjectMeta, Value)>) -> Result<()> {
-        let (client, manager) = (self.context.client.clone(), self.context.name);
+        let kind = kind_of::<T>();
+        self.create_any(objects.into_iter().map(|(metadata, fields)| (&kind, metadata, fields)).collect())
+            .await
+    }
+
+    /// [`create`](Self::create), for objects of any kinds.
+    pub async fn create_any(&mut self, objects: Vec<(&ApiResource, ObjectMeta, Value)>) -> Result<()> {
+        let context = &*Arc::clone(&self.context);
         let mut changes = Vec::new();
-        for (metadata, spec) in objects {
-            let (key, client) = (Key::of(&metadata), &client);
-            let body = json!({"apiVersion": T::api_version(&()), "kind": T::kind(&()), "metadata": metadata, "spec": spec});
-            changes.push((Change::create(T::kind(&()), key.to_string()), move |_permit| async move {
-                let step = format!("create {} {key}", T::kind(&()));
-                let params = PostParams { field_manager: Some(manager.into()), dry_run: false };
-                let collection =
-                    Request::new(T::url_path(&(), Some(&*key.namespace).filter(|name| !name.is_empty())));
-                let request = collection.create(&params, body.to_string().into()).step(&step)?;
-                client.request::<IgnoredAny>(request).await.map(drop).map_err(|error| refused(step, &error))
+        for (kind, metadata, mut body) in objects {
+            let key = Key::of(&metadata);
+            body["apiVersion"] = json!(kind.api_version);
+            body["kind"] = json!(kind.kind);
+            body["metadata"] = json!(metadata);
+            changes.push((Change::create(kind.kind.clone(), key.to_string()), move |_permit| async move {
+                let step = format!("create {} {key}", kind.kind);
+                let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
+                let request =
+                    collection(kind, &key.namespace).create(&params, body.to_string().into()).step(&step)?;
+                context
+                    .client
+                    .request::<IgnoredAny>(request)
+                    .await
+                    .map(drop)
+                    .map_err(|error| refused(step, &error))
             }));
         }
         self.change_each(changes).await?.into_iter().collect()
@@ -43,12 +61,13 @@ impl<K: Reconciled> Pass<K> {
         detail: &str,
         edit: impl FnOnce(&mut T),
     ) -> Result<()> {
-        let (key, mut edited) = (Key::of(object.meta()), object.clone());
+        let (kind, key, mut edited) = (kind_of::<T>(), Key::of(object.meta()), object.clone());
         edit(&mut edited);
-        let what = format!("update {} {key}", T::kind(&()));
+        let what = format!("update {} {key}", kind.kind);
         let Some(write) = Write::between(&what, object, &edited)? else { return Ok(()) };
         let context = Arc::clone(&self.context);
-        let send = |_permit| write.send::<T>(&context, object.meta(), Precondition::Unchanged);
+        let send =
+            |_permit| write.send::<Decoded<T>>(&context, &kind, object.meta(), Precondition::Unchanged);
         let stored = self.change(Change::update(T::kind(&()), format!("{key}: {detail}")), send).await??;
         source.written(stored.into_valid()?);
         Ok(())
@@ -57,24 +76,42 @@ impl<K: Reconciled> Pass<K> {
     /// Deletes another object through the gate, provided it is still the one that `meta` belongs to.
     /// One that is going or gone is left at that.
     pub async fn delete<T: Kind>(&mut self, source: &impl Source<T>, meta: &ObjectMeta) -> Result<()> {
-        if meta.deletion_timestamp.is_some() {
-            return Ok(());
-        }
-        let key = Key::of(meta);
-        let api = Decoded::<T>::api(&self.context.client, &key.namespace);
-        let params = DeleteParams::default()
-            .preconditions(Preconditions { uid: meta.uid.clone(), resource_version: None });
-        let delete = |_permit| async {
-            match api.delete(&key.name, &params).await {
-                Ok(reply) => Ok(reply.left()),
-                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-                Err(error) => Err(refused(format!("delete {} {key}", T::kind(&())), &error)),
-            }
-        };
-        if let Some(going) = self.change(Change::destroy(T::kind(&()), key.to_string()), delete).await?? {
+        for going in self.delete_each::<Decoded<T>>(&kind_of::<T>(), &[meta], "").await? {
             source.written(going.into_valid()?);
         }
         Ok(())
+    }
+
+    /// [`delete`](Self::delete), for several objects of any one kind. `why` ends the sentence of each change.
+    pub async fn delete_any(&mut self, kind: &ApiResource, objects: &[&ObjectMeta], why: &str) -> Result<()> {
+        self.delete_each::<IgnoredAny>(kind, objects, why).await.map(drop)
+    }
+
+    /// Returns the objects that finalizers still hold.
+    async fn delete_each<Reply: DeserializeOwned>(
+        &mut self,
+        kind: &ApiResource,
+        objects: &[&ObjectMeta],
+        why: &str,
+    ) -> Result<Vec<Reply>> {
+        let context = &*Arc::clone(&self.context);
+        let mut changes = Vec::new();
+        for meta in objects.iter().filter(|meta| meta.deletion_timestamp.is_none()) {
+            let (key, uid) = (Key::of(meta), meta.uid.clone());
+            let detail = if why.is_empty() { key.to_string() } else { format!("{key}: {why}") };
+            changes.push((Change::destroy(kind.kind.clone(), detail), move |_permit| async move {
+                let step = format!("delete {} {key}", kind.kind);
+                let params =
+                    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+                let request = collection(kind, &key.namespace).delete(&key.name, &params).step(&step)?;
+                match context.client.request_status::<Reply>(request).await {
+                    Ok(reply) => Ok(reply.left()),
+                    Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+                    Err(error) => Err(refused(step, &error)),
+                }
+            }));
+        }
+        self.change_each(changes).await?.into_iter().filter_map(Result::transpose).collect()
     }
 
     /// Stores an edit of another object's labels, annotations, owners or finalizers, unless it changes
@@ -86,18 +123,55 @@ impl<K: Reconciled> Pass<K> {
         what: &str,
         edit: impl FnOnce(&mut ObjectMeta),
     ) -> Result<()> {
-        let mut edited = meta.clone();
-        edit(&mut edited);
-        let Some(write) = Write::between(what, meta, &edited)? else { return Ok(()) };
+        let write = Write::of_field("metadata", what, meta, edit)?;
+        if let Some(stored) = self.keep_books::<Decoded<T>>(&kind_of::<T>(), meta, write).await? {
+            source.written(stored.into_valid()?);
+        }
+        Ok(())
+    }
+
+    /// [`edit_metadata`](Self::edit_metadata), for an object of any kind.
+    pub async fn edit_metadata_any(
+        &mut self,
+        kind: &ApiResource,
+        meta: &ObjectMeta,
+        what: &str,
+        edit: impl FnOnce(&mut ObjectMeta),
+    ) -> Result<()> {
+        self.keep_books::<IgnoredAny>(kind, meta, Write::of_field("metadata", what, meta, edit)?)
+            .await
+            .map(drop)
+    }
+
+    /// Like [`edit_metadata`](Self::edit_metadata), for the part of another object's status that is ours.
+    pub async fn edit_status<T: Kind, Status: Clone + Serialize>(
+        &mut self,
+        source: &impl Source<T>,
+        (meta, status): (&ObjectMeta, &Status),
+        what: &str,
+        edit: impl FnOnce(&mut Status),
+    ) -> Result<()> {
+        let write = Write::of_field("status", what, status, edit)?;
+        if let Some(stored) = self.keep_books::<Decoded<T>>(&kind_of::<T>(), meta, write).await? {
+            source.written(stored.into_valid()?);
+        }
+        Ok(())
+    }
+
+    async fn keep_books<Reply: DeserializeOwned>(
+        &mut self,
+        kind: &ApiResource,
+        meta: &ObjectMeta,
+        write: Option<Write<'_>>,
+    ) -> Result<Option<Reply>> {
+        let Some(write) = write else { return Ok(None) };
         if matches!(self.context.mode, Mode::Plan) {
-            self.journal.bookkeeping.push(what.into());
-            return Ok(());
+            self.journal.bookkeeping.push(write.what.into());
+            return Ok(None);
         }
         let precondition =
             if write.replaces_a_list() { Precondition::Unchanged } else { Precondition::SameObject };
-        let write = Write { patch: json!({"metadata": write.patch}), what };
-        source.written(write.send::<T>(&self.context, meta, precondition).await?.into_valid()?);
-        Ok(())
+        write.send(&self.context, kind, meta, precondition).await.map(Some)
     }
 }
 

@@ -10,10 +10,10 @@ use tracing::{info, warn};
 
 use super::events::Note;
 use super::intent::Sighting;
-use super::{Change, Context, Mode, Reconciled};
-use crate::cache::{self, Decoded, Topic};
+use super::{Change, Context, Reconciled};
+use crate::cache::{Decoded, Topic};
 use crate::wake::{Subscription, Waker};
-use crate::{Cache, Error, Failure, Key, Kind, Notifier, OnDemand, Result, Step};
+use crate::{Cache, Failure, Key, Kind, Notifier, OnDemand, Result};
 
 /// One look at one object: its view of the cluster, its draft status, and the gate for changes.
 ///
@@ -120,11 +120,6 @@ impl<K: Reconciled> Pass<K> {
         select(cache.list(namespace), concerns)
     }
 
-    /// Reads one object from the API server. Use it for Secrets, and where a stale answer does harm.
-    pub async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Arc<T>>, Failure> {
-        self.context.fetch::<T>(key).await?.map(Decoded::into_valid).transpose()
-    }
-
     /// Like [`get`](Self::get), but while the object is being deleted the answer comes from the API
     /// server: a pause that the cache has not seen yet must still stop a destroy.
     pub async fn related<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
@@ -161,31 +156,6 @@ impl<K: Reconciled> Pass<K> {
         source.get_or_fetch(key, self.fetch(key)).await
     }
 
-    /// Like [`list`](Self::list), but from the API server, and it wakes nobody. An empty `namespace`
-    /// means all that this process looks after.
-    pub async fn fetch_all<T: Kind>(
-        &self,
-        namespace: &str,
-        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
-    ) -> Result<Vec<Arc<T>>, Failure> {
-        let namespace = if namespace.is_empty() { &self.context.namespace } else { namespace };
-        select(cache::list(&self.context.client, namespace).await?, concerns)
-    }
-
-    /// Ends the pass as stale unless the API server still holds the object in hand.
-    pub async fn ensure_current(&self) -> Result<()> {
-        if matches!(self.context.mode, Mode::Plan) {
-            return Ok(());
-        }
-        let live = self.fetch::<K>(&self.key).await?;
-        let version = |object: &K| object.meta().resource_version.clone();
-        if live.is_some_and(|live| version(&live) == version(&self.object)) {
-            Ok(())
-        } else {
-            Err(Error::Stale)
-        }
-    }
-
     /// Logs `text` and emits it as an event when the pass ends.
     pub fn inform(&mut self, reason: &'static str, text: String) {
         info!(reason, "{text}");
@@ -199,7 +169,7 @@ impl<K: Reconciled> Pass<K> {
     }
 }
 
-fn select<T: Kind>(
+pub(super) fn select<T: Kind>(
     objects: Vec<Decoded<T>>,
     concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
 ) -> Result<Vec<Arc<T>>, Failure> {
@@ -208,14 +178,4 @@ fn select<T: Kind>(
         Decoded::Invalid(object) => concerns(&object.metadata, None),
     });
     picked.map(Decoded::into_valid).collect()
-}
-
-impl Context {
-    pub(super) async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Decoded<T>>, Failure> {
-        let step = || format!("read {} {key}", T::kind(&()));
-        if !key.is_addressable() {
-            return Err(Failure::new(step(), "that is not a valid name").permanent());
-        }
-        Decoded::<T>::api(&self.client, &key.namespace).get_opt(&key.name).await.step(step())
-    }
 }

@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use kube::api::{ObjectMeta, Patch, PatchParams};
+use kube::Resource;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams};
+use kube::core::Request;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tracing::debug;
 
 use super::{Context, Mode, Pass, Reconciled, Report, merge_patch};
 use crate::cache::Decoded;
-use crate::{Error, Failure, Key, Kind, Result, Step};
+use crate::{Error, Failure, Key, Result, Step};
 
 /// What must still hold of the stored object for a write to go through.
 #[derive(Clone, Copy)]
@@ -35,9 +38,20 @@ impl<'a> Write<'a> {
     }
 
     /// The write that turns the status `old` into `new`, if they differ.
-    pub fn of_status<S: Serialize>(old: &S, new: &S) -> Result<Option<Self>, Failure> {
-        let write = Self::between("update the status", old, new)?;
-        Ok(write.map(|write| Self { patch: json!({"status": write.patch}), ..write }))
+    pub fn of_status<S: Clone + Serialize>(old: &S, new: &S) -> Result<Option<Self>, Failure> {
+        Self::of_field("status", "update the status", old, |status| status.clone_from(new))
+    }
+
+    /// The write that makes `edit` to one top-level field, if that changes it.
+    pub fn of_field<T: Clone + Serialize>(
+        field: &str,
+        what: &'a str,
+        old: &T,
+        edit: impl FnOnce(&mut T),
+    ) -> Result<Option<Self>, Failure> {
+        let mut new = old.clone();
+        edit(&mut new);
+        Ok(Self::between(what, old, &new)?.map(|write| Self { patch: json!({field: write.patch}), ..write }))
     }
 
     /// Whether it replaces a list, and would so undo what others have added since it was read.
@@ -45,12 +59,13 @@ impl<'a> Write<'a> {
         without_lists(&self.patch) != self.patch
     }
 
-    pub async fn send<K: Kind>(
+    pub async fn send<Reply: DeserializeOwned>(
         &self,
         context: &Context,
+        kind: &ApiResource,
         target: &ObjectMeta,
         precondition: Precondition,
-    ) -> Result<Decoded<K>> {
+    ) -> Result<Reply> {
         let Mode::Live(leadership) = &context.mode else { return Err(Error::Planned) };
         leadership.check()?;
         let mut patch = self.patch.clone();
@@ -59,13 +74,14 @@ impl<'a> Write<'a> {
             Precondition::SameObject => patch["metadata"]["uid"] = json!(target.uid),
         }
         let key = Key::of(target);
-        let api = Decoded::<K>::api(&context.client, &key.namespace);
+        let objects = collection(kind, &key.namespace);
         let params = PatchParams { field_manager: Some(context.name.into()), ..PatchParams::default() };
-        let reply = if patch.get("status").is_some() {
-            api.patch_status(&key.name, &params, &Patch::Merge(patch)).await
+        let request = if patch.get("status").is_some() {
+            objects.patch_subresource("status", &key.name, &params, &Patch::Merge(patch))
         } else {
-            api.patch(&key.name, &params, &Patch::Merge(patch)).await
+            objects.patch(&key.name, &params, &Patch::Merge(patch))
         };
+        let reply = context.client.request(request.step(self.what)?).await;
         if matches!(&reply, Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found()) {
             return Err(Error::Stale);
         }
@@ -73,6 +89,11 @@ impl<'a> Write<'a> {
         debug!(write = self.what, "stored");
         Ok(stored)
     }
+}
+
+/// Builds the requests for objects of a kind in one namespace, which is empty for a cluster-wide kind.
+pub(super) fn collection(kind: &ApiResource, namespace: &str) -> Request {
+    Request::new(DynamicObject::url_path(kind, Some(namespace).filter(|namespace| !namespace.is_empty())))
 }
 
 fn without_lists(patch: &Value) -> Value {
@@ -141,7 +162,8 @@ impl<K: Reconciled> Pass<K> {
     }
 
     async fn store(&mut self, write: &Write<'_>, precondition: Precondition) -> Result<()> {
-        let stored = write.send(&self.context, self.object.meta(), precondition).await?;
+        let kind = ApiResource::erase::<K>(&());
+        let stored: Decoded<K> = write.send(&self.context, &kind, self.object.meta(), precondition).await?;
         self.cache.refresh(stored.clone());
         self.object = stored.into_valid()?;
         Ok(())

@@ -19,7 +19,7 @@ fn label_and_create(cache: Cache<Widget>) -> Script {
                     namespace: Some("default".into()),
                     ..ObjectMeta::default()
                 };
-                pass.create::<Widget>(vec![(meta, json!({"size": 3}))]).await?;
+                pass.create::<Widget>(vec![(meta, json!({"spec": {"size": 3}}))]).await?;
             }
             Ok(Outcome::Done)
         }

@@ -1,0 +1,86 @@
+//! Reads from the API server itself. They wake nobody.
+
+use std::sync::Arc;
+
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, ObjectMeta};
+
+use super::pass::select;
+use super::{Context, Mode, Pass, Reconciled};
+use crate::cache::{self, Decoded};
+use crate::{Error, Failure, Key, Kind, Result, Step};
+
+impl<K: Reconciled> Pass<K> {
+    /// Reads one object. Use it for a Secret that is needed once, and where a stale answer does harm.
+    pub async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+        self.context.fetch::<T>(key).await?.map(Decoded::into_valid).transpose()
+    }
+
+    /// Like [`list`](Self::list). An empty `namespace` means all that this process looks after.
+    pub async fn fetch_all<T: Kind>(
+        &self,
+        namespace: &str,
+        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    ) -> Result<Vec<Arc<T>>, Failure> {
+        let namespace = if namespace.is_empty() { &self.context.namespace } else { namespace };
+        let api = Decoded::<T>::api(&self.context.client, namespace);
+        select(cache::pages(&api, "").await.step(cache::list_step::<T>())?, concerns)
+    }
+
+    /// Reads the objects of the object's own namespace that match a label selector.
+    pub async fn fetch_selected<T: Kind>(&self, selector: &str) -> Result<Vec<Arc<T>>, Failure> {
+        let api = Decoded::<T>::api(&self.context.client, &self.key().namespace);
+        select(cache::pages(&api, selector).await.step(cache::list_step::<T>())?, |_, _| true)
+    }
+
+    /// Reads an object of any kind in the object's own namespace.
+    pub async fn fetch_any(&self, kind: &ApiResource, name: &str) -> Result<Option<DynamicObject>, Failure> {
+        let key = self.key().sibling(name);
+        let step = read_step(&kind.kind, &key)?;
+        self.api_of(kind).get_opt(name).await.step(step)
+    }
+
+    /// [`fetch_selected`](Self::fetch_selected), for any kind.
+    pub async fn fetch_selected_any(
+        &self,
+        kind: &ApiResource,
+        selector: &str,
+    ) -> Result<Vec<DynamicObject>, Failure> {
+        cache::pages(&self.api_of(kind), selector).await.step(format!("list {}", kind.plural))
+    }
+
+    fn api_of(&self, kind: &ApiResource) -> Api<DynamicObject> {
+        Api::namespaced_with(self.context.client.clone(), &self.key().namespace, kind)
+    }
+
+    /// Ends the pass as stale unless the API server still holds the object in hand.
+    pub async fn ensure_current(&self) -> Result<()> {
+        if matches!(self.context.mode, Mode::Plan) {
+            return Ok(());
+        }
+        let version = |object: &K| object.meta().resource_version.clone();
+        let live = self.fetch::<K>(self.key()).await?;
+        if live.is_some_and(|live| version(&live) == version(&self.object)) {
+            Ok(())
+        } else {
+            Err(Error::Stale)
+        }
+    }
+}
+
+impl Context {
+    pub(super) async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Decoded<T>>, Failure> {
+        let step = read_step(&T::kind(&()), key)?;
+        Decoded::<T>::api(&self.client, &key.namespace).get_opt(&key.name).await.step(step)
+    }
+}
+
+/// The name of the step, provided that the key can stand in a request path.
+fn read_step(kind: &str, key: &Key) -> Result<String, Failure> {
+    let step = format!("read {kind} {key}");
+    if key.is_addressable() {
+        Ok(step)
+    } else {
+        Err(Failure::new(step, "that is not a valid name").permanent())
+    }
+}
