@@ -118,17 +118,19 @@ impl Session {
         }
     }
 
-    /// The clones of `template` that are under way, or ended in about the last ten minutes.
-    pub async fn recent_clones(&self, template: &MoRef) -> Result<Vec<RecentClone>> {
+    /// The clones, of `template` or else of anything, that are under way or ended in about the last ten minutes.
+    pub async fn recent_clones(&self, template: Option<&MoRef>) -> Result<Vec<RecentClone>> {
         let recent = |of: &MoRef| start_at(of, [step(&of.kind, &of.kind, "recentTask", &[])]);
         let manager = self.well_known("taskManager").await?;
-        let found = self.retrieve(vec![wanted("Task", &["info"]), recent(template), recent(&manager)]).await;
+        let starts = template.into_iter().chain([&manager]).map(recent);
+        let search = [wanted("Task", &["info"])].into_iter().chain(starts).collect();
+        let found = self.retrieve(search).await;
         let mut tasks = BTreeMap::new();
         for object in self.forgetting_if_gone(found)?.into_iter().filter(|object| object.moref.kind == "Task")
         {
             let Some(properties) = unless_gone(object.properties)? else { continue };
             let task = Task::parse(&object.moref, &properties)?;
-            if task.is_clone() && task.entity.as_ref() == Some(template) {
+            if task.is_clone() && (template.is_none() || task.entity.as_ref() == template) {
                 tasks.insert(object.moref, task);
             }
         }

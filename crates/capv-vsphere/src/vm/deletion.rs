@@ -46,13 +46,14 @@ impl Work<'_> {
         let cloned = self.resume_task().await?;
         match self.find_for_deletion(cloned).await? {
             Finding::Ours(vm) => {
+                self.pass.status_mut().vm_ref = Some(vm.moref.to_string());
                 self.destroy(&vm).await?;
                 self.pass.settle_intent("withdraw the intent to clone", |_| {}).await?;
             }
             Finding::Absent => self.confirm_gone().await?,
             Finding::Stranger(clash) => {
                 self.confirm_gone().await?;
-                self.pass.warn("LeftAlone", format!("No VM is destroyed: the object had {clash}"));
+                self.pass.warn("LeftAlone", format!("No VM is destroyed: {clash}"));
             }
         }
         self.delete_node().await?;
@@ -75,9 +76,9 @@ impl Work<'_> {
     /// An outage of its storage hides a VM from searches, but not from a read by its reference.
     async fn confirm_gone(&self) -> Flow {
         self.pass.ensure_settled()?;
-        let recorded = self.pass.status().vm_ref.as_ref().and_then(|text| text.split_once(':'));
-        match self.read(recorded.map(|(kind, id)| MoRef::new(kind, id))).await? {
-            Some(vm) if vm.name == self.name => {
+        match self.read(self.recorded_vm()).await? {
+            // vCenter may name a VM that it cannot read after the path of its files.
+            Some(vm) if vm.name == self.name || vm.bios_uuid.is_none() => {
                 let cause = format!(
                     "{} was this object's and still exists, but cannot be proved so now; restore its storage, or remove it by hand",
                     vm.moref
@@ -102,7 +103,12 @@ impl Work<'_> {
         self.leave_module(vm).await?;
         let (session, change) =
             (self.session, Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id)));
-        self.run_task(vm, "destroy the VM", change, |permit| session.destroy(permit, &vm.moref)).await
+        self.run_task(vm, "destroy the VM", change, |permit| session.destroy(permit, &vm.moref)).await?;
+        // A restart of vCenter forgets a task, whether or not it did its work.
+        match self.read(Some(vm.moref.clone())).await? {
+            Some(_) => Err(Failure::new("destroy the VM", "its task is over, but it still exists").into()),
+            None => Ok(()),
+        }
     }
 
     async fn force_off(&mut self, vm: &Vm) -> Flow {
@@ -118,17 +124,28 @@ impl Work<'_> {
             self.pass.status().conditions.get(SOFT_POWER_OFF).filter(|soft| soft.reason == IN_PROGRESS);
         let asked = (request.and_then(|request| request.last_transition_time.as_ref()))
             .map(|since| Timestamp::now().duration_since(since.0).try_into().unwrap_or_default());
-        let (reason, message, limit) = match decide(
-            power_off,
-            vm.tools_running && vm.guest_can_change_state,
-            asked,
-        ) {
+        let mut shutdown = decide(power_off, vm.tools_running && vm.guest_can_change_state, asked);
+        if shutdown == Shutdown::AskGuest {
+            let conditions = &mut self.pass.status_mut().conditions;
+            // The guest's time runs from the condition's transition, so an earlier failure must go first.
+            if conditions.get(SOFT_POWER_OFF).is_some() {
+                conditions.remove(SOFT_POWER_OFF);
+                return Err(Stop::Waiting(Outcome::polling(
+                    "the guest can be shut down now",
+                    Duration::ZERO,
+                )));
+            }
+            let change =
+                Change::update("VM", format!("{}: ask its guest to shut down, to destroy it", vm.name));
+            match self.pass.change(change, |permit| session.shut_down_guest(permit, &vm.moref)).await? {
+                // A guest that hangs can go on being listed with Tools running.
+                Err(error) if error.is_fault("ToolsUnavailable") => shutdown = decide(power_off, false, None),
+                reply => reply.step("shut down the guest")?,
+            }
+        }
+        let (reason, message, limit) = match shutdown {
             Shutdown::Force => return self.force_off(vm).await,
             Shutdown::AskGuest => {
-                let change =
-                    Change::update("VM", format!("{}: ask its guest to shut down, to destroy it", vm.name));
-                let ask = |permit| session.shut_down_guest(permit, &vm.moref);
-                self.pass.change(change, ask).await?.step("shut down the guest")?;
                 (IN_PROGRESS, "waiting for the guest to shut down", Some(power_off.timeout()))
             }
             Shutdown::Wait(limit) => (IN_PROGRESS, "waiting for the guest to shut down", limit),

@@ -5,6 +5,7 @@ use keelson_core::{Failure, has_intent};
 use super::bootstrap::{self, Bootstrap};
 use super::{Flow, Work};
 use crate::api::VSphereVM;
+use crate::conditions::reason;
 use crate::step::{VCenterStep, failure};
 use crate::vcenter::{self, Datacenter, MoRef, Vm};
 
@@ -13,7 +14,7 @@ const STEP: &str = "look for the VM";
 pub(super) enum Finding {
     Ours(Box<Vm>),
     Absent,
-    /// A VM has the name, but nothing shows that it is ours. The failure says so.
+    /// A VM has the name or the BIOS UUID, but nothing shows that it is ours. The failure says so.
     Stranger(Failure),
 }
 
@@ -27,12 +28,7 @@ impl Work<'_> {
         let (session, spec) = (self.session, &self.object.spec);
         let datacenter = self.datacenter().await.step(STEP)?;
         if let Some(uuid) = &spec.bios_uuid {
-            let found = session.find_vm_by_bios_uuid(&datacenter, uuid).await.step(STEP)?;
-            let has_uuid = |vm: &Vm| vm.bios_uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid));
-            return self.read(found).await?.filter(has_uuid).map_or(Ok(Finding::Absent), ours);
-        }
-        if cloned.is_none() && has_intent(&**self.pass.object()) {
-            self.await_unrecorded_clone(&datacenter).await?;
+            return self.find_by_bios_uuid(&datacenter, uuid).await;
         }
 
         let uid = self.object.metadata.uid.as_deref().unwrap_or_default();
@@ -41,22 +37,68 @@ impl Work<'_> {
         if let Some(vm) = self.read(cloned).await?.filter(has_uid) {
             return ours(vm);
         }
+        if has_intent(&**self.pass.object()) {
+            self.await_unrecorded_clone(&datacenter).await?;
+        }
         let found = session.find_vm_by_instance_uuid(&datacenter, uid).await.step(STEP)?;
         if let Some(vm) = self.read(found).await?.filter(has_uid) {
             return ours(vm);
         }
-        let found = match session.folder(&datacenter, spec.clone.folder.as_deref().unwrap_or_default()).await
-        {
-            Ok(folder) => session.find_vm_by_name(&folder, self.name).await.step(STEP)?,
-            // No folder, no VM in it. A clone says what is wrong with the folder.
-            Err(vcenter::Error::NotFound { .. } | vcenter::Error::Ambiguous { .. }) => None,
-            Err(error) => return Err(failure(STEP, &error).into()),
-        };
-        match self.read(found).await? {
+        match self.namesake(&datacenter).await? {
             Some(vm) if has_uid(&vm) => ours(vm),
             Some(vm) => self.judge_namesake(vm).await,
             None => Ok(Finding::Absent),
         }
+    }
+
+    /// A replica or a restored backup can have the same BIOS UUID, and a search gives only one of them.
+    async fn find_by_bios_uuid(&self, datacenter: &Datacenter, uuid: &str) -> Flow<Finding> {
+        let has_uuid = |vm: &Vm| vm.bios_uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid));
+        let found = self.session.find_vm_by_bios_uuid(datacenter, uuid).await.step(STEP)?;
+        let (mut found, recorded) = (self.read(found).await?.filter(has_uuid), self.recorded_vm());
+        let is_original = |vm: &mut Vm| {
+            recorded.as_ref() == Some(&vm.moref) || vm.instance_uuid == self.object.metadata.uid
+        };
+        if let Some(vm) = found.take_if(is_original) {
+            return ours(vm);
+        }
+        if let Some(vm) = self.read(recorded.clone()).await?.filter(has_uuid) {
+            return ours(vm);
+        }
+        if let Some(vm) = self.namesake(datacenter).await?.filter(has_uuid) {
+            return ours(vm);
+        }
+        match found {
+            // A VM that is registered anew gets another reference.
+            Some(vm) if recorded.is_none() || vm.name == self.name => ours(vm),
+            Some(vm) => {
+                let cause = format!(
+                    "only {} ({}) has the BIOS UUID {uuid}, and it is a copy; it is left alone unless it is renamed to {}",
+                    vm.moref, vm.name, self.name
+                );
+                let failure = Failure::new("find the VM", cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID);
+                Ok(Finding::Stranger(failure))
+            }
+            None => Ok(Finding::Absent),
+        }
+    }
+
+    /// The VM that has the object's name, in its folder.
+    async fn namesake(&self, datacenter: &Datacenter) -> Result<Option<Vm>, Failure> {
+        let folder = self.object.spec.clone.folder.as_deref().unwrap_or_default();
+        let found = match self.session.folder(datacenter, folder).await {
+            Ok(folder) => self.session.find_vm_by_name(&folder, self.name).await.step(STEP)?,
+            // No folder, no VM in it. A clone says what is wrong with the folder.
+            Err(vcenter::Error::NotFound { .. } | vcenter::Error::Ambiguous { .. }) => None,
+            Err(error) => return Err(failure(STEP, &error)),
+        };
+        self.read(found).await
+    }
+
+    /// The VM that the object had when it was last found.
+    pub(super) fn recorded_vm(&self) -> Option<MoRef> {
+        let (kind, id) = self.pass.status().vm_ref.as_ref()?.split_once(':')?;
+        Some(MoRef::new(kind, id))
     }
 
     pub(super) async fn read(&self, vm: Option<MoRef>) -> Result<Option<Vm>, Failure> {
@@ -103,10 +145,11 @@ impl Work<'_> {
     async fn await_unrecorded_clone(&mut self, datacenter: &Datacenter) -> Flow {
         const STEP: &str = "look for an earlier clone task";
         let template = match self.session.find_template(datacenter, &self.object.spec.clone.template).await {
-            Err(vcenter::Error::NotFound { .. }) => return Ok(()),
-            template => template.step(STEP)?,
+            // It may have been renamed since.
+            Err(vcenter::Error::NotFound { .. } | vcenter::Error::Ambiguous { .. }) => None,
+            template => Some(template.step(STEP)?),
         };
-        for clone in self.session.recent_clones(&template).await.step(STEP)? {
+        for clone in self.session.recent_clones(template.as_ref()).await.step(STEP)? {
             let may_be_ours =
                 !clone.task.has_ended() && clone.target_name.as_ref().is_none_or(|name| name == self.name);
             if may_be_ours && !self.is_recorded_by_another(&clone.task.moref)? {

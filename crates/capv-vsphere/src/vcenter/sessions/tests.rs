@@ -186,7 +186,7 @@ async fn a_running_clone_is_named_by_its_events_across_pages() {
         })
     })
     .await;
-    let clones = session.recent_clones(&MoRef::new("VirtualMachine", "vm-1")).await.unwrap();
+    let clones = session.recent_clones(Some(&MoRef::new("VirtualMachine", "vm-1"))).await.unwrap();
     let clones: Vec<_> =
         clones.iter().map(|clone| (&*clone.task.moref.id, clone.target_name.as_deref())).collect();
     assert_eq!(clones, [("2", Some("a"))]);
