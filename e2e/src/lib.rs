@@ -2,9 +2,10 @@
 //!
 //! [`harness`] serves every provider, and [`capi`] those of Cluster API. Each provider then has a far side
 //! and a fixture: for Packet, [`metal`] and [`packet`]; for vSphere, [`vcsim`] and [`vsphere`].
-//! See `docs/development.md`.
+//! [`crit`] is both for Crit. See `docs/development.md`.
 
 pub mod capi;
+pub mod crit;
 pub mod harness;
 pub mod metal;
 pub mod packet;

@@ -67,7 +67,7 @@ pub struct Handle {
 }
 
 impl Api {
-    pub(super) fn new(client: kube::Client) -> Self {
+    pub(crate) fn new(client: kube::Client) -> Self {
         Self { client, namespace: None }
     }
 
@@ -79,6 +79,11 @@ impl Api {
     /// A handle on the object of this name.
     pub fn object(&self, kind: Kind, name: &str) -> Handle {
         Handle { api: self.clone(), resource: kind.resource(), name: name.to_owned() }
+    }
+
+    /// A handle on an object that has been read.
+    pub fn handle(&self, object: &Object) -> Handle {
+        self.object(Kind::new(object.text("/apiVersion"), object.text("/kind")), object.name())
     }
 
     /// Creates an object. Its fields stay free for a later patch to change.
@@ -105,13 +110,33 @@ impl Api {
 
     /// Every object of a kind, now and each time it changes. A broken watch is resumed.
     pub fn watch(&self, kind: Kind) -> BoxStream<'static, Object> {
+        let applied = self.changes(kind).filter_map(|change| async {
+            match change {
+                watcher::Event::Apply(object) | watcher::Event::InitApply(object) => Some(object),
+                _ => None,
+            }
+        });
+        applied.boxed()
+    }
+
+    /// As [`Self::watch`], with deletions and the bounds of each list.
+    pub(crate) fn changes(&self, kind: Kind) -> BoxStream<'static, watcher::Event<Object>> {
         let (client, resource) = (self.client.clone(), kind.resource());
         let api: kube::Api<DynamicObject> = match &self.namespace {
             Some(namespace) => kube::Api::namespaced_with(client, namespace, &resource),
             None => kube::Api::all_with(client, &resource),
         };
-        let objects = watcher(api, watcher::Config::default()).default_backoff().applied_objects();
-        objects.filter_map(|object| async { serde_json::to_value(object.ok()?).ok().map(Object) }).boxed()
+        let changes = watcher(api, watcher::Config::default()).default_backoff().filter_map(|change| async {
+            let plain = |object: DynamicObject| serde_json::to_value(object).ok().map(Object);
+            Some(match change.ok()? {
+                watcher::Event::Apply(object) => watcher::Event::Apply(plain(object)?),
+                watcher::Event::Delete(object) => watcher::Event::Delete(plain(object)?),
+                watcher::Event::Init => watcher::Event::Init,
+                watcher::Event::InitApply(object) => watcher::Event::InitApply(plain(object)?),
+                watcher::Event::InitDone => watcher::Event::InitDone,
+            })
+        });
+        changes.boxed()
     }
 
     pub(super) async fn post(&self, path: &str, body: &Value) -> Result<Object> {
@@ -166,6 +191,23 @@ impl Handle {
     pub async fn patch_status(&self, status: Value) -> Result<Object> {
         let path = format!("{}/status?{WRITE_OPTIONS}", self.path());
         self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &serde_json::json!({"status": status})))).await
+    }
+
+    /// Adds or replaces these conditions, and keeps those that others write meanwhile.
+    pub async fn set_conditions(&self, conditions: &[Value]) -> Result<()> {
+        let path = format!("{}/status?{WRITE_OPTIONS}", self.path());
+        let attempt = async || {
+            let object = self.get().await?;
+            let is_kept = |old: &&Value| conditions.iter().all(|new| new["type"] != old["type"]);
+            let all: Vec<_> = object.items("/status/conditions").filter(is_kept).chain(conditions).collect();
+            let metadata = serde_json::json!({"resourceVersion": object["metadata"]["resourceVersion"]});
+            let patch = serde_json::json!({"metadata": metadata, "status": {"conditions": all}});
+            match self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &patch))).await {
+                Err(error) if is_conflict(&error) => Ok(false),
+                outcome => outcome.map(|_| true),
+            }
+        };
+        eventually(&self.sentence("takes the conditions"), attempt, |is_done| *is_done).await.map(drop)
     }
 
     /// Asks for deletion, without waiting for finalizers. An absent object is no error.
@@ -232,6 +274,11 @@ pub fn ensure_refused<T>(outcome: Result<T>, complaint: &str) -> Result<()> {
     let Err(error) = outcome else { bail!("accepted, though {complaint}") };
     ensure!(format!("{error:#}").contains(complaint), "{error:#} does not say {complaint:?}");
     Ok(())
+}
+
+/// Whether the API server said that the object exists already, or has changed.
+pub(crate) fn is_conflict(error: &anyhow::Error) -> bool {
+    matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.code == 409)
 }
 
 /// Turns the API server's "not found" into `None`.

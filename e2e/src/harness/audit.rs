@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
+use super::https::Request;
 use super::object::Object;
 use super::process::read_log;
 
@@ -31,6 +32,44 @@ pub struct ApiCall {
 }
 
 impl ApiCall {
+    /// Classifies a request as an API server would. The user and the code stay empty.
+    pub(crate) fn of(request: &Request) -> Self {
+        let segments: Vec<_> = request.uri().path().split('/').skip(1).collect();
+        let rest = match segments.as_slice() {
+            ["api", _, rest @ ..] | ["apis", _, _, rest @ ..] => rest,
+            _ => &[],
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (*namespace, rest),
+            _ => ("", rest),
+        };
+        let (resource, name) = match rest {
+            [] => (String::new(), ""),
+            [resource] => ((*resource).to_owned(), ""),
+            [resource, name] => ((*resource).to_owned(), *name),
+            [resource, name, subresource, ..] => (format!("{resource}/{subresource}"), *name),
+        };
+        let is_watch = request.uri().query().unwrap_or_default().split('&').any(|pair| pair == "watch=true");
+        let verb = match request.method().as_str() {
+            "GET" if is_watch => "watch",
+            "GET" if name.is_empty() => "list",
+            "POST" => "create",
+            "PUT" => "update",
+            other => other,
+        };
+        let user_agent = request.headers().get("user-agent").and_then(|value| value.to_str().ok());
+        Self {
+            user: String::new(),
+            verb: verb.to_lowercase(),
+            resource,
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+            uri: request.uri().to_string(),
+            user_agent: user_agent.unwrap_or_default().to_owned(),
+            code: 0,
+        }
+    }
+
     /// Whether it asked for a change, granted or not.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
@@ -42,7 +81,10 @@ pub(super) fn policy() -> Value {
         "apiVersion": "audit.k8s.io/v1",
         "kind": "Policy",
         "omitStages": ["RequestReceived"],
-        "rules": [{"level": "Metadata", "userGroups": ["system:serviceaccounts"]}],
+        "rules": [
+            {"level": "Metadata", "userGroups": ["system:serviceaccounts"]},
+            {"level": "Metadata", "users": ["kubernetes-admin"]},
+        ],
     })
 }
 

@@ -15,6 +15,7 @@ use tokio::net::TcpSocket;
 
 use super::api::{Api, Kind};
 use super::audit::{self, ApiCall};
+use super::https::Credentials;
 use super::object::Object;
 use super::process::{Output, Process};
 use super::wait::eventually;
@@ -24,6 +25,12 @@ const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition
 /// A socket file in the control plane's directory. etcd wants its name to look like a host and a port.
 const ETCD_URL: &str = "unix://localhost:2379";
 const ETCD_PEER_URL: &str = "unix://localhost:2380";
+const WORKLOAD_FLAGS: [&str; 3] = [
+    "--client-ca-file=ca.crt",
+    "--enable-bootstrap-token-auth",
+    // No controller would make the default service account, or lift a new Node's taint.
+    "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
+];
 
 /// A Kubernetes control plane without nodes, on loopback. Dropping it stops it.
 pub struct ControlPlane {
@@ -47,9 +54,15 @@ impl ControlPlane {
     /// Starts etcd and the API server. [`Self::install`] completes it.
     pub async fn start() -> Result<Self> {
         let port = reserve_port()?;
-        let mut plane = Self::prepare(port.local_addr()?)?;
+        let address = port.local_addr()?;
+        Self::start_at(address, &Credentials::self_signed(address)?).await
+    }
+
+    /// Starts them on a reserved port. With a CA, the API server is set up as a workload cluster's.
+    pub(crate) async fn start_at(address: SocketAddr, credentials: &Credentials) -> Result<Self> {
+        let mut plane = Self::prepare(address, credentials)?;
         plane.start_etcd()?;
-        plane.start_api_server()?;
+        plane.start_api_server(if credentials.authority.is_some() { &WORKLOAD_FLAGS } else { &[] })?;
         let api = plane.api()?;
         let readiness = async || {
             plane.ensure_running()?;
@@ -75,11 +88,21 @@ impl ControlPlane {
 
     /// A new connection as the administrator, for objects outside namespaces; see [`Api::within`].
     pub fn api(&self) -> Result<Api> {
+        let mut config = self.anonymous_config()?;
+        config.auth_info.token = Some(self.admin_token.clone().into());
+        Ok(Api::new(config.try_into()?))
+    }
+
+    pub(super) fn anonymous_config(&self) -> Result<kube::Config> {
         let mut config = kube::Config::new(self.url().parse()?);
         config.root_cert = Some(vec![self.certificate.clone()]);
-        config.auth_info.token = Some(self.admin_token.clone().into());
         config.default_retry = false;
-        Ok(Api::new(config.try_into()?))
+        Ok(config)
+    }
+
+    /// Every request so far of a user whom the audit policy names.
+    pub(crate) fn calls_by(&self, user: &str) -> Result<Vec<ApiCall>> {
+        audit::calls(&self.file("audit.log"), user)
     }
 
     /// The administrator's kubeconfig.
@@ -130,18 +153,18 @@ impl ControlPlane {
         format!("https://{}", self.address)
     }
 
-    fn prepare(address: SocketAddr) -> Result<Self> {
-        let serving = rcgen::generate_simple_self_signed([address.ip().to_string()])?;
+    fn prepare(address: SocketAddr, credentials: &Credentials) -> Result<Self> {
         let plane = Self {
             servers: Vec::new(),
             address,
-            certificate: serving.cert.der().to_vec(),
+            certificate: credentials.root()?.to_vec(),
             admin_token: random_token()?,
             directory: leash::directory("control-plane")?,
         };
         for (name, content) in [
-            ("serving.crt", serving.cert.pem()),
-            ("serving.key", serving.signing_key.serialize_pem()),
+            ("serving.crt", credentials.certificate.pem()),
+            ("serving.key", credentials.key.serialize_pem()),
+            ("ca.crt", credentials.authority.clone().unwrap_or_else(|| credentials.certificate.pem())),
             ("tokens.csv", format!("{},admin,admin,system:masters\n", plane.admin_token)),
             ("audit-policy.json", audit::policy().to_string()),
             ("admin.kubeconfig", plane.kubeconfig_for(&plane.admin_token).to_string()),
@@ -170,32 +193,30 @@ impl ControlPlane {
         )
     }
 
-    fn start_api_server(&mut self) -> Result<()> {
-        self.start_server(
-            "kube-apiserver",
-            &[
-                &format!("--etcd-servers={ETCD_URL}"),
-                &format!("--bind-address={}", self.address.ip()),
-                &format!("--advertise-address={}", self.address.ip()),
-                &format!("--secure-port={}", self.address.port()),
-                "--permit-port-sharing",
-                "--tls-cert-file=serving.crt",
-                "--tls-private-key-file=serving.key",
-                "--token-auth-file=tokens.csv",
-                "--authorization-mode=RBAC",
-                "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
-                &format!("--service-account-issuer={}", self.url()),
-                "--service-account-key-file=serving.crt",
-                "--service-account-signing-key-file=serving.key",
-                "--audit-policy-file=audit-policy.json",
-                "--audit-log-path=audit.log",
-                "--audit-log-maxsize=10000",
-                "--service-cluster-ip-range=10.96.0.0/24",
-                "--endpoint-reconciler-type=none",
-                "--enable-priority-and-fairness=false",
-                "--profiling=false",
-            ],
-        )
+    fn start_api_server(&mut self, more_flags: &[&str]) -> Result<()> {
+        let flags: &[&str] = &[
+            &format!("--etcd-servers={ETCD_URL}"),
+            &format!("--bind-address={}", self.address.ip()),
+            &format!("--advertise-address={}", self.address.ip()),
+            &format!("--secure-port={}", self.address.port()),
+            "--permit-port-sharing",
+            "--tls-cert-file=serving.crt",
+            "--tls-private-key-file=serving.key",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            &format!("--service-account-issuer={}", self.url()),
+            "--service-account-key-file=serving.crt",
+            "--service-account-signing-key-file=serving.key",
+            "--audit-policy-file=audit-policy.json",
+            "--audit-log-path=audit.log",
+            "--audit-log-maxsize=10000",
+            "--service-cluster-ip-range=10.96.0.0/24",
+            "--endpoint-reconciler-type=none",
+            "--enable-priority-and-fairness=false",
+            "--profiling=false",
+        ];
+        self.start_server("kube-apiserver", &[flags, more_flags].concat())
     }
 
     fn start_controller_manager(&mut self) -> Result<()> {
@@ -229,7 +250,7 @@ impl ControlPlane {
     }
 
     fn kubeconfig_for(&self, token: &str) -> Value {
-        let cluster = json!({"server": self.url(), "certificate-authority": self.file("serving.crt")});
+        let cluster = json!({"server": self.url(), "certificate-authority": self.file("ca.crt")});
         json!({
             "apiVersion": "v1",
             "kind": "Config",

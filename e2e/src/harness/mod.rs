@@ -1,11 +1,14 @@
 //! A real Kubernetes control plane, and built providers running against it. Knows no provider.
 
 mod api;
+pub mod api_fault;
+mod api_proxy;
 mod audit;
 pub mod compatibility;
 mod control_plane;
 mod controller;
 pub mod fault;
+pub(crate) mod https;
 mod installation;
 pub mod leash;
 pub mod manifests;
@@ -15,13 +18,16 @@ pub mod programs;
 mod scenario;
 mod scene;
 mod wait;
+pub mod witness;
 
-pub(crate) use api::unless_absent;
+pub(crate) use api::{is_conflict, unless_absent};
 pub use api::{Api, Handle, Kind, ensure_refused};
+pub use api_proxy::ApiProxy;
 pub use audit::ApiCall;
 pub(crate) use control_plane::reserve_port;
 pub use control_plane::{ControlPlane, Identity};
 pub use controller::Controller;
+pub use https::Presence;
 pub use installation::{Installation, Provider};
 pub use object::{Condition, Event, Object, merge};
 pub use process::{Output, Process};

@@ -3,6 +3,9 @@
 use std::fmt;
 use std::ops::Deref;
 
+use anyhow::{Context, Result};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -50,6 +53,12 @@ impl Object {
     /// The value of an annotation.
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self["metadata"]["annotations"][key].as_str()
+    }
+
+    /// One of a Secret's values, decoded.
+    pub fn secret_value(&self, key: &str) -> Result<String> {
+        let encoded = self["data"][key].as_str().with_context(|| format!("{} has no {key}", self.name()))?;
+        Ok(String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)
     }
 
     /// Its finalizers.

@@ -33,12 +33,14 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// Creates the namespace, whose name is generated unless one is given.
+    /// Creates the namespace, whose name is generated unless one is given. Then it may exist already.
     pub async fn new(installation: Arc<Installation>, namespace: Option<&str>) -> Result<Self> {
         let api = installation.plane.api()?;
-        let metadata = namespace.map_or(json!({"generateName": "scenario-"}), |name| json!({"name": name}));
-        let created =
-            api.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
+        let manifest = |metadata| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        let created = match namespace {
+            Some(name) => api.apply(manifest(json!({"name": name}))).await?,
+            None => api.create(manifest(json!({"generateName": "scenario-"}))).await?,
+        };
         let namespace = created.name().to_owned();
         let controller = Controller::new(&installation, &namespace).await?;
         Ok(Self {

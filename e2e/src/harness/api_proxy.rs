@@ -1,0 +1,111 @@
+//! A proxy between a controller and its API server, which can stall watches and spoil requests.
+
+use std::fs;
+use std::sync::Arc;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures::StreamExt;
+use http::header::HOST;
+use http_body_util::{BodyExt, BodyStream, StreamBody};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+use tokio::sync::watch;
+
+use super::api_fault::{Fault, Faults, Injected};
+use super::audit::ApiCall;
+use super::https::{Credentials, Port, Presence, Request, Response, Service};
+use super::leash;
+use super::scene::Scene;
+
+/// Passes requests on with the controller's own token, so RBAC and the audit log work as without it.
+/// Dropping it cuts the controller off.
+pub struct ApiProxy {
+    shared: Arc<Shared>,
+    _port: Port,
+    _files: TempDir,
+}
+
+struct Shared {
+    server: kube::Client,
+    faults: Faults,
+    frozen: watch::Sender<Frozen>,
+}
+
+#[derive(Default)]
+struct Frozen {
+    all: bool,
+    resources: Vec<String>,
+}
+
+impl ApiProxy {
+    /// Sends the controller through a new proxy, and restarts it if it is running.
+    pub async fn interpose(scene: &Scene) -> Result<Self> {
+        let server = scene.installation.plane.anonymous_config()?.try_into()?;
+        let shared = Arc::new(Shared { server, faults: Faults::default(), frozen: watch::Sender::default() });
+        let (port, answering) = (Port::reserve()?, Arc::clone(&shared));
+        let credentials = Credentials::self_signed(port.address)?;
+        let service = Service::new(&credentials, move |request| Arc::clone(&answering).answer(request))?;
+        port.offer(&service, Presence::Up).await?;
+
+        let mut kubeconfig: Value =
+            serde_json::from_slice(&fs::read(scene.controller.identity().kubeconfig())?)?;
+        kubeconfig["clusters"][0]["cluster"] = json!({
+            "server": format!("https://{}", port.address),
+            "certificate-authority-data": BASE64_STANDARD.encode(credentials.certificate.pem()),
+        });
+        let files = leash::directory("api-proxy")?;
+        let file = files.path().join("kubeconfig");
+        fs::write(&file, kubeconfig.to_string())?;
+        scene.controller.set_env("KUBECONFIG", &file.to_string_lossy());
+        if scene.controller.is_running()? {
+            scene.controller.restart().await?;
+        }
+        Ok(Self { shared, _port: port, _files: files })
+    }
+
+    /// Arms a fault.
+    pub fn inject(&self, fault: Fault) -> Injected {
+        self.shared.faults.inject(fault)
+    }
+
+    /// Holds back the events of every watch, later ones too. Other requests pass.
+    pub fn freeze_watches(&self) {
+        self.shared.frozen.send_modify(|frozen| frozen.all = true);
+    }
+
+    /// Holds back the events of the watches of one resource, such as `machines`.
+    pub fn freeze_watches_of(&self, resource: &str) {
+        self.shared.frozen.send_modify(|frozen| frozen.resources.push(resource.to_owned()));
+    }
+
+    /// Delivers what was held back, in order.
+    pub fn thaw_watches(&self) {
+        self.shared.frozen.send_replace(Frozen::default());
+    }
+}
+
+impl Shared {
+    async fn answer(self: Arc<Self>, request: Request) -> Result<Response> {
+        let call = ApiCall::of(&request);
+        self.faults.around(&call, self.forward(&call, request)).await
+    }
+
+    async fn forward(&self, call: &ApiCall, mut request: Request) -> Result<Response> {
+        request.headers_mut().remove(HOST);
+        let response = self.server.send(request.map(Into::into)).await?;
+        if call.verb != "watch" {
+            return Ok(response.map(|body| body.map_err(anyhow::Error::from).boxed_unsync()));
+        }
+        let (frozen, resource) = (self.frozen.subscribe(), call.resource.clone());
+        let when_thawed = move |frame: kube::Result<_>| {
+            let (mut frozen, resource) = (frozen.clone(), resource.clone());
+            async move {
+                frozen.wait_for(|frozen| !frozen.all && !frozen.resources.contains(&resource)).await?;
+                anyhow::Ok(frame?)
+            }
+        };
+        Ok(response.map(|body| StreamBody::new(BodyStream::new(body).then(when_thawed)).boxed_unsync()))
+    }
+}
