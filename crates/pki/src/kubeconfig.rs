@@ -1,0 +1,92 @@
+//! Kubeconfigs that hold everything inline.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::authority::{decode, expiry};
+use crate::{Error, Pair, text};
+
+/// A kubeconfig with one cluster, one user, and the context `user@cluster`.
+#[derive(Clone, Copy, Debug)]
+pub struct Kubeconfig<'a> {
+    /// The name of the cluster's entry.
+    pub cluster: &'a str,
+    /// The URL of the API server.
+    pub server: &'a str,
+    /// The certificates to trust, in PEM form.
+    pub authority: &'a str,
+    /// The name of the user's entry.
+    pub user: &'a str,
+    /// The user's certificate and key.
+    pub client: &'a Pair,
+}
+
+impl Kubeconfig<'_> {
+    /// The file's text.
+    pub fn to_yaml(&self) -> Result<String, Error> {
+        let Self { cluster, server, authority, user, client } = *self;
+        let context = format!("{user}@{cluster}");
+        let document = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{
+                "name": cluster,
+                "cluster": {"server": server, "certificate-authority-data": STANDARD.encode(authority)},
+            }],
+            "users": [{
+                "name": user,
+                "user": {
+                    "client-certificate-data": STANDARD.encode(&client.certificate),
+                    "client-key-data": STANDARD.encode(client.key.as_ref().ok_or(Error::BadPrivateKey)?),
+                },
+            }],
+            "contexts": [{"name": context, "context": {"cluster": cluster, "user": user}}],
+            "current-context": context,
+        });
+        serde_saphyr::to_string(&document).map_err(|_| Error::Failed("write a kubeconfig"))
+    }
+}
+
+/// What decides whether a kubeconfig must be made anew. It describes the current context.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Summary {
+    /// The URL of the API server.
+    pub server: String,
+    /// The inline certificates that it trusts, written as in a [`Pair`]. Empty if there are none.
+    pub authority: String,
+    /// When the inline client certificate expires, if there is one.
+    pub expiry: Option<Timestamp>,
+}
+
+impl Summary {
+    /// Reads a kubeconfig. It follows no reference to a file or a program.
+    pub fn of(kubeconfig: &[u8]) -> Result<Self, Error> {
+        let yaml = str::from_utf8(kubeconfig).map_err(|_| Error::BadKubeconfig("is not UTF-8 text"))?;
+        // The parser's own message would quote the text.
+        let document: Value = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))
+            .map_err(|_| Error::BadKubeconfig("is not valid YAML"))?;
+        let context = entry(&document, "context", &document["current-context"]);
+        let [cluster, user] = ["cluster", "user"].map(|kind| entry(&document, kind, &context[kind]));
+        let server = cluster["server"].as_str();
+        let client = certificates(&user["client-certificate-data"])?;
+        Ok(Self {
+            server: server.ok_or(Error::BadKubeconfig("has no current context with a server"))?.into(),
+            authority: text::encode(&certificates(&cluster["certificate-authority-data"])?),
+            expiry: client.first().map(|block| expiry(&decode(block.contents())?)).transpose()?,
+        })
+    }
+}
+
+fn entry<'a>(document: &'a Value, kind: &str, name: &Value) -> &'a Value {
+    let mut entries = document[format!("{kind}s")].as_array().into_iter().flatten();
+    entries.find(|entry| entry["name"] == *name).map_or(&Value::Null, |entry| &entry[kind])
+}
+
+fn certificates(data: &Value) -> Result<Vec<pem::Pem>, Error> {
+    let data: String = data.as_str().unwrap_or_default().split_whitespace().collect();
+    let pem =
+        STANDARD.decode(data).map_err(|_| Error::BadKubeconfig("has a certificate that is not base64"))?;
+    Ok(text::blocks(&pem, |label| label == text::CERTIFICATE))
+}
