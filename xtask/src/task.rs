@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 
 /// Each provider's name is that of its binary and of its folder in `deploy/`.
-pub const PROVIDERS: [&str; 2] = ["capp-packet", "capv-vsphere"];
+pub const PROVIDERS: [&str; 3] = ["capp-packet", "capv-vsphere", "crit-controlplane"];
 
 pub const USAGE: &str = "\
 Usage: cargo xtask <task>
@@ -11,7 +11,7 @@ Usage: cargo xtask <task>
   demo [provider] [--keep]        Provision a cluster on a simulator, crashing the controller on the way
   test [-- arguments]             Build everything and run every test; the arguments go to the tests
   gen-crds [provider] [--check]   Write deploy/<provider>/crds.yaml, or fail if it is stale
-  tools                           Find or install etcd, the Kubernetes programs and vcsim";
+  tools                           Find or install etcd, the Kubernetes programs, vcsim and cloud-init";
 
 #[derive(Debug, PartialEq)]
 pub enum Task {

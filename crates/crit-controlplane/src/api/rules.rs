@@ -1,0 +1,61 @@
+//! The checks that the API server makes on a control plane's spec.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
+
+pub const NO_TEMPLATE: &str =
+    "name a machine template in infrastructureTemplate or machineTemplate.spec.infrastructureRef";
+pub const TWO_TEMPLATES: &str =
+    "infrastructureTemplate and machineTemplate.spec.infrastructureRef name different templates; remove one";
+
+pub fn plane() -> Vec<ValidationRule> {
+    vec![topology_is_fixed(), only_external_scales(), has_a_template(), templates_agree()]
+}
+
+fn topology_is_fixed() -> ValidationRule {
+    let kept =
+        "!has(oldSelf.etcdTopology) || has(self.etcdTopology) && self.etcdTopology == oldSelf.etcdTopology";
+    ValidationRule {
+        field_path: Some(".etcdTopology".into()),
+        ..rule(kept, "etcdTopology cannot be changed once it is set")
+    }
+}
+
+fn only_external_scales() -> ValidationRule {
+    let allowed =
+        "self.replicas == oldSelf.replicas || has(self.etcdTopology) && self.etcdTopology == 'External'";
+    let message = "replicas cannot be changed unless etcdTopology is External: e2d keeps its first size";
+    ValidationRule { field_path: Some(".replicas".into()), ..rule(allowed, message) }
+}
+
+/// The Go controller's CRD accepted a reference with no name. Such a plane must still take other updates.
+fn has_a_template() -> ValidationRule {
+    let [now, before] =
+        ["self", "oldSelf.value()"].map(|spec| format!("({} || {})", has_old(spec), has_new(spec)));
+    ValidationRule {
+        optional_old_self: Some(true),
+        ..rule(&format!("{now} || oldSelf.hasValue() && !{before}"), NO_TEMPLATE)
+    }
+}
+
+/// It needs no exception for stored objects: the Go controller's CRD had only one of the two fields.
+fn templates_agree() -> ValidationRule {
+    let (old, new) = ("self.infrastructureTemplate", "self.machineTemplate.spec.infrastructureRef");
+    let same = format!(
+        "{old}.name == {new}.name && has({old}.kind) && {old}.kind == {new}.kind \
+         && has({old}.apiVersion) && {old}.apiVersion.startsWith({new}.apiGroup + '/')"
+    );
+    rule(&format!("!({} && {}) || {same}", has_old("self"), has_new("self")), TWO_TEMPLATES)
+}
+
+/// Go clients store an unset reference as an empty one.
+fn has_old(spec: &str) -> String {
+    format!("{spec}.?infrastructureTemplate.?name.orValue('') != ''")
+}
+
+fn has_new(spec: &str) -> String {
+    format!("{spec}.?machineTemplate.?spec.?infrastructureRef.hasValue()")
+}
+
+fn rule(rule: &str, message: &str) -> ValidationRule {
+    ValidationRule { rule: rule.into(), message: Some(message.into()), ..ValidationRule::default() }
+}

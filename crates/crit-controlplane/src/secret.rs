@@ -1,0 +1,137 @@
+//! What the certificate Secrets and the kubeconfig Secret have in common.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use keelson_capi_types::{Cluster, contract};
+use keelson_core::{Error, Failure, Key, OnDemand, Pass, Reconciled, Result, Source, Step};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use crate::api::CritConfig;
+
+pub const TYPE: &str = "cluster.x-k8s.io/secret";
+
+pub fn key(cluster: &Cluster, suffix: &str) -> Key {
+    Key::of(&cluster.metadata).sibling(format!("{}-{suffix}", cluster.name_any()))
+}
+
+/// The value under a key, unless it is blank.
+pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
+    Some(secret.data.as_ref()?.get(key)?.0.as_slice()).filter(|value| !value.trim_ascii().is_empty())
+}
+
+/// Reads a Secret. The API server has the last word on "absent".
+pub async fn find<K: Reconciled>(
+    pass: &Pass<K>,
+    secrets: &OnDemand<Secret>,
+    key: &Key,
+) -> Result<Option<Arc<Secret>>, Failure> {
+    if let Some(secret) = pass.demand(secrets, key).await? {
+        return Ok(Some(secret));
+    }
+    Ok(pass.fetch(key).await?.inspect(|secret| secrets.written(Arc::clone(secret))))
+}
+
+/// Runs work that makes a key, which would otherwise hold up every other pass.
+pub async fn compute<T: Send + 'static>(
+    step: String,
+    work: impl FnOnce() -> Result<T, keelson_pki::Error> + Send + 'static,
+) -> Result<T, Failure> {
+    tokio::task::spawn_blocking(work).await.step(&step)?.step(step)
+}
+
+/// Creates Secrets, each from its key and its data. One that exists by now is left as it is.
+pub async fn create<K: Reconciled>(
+    pass: &mut Pass<K>,
+    cluster: &Cluster,
+    owner: &OwnerReference,
+    secrets: Vec<(Key, Vec<(&str, String)>)>,
+) -> Result<()> {
+    let objects = secrets.into_iter().map(|(key, data)| {
+        let metadata = ObjectMeta {
+            namespace: Some(key.namespace),
+            name: Some(key.name),
+            labels: Some([(contract::CLUSTER_NAME_LABEL.into(), cluster.name_any())].into()),
+            owner_references: Some(vec![owner.clone()]),
+            ..ObjectMeta::default()
+        };
+        let data: BTreeMap<_, _> =
+            data.into_iter().map(|(key, text)| (key, ByteString(text.into()))).collect();
+        (metadata, json!({"type": TYPE, "data": data}))
+    });
+    match pass.create::<Secret>(objects.collect()).await {
+        Err(Error::Stale) => Ok(()),
+        result => result,
+    }
+}
+
+/// Whether a reference means `owner`, though perhaps by the UID that it had before a restore.
+pub fn names(reference: &OwnerReference, owner: &OwnerReference) -> bool {
+    (group(reference), &reference.kind, &reference.name) == (group(owner), &owner.kind, &owner.name)
+}
+
+/// Puts `owner` in the place of owners that would get the Secret collected while the cluster lives.
+pub async fn take_over<K: Reconciled>(
+    pass: &mut Pass<K>,
+    secrets: &OnDemand<Secret>,
+    secret: &Secret,
+    owner: &OwnerReference,
+) -> Result<()> {
+    let Some(owners) = lasting_owners(secret.owner_references(), owner) else { return Ok(()) };
+    let what = format!("take over Secret {}", Key::of(&secret.metadata));
+    pass.edit_metadata(secrets, &secret.metadata, &what, |meta| meta.owner_references = Some(owners)).await
+}
+
+/// The owners that a Secret should have, if those are not its present ones.
+fn lasting_owners(present: &[OwnerReference], owner: &OwnerReference) -> Option<Vec<OwnerReference>> {
+    let is_fleeting = |reference: &OwnerReference| {
+        let is_config = reference.kind == CritConfig::kind(&()) && group(reference) == CritConfig::group(&());
+        is_config || names(reference, owner) && reference.uid != owner.uid
+    };
+    if !present.iter().any(is_fleeting) {
+        return None;
+    }
+    let mut owners = present.to_vec();
+    owners.retain(|reference| !is_fleeting(reference) && reference.uid != owner.uid);
+    // An object can have only one controller.
+    let is_free = owners.iter().all(|reference| reference.controller != Some(true));
+    owners.push(OwnerReference { controller: owner.controller.filter(|_| is_free), ..owner.clone() });
+    Some(owners)
+}
+
+fn group(reference: &OwnerReference) -> &str {
+    reference.api_version.split_once('/').unwrap_or_default().0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reference(group: &str, kind: &str, uid: &str, controller: Option<bool>) -> OwnerReference {
+        let api_version = format!("{group}.cluster.x-k8s.io/v1alpha2");
+        let (kind, name, uid) = (kind.into(), "demo".into(), uid.into());
+        OwnerReference { api_version, kind, name, uid, controller, block_owner_deletion: None }
+    }
+
+    #[test]
+    fn a_config_or_an_earlier_self_gives_way_and_any_other_owner_stays() {
+        let plane = |uid, controller| reference("controlplane", "CritControlPlane", uid, controller);
+        let config = |controller| reference("bootstrap", "CritConfig", "config", controller);
+        let (us, vault) = (plane("now", Some(true)), reference("other", "Vault", "vault", Some(true)));
+        for (present, wanted) in [
+            (vec![], None),
+            (vec![us.clone()], None),
+            (vec![vault.clone()], None),
+            (vec![config(Some(true))], Some(vec![us.clone()])),
+            (vec![config(None), us.clone()], Some(vec![us.clone()])),
+            (vec![plane("earlier", Some(true))], Some(vec![us.clone()])),
+            (vec![config(None), vault.clone()], Some(vec![vault.clone(), plane("now", None)])),
+        ] {
+            assert_eq!(lasting_owners(&present, &us), wanted, "{present:?}");
+        }
+    }
+}

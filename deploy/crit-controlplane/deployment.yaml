@@ -1,0 +1,67 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: cabpc-controller-manager
+  labels:
+    cluster.x-k8s.io/provider: bootstrap-crit
+    control-plane: controller-manager
+spec:
+  replicas: 1
+  # A selector cannot change, and the Go provider's has the provider label.
+  selector:
+    matchLabels:
+      cluster.x-k8s.io/provider: bootstrap-crit
+      control-plane: controller-manager
+  template:
+    metadata:
+      labels:
+        cluster.x-k8s.io/provider: bootstrap-crit
+        control-plane: controller-manager
+    spec:
+      serviceAccountName: cabpc-controller-manager
+      # Longer than --shutdown-timeout, so that running passes end and the lease is released.
+      terminationGracePeriodSeconds: 30
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      tolerations:
+        - key: node-role.kubernetes.io/control-plane
+          effect: NoSchedule
+        - key: node-role.kubernetes.io/master
+          effect: NoSchedule
+      containers:
+        - name: manager
+          image: registry.example/keelson/crit-controlplane:v0.5.0
+          args:
+            - --leader-elect
+          env:
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+          ports:
+            - name: healthz
+              containerPort: 9440
+            - name: metrics
+              containerPort: 8443
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: healthz
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: healthz
+          resources:
+            requests:
+              cpu: 10m
+              memory: 32Mi
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
+            readOnlyRootFilesystem: true
+          terminationMessagePolicy: FallbackToLogsOnError
