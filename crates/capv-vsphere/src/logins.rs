@@ -57,8 +57,10 @@ impl Logins {
         pass: &Pass<K>,
         access: Access<'_>,
     ) -> Result<Arc<Session>, Failure> {
+        // A server that is refused here may hold a password, so it is not named.
         let endpoint = Endpoint::parse(access.server, access.thumbprint.unwrap_or_default())
-            .map_err(|error| access.failure(&error))?;
+            .step("log in to vCenter")
+            .map_err(no_access)?;
         let credentials = self.credentials(pass, access.cluster).await?;
         self.sessions.get(&endpoint, &credentials).await.map_err(|error| access.failure(&error))
     }

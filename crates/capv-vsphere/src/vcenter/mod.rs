@@ -24,17 +24,14 @@ mod testing;
 mod vm;
 mod wire;
 
-pub use self::clone::{
-    Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning, Template,
-};
+pub use self::clone::{Allocation, CloneMode, ClonePlan, CloneRequest, DataDisk, NewNic, Provisioning};
 pub use self::devices::{Disk, PciDevice};
 pub use self::endpoint::{Credentials, Endpoint};
 pub use self::error::{Error, Fault, Result};
-pub use self::groups::{Groups, VmHostRule};
 pub use self::inventory::{Datacenter, Network, ResourcePool};
 pub use self::login::About;
 pub use self::moref::MoRef;
 pub use self::policy::PolicyId;
 pub use self::sessions::{Session, Sessions, Settings};
-pub use self::task::{RecentClone, Task, TaskState};
+pub use self::task::{Task, TaskState};
 pub use self::vm::{GuestNic, PowerState, Vm};

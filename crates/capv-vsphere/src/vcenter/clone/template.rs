@@ -3,20 +3,11 @@
 use crate::vcenter::wire::xml::Element;
 use crate::vcenter::{Datacenter, Error, MoRef, Result, Session};
 
-const PROPERTIES: &[&str] = &[
-    "snapshot",
-    "config.guestId",
-    "config.hardware.numCPU",
-    "config.hardware.memoryMB",
-    "config.hardware.device",
-];
+const PROPERTIES: &[&str] = &["snapshot", "config.hardware.device"];
 
 #[derive(Clone, Default)]
 pub struct Template {
     pub moref: MoRef,
-    pub guest_id: String,
-    pub cpus: i32,
-    pub memory_mib: i64,
     pub(super) devices: Vec<Element>,
     pub(super) snapshots: Element,
 }
@@ -51,9 +42,6 @@ impl Session {
         };
         Ok(Template {
             moref,
-            guest_id: properties.get("config.guestId").unwrap_or_default(),
-            cpus: properties.require("config.hardware.numCPU")?,
-            memory_mib: properties.require("config.hardware.memoryMB")?,
             devices: properties.items("config.hardware.device").to_vec(),
             snapshots: properties.at("snapshot").cloned().unwrap_or_default(),
         })

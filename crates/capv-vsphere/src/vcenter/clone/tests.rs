@@ -14,7 +14,7 @@ fn template() -> Template {
         <rootSnapshotList><snapshot type="Snapshot">s-1</snapshot><name>base</name>
           <childSnapshotList><snapshot type="Snapshot">s-2</snapshot><name>patched</name></childSnapshotList>
         </rootSnapshotList></snapshot>"#);
-    Template { moref: MoRef::new("Vm", "t"), devices: devices.children, snapshots, ..Template::default() }
+    Template { moref: MoRef::new("Vm", "t"), devices: devices.children, snapshots }
 }
 
 fn request() -> CloneRequest {
