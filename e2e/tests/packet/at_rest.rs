@@ -6,13 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use keelson_e2e::capi::is_provisioned;
+use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop, until_passes};
 use keelson_e2e::harness::{Handle, eventually};
 use keelson_e2e::metal::{BgpConfig, DeviceSeed, IpSeed, Operation};
 use keelson_e2e::packet::{PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario, scenario};
 use serde_json::json;
 use tokio::time::timeout;
-
-use crate::witness::{ensure_only_read, new_token, stop, until_passes};
 
 const FLAVORS: [(&str, &str); 2] = [("cpem", "CPEM"), ("kube-vip", "KUBE_VIP")];
 const LONG_AGO: &str = "2024-07-18T00:00:00Z";

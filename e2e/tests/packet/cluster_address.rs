@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::{ClusterDraft, is_provisioned};
+use keelson_e2e::harness::witness::until_passes;
 use keelson_e2e::harness::{Handle, Object};
 use keelson_e2e::metal::{BgpConfig, Calls, HELD, IpSeed, Operation, Outcome};
 use keelson_e2e::packet::{PACKET_CLUSTER, Scenario, scenario};
 use serde_json::{Value, json};
-
-use crate::witness::until_passes;
 
 const TAG: &str = "cluster-api-provider-packet:cluster-id:alpha";
 const NETWORK: &str = "NetworkInfrastructureReady";

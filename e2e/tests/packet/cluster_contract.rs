@@ -2,11 +2,10 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::is_provisioned;
+use keelson_e2e::harness::witness::until_passes;
 use keelson_e2e::metal::{Calls, Operation, Outcome};
 use keelson_e2e::packet::{Scenario, scenario};
 use serde_json::{Value, json};
-
-use crate::witness::until_passes;
 
 const RELEASE: &str = "keelson/release-elastic-ip";
 

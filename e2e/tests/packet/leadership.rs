@@ -1,12 +1,11 @@
 //! Replicas, the lease, and shutdown.
 
 use anyhow::Result;
+use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop};
 use keelson_e2e::harness::{Controller, Handle, Kind, eventually};
 use keelson_e2e::metal::{Calls, Operation};
 use keelson_e2e::packet::{Packet, Scenario, scenario};
 use serde_json::json;
-
-use crate::witness::{ensure_only_read, new_token, stop};
 
 fn elected(lease_duration: &str, renew_deadline: &str) -> Scenario {
     Scenario::default()

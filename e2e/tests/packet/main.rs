@@ -12,4 +12,3 @@ mod listeners;
 mod machine;
 mod plan;
 mod start_up;
-mod witness;

@@ -1,11 +1,10 @@
 //! `plan` says what would happen, and makes none of it happen.
 
 use anyhow::Result;
+use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop};
 use keelson_e2e::metal::{Calls, Operation, Outcome};
 use keelson_e2e::packet::{BOOTSTRAP_MARKER, Scenario, scenario};
 use serde_json::{Value, json};
-
-use crate::witness::{ensure_only_read, new_token, stop};
 
 fn entry<'a>(plan: &'a Value, name: &str) -> &'a Value {
     let mut objects = plan["objects"].as_array().into_iter().flatten();

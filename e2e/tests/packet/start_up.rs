@@ -3,11 +3,10 @@
 use std::fs;
 
 use anyhow::Result;
+use keelson_e2e::harness::witness::stop;
 use keelson_e2e::harness::{Kind, leash, manifests};
 use keelson_e2e::packet::Scenario;
 use serde_json::Value;
-
-use crate::witness::stop;
 
 const EFFECTIVE_FLAGS: &str = "--leader-elect=true --leader-elect-lease-duration=10m0s \
     --leader-elect-renew-deadline=300s --leader-elect-retry-period=2s --leader-election-namespace= \

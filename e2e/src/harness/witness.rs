@@ -1,20 +1,23 @@
 //! Proof that the controller did look, for scenarios in which it must then do nothing.
 
 use anyhow::{Result, ensure};
-use keelson_e2e::harness::{ApiCall, Handle, Identity, eventually};
-use keelson_e2e::packet::Packet;
 use serde_json::Value;
 
+use super::{ApiCall, Handle, Identity, Scene, eventually};
+
 /// Waits until `count` more passes over each object have ended. The second began after this call.
-pub async fn until_passes(packet: &Packet, objects: &[&Handle], count: usize) -> Result<()> {
+pub async fn until_passes(scene: &Scene, objects: &[&Handle], count: usize) -> Result<()> {
     let mut spans = Vec::new();
     for object in objects {
         let object = object.get().await?;
-        let key = format!("{}/{}", object.text("/metadata/namespace"), object.name());
+        let key = match object.text("/metadata/namespace") {
+            "" => object.name().to_owned(),
+            namespace => format!("{namespace}/{}", object.name()),
+        };
         spans.push((object.text("/kind").to_owned(), key));
     }
     let passes = async || {
-        let log = packet.controller.logs()?;
+        let log = scene.controller.logs()?;
         let lines =
             log.lines().filter(|line| line.contains("the pass ended") || line.contains("the pass failed"));
         let ends: Vec<Value> = lines.filter_map(|line| serde_json::from_str(line).ok()).collect();
@@ -29,10 +32,10 @@ pub async fn until_passes(packet: &Packet, objects: &[&Handle], count: usize) ->
 }
 
 /// Gives later starts and runs a token of their own, so that the audit log tells their requests apart.
-pub async fn new_token(packet: &Packet) -> Result<Identity> {
-    let identity = packet.installation.identity().await?;
-    packet.controller.set_env("KUBECONFIG", &identity.kubeconfig().to_string_lossy());
-    packet.keep_secret("a later token", identity.token());
+pub async fn new_token(scene: &Scene) -> Result<Identity> {
+    let identity = scene.installation.identity().await?;
+    scene.controller.set_env("KUBECONFIG", &identity.kubeconfig().to_string_lossy());
+    scene.keep_secret("a later token", identity.token());
     Ok(identity)
 }
 
@@ -45,9 +48,9 @@ pub fn ensure_only_read(identity: &Identity) -> Result<()> {
 }
 
 /// Stops the controller once its passes have ended.
-pub async fn stop(packet: &Packet) -> Result<()> {
-    packet.controller.terminate()?;
-    let code = packet.controller.exit_code().await?;
+pub async fn stop(scene: &Scene) -> Result<()> {
+    scene.controller.terminate()?;
+    let code = scene.controller.exit_code().await?;
     ensure!(code == 0, "the controller exited with {code}");
     Ok(())
 }
