@@ -33,6 +33,13 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [vspherevms/finalizers]
     verbs: [update]
+  # Neither is ever deleted, but some API servers let only those who may delete an object change its owners.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [vspheremachines]
+    verbs: [delete]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddressclaims]
+    verbs: [delete]
   # A failure domain is owned by its zones, and goes with the last of them.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [vspherefailuredomains]

@@ -1,11 +1,13 @@
 //! The spec of a machine's VSphereVM, as a plain function of the objects around it.
 
+use std::time::Duration;
+
 use keelson_capi_types::MachineSpec;
 use keelson_core::Failure;
 
 use crate::api::{
-    Addressing, BootstrapRef, CloneSpec, NetworkConfiguration, NetworkDevice, VSphereClusterSpec,
-    VSphereMachineSpec, VSphereVMSpec,
+    Addressing, BootstrapRef, CloneSpec, NetworkConfiguration, NetworkDevice, PowerOff, PowerOffMode,
+    VSphereClusterSpec, VSphereMachineSpec, VSphereVMSpec,
 };
 use crate::placement::Placement;
 
@@ -39,6 +41,15 @@ pub fn update(stored: &mut VSphereVMSpec, wanted: VSphereVMSpec) {
     stored.clone.thumbprint = wanted.clone.thumbprint;
     stored.power_off = wanted.power_off;
     stored.bootstrap_ref = wanted.bootstrap_ref.or(stored.bootstrap_ref.take());
+}
+
+/// How long a guest is given to shut down.
+pub fn patience(power_off: &PowerOff) -> Duration {
+    match power_off.mode() {
+        PowerOffMode::Hard => Duration::ZERO,
+        PowerOffMode::TrySoft => power_off.timeout(),
+        PowerOffMode::Soft => Duration::MAX,
+    }
 }
 
 pub fn provider_id(bios_uuid: &str) -> Result<String, Failure> {

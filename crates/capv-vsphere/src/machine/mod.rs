@@ -11,9 +11,10 @@ use std::time::Duration;
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
 use keelson_conditions::finalizers;
-use keelson_core::{Admission, Cache, Failure, Key, Outcome, Reconciler, Result, Step};
+use keelson_core::{Admission, Cache, Failure, Key, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
+use serde_json::json;
 
 use crate::api::{VSphereCluster, VSphereMachine, VSphereVM, VSphereVMSpec};
 use crate::conditions::reason;
@@ -87,6 +88,7 @@ impl Reconciler for MachineReconciler {
             return Ok(Outcome::Done);
         }
         let Some(vm) = self.own_vm(pass).await? else { return Ok(Outcome::Done) };
+        self.hand_on_power_off(pass, &vm).await?;
         pass.delete(&self.vms, &vm.metadata).await?;
         Ok(Outcome::waiting(status::deletion_progress(&vm)))
     }
@@ -117,11 +119,7 @@ impl MachineReconciler {
         finalizers::add(&mut metadata, vm::FINALIZER);
         // A stale copy of a machine that is being deleted must not bring its VM back.
         pass.ensure_current().await?;
-        pass.create::<VSphereVM>(vec![(
-            metadata,
-            serde_json::to_value(spec).step("describe the VSphereVM")?,
-        )])
-        .await?;
+        pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))]).await?;
         Ok(status::start(pass.status_mut()))
     }
 
@@ -166,8 +164,22 @@ impl MachineReconciler {
                 pass.update(&self.vms, vm, "bring its spec in line with the machine's", |vm| *vm = edited)
                     .await?;
             }
+        } else {
+            self.hand_on_power_off(pass, vm).await?;
         }
         Ok(outcome)
+    }
+
+    /// A shutdown that hangs can be hurried on either object, so once it has begun the less patient wins.
+    async fn hand_on_power_off(&self, pass: &mut Pass, vm: &VSphereVM) -> Result<()> {
+        let wanted = pass.object().spec.power_off.clone();
+        if vm.metadata.deletion_timestamp.is_some()
+            && desired::patience(&wanted) >= desired::patience(&vm.spec.power_off)
+        {
+            return Ok(());
+        }
+        pass.update(&self.vms, vm, "give it the machine's power-off mode", |vm| vm.spec.power_off = wanted)
+            .await
     }
 
     fn desired_spec(

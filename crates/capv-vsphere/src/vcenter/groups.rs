@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use keelson_core::Permit;
 
+use super::properties::{start_at, step, wanted};
 use super::wire::xml::Element;
 use super::{Error, MoRef, Result, Session, TaskState};
 
@@ -66,6 +67,7 @@ impl Session {
     /// An edit replaces the whole list of members, so edits of one group take turns.
     pub(super) async fn join_group(&self, cluster: &MoRef, group: &str, vm: &MoRef) -> Result<()> {
         let _turn = self.group_locks.lock((self.link.url.clone(), cluster.clone(), group.into())).await;
+        self.await_earlier_edits(cluster).await?;
         let groups = self.groups(cluster).await?;
         let members = groups.vm_group(group)?;
         if members.contains(vm) {
@@ -83,6 +85,25 @@ impl Session {
         } else {
             Err(Error::BadReply(format!("the VM group {group:?} does not list the VM that was added to it")))
         }
+    }
+
+    /// An edit can outlast its turn, or the process that sent it, and would then undo a later one.
+    async fn await_earlier_edits(&self, cluster: &MoRef) -> Result<()> {
+        let recent = start_at(cluster, [step("recent", &cluster.kind, "recentTask", &[])]);
+        let tasks = self.forgetting_if_gone(self.retrieve(vec![wanted("Task", &["info"]), recent]).await)?;
+        let is_unfinished_edit = |task: &Element| {
+            matches!(task.text_at("info/state"), Some("queued" | "running"))
+                && task.text_at("info/descriptionId").is_some_and(|id| id.ends_with(".reconfigureEx"))
+        };
+        for edit in tasks.iter().filter(|task| task.properties.as_ref().is_ok_and(is_unfinished_edit)) {
+            let task = self.await_task(&edit.moref, self.link.settings.timeout).await?;
+            if task.is_some_and(|task| !task.has_ended()) {
+                return Err(Error::Invalid(
+                    "an earlier change of the compute cluster is still running".into(),
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

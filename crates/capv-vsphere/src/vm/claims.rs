@@ -123,7 +123,7 @@ fn new_claim(vm: &VSphereVM, key: Key, pool: &PoolRef) -> (ObjectMeta, serde_jso
     if let Some(cluster) = contract::cluster_label(&vm.metadata) {
         spec["clusterName"] = cluster.into();
     }
-    (metadata, spec)
+    (metadata, json!({"spec": spec}))
 }
 
 fn mark(claim: &mut ObjectMeta, vm: &VSphereVM) {

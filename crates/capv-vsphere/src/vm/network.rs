@@ -12,12 +12,12 @@ const MAX_ITEMS: usize = 128;
 pub fn join(macs: &[String], guest: &[GuestNic]) -> Vec<NetworkStatus> {
     let entry = |mac: &String| {
         let nic = guest.iter().find(|nic| nic.mac.eq_ignore_ascii_case(mac));
-        let addresses = nic.iter().flat_map(|nic| &nic.addresses).filter(|address| is_usable(address));
+        let addresses = nic.iter().flat_map(|nic| &nic.addresses).filter_map(|address| usable(address));
         NetworkStatus {
             mac_addr: mac.clone(),
             connected: nic.map(|nic| nic.connected),
             network_name: nic.map(|nic| nic.network.clone()).filter(|name| !name.is_empty()),
-            ip_addrs: addresses.take(MAX_ITEMS).cloned().collect(),
+            ip_addrs: addresses.take(MAX_ITEMS).collect(),
         }
     };
     macs.iter().filter(|mac| !mac.is_empty()).take(MAX_ITEMS).map(entry).collect()
@@ -27,14 +27,16 @@ pub fn addresses(nics: &[NetworkStatus]) -> Vec<String> {
     nics.iter().flat_map(|nic| &nic.ip_addrs).take(MAX_ITEMS).cloned().collect()
 }
 
-fn is_usable(address: &str) -> bool {
-    address.parse::<IpAddr>().is_ok_and(|address| {
-        let is_link_local = match address {
-            IpAddr::V4(address) => address.is_link_local(),
-            IpAddr::V6(address) => address.is_unicast_link_local(),
-        };
-        !(is_link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast())
-    })
+/// The address in its shortest spelling, since a longer one may not fit the schema.
+fn usable(address: &str) -> Option<String> {
+    let address = address.parse::<IpAddr>().ok()?.to_canonical();
+    let is_link_local = match address {
+        IpAddr::V4(address) => address.is_link_local(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    let is_useless =
+        is_link_local || address.is_loopback() || address.is_unspecified() || address.is_multicast();
+    (!is_useless).then(|| address.to_string())
 }
 
 #[cfg(test)]
