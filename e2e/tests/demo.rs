@@ -14,6 +14,11 @@ fn the_vsphere_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result
     assert_shows("capv-vsphere", "5 machines, 5 clone requests, 5 VMs")
 }
 
+#[test]
+fn the_crit_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    assert_shows("crit-controlplane", "3 Machines, 3 devices, one in each zone: no duplicate")
+}
+
 fn assert_shows(provider: &str, tally: &str) -> Result<()> {
     let temporary = tempfile::tempdir()?;
     let output =

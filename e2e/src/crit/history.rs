@@ -123,7 +123,7 @@ impl Recorder {
             while let Some(change) = changes.next().await {
                 match change {
                     Event::Apply(machine) | Event::InitApply(machine) => {
-                        lock(&recording).record(&machine, false)
+                        lock(&recording).record(&machine, false);
                     }
                     Event::Delete(machine) => lock(&recording).record(&machine, true),
                     Event::Init | Event::InitDone => {}

@@ -24,7 +24,6 @@ pub(crate) use api::{is_conflict, unless_absent};
 pub use api::{Api, Handle, Kind, ensure_refused};
 pub use api_proxy::ApiProxy;
 pub use audit::ApiCall;
-pub(crate) use control_plane::reserve_port;
 pub use control_plane::{ControlPlane, Identity};
 pub use controller::Controller;
 pub use https::Presence;

@@ -38,12 +38,12 @@ pub use self::call::{Call, Method};
 pub use self::fault::{Calls, Fault, Injected, MethodFault, Outcome};
 use self::proxy::Proxy;
 use self::proxy::listener::Listener;
-pub use self::proxy::listener::Presence;
 pub use self::proxy::sessions::Session;
 use self::proxy::tasks::Course;
 pub use self::proxy::tasks::HeldTasks;
 use self::wire::Server;
 pub use self::xml::{Ref, Xml};
+pub use crate::harness::Presence;
 
 /// The account that exists from the start.
 pub const USERNAME: &str = "capv@vsphere.local";

@@ -1,8 +1,10 @@
 //! Shows a provider at work against a real API server and a simulated cloud.
 
 mod cells;
+mod crit;
 mod packet;
 mod screen;
+mod steps;
 mod story;
 mod vsphere;
 
@@ -36,6 +38,7 @@ struct Arguments {
 enum Provider {
     CappPacket,
     CapvVsphere,
+    CritControlplane,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -56,6 +59,7 @@ async fn show(arguments: &Arguments, screen: &Screen) -> Result<ExitCode> {
     let demo = match arguments.provider {
         Provider::CappPacket => story::tell::<Packet>(screen, arguments.keep).boxed_local(),
         Provider::CapvVsphere => story::tell::<Vsphere>(screen, arguments.keep).boxed_local(),
+        Provider::CritControlplane => crit::tell(screen, arguments.keep).boxed_local(),
     };
     tokio::select! {
         shown = demo => shown.map(|()| ExitCode::SUCCESS),

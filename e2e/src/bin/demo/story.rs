@@ -1,17 +1,16 @@
 //! A provider builds a cluster, is killed at the worst moment, and still ends with one server a machine.
 
-use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::future::try_join_all;
 use keelson_e2e::capi::{BOOTSTRAP_DATA, Cluster, ClusterDraft, Machine, MachineDraft};
-use keelson_e2e::harness::{Fixture, programs};
+use keelson_e2e::harness::Fixture;
 use tokio::time::sleep;
 
 use crate::screen::{Columns, Row, Screen, Tone};
+use crate::steps::{self, CLUSTER};
 
-const CLUSTER: &str = "demo";
 const MACHINES: [&str; 5] = ["control-plane-0", "control-plane-1", "control-plane-2", "worker-0", "worker-1"];
 const CONTROL_PLANE_MACHINES: usize = 3;
 /// The machine whose create is cut short.
@@ -28,6 +27,8 @@ pub trait Stage: Fixture {
     /// The provider's kinds, for `kubectl get`.
     const KINDS: &str;
     const COLUMNS: &Columns;
+    /// How `plan` exits before the first start: with 1 if the cluster itself needs a change.
+    const FIRST_PLAN_CODE: i32 = 1;
 
     /// What keeps the create of the victim unanswered.
     type Trap;
@@ -74,27 +75,17 @@ struct Story<'a, S> {
 
 pub async fn tell<S: Stage>(screen: &Screen, keep: bool) -> Result<()> {
     screen.say(&format!("{}, a real Kubernetes API server, and a simulated {}", S::BINARY, S::FAR_SIDE))?;
-    let story = Story::apply(screen, start::<S>(screen).await?).await?;
+    let prepare = |stage: &S| Ok((S::FAR_SIDE, stage.prepare()));
+    let story = Story::apply(screen, steps::start(screen, S::BINARY, S::settings(), prepare).await?).await?;
     let telling = async {
         screen.step("Ask what the controller would do, before it has ever run").await?;
-        story.plan(1).await?;
+        story.plan(S::FIRST_PLAN_CODE).await?;
         let trap = story.provision_until_killed().await?;
         story.recover(trap).await?;
         story.count().await?;
         if keep { story.keep_running().await } else { story.delete().await }
     };
     Box::pin(story.stage.explain_failure(telling, || story.stage.far_side_log())).await
-}
-
-async fn start<S: Stage>(screen: &Screen) -> Result<S> {
-    screen.step(&format!("Start Kubernetes and the simulator, and install deploy/{}", S::BINARY)).await?;
-    let mut stage = S::new(S::provider().private(|_| {}).await?, Some(CLUSTER), S::settings()).await?;
-    stage.play_core();
-    stage.controller.unset_flag("--v");
-    for (name, address) in [("Kubernetes", stage.installation.plane.url()), (S::FAR_SIDE, stage.prepare())] {
-        screen.note(Tone::Plain, &format!("{name:<15}{address}"))?;
-    }
-    Ok(stage)
 }
 
 impl<'a, S: Stage> Story<'a, S> {
@@ -114,12 +105,7 @@ impl<'a, S: Stage> Story<'a, S> {
     }
 
     async fn plan(&self, expected_code: i32) -> Result<()> {
-        self.screen.note(Tone::Faint, &format!("$ {} plan", S::BINARY))?;
-        let changes = self.stage.changes_asked();
-        let plan = self.stage.controller.run(&["plan"]).await?;
-        ensure!(plan.code == expected_code, "plan should have exited with {expected_code}: {plan:?}");
-        ensure!(self.stage.changes_asked() == changes, "plan changed something");
-        self.screen.note(Tone::Plain, &plan.stdout)
+        steps::plan(self.screen, &self.stage, expected_code, || self.stage.changes_asked()).await
     }
 
     async fn provision_until_killed(&self) -> Result<S::Trap> {
@@ -176,20 +162,8 @@ impl<'a, S: Stage> Story<'a, S> {
     }
 
     async fn keep_running(&self) -> Result<()> {
-        self.screen.step("Look around from another terminal; Ctrl-C here ends it all").await?;
-        let quoted = |path: &Path| format!("'{}'", path.to_string_lossy().replace('\'', r"'\''"));
-        let kubectl = format!("{} --namespace {CLUSTER}", quoted(&programs::tool("kubectl")?));
-        let kubeconfig = format!("KUBECONFIG={}", quoted(&self.stage.installation.plane.kubeconfig()));
-        let exports =
-            [kubeconfig].into_iter().chain(self.stage.environment()).map(|pair| format!("export {pair}"));
-        let commands = [
-            format!("{kubectl} get {}", S::KINDS),
-            format!("{kubectl} events"),
-            format!("{kubectl} delete machine {}", MACHINES[MACHINES.len() - 1]),
-            format!("{} plan", quoted(&programs::built(S::BINARY)?)),
-        ];
-        self.screen.note(Tone::Plain, &exports.chain(commands).collect::<Vec<_>>().join("\n"))?;
-        std::future::pending().await
+        let worker = MACHINES[MACHINES.len() - 1];
+        steps::keep_running(self.screen, &self.stage, S::KINDS, worker, self.stage.environment()).await
     }
 
     async fn follow<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -1,6 +1,6 @@
 //! `capp-packet` is killed between Metal's creating a device and its saying so.
 
-mod table;
+pub mod table;
 
 use std::time::Duration;
 

@@ -37,7 +37,7 @@ pub async fn rows(packet: &Packet, cluster: &Cluster, machines: &[&str]) -> Resu
     Ok(rows)
 }
 
-fn at_metal(devices: &[&Device]) -> (Tone, String) {
+pub fn at_metal(devices: &[&Device]) -> (Tone, String) {
     let tone = match devices {
         [] => return nothing(),
         [device] if device.state == "active" => Tone::Good,

@@ -28,6 +28,7 @@ impl Stage for Vsphere {
     const FAR_SIDE: &str = "vCenter";
     const KINDS: &str = "vsphereclusters,vspheremachines,vspherevms";
     const COLUMNS: &Columns = &table::COLUMNS;
+    const FIRST_PLAN_CODE: i32 = 0;
 
     type Trap = Trap;
 
