@@ -1,0 +1,112 @@
+//! The Secret that holds the bootstrap data, which has the name of its CritConfig.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::ByteString;
+use k8s_openapi::api::core::v1::Secret;
+use keelson_capi_types::{Cluster, contract};
+use keelson_core::{Failure, Result, Step};
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+
+use super::{BootstrapReconciler, Pass};
+use crate::api::CritConfig;
+use crate::crit::Document;
+use crate::crit::cloud_config::{self, PkiFile};
+use crate::secret;
+
+const VALUE: &str = "value";
+const FORMAT: &str = "format";
+/// The API server's limit for a Secret, less some room for its other key.
+const MAX_DATA_BYTES: usize = 1023 * 1024;
+
+impl BootstrapReconciler {
+    /// The data Secret. Once it has been announced, it counts as ours by name: a restore changes UIDs.
+    pub(super) async fn find_data(
+        &self,
+        pass: &Pass,
+        is_announced: bool,
+    ) -> Result<Option<Arc<Secret>>, Failure> {
+        let Some(secret) = secret::find(pass, &self.secrets, pass.key()).await? else { return Ok(None) };
+        let is_ours = if is_announced {
+            secret.owner_references().is_empty()
+                || contract::owner_names::<CritConfig>(&secret.metadata).any(|name| name == pass.key().name)
+        } else {
+            secret
+                .owner_references()
+                .iter()
+                .any(|owner| Some(&owner.uid) == pass.object().meta().uid.as_ref())
+        };
+        if !is_ours {
+            let why =
+                "a Secret of that name exists and is not this CritConfig's; delete it, or use another name";
+            return Err(Failure::new(format!("keep the bootstrap data in Secret {}", pass.key()), why));
+        }
+        Ok(Some(secret))
+    }
+
+    pub(super) async fn store_data(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+        document: &Document,
+        pki: &[PkiFile],
+        stored: Option<&Secret>,
+    ) -> Result<()> {
+        const STEP: &str = "write the cloud-config";
+        let config = Arc::clone(pass.object());
+        let value = cloud_config::write(&config.spec, document, pki).step(STEP)?;
+        if value.len() > MAX_DATA_BYTES {
+            let why = format!("it is larger than {} KiB; shorten spec.files", MAX_DATA_BYTES / 1024);
+            return Err(Failure::new(STEP, why).permanent().into());
+        }
+        let data = secret_data([(VALUE, value.as_str()), (FORMAT, "cloud-config")]);
+        if let Some(stored) = stored {
+            let edit = |secret: &mut Secret| secret.data = Some(data);
+            return pass
+                .update(&self.secrets, stored, "bring the pool's bootstrap data up to date", edit)
+                .await;
+        }
+        let mut metadata = secret_metadata(pass, cluster, &pass.key().name);
+        metadata.owner_references = Some(config.controller_owner_ref(&()).into_iter().collect());
+        create_secret(pass, metadata, data).await
+    }
+}
+
+/// The crit configuration that hosts get from a data Secret.
+pub fn document_in(secret: &Secret) -> Option<Document> {
+    cloud_config::document_in(text(secret, VALUE)?.as_bytes())
+}
+
+/// Whether the Go controller wrote the data, which never said its format.
+pub fn is_inherited(secret: &Secret) -> bool {
+    text(secret, FORMAT).is_none()
+}
+
+/// The value of a key, unless it is empty or not text.
+pub fn text<'a>(secret: &'a Secret, key: &str) -> Option<&'a str> {
+    str::from_utf8(secret::value(secret, key)?).ok()
+}
+
+pub fn secret_data<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)>) -> BTreeMap<String, ByteString> {
+    values.into_iter().map(|(key, value)| (key.into(), ByteString(value.into()))).collect()
+}
+
+pub fn secret_metadata(pass: &Pass, cluster: &Cluster, name: &str) -> ObjectMeta {
+    ObjectMeta {
+        namespace: Some(pass.key().namespace.clone()),
+        name: Some(name.into()),
+        labels: Some([(contract::CLUSTER_NAME_LABEL.into(), cluster.name_any())].into()),
+        ..ObjectMeta::default()
+    }
+}
+
+pub async fn create_secret(
+    pass: &mut Pass,
+    metadata: ObjectMeta,
+    data: BTreeMap<String, ByteString>,
+) -> Result<()> {
+    pass.create::<Secret>(vec![(metadata, json!({"type": secret::TYPE, "data": data}))]).await
+}

@@ -1,0 +1,191 @@
+//! The CritConfig controller: it writes a host's bootstrap data, and keeps a worker's token alive until
+//! the worker has joined. All that it makes expires or has an owner, so it needs no finalizer.
+
+mod data;
+mod joining;
+mod owner;
+mod peers;
+mod pki;
+mod settings;
+mod token;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use keelson_capi_types::contract::{self, READY, WatchFilter};
+use keelson_capi_types::{Cluster, MachineDetail, MachinePool};
+use keelson_conditions::Condition;
+use keelson_core::{Admission, Cache, Failure, OnDemand, Outcome, Reconciler, Result, Step, remote};
+use kube::api::ObjectMeta;
+use kube::{Client, ResourceExt};
+
+use self::owner::Owner;
+use crate::api::{ConfigInitialization, CritConfig};
+use crate::crit::{Document, Role};
+use crate::kubeconfig;
+
+type Pass = keelson_core::Pass<CritConfig>;
+
+const INVALID_CONFIG: &str = "InvalidConfig";
+
+pub struct BootstrapReconciler {
+    pub filter: WatchFilter,
+    pub clusters: Cache<Cluster>,
+    pub machines: Cache<MachineDetail>,
+    pub pools: Cache<MachinePool>,
+    pub configs: Cache<CritConfig>,
+    pub secrets: OnDemand<Secret>,
+    pub clients: Arc<remote::Clients>,
+    /// How long a bootstrap token lives. It is renewed, or replaced, halfway through.
+    pub token_ttl: Duration,
+}
+
+pub struct Scope {
+    owner: Owner,
+    cluster: Arc<Cluster>,
+}
+
+impl Reconciler for BootstrapReconciler {
+    type Object = CritConfig;
+    type Scope = Scope;
+
+    const FINALIZER: Option<&'static str> = None;
+
+    fn lane(config: &CritConfig) -> &str {
+        contract::cluster_label(&config.metadata).unwrap_or_default()
+    }
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta)
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
+        let Some(owner) = self.owner(pass)? else {
+            return Ok(Admission::Waiting("no Machine or MachinePool owns it yet".into()));
+        };
+        let Some(cluster) = pass.get(&self.clusters, &pass.key().sibling(&owner.cluster_name))? else {
+            return Ok(Admission::Waiting(format!("Cluster {} does not exist", owner.cluster_name)));
+        };
+        let config = Arc::clone(pass.object());
+        let pause =
+            contract::note_pause(&mut pass.status_mut().conditions, &config.metadata, Some(&cluster), None);
+        Ok(pause.map_or(Admission::Active(Scope { owner, cluster }), Admission::Held))
+    }
+
+    async fn apply(&self, pass: &mut Pass, scope: Scope) -> Result<Outcome> {
+        let Scope { owner, cluster } = &scope;
+        // A move or a restore loses the status, but not the owner's copy of the name.
+        let announced = pass.status().data_secret_name.clone().or_else(|| owner.data_secret_name.clone());
+        if let Some(name) = &announced {
+            announce(pass, name);
+            if !owner.awaits_joining || *name != pass.key().name {
+                settings::report_inherited(pass, cluster);
+                return Ok(Outcome::Done);
+            }
+        }
+        if owner.is_deleting {
+            return Ok(Outcome::waiting(format!("{} is being deleted", owner.title)));
+        }
+        match self.find_data(pass, announced.is_some()).await? {
+            stored if owner.is_pool => self.write_data(pass, &scope, stored.as_deref()).await,
+            Some(stored) => self.follow_data(pass, &scope, &stored).await,
+            // The host may have booted from it, so other data under the same name would mislead.
+            None if announced.is_some() => Ok(Outcome::waiting("its data Secret is missing")),
+            None => self.write_data(pass, &scope, None).await,
+        }
+    }
+
+    async fn cleanup(&self, _: &mut Pass, _: Scope) -> Result<Outcome> {
+        Ok(Outcome::Done)
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        let ready = match result {
+            _ if pass.status().data_secret_name.is_some() => Condition::yes(READY, READY),
+            Ok(Outcome::Waiting { reason, .. }) => Condition::no(READY, "Waiting", reason),
+            Ok(Outcome::Done) => return,
+            Err(failure) => Condition::no(READY, failure.reason().unwrap_or("NotReady"), failure.to_string()),
+        };
+        pass.status_mut().conditions.set(ready);
+    }
+}
+
+impl BootstrapReconciler {
+    /// Writes the data for the first time or, for a pool, brings the `stored` data up to date.
+    async fn write_data(&self, pass: &mut Pass, scope: &Scope, stored: Option<&Secret>) -> Result<Outcome> {
+        let Scope { owner, cluster } = scope;
+        let mut document = read_document(pass, owner)?;
+        if let Some(reason) = awaited(cluster, &document) {
+            return Ok(Outcome::waiting(format!("waiting for {reason} of Cluster {}", cluster.name_any())));
+        }
+        let pki = self.pki(pass, cluster, owner.role).await?;
+        let settings = self.settings(pass, cluster, &document).await?;
+        settings::report(pass, cluster, &document.stated_settings(), &settings, owner.role);
+        document.set_settings(&settings);
+        document.fill_kubernetes_version(&owner.version);
+        if let Some(endpoint) = cluster.spec.endpoint() {
+            document.fill_endpoint(&endpoint.host, endpoint.port);
+        }
+        // The token comes first, so that no data ever names one that does not exist.
+        let outcome = match owner.role {
+            Role::Worker => self.provide_token(pass, cluster, &mut document, stored).await?,
+            Role::ControlPlane => Outcome::Done,
+        };
+        self.store_data(pass, cluster, &document, &pki, stored).await?;
+        announce(pass, &pass.key().name.clone());
+        Ok(outcome)
+    }
+
+    /// Looks after a Machine whose data exists, and is never rewritten.
+    async fn follow_data(&self, pass: &mut Pass, scope: &Scope, stored: &Secret) -> Result<Outcome> {
+        announce(pass, &pass.key().name.clone());
+        settings::report_stored(pass, &scope.cluster, stored);
+        if scope.owner.awaits_joining {
+            self.keep_token_alive(pass, &scope.cluster, stored).await
+        } else {
+            Ok(Outcome::Done)
+        }
+    }
+
+    async fn workload(&self, pass: &Pass, cluster: &Cluster) -> Result<Client, Failure> {
+        let key = kubeconfig::key(cluster);
+        let step = format!("reach the workload cluster through Secret {key}");
+        let secret = pass.demand(&self.secrets, &key).await?;
+        self.clients.get(&secret.ok_or_else(|| Failure::new(&step, "it does not exist"))?).step(step)
+    }
+}
+
+/// Tells Cluster API, in the terms of both contracts, that the data exists.
+fn announce(pass: &mut Pass, secret_name: &str) {
+    let status = pass.status_mut();
+    status.ready = Some(true);
+    status.initialization = Some(ConfigInitialization { data_secret_created: Some(true) });
+    status.data_secret_name = Some(secret_name.into());
+}
+
+fn read_document(pass: &Pass, owner: &Owner) -> Result<Document, Failure> {
+    let invalid = |why: String| {
+        let step = format!("read spec.config of CritConfig {}", pass.key());
+        Failure::new(step, why).permanent().with_reason(INVALID_CONFIG)
+    };
+    let document = Document::parse(&pass.object().spec.config).map_err(|why| invalid(why.to_string()))?;
+    if document.role() != owner.role {
+        let (given, needed) = (document.role().kind(), owner.role.kind());
+        return Err(invalid(format!("it is a {given}, but {} needs a {needed}", owner.title)));
+    }
+    Ok(document)
+}
+
+/// What the Cluster lacks before data can be written.
+fn awaited(cluster: &Cluster, document: &Document) -> Option<&'static str> {
+    let milestones = &cluster.status.initialization;
+    match document.role() {
+        _ if !milestones.infrastructure_provisioned => Some("the infrastructure"),
+        // Without an endpoint, crit uses the host's own address.
+        Role::ControlPlane => None,
+        Role::Worker if !milestones.control_plane_initialized => Some("the control plane"),
+        Role::Worker if !document.has_endpoint() && cluster.spec.endpoint().is_none() => Some("the endpoint"),
+        Role::Worker => None,
+    }
+}

@@ -1,0 +1,64 @@
+//! The Machine or MachinePool that a CritConfig is for.
+
+use keelson_capi_types::{MachineDetail, MachineDetailSpec, MachinePool, contract};
+use keelson_core::Failure;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
+
+use super::{BootstrapReconciler, Pass};
+use crate::crit::Role;
+
+pub struct Owner {
+    /// Its kind and name.
+    pub title: String,
+    pub cluster_name: String,
+    pub role: Role,
+    /// The Kubernetes version, or empty.
+    pub version: String,
+    pub data_secret_name: Option<String>,
+    pub is_pool: bool,
+    pub is_deleting: bool,
+    /// Whether a worker may yet need a token. A pool always may.
+    pub awaits_joining: bool,
+}
+
+impl BootstrapReconciler {
+    pub(super) fn owner(&self, pass: &Pass) -> Result<Option<Owner>, Failure> {
+        let meta = &pass.object().metadata;
+        if let Some(name) = contract::owner_name::<MachineDetail>(meta) {
+            let machine = pass.get(&self.machines, &pass.key().sibling(name))?;
+            return Ok(machine.map(|machine| {
+                let owner = Owner::of(&*machine, &machine.spec, role_of(&machine.metadata));
+                Owner { awaits_joining: owner.awaits_joining && machine.node_name().is_none(), ..owner }
+            }));
+        }
+        let Some(name) = contract::owner_name::<MachinePool>(meta) else { return Ok(None) };
+        Ok(pass.get(&self.pools, &pass.key().sibling(name))?.map(|pool| Owner {
+            cluster_name: pool.cluster_name().into(),
+            is_pool: true,
+            ..Owner::of(&*pool, pool.machine(), Role::Worker)
+        }))
+    }
+}
+
+impl Owner {
+    fn of<K: Resource<DynamicType = ()>>(object: &K, spec: &MachineDetailSpec, role: Role) -> Self {
+        let is_deleting = object.meta().deletion_timestamp.is_some();
+        Self {
+            title: format!("{} {}", K::kind(&()), object.name_any()),
+            cluster_name: spec.cluster_name.clone(),
+            role,
+            version: spec.version.clone(),
+            data_secret_name: Some(spec.bootstrap.data_secret_name.clone()).filter(|name| !name.is_empty()),
+            is_pool: false,
+            is_deleting,
+            awaits_joining: role == Role::Worker && !is_deleting,
+        }
+    }
+}
+
+pub fn role_of(machine: &ObjectMeta) -> Role {
+    let is_marked =
+        machine.labels.as_ref().is_some_and(|labels| labels.contains_key(contract::CONTROL_PLANE_LABEL));
+    if is_marked { Role::ControlPlane } else { Role::Worker }
+}

@@ -1,0 +1,42 @@
+//! The other control-plane hosts of a cluster, which a new one must agree with.
+
+use std::sync::Arc;
+
+use keelson_capi_types::{Cluster, MachineDetail};
+use keelson_core::Failure;
+
+use super::owner::role_of;
+use super::{BootstrapReconciler, Pass};
+use crate::api::CritConfig;
+use crate::crit::Role;
+
+pub struct Peer {
+    pub machine: Arc<MachineDetail>,
+    pub config: Arc<CritConfig>,
+}
+
+impl Peer {
+    pub fn data_secret_name(&self) -> Option<&str> {
+        let announced = self.config.status.as_ref().and_then(|status| status.data_secret_name.as_deref());
+        announced.or(Some(&*self.machine.spec.bootstrap.data_secret_name)).filter(|name| !name.is_empty())
+    }
+}
+
+impl BootstrapReconciler {
+    pub(super) fn peers(&self, pass: &Pass, cluster: &Cluster) -> Result<Vec<Peer>, Failure> {
+        let machines = pass.list(&self.machines, &pass.key().namespace, |meta, machine| {
+            role_of(meta) == Role::ControlPlane
+                && machine
+                    .is_some_and(|machine| Some(&machine.spec.cluster_name) == cluster.metadata.name.as_ref())
+        })?;
+        let mut peers = Vec::new();
+        for machine in machines {
+            let name = machine.spec.bootstrap.config_ref.name_of::<CritConfig>();
+            if let Some(name) = name.filter(|name| *name != pass.key().name) {
+                let config = pass.get(&self.configs, &pass.key().sibling(name))?;
+                peers.extend(config.map(|config| Peer { machine, config }));
+            }
+        }
+        Ok(peers)
+    }
+}

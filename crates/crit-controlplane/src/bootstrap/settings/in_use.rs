@@ -1,0 +1,126 @@
+//! Finds out which settings a cluster was started with.
+
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use keelson_capi_types::{Cluster, contract};
+use keelson_core::{Failure, Result, Step};
+use kube::{Api, ResourceExt};
+
+use super::{complete, for_new_cluster};
+use crate::bootstrap::peers::Peer;
+use crate::bootstrap::{BootstrapReconciler, Pass, data};
+use crate::crit::{Document, Role, Setting, Settings};
+use crate::secret;
+
+/// On the record: the CritConfig that chose the values.
+const CHOSEN_BY: &str = "keelson/chosen-by";
+
+impl BootstrapReconciler {
+    /// The settings for a host with this document.
+    ///
+    /// Control-plane hosts leave them in a Secret of the Cluster's, which outlives them all: the last one
+    /// may have to be replaced while the workload cluster is down.
+    pub(in crate::bootstrap) async fn settings(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+        document: &Document,
+    ) -> Result<Settings> {
+        let key = secret::key(cluster, "crit-settings");
+        let record = secret::find(pass, &self.secrets, &key).await?;
+        let mut peers = self.peers(pass, cluster)?;
+        let is_running = cluster.status.initialization.control_plane_initialized
+            || peers.iter().any(|peer| peer.machine.node_name().is_some());
+        // Until the cluster runs, a first start may be given up and begun again with other values.
+        peers.retain(|peer| is_running || peer.machine.metadata.deletion_timestamp.is_none());
+        let chooser = record.as_ref().and_then(|record| record.annotations().get(CHOSEN_BY));
+        let is_bound = is_running
+            || peers.iter().any(|peer| {
+                peer.data_secret_name().is_some() || peer.config.metadata.name.as_ref() == chooser
+            });
+        if let Some(record) = record.as_deref().filter(|_| is_bound) {
+            return Ok(recorded(record)?);
+        }
+
+        let settings = match agreed(pass, &peers).await? {
+            Some(settings) => settings,
+            None if is_running => match self.uploaded(pass, cluster).await {
+                Ok(settings) => settings,
+                Err(failure) => complete(document).ok_or_else(|| unknown(document.role(), &failure))?,
+            },
+            None => for_new_cluster(cluster, &document.stated_settings())?,
+        };
+        if document.role() == Role::ControlPlane {
+            self.record(pass, cluster, &key.name, record.as_deref(), &settings).await?;
+        }
+        Ok(settings)
+    }
+
+    /// From the configuration that crit stores in the cluster at the end of a control-plane host's start.
+    async fn uploaded(&self, pass: &Pass, cluster: &Cluster) -> Result<Settings, Failure> {
+        const STEP: &str = "read ConfigMap kube-system/crit-config in the workload cluster";
+        let config_maps = Api::<ConfigMap>::namespaced(self.workload(pass, cluster).await?, "kube-system");
+        let data = config_maps.get("crit-config").await.step(STEP)?.data.unwrap_or_default();
+        let document = Document::parse(data.get("config").map_or("", String::as_str)).step(STEP)?;
+        match document.role() {
+            Role::ControlPlane => Ok(document.effective_settings()),
+            Role::Worker => Err(Failure::new(STEP, "it holds a worker's configuration")),
+        }
+    }
+
+    async fn record(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+        name: &str,
+        outdated: Option<&Secret>,
+        settings: &Settings,
+    ) -> Result<()> {
+        let values =
+            data::secret_data(settings.iter().map(|(setting, value)| (setting.name(), value.as_str())));
+        let chooser = pass.key().name.clone();
+        let Some(outdated) = outdated else {
+            let mut metadata = data::secret_metadata(pass, cluster, name);
+            metadata.annotations = Some([(CHOSEN_BY.into(), chooser)].into());
+            contract::add_owner(&mut metadata, cluster, false);
+            return data::create_secret(pass, metadata, values).await;
+        };
+        // A Secret that merely has the name is not overwritten.
+        recorded(outdated)?;
+        pass.update(&self.secrets, outdated, "record the settings of a new first start", |secret| {
+            secret.annotations_mut().insert(CHOSEN_BY.into(), chooser);
+            secret.data = Some(values);
+        })
+        .await
+    }
+}
+
+fn recorded(record: &Secret) -> Result<Settings, Failure> {
+    let read = |setting: Setting| match data::text(record, setting.name()) {
+        Some(value) => Ok((setting, value.trim().into())),
+        None => Err(Failure::new(
+            format!("read the cluster's settings from Secret {}", record.name_any()),
+            format!("it has no key {}; add it, or delete the Secret", setting.name()),
+        )),
+    };
+    Setting::ALL.into_iter().map(read).collect()
+}
+
+/// What the other control-plane hosts were given, if that is known of any and they do not differ.
+async fn agreed(pass: &Pass, peers: &[Peer]) -> Result<Option<Settings>, Failure> {
+    let mut known = Vec::new();
+    for peer in peers {
+        let Some(name) = peer.data_secret_name() else { continue };
+        let secret = pass.fetch::<Secret>(&pass.key().sibling(name)).await?;
+        let delivered =
+            secret.as_deref().and_then(data::document_in).map(|document| document.effective_settings());
+        known.extend(delivered.or_else(|| complete(&Document::parse(&peer.config.spec.config).ok()?)));
+    }
+    known.dedup();
+    Ok(known.pop().filter(|settings| known.is_empty() && settings.len() == Setting::ALL.len()))
+}
+
+fn unknown(role: Role, cause: &Failure) -> Failure {
+    let names: Vec<_> = role.settings().iter().map(|setting| setting.name()).collect();
+    let why = format!("{cause}; if that cannot be mended, set all of {} in the config", names.join(", "));
+    Failure::new("find the settings that the running cluster uses", why).with_reason("SettingsUnknown")
+}

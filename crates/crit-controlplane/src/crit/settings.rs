@@ -1,0 +1,39 @@
+//! The values that all hosts of a cluster share, and that cannot change while it runs.
+
+use std::collections::BTreeMap;
+
+/// A value for each of some settings.
+pub type Settings = BTreeMap<Setting, String>;
+
+/// One of the values that a cluster is founded with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Setting {
+    ClusterName,
+    ClusterDomain,
+    PodSubnet,
+    ServiceSubnet,
+}
+
+impl Setting {
+    pub const ALL: [Self; 4] = [Self::ClusterName, Self::ClusterDomain, Self::PodSubnet, Self::ServiceSubnet];
+
+    /// The name of its field in crit's configuration.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::ClusterName => "clusterName",
+            Self::ClusterDomain => "clusterDomain",
+            Self::PodSubnet => "podSubnet",
+            Self::ServiceSubnet => "serviceSubnet",
+        }
+    }
+
+    /// What crit uses when it is given none.
+    pub fn crit_default(self) -> &'static str {
+        match self {
+            Self::ClusterName => "crit",
+            Self::ClusterDomain => "cluster.local",
+            Self::PodSubnet => "10.253.0.0/16",
+            Self::ServiceSubnet => "10.254.0.0/16",
+        }
+    }
+}
