@@ -13,7 +13,7 @@ pub use detail::{BootstrapDetail, MachineDetail, MachineDetailSpec, MachineDetai
 pub use fields::{ApiEndpoint, Initialization, MachineAddress, TemplateMetadata};
 pub use groups::{KubeadmControlPlane, MachineDeployment, MachinePool};
 pub use ipam::{IPAddress, IPAddressClaim, IpAddressSpec};
-pub use owners::{CoreKinds, MachineOwners};
+pub use owners::{CoreKinds, MachineOwners, admit_for_cluster};
 pub use views::{
     Bootstrap, Cluster, ClusterInitialization, ClusterNetwork, ClusterSpec, ClusterStatus, FailureDomain,
     Machine, MachineSpec, NetworkRanges, ProviderRef,

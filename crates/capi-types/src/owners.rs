@@ -71,15 +71,27 @@ impl CoreKinds {
     where
         K: Reconciled<Status: HasConditions>,
     {
-        let object = Arc::clone(pass.object());
-        let name = contract::cluster_name(object.meta()).unwrap_or_default();
-        let cluster = pass.related(&self.clusters, &pass.key().sibling(name)).await?;
-        let is_owned = cluster.is_some() && contract::owner_name::<Cluster>(object.meta()).is_some();
-        if !is_owned && !pass.is_deleting() {
-            return Ok(Admission::Waiting("no Cluster owns it yet".into()));
-        }
-        let pause =
-            contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster.as_deref(), None);
-        Ok(pause.map_or_else(|| Admission::Active(name.into()), Admission::Held))
+        let (_, admission) = admit_for_cluster(pass, &self.clusters).await?;
+        Ok(admission)
     }
+}
+
+/// [`CoreKinds::admit_cluster`], for any object that a Cluster owns. It gives that Cluster too.
+pub async fn admit_for_cluster<K>(
+    pass: &mut Pass<K>,
+    clusters: &Cache<Cluster>,
+) -> Result<(Option<Arc<Cluster>>, Admission<String>), Failure>
+where
+    K: Reconciled<Status: HasConditions>,
+{
+    let object = Arc::clone(pass.object());
+    let name = contract::cluster_name(object.meta()).unwrap_or_default();
+    let cluster = pass.related(clusters, &pass.key().sibling(name)).await?;
+    let is_owned = cluster.is_some() && contract::owner_name::<Cluster>(object.meta()).is_some();
+    if !is_owned && !pass.is_deleting() {
+        return Ok((cluster, Admission::Waiting("no Cluster owns it yet".into())));
+    }
+    let pause =
+        contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster.as_deref(), None);
+    Ok((cluster, pause.map_or_else(|| Admission::Active(name.into()), Admission::Held)))
 }

@@ -69,7 +69,7 @@ pub(super) struct Flags {
 #[command(next_help_heading = "Leader election")]
 pub(super) struct ElectionFlags {
     /// Act only while holding a lease, so that several replicas can run
-    #[arg(long = "leader-elect", switch = ())]
+    #[arg(long = "leader-elect", alias = "enable-leader-election", switch = ())]
     pub enabled: Option<bool>,
     /// The lease, as NAME or NAMESPACE/NAME [default: the Go controller's]
     #[arg(long = "leader-election-id", value_name = "LEASE")]
@@ -78,13 +78,13 @@ pub(super) struct ElectionFlags {
     #[arg(long = "leader-election-namespace", env = "POD_NAMESPACE", value_name = "NAMESPACE")]
     pub lease_namespace: Option<String>,
     /// How long a standby waits for a silent leader
-    #[arg(long = "leader-elect-lease-duration", default_value = "15s", value_parser = duration, value_name = "DURATION")]
+    #[arg(long = "leader-elect-lease-duration", alias = "leader-election-lease-duration", default_value = "15s", value_parser = duration, value_name = "DURATION")]
     pub lease_duration: Duration,
     /// How long a leader goes on without a renewal
-    #[arg(long = "leader-elect-renew-deadline", default_value = "10s", value_parser = duration, value_name = "DURATION")]
+    #[arg(long = "leader-elect-renew-deadline", alias = "leader-election-renew-deadline", default_value = "10s", value_parser = duration, value_name = "DURATION")]
     pub renew_deadline: Duration,
     /// Interval between renewals, and between tries to acquire
-    #[arg(long = "leader-elect-retry-period", default_value = "2s", value_parser = duration, value_name = "DURATION")]
+    #[arg(long = "leader-elect-retry-period", alias = "leader-election-retry-period", default_value = "2s", value_parser = duration, value_name = "DURATION")]
     pub retry_period: Duration,
 }
 
@@ -101,7 +101,7 @@ pub(super) struct ListenerFlags {
     #[arg(long, default_value = "false", switch = ())]
     pub insecure_diagnostics: bool,
     /// The older spelling of --insecure-diagnostics with --diagnostics-address
-    #[arg(long, hide = true)]
+    #[arg(long, alias = "metrics-addr", hide = true)]
     pub metrics_bind_addr: Option<String>,
     #[command(flatten)]
     pub tls: TlsFlags,

@@ -61,3 +61,11 @@ fn what_go_deployments_pass_is_accepted_and_the_idle_flags_are_known() {
     assert_eq!(flags.ignored.0, ["vmodule", "webhook-port", "contention-profiling"]);
     assert_eq!(flags.feature_gates[..2], [("A".to_owned(), true), ("B".to_owned(), false)]);
 }
+
+#[test]
+fn the_spellings_of_older_go_controllers_mean_the_same() {
+    let flags =
+        flags("--enable-leader-election --leader-election-retry-period=3s --metrics-addr=:8081").unwrap();
+    assert_eq!((flags.election.enabled, flags.election.retry_period), (Some(true), Duration::from_secs(3)));
+    assert_eq!(flags.listeners.metrics_bind_addr.as_deref(), Some(":8081"));
+}

@@ -141,6 +141,7 @@ impl<R: Reconciler> Controller<R> {
         context.metrics.count_pass(&R::Object::kind(&()), &finished.ending, queued_for, started.elapsed());
 
         let (priority, delay) = context.pacing.next_pass(&finished.ending, memory.failures);
+        let delay = finished.journal.next_look.map_or(delay, |latest| delay.min(latest));
         match &finished.ending {
             Ending::Failed(failure) => error!(error = %failure, next_in = ?delay, "the pass failed"),
             Ending::Stale => self.refresh(context, key).await,

@@ -18,17 +18,25 @@ fn kind_of<T: Kind>() -> ApiResource {
     ApiResource::erase::<T>(&())
 }
 
+fn detail(key: &Key, why: &str) -> String {
+    if why.is_empty() { key.to_string() } else { format!("{key}: {why}") }
+}
+
 impl<K: Reconciled> Pass<K> {
     /// Creates objects through the gate. Each is its metadata and its other fields, such as `spec`.
     /// Their names are fixed, so one that exists already ends the pass as stale, and is never made twice.
     pub async fn create<T: Kind>(&mut self, objects: Vec<(ObjectMeta, Value)>) -> Result<()> {
         let kind = kind_of::<T>();
-        self.create_any(objects.into_iter().map(|(metadata, fields)| (&kind, metadata, fields)).collect())
+        self.create_any(objects.into_iter().map(|(metadata, fields)| (&kind, metadata, fields)).collect(), "")
             .await
     }
 
-    /// [`create`](Self::create), for objects of any kinds.
-    pub async fn create_any(&mut self, objects: Vec<(&ApiResource, ObjectMeta, Value)>) -> Result<()> {
+    /// [`create`](Self::create), for objects of any kinds. `why` ends the sentence of each change.
+    pub async fn create_any(
+        &mut self,
+        objects: Vec<(&ApiResource, ObjectMeta, Value)>,
+        why: &str,
+    ) -> Result<()> {
         let context = &*Arc::clone(&self.context);
         let mut changes = Vec::new();
         for (kind, metadata, mut body) in objects {
@@ -36,7 +44,7 @@ impl<K: Reconciled> Pass<K> {
             body["apiVersion"] = json!(kind.api_version);
             body["kind"] = json!(kind.kind);
             body["metadata"] = json!(metadata);
-            changes.push((Change::create(kind.kind.clone(), key.to_string()), move |_permit| async move {
+            changes.push((Change::create(kind.kind.clone(), detail(&key, why)), move |_permit| async move {
                 let step = format!("create {} {key}", kind.kind);
                 let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
                 let request =
@@ -52,13 +60,13 @@ impl<K: Reconciled> Pass<K> {
         self.change_each(changes).await?.into_iter().collect()
     }
 
-    /// Stores an edit of another object through the gate, unless it changes nothing. `detail` says
-    /// what it is for.
+    /// Stores an edit of another object through the gate, unless it changes nothing. `why` ends the
+    /// sentence of the change.
     pub async fn update<T: Kind + Serialize>(
         &mut self,
         source: &impl Source<T>,
         object: &T,
-        detail: &str,
+        why: &str,
         edit: impl FnOnce(&mut T),
     ) -> Result<()> {
         let (kind, key, mut edited) = (kind_of::<T>(), Key::of(object.meta()), object.clone());
@@ -68,7 +76,7 @@ impl<K: Reconciled> Pass<K> {
         let context = Arc::clone(&self.context);
         let send =
             |_permit| write.send::<Decoded<T>>(&context, &kind, object.meta(), Precondition::Unchanged);
-        let stored = self.change(Change::update(T::kind(&()), format!("{key}: {detail}")), send).await??;
+        let stored = self.change(Change::update(T::kind(&()), detail(&key, why)), send).await??;
         source.written(stored.into_valid()?);
         Ok(())
     }
@@ -98,18 +106,20 @@ impl<K: Reconciled> Pass<K> {
         let mut changes = Vec::new();
         for meta in objects.iter().filter(|meta| meta.deletion_timestamp.is_none()) {
             let (key, uid) = (Key::of(meta), meta.uid.clone());
-            let detail = if why.is_empty() { key.to_string() } else { format!("{key}: {why}") };
-            changes.push((Change::destroy(kind.kind.clone(), detail), move |_permit| async move {
-                let step = format!("delete {} {key}", kind.kind);
-                let params =
-                    DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
-                let request = collection(kind, &key.namespace).delete(&key.name, &params).step(&step)?;
-                match context.client.request_status::<Reply>(request).await {
-                    Ok(reply) => Ok(reply.left()),
-                    Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-                    Err(error) => Err(refused(step, &error)),
-                }
-            }));
+            changes.push((
+                Change::destroy(kind.kind.clone(), detail(&key, why)),
+                move |_permit| async move {
+                    let step = format!("delete {} {key}", kind.kind);
+                    let params =
+                        DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+                    let request = collection(kind, &key.namespace).delete(&key.name, &params).step(&step)?;
+                    match context.client.request_status::<Reply>(request).await {
+                        Ok(reply) => Ok(reply.left()),
+                        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+                        Err(error) => Err(refused(step, &error)),
+                    }
+                },
+            ));
         }
         self.change_each(changes).await?.into_iter().filter_map(Result::transpose).collect()
     }

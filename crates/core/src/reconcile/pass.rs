@@ -40,6 +40,8 @@ pub struct Pass<K: Reconciled> {
 #[derive(Default)]
 pub(super) struct Journal {
     pub notes: Vec<Note>,
+    /// The latest that the next pass may come.
+    pub next_look: Option<Duration>,
     /// Under `plan`, the changes that the gate held back.
     pub changes: Vec<Change>,
     /// Under `plan`, the writes to the object itself that were held back.
@@ -100,6 +102,12 @@ impl<K: Reconciled> Pass<K> {
     pub fn wake_on<T: Clone + Eq + Hash + Send + Sync + 'static>(&self, notifier: &Notifier<T>, topic: T) {
         let subscription = notifier.subscribe(topic, Arc::clone(&self.waker));
         self.subscriptions.lock().push(subscription);
+    }
+
+    /// Has the object looked at again after `delay` at the latest, however the pass ends. It is for what
+    /// no watch can see, such as another cluster's health or the approach of an expiry.
+    pub fn look_again_in(&mut self, delay: Duration) {
+        self.journal.next_look = Some(self.journal.next_look.map_or(delay, |earlier| earlier.min(delay)));
     }
 
     /// Reads one object from a cache. One that cannot be decoded is an error, never "absent".

@@ -54,6 +54,18 @@ async fn a_settled_object_is_resynced_without_a_write() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_pass_that_is_done_can_ask_for_an_earlier_look() {
+    let bench = Bench::with([widget("a")]).await;
+    bench.run(|pass| {
+        pass.look_again_in(Duration::from_secs(20));
+        pass.look_again_in(Duration::from_secs(50));
+        async { Ok(Outcome::Done) }.boxed()
+    });
+    after(45).await;
+    assert_eq!(bench.runs_of("a"), [0, 20, 40]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_permanent_failure_is_not_retried_unless_its_report_was_lost() {
     let bench = Bench::with([widget("a")]).await;
     bench.api.forbid(Some("/status"));

@@ -1,0 +1,60 @@
+//! The annotations on a plane: the user's permissions, and our own records.
+
+use keelson_capi_types::Cluster;
+use keelson_core::{Failure, Result, values};
+use kube::ResourceExt;
+
+use super::planner::Ledger;
+use super::{Machines, Pass};
+use crate::api::CritControlPlane;
+
+pub const ALLOW_ROLLOUT: &str = "crit.controlplane.cluster.x-k8s.io/allow-rollout";
+pub const ALLOW_RECREATE: &str = "crit.controlplane.cluster.x-k8s.io/allow-recreate";
+const INITIALISED: &str = "crit.controlplane.cluster.x-k8s.io/initialized";
+const LEDGER: &str = "keelson/ledger";
+
+/// An empty value allows, as Cluster API's markers do. Whatever else is not plainly true does not.
+pub fn allows(plane: &CritControlPlane, permission: &str) -> bool {
+    let value = plane.annotations().get(permission).map(|value| value.trim());
+    value.is_some_and(|value| value.is_empty() || values::boolean(value) == Ok(true))
+}
+
+/// Whether the cluster has ever run. Any sign of it counts, and is recorded where a move keeps it:
+/// forgetting it would start an empty cluster in place of a lost one.
+pub async fn note_initialised(pass: &mut Pass, cluster: &Cluster, machines: &Machines) -> Result<bool> {
+    let was_initialised = pass.object().annotations().contains_key(INITIALISED)
+        || pass.status().initialized == Some(true)
+        || cluster.status.initialization.control_plane_initialized
+        || machines.iter().any(|machine| machine.node_name().is_some());
+    if was_initialised {
+        pass.record("record that the control plane has run", |plane| {
+            plane.annotations_mut().entry(INITIALISED.into()).or_insert_with(|| "true".into());
+        })
+        .await?;
+    }
+    Ok(was_initialised)
+}
+
+pub fn ledger(plane: &CritControlPlane) -> Result<Ledger, Failure> {
+    let Some(stored) = plane.annotations().get(LEDGER) else { return Ok(Ledger::default()) };
+    serde_json::from_str(stored).map_err(|error| {
+        let cause =
+            format!("{error}; restore it, or remove it once no Machine has been deleted for the settle time");
+        Failure::new(format!("read the annotation {LEDGER}"), cause).permanent()
+    })
+}
+
+/// A recreation uses up its permission in the same write that begins it.
+pub async fn store(pass: &mut Pass, ledger: &Ledger) -> Result<()> {
+    let stored = self::ledger(pass.object())?;
+    if stored == *ledger {
+        return Ok(());
+    }
+    pass.save("update the ledger", |plane| {
+        plane.annotations_mut().insert(LEDGER.into(), serde_json::json!(ledger).to_string());
+        if stored.recreation.is_none() && ledger.recreation.is_some() {
+            plane.annotations_mut().remove(ALLOW_RECREATE);
+        }
+    })
+    .await
+}

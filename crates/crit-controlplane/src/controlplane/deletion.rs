@@ -1,0 +1,52 @@
+//! Deletes a plane's Machines, after the cluster's workers. Its Secrets go by garbage collection.
+
+use std::sync::Arc;
+
+use keelson_capi_types::contract;
+use keelson_core::{Error, Outcome, Result};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use super::{Pass, PlaneReconciler, machine_kind, roster};
+
+impl PlaneReconciler {
+    pub(super) async fn delete(&self, pass: &mut Pass) -> Result<Outcome> {
+        let plane = Arc::clone(pass.object());
+        let cluster =
+            contract::cluster_name(&plane.metadata).filter(|_| !contract::is_being_moved(&plane.metadata));
+        let Some(cluster) = cluster else { return Ok(Outcome::Done) };
+        let mut own = self.candidates(pass, cluster).await?;
+        // Only what the plane controls is destroyed. Nothing is adopted for that.
+        own.retain(|machine| {
+            roster::belongs(&machine.metadata, &plane) == Ok(true)
+                && machine.owner_references().iter().any(|owner| owner.controller == Some(true))
+        });
+        pass.status_mut().replicas = own.len().try_into().ok();
+        if own.is_empty() {
+            return Ok(Outcome::Done);
+        }
+        // Workers are drained through the API server, so it goes last.
+        let namespace = &pass.key().namespace;
+        let is_worker = |meta: &ObjectMeta| {
+            contract::cluster_label(meta) == Some(cluster)
+                && !own.iter().any(|machine| machine.metadata.name == meta.name)
+        };
+        let has_workers = !pass.list(&self.machines, namespace, |meta, _| is_worker(meta))?.is_empty()
+            || !pass
+                .list(&self.pools, namespace, |meta, pool| {
+                    pool.map_or_else(|| is_worker(meta), |pool| pool.cluster_name() == cluster)
+                })?
+                .is_empty();
+        if has_workers {
+            return Ok(Outcome::waiting(
+                "waiting for the cluster's other Machines and its MachinePools to be deleted",
+            ));
+        }
+        let doomed: Vec<_> = own.iter().map(|machine| &machine.metadata).collect();
+        let deleted = pass.delete_any(&machine_kind(), &doomed, "the control plane is being deleted").await;
+        if let Err(Error::Failed(failure)) = &deleted {
+            pass.warn("FailedDelete", failure.to_string());
+        }
+        deleted.map(|()| Outcome::polling("waiting for its Machines to be deleted", self.waits.poll))
+    }
+}

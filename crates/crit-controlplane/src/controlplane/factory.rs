@@ -1,0 +1,235 @@
+//! Creates a Machine with its infrastructure object and its CritConfig.
+//!
+//! The three names follow from the ledger's serial number. An attempt that was cut short is therefore
+//! completed by the next one, a request that lands late makes no second Machine, and `plan` can say
+//! which Machine comes next.
+
+use std::sync::Arc;
+
+use keelson_capi_types::{Cluster, MachineDetail, ProviderRef, contract, references};
+use keelson_core::{Error, Failure, Result};
+use kube::api::{ApiResource, ObjectMeta};
+use kube::core::GroupVersionKind;
+use kube::{Resource, ResourceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::planner::{Ledger, Purpose};
+use super::{
+    Pass, PlaneReconciler, Scene, Wanted, annotations, digest, in_place, machine_kind, orphans, roster,
+};
+use crate::api::{CritConfig, CritControlPlane};
+
+/// The alphabet and lengths of the names that the API server generates.
+const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
+const SUFFIX_LENGTH: usize = 5;
+const MAX_PREFIX_LENGTH: usize = 58;
+/// How many taken names are passed over before that counts as an error.
+const MAX_SKIPS: usize = 100;
+
+/// An infrastructure provider's machine template.
+pub struct Template {
+    /// The kind of the objects that are made from it.
+    pub kind: ApiResource,
+    /// Its `spec.template`.
+    pattern: Value,
+}
+
+struct Names {
+    machine: String,
+    infrastructure: String,
+    config: String,
+}
+
+pub fn clone_kind(template_kind: &str) -> &str {
+    template_kind.strip_suffix("Template").unwrap_or(template_kind)
+}
+
+fn prefix(base: &str) -> String {
+    format!("{base}-").chars().take(MAX_PREFIX_LENGTH).collect()
+}
+
+pub fn is_named_after(name: &str, base: &str) -> bool {
+    name.strip_prefix(&prefix(base))
+        .is_some_and(|suffix| suffix.len() == SUFFIX_LENGTH && !suffix.contains('-'))
+}
+
+impl Names {
+    fn new(plane: &CritControlPlane, wanted: &Wanted, serial: u64) -> Self {
+        let name = |base: &str, role: &str| {
+            let hash = digest::hash(&format!(
+                "{} {} {serial} {role}",
+                plane.uid().unwrap_or_default(),
+                wanted.digest
+            ));
+            let letters =
+                hash.iter().map(|byte| char::from(SUFFIX_LETTERS[usize::from(*byte) % SUFFIX_LETTERS.len()]));
+            prefix(base) + &letters.take(SUFFIX_LENGTH).collect::<String>()
+        };
+        Self {
+            machine: name(&plane.name_any(), "machine"),
+            infrastructure: name(&wanted.template.name, "infrastructure"),
+            config: name(&plane.name_any(), "config"),
+        }
+    }
+}
+
+impl PlaneReconciler {
+    /// Reads the template from the Cluster's namespace, and makes the Cluster an owner so that it moves along.
+    pub(super) async fn template(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+        wanted: &Wanted,
+    ) -> Result<Template> {
+        let ProviderRef { api_group, kind, name } = &wanted.template;
+        let unusable = |why| Failure::new("read the infrastructure template", format!("{kind} {name} {why}"));
+        let resource = references::resolve(pass, &self.crds, api_group, kind).await?;
+        let mut template =
+            pass.fetch_any(&resource, name).await?.ok_or_else(|| unusable("does not exist"))?;
+        if kind.ends_with("Template") && contract::owner_name::<Cluster>(&template.metadata).is_none() {
+            let what = format!("make the Cluster an owner of {kind} {name}");
+            pass.edit_metadata_any(&resource, &template.metadata, &what, |meta| {
+                contract::add_owner(meta, cluster, false);
+            })
+            .await?;
+        }
+        let pattern = template.data.pointer_mut("/spec/template").map(Value::take).filter(Value::is_object);
+        Ok(Template {
+            kind: ApiResource::from_gvk(&GroupVersionKind::gvk(
+                api_group,
+                &resource.version,
+                clone_kind(kind),
+            )),
+            pattern: pattern.ok_or_else(|| unusable("has no spec.template"))?,
+        })
+    }
+
+    pub(super) async fn create_machines(
+        &self,
+        pass: &mut Pass,
+        scene: &Scene<'_>,
+        domains: &[String],
+        purpose: Purpose,
+        mut ledger: Ledger,
+    ) -> Result<()> {
+        let mut planned = false;
+        // A plan goes on past a change here, since it can tell all the rest.
+        let mut go_on = |created: Result<()>| match created {
+            Err(Error::Planned) => {
+                planned = true;
+                Ok(())
+            }
+            created => created,
+        };
+        let (plane, config_kind, machine_kind) =
+            (Arc::clone(pass.object()), ApiResource::erase::<CritConfig>(&()), machine_kind());
+        for domain in domains {
+            let (names, [has_infrastructure, has_config]) = next_names(pass, scene, &mut ledger).await?;
+            ledger.members.insert(names.machine.clone());
+            annotations::store(pass, &ledger).await?;
+            pass.get(&self.machines, &pass.key().sibling(&names.machine))?;
+
+            let why = format!("for Machine {}", names.machine);
+            if !has_infrastructure {
+                let (metadata, fields) = infrastructure(&plane, scene, &names);
+                go_on(pass.create_any(vec![(&scene.template.kind, metadata, fields)], &why).await)?;
+            }
+            if !has_config {
+                let metadata = part_metadata(&plane, scene, &names.config, ObjectMeta::default());
+                let fields = json!({"spec": plane.spec.crit_config_spec});
+                go_on(pass.create_any(vec![(&config_kind, metadata, fields)], &why).await)?;
+            }
+            let (metadata, fields) = machine(&plane, scene, &names, domain);
+            let place =
+                if domain.is_empty() { String::new() } else { format!(" in failure domain {domain}") };
+            let why = format!("{}{place}, since {}", scene.wanted.version, purpose.describe().1);
+            go_on(pass.create_any(vec![(&machine_kind, metadata, fields)], &why).await)?;
+            ledger.serial += 1;
+        }
+        if planned { Err(Error::Planned) } else { annotations::store(pass, &ledger).await }
+    }
+}
+
+/// The names for the next Machine, and which of its two other objects an earlier attempt has left.
+async fn next_names(pass: &Pass, scene: &Scene<'_>, ledger: &mut Ledger) -> Result<(Names, [bool; 2])> {
+    let plane = pass.object();
+    let is_left_over =
+        |meta: &ObjectMeta| meta.deletion_timestamp.is_none() && orphans::is_unclaimed(meta, plane);
+    for _ in 0..MAX_SKIPS {
+        let names = Names::new(plane, scene.wanted, ledger.serial);
+        let infrastructure =
+            pass.fetch_any(&scene.template.kind, &names.infrastructure).await?.map(|found| found.metadata);
+        let config = pass
+            .fetch::<CritConfig>(&pass.key().sibling(&names.config))
+            .await?
+            .map(|found| found.metadata.clone());
+        let is_taken = scene.machines.iter().any(|machine| machine.name_any() == names.machine);
+        if !is_taken && infrastructure.iter().chain(&config).all(is_left_over) {
+            return Ok((names, [infrastructure.is_some(), config.is_some()]));
+        }
+        // A Machine that the list did not have yet has claimed them, so the count is out of date.
+        if !is_taken && pass.fetch::<MachineDetail>(&pass.key().sibling(&names.machine)).await?.is_some() {
+            return Err(Error::Stale);
+        }
+        ledger.serial += 1;
+    }
+    Err(Failure::new("name the next Machine", format!("{MAX_SKIPS} names in a row are taken")).into())
+}
+
+/// The plane owns a part until the Machine does, so that none outlives it.
+fn part_metadata(
+    plane: &CritControlPlane,
+    scene: &Scene<'_>,
+    name: &str,
+    mut meta: ObjectMeta,
+) -> ObjectMeta {
+    let (labels, annotations) = in_place::metadata(&plane.spec);
+    (meta.name, meta.namespace) = (Some(name.into()), plane.namespace());
+    meta.labels.get_or_insert_default().extend(labels);
+    meta.annotations.get_or_insert_default().extend(annotations);
+    roster::label(&mut meta, plane, &scene.cluster.name_any());
+    roster::stamp(&mut meta, &scene.wanted.digest);
+    contract::add_owner(&mut meta, plane, false);
+    meta
+}
+
+fn infrastructure(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names) -> (ObjectMeta, Value) {
+    let (pattern, source) = (&scene.template.pattern, &scene.wanted.template);
+    let ObjectMeta { labels, annotations, .. } =
+        ObjectMeta::deserialize(&pattern["metadata"]).unwrap_or_default();
+    let mut meta = part_metadata(
+        plane,
+        scene,
+        &names.infrastructure,
+        ObjectMeta { annotations, labels, ..ObjectMeta::default() },
+    );
+    meta.annotations.get_or_insert_default().extend([
+        ("cluster.x-k8s.io/cloned-from-name".into(), source.name.clone()),
+        ("cluster.x-k8s.io/cloned-from-groupkind".into(), format!("{}.{}", source.kind, source.api_group)),
+    ]);
+    (meta, json!({"spec": pattern.get("spec").cloned().unwrap_or_else(|| json!({}))}))
+}
+
+fn machine(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names, domain: &str) -> (ObjectMeta, Value) {
+    let reference = |group: &str, kind: &str, name: &str| ProviderRef {
+        api_group: group.into(),
+        kind: kind.into(),
+        name: name.into(),
+    };
+    let mut machine = MachineDetail::default();
+    machine.metadata = part_metadata(plane, scene, &names.machine, machine.metadata);
+    contract::add_owner(&mut machine.metadata, plane, true);
+    let (spec, clone) = (&mut machine.spec, &scene.template.kind);
+    spec.cluster_name = scene.cluster.name_any();
+    spec.version = scene.wanted.version.to_string();
+    spec.failure_domain = domain.into();
+    spec.infrastructure_ref = reference(&clone.group, &clone.kind, &names.infrastructure);
+    spec.bootstrap.config_ref = reference(&CritConfig::group(&()), &CritConfig::kind(&()), &names.config);
+    in_place::apply(&mut machine, &plane.spec);
+
+    let mut spec = json!(machine.spec);
+    // Core counts a Machine as available only once its owner has said how long to wait.
+    spec["minReadySeconds"] = json!(0);
+    (machine.metadata, json!({"spec": spec}))
+}

@@ -1,0 +1,86 @@
+//! Moves kube-proxy to the plane's version. crit creates it once, and never updates it.
+
+use k8s_openapi::api::apps::v1::DaemonSet;
+use keelson_conditions::Condition;
+use keelson_core::{Change, Result, Step};
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::json;
+
+use super::planner::Ledger;
+use super::version::Version;
+use super::workload::SYSTEM_NAMESPACE;
+use super::{Pass, Workload, annotations};
+
+const NAME: &str = "kube-proxy";
+const UP_TO_DATE: &str = "KubeProxyUpToDate";
+const SKIP_ANNOTATION: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
+
+/// Call it when all Machines are current. It acts only to end a rollout of ours; otherwise it reports.
+pub async fn follow_version(
+    pass: &mut Pass,
+    workload: &Workload,
+    version: &Version,
+    ledger: &mut Ledger,
+) -> Result<()> {
+    let Ok(client) = &workload.client else { return Ok(()) };
+    let daemon_sets = Api::<DaemonSet>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+    let image = if pass.object().annotations().contains_key(SKIP_ANNOTATION) {
+        None
+    } else {
+        daemon_sets.get_opt(NAME).await.step("read the DaemonSet kube-proxy")?.and_then(image)
+    };
+    let condition = match image.map(|image| (retagged(&image, version), image)) {
+        None => Condition::yes(UP_TO_DATE, "NotManaged"),
+        Some((Some(wanted), image)) if wanted == image => Condition::yes(UP_TO_DATE, "UpToDate"),
+        Some((Some(wanted), image)) if ledger.is_rolling => {
+            let patch = Patch::Strategic(
+                json!({"spec": {"template": {"spec": {"containers": [{"name": NAME, "image": wanted}]}}}}),
+            );
+            let (change, params) = (
+                Change::update("DaemonSet", format!("{NAME}: from {image} to {wanted}")),
+                PatchParams::default(),
+            );
+            pass.change(change, |_permit| daemon_sets.patch(NAME, &params, &patch))
+                .await?
+                .step("update kube-proxy")?;
+            Condition::yes(UP_TO_DATE, "UpToDate")
+        }
+        Some((_, image)) => Condition::no(
+            UP_TO_DATE,
+            "VersionSkew",
+            format!("kube-proxy runs {image}, and the control plane {version}; update its image"),
+        ),
+    };
+    pass.status_mut().conditions.set(condition);
+    ledger.is_rolling = false;
+    annotations::store(pass, ledger).await
+}
+
+fn image(daemon_set: DaemonSet) -> Option<String> {
+    daemon_set.spec?.template.spec?.containers.into_iter().find(|container| container.name == NAME)?.image
+}
+
+/// The image with the version as its tag. `None` if it is pinned to a digest, which a tag would not move.
+fn retagged(image: &str, version: &Version) -> Option<String> {
+    // A colon before the last slash belongs to the registry's port.
+    let repository = image
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or(image, |(repository, _)| repository);
+    (!image.contains('@')).then(|| format!("{repository}:{}", version.to_string().replace('+', "_")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_tag_changes() {
+        let retag = |image| retagged(image, &Version::parse("v1.19.1+x").unwrap());
+        for image in ["registry.example:5000/kube-proxy:v1.18.0", "registry.example:5000/kube-proxy"] {
+            assert_eq!(retag(image).unwrap(), "registry.example:5000/kube-proxy:v1.19.1_x");
+        }
+        assert_eq!(retag("registry.example/kube-proxy@sha256:00"), None);
+    }
+}

@@ -1,0 +1,235 @@
+//! The CritControlPlane controller: certificates, the kubeconfig, and the control-plane Machines.
+
+mod annotations;
+mod deletion;
+mod digest;
+mod factory;
+mod in_place;
+mod kube_proxy;
+mod orphans;
+mod planner;
+mod roster;
+mod status;
+mod takeover;
+mod version;
+mod wanted;
+mod workload;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::jiff::Timestamp;
+use keelson_capi_types::contract::WatchFilter;
+use keelson_capi_types::references::CrdMetadata;
+use keelson_capi_types::{Cluster, MachineDetail, MachinePool};
+use keelson_core::values::duration;
+use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Reconciler, Result, remote};
+use kube::Resource;
+use kube::api::{ApiResource, ObjectMeta};
+
+use self::factory::Template;
+use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
+use self::roster::Machines;
+use self::wanted::Wanted;
+use self::workload::Workload;
+use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
+use crate::{certificates, kubeconfig};
+
+type Pass = keelson_core::Pass<CritControlPlane>;
+
+/// A settled plane is polled this many times less often.
+const SETTLED_POLL_FACTOR: u32 = 3;
+
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Waits {
+    /// How long e2d is given to evict the member of a deleted Machine; keep it above e2d's health-check-timeout
+    #[arg(long = "etcd-settle-time", default_value = "6m", value_parser = duration, value_name = "DURATION")]
+    settle: Duration,
+    /// Pause between two replacements of unhealthy Machines; it doubles while they keep failing
+    #[arg(long = "replacement-backoff", default_value = "1m", value_parser = duration, value_name = "DURATION")]
+    backoff: Duration,
+    /// Age at which a CritConfig or infrastructure machine that has no Machine is deleted
+    #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
+    orphan_age: Duration,
+    /// How often a workload cluster's health is read; a settled one's a third as often
+    #[arg(long = "health-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
+    poll: Duration,
+}
+
+pub struct PlaneReconciler {
+    pub filter: WatchFilter,
+    pub waits: Waits,
+    pub workload_clients: Arc<remote::Clients>,
+    pub secrets: OnDemand<Secret>,
+    pub crds: OnDemand<CrdMetadata>,
+    pub clusters: Cache<Cluster>,
+    pub machines: Cache<MachineDetail>,
+    pub pools: Cache<MachinePool>,
+    pub configs: Cache<CritConfig>,
+}
+
+/// What one pass has gathered by the time it takes its step.
+struct Scene<'a> {
+    cluster: &'a Cluster,
+    wanted: &'a Wanted,
+    template: &'a Template,
+    machines: &'a Machines,
+}
+
+impl Reconciler for PlaneReconciler {
+    type Object = CritControlPlane;
+    /// The Cluster, which a deletion does not need.
+    type Scope = Option<Arc<Cluster>>;
+
+    const FINALIZER: Option<&'static str> = Some("crit.controlplane.cluster.x-k8s.io");
+
+    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+        self.filter.excludes(meta)
+    }
+
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
+        let (cluster, admission) = keelson_capi_types::admit_for_cluster(pass, &self.clusters).await?;
+        let is_ready =
+            cluster.as_ref().is_some_and(|cluster| cluster.status.initialization.infrastructure_provisioned);
+        Ok(match admission {
+            Admission::Active(_) if is_ready || pass.is_deleting() => Admission::Active(cluster),
+            Admission::Active(_) => Admission::Waiting("waiting for the Cluster's infrastructure".into()),
+            Admission::Held(reason) => Admission::Held(reason),
+            Admission::Waiting(reason) => Admission::Waiting(reason),
+        })
+    }
+
+    async fn apply(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
+        let Some(cluster) = cluster else { return Ok(Outcome::waiting("no Cluster owns it yet")) };
+        pass.look_again_in(self.waits.poll * SETTLED_POLL_FACTOR);
+        // Observation comes first, so that the status stays true while the spec is broken.
+        let machines = self.own_machines(pass, &cluster).await?;
+        let workload = self.observe(pass, &cluster, &machines).await?;
+        status::describe(pass, &cluster, &machines, &workload);
+        let was_initialised = annotations::note_initialised(pass, &cluster, &machines).await?;
+
+        let wanted = Wanted::from_spec(&pass.object().spec)?;
+        let members = self.judge(pass, &wanted, &machines, &workload).await?;
+        status::describe_currency(pass.status_mut(), &members);
+        version::check(pass.status_mut(), &wanted.version, &machines)?;
+        let template = self.template(pass, &cluster, &wanted).await?;
+        let may_generate = machines.is_empty() && !was_initialised;
+        if !self.ensure_secrets(pass, &cluster, may_generate).await? {
+            return Ok(status::wait(
+                pass.status_mut(),
+                "WaitingForEndpoint",
+                "waiting for the Cluster's control-plane endpoint",
+            ));
+        }
+
+        let snapshot = self.snapshot(pass.object(), &cluster, &wanted, &workload, members, was_initialised);
+        let mut ledger = annotations::ledger(pass.object())?;
+        let step = planner::decide(&snapshot, &mut ledger);
+        annotations::store(pass, &ledger).await?;
+        status::describe_step(pass, &snapshot, &ledger, &step);
+
+        let scene = Scene { cluster: &cluster, wanted: &wanted, template: &template, machines: &machines };
+        if step == Step::Rest {
+            kube_proxy::follow_version(pass, &workload, &wanted.version, &mut ledger).await?;
+        }
+        self.take(pass, &scene, step, ledger).await
+    }
+
+    async fn cleanup(&self, pass: &mut Pass, _: Self::Scope) -> Result<Outcome> {
+        self.delete(pass).await
+    }
+
+    fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        status::summarise(pass, result);
+    }
+}
+
+impl PlaneReconciler {
+    /// Sees to the certificates and the kubeconfig. Returns false while the endpoint is unknown.
+    async fn ensure_secrets(&self, pass: &mut Pass, cluster: &Cluster, may_generate: bool) -> Result<bool> {
+        let owner = pass.object().controller_owner_ref(&()).unwrap_or_default();
+        let certificates = certificates::ensure(pass, &self.secrets, cluster, &owner, may_generate).await?;
+        status::mark_certificates_available(pass.status_mut());
+        if cluster.spec.endpoint().is_none() {
+            return Ok(false);
+        }
+        kubeconfig::ensure(pass, &self.secrets, cluster, &owner, &certificates).await?;
+        Ok(true)
+    }
+
+    fn snapshot(
+        &self,
+        plane: &CritControlPlane,
+        cluster: &Cluster,
+        wanted: &Wanted,
+        workload: &Workload,
+        members: Vec<planner::Member>,
+        was_initialised: bool,
+    ) -> Snapshot {
+        let domains = cluster.status.failure_domains.iter().filter(|domain| domain.control_plane);
+        Snapshot {
+            topology: plane.spec.etcd_topology.unwrap_or(EtcdTopology::Colocated),
+            replicas: plane.spec.replicas.try_into().unwrap_or_default(),
+            was_initialised,
+            members,
+            domains: domains.map(|domain| domain.name.clone()).collect(),
+            etcd: wanted.etcd,
+            allowed: Allowed {
+                rollout: annotations::allows(plane, annotations::ALLOW_ROLLOUT),
+                recreate: annotations::allows(plane, annotations::ALLOW_RECREATE),
+            },
+            stray_node: workload.stray_node.clone(),
+            now: Timestamp::now(),
+            timing: Timing { settle: self.waits.settle, backoff: self.waits.backoff },
+        }
+    }
+
+    async fn take(&self, pass: &mut Pass, scene: &Scene<'_>, step: Step, ledger: Ledger) -> Result<Outcome> {
+        let poll = self.waits.poll;
+        let (taken, purpose, event) = match step {
+            Step::Rest => {
+                self.sweep_orphans(pass, scene).await?;
+                return Ok(Outcome::Done);
+            }
+            Step::Wait(wait) => {
+                self.sweep_orphans(pass, scene).await?;
+                return Ok(Outcome::polling(
+                    wait.message,
+                    wait.remaining.map_or(poll, |remaining| remaining.min(poll)),
+                ));
+            }
+            Step::Create { domains, purpose } => {
+                confirm(pass, scene.cluster).await?;
+                let event =
+                    if purpose == Purpose::FirstStart { "FailedInitialization" } else { "FailedScaleUp" };
+                (self.create_machines(pass, scene, &domains, purpose, ledger).await, purpose, event)
+            }
+            Step::Delete { names, purpose } => {
+                confirm(pass, scene.cluster).await?;
+                let mut doomed: Vec<_> = scene.machines.iter().map(|machine| &machine.metadata).collect();
+                doomed.retain(|meta| meta.name.as_ref().is_some_and(|name| names.contains(name)));
+                (
+                    pass.delete_any(&machine_kind(), &doomed, purpose.describe().1).await,
+                    purpose,
+                    "FailedScaleDown",
+                )
+            }
+        };
+        if let Err(Error::Failed(failure)) = &taken {
+            pass.warn(event, failure.to_string());
+        }
+        taken.map(|()| Outcome::polling(purpose.describe().1, poll))
+    }
+}
+
+/// No Machine is created or deleted on the word of a cached plane, or of a Cluster that may be paused by now.
+async fn confirm(pass: &Pass, cluster: &Cluster) -> Result<()> {
+    pass.ensure_current().await?;
+    let live = pass.fetch::<Cluster>(&Key::of(&cluster.metadata)).await?;
+    if live.is_some_and(|live| !live.spec.paused) { Ok(()) } else { Err(Error::Stale) }
+}
+
+fn machine_kind() -> ApiResource {
+    ApiResource::erase::<MachineDetail>(&())
+}

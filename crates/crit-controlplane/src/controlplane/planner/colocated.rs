@@ -1,0 +1,172 @@
+//! The steps for hosts that run etcd under e2d.
+//!
+//! e2d has no orderly leave: a deleted host stays a voter until its peers evict it, minutes later. Its
+//! size is fixed, and with fewer than that less one no new host can join. So a Machine is added before
+//! one is removed, and after each departure nothing is risked until the settle time has passed.
+
+use super::ledger::Recreation;
+use super::{ALLOW_ROLLOUT, Gate, Ledger, Member, Purpose, Snapshot, Step, choice, delete, wait};
+
+const SIZES: [usize; 3] = [1, 3, 5];
+const ALLOW_RECREATE: &str =
+    "if e2d has snapshots to restore from, annotate with crit.controlplane.cluster.x-k8s.io/allow-recreate";
+
+pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
+    let broken_since = ledger.broken_since.take();
+    let size = size(snapshot, ledger)?;
+    let count = snapshot.members.len();
+    ledger.has_been_in_step |= count <= size;
+    match ledger.recreation {
+        Some(Recreation::Clearing) => return clear(snapshot, Purpose::Recreation),
+        Some(Recreation::Founding) => return found(snapshot, ledger, size, Purpose::Recreation),
+        None if !snapshot.was_initialised => return found(snapshot, ledger, size, Purpose::FirstStart),
+        None => {}
+    }
+    if snapshot.healthy() < (size - 1).max(1) {
+        ledger.broken_since = snapshot.allowed.recreate.then(|| broken_since.unwrap_or(snapshot.now));
+        return beyond_repair(snapshot, ledger, size);
+    }
+    snapshot.none_terminating()?;
+    if count < size {
+        // The new host waits by itself until its predecessor is evicted.
+        return Ok(snapshot.create(1, Purpose::Replacement));
+    }
+    if count > size + 1 || size == 1 && count > 1 {
+        let message =
+            format!("{count} Machines do not fit an e2d cluster of {size}; delete those that are no members");
+        return wait("TooManyMachines", message);
+    }
+    if size == 1 {
+        return single(snapshot, ledger);
+    }
+    if let Some(flagged) = snapshot.flagged() {
+        can_spare(snapshot, ledger, size, flagged)?;
+        return snapshot.remediate(ledger, flagged);
+    }
+    if let Some(surplus) = choice::next_to_go(snapshot).filter(|_| count > size) {
+        snapshot.surplus_is_ours(ledger)?;
+        if surplus.is_healthy() || !snapshot.is_outdated(surplus) {
+            can_roll(snapshot, ledger)?;
+        }
+        can_spare(snapshot, ledger, size, surplus)?;
+        return Ok(delete([surplus], snapshot.surplus_purpose(surplus)));
+    }
+    if snapshot.has_outdated() {
+        can_roll(snapshot, ledger)?;
+        return Ok(snapshot.create(1, Purpose::Rollout));
+    }
+    snapshot.none_inherited()?;
+    snapshot.all_healthy().map(|()| Step::Rest)
+}
+
+/// The size that the cluster started with, whatever `replicas` has become since.
+fn size(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<usize> {
+    let has_started = snapshot.was_initialised || !snapshot.members.is_empty();
+    let size = ledger.size.filter(|_| has_started).unwrap_or(snapshot.replicas);
+    if !SIZES.contains(&size) {
+        let message = format!(
+            "e2d runs 1, 3 or 5 members, not {size}; if etcd runs elsewhere, set etcdTopology to External"
+        );
+        return wait("InvalidReplicas", message);
+    }
+    if let Some(declared) = snapshot.etcd.declared_size.filter(|declared| *declared != size) {
+        let message = format!(
+            "a file in the spec sets E2D_REQUIRED_CLUSTER_SIZE to {declared}, but the size is {size}"
+        );
+        return wait("EtcdSizeMismatch", message);
+    }
+    ledger.size = Some(size);
+    Ok(size)
+}
+
+/// All hosts must come up together and alike, so one outdated Machine means starting over.
+fn found(snapshot: &Snapshot, ledger: &mut Ledger, size: usize, purpose: Purpose) -> Gate<Step> {
+    snapshot.none_inherited()?;
+    if snapshot.has_outdated() {
+        clear(snapshot, Purpose::FreshStart)
+    } else {
+        snapshot.start(ledger, size, purpose)
+    }
+}
+
+/// Deletes every Machine. Call it only while there is one.
+fn clear(snapshot: &Snapshot, purpose: Purpose) -> Gate<Step> {
+    if snapshot.standing().next().is_none() {
+        snapshot.none_terminating()?;
+    }
+    Ok(delete(snapshot.standing(), purpose))
+}
+
+fn recreate(snapshot: &Snapshot, ledger: &mut Ledger, size: usize) -> Gate<Step> {
+    ledger.broken_since = None;
+    if snapshot.members.is_empty() {
+        ledger.recreation = Some(Recreation::Founding);
+        return Ok(snapshot.create(size, Purpose::Recreation));
+    }
+    ledger.recreation = Some(Recreation::Clearing);
+    clear(snapshot, Purpose::Recreation)
+}
+
+/// No new host could join, and enough of them would found a second cluster.
+fn beyond_repair(snapshot: &Snapshot, ledger: &mut Ledger, size: usize) -> Gate<Step> {
+    if !snapshot.allowed.recreate {
+        let healthy = snapshot.healthy();
+        let message = format!(
+            "{healthy} of {size} Machines are healthy, too few to replace one, so none is created or deleted; \
+             repair them or, {ALLOW_RECREATE}"
+        );
+        return wait("TooFewHealthy", message);
+    }
+    if snapshot.standing().next().is_some() {
+        // From here, a network that is down looks the same as a control plane that is.
+        let message =
+            "too few Machines are healthy; all are recreated unless they recover within the settle time";
+        snapshot.timer(ledger.broken_since, snapshot.timing.settle, "AboutToRecreate", message)?;
+    }
+    recreate(snapshot, ledger, size)
+}
+
+/// A second host would start an etcd of its own, so the only way on is through a snapshot.
+fn single(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
+    if snapshot.has_outdated() && snapshot.allowed.recreate {
+        return recreate(snapshot, ledger, 1);
+    }
+    if snapshot.has_outdated() || snapshot.flagged().is_some() {
+        return wait(
+            "SingleMember",
+            format!("replacing the only e2d member would lose its data; {ALLOW_RECREATE}"),
+        );
+    }
+    snapshot.none_inherited().map(|()| Step::Rest)
+}
+
+fn has_settled(snapshot: &Snapshot, ledger: &Ledger) -> Gate {
+    let message = "waiting for e2d to evict the member of the last deleted Machine";
+    snapshot.timer(ledger.departed_at, snapshot.timing.settle, "WaitingForEviction", message)
+}
+
+fn can_roll(snapshot: &Snapshot, ledger: &Ledger) -> Gate {
+    if !snapshot.etcd.is_local && !snapshot.allowed.rollout {
+        let message = format!(
+            "the first of etcd.endpoints is not loopback, so a new Node would not prove that its etcd member has \
+             joined; make it https://127.0.0.1:2379 or, {ALLOW_ROLLOUT}"
+        );
+        return wait("RolloutNotAllowed", message);
+    }
+    snapshot.all_accounted_for()?;
+    has_settled(snapshot, ledger)
+}
+
+/// Whether the others keep a quorum without it, and are enough for a new host to join. Every Machine
+/// is counted as a voter, since even one that never got a Node may be one.
+fn can_spare(snapshot: &Snapshot, ledger: &Ledger, size: usize, member: &Member) -> Gate {
+    let (others, needed) = (snapshot.healthy_besides(member), (size - 1).max(snapshot.members.len() / 2 + 1));
+    if others < needed {
+        let message = format!(
+            "Machine {} can be deleted only while {needed} others are healthy, and {others} are",
+            member.name
+        );
+        return wait("TooFewHealthy", message);
+    }
+    has_settled(snapshot, ledger)
+}

@@ -1,0 +1,241 @@
+//! A plane's Machines: which they are, and how each stands.
+//!
+//! They are always listed from the API server. A cache that lags would have more created.
+
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use k8s_openapi::jiff::Timestamp;
+use keelson_capi_types::contract::{self, CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
+use keelson_capi_types::{Cluster, MachineDetail};
+use keelson_conditions::Condition;
+use keelson_core::{Error, Failure, Key, Result};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use super::planner::{Currency, Member, State};
+use super::{Pass, PlaneReconciler, Wanted, Workload, annotations, digest, in_place, takeover};
+use crate::api::{CritConfig, CritControlPlane};
+
+const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
+const DELETE_FIRST_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
+const MAX_LABEL_LENGTH: usize = 63;
+
+pub type Machines = Vec<Arc<MachineDetail>>;
+
+pub fn selector(cluster: &str) -> String {
+    format!("{CLUSTER_NAME_LABEL}={cluster},{CONTROL_PLANE_LABEL}")
+}
+
+/// Gives an object the labels of a part of the plane.
+pub fn label(meta: &mut ObjectMeta, plane: &CritControlPlane, cluster: &str) {
+    contract::inherit_labels(meta, &plane.metadata);
+    let labels = [
+        (CLUSTER_NAME_LABEL, cluster.into()),
+        (CONTROL_PLANE_LABEL, String::new()),
+        (NAME_LABEL, label_value(&plane.name_any())),
+    ];
+    meta.labels.get_or_insert_default().extend(labels.map(|(name, value)| (name.into(), value)));
+}
+
+/// A name that is too long for a label is hashed as Cluster API does it, with 32-bit FNV-1a.
+fn label_value(name: &str) -> String {
+    if name.len() <= MAX_LABEL_LENGTH {
+        return name.into();
+    }
+    let hash =
+        name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+    format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
+}
+
+/// Whether the Machine is the plane's, or is to be. The Go controller had the name in the other label.
+pub fn belongs(machine: &ObjectMeta, plane: &CritControlPlane) -> Result<bool, Failure> {
+    let (name, labels) = (plane.name_any(), machine.labels.clone().unwrap_or_default());
+    let is_labelled =
+        labels.get(NAME_LABEL) == Some(&label_value(&name)) || labels.get(CONTROL_PLANE_LABEL) == Some(&name);
+    match machine.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
+        None => Ok(is_labelled),
+        // The UID may be that of an earlier life, before a restore. Adoption repairs it.
+        Some(owner)
+            if contract::owner_name::<CritControlPlane>(machine) == Some(&name) && owner.name == name =>
+        {
+            Ok(true)
+        }
+        Some(other) if is_labelled => {
+            let cause = format!("it has this plane's labels, but {} {} controls it", other.kind, other.name);
+            Err(Failure::new(format!("adopt Machine {}", machine.name.as_deref().unwrap_or_default()), cause))
+        }
+        Some(_) => Ok(false),
+    }
+}
+
+impl PlaneReconciler {
+    /// The Machines that may be the plane's, among them those it knows that have lost their labels.
+    pub(super) async fn candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
+        let mut found = pass.fetch_selected::<MachineDetail>(&selector(cluster)).await?;
+        for name in annotations::ledger(pass.object()).unwrap_or_default().members {
+            if !found.iter().any(|machine| machine.name_any() == name) {
+                found.extend(pass.fetch(&pass.key().sibling(name)).await?);
+            }
+        }
+        for machine in &found {
+            pass.get(&self.machines, &Key::of(&machine.metadata))?;
+        }
+        Ok(found)
+    }
+
+    /// The plane's Machines, each controlled by it and labelled as today's contract has it.
+    pub(super) async fn own_machines(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Machines> {
+        let (plane, cluster) = (Arc::clone(pass.object()), cluster.name_any());
+        let mut own = Vec::new();
+        for machine in self.candidates(pass, &cluster).await? {
+            if !belongs(&machine.metadata, &plane)? {
+                continue;
+            }
+            let mut adopted = MachineDetail::clone(&machine);
+            if !adopted.owner_references().iter().any(|owner| {
+                owner.controller == Some(true) && Some(&owner.uid) == plane.metadata.uid.as_ref()
+            }) {
+                contract::add_owner(&mut adopted.metadata, &*plane, true);
+            }
+            label(&mut adopted.metadata, &plane, &cluster);
+            own.push(self.store(pass, machine, adopted, "adopt").await?);
+        }
+        Ok(own)
+    }
+
+    /// Stores an edit of a Machine, and returns it as it then is. `verb` goes before its name.
+    async fn store(
+        &self,
+        pass: &mut Pass,
+        machine: Arc<MachineDetail>,
+        edited: MachineDetail,
+        verb: &str,
+    ) -> Result<Arc<MachineDetail>> {
+        if edited == *machine {
+            return Ok(machine);
+        }
+        if edited.spec == machine.spec {
+            let what = format!("{verb} Machine {}", machine.name_any());
+            pass.edit_metadata(&self.machines, &machine.metadata, &what, |meta| *meta = edited.metadata)
+                .await?;
+        } else {
+            pass.update(&self.machines, &*machine, "bring it in line with the machine template", |machine| {
+                *machine = edited;
+            })
+            .await?;
+        }
+        pass.fetch(&Key::of(&machine.metadata)).await?.ok_or(Error::Stale)
+    }
+
+    /// Says how each Machine stands, and brings what can change in place up to date.
+    pub(super) async fn judge(
+        &self,
+        pass: &mut Pass,
+        wanted: &Wanted,
+        machines: &Machines,
+        workload: &Workload,
+    ) -> Result<Vec<Member>> {
+        let plane = Arc::clone(pass.object());
+        let mut members = Vec::new();
+        for machine in machines {
+            let mut edited = MachineDetail::clone(machine);
+            if !edited.annotations().contains_key(digest::ANNOTATION)
+                && self.agrees(pass, wanted, machine).await?
+            {
+                stamp(&mut edited.metadata, &wanted.digest);
+            }
+            let member = member(&edited, &plane, wanted, workload);
+            if member.state != State::Terminating {
+                in_place::apply(&mut edited, &plane.spec);
+                let stored = self.store(pass, Arc::clone(machine), edited, "annotate").await?;
+                self.report_currency(pass, &stored, member.currency).await?;
+            }
+            members.push(member);
+        }
+        Ok(members)
+    }
+
+    async fn agrees(&self, pass: &Pass, wanted: &Wanted, machine: &MachineDetail) -> Result<bool> {
+        let Some(name) = machine.spec.bootstrap.config_ref.name_of::<CritConfig>() else { return Ok(false) };
+        let config = pass.find(&self.configs, &pass.key().sibling(name)).await?;
+        Ok(config.is_some_and(|config| {
+            takeover::agrees(wanted, &pass.object().spec.crit_config_spec, machine, &config.spec)
+        }))
+    }
+
+    async fn report_currency(
+        &self,
+        pass: &mut Pass,
+        machine: &MachineDetail,
+        currency: Currency,
+    ) -> Result<()> {
+        const UP_TO_DATE: &str = "UpToDate";
+        let condition = match currency {
+            Currency::Current => Condition::yes(UP_TO_DATE, UP_TO_DATE),
+            _ => Condition::no(UP_TO_DATE, "NotUpToDate", "the control plane's spec asks for a new Machine"),
+        };
+        let what = format!("say whether Machine {} is up to date", machine.name_any());
+        let stored =
+            pass.edit_status(&self.machines, (&machine.metadata, &machine.status), &what, |status| {
+                status.conditions.set(condition);
+                status.conditions.stamp(
+                    &machine.status.conditions,
+                    machine.metadata.generation,
+                    Timestamp::now(),
+                );
+            });
+        match stored.await {
+            // Core writes this list too, and its write wakes the plane for another try.
+            Err(Error::Stale) => Ok(()),
+            stored => stored,
+        }
+    }
+}
+
+/// Records the spec that a Machine follows.
+pub fn stamp(machine: &mut ObjectMeta, spec_digest: &str) {
+    machine.annotations.get_or_insert_default().insert(digest::ANNOTATION.into(), spec_digest.into());
+    machine.labels.get_or_insert_default().insert(digest::LABEL.into(), digest::label(spec_digest));
+}
+
+pub fn state(machine: &MachineDetail, workload: &Workload) -> State {
+    match machine.node_name() {
+        _ if machine.metadata.deletion_timestamp.is_some() => State::Terminating,
+        None => State::Joining,
+        Some(node) if workload.is_healthy(node) => State::Healthy,
+        Some(_) => State::Unhealthy,
+    }
+}
+
+fn member(machine: &MachineDetail, plane: &CritControlPlane, wanted: &Wanted, workload: &Workload) -> Member {
+    let created = machine.creation_timestamp().map_or(Timestamp::MAX, |time| time.0);
+    let has_expired =
+        plane.spec.rollout_after().is_some_and(|after| created < after && after <= Timestamp::now());
+    let is_false =
+        |type_| machine.status.conditions.get(type_).is_some_and(|condition| condition.status == "False");
+    Member {
+        name: machine.name_any(),
+        created,
+        domain: machine.spec.failure_domain.clone(),
+        currency: match machine.annotations().get(digest::ANNOTATION) {
+            None => Currency::Inherited,
+            Some(digest) if *digest == wanted.digest && !has_expired => Currency::Current,
+            Some(_) => Currency::Outdated,
+        },
+        state: state(machine, workload),
+        is_flagged: is_false("HealthCheckSucceeded") && is_false("OwnerRemediated"),
+        is_marked: machine.annotations().contains_key(DELETE_FIRST_ANNOTATION),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_name_too_long_for_a_label_is_hashed() {
+        assert_eq!(label_value(&"a".repeat(63)), "a".repeat(63));
+        assert_eq!(label_value(&"a".repeat(64)), "hash_2W8PhQ_z");
+    }
+}

@@ -1,0 +1,230 @@
+//! The status of a plane, in the shapes of both contracts.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use keelson_capi_types::contract::READY;
+use keelson_capi_types::{Cluster, MachineDetail};
+use keelson_conditions::Condition;
+use keelson_core::{Failure, Outcome};
+use kube::ResourceExt;
+
+use super::planner::{Currency, Ledger, Member, Snapshot, State, Step};
+use super::version::Version;
+use super::{Machines, Pass, Workload, annotations, roster};
+use crate::api::{CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
+use crate::certificates;
+
+const AVAILABLE: &str = "Available";
+const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
+/// False with what the controller is doing, or waits for.
+const CONVERGED: &str = "Converged";
+const DELETING: &str = "Deleting";
+const REACHABLE: &str = "WorkloadClusterReachable";
+
+/// A host's certificates last a year, and nothing renews them. This leaves 60 days.
+const HOST_WARNING_AGE: SignedDuration = SignedDuration::from_hours(305 * 24);
+
+fn count<T>(items: impl Iterator<Item = T>) -> Option<i32> {
+    items.count().try_into().ok()
+}
+
+/// True with `reason` if there are no `offenders`, and otherwise false with their names.
+fn unless_any<'a>(
+    type_: &str,
+    (reason, otherwise): (&str, &str),
+    complaint: &str,
+    offenders: impl Iterator<Item = &'a str>,
+) -> Condition {
+    match offenders.collect::<Vec<_>>().join(", ") {
+        names if names.is_empty() => Condition::yes(type_, reason),
+        names => Condition::no(type_, otherwise, format!("{complaint}: {names}")),
+    }
+}
+
+fn name(machine: &Arc<MachineDetail>) -> &str {
+    machine.metadata.name.as_deref().unwrap_or_default()
+}
+
+/// All that follows from the Machines and the workload cluster alone.
+pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workload: &Workload) {
+    let plane = Arc::clone(pass.object());
+    let is_ready =
+        |machine: &&Arc<MachineDetail>| machine.node_name().is_some_and(|node| workload.is_ready(node));
+    let is_healthy = |machine: &&Arc<MachineDetail>| roster::state(machine, workload) == State::Healthy;
+    let is_old = |machine: &&Arc<MachineDetail>| {
+        machine
+            .creation_timestamp()
+            .is_some_and(|created| Timestamp::now().duration_since(created.0) > HOST_WARNING_AGE)
+    };
+    let expiry = "these Machines' certificates expire when they are a year old; replace them through spec.rollout.after";
+    let certificates = unless_any(
+        "HostCertificatesValid",
+        ("Valid", "ExpiringSoon"),
+        expiry,
+        machines.iter().filter(is_old).map(name),
+    );
+    if !certificates.is_true() {
+        pass.warn("CertificatesExpiring", certificates.message.clone());
+    }
+
+    let status = pass.status_mut();
+    status.selector = Some(roster::selector(&cluster.name_any()));
+    status.replicas = count(machines.iter());
+    status.ready_replicas = count(machines.iter().filter(is_ready));
+    status.available_replicas = count(machines.iter().filter(is_ready).filter(is_healthy));
+    status.unavailable_replicas = count(machines.iter().filter(|machine| !is_ready(machine)));
+    status.ready = Some(machines.iter().any(|machine| is_ready(&machine)));
+    if *status.initialized.insert(status.initialized == Some(true) || workload.has_crit_config) {
+        status.initialization = Some(PlaneInitialization { control_plane_initialized: Some(true) });
+        describe_versions(status, machines);
+    }
+
+    let needed = match plane.spec.etcd_topology {
+        Some(EtcdTopology::External) => 1,
+        _ => {
+            annotations::ledger(&plane).ok().and_then(|ledger| ledger.size).unwrap_or(machines.len()) / 2 + 1
+        }
+    };
+    let available = availability(status, workload, machines.iter().filter(is_healthy).count(), needed);
+    let unready = machines.iter().filter(|machine| !is_ready(machine) || !is_healthy(machine)).map(name);
+    status.conditions.set(available.mirrored_as(READY));
+    status.conditions.set(available);
+    status.conditions.set(unless_any(
+        "MachinesReady",
+        ("Ready", "NotReady"),
+        "the Node or a control-plane Pod is not ready",
+        unready,
+    ));
+    status.conditions.set(certificates);
+    status.conditions.set(match &workload.client {
+        Ok(_) => Condition::yes(REACHABLE, "Reachable"),
+        Err(why) => Condition::no(REACHABLE, "Unreachable", why),
+    });
+}
+
+fn availability(
+    status: &CritControlPlaneStatus,
+    workload: &Workload,
+    healthy: usize,
+    needed: usize,
+) -> Condition {
+    let unavailable = |message| Condition::no(AVAILABLE, "NotAvailable", message);
+    match &workload.client {
+        _ if status.initialized != Some(true) => unavailable("the control plane has not come up yet".into()),
+        Err(why) => unavailable(format!("the workload cluster cannot be reached: {why}")),
+        Ok(_) if healthy < needed => {
+            unavailable(format!("{needed} healthy Machines are needed, and there are {healthy}"))
+        }
+        Ok(_) => Condition::yes(AVAILABLE, AVAILABLE),
+    }
+}
+
+/// Without a version, core takes the plane to be still provisioning, and holds back all workers.
+fn describe_versions(status: &mut CritControlPlaneStatus, machines: &Machines) {
+    let mut counts = BTreeMap::<Version, i32>::new();
+    for version in machines.iter().filter_map(|machine| Version::parse(&machine.spec.version)) {
+        *counts.entry(version).or_default() += 1;
+    }
+    status.versions = counts
+        .into_iter()
+        .map(|(version, replicas)| VersionCount { version: version.to_string(), replicas })
+        .collect();
+    if let Some(lowest) = status.versions.first() {
+        status.version = Some(lowest.version.clone());
+    }
+}
+
+pub fn describe_currency(status: &mut CritControlPlaneStatus, members: &[Member]) {
+    let is_current = |member: &&Member| member.currency == Currency::Current;
+    status.up_to_date_replicas = count(members.iter().filter(is_current));
+    status.updated_replicas = status.up_to_date_replicas;
+    let outdated = members.iter().filter(|member| !is_current(member)).map(|member| &*member.name);
+    status.conditions.set(unless_any(
+        "MachinesUpToDate",
+        ("UpToDate", "NotUpToDate"),
+        "these differ from the spec",
+        outdated,
+    ));
+}
+
+pub fn mark_certificates_available(status: &mut CritControlPlaneStatus) {
+    status.conditions.set(Condition::yes(CERTIFICATES_AVAILABLE, AVAILABLE));
+}
+
+pub fn wait(status: &mut CritControlPlaneStatus, reason: &str, message: &str) -> Outcome {
+    status.conditions.set(Condition::no(CONVERGED, reason, message));
+    Outcome::waiting(message)
+}
+
+pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step: &Step) {
+    let (reason, message) = match step {
+        Step::Rest => (CONVERGED, ""),
+        Step::Create { purpose, .. } | Step::Delete { purpose, .. } => purpose.describe(),
+        Step::Wait(wait) => (wait.reason, &*wait.message),
+    };
+    let is_rolling = snapshot.members.iter().any(|member| snapshot.is_outdated(member));
+    if is_rolling
+        && snapshot.members.iter().any(|member| member.state == State::Unhealthy)
+        && matches!(step, Step::Wait(_))
+    {
+        pass.warn("ControlPlaneUnhealthy", format!("The rollout is held up: {message}"));
+    }
+    let conditions = &mut pass.status_mut().conditions;
+    conditions.set(if *step == Step::Rest {
+        Condition::yes(CONVERGED, reason)
+    } else {
+        Condition::no(CONVERGED, reason, message)
+    });
+
+    let activity = |type_: &str, is_under_way| {
+        if is_under_way {
+            Condition::yes(type_, type_).with_message(message)
+        } else {
+            Condition::no(type_, &format!("Not{type_}"), "")
+        }
+    };
+    conditions.set(activity("RollingOut", is_rolling));
+    conditions.set(activity("Remediating", snapshot.members.iter().any(|member| member.is_flagged)));
+    let size =
+        ledger.size.filter(|_| snapshot.topology == EtcdTopology::Colocated).unwrap_or(snapshot.replicas);
+    let count = snapshot.members.len();
+    for (type_, is_under_way, is_refused) in [
+        ("ScalingUp", count < size, snapshot.replicas > size),
+        ("ScalingDown", count > size, snapshot.replicas < size),
+    ] {
+        let refusal = format!("e2d cannot change its size, which stays {size}; set spec.replicas back");
+        conditions.set(if is_refused {
+            Condition::no(type_, "SizeIsFixed", refusal)
+        } else {
+            activity(type_, is_under_way)
+        });
+    }
+}
+
+pub fn summarise(pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+    let (is_deleting, generation) = (pass.is_deleting(), pass.object().metadata.generation);
+    let status = pass.status_mut();
+    status.observed_generation = generation;
+    let message = match result {
+        Ok(Outcome::Done) => String::new(),
+        Ok(Outcome::Waiting { reason, .. }) => reason.clone(),
+        Err(failure) => failure.to_string(),
+    };
+    if is_deleting {
+        (status.ready, status.ready_replicas, status.available_replicas) = (Some(false), Some(0), Some(0));
+        status.unavailable_replicas = status.replicas;
+        status.conditions.set(Condition::no(AVAILABLE, DELETING, &message));
+        status.conditions.set(Condition::no(READY, DELETING, &message));
+        status.conditions.set(Condition::yes(DELETING, DELETING).with_message(message));
+        return;
+    }
+    status.conditions.set(Condition::no(DELETING, "NotDeleting", ""));
+    if let Err(failure) = result {
+        if failure.reason() == Some(certificates::UNAVAILABLE) {
+            status.conditions.set(Condition::no(CERTIFICATES_AVAILABLE, "NotAvailable", &message));
+        }
+        status.conditions.set(Condition::no(CONVERGED, "Blocked", message));
+    }
+}

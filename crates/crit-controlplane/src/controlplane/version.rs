@@ -1,0 +1,98 @@
+//! Kubernetes versions, and which changes of version are safe.
+
+use std::fmt::{self, Display};
+
+use keelson_conditions::Condition;
+use keelson_core::Failure;
+
+use super::Machines;
+use crate::api::CritControlPlaneStatus;
+
+const SUPPORTED: &str = "VersionSupported";
+/// The releases that crit v1.0.9 can start.
+const STARTABLE: std::ops::RangeInclusive<(u64, u64)> = (1, 14)..=(1, 19);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version {
+    /// The major and the minor number.
+    release: (u64, u64),
+    patch: u64,
+    /// Such as `-rc.1` or `+vendor.2`.
+    suffix: String,
+}
+
+impl Version {
+    /// The `v` is optional, as it is for crit.
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let text = text.strip_prefix('v').unwrap_or(text);
+        let (numbers, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
+        let numbers: Vec<u64> = numbers.split('.').map(str::parse).collect::<Result<_, _>>().ok()?;
+        let [major, minor, patch] = numbers[..] else { return None };
+        let is_plain = suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-+.".contains(&byte));
+        is_plain.then(|| Self { release: (major, minor), patch, suffix: suffix.into() })
+    }
+
+    /// Whether a control plane that runs this version may be joined by a host of version `next`.
+    fn may_become(&self, next: &Self) -> bool {
+        let (major, minor) = self.release;
+        next.release == self.release || next.release == (major, minor.saturating_add(1))
+    }
+}
+
+impl Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "v{}.{}.{}{}", self.release.0, self.release.1, self.patch, self.suffix)
+    }
+}
+
+/// Refuses to skip or lower a minor version. Only Machines that have joined count, so a rollout whose
+/// first Machine never came up can be taken back.
+pub fn check(
+    status: &mut CritControlPlaneStatus,
+    wanted: &Version,
+    machines: &Machines,
+) -> Result<(), Failure> {
+    status.conditions.set(if STARTABLE.contains(&wanted.release) {
+        Condition::yes(SUPPORTED, "Supported")
+    } else {
+        let message = format!(
+            "released crit starts only v1.14 to v1.19, so {wanted} needs an image with a patched one"
+        );
+        Condition::no(SUPPORTED, "NeedsPatchedCrit", message)
+    });
+    let joined = machines.iter().filter(|machine| machine.node_name().is_some());
+    match joined
+        .filter_map(|machine| Version::parse(&machine.spec.version))
+        .find(|running| !running.may_become(wanted))
+    {
+        Some(running) => {
+            let cause = "a minor version can be neither skipped nor lowered; correct spec.version";
+            Err(Failure::new(format!("go from {running} to {wanted}"), cause))
+        }
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn versions_are_read_with_or_without_a_v_and_ordered_as_numbers() {
+        assert_eq!(Version::parse("1.18.10+x.1\n").unwrap().to_string(), "v1.18.10+x.1");
+        assert!(Version::parse("v1.9.0") < Version::parse("v1.18.0"));
+        for text in ["", "latest", "v1.18", "v1.18.1.2", "v1.+8.0", "v1.18.0-a b"] {
+            assert_eq!(Version::parse(text), None, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_minor_version_is_neither_skipped_nor_lowered() {
+        let allowed = |next| Version::parse("v1.17.5").unwrap().may_become(&Version::parse(next).unwrap());
+        assert_eq!(
+            ["v1.17.1", "v1.18.0", "v1.19.0", "v1.16.9", "v2.17.5"].map(allowed),
+            [true, true, false, false, false]
+        );
+    }
+}

@@ -1,0 +1,127 @@
+//! What the workload cluster says of its control plane. Nothing here writes to it.
+
+use std::collections::BTreeMap;
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
+use keelson_capi_types::Cluster;
+use keelson_core::{Result, describe};
+use kube::api::ListParams;
+use kube::{Api, Client, ResourceExt};
+
+use super::{Machines, Pass, PlaneReconciler};
+use crate::kubeconfig;
+
+pub const SYSTEM_NAMESPACE: &str = "kube-system";
+const ROLE_LABELS: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane"];
+const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+
+pub struct Workload {
+    /// A client that has just worked, or why there is none.
+    pub client: Result<Client, String>,
+    /// crit has finished a control-plane run, so workers can join.
+    pub has_crit_config: bool,
+    pub stray_node: Option<String>,
+    /// The control-plane Nodes that belong to a Machine.
+    nodes: BTreeMap<String, Health>,
+}
+
+#[derive(Clone, Copy)]
+struct Health {
+    /// The Node's own condition, which also needs a network plugin.
+    is_ready: bool,
+    /// Its kubelet answers, and its three control-plane Pods are ready.
+    is_healthy: bool,
+}
+
+impl Workload {
+    fn unreachable(why: String) -> Self {
+        Self { client: Err(why), has_crit_config: false, stray_node: None, nodes: BTreeMap::new() }
+    }
+
+    pub fn is_healthy(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|health| health.is_healthy)
+    }
+
+    pub fn is_ready(&self, node: &str) -> bool {
+        self.nodes.get(node).is_some_and(|health| health.is_ready)
+    }
+}
+
+impl PlaneReconciler {
+    /// A cluster that cannot be reached is no error: it is how every cluster starts.
+    pub(super) async fn observe(
+        &self,
+        pass: &Pass,
+        cluster: &Cluster,
+        machines: &Machines,
+    ) -> Result<Workload> {
+        if machines.is_empty() {
+            return Ok(Workload::unreachable("there is no Machine".into()));
+        }
+        let key = kubeconfig::key(cluster);
+        let client =
+            match pass.demand(&self.secrets, &key).await?.map(|secret| self.workload_clients.get(&secret)) {
+                Some(Ok(client)) => client,
+                Some(Err(refused)) => return Ok(Workload::unreachable(format!("Secret {key}: {refused}"))),
+                None => return Ok(Workload::unreachable(format!("Secret {key} does not exist"))),
+            };
+        let is_initialised = pass.status().initialized == Some(true);
+        Ok(read(client, machines, is_initialised)
+            .await
+            .unwrap_or_else(|error| Workload::unreachable(explain(&error))))
+    }
+}
+
+async fn read(client: Client, machines: &Machines, is_initialised: bool) -> kube::Result<Workload> {
+    let mut nodes = BTreeMap::new();
+    for role in ROLE_LABELS {
+        let listed = Api::<Node>::all(client.clone()).list(&ListParams::default().labels(role)).await?;
+        nodes.extend(listed.into_iter().map(|node| (node.name_any(), node)));
+    }
+    let own: Vec<_> = machines.iter().filter_map(|machine| nodes.remove(machine.node_name()?)).collect();
+    let pods = Api::<Pod>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+    let reads: Vec<_> = own.iter().map(|node| health(&pods, node)).collect();
+    let healths = try_join_all(reads).await?;
+    let settings = Api::<ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+    Ok(Workload {
+        has_crit_config: is_initialised || settings.get_opt("crit-config").await?.is_some(),
+        stray_node: nodes.into_keys().next(),
+        nodes: own.iter().map(ResourceExt::name_any).zip(healths).collect(),
+        client: Ok(client),
+    })
+}
+
+async fn health(pods: &Api<Pod>, node: &Node) -> kube::Result<Health> {
+    let mut health = node_health(node);
+    for component in COMPONENTS {
+        health.is_healthy &=
+            pods.get_opt(&format!("{component}-{}", node.name_any())).await?.is_some_and(is_ready);
+    }
+    Ok(health)
+}
+
+fn node_health(node: &Node) -> Health {
+    let mut conditions = node.status.iter().filter_map(|status| status.conditions.as_ref()).flatten();
+    let ready = conditions.find(|condition| condition.type_ == "Ready").map(|condition| &*condition.status);
+    let mut taints = node.spec.iter().filter_map(|spec| spec.taints.as_ref()).flatten();
+    // The Pods of a Node that has gone silent keep their last status.
+    let is_silent = !matches!(ready, Some("True" | "False"))
+        || taints.any(|taint| taint.key == "node.kubernetes.io/unreachable");
+    Health { is_ready: ready == Some("True"), is_healthy: !is_silent }
+}
+
+fn is_ready(pod: Pod) -> bool {
+    let conditions = pod.status.and_then(|status| status.conditions).unwrap_or_default();
+    conditions.iter().any(|condition| condition.type_ == "Ready" && condition.status == "True")
+}
+
+fn explain(error: &kube::Error) -> String {
+    let text = describe(error);
+    if text.contains("certificate") || matches!(error, kube::Error::Api(status) if status.code == 401) {
+        return format!(
+            "{text}; if etcd was reused or restored from an old snapshot, crit has taken another CA from it"
+        );
+    }
+    text
+}

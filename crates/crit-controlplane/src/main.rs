@@ -1,0 +1,108 @@
+//! The Cluster API control-plane and bootstrap provider for Crit.
+
+mod api;
+mod bootstrap;
+mod certificates;
+mod controlplane;
+mod crit;
+mod kubeconfig;
+mod secret;
+
+use std::error::Error;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_types::contract::WatchFilter;
+use keelson_core::values::duration;
+use keelson_core::{About, Manager, Provider, remote};
+
+use crate::bootstrap::BootstrapReconciler;
+use crate::controlplane::{PlaneReconciler, Waits};
+
+const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+
+#[derive(clap::Args)]
+struct Crit {
+    /// The controllers to run; clusterctl installs each as a provider of its own
+    #[arg(long, value_enum, value_delimiter = ',', default_value = "controlplane,bootstrap", value_name = "NAMES")]
+    controllers: Vec<Controller>,
+    #[command(flatten)]
+    waits: Waits,
+    /// Deadline for one request to a workload cluster
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    workload_timeout: Duration,
+    /// Life of a worker's bootstrap token, which is renewed until its Machine has joined
+    #[arg(long, default_value = "15m", value_parser = duration, value_name = "DURATION")]
+    token_ttl: Duration,
+    /// Passes over CritControlPlanes that may run at once [default: 10]
+    #[arg(long, value_name = "N")]
+    critcontrolplane_concurrency: Option<NonZeroUsize>,
+    /// Passes over CritConfigs that may run at once [default: 10]
+    #[arg(long, value_name = "N")]
+    critconfig_concurrency: Option<NonZeroUsize>,
+    #[command(flatten)]
+    filter: WatchFilter,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Controller {
+    Controlplane,
+    Bootstrap,
+}
+
+impl Provider for Crit {
+    const ABOUT: About = About {
+        name: env!("CARGO_PKG_NAME"),
+        version: env!("CARGO_PKG_VERSION"),
+        description: env!("CARGO_PKG_DESCRIPTION"),
+        lease: "controller-leader-election-cabpc",
+        leader_elect: false,
+    };
+
+    fn crds() -> Vec<CustomResourceDefinition> {
+        api::crds()
+    }
+
+    fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let clients = Arc::new(remote::Clients::new(USER_AGENT, self.workload_timeout));
+        let (clusters, machines, configs) = (manager.cache(), manager.cache(), manager.cache());
+        let (pools, secrets) = (manager.optional_cache(), manager.on_demand(""));
+
+        if self.controllers.contains(&Controller::Controlplane) {
+            let reconciler = PlaneReconciler {
+                filter: self.filter.clone(),
+                waits: self.waits,
+                workload_clients: Arc::clone(&clients),
+                secrets: secrets.clone(),
+                crds: manager.on_demand(""),
+                clusters: clusters.clone(),
+                machines: machines.clone(),
+                pools: pools.clone(),
+                configs: configs.clone(),
+            };
+            let planes = manager.cache();
+            manager.control(reconciler, &planes, self.critcontrolplane_concurrency);
+        }
+        if self.controllers.contains(&Controller::Bootstrap) {
+            let reconciler = BootstrapReconciler {
+                filter: self.filter,
+                token_ttl: self.token_ttl,
+                configs: configs.clone(),
+                clients,
+                secrets,
+                clusters,
+                machines,
+                pools,
+            };
+            manager.control(reconciler, &configs, self.critconfig_concurrency);
+        }
+        Ok(())
+    }
+}
+
+fn main() -> ExitCode {
+    keelson_core::run::<Crit>()
+}
