@@ -105,7 +105,8 @@ pub async fn read_one<K: Reconciled>(
     purpose: Purpose,
 ) -> Result<Pair, Failure> {
     let key = purpose.key(cluster);
-    let secret = secret::find(pass, secrets, &key).await.map_err(|failure| failure.with_reason(UNAVAILABLE))?;
+    let secret =
+        secret::find(pass, secrets, &key).await.map_err(|failure| failure.with_reason(UNAVAILABLE))?;
     purpose.parse(&*secret.ok_or_else(|| unusable(&key, "it does not exist"))?)
 }
 

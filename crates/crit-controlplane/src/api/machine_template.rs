@@ -97,7 +97,7 @@ pub struct Deletion {
     /// How long to try to delete the Node. 0 sets no limit.
     #[serde(rename = "nodeDeletionTimeoutSeconds", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 0))]
-    pub node_deletion: Option<i32>,
+    pub node_removal: Option<i32>,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
