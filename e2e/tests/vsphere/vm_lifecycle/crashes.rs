@@ -5,6 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::future::try_join_all;
 use keelson_e2e::capi::Machine;
+use keelson_e2e::harness::Object;
 use keelson_e2e::harness::witness::until_passes;
 use keelson_e2e::vcsim::{Calls, FOLDER, HeldTasks, Method, Outcome, TEMPLATE};
 use keelson_e2e::vsphere::{Scenario, Vsphere};
@@ -70,7 +71,7 @@ async fn a_machine_deleted_during_its_clone_stays_until_the_result_is_destroyed(
 
             for machine in &machines {
                 machine.infra.delete().await?;
-                vsphere.vsphere_vm(machine).until("is being deleted", |it| it.is_deleting()).await?;
+                vsphere.vsphere_vm(machine).until("is being deleted", Object::is_deleting).await?;
             }
             outlast_the_settle_time(vsphere, &machines).await?;
             vsphere.controller.restart().await?;
