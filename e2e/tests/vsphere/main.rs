@@ -1,6 +1,11 @@
 //! Scenarios for `capv-vsphere`. They are modules of one binary so that they share one control plane.
 
 mod admission;
+mod at_rest;
+mod cluster;
 mod fixture;
 mod lifecycle;
+mod machine;
+mod plan;
 mod schemas;
+mod vm_lifecycle;
