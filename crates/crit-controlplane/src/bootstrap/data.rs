@@ -31,7 +31,7 @@ impl BootstrapReconciler {
     ) -> Result<Option<Arc<Secret>>, Failure> {
         let Some(secret) = secret::find(pass, &self.secrets, pass.key()).await? else { return Ok(None) };
         let is_ours = if is_announced {
-            secret.owner_references().is_empty()
+            secret.owner_references().is_empty() && document_in(&secret).is_some()
                 || contract::owner_names::<CritConfig>(&secret.metadata).any(|name| name == pass.key().name)
         } else {
             secret

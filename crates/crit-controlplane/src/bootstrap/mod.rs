@@ -79,6 +79,9 @@ impl Reconciler for BootstrapReconciler {
         let announced = pass.status().data_secret_name.clone().or_else(|| owner.data_secret_name.clone());
         if let Some(name) = &announced {
             announce(pass, name);
+            if owner.role == Role::ControlPlane {
+                self.secure_certificates(pass, cluster).await?;
+            }
             if !owner.awaits_joining || *name != pass.key().name {
                 settings::report_inherited(pass, cluster);
                 return Ok(Outcome::Done);
@@ -182,10 +185,9 @@ fn awaited(cluster: &Cluster, document: &Document) -> Option<&'static str> {
     let milestones = &cluster.status.initialization;
     match document.role() {
         _ if !milestones.infrastructure_provisioned => Some("the infrastructure"),
-        // Without an endpoint, crit uses the host's own address.
-        Role::ControlPlane => None,
         Role::Worker if !milestones.control_plane_initialized => Some("the control plane"),
         Role::Worker if !document.has_endpoint() && cluster.spec.endpoint().is_none() => Some("the endpoint"),
-        Role::Worker => None,
+        // A control-plane host without an endpoint uses its own address.
+        Role::Worker | Role::ControlPlane => None,
     }
 }

@@ -1,5 +1,6 @@
 //! The certificates and keys that a host is given.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use keelson_capi_types::Cluster;
 use keelson_core::{Failure, Key, Result};
 use kube::Resource;
@@ -32,10 +33,19 @@ impl BootstrapReconciler {
         Ok(pairs.into_iter().chain(etcd_client).flat_map(|(names, pair)| files(names, pair)).collect())
     }
 
-    /// A control plane looks after the Secrets. Without one they are made here, and are the Cluster's.
+    /// The Go controller made the first CritConfig their owner, so they would vanish with its Machine.
+    pub(super) async fn secure_certificates(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
+        let Some(owner) = owner_of_certificates(cluster) else { return Ok(()) };
+        for purpose in Purpose::ALL {
+            if let Some(secret) = pass.demand(&self.secrets, &purpose.key(cluster)).await? {
+                secret::take_over(pass, &self.secrets, &secret, &owner).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn certificates(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Certificates> {
-        let Some(owner) = cluster.owner_ref(&()).filter(|_| cluster.spec.control_plane_ref.name.is_empty())
-        else {
+        let Some(owner) = owner_of_certificates(cluster) else {
             return Ok(certificates::read(pass, &self.secrets, cluster).await?);
         };
         let peers = self.peers(pass, cluster)?;
@@ -51,6 +61,11 @@ impl BootstrapReconciler {
         let pem = |name| data::text(&secret, name).map(String::from).ok_or_else(|| lacks(&key, name));
         Ok(Some(Pair { certificate: pem("tls.crt")?, key: Some(pem("tls.key")?) }))
     }
+}
+
+/// A control plane looks after the Secrets itself. Without one they are made here, and are the Cluster's.
+fn owner_of_certificates(cluster: &Cluster) -> Option<OwnerReference> {
+    cluster.owner_ref(&()).filter(|_| cluster.spec.control_plane_ref.name.is_empty())
 }
 
 fn files([public, private]: [&'static str; 2], pair: Pair) -> impl Iterator<Item = PkiFile> {

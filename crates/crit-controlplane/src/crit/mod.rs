@@ -7,5 +7,5 @@ mod settings;
 mod tests;
 mod yaml;
 
-pub use document::{Document, Invalid, Role};
+pub use document::{Document, Role};
 pub use settings::{Setting, Settings};

@@ -4,6 +4,7 @@ use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::cloud_config::{self, PkiFile};
+use super::document::Invalid;
 use super::*;
 use crate::api::CritConfigSpec;
 

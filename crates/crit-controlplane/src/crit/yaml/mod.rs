@@ -134,7 +134,7 @@ impl Node {
                 for (key, value) in entries {
                     match key.to_yaml()? {
                         key if key.len() > LONGEST_SIMPLE_KEY => {
-                            yaml.extend([&new_line, "? ", &key, &new_line, ":"])
+                            yaml.extend([&new_line, "? ", &key, &new_line, ":"]);
                         }
                         key => yaml.extend([&new_line, &key, ":"]),
                     }
