@@ -36,7 +36,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Help => println!("{USAGE}"),
         Task::Tools => {
-            for (program, path) in tools::provide(&PROVIDERS)? {
+            for (program, path) in tools::provide_for_tests(&PROVIDERS)? {
                 println!("{program:<24} {}", path.display());
             }
         }
@@ -45,7 +45,7 @@ fn run(task: Task) -> Result<()> {
             providers.into_iter().try_for_each(if check { crds::check } else { crds::write })?;
         }
         Task::Test { arguments } => {
-            tools::provide(&PROVIDERS)?;
+            tools::provide_for_tests(&PROVIDERS)?;
             tools::lint()?;
             cargo::forbid_ring()?;
             cargo::build_for_tests()?;
@@ -54,7 +54,9 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Demo { provider, keep } => {
             tools::provide(&[provider])?;
-            cargo::build_binaries(&[provider, "demo", "leash"])?;
+            // Crit's demo takes its servers from Packet.
+            let companion: &[&str] = if provider == "crit-controlplane" { &["capp-packet"] } else { &[] };
+            cargo::build_binaries(&[&[provider, "demo", "leash"], companion].concat())?;
             // Becoming the demo leaves Ctrl-C to it, so the prompt returns only once it has cleaned up.
             let error =
                 Command::new(cargo::binary("demo")?).arg(provider).args(keep.then_some("--keep")).exec();

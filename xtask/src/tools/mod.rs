@@ -2,6 +2,7 @@
 
 mod apt;
 mod cache;
+mod cloud_init;
 mod conda;
 mod release;
 #[cfg(test)]
@@ -42,21 +43,25 @@ const TOOLS: [Tool; 4] = [
 /// harness looks last.
 pub fn provide(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
     let sources = Sources::from_environment()?;
-    let links = cargo::target_dir()?.join("tools");
     let common = TOOLS.iter().map(|tool| (tool.program, sources.get(tool)));
     let far_sides = providers.iter().filter_map(|provider| match *provider {
         "capv-vsphere" => Some((vcsim::PROGRAM, vcsim::get(&sources))),
         _ => None,
     });
-    common
-        .chain(far_sides)
-        .map(|(program, path)| {
-            let path = std::path::absolute(path?)?;
-            link(&path, &links, program)
-                .with_context(|| format!("link {program} into {}", links.display()))?;
-            Ok((program, path))
-        })
-        .collect()
+    common.chain(far_sides).map(|(program, path)| publish(program, &path?)).collect()
+}
+
+/// Like [`provide`], and adds the programs that no demo needs.
+pub fn provide_for_tests(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
+    let mut programs = provide(providers)?;
+    programs.push(publish(cloud_init::PROGRAM, &cloud_init::get(&Sources::from_environment()?)?)?);
+    Ok(programs)
+}
+
+fn publish(program: &'static str, path: &Path) -> Result<(&'static str, PathBuf)> {
+    let (path, links) = (std::path::absolute(path)?, cargo::target_dir()?.join("tools"));
+    link(&path, &links, program).with_context(|| format!("link {program} into {}", links.display()))?;
+    Ok((program, path))
 }
 
 /// Checks the source of the one tool that we build.

@@ -164,3 +164,12 @@ fn concurrent_installations_fill_an_entry_once() {
     });
     assert_eq!(fills.into_inner(), 1);
 }
+
+#[test]
+fn cloud_init_on_the_path_is_used_and_its_absence_is_explained() {
+    let host = Host::new();
+    let failure = cloud_init::get(&host.sources).unwrap_err().to_string();
+    assert!(failure.contains("apt-get is not on PATH") && failure.contains("Put cloud-init on"), "{failure}");
+    let own = host.write("path/cloud-init", CONTENT);
+    assert_eq!(cloud_init::get(&host.sources).unwrap(), own);
+}
