@@ -52,7 +52,7 @@ pub async fn store(pass: &mut Pass, ledger: &Ledger) -> Result<()> {
     }
     pass.save("update the ledger", |plane| {
         plane.annotations_mut().insert(LEDGER.into(), serde_json::json!(ledger).to_string());
-        if stored.recreation.is_none() && ledger.recreation.is_some() {
+        if ledger.begins_recreation_since(&stored) {
             plane.annotations_mut().remove(ALLOW_RECREATE);
         }
     })

@@ -23,8 +23,12 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
         None => {}
     }
     if snapshot.healthy() < (size - 1).max(1) {
+        ledger.is_eviction_stalled = ledger.departed_at.is_some();
         ledger.broken_since = snapshot.allowed.recreate.then(|| broken_since.unwrap_or(snapshot.now));
         return beyond_repair(snapshot, ledger, size);
+    }
+    if std::mem::take(&mut ledger.is_eviction_stalled) {
+        ledger.departed_at = Some(snapshot.now);
     }
     snapshot.none_terminating()?;
     if count < size {
@@ -41,6 +45,10 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
     }
     if let Some(flagged) = snapshot.flagged() {
         can_spare(snapshot, ledger, size, flagged)?;
+        if size > 3 {
+            // Three of five keep a quorum, and so keep healthy the Nodes of two that e2d will not let back in.
+            nodes_prove_members(snapshot)?;
+        }
         return snapshot.remediate(ledger, flagged);
     }
     if let Some(surplus) = choice::next_to_go(snapshot).filter(|_| count > size) {
@@ -83,10 +91,11 @@ fn size(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<usize> {
 fn found(snapshot: &Snapshot, ledger: &mut Ledger, size: usize, purpose: Purpose) -> Gate<Step> {
     snapshot.none_inherited()?;
     if snapshot.has_outdated() {
-        clear(snapshot, Purpose::FreshStart)
-    } else {
-        snapshot.start(ledger, size, purpose)
+        return clear(snapshot, Purpose::FreshStart);
     }
+    // A host that is about to stop would count as a founder, and take its vote with it.
+    snapshot.none_terminating()?;
+    snapshot.start(ledger, size, purpose)
 }
 
 /// Deletes every Machine. Call it only while there is one.
@@ -131,11 +140,18 @@ fn single(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
     if snapshot.has_outdated() && snapshot.allowed.recreate {
         return recreate(snapshot, ledger, 1);
     }
-    if snapshot.has_outdated() || snapshot.flagged().is_some() {
+    if snapshot.has_outdated() {
         return wait(
             "SingleMember",
             format!("replacing the only e2d member would lose its data; {ALLOW_RECREATE}"),
         );
+    }
+    if let Some(flagged) = snapshot.flagged() {
+        let message = format!(
+            "Machine {} is the only e2d member and still serves, so a health check cannot have it replaced",
+            flagged.name
+        );
+        return wait("SingleMember", message);
     }
     snapshot.none_inherited().map(|()| Step::Rest)
 }
@@ -145,14 +161,19 @@ fn has_settled(snapshot: &Snapshot, ledger: &Ledger) -> Gate {
     snapshot.timer(ledger.departed_at, snapshot.timing.settle, "WaitingForEviction", message)
 }
 
-fn can_roll(snapshot: &Snapshot, ledger: &Ledger) -> Gate {
+fn nodes_prove_members(snapshot: &Snapshot) -> Gate {
     if !snapshot.etcd.is_local && !snapshot.allowed.rollout {
         let message = format!(
-            "the first of etcd.endpoints is not loopback, so a new Node would not prove that its etcd member has \
+            "the first of etcd.endpoints is not loopback, so a Node would not prove that its etcd member has \
              joined; make it https://127.0.0.1:2379 or, {ALLOW_ROLLOUT}"
         );
         return wait("RolloutNotAllowed", message);
     }
+    Ok(())
+}
+
+fn can_roll(snapshot: &Snapshot, ledger: &Ledger) -> Gate {
+    nodes_prove_members(snapshot)?;
     snapshot.all_accounted_for()?;
     has_settled(snapshot, ledger)
 }

@@ -23,7 +23,8 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
     }
 
     // Machines that were lost are replaced at once. Only growth waits for health.
-    let reached = ledger.size.unwrap_or(if count == 0 { replicas } else { count }).min(replicas);
+    let recorded = ledger.size.unwrap_or(if count == 0 { replicas } else { count });
+    let reached = recorded.max(snapshot.standing().count()).min(replicas);
     ledger.size = Some(reached);
     if count < reached {
         return Ok(snapshot.create(reached - count, Purpose::Replacement));

@@ -18,6 +18,8 @@ pub struct Ledger {
     /// When one of them was last found gone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub departed_at: Option<Timestamp>,
+    /// There has been an outage since. e2d evicts only under quorum, so the settle time starts again after it.
+    pub is_eviction_stalled: bool,
     /// There has been a moment with no more Machines than replicas, so a surplus is of our making.
     pub has_been_in_step: bool,
     /// A rollout has begun, and kube-proxy is yet to follow it.
@@ -45,6 +47,14 @@ pub enum Recreation {
 }
 
 impl Ledger {
+    /// Whether storing this uses up the user's permission. One recreation can end in the pass that begins the next.
+    pub fn begins_recreation_since(&self, stored: &Self) -> bool {
+        matches!(
+            (stored.recreation, self.recreation),
+            (None, Some(_)) | (Some(Recreation::Founding), Some(Recreation::Clearing))
+        )
+    }
+
     pub(super) fn observe(&mut self, snapshot: &Snapshot) {
         let present: BTreeSet<_> = snapshot.members.iter().map(|member| member.name.clone()).collect();
         if !self.members.is_subset(&present) {

@@ -7,6 +7,8 @@ mod choice;
 mod colocated;
 mod external;
 mod ledger;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -194,10 +196,12 @@ impl Snapshot {
         self.members.iter().any(|member| self.is_outdated(member))
     }
 
-    /// An unhealthy one first, since losing it costs least.
+    /// One without a Node first, then an unhealthy one, since losing it costs least.
     fn flagged(&self) -> Option<&Member> {
         let flagged = self.standing().filter(|member| member.is_flagged);
-        flagged.min_by_key(|member| (member.is_healthy(), member.created, &member.name))
+        flagged.min_by_key(|member| {
+            (member.state != State::Joining, member.is_healthy(), member.created, &member.name)
+        })
     }
 
     fn create(&self, count: usize, purpose: Purpose) -> Step {
@@ -271,7 +275,7 @@ impl Snapshot {
     fn remediate(&self, ledger: &mut Ledger, member: &Member) -> Gate<Step> {
         const MAX_DOUBLINGS: u32 = 5;
         if let Some(doublings) = ledger.replacements.checked_sub(1) {
-            let pause = self.timing.backoff * (1 << doublings.min(MAX_DOUBLINGS));
+            let pause = self.timing.backoff.saturating_mul(1 << doublings.min(MAX_DOUBLINGS));
             self.timer(ledger.replaced_at, pause, "BackingOff", "pausing between repeated replacements")?;
         }
         ledger.replacements = ledger.replacements.saturating_add(1);

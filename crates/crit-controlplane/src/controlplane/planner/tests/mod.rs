@@ -1,0 +1,103 @@
+//! Single decisions by example, and whole histories against a model of e2d.
+
+mod colocated;
+mod e2d;
+mod external;
+mod faults;
+mod ledger;
+mod placement;
+mod properties;
+mod world;
+
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    Allowed, Currency, EtcdSetup, EtcdTopology, Ledger, Member, Purpose, Snapshot, State, Step, Timing,
+    decide,
+};
+
+const TIMING: Timing = Timing { settle: Duration::from_secs(6 * 60), backoff: Duration::from_secs(60) };
+
+fn minute(minute: u32) -> Timestamp {
+    Timestamp::from_second(i64::from(minute) * 60).unwrap()
+}
+
+/// A plane that has run, and its ledger, kept from one decision to the next.
+struct Plane {
+    snapshot: Snapshot,
+    ledger: Ledger,
+}
+
+impl Plane {
+    fn new(topology: EtcdTopology, replicas: usize) -> Self {
+        let snapshot = Snapshot {
+            topology,
+            replicas,
+            was_initialised: true,
+            members: Vec::new(),
+            domains: Vec::new(),
+            etcd: EtcdSetup { is_local: true, declared_size: None },
+            allowed: Allowed::default(),
+            stray_node: None,
+            now: minute(100),
+            timing: TIMING,
+        };
+        Self { snapshot, ledger: Ledger::default() }
+    }
+
+    fn never_run(mut self) -> Self {
+        self.snapshot.was_initialised = false;
+        self
+    }
+
+    /// As if the plane had been ours before, at its full size.
+    fn in_step(mut self) -> Self {
+        self.ledger.has_been_in_step = true;
+        self
+    }
+
+    fn after(&mut self, minutes: u64) -> &mut Self {
+        self.snapshot.now += Duration::from_secs(minutes * 60);
+        self
+    }
+
+    /// The decision, in words, for Machines that are listed oldest first, as in `a old, b joining @east`.
+    fn sees(&mut self, machines: &str) -> String {
+        self.snapshot.members = machines.split_terminator(',').zip(0..).map(member).collect();
+        match decide(&self.snapshot, &mut self.ledger) {
+            Step::Rest => "rest".into(),
+            Step::Wait(wait) => wait.reason.into(),
+            Step::Create { domains, purpose } => format!("create {} for {purpose:?}", domains.len()),
+            Step::Delete { names, purpose } => format!("delete {} for {purpose:?}", names.join(" ")),
+        }
+    }
+}
+
+/// Healthy and current, unless a word says otherwise.
+fn member((description, created): (&str, u32)) -> Member {
+    let mut words = description.split_whitespace();
+    let mut member = Member {
+        name: words.next().unwrap().into(),
+        created: minute(created),
+        domain: String::new(),
+        currency: Currency::Current,
+        state: State::Healthy,
+        is_flagged: false,
+        is_marked: false,
+    };
+    for word in words {
+        match word {
+            "old" => member.currency = Currency::Outdated,
+            "inherited" => member.currency = Currency::Inherited,
+            "joining" => member.state = State::Joining,
+            "sick" => member.state = State::Unhealthy,
+            "leaving" => member.state = State::Terminating,
+            "flagged" => member.is_flagged = true,
+            "marked" => member.is_marked = true,
+            domain => member.domain = domain.strip_prefix('@').unwrap().into(),
+        }
+    }
+    member
+}
