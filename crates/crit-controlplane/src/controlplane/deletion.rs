@@ -9,18 +9,19 @@ use kube::api::ObjectMeta;
 
 use super::{Pass, PlaneReconciler, machine_kind, roster};
 
+/// `kubectl delete --cascade=orphan` sets it, until the garbage collector has released the dependents.
+const ORPHAN_FINALIZER: &str = "orphan";
+
 impl PlaneReconciler {
     pub(super) async fn delete(&self, pass: &mut Pass) -> Result<Outcome> {
         let plane = Arc::clone(pass.object());
-        let cluster =
-            contract::cluster_name(&plane.metadata).filter(|_| !contract::is_being_moved(&plane.metadata));
+        let spares_machines = contract::is_being_moved(&plane.metadata)
+            || plane.finalizers().iter().any(|name| name == ORPHAN_FINALIZER);
+        let cluster = contract::cluster_name(&plane.metadata).filter(|_| !spares_machines);
         let Some(cluster) = cluster else { return Ok(Outcome::Done) };
         let mut own = self.candidates(pass, cluster).await?;
         // Only what the plane controls is destroyed. Nothing is adopted for that.
-        own.retain(|machine| {
-            roster::belongs(&machine.metadata, &plane) == Ok(true)
-                && machine.owner_references().iter().any(|owner| owner.controller == Some(true))
-        });
+        own.retain(|machine| roster::is_controlled(&machine.metadata, &plane));
         pass.status_mut().replicas = own.len().try_into().ok();
         if own.is_empty() {
             return Ok(Outcome::Done);

@@ -87,7 +87,10 @@ impl PlaneReconciler {
         let resource = references::resolve(pass, &self.crds, api_group, kind).await?;
         let mut template =
             pass.fetch_any(&resource, name).await?.ok_or_else(|| unusable("does not exist"))?;
-        if kind.ends_with("Template") && contract::owner_name::<Cluster>(&template.metadata).is_none() {
+        // Clusters may share a template, which must outlast them all.
+        let is_owned =
+            template.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref());
+        if kind.ends_with("Template") && !is_owned {
             let what = format!("make the Cluster an owner of {kind} {name}");
             pass.edit_metadata_any(&resource, &template.metadata, &what, |meta| {
                 contract::add_owner(meta, cluster, false);

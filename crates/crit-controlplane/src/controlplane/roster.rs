@@ -48,8 +48,13 @@ fn label_value(name: &str) -> String {
     format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
 }
 
+pub fn is_controlled(machine: &ObjectMeta, plane: &CritControlPlane) -> bool {
+    let mut owners = machine.owner_references.iter().flatten();
+    owners.any(|owner| owner.controller == Some(true) && Some(&owner.uid) == plane.metadata.uid.as_ref())
+}
+
 /// Whether the Machine is the plane's, or is to be. The Go controller had the name in the other label.
-pub fn belongs(machine: &ObjectMeta, plane: &CritControlPlane) -> Result<bool, Failure> {
+fn belongs(machine: &ObjectMeta, plane: &CritControlPlane) -> Result<bool, Failure> {
     let (name, labels) = (plane.name_any(), machine.labels.clone().unwrap_or_default());
     let is_labelled =
         labels.get(NAME_LABEL) == Some(&label_value(&name)) || labels.get(CONTROL_PLANE_LABEL) == Some(&name);
@@ -93,9 +98,9 @@ impl PlaneReconciler {
                 continue;
             }
             let mut adopted = MachineDetail::clone(&machine);
-            if !adopted.owner_references().iter().any(|owner| {
-                owner.controller == Some(true) && Some(&owner.uid) == plane.metadata.uid.as_ref()
-            }) {
+            if !is_controlled(&machine.metadata, &plane) {
+                // The garbage collector would delete a Machine that was given to a plane which has gone.
+                pass.ensure_current().await?;
                 contract::add_owner(&mut adopted.metadata, &*plane, true);
             }
             label(&mut adopted.metadata, &plane, &cluster);
