@@ -40,10 +40,11 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
-  # Certificates and the kubeconfig.
+  # Certificates and the kubeconfig. None is ever deleted, but an API server that enforces owner
+  # permissions asks for that right before it lets a certificate's owner be changed.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -76,10 +77,11 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines, machinepools]
     verbs: [get, list, watch]
-  # Bootstrap data, and the certificates and kubeconfig that it is made with.
+  # Bootstrap data, and the certificates and kubeconfig that it is made with. `delete` is again only
+  # for changing a certificate's owner.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
