@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use keelson_conditions::Condition;
-use keelson_core::{Change, Result, Step};
+use keelson_core::{Change, Result, Step, describe};
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
@@ -28,7 +28,18 @@ pub async fn follow_version(
     let image = if pass.object().annotations().contains_key(SKIP_ANNOTATION) {
         None
     } else {
-        daemon_sets.get_opt(NAME).await.step("read the DaemonSet kube-proxy")?.and_then(image)
+        match daemon_sets.get_opt(NAME).await {
+            Ok(found) => found.and_then(image),
+            // As for any read from the workload cluster, that is no failure. The next poll tries again.
+            Err(error) => {
+                pass.status_mut().conditions.set(Condition::unknown(
+                    UP_TO_DATE,
+                    "Unreadable",
+                    describe(&error),
+                ));
+                return Ok(());
+            }
+        }
     };
     let condition = match image.map(|image| (retagged(&image, version), image)) {
         None => Condition::yes(UP_TO_DATE, "NotManaged"),

@@ -34,7 +34,7 @@ use self::roster::Machines;
 use self::wanted::Wanted;
 use self::workload::Workload;
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
-use crate::{certificates, kubeconfig};
+use crate::{certificates, kubeconfig, secret};
 
 type Pass = keelson_core::Pass<CritControlPlane>;
 
@@ -149,13 +149,29 @@ impl PlaneReconciler {
     /// Sees to the certificates and the kubeconfig. Returns false while the endpoint is unknown.
     async fn ensure_secrets(&self, pass: &mut Pass, cluster: &Cluster, may_generate: bool) -> Result<bool> {
         let owner = pass.object().controller_owner_ref(&()).unwrap_or_default();
-        let certificates = certificates::ensure(pass, &self.secrets, cluster, &owner, may_generate).await?;
+        // Under `plan`, a new plane goes on past its Secrets: the Machines are what costs money.
+        let certificates =
+            match certificates::ensure(pass, &self.secrets, cluster, &owner, may_generate).await {
+                Err(Error::Planned) if may_generate => None,
+                made => Some(made?),
+            };
         status::mark_certificates_available(pass.status_mut());
         if cluster.spec.endpoint().is_none() {
             return Ok(false);
         }
-        kubeconfig::ensure(pass, &self.secrets, cluster, &owner, &certificates).await?;
-        Ok(true)
+        let key = kubeconfig::key(cluster);
+        let made = match certificates {
+            Some(certificates) => {
+                kubeconfig::ensure(pass, &self.secrets, cluster, &owner, &certificates).await
+            }
+            None if secret::find(pass, &self.secrets, &key).await?.is_some() => Ok(()),
+            // The gate holds it back, and there is no CA yet to sign its content.
+            None => secret::create(pass, cluster, &owner, vec![(key, Vec::new())]).await,
+        };
+        match made {
+            Err(Error::Planned) if may_generate => Ok(true),
+            made => made.map(|()| true),
+        }
     }
 
     fn snapshot(

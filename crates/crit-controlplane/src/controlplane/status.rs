@@ -165,10 +165,9 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
         Step::Wait(wait) => (wait.reason, &*wait.message),
     };
     let is_rolling = snapshot.members.iter().any(|member| snapshot.is_outdated(member));
-    if is_rolling
-        && snapshot.members.iter().any(|member| member.state == State::Unhealthy)
-        && matches!(step, Step::Wait(_))
-    {
+    let is_unhealthy =
+        reason == "UnknownNode" || snapshot.members.iter().any(|member| member.state == State::Unhealthy);
+    if is_rolling && is_unhealthy && matches!(step, Step::Wait(_)) {
         pass.warn("ControlPlaneUnhealthy", format!("The rollout is held up: {message}"));
     }
     let conditions = &mut pass.status_mut().conditions;
@@ -179,11 +178,7 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
     });
 
     let activity = |type_: &str, is_under_way| {
-        if is_under_way {
-            Condition::yes(type_, type_).with_message(message)
-        } else {
-            Condition::no(type_, &format!("Not{type_}"), "")
-        }
+        if is_under_way { Condition::yes(type_, type_).with_message(message) } else { idle(type_) }
     };
     conditions.set(activity("RollingOut", is_rolling));
     conditions.set(activity("Remediating", snapshot.members.iter().any(|member| member.is_flagged)));
@@ -197,10 +192,16 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
         let refusal = format!("e2d cannot change its size, which stays {size}; set spec.replicas back");
         conditions.set(if is_refused {
             Condition::no(type_, "SizeIsFixed", refusal)
+        } else if is_under_way && reason == "InvalidReplicas" {
+            Condition::no(type_, reason, message)
         } else {
             activity(type_, is_under_way)
         });
     }
+}
+
+fn idle(activity: &str) -> Condition {
+    Condition::no(activity, &format!("Not{activity}"), "")
 }
 
 pub fn summarise(pass: &mut Pass, result: Result<&Outcome, &Failure>) {
@@ -215,12 +216,16 @@ pub fn summarise(pass: &mut Pass, result: Result<&Outcome, &Failure>) {
     if is_deleting {
         (status.ready, status.ready_replicas, status.available_replicas) = (Some(false), Some(0), Some(0));
         status.unavailable_replicas = status.replicas;
-        status.conditions.set(Condition::no(AVAILABLE, DELETING, &message));
-        status.conditions.set(Condition::no(READY, DELETING, &message));
+        for type_ in [AVAILABLE, READY, CONVERGED] {
+            status.conditions.set(Condition::no(type_, DELETING, &message));
+        }
+        for activity in ["RollingOut", "Remediating", "ScalingUp", "ScalingDown"] {
+            status.conditions.set(idle(activity));
+        }
         status.conditions.set(Condition::yes(DELETING, DELETING).with_message(message));
         return;
     }
-    status.conditions.set(Condition::no(DELETING, "NotDeleting", ""));
+    status.conditions.set(idle(DELETING));
     if let Err(failure) = result {
         if failure.reason() == Some(certificates::UNAVAILABLE) {
             status.conditions.set(Condition::no(CERTIFICATES_AVAILABLE, "NotAvailable", &message));

@@ -17,6 +17,8 @@ pub struct Version {
     /// The major and the minor number.
     release: (u64, u64),
     patch: u64,
+    /// Sorts a release after its candidates.
+    is_final: bool,
     /// Such as `-rc.1` or `+vendor.2`.
     suffix: String,
 }
@@ -30,7 +32,8 @@ impl Version {
         let numbers: Vec<u64> = numbers.split('.').map(str::parse).collect::<Result<_, _>>().ok()?;
         let [major, minor, patch] = numbers[..] else { return None };
         let is_plain = suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-+.".contains(&byte));
-        is_plain.then(|| Self { release: (major, minor), patch, suffix: suffix.into() })
+        let is_final = !suffix.starts_with('-');
+        is_plain.then(|| Self { release: (major, minor), patch, is_final, suffix: suffix.into() })
     }
 
     /// Whether a control plane that runs this version may be joined by a host of version `next`.
@@ -82,6 +85,7 @@ mod tests {
     fn versions_are_read_with_or_without_a_v_and_ordered_as_numbers() {
         assert_eq!(Version::parse("1.18.10+x.1\n").unwrap().to_string(), "v1.18.10+x.1");
         assert!(Version::parse("v1.9.0") < Version::parse("v1.18.0"));
+        assert!(Version::parse("v1.19.0-rc.1") < Version::parse("v1.19.0"));
         for text in ["", "latest", "v1.18", "v1.18.1.2", "v1.+8.0", "v1.18.0-a b"] {
             assert_eq!(Version::parse(text), None, "{text}");
         }
