@@ -122,7 +122,7 @@ spec:
                       description: The home directory.
                       type: string
                     inactive:
-                      description: Whether the account is disabled.
+                      description: Whether the account is disabled as soon as its password expires.
                       type: boolean
                     lockPassword:
                       description: Whether logging in by password is refused. cloud-init's default is true.
@@ -161,7 +161,9 @@ spec:
             description: What the controller has observed.
             properties:
               conditions:
-                description: Ready, Paused, and Synced, which holds the error of the last pass.
+                description: >-
+                  Ready, Paused, SettingsApplied, and Synced, which holds the error of the last
+                  pass.
                 items:
                   description: One observation about the object.
                   properties:
@@ -345,7 +347,7 @@ spec:
                               description: The home directory.
                               type: string
                             inactive:
-                              description: Whether the account is disabled.
+                              description: Whether the account is disabled as soon as its password expires.
                               type: boolean
                             lockPassword:
                               description: Whether logging in by password is refused. cloud-init's default is true.
@@ -534,7 +536,7 @@ spec:
                           description: The home directory.
                           type: string
                         inactive:
-                          description: Whether the account is disabled.
+                          description: Whether the account is disabled as soon as its password expires.
                           type: boolean
                         lockPassword:
                           description: Whether logging in by password is refused. cloud-init's default is true.
@@ -766,8 +768,8 @@ spec:
             - fieldPath: .replicas
               message: "replicas cannot be changed unless etcdTopology is External: e2d keeps its first size"
               rule: >-
-                self.replicas == oldSelf.replicas || has(self.etcdTopology) &&
-                self.etcdTopology == 'External'
+                self.replicas == oldSelf.replicas || !(oldSelf.replicas in [1, 3, 5]) ||
+                has(self.etcdTopology) && self.etcdTopology == 'External'
             - message: >-
                 name a machine template in infrastructureTemplate or
                 machineTemplate.spec.infrastructureRef

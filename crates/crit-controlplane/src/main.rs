@@ -27,7 +27,13 @@ const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VE
 #[derive(clap::Args)]
 struct Crit {
     /// The controllers to run; clusterctl installs each as a provider of its own
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "controlplane,bootstrap", value_name = "NAMES")]
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "controlplane,bootstrap",
+        value_name = "NAMES"
+    )]
     controllers: Vec<Controller>,
     #[command(flatten)]
     waits: Waits,
@@ -82,6 +88,7 @@ impl Provider for Crit {
                 machines: machines.clone(),
                 pools: pools.clone(),
                 configs: configs.clone(),
+                vigil: Default::default(),
             };
             let planes = manager.cache();
             manager.control(reconciler, &planes, self.critcontrolplane_concurrency);

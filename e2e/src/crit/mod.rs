@@ -16,7 +16,7 @@ mod workload;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -194,6 +194,11 @@ impl Fixture for Crit {
     async fn ensure_good_conduct(&self) -> Result<()> {
         self.player.iter().try_for_each(Player::ensure_no_failure)?;
         self.ensure_no_panic()?;
+        // RBAC has to allow this, for changes of a Secret's owner.
+        let calls = self.controller.api_calls()?;
+        if let Some(call) = calls.iter().find(|call| call.verb == "delete" && call.resource == "secrets") {
+            bail!("the controller deleted the Secret {}", call.name);
+        }
         self.keep_keys_secret().await?;
         for workload in self.workloads() {
             workload.ensure_only_expected_calls()?;

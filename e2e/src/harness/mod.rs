@@ -20,8 +20,8 @@ mod scene;
 mod wait;
 pub mod witness;
 
-pub(crate) use api::{is_conflict, unless_absent};
 pub use api::{Api, Handle, Kind, ensure_refused};
+pub(crate) use api::{is_conflict, unless_absent};
 pub use api_proxy::ApiProxy;
 pub use audit::ApiCall;
 pub use control_plane::{ControlPlane, Identity};

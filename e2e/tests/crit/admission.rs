@@ -67,6 +67,9 @@ async fn only_a_plane_with_external_etcd_can_be_resized_by_an_edit_or_by_kubectl
         assert!(complaint.contains(FIXED_SIZE), "{complaint}");
     }
 
+    let mistaken = create(&scene, json!({"replicas": 2})).await?;
+    change(&mistaken, json!({"replicas": 3})).await?;
+
     let plane = create(&scene, json!({})).await?;
     change(&plane, json!({"etcdTopology": "External", "replicas": 2})).await?;
     scale(&plane).await?.success()?;

@@ -20,9 +20,10 @@ fn topology_is_fixed() -> ValidationRule {
     }
 }
 
+/// No e2d cluster can have started with a size other than 1, 3 or 5, so such a mistake can be corrected.
 fn only_external_scales() -> ValidationRule {
-    let allowed =
-        "self.replicas == oldSelf.replicas || has(self.etcdTopology) && self.etcdTopology == 'External'";
+    let allowed = "self.replicas == oldSelf.replicas || !(oldSelf.replicas in [1, 3, 5]) \
+                   || has(self.etcdTopology) && self.etcdTopology == 'External'";
     let message = "replicas cannot be changed unless etcdTopology is External: e2d keeps its first size";
     ValidationRule { field_path: Some(".replicas".into()), ..rule(allowed, message) }
 }

@@ -12,6 +12,7 @@ mod roster;
 mod status;
 mod takeover;
 mod version;
+mod vigil;
 mod wanted;
 mod workload;
 
@@ -31,6 +32,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use self::factory::Template;
 use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
 use self::roster::Machines;
+use self::vigil::Vigil;
 use self::wanted::Wanted;
 use self::workload::Workload;
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
@@ -40,6 +42,8 @@ type Pass = keelson_core::Pass<CritControlPlane>;
 
 /// A settled plane is polled this many times less often.
 const SETTLED_POLL_FACTOR: u32 = 3;
+/// How late a poll may come before the plane counts as having been out of sight.
+const POLL_SLACK: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Waits {
@@ -67,6 +71,7 @@ pub struct PlaneReconciler {
     pub machines: Cache<MachineDetail>,
     pub pools: Cache<MachinePool>,
     pub configs: Cache<CritConfig>,
+    pub vigil: Vigil,
 }
 
 /// What one pass has gathered by the time it takes its step.
@@ -109,12 +114,15 @@ impl Reconciler for PlaneReconciler {
         status::describe(pass, &cluster, &machines, &workload);
         let was_initialised = annotations::note_initialised(pass, &cluster, &machines).await?;
 
-        let wanted = Wanted::from_spec(&pass.object().spec)?;
-        let members = self.judge(pass, &wanted, &machines, &workload).await?;
-        status::describe_currency(pass.status_mut(), &members);
-        version::check(pass.status_mut(), &wanted.version, &machines)?;
-        let template = self.template(pass, &cluster, &wanted).await?;
         let may_generate = machines.is_empty() && !was_initialised;
+        let (wanted, members, template) = match self.read_spec(pass, &cluster, &machines, &workload).await {
+            Err(Error::Failed(failure)) if was_initialised => {
+                // A broken spec must not let the kubeconfig of a running cluster expire.
+                self.ensure_secrets(pass, &cluster, false).await?;
+                return Err(Error::Failed(failure));
+            }
+            read => read?,
+        };
         if !self.ensure_secrets(pass, &cluster, may_generate).await? {
             return Ok(status::wait(
                 pass.status_mut(),
@@ -146,6 +154,22 @@ impl Reconciler for PlaneReconciler {
 }
 
 impl PlaneReconciler {
+    /// What the spec asks for, how the Machines compare with that, and the template of new ones.
+    async fn read_spec(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+        machines: &Machines,
+        workload: &Workload,
+    ) -> Result<(Wanted, Vec<planner::Member>, Template)> {
+        let wanted = Wanted::from_spec(&pass.object().spec)?;
+        let members = self.judge(pass, &wanted, machines, workload).await?;
+        status::describe_currency(pass.status_mut(), &members);
+        version::check(pass.status_mut(), &wanted.version, machines)?;
+        let template = self.template(pass, cluster, &wanted).await?;
+        Ok((wanted, members, template))
+    }
+
     /// Sees to the certificates and the kubeconfig. Returns false while the endpoint is unknown.
     async fn ensure_secrets(&self, pass: &mut Pass, cluster: &Cluster, may_generate: bool) -> Result<bool> {
         let owner = pass.object().controller_owner_ref(&()).unwrap_or_default();
@@ -184,6 +208,7 @@ impl PlaneReconciler {
         was_initialised: bool,
     ) -> Snapshot {
         let domains = cluster.status.failure_domains.iter().filter(|domain| domain.control_plane);
+        let (now, uid) = (Timestamp::now(), plane.metadata.uid.as_deref().unwrap_or_default());
         Snapshot {
             topology: plane.spec.etcd_topology.unwrap_or(EtcdTopology::Colocated),
             replicas: plane.spec.replicas.try_into().unwrap_or_default(),
@@ -196,7 +221,8 @@ impl PlaneReconciler {
                 recreate: annotations::allows(plane, annotations::ALLOW_RECREATE),
             },
             stray_node: workload.stray_node.clone(),
-            now: Timestamp::now(),
+            now,
+            watched_since: self.vigil.note(uid, now, self.waits.poll * SETTLED_POLL_FACTOR + POLL_SLACK),
             timing: Timing { settle: self.waits.settle, backoff: self.waits.backoff },
         }
     }

@@ -123,6 +123,14 @@ async fn the_planes_kubeconfig_is_reissued_when_it_ages_or_the_endpoint_moves_an
             until_passes(crit, &[&plane], 3).await?;
             assert!(plane.get().await?.is("WorkloadClusterReachable"));
 
+            let set_config =
+                async |text| plane.patch(json!({"spec": {"critConfigSpec": {"config": text}}})).await;
+            let sound = plane.get().await?["spec"]["critConfigSpec"]["config"].clone();
+            set_config(json!("kind: [unclosed")).await?;
+            until_complaint(&plane, "Converged", "spec.critConfigSpec.config").await?;
+            let renewed = until_reissued(cluster, &age_kubeconfig(cluster, 179).await?).await?;
+            set_config(sound).await?;
+
             let spare = crit.cluster("spare").create().await?;
             let address = spare.workload.address();
             let endpoint = json!({"host": address.ip(), "port": address.port()});

@@ -30,6 +30,9 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
     if std::mem::take(&mut ledger.is_eviction_stalled) {
         ledger.departed_at = Some(snapshot.now);
     }
+    if has_settled(snapshot, ledger).is_ok() {
+        ledger.departed_at = None;
+    }
     snapshot.none_terminating()?;
     if count < size {
         // The new host waits by itself until its predecessor is evicted.
@@ -158,7 +161,9 @@ fn single(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
 
 fn has_settled(snapshot: &Snapshot, ledger: &Ledger) -> Gate {
     let message = "waiting for e2d to evict the member of the last deleted Machine";
-    snapshot.timer(ledger.departed_at, snapshot.timing.settle, "WaitingForEviction", message)
+    // Only time in the controller's sight is known to have passed under quorum.
+    let start = ledger.departed_at.map(|departed| departed.max(snapshot.watched_since));
+    snapshot.timer(start, snapshot.timing.settle, "WaitingForEviction", message)
 }
 
 fn nodes_prove_members(snapshot: &Snapshot) -> Gate {

@@ -15,7 +15,7 @@ pub struct Ledger {
     pub size: Option<usize>,
     /// The Machines last seen or about to be created, so that no departure is missed during a restart.
     pub members: BTreeSet<String>,
-    /// When one of them was last found gone.
+    /// When one of them was last found gone. It is forgotten once the member must have been evicted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub departed_at: Option<Timestamp>,
     /// There has been an outage since. e2d evicts only under quorum, so the settle time starts again after it.

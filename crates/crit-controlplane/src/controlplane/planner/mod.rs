@@ -32,6 +32,8 @@ pub struct Snapshot {
     /// A control-plane Node that no Machine accounts for. It may be an etcd member.
     pub stray_node: Option<String>,
     pub now: Timestamp,
+    /// Since when the plane has been watched without a break.
+    pub watched_since: Timestamp,
     pub timing: Timing,
 }
 

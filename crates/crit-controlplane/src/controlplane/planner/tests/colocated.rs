@@ -64,6 +64,19 @@ fn the_settle_time_starts_again_after_an_outage() {
 }
 
 #[test]
+fn a_break_in_the_watch_delays_only_an_eviction_that_was_still_awaited() {
+    let mut plane = plane(3).in_step();
+    plane.sees("a leaving, b, c, d");
+    plane.sees("b, c, d");
+    plane.snapshot.watched_since = plane.after(60).snapshot.now;
+    assert_eq!(plane.sees("b old, c, d"), "WaitingForEviction");
+    assert_eq!(plane.after(6).sees("b, c, d"), "rest");
+
+    plane.snapshot.watched_since = plane.after(60).snapshot.now;
+    assert_eq!(plane.sees("b old, c, d"), "create 1 for Rollout");
+}
+
+#[test]
 fn a_rollout_needs_a_loopback_endpoint_or_permission_and_no_unknown_node() {
     let mut plane = plane(3);
     plane.snapshot.etcd.is_local = false;

@@ -42,6 +42,7 @@ impl Plane {
             allowed: Allowed::default(),
             stray_node: None,
             now: minute(100),
+            watched_since: minute(0),
             timing: TIMING,
         };
         Self { snapshot, ledger: Ledger::default() }

@@ -92,6 +92,9 @@ impl World {
             });
             self.ensure(is_rescued, "it settles with the user's help");
         }
+        // The last departure is forgotten only after the settle time.
+        let stirs = self.run(10, |world| !world.is_settled());
+        self.ensure(!stirs, "it stays settled");
         let ledger = self.ledger.clone();
         let stirs = self.run(10, |world| !world.is_settled() || world.ledger != ledger);
         self.ensure(!stirs, "nothing changes at rest");
@@ -124,7 +127,6 @@ fn explore(topology: EtcdTopology, replicas: usize, expected: &[&[&str]]) {
         assert!(count(event) > 0, "no schedule reached {event:?}: {reached:#?}");
     }
     assert!(count("settled unaided") > SCHEDULES / 8, "{reached:#?}");
-    assert!(count("misled by an unseen outage") < SCHEDULES / 100, "{reached:#?}");
 }
 
 const ALWAYS: &[&str] =

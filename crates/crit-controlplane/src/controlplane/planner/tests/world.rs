@@ -40,8 +40,6 @@ pub struct World {
     given_up_below: usize,
     /// The newest cluster has run in the controller's sight, and the user has not given it up.
     holds_data: bool,
-    /// An outage came and went between two passes, and held up the eviction of a deleted Machine.
-    missed_outage: bool,
     history: Vec<(u32, Step)>,
 }
 
@@ -69,7 +67,6 @@ impl World {
             next_id: 0,
             given_up_below: 0,
             holds_data: false,
-            missed_outage: false,
             history: Vec::new(),
         }
     }
@@ -110,13 +107,11 @@ impl World {
 
         let awaits_eviction = self.voters().any(|id| !self.machines.contains_key(&id));
         let is_watching = self.now >= self.controller_back_at;
-        if !awaits_eviction {
-            self.missed_outage = false;
-        } else if self.holds_data && !self.hosts.is_serving() {
-            self.missed_outage = !is_watching;
+        if awaits_eviction && self.holds_data && !self.hosts.is_serving() {
             self.hosts.note("an outage that holds up an eviction");
         }
         if is_watching {
+            self.plane.watched_since = minute(self.controller_back_at);
             self.pass();
         }
     }
@@ -242,15 +237,13 @@ impl World {
         self.hosts.note("a running voter deleted");
     }
 
-    /// The known limits: two states in which the Nodes look like those of a sound cluster.
+    /// The known limit: a state in which the Nodes look like those of a sound cluster.
     fn blind_spot(&self, size: usize) -> Option<&'static str> {
         // With a loopback endpoint, a host that is no member is never healthy.
         let has_healthy_outsider = self.healthy().any(|id| !self.hosts.is_running(id));
         let has_failed = |id: usize| self.machines.contains_key(&id) && !self.hosts.is_running(id);
         let is_kept_out = self.voters().count() < size || self.voters().any(has_failed);
-        if size == 5 && self.plane.allowed.rollout && has_healthy_outsider && is_kept_out {
-            return Some("misled by Nodes that the user vouched for");
-        }
-        self.missed_outage.then_some("misled by an unseen outage")
+        (size == 5 && self.plane.allowed.rollout && has_healthy_outsider && is_kept_out)
+            .then_some("misled by Nodes that the user vouched for")
     }
 }
