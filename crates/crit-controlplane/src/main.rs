@@ -20,7 +20,7 @@ use keelson_core::values::duration;
 use keelson_core::{About, Manager, Provider, remote};
 
 use crate::bootstrap::BootstrapReconciler;
-use crate::controlplane::{PlaneReconciler, Waits};
+use crate::controlplane::{PlaneReconciler, Vigil, Waits};
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
@@ -88,7 +88,7 @@ impl Provider for Crit {
                 machines: machines.clone(),
                 pools: pools.clone(),
                 configs: configs.clone(),
-                vigil: Default::default(),
+                vigil: Vigil::default(),
             };
             let planes = manager.cache();
             manager.control(reconciler, &planes, self.critcontrolplane_concurrency);

@@ -32,7 +32,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use self::factory::Template;
 use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
 use self::roster::Machines;
-use self::vigil::Vigil;
+pub use self::vigil::Vigil;
 use self::wanted::Wanted;
 use self::workload::Workload;
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};

@@ -53,18 +53,7 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
     let is_ready =
         |machine: &&Arc<MachineDetail>| machine.node_name().is_some_and(|node| workload.is_ready(node));
     let is_healthy = |machine: &&Arc<MachineDetail>| roster::state(machine, workload) == State::Healthy;
-    let is_old = |machine: &&Arc<MachineDetail>| {
-        machine
-            .creation_timestamp()
-            .is_some_and(|created| Timestamp::now().duration_since(created.0) > HOST_WARNING_AGE)
-    };
-    let expiry = "these Machines' certificates expire when they are a year old; replace them through spec.rollout.after";
-    let certificates = unless_any(
-        "HostCertificatesValid",
-        ("Valid", "ExpiringSoon"),
-        expiry,
-        machines.iter().filter(is_old).map(name),
-    );
+    let certificates = host_certificates(machines, Timestamp::now());
     if !certificates.is_true() {
         pass.warn("CertificatesExpiring", certificates.message.clone());
     }
@@ -102,6 +91,16 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
         Ok(_) => Condition::yes(REACHABLE, "Reachable"),
         Err(why) => Condition::no(REACHABLE, "Unreachable", why),
     });
+}
+
+fn host_certificates(machines: &Machines, now: Timestamp) -> Condition {
+    let is_old = |machine: &&Arc<MachineDetail>| {
+        machine.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > HOST_WARNING_AGE)
+    };
+    let expiry = "these Machines' certificates expire when they are a year old; replace them through \
+                  spec.rollout.after";
+    let old = machines.iter().filter(is_old).map(name);
+    unless_any("HostCertificatesValid", ("Valid", "ExpiringSoon"), expiry, old)
 }
 
 fn availability(
@@ -231,5 +230,26 @@ pub fn summarise(pass: &mut Pass, result: Result<&Outcome, &Failure>) {
             status.conditions.set(Condition::no(CERTIFICATES_AVAILABLE, "NotAvailable", &message));
         }
         status.conditions.set(Condition::no(CONVERGED, "Blocked", message));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_machine_is_named_60_days_before_its_certificates_expire() {
+        let machines =
+            [("old", "2026-01-01T00:00:00Z"), ("young", "2026-06-01T00:00:00Z")].map(|(name, time)| {
+                let machine = json!({"metadata": {"name": name, "creationTimestamp": time}});
+                Arc::new(serde_json::from_value(machine).unwrap())
+            });
+        let on = |time: &str| host_certificates(&machines.to_vec(), time.parse().unwrap());
+
+        assert!(on("2026-11-01T12:00:00Z").is_true());
+        let warning = on("2026-11-02T12:00:00Z");
+        assert!(!warning.is_true() && warning.message.ends_with(": old"), "{warning:?}");
     }
 }

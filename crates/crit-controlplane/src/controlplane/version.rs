@@ -65,10 +65,10 @@ pub fn check(
         Condition::no(SUPPORTED, "NeedsPatchedCrit", message)
     });
     let joined = machines.iter().filter(|machine| machine.node_name().is_some());
-    match joined
-        .filter_map(|machine| Version::parse(&machine.spec.version))
-        .find(|running| !running.may_become(wanted))
-    {
+    // The data outlives the Machines. The last version may be one that never ran, so it bars only a skip.
+    let last = status.version.as_deref().and_then(Version::parse).filter(|last| last < wanted);
+    let running = joined.filter_map(|machine| Version::parse(&machine.spec.version));
+    match running.chain(last).find(|running| !running.may_become(wanted)) {
         Some(running) => {
             let cause = "a minor version can be neither skipped nor lowered; correct spec.version";
             Err(Failure::new(format!("go from {running} to {wanted}"), cause))
@@ -89,6 +89,15 @@ mod tests {
         for text in ["", "latest", "v1.18", "v1.18.1.2", "v1.+8.0", "v1.18.0-a b"] {
             assert_eq!(Version::parse(text), None, "{text}");
         }
+    }
+
+    #[test]
+    fn a_plane_without_machines_cannot_skip_from_its_last_version() {
+        let allowed = |next| {
+            let mut status = CritControlPlaneStatus { version: Some("v1.17.5".into()), ..Default::default() };
+            check(&mut status, &Version::parse(next).unwrap(), &Vec::new()).is_ok()
+        };
+        assert_eq!(["v1.16.9", "v1.18.0", "v1.19.0"].map(allowed), [true, true, false]);
     }
 
     #[test]

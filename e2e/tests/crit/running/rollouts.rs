@@ -129,6 +129,33 @@ async fn with_external_etcd_even_one_machine_rolls_with_no_settle_time_or_endpoi
 }
 
 #[tokio::test]
+async fn the_newer_form_of_the_template_reference_rolls_only_for_another_template() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, _) = run(draft(crit).await?.external_etcd().replicas(1)).await?;
+        // An etcd that runs elsewhere need not give away its CA's key.
+        plane.cluster.secret("etcd").patch(json!({"data": {"tls.key": null}})).await?;
+        let refer_to = async |name: &str| {
+            let group = "infrastructure.cluster.x-k8s.io";
+            let reference = json!({"apiGroup": group, "kind": "RackMachineTemplate", "name": name});
+            let template = json!({"spec": {"infrastructureRef": reference}});
+            plane
+                .patch(json!({"spec": {"infrastructureTemplate": null, "machineTemplate": template}}))
+                .await?;
+            plane.until_settled().await
+        };
+
+        refer_to(plane.template.name()).await?;
+        assert_eq!(crit.history().await?.order(), "+");
+
+        let machines = refer_to(crit.api.create(crit.template("larger")).await?.name()).await?;
+        assert!(crit.infra_of(&machines[0]).name().starts_with("larger-"));
+        assert_eq!(crit.history().await?.order(), "++-x");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn an_added_member_that_never_boots_costs_no_old_one() -> Result<()> {
     let scenario = Scenario::default().flag("--replacement-backoff", FOR_EVER);
     scenario.run(async |crit| outlive_duds(crit, run(draft(crit).await?).await?).await).await
