@@ -161,7 +161,8 @@ async fn a_plane_stored_before_the_rules_still_takes_other_updates() -> Result<(
     let plane = create(&scene, json!({"replicas": 4, "infrastructureTemplate": {"name": null}})).await?;
     let server = &scene.installation.plane;
     server.apply(&manifests::deployed(server, "crit-controlplane").await?).await?;
-    let resize = ["scale", "ccp", plane.name(), "--replicas=5", "--dry-run=server"];
+    let sound = create(&scene, json!({"replicas": 3})).await?;
+    let resize = ["scale", "ccp", sound.name(), "--replicas=5", "--dry-run=server"];
     let complaint = async || Ok(scene.kubectl(&resize).await?.stderr);
     eventually("the rules are in force", complaint, |error| error.contains(FIXED_SIZE)).await?;
 
