@@ -2,6 +2,8 @@
 
 mod text;
 
+use std::collections::HashSet;
+
 use serde::Serialize;
 
 use crate::reconcile::Ending;
@@ -58,6 +60,8 @@ impl Entry {
             Ending::Failed(failure) => (State::Error, Some(failure.to_string())),
             Ending::Stale => (State::Error, Some("it changed while it was evaluated; plan again".into())),
         };
+        let mut seen = HashSet::new();
+        let bookkeeping = bookkeeping.into_iter().filter(|write| seen.insert(write.clone())).collect();
         Self {
             kind: kind.into(),
             namespace: key.namespace,
@@ -124,6 +128,13 @@ mod tests {
         assert_eq!(Plan::new(vec![settled(), paused()]).exit_code(), 0);
         assert_eq!(Plan::new(vec![settled(), changing()]).exit_code(), 1);
         assert_eq!(Plan::new(vec![changing(), broken()]).exit_code(), 2);
+    }
+
+    #[test]
+    fn repeated_bookkeeping_is_listed_once() {
+        let writes = ["count", "label", "count"].map(String::from).to_vec();
+        let entry = Entry::new("Widget", key("a"), Ending::Planned, vec![], writes);
+        assert_eq!(entry.bookkeeping, ["count", "label"]);
     }
 
     #[test]
