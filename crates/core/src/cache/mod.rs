@@ -135,8 +135,20 @@ impl<K: Kind> Cache<K> {
         }
     }
 
-    pub(crate) fn remove(&self, key: Key) {
+    fn remove(&self, key: Key) {
         if self.0.objects.write().remove(&key).is_some() {
+            self.announce(key);
+        }
+    }
+
+    /// Takes in a 404 for an object that was cached before the request. A namesake that the watch has
+    /// brought since must stay, for no further event would bring it back.
+    pub(crate) fn remove_gone(&self, gone: &Decoded<K>) {
+        let key = Key::of(gone.meta());
+        let mut objects = self.0.objects.write();
+        if objects.get(&key).is_some_and(|stored| stored.meta().uid == gone.meta().uid) {
+            objects.remove(&key);
+            drop(objects);
             self.announce(key);
         }
     }

@@ -103,3 +103,20 @@ fn a_list_keeps_to_its_namespace() {
     }
     assert_eq!((cache.list("b").len(), cache.list("").len()), (1, 4));
 }
+
+#[test]
+fn a_late_404_removes_its_own_object_and_not_a_namesake() {
+    let with_uid = |uid: &str| -> Decoded<Widget> {
+        let mut object = widget("a");
+        object["metadata"]["uid"] = json!(uid);
+        serde_json::from_value(object).unwrap()
+    };
+    let cache = Cache::new();
+    feed(&cache, [Event::Apply(with_uid("second"))]);
+
+    cache.remove_gone(&with_uid("first"));
+    assert!(cache.get(&key("a")).is_some());
+
+    cache.remove_gone(&with_uid("second"));
+    assert!(cache.get(&key("a")).is_none());
+}

@@ -171,9 +171,10 @@ impl<R: Reconciler> Controller<R> {
 
     /// Catches up with the API server, in case the watch is stuck.
     async fn refresh(&self, context: &Context, key: &Key) {
+        let before = self.cache.get(key);
         match context.fetch(key).await {
             Ok(Some(object)) => self.cache.refresh(object),
-            Ok(None) => self.cache.remove(key.clone()),
+            Ok(None) => before.iter().for_each(|gone| self.cache.remove_gone(gone)),
             Err(failure) => error!(error = %failure, "cannot catch up with the API server"),
         }
     }
