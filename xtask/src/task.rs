@@ -3,15 +3,16 @@
 use anyhow::{Context, Result, bail};
 
 /// Each provider's name is that of its binary and of its folder in `deploy/`.
-pub const PROVIDERS: [&str; 3] = ["capp-packet", "capv-vsphere", "crit-controlplane"];
+pub const PROVIDERS: [&str; 5] =
+    ["capp-packet", "capv-vsphere", "crit-controlplane", "hive-machineset", "metal-firewall"];
 
 pub const USAGE: &str = "\
 Usage: cargo xtask <task>
 
-  demo [provider] [--keep]        Provision a cluster on a simulator, crashing the controller on the way
+  demo [provider] [--keep]        Show a provider at work against a real API server and a simulated cloud
   test [-- arguments]             Build everything and run every test; the arguments go to the tests
   gen-crds [provider] [--check]   Write deploy/<provider>/crds.yaml, or fail if it is stale
-  tools                           Find or install etcd, the Kubernetes programs, vcsim and cloud-init";
+  tools                           Find or install etcd, the Kubernetes programs, vcsim, moto and cloud-init";
 
 #[derive(Debug, PartialEq)]
 pub enum Task {

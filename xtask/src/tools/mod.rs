@@ -4,6 +4,7 @@ mod apt;
 mod cache;
 mod cloud_init;
 mod conda;
+mod moto;
 mod release;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,7 @@ pub fn provide(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
     let common = TOOLS.iter().map(|tool| (tool.program, sources.get(tool)));
     let far_sides = providers.iter().filter_map(|provider| match *provider {
         "capv-vsphere" => Some((vcsim::PROGRAM, vcsim::get(&sources))),
+        "hive-machineset" => Some((moto::PROGRAM, moto::get(&sources))),
         _ => None,
     });
     common.chain(far_sides).map(|(program, path)| publish(program, &path?)).collect()

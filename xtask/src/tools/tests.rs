@@ -173,3 +173,14 @@ fn cloud_init_on_the_path_is_used_and_its_absence_is_explained() {
     let own = host.write("path/cloud-init", CONTENT);
     assert_eq!(cloud_init::get(&host.sources).unwrap(), own);
 }
+
+#[test]
+fn moto_on_the_path_is_used_and_its_absence_is_explained() {
+    let host = Host::new();
+    let failure = moto::get(&host.sources).unwrap_err().to_string();
+    for part in ["python3 is not on PATH", "none of micromamba", "pipx install"] {
+        assert!(failure.contains(part), "{failure}");
+    }
+    let own = host.write("path/moto_server", CONTENT);
+    assert_eq!(moto::get(&host.sources).unwrap(), own);
+}
