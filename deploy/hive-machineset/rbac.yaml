@@ -1,0 +1,70 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: hive-machineset
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: hive-machineset
+rules:
+  - apiGroups: [hive.openshift.io]
+    resources: [machinepools]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [hive.openshift.io]
+    resources: [machinepools/status]
+    verbs: [patch]
+  - apiGroups: [hive.openshift.io]
+    resources: [clusterdeployments]
+    verbs: [get, list, watch]
+  # Kubeconfigs and AWS credentials are read by name. The watch is on metadata, and notices a rotation.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch]
+  # To see whether Hive's own controller, `hive-machinepool`, is running.
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create]
+  # To check who asks for /metrics.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: hive-machineset
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: hive-machineset
+subjects:
+  - kind: ServiceAccount
+    name: hive-machineset
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: hive-machineset-leader-election
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: hive-machineset-leader-election
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: hive-machineset-leader-election
+subjects:
+  - kind: ServiceAccount
+    name: hive-machineset
