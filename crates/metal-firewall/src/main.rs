@@ -1,0 +1,3 @@
+//! Gardener Infrastructure controller for metal-stack.
+
+fn main() {}
