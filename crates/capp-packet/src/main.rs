@@ -72,7 +72,7 @@ impl Provider for Packet {
         api::crds()
     }
 
-    fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         let key = variable("PACKET_API_KEY")
             .ok_or("PACKET_API_KEY is not set; it must hold an Equinix Metal API key")?;
         let metal = Arc::new(Metal::new(self.metal_api_url, key.into(), self.metal_timeout)?);

@@ -102,7 +102,7 @@ impl Provider for VSphere {
         api::crds()
     }
 
-    fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         if self.enable_keep_alive.is_some() || self.keep_alive_duration.is_some() {
             tracing::warn!("--enable-keep-alive and --keep-alive-duration have no effect");
         }

@@ -60,6 +60,15 @@ impl<T: Clone + Eq + Hash + Send + Sync + 'static> Notifier<T> {
 /// Ends a subscription when dropped.
 pub(crate) struct Subscription(Box<dyn Fn() + Send + Sync>);
 
+impl Subscription {
+    /// Keeps a source of wake-ups alive.
+    pub fn holding(source: impl Send + Sync + 'static) -> Self {
+        Self(Box::new(move || {
+            let _held = &source;
+        }))
+    }
+}
+
 impl Drop for Subscription {
     fn drop(&mut self) {
         (self.0)();

@@ -72,7 +72,7 @@ impl Provider for Crit {
         api::crds()
     }
 
-    fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         let clients = Arc::new(remote::Clients::new(USER_AGENT, self.workload_timeout));
         let (clusters, machines, configs) = (manager.cache(), manager.cache(), manager.cache());
         let (pools, secrets) = (manager.optional_cache(), manager.on_demand(""));

@@ -41,8 +41,8 @@ impl Reconciler for ClusterReconciler {
 
     const FINALIZER: Option<&'static str> = Some("vspherecluster.infrastructure.cluster.x-k8s.io");
 
-    fn lane(object: &VSphereCluster) -> &str {
-        &object.spec.server
+    fn lane(object: &VSphereCluster) -> String {
+        object.spec.server.clone()
     }
 
     fn ignores(&self, meta: &ObjectMeta) -> Option<String> {

@@ -105,8 +105,8 @@ impl Reconciler for VmReconciler {
 
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
-    fn lane(object: &VSphereVM) -> &str {
-        object.spec.clone.server.as_deref().unwrap_or_default()
+    fn lane(object: &VSphereVM) -> String {
+        object.spec.clone.server.clone().unwrap_or_default()
     }
 
     fn settle_time(&self) -> Duration {
@@ -194,7 +194,7 @@ impl VmReconciler {
     async fn work(&self, pass: &mut Pass, relatives: &Relatives) -> Result<Outcome> {
         let (object, name) = (Arc::clone(pass.object()), pass.key().name.clone());
         let access = Access {
-            server: Self::lane(&object),
+            server: object.spec.clone.server.as_deref().unwrap_or_default(),
             thumbprint: object.spec.clone.thumbprint.as_deref(),
             cluster: relatives.vsphere_cluster.as_deref(),
         };

@@ -40,8 +40,8 @@ impl Reconciler for ZoneReconciler {
 
     const FINALIZER: Option<&'static str> = Some("vspheredeploymentzone.infrastructure.cluster.x-k8s.io");
 
-    fn lane(zone: &VSphereDeploymentZone) -> &str {
-        zone.spec.server.as_deref().unwrap_or_default()
+    fn lane(zone: &VSphereDeploymentZone) -> String {
+        zone.spec.server.clone().unwrap_or_default()
     }
 
     fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
@@ -62,7 +62,7 @@ impl Reconciler for ZoneReconciler {
             let failure = checks::mismatch(format!("read VSphereFailureDomain {name}"), "it does not exist");
             return Err(note(pass, Finding { check: checks::DOMAIN, failure }).into());
         };
-        let session = self.borrow_session(pass, Self::lane(&zone)).await?;
+        let session = self.borrow_session(pass, &Self::lane(&zone)).await?;
         pass.status_mut().conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
 
         let mut checked = check(pass, &session, &domain).await;

@@ -83,7 +83,7 @@ impl<K: Kind> Feed for Cache<K> {
 
 /// Hands on the events of a kind for ever. `when_absent` is told when the kind is not installed, and
 /// says whether that is in order.
-pub(super) async fn follow<T>(api: Api<T>, mut take_in: impl FnMut(Event<T>), when_absent: impl Fn() -> bool)
+pub(crate) async fn follow<T>(api: Api<T>, mut take_in: impl FnMut(Event<T>), when_absent: impl Fn() -> bool)
 where
     T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {

@@ -17,8 +17,9 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
-pub(crate) use self::feed::{Feed, list_step, pages};
+pub(crate) use self::feed::{Feed, follow, list_step, pages};
 pub use self::on_demand::OnDemand;
+pub(crate) use self::on_demand::metadata_api;
 use crate::{Key, Kind, Notifier};
 
 /// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that
@@ -136,17 +137,18 @@ impl<K: Kind> Cache<K> {
     }
 
     fn remove(&self, key: Key) {
-        if self.0.objects.write().remove(&key).is_some() {
-            self.announce(key);
-        }
+        self.remove_if(key, |_| true);
     }
 
     /// Takes in a 404 for an object that was cached before the request. A namesake that the watch has
     /// brought since must stay, for no further event would bring it back.
     pub(crate) fn remove_gone(&self, gone: &Decoded<K>) {
-        let key = Key::of(gone.meta());
+        self.remove_if(Key::of(gone.meta()), |stored| stored.meta().uid == gone.meta().uid);
+    }
+
+    fn remove_if(&self, key: Key, is_meant: impl FnOnce(&Decoded<K>) -> bool) {
         let mut objects = self.0.objects.write();
-        if objects.get(&key).is_some_and(|stored| stored.meta().uid == gone.meta().uid) {
+        if objects.get(&key).is_some_and(is_meant) {
             objects.remove(&key);
             drop(objects);
             self.announce(key);

@@ -115,7 +115,7 @@ impl<K: Kind> Feed for OnDemand<K> {
     }
 }
 
-fn metadata_api<T>(client: &Client, namespace: &str) -> Api<PartialObjectMeta<T>>
+pub(crate) fn metadata_api<T>(client: &Client, namespace: &str) -> Api<PartialObjectMeta<T>>
 where
     T: Resource<DynamicType = (), Scope = DynamicResourceScope>,
 {

@@ -5,24 +5,30 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::FutureExt;
 use futures::future::BoxFuture;
+use futures::{FutureExt, StreamExt};
 use http::{Method, Request, Response};
-use http_body_util::{BodyExt, Either, Full, Limited};
-use hyper::body::Body;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited, StreamBody};
+use hyper::body::{Body, Frame};
 use tower::{BoxError, Layer, Service};
 
 use super::Throttle;
 use crate::metrics::Metrics;
 
 /// Far above a page of objects, of which each has at most 1.5 MiB and few a hundredth of that.
-const MAX_REPLY_BYTES: usize = 64 * 1024 * 1024;
+const MAX_REPLY_MIB: usize = 64;
+
+/// The events of a watch, or any other reply in one piece.
+type Reply = Either<UnsyncBoxBody<Bytes, BoxError>, Full<Bytes>>;
 
 /// A layer that keeps every request within bounds.
 #[derive(Clone)]
 pub(crate) struct Bounds {
     /// For a whole request, or for the headers of a watch, whose body may rightly stay quiet.
     pub timeout: Duration,
+    /// For a whole reply, or for one event of a watch.
+    pub max_reply_mib: usize,
     /// Refuses all but reads, whatever the code above may try.
     pub read_only: bool,
     pub throttle: Option<Arc<Throttle>>,
@@ -32,7 +38,7 @@ pub(crate) struct Bounds {
 
 impl Bounds {
     pub fn with_timeout(timeout: Duration) -> Self {
-        Self { timeout, read_only: false, throttle: None, metrics: None }
+        Self { timeout, max_reply_mib: MAX_REPLY_MIB, read_only: false, throttle: None, metrics: None }
     }
 }
 
@@ -54,7 +60,7 @@ where
     S: Service<Request<Sent>, Response = Response<Received>, Error = BoxError, Future: Send + 'static>,
     Received: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
-    type Response = Response<Either<Received, Full<Bytes>>>;
+    type Response = Response<Reply>;
     type Error = BoxError;
     type Future = BoxFuture<'static, Result<Self::Response, BoxError>>;
 
@@ -63,7 +69,7 @@ where
     }
 
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
-        let Bounds { timeout, read_only, throttle, metrics } = self.bounds.clone();
+        let Bounds { timeout, max_reply_mib, read_only, throttle, metrics } = self.bounds.clone();
         let method = request.method().clone();
         if read_only && method != Method::GET {
             return std::future::ready(Err(format!("this client only reads, and refuses {method}").into()))
@@ -76,7 +82,8 @@ where
             if let Some(throttle) = throttle {
                 throttle.admit().await;
             }
-            let received = tokio::time::timeout(timeout, async { receive(response.await?, is_watch).await })
+            let receiving = async { receive(response.await?, is_watch, max_reply_mib).await };
+            let received = tokio::time::timeout(timeout, receiving)
                 .await
                 .unwrap_or_else(|_| Err(format!("the API server did not answer within {timeout:?}").into()));
             if let Some((metrics, host)) = metrics {
@@ -91,14 +98,35 @@ where
 async fn receive<B>(
     response: Response<B>,
     is_watch: bool,
-) -> Result<Response<Either<B, Full<Bytes>>>, BoxError>
+    max_mib: usize,
+) -> Result<Response<Reply>, BoxError>
 where
-    B: Body<Data = Bytes, Error: Into<BoxError>>,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     if is_watch && response.status().is_success() {
-        return Ok(response.map(Either::Left));
+        return Ok(response.map(|events| Either::Left(limit_lines(events, max_mib))));
     }
     let (head, body) = response.into_parts();
-    let whole = Limited::new(body, MAX_REPLY_BYTES).collect().await?.to_bytes();
-    Ok(Response::from_parts(head, Either::Right(Full::new(whole))))
+    let whole = Limited::new(body, max_mib << 20).collect().await;
+    let whole =
+        whole.map_err(|error| if error.is::<LengthLimitError>() { too_large(max_mib) } else { error })?;
+    Ok(Response::from_parts(head, Either::Right(Full::new(whole.to_bytes()))))
+}
+
+/// kube buffers an event up to its newline, however long that takes to come.
+fn limit_lines<B>(body: B, max_mib: usize) -> UnsyncBoxBody<Bytes, BoxError>
+where
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    let mut unfinished = 0;
+    let frames = body.into_data_stream().map(move |chunk| {
+        let chunk = chunk.map_err(Into::into)?;
+        unfinished = chunk.iter().rev().position(|byte| *byte == b'\n').unwrap_or(unfinished + chunk.len());
+        if unfinished > max_mib << 20 { Err(too_large(max_mib)) } else { Ok(Frame::data(chunk)) }
+    });
+    StreamBody::new(frames).boxed_unsync()
+}
+
+fn too_large(max_mib: usize) -> BoxError {
+    format!("the API server's reply is larger than {max_mib} MiB").into()
 }

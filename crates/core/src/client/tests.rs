@@ -50,6 +50,29 @@ async fn a_quiet_watch_is_not_cut() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_reply_or_an_event_past_the_limit_is_refused_and_many_small_events_are_not() {
+    let serving = |chunk: String| {
+        let server = service_fn(move |_| {
+            let chunks = stream::repeat(Bytes::from(chunk.clone())).take(40);
+            let frames = chunks.map(|chunk| Ok::<_, BoxError>(Frame::data(chunk)));
+            async { Ok::<_, BoxError>(Response::new(StreamBody::new(frames.boxed()))) }
+        });
+        let bounds = Bounds { max_reply_mib: 1, ..Bounds::with_timeout(TIMEOUT) };
+        Api::<Widget>::default_namespaced(Client::new(bounds.layer(server), "default"))
+    };
+    let events = async |api: Api<Widget>| {
+        api.watch(&WatchParams::default(), "0").await.unwrap().try_collect::<Vec<_>>().await
+    };
+    let padding = " ".repeat(50_000);
+    let endless = serving(padding.clone());
+    for error in [endless.get("a").await.unwrap_err(), events(endless).await.unwrap_err()] {
+        assert!(describe(&error).contains("larger than 1 MiB"), "{error}");
+    }
+    let event = json!({"type": "ADDED", "object": widget("a")});
+    assert_eq!(events(serving(format!("{event}{padding}\n"))).await.unwrap().len(), 40);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_read_only_client_refuses_to_write() {
     let bounds = Bounds { read_only: true, ..Bounds::with_timeout(TIMEOUT) };
     let api = slow_server(&bounds, Duration::ZERO, Duration::ZERO);

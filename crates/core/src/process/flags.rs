@@ -20,9 +20,9 @@ pub(super) struct Flags {
     /// Look after this namespace only [default: all]
     #[arg(long, default_value = "", hide_default_value = true)]
     pub namespace: String,
-    /// How often a settled object is checked against the world
-    #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
-    pub sync_period: Duration,
+    /// How often a settled object is checked against the world [default: 10m, unless the provider has its own]
+    #[arg(long, value_parser = duration, value_name = "DURATION")]
+    pub sync_period: Option<Duration>,
     /// Passes that may run at once, for each kind that has no flag of its own set
     #[arg(long, default_value = "10", value_name = "N")]
     pub max_concurrent_reconciles: NonZeroUsize,

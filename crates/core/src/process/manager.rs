@@ -20,10 +20,11 @@ use crate::client::{self, Bounds, Throttle};
 use crate::metrics::Metrics;
 use crate::plan::Plan;
 use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
-use crate::{Cache, Kind, OnDemand, Reconciler};
+use crate::{Cache, Kind, OnDemand, Reconciler, Step};
 
 /// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+const SYNC_PERIOD: Duration = Duration::from_secs(600);
 
 /// Where a provider registers its caches and controllers.
 pub struct Manager {
@@ -70,6 +71,24 @@ impl Manager {
     fn feed<F: Feed + Clone + 'static>(&mut self, feed: F) -> F {
         self.feeds.push(Arc::new(feed.clone()));
         feed
+    }
+
+    /// Whether the API server serves a kind, for choosing between the generations of an API.
+    pub async fn serves<K: Kind>(&self) -> Result<bool, BoxError> {
+        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
+        let client = self.connect(config, &self.throttled())?;
+        match client.list_api_group_resources(&K::api_version(&())).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+            listed => {
+                let served = listed.step(format!("discover {}", K::api_version(&())))?.resources;
+                Ok(served.iter().any(|resource| resource.name == K::plural(&())))
+            }
+        }
+    }
+
+    /// Sets `--sync-period`, unless it was given.
+    pub fn default_sync_period(&mut self, period: Duration) {
+        self.flags.sync_period.get_or_insert(period);
     }
 
     /// Whether `--feature-gates` turns this gate on. The gates that nobody asks for get a warning.
@@ -231,12 +250,13 @@ impl Manager {
     fn context(&self, client: Client, mode: Mode) -> Arc<Context> {
         let flags = &self.flags;
         let backoff = Backoff { min: flags.error_backoff_min, max: flags.error_backoff_max };
+        let resync = flags.sync_period.unwrap_or(SYNC_PERIOD);
         Arc::new(Context {
             name: self.about.name,
             client,
             namespace: flags.namespace.clone(),
             mode,
-            pacing: Pacing { resync: flags.sync_period, deadline: flags.reconcile_timeout, backoff },
+            pacing: Pacing { resync, deadline: flags.reconcile_timeout, backoff },
             metrics: Arc::clone(&self.metrics),
             recorder: Recorder::new(self.about.name, self.identity.clone()),
         })

@@ -47,7 +47,7 @@ pub trait Provider: Args {
     fn crds() -> Vec<CustomResourceDefinition>;
 
     /// Checks the flags and the environment, and registers caches and controllers.
-    fn wire(self, manager: &mut Manager) -> Result<(), BoxError>;
+    fn wire(self, manager: &mut Manager) -> impl Future<Output = Result<(), BoxError>>;
 }
 
 #[derive(Clone, Copy, Subcommand)]
@@ -108,9 +108,9 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
         None => None,
     };
     let mut manager = Manager::new(P::ABOUT, flags);
-    provider.wire(&mut manager)?;
     // Passes mostly wait for the network, so one thread serves them all, and costs least.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(provider.wire(&mut manager))?;
     let farewell = manager.farewell();
     let ended = runtime.block_on(async {
         let Some(format) = plan_format else { return manager.run().await.map(|()| ExitCode::SUCCESS) };

@@ -13,7 +13,7 @@ impl Provider for NoFlags {
         Vec::new()
     }
 
-    fn wire(self, _: &mut Manager) -> Result<(), BoxError> {
+    async fn wire(self, _: &mut Manager) -> Result<(), BoxError> {
         Ok(())
     }
 }
@@ -40,7 +40,7 @@ fn booleans_work_bare_and_with_a_value_and_the_last_wins() {
 #[test]
 fn flags_may_stand_on_either_side_of_a_subcommand() {
     let flags = flags("--namespace=a plan -o json --sync-period 1h30m").unwrap();
-    assert_eq!((flags.namespace.as_str(), flags.sync_period), ("a", Duration::from_secs(5400)));
+    assert_eq!((flags.namespace.as_str(), flags.sync_period), ("a", Some(Duration::from_secs(5400))));
 }
 
 #[test]

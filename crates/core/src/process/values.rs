@@ -16,6 +16,12 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     Ok(duration)
 }
 
+/// Like [`duration`], for an interval that zero turns off. That gives the longest there is.
+pub fn duration_or_never(text: &str) -> Result<Duration, String> {
+    let is_zero = text.parse::<kube::core::Duration>().is_ok_and(|parsed| Duration::from(parsed).is_zero());
+    if is_zero { Ok(MAX_DURATION) } else { duration(text) }
+}
+
 /// A boolean in any spelling that Go accepts.
 pub fn boolean(text: &str) -> Result<bool, String> {
     match text {
@@ -66,6 +72,12 @@ mod tests {
         for text in ["", "10", "0", "0s", "-1s", "1d", "99999h"] {
             assert!(duration(text).is_err(), "{text}");
         }
+    }
+
+    #[test]
+    fn zero_turns_an_interval_off() {
+        assert_eq!(["0", "0s", "0h0m"].map(duration_or_never), [const { Ok(MAX_DURATION) }; 3]);
+        assert_eq!(duration_or_never("1m"), Ok(Duration::from_secs(60)));
     }
 
     proptest! {

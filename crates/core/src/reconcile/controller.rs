@@ -107,22 +107,22 @@ impl<R: Reconciler> Controller<R> {
         error_span!("reconcile", kind = %R::Object::kind(&()), object = %key)
     }
 
-    fn lane(object: Option<&Decoded<R::Object>>) -> &str {
+    fn lane(object: Option<&Decoded<R::Object>>) -> String {
         match object {
             Some(Decoded::Valid(object)) => R::lane(object),
-            _ => "",
+            _ => String::new(),
         }
     }
 
     fn queue_everything(&self) {
         let queue = Arc::clone(&self.queue);
-        self.cache.on_change(move |key, object| queue.offer(key, Self::lane(object), Priority::Change));
+        self.cache.on_change(move |key, object| queue.offer(key, &Self::lane(object), Priority::Change));
         for object in self.cache.list("") {
             let meta = object.meta();
             let known = R::FINALIZER.is_some_and(|finalizer| finalizers::has(meta, finalizer));
             let priority =
                 if known && meta.deletion_timestamp.is_none() { Priority::Resync } else { Priority::Change };
-            self.queue.offer(&Key::of(meta), Self::lane(Some(&object)), priority);
+            self.queue.offer(&Key::of(meta), &Self::lane(Some(&object)), priority);
         }
     }
 
@@ -134,7 +134,7 @@ impl<R: Reconciler> Controller<R> {
         let started = Instant::now();
         let waker: Waker = {
             let (queue, key) = (Arc::clone(&self.queue), key.clone());
-            let lane = Self::lane(Some(&object)).to_owned();
+            let lane = Self::lane(Some(&object));
             Arc::new(move || queue.wake(&key, &lane))
         };
         let finished = self.drive(context, object, waker, memory.intent).await;
@@ -158,14 +158,14 @@ impl<R: Reconciler> Controller<R> {
     /// The pass's own writes thus never cut its delay short, and nobody else's are missed.
     fn finish(&self, key: &Key, again: Option<(Priority, Duration)>, seen_version: Option<&str>) {
         // In this order: the queue ignores changes until `finish`, and the cache has them by then.
-        self.queue.finish(key, Self::lane(self.cache.get(key).as_ref()), again);
+        self.queue.finish(key, &Self::lane(self.cache.get(key).as_ref()), again);
         let current = self.cache.get(key);
         let unchanged = match &current {
             Some(current) => current.meta().resource_version.as_deref() == seen_version,
             None => again.is_none(),
         };
         if !unchanged {
-            self.queue.wake(key, Self::lane(current.as_ref()));
+            self.queue.wake(key, &Self::lane(current.as_ref()));
         }
     }
 

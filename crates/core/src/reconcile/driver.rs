@@ -144,12 +144,12 @@ impl<R: Reconciler> Controller<R> {
             return Ok(Progress::Released);
         }
         let admission = self.reconciler.admit(pass).await?;
-        if !held && !matches!(admission, Admission::Waiting(_)) {
+        if !held && matches!(admission, Admission::Active(_) | Admission::Held(_)) {
             pass.save("add the finalizer", Self::edit_finalizer(finalizers::add)).await?;
         }
         match admission {
             Admission::Waiting(reason) => Ok(Progress::NotAdmitted(reason)),
-            Admission::Held(reason) => Ok(Progress::Held(reason)),
+            Admission::Held(reason) | Admission::Skipped(reason) => Ok(Progress::Held(reason)),
             Admission::Active(scope) if pass.is_deleting() => self.release(pass, scope).await,
             Admission::Active(scope) => self.reconciler.apply(pass, scope).await.map(Progress::Worked),
         }
@@ -198,8 +198,8 @@ impl<R: Reconciler> Controller<R> {
             }
         }
         match (pass.save_status().await, ending) {
-            // A failure that the status already shows has had its event.
-            (Ok(true), Ending::Failed(failure)) => {
+            // A failure that the status showed before has had its event.
+            (Ok(changed), Ending::Failed(failure)) if changed || !pass.status.shows_failure() => {
                 pass.journal.notes.push(failure_note(&failure));
                 Ending::Failed(failure)
             }
@@ -235,6 +235,8 @@ impl<R: Reconciler> Controller<R> {
             if let Decoded::Invalid(reply) = reply {
                 finished.version.clone_from(&reply.metadata.resource_version);
             }
+        } else if !status.shows_failure() {
+            finished.journal.notes.push(failure_note(&failure));
         }
         Ok(failure)
     }

@@ -109,6 +109,36 @@ impl<K: Reconciled> Pass<K> {
         Ok(result)
     }
 
+    /// Makes a change that only keeps books, such as a label in another cluster. A plan lists it apart,
+    /// and goes on.
+    pub async fn bookkeeping<Call>(&mut self, change: Change, call: impl FnOnce(Permit) -> Call) -> Result<()>
+    where
+        Call: Future<Output = Result<()>>,
+    {
+        if self.is_plan() {
+            self.journal.bookkeeping.push(change.to_string());
+            return Ok(());
+        }
+        self.change(change, call).await?
+    }
+
+    /// Makes changes one after the other, and stops at the first that fails. A plan lists them all.
+    pub async fn change_in_order<Call>(
+        &mut self,
+        changes: Vec<(Change, impl FnOnce(Permit) -> Call)>,
+    ) -> Result<()>
+    where
+        Call: Future<Output = Result<()>>,
+    {
+        if self.is_plan() {
+            return self.change_each(changes).await.map(drop);
+        }
+        for (change, call) in changes {
+            self.change(change, call).await??;
+        }
+        Ok(())
+    }
+
     /// Makes changes that do not depend on each other. One that fails does not stop the rest, and a
     /// plan lists them all.
     pub async fn change_each<T, E, Call>(

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 /// The patch that turns `old` into `new`, or `None` if they are equal.
-pub(super) fn between(old: &Value, new: &Value) -> Option<Value> {
+pub fn between(old: &Value, new: &Value) -> Option<Value> {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {
         return (old != new).then(|| new.clone());
     };

@@ -7,7 +7,7 @@ mod events;
 mod gate;
 mod intent;
 mod live;
-mod merge_patch;
+pub mod merge_patch;
 mod objects;
 mod pass;
 mod queue;
@@ -54,8 +54,8 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// The outside server that passes over the object wait for, if objects differ in that. The limit
     /// on concurrent passes holds for each server apart, so a dead one delays no other.
-    fn lane(_object: &Self::Object) -> &str {
-        Default::default()
+    fn lane(_object: &Self::Object) -> String {
+        String::new()
     }
 
     /// How long a resource may stay unseen after the request that created it. It matters only
@@ -99,6 +99,8 @@ pub enum Admission<S> {
     Active(S),
     /// The object is ours but on hold, as when it is paused. It gets the finalizer and its status.
     Held(String),
+    /// The object is to be left as it is for now. It gets no finalizer.
+    Skipped(String),
     /// Something is missing, such as an owner. The object gets no finalizer yet.
     Waiting(String),
 }

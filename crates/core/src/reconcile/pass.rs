@@ -10,8 +10,10 @@ use tracing::{info, warn};
 
 use super::events::Note;
 use super::intent::Sighting;
-use super::{Change, Context, Reconciled};
+use super::writer::OnConflict;
+use super::{Change, Context, Mode, Reconciled};
 use crate::cache::{Decoded, Topic};
+use crate::remote::{Subject, Watch};
 use crate::wake::{Subscription, Waker};
 use crate::{Cache, Failure, Key, Kind, Notifier, OnDemand, Result};
 
@@ -24,7 +26,7 @@ pub struct Pass<K: Reconciled> {
     pub(super) cache: Cache<K>,
     pub(super) object: Arc<K>,
     pub(super) status: K::Status,
-    pub(super) status_is_record: bool,
+    pub(super) status_on_conflict: OnConflict,
     pub(super) journal: Journal,
     pub(super) settle_time: Duration,
     /// How much longer an announced create may still bear fruit.
@@ -63,7 +65,7 @@ impl<K: Reconciled> Pass<K> {
             unsettled: intent.and_then(|intent| intent.remaining(settle_time, &context.mode)),
             journal: Journal::default(),
             overtaken: false,
-            status_is_record: false,
+            status_on_conflict: OnConflict::Repeat,
             subscriptions: Mutex::default(),
             context,
             cache,
@@ -88,6 +90,12 @@ impl<K: Reconciled> Pass<K> {
         self.object.meta().deletion_timestamp.is_some()
     }
 
+    /// Whether this pass only says what it would do. The gate holds changes back by itself, so this is
+    /// for the triggers and interlocks that a plan ignores.
+    pub fn is_plan(&self) -> bool {
+        matches!(self.context.mode, Mode::Plan)
+    }
+
     /// The status that will be written when the pass ends.
     pub fn status(&self) -> &K::Status {
         &self.status
@@ -102,6 +110,16 @@ impl<K: Reconciled> Pass<K> {
     pub fn wake_on<T: Clone + Eq + Hash + Send + Sync + 'static>(&self, notifier: &Notifier<T>, topic: T) {
         let subscription = notifier.subscribe(topic, Arc::clone(&self.waker));
         self.subscriptions.lock().push(subscription);
+    }
+
+    /// Wakes the object when one of `subjects` changes in another cluster, and keeps the watch open,
+    /// from now until its next pass has ended.
+    pub fn wake_on_remote(&self, watch: &Arc<Watch>, subjects: impl IntoIterator<Item = Subject>) {
+        // No subject stands for a relist, after which anything may have changed.
+        for subject in subjects.into_iter().map(Some).chain([None]) {
+            self.wake_on(watch.readers(), subject);
+        }
+        self.subscriptions.lock().push(Subscription::holding(Arc::clone(watch)));
     }
 
     /// Has the object looked at again after `delay` at the latest, however the pass ends. It is for what

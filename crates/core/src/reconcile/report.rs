@@ -16,7 +16,7 @@ pub trait Report: Clone + Default + PartialEq + Serialize + DeserializeOwned + S
     /// Shows the failure of the pass, or that there was none.
     fn show(&mut self, failure: Option<&Failure>);
 
-    /// Whether a failure is being shown.
+    /// Whether a failure is being shown. One that a status cannot show is told in events alone.
     fn shows_failure(&self) -> bool;
 
     /// Fills in times and generations, such that the result equals `stored` if nothing has changed.

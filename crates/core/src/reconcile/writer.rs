@@ -23,6 +23,15 @@ pub(super) enum Precondition {
     SameObject,
 }
 
+/// What becomes of the status of a pass if someone else has changed the object meanwhile.
+#[derive(Clone, Copy)]
+pub(super) enum OnConflict {
+    /// It is dropped, and the pass repeated.
+    Repeat,
+    StoreWithoutLists,
+    StoreWhole,
+}
+
 /// A merge patch for one object, and what it is for.
 pub(super) struct Write<'a> {
     /// Completes "failed to …".
@@ -114,23 +123,27 @@ impl<K: Reconciled> Pass<K> {
     /// created: it is stored even if the object has changed meanwhile, though then without its lists.
     pub async fn record(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
         let Some(write) = self.draft(what, edit)? else { return Ok(()) };
-        self.insist(write).await
+        self.store_or(write, OnConflict::StoreWithoutLists).await
     }
 
     /// Has the status of this pass stored as [`record`](Self::record) would, because it holds such a fact.
     pub fn record_status(&mut self) {
-        self.status_is_record = true;
+        self.status_on_conflict = OnConflict::StoreWithoutLists;
     }
 
-    async fn insist(&mut self, write: Write<'_>) -> Result<()> {
-        match self.store(&write, Precondition::Unchanged).await {
-            Err(Error::Stale) => {
-                self.overtaken = true;
-                self.store(&Write { patch: without_lists(&write.patch), ..write }, Precondition::SameObject)
-                    .await
-            }
-            stored => stored,
-        }
+    /// Like [`record_status`](Self::record_status), lists included. Nobody else may write those lists.
+    pub fn record_whole_status(&mut self) {
+        self.status_on_conflict = OnConflict::StoreWhole;
+    }
+
+    async fn store_or(&mut self, write: Write<'_>, on_conflict: OnConflict) -> Result<()> {
+        let patch = match (self.store(&write, Precondition::Unchanged).await, on_conflict) {
+            (Err(Error::Stale), OnConflict::StoreWithoutLists) => without_lists(&write.patch),
+            (Err(Error::Stale), OnConflict::StoreWhole) => write.patch,
+            (stored, _) => return stored,
+        };
+        self.overtaken = true;
+        self.store(&Write { patch, what: write.what }, Precondition::SameObject).await
     }
 
     /// Stores the draft status, if it differs from the stored one. Returns whether it did.
@@ -140,10 +153,8 @@ impl<K: Reconciled> Pass<K> {
         let Some(write) = Write::of_status(&stored, &self.status)? else { return Ok(false) };
         if matches!(self.context.mode, Mode::Plan) {
             self.journal.bookkeeping.push(write.what.into());
-        } else if self.status_is_record {
-            self.insist(write).await?;
         } else {
-            self.store(&write, Precondition::Unchanged).await?;
+            self.store_or(write, self.status_on_conflict).await?;
         }
         Ok(true)
     }

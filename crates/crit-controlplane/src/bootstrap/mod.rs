@@ -52,8 +52,9 @@ impl Reconciler for BootstrapReconciler {
 
     const FINALIZER: Option<&'static str> = None;
 
-    fn lane(config: &CritConfig) -> &str {
-        contract::cluster_label(&config.metadata).unwrap_or_default()
+    fn lane(config: &CritConfig) -> String {
+        let cluster = contract::cluster_label(&config.metadata).unwrap_or_default();
+        keelson_core::Key::of(&config.metadata).sibling(cluster).to_string()
     }
 
     fn ignores(&self, meta: &ObjectMeta) -> Option<String> {

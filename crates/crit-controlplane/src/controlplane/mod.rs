@@ -101,6 +101,7 @@ impl Reconciler for PlaneReconciler {
             Admission::Active(_) if is_ready || pass.is_deleting() => Admission::Active(cluster),
             Admission::Active(_) => Admission::Waiting("waiting for the Cluster's infrastructure".into()),
             Admission::Held(reason) => Admission::Held(reason),
+            Admission::Skipped(reason) => Admission::Skipped(reason),
             Admission::Waiting(reason) => Admission::Waiting(reason),
         })
     }

@@ -2,6 +2,7 @@
 
 mod creating;
 mod deleting;
+mod gate;
 mod others;
 mod pacing;
 mod reporting;
@@ -54,6 +55,7 @@ impl Reconciler for Scripted {
     async fn admit(&self, pass: &mut Pass<Widget>) -> Result<Admission<()>> {
         Ok(match pass.key().name.as_str() {
             "paused" => Admission::Held("paused".into()),
+            "skipped" => Admission::Skipped("not now".into()),
             "unowned" => Admission::Waiting("no owner".into()),
             _ => Admission::Active(()),
         })

@@ -107,3 +107,19 @@ async fn an_optional_kind_that_is_not_installed_is_empty() {
     let _ = tokio::time::timeout(Duration::from_secs(1), watched.watch(&client, "")).await;
     assert!(watched.is_loaded());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_whole_record_survives_a_conflict_with_its_lists() {
+    let bench = Bench::with([widget_with("a", &json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;
+    bench.edit_unseen("a", &json!({"spec": {"size": 2}}));
+    bench.run(|pass| {
+        if pass.object().spec.size == 1 {
+            pass.status_mut().conditions.set(keelson_conditions::Condition::yes("Turned", "Turned"));
+            pass.record_whole_status();
+        }
+        async { Ok(Outcome::Done) }.boxed()
+    });
+    after(0).await;
+    let conditions = bench.stored("a")["status"]["conditions"].as_array().unwrap().clone();
+    assert!(conditions.iter().any(|condition| condition["type"] == "Turned"), "{conditions:?}");
+}

@@ -1,0 +1,113 @@
+//! Clients for other clusters, from kubeconfigs that come out of Secrets.
+//!
+//! Whoever wrote the Secret also chose the server, so neither is trusted.
+
+mod route;
+#[cfg(test)]
+mod tests;
+mod vetting;
+mod watch;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Secret;
+use kube::Client;
+use parking_lot::Mutex;
+
+pub use self::route::{Authorities, Route};
+pub use self::vetting::KubeconfigRefused;
+use self::vetting::malformed;
+pub use self::watch::{Subject, Watch};
+use super::{Bounds, Throttle};
+use crate::Key;
+
+/// Room for a thousand objects in one list.
+const MAX_REPLY_MIB: usize = 8;
+/// Far above what passes need. It paces a server that ends each watch at once, or pages for ever.
+const REQUESTS_PER_SECOND: f64 = 50.0;
+const BURST: u32 = 300;
+
+/// Builds a client for the current context of an untrusted kubeconfig. Nothing is dialled yet.
+pub fn connect(kubeconfig: &[u8], user_agent: &str, timeout: Duration) -> Result<Client, KubeconfigRefused> {
+    connect_by(&Route::default(), kubeconfig, user_agent, timeout)
+}
+
+fn connect_by(
+    route: &Route,
+    kubeconfig: &[u8],
+    user_agent: &str,
+    timeout: Duration,
+) -> Result<Client, KubeconfigRefused> {
+    let bounds = Bounds {
+        max_reply_mib: MAX_REPLY_MIB,
+        throttle: Throttle::new(REQUESTS_PER_SECOND, BURST).map(Arc::new),
+        ..Bounds::with_timeout(timeout)
+    };
+    super::connect(route.configure(kubeconfig)?, user_agent, &bounds)
+        .map_err(|_| malformed("its CA, client certificate, key or token is not valid"))
+}
+
+/// Keeps one client for each kubeconfig Secret, so that connections are reused.
+pub struct Clients {
+    user_agent: &'static str,
+    timeout: Duration,
+    by_secret: Mutex<HashMap<(Key, Route), Arc<Connection>>>,
+}
+
+/// The client for one version of a Secret, and the watches that use it.
+pub struct Connection {
+    /// Gone once the Secret has changed or nobody reads it any more.
+    secret: Weak<Secret>,
+    secret_key: Key,
+    client: Client,
+    watches: Mutex<HashMap<String, Weak<Watch>>>,
+}
+
+impl Clients {
+    /// `timeout` holds for each request.
+    pub fn new(user_agent: &'static str, timeout: Duration) -> Self {
+        Self { user_agent, timeout, by_secret: Mutex::default() }
+    }
+
+    /// The client for the kubeconfig under the key `value` of a Secret from an [`OnDemand`](crate::OnDemand).
+    pub fn get(&self, secret: &Arc<Secret>) -> Result<Client, KubeconfigRefused> {
+        Ok(self.connection(secret, Route::default())?.client.clone())
+    }
+
+    /// Like [`get`](Self::get), by another route, and with a way to watch.
+    pub fn connection(
+        &self,
+        secret: &Arc<Secret>,
+        route: Route,
+    ) -> Result<Arc<Connection>, KubeconfigRefused> {
+        let (id, mut by_secret) = ((Key::of(&secret.metadata), route), self.by_secret.lock());
+        if let Some(kept) = by_secret.get(&id).filter(|kept| kept.secret.as_ptr() == Arc::as_ptr(secret)) {
+            return Ok(Arc::clone(kept));
+        }
+        let (secret_key, route) = &id;
+        by_secret.retain(|(key, _), kept| {
+            let is_superseded = key == secret_key && Arc::strong_count(kept) == 1;
+            kept.secret.strong_count() > 0 && !is_superseded
+        });
+        let value = secret.data.as_ref().and_then(|data| data.get(route.data_key));
+        let kubeconfig =
+            value.ok_or_else(|| malformed(format!("its Secret has no key `{}`", route.data_key)))?;
+        let connection = Arc::new(Connection {
+            secret: Arc::downgrade(secret),
+            secret_key: secret_key.clone(),
+            client: connect_by(route, &kubeconfig.0, self.user_agent, self.timeout)?,
+            watches: Mutex::default(),
+        });
+        by_secret.insert(id, Arc::clone(&connection));
+        Ok(connection)
+    }
+}
+
+impl Connection {
+    /// The client.
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+}

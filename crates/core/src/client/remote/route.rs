@@ -1,0 +1,77 @@
+//! Ways to reach a cluster other than its kubeconfig says.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use http::{HeaderValue, Uri, header};
+use kube::Config;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::vetting::{KubeconfigRefused, malformed, vet};
+use crate::client::describe_kubeconfig_error;
+
+/// Where in its Secret a kubeconfig is, and what is laid over it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Route {
+    /// The key of the Secret. Cluster API's is the default.
+    pub data_key: &'static str,
+    /// Replaces the kubeconfig's server. As in Go, `https://` may be left out.
+    pub server: Option<String>,
+    /// Is dialled in place of the server's host. The port, the Host header and the TLS name stay.
+    pub address: Option<IpAddr>,
+    /// Are trusted beside the kubeconfig's own CA, if it has one.
+    pub authorities: Authorities,
+}
+
+/// CA certificates.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Authorities(Arc<[Vec<u8>]>);
+
+impl Authorities {
+    /// The certificates of a PEM file, unless it is broken or has none.
+    pub fn from_pem(pem: &[u8]) -> Option<Self> {
+        let certificates = CertificateDer::pem_slice_iter(pem).map(|der| Some(der.ok()?.to_vec()));
+        certificates.collect::<Option<Arc<[_]>>>().filter(|all| !all.is_empty()).map(Self)
+    }
+}
+
+impl Default for Route {
+    fn default() -> Self {
+        Self { data_key: "value", server: None, address: None, authorities: Authorities::default() }
+    }
+}
+
+impl Route {
+    pub(super) fn configure(&self, kubeconfig: &[u8]) -> Result<Config, KubeconfigRefused> {
+        let mut kubeconfig = vet(kubeconfig)?;
+        if let Some(server) = &self.server {
+            let url = if server.contains("://") { server.clone() } else { format!("https://{server}") };
+            if !url.starts_with("https://") {
+                return Err(malformed("the server that overrides its own is not an https:// URL"));
+            }
+            for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+                cluster.server = Some(url.clone());
+            }
+        }
+        let mut config =
+            Config::try_from(kubeconfig).map_err(|error| malformed(describe_kubeconfig_error(&error)))?;
+        if let Some(roots) = &mut config.root_cert {
+            roots.extend_from_slice(&self.authorities.0);
+        }
+        if let Some(address) = self.address {
+            dial(&mut config, address).ok_or_else(|| malformed("its `server` has no host"))?;
+        }
+        Ok(config)
+    }
+}
+
+fn dial(config: &mut Config, address: IpAddr) -> Option<()> {
+    let mut url = config.cluster_url.clone().into_parts();
+    let named = url.authority.take()?;
+    url.authority = SocketAddr::new(address, named.port_u16().unwrap_or(443)).to_string().parse().ok();
+    config.cluster_url = Uri::from_parts(url).ok()?;
+    config.tls_server_name.get_or_insert_with(|| named.host().trim_matches(['[', ']']).into());
+    config.headers.push((header::HOST, HeaderValue::from_str(named.as_str()).ok()?));
+    Some(())
+}

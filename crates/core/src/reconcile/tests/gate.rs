@@ -1,0 +1,44 @@
+use futures::FutureExt;
+
+use super::*;
+
+/// Keeps books, then makes three changes of which the second fails.
+fn label_then_turn(made: Arc<Mutex<Vec<&'static str>>>) -> Script {
+    Box::new(move |pass| {
+        let made = Arc::clone(&made);
+        async move {
+            let make = |name: &'static str| {
+                let made = Arc::clone(&made);
+                move |_permit| async move {
+                    made.lock().push(name);
+                    if name == "second" { Err(Failure::new("turn", "stuck").into()) } else { Ok(()) }
+                }
+            };
+            pass.bookkeeping(Change::update("gear", "label"), make("label")).await?;
+            let changes = ["first", "second", "third"].map(|name| (Change::update("gear", name), make(name)));
+            pass.change_in_order(changes.into()).await?;
+            Ok(Outcome::Done)
+        }
+        .boxed()
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_in_order_stop_at_the_first_failure() {
+    let (bench, made) = (Bench::with([widget("a")]).await, Arc::default());
+    bench.run_as(Leadership::uncontested(), label_then_turn(Arc::clone(&made)));
+    after(0).await;
+    assert_eq!(*made.lock(), ["label", "first", "second"]);
+    assert_eq!(bench.synced("a")["message"], "failed to turn: stuck");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_lists_all_changes_in_order_and_the_bookkeeping_apart() {
+    let (bench, made) = (Bench::with([widget("a"), widget("skipped")]).await, Arc::default());
+    let (controller, context) = bench.controller(Mode::Plan, label_then_turn(Arc::clone(&made)));
+    let entries = serde_json::to_value(controller.plan(&context).await).unwrap();
+    assert_eq!(entries[0]["changes"].as_array().unwrap().len(), 3);
+    assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "update gear label"]));
+    assert_eq!((&entries[1]["state"], &entries[1]["bookkeeping"]), (&json!("skipped"), &json!([])));
+    assert!(made.lock().is_empty());
+}
