@@ -1,0 +1,129 @@
+//! The kinds of the remote cluster's Machine API.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::{CustomResource, ResourceExt};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Labels, Taint, nullable};
+
+pub const NAMESPACE: &str = "openshift-machine-api";
+
+/// The only proof that a set or an autoscaler is a pool's.
+pub const POOL_LABEL: &str = "hive.openshift.io/machine-pool";
+pub const MANAGED_LABEL: &str = "hive.openshift.io/managed";
+pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
+pub const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
+pub const ROLE_LABEL: &str = "machine.openshift.io/cluster-api-machine-role";
+pub const TYPE_LABEL: &str = "machine.openshift.io/cluster-api-machine-type";
+const OS_LABEL: &str = "machine.openshift.io/os-id";
+
+pub const AWS_KIND: &str = "AWSMachineProviderConfig";
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[kube(group = "machine.openshift.io", version = "v1beta1", kind = "MachineSet", namespaced)]
+#[kube(status = "SetStatus", schema = "disabled", derive = "PartialEq")]
+#[serde(default)]
+pub struct MachineSetSpec {
+    pub replicas: Option<i32>,
+    #[serde(deserialize_with = "nullable")]
+    pub selector: LabelSelector,
+    #[serde(deserialize_with = "nullable")]
+    pub template: Template,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Template {
+    /// Its labels reach the Machines.
+    #[serde(deserialize_with = "nullable")]
+    pub metadata: Labelled,
+    #[serde(deserialize_with = "nullable")]
+    pub spec: MachineSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Labelled {
+    #[serde(skip_serializing_if = "Labels::is_empty", deserialize_with = "nullable")]
+    pub labels: Labels,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SetStatus {
+    pub ready_replicas: i32,
+    #[serde(flatten)]
+    pub trouble: Trouble,
+}
+
+/// The error fields of a set or a Machine.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Trouble {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error_message: Option<String>,
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[kube(group = "machine.openshift.io", version = "v1beta1", kind = "Machine", namespaced)]
+#[kube(status = "Trouble", schema = "disabled", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    /// Its labels reach the Node.
+    #[serde(deserialize_with = "nullable")]
+    pub metadata: Labelled,
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
+    pub taints: Vec<Taint>,
+    #[serde(deserialize_with = "nullable")]
+    pub provider_spec: ProviderSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct ProviderSpec {
+    /// Left untyped, so that an edit can drop nothing.
+    pub value: Value,
+}
+
+impl MachineSpec {
+    /// The providerSpec if it is for AWS, in either of the groups that it has had.
+    pub fn aws(&self) -> Option<&Value> {
+        Some(&self.provider_spec.value).filter(|value| value["kind"] == AWS_KIND)
+    }
+
+    pub fn ami_id(&self) -> Option<&str> {
+        self.aws()?["ami"]["id"].as_str().filter(|id| !id.is_empty())
+    }
+}
+
+impl MachineSet {
+    pub fn pool(&self) -> Option<&str> {
+        self.labels().get(POOL_LABEL).map(String::as_str)
+    }
+
+    pub fn zone(&self) -> Option<&str> {
+        self.spec.template.spec.aws()?["placement"]["availabilityZone"]
+            .as_str()
+            .filter(|zone| !zone.is_empty())
+    }
+
+    /// Windows sets have the worker role too, but their image and settings suit no pool.
+    pub fn is_linux_worker(&self) -> bool {
+        let labels = &self.spec.template.metadata.labels;
+        labels.get(ROLE_LABEL).is_some_and(|role| role == "worker")
+            && !labels.get(OS_LABEL).is_some_and(|os| os.eq_ignore_ascii_case("windows"))
+    }
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[kube(group = "autoscaling.openshift.io", version = "v1beta1", kind = "MachineAutoscaler", namespaced)]
+#[kube(schema = "disabled", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineAutoscalerSpec {
+    pub min_replicas: i32,
+    pub max_replicas: i32,
+    pub scale_target_ref: Value,
+}

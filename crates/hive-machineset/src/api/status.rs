@@ -1,0 +1,64 @@
+//! The status of a MachinePool, in the form that Hive keeps.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Serialize};
+
+use super::remote::Trouble;
+use super::{TaintId, nullable};
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolStatus {
+    pub replicas: Option<i32>,
+    #[serde(deserialize_with = "nullable")]
+    pub machine_sets: Vec<SetSummary>,
+    #[serde(deserialize_with = "nullable")]
+    pub conditions: Vec<Condition>,
+    #[serde(flatten)]
+    pub owned: Owned,
+    /// The number of Hive's shard.
+    pub controlled_by_replica: Option<i64>,
+}
+
+/// What the pool has applied to its sets, and so may take away again.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Owned {
+    #[serde(rename = "ownedLabels", skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
+    pub labels: Vec<String>,
+    #[serde(
+        rename = "ownedMachineLabels",
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "nullable"
+    )]
+    pub machine_labels: Vec<String>,
+    #[serde(rename = "ownedTaints", skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
+    pub taints: Vec<TaintId>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SetSummary {
+    pub name: String,
+    pub replicas: i32,
+    pub ready_replicas: i32,
+    pub min_replicas: i32,
+    pub max_replicas: i32,
+    #[serde(flatten)]
+    pub trouble: Trouble,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Condition {
+    #[serde(rename = "type")]
+    pub type_: String,
+    pub status: String,
+    pub reason: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_probe_time: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_transition_time: Option<Time>,
+}

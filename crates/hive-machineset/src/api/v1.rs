@@ -1,0 +1,74 @@
+//! `hive.openshift.io/v1`, where each pool is an object of its own.
+
+use kube::CustomResource;
+use serde::{Deserialize, Serialize};
+
+use super::platform::{ClusterPlatform, PoolPlatform};
+use super::status::PoolStatus;
+use super::{ClusterConditions, Labels, Reference, Taint, nullable};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[kube(group = "hive.openshift.io", version = "v1", kind = "ClusterDeployment", namespaced)]
+#[kube(status = "ClusterStatus", schema = "disabled", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterDeploymentSpec {
+    pub installed: bool,
+    pub cluster_metadata: Option<ClusterMetadata>,
+    pub platform: ClusterPlatform,
+    pub control_plane_config: ControlPlaneConfig,
+    pub power_state: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ClusterMetadata {
+    #[serde(rename = "infraID")]
+    pub infra_id: String,
+    pub admin_kubeconfig_secret_ref: Reference,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct ControlPlaneConfig {
+    #[serde(rename = "apiURLOverride")]
+    pub api_url_override: String,
+    #[serde(rename = "apiServerIPOverride")]
+    pub api_server_ip_override: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct ClusterStatus {
+    pub conditions: ClusterConditions,
+}
+
+impl ClusterDeployment {
+    pub fn condition(&self, type_: &str) -> Option<bool> {
+        self.status.as_ref()?.conditions.get(type_)
+    }
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[kube(group = "hive.openshift.io", version = "v1", kind = "MachinePool", namespaced)]
+#[kube(status = "PoolStatus", schema = "disabled", derive = "PartialEq")]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachinePoolSpec {
+    pub cluster_deployment_ref: Reference,
+    pub name: String,
+    pub replicas: Option<i64>,
+    pub autoscaling: Option<Autoscaling>,
+    pub platform: PoolPlatform,
+    #[serde(deserialize_with = "nullable")]
+    pub labels: Labels,
+    #[serde(deserialize_with = "nullable")]
+    pub machine_labels: Labels,
+    #[serde(deserialize_with = "nullable")]
+    pub taints: Vec<Taint>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Autoscaling {
+    pub min_replicas: i32,
+    pub max_replicas: i32,
+}

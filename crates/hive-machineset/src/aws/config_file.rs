@@ -1,0 +1,45 @@
+//! The syntax of an AWS config file.
+//!
+//! The SDK's own reader is tied to providers that run programs and read files.
+
+use std::collections::BTreeMap;
+
+use super::identity::Refused;
+
+pub(super) type Profile = BTreeMap<String, String>;
+pub(super) type Profiles = BTreeMap<String, Profile>;
+
+/// No error quotes the file.
+pub(super) fn parse(text: &str) -> Result<Profiles, Refused> {
+    let (mut profiles, mut current) = (Profiles::new(), None);
+    for (index, line) in text.lines().enumerate() {
+        let line = without_comment(line).trim();
+        let malformed = |what: &str| Refused::Malformed(format!("line {} of `aws_config` {what}", index + 1));
+        if line.is_empty() {
+            continue;
+        }
+        if let Some(header) = line.strip_prefix('[') {
+            let header = header.strip_suffix(']').ok_or_else(|| malformed("lacks a closing bracket"))?;
+            let words = header.split_whitespace().collect::<Vec<_>>().join(" ");
+            current = Some(words.strip_prefix("profile ").unwrap_or(&words).to_owned());
+            continue;
+        }
+        let (key, value) = line.split_once('=').ok_or_else(|| malformed("is not of the form key = value"))?;
+        let profile = current.clone().ok_or_else(|| malformed("comes before any [profile]"))?;
+        profiles
+            .entry(profile)
+            .or_default()
+            .insert(key.trim().to_ascii_lowercase(), unquoted(value.trim()).into());
+    }
+    Ok(profiles)
+}
+
+/// A comment starts a line, or follows a blank. Elsewhere `#` and `;` belong to the value.
+fn without_comment(line: &str) -> &str {
+    let mut marks = line.match_indices(['#', ';']).map(|(at, _)| &line[..at]);
+    marks.find(|before| before.is_empty() || before.ends_with([' ', '\t'])).unwrap_or(line)
+}
+
+fn unquoted(value: &str) -> &str {
+    ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value)
+}

@@ -1,0 +1,231 @@
+//! Who we are to AWS, as an untrusted Secret says it.
+//!
+//! Only keys and roles are ever taken from it. A setting that asks for more is refused rather than
+//! ignored, since whoever wrote it expects another identity than the one that would result.
+
+use std::collections::BTreeMap;
+
+use super::config_file::{self, Profile, Profiles};
+
+const CONFIG_KEY: &str = "aws_config";
+const DEFAULT_PROFILE: &str = "default";
+const MAX_BYTES: usize = 64 * 1024;
+const MAX_ROLES: usize = 5;
+/// What runs a program, reads a file, borrows this pod's identity or redirects requests.
+const FORBIDDEN: [&str; 13] = [
+    "ca_bundle",
+    "credential_process",
+    "credential_source",
+    "ec2_metadata_service_endpoint",
+    "endpoint_url",
+    "login_session",
+    "mfa_serial",
+    "services",
+    "sso_account_id",
+    "sso_role_name",
+    "sso_session",
+    "sso_start_url",
+    "web_identity_token_file",
+];
+
+/// It has no `Debug`, so that no key can reach a log.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub struct Identity {
+    /// `None` for the process's own.
+    pub(super) keys: Option<Keys>,
+    /// Assumed one after the other.
+    pub(super) roles: Vec<Role>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Keys {
+    pub id: String,
+    pub secret: String,
+    pub session_token: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Role {
+    pub arn: String,
+    pub external_id: Option<String>,
+    pub session_name: Option<String>,
+}
+
+/// No message quotes a value.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refused {
+    #[error("{0}")]
+    Malformed(String),
+    #[error("it sets `{0}`, which is not allowed; give only access keys, and roles to assume with them")]
+    Forbidden(&'static str),
+}
+
+impl Identity {
+    /// Whatever the process's environment gives it.
+    pub fn own() -> Self {
+        Self::default()
+    }
+
+    /// Reads the profile `default` of the key `aws_config`. Without that key, each key is one of its settings.
+    pub fn from_secret(data: &BTreeMap<&str, &[u8]>) -> Result<Self, Refused> {
+        let profiles = match data.get(CONFIG_KEY) {
+            Some(file) => config_file::parse(text(CONFIG_KEY, file)?)?,
+            None => [(DEFAULT_PROFILE.to_owned(), settings(data))].into(),
+        };
+        let is_set = |key: &&str| profiles.values().any(|profile| profile.contains_key(*key));
+        match FORBIDDEN.into_iter().find(is_set) {
+            Some(key) => Err(Refused::Forbidden(key)),
+            None => resolve(&profiles),
+        }
+    }
+
+    pub fn assuming(mut self, role: Role) -> Self {
+        self.roles.push(role);
+        self
+    }
+}
+
+fn text<'a>(key: &str, bytes: &'a [u8]) -> Result<&'a str, Refused> {
+    if bytes.len() > MAX_BYTES {
+        return Err(Refused::Malformed(format!("`{key}` is larger than {} KiB", MAX_BYTES / 1024)));
+    }
+    let text = str::from_utf8(bytes).map_err(|_| Refused::Malformed(format!("`{key}` is not UTF-8 text")))?;
+    Ok(text.trim_start_matches('\u{feff}'))
+}
+
+/// A value that is no text is wrong only if it is used.
+fn settings(data: &BTreeMap<&str, &[u8]>) -> Profile {
+    let clean = |bytes| String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').trim().to_owned();
+    data.iter().map(|(key, bytes)| (key.to_ascii_lowercase(), clean(bytes))).collect()
+}
+
+/// Follows `source_profile` from the default profile to one with keys.
+fn resolve(profiles: &Profiles) -> Result<Identity, Refused> {
+    let malformed = |why: &str| Refused::Malformed(why.into());
+    let mut profile =
+        profiles.get(DEFAULT_PROFILE).ok_or_else(|| malformed("it has no profile `default`"))?;
+    let mut roles = Vec::new();
+    // As in the SDKs, a source profile's keys come before its role.
+    while roles.is_empty() || !profile.contains_key("aws_access_key_id") {
+        let Some(arn) = setting(profile, "role_arn")? else { break };
+        if roles.len() == MAX_ROLES {
+            return Err(Refused::Malformed(format!(
+                "`source_profile` leads to no keys within {MAX_ROLES} roles"
+            )));
+        }
+        let (external_id, session_name) =
+            (setting(profile, "external_id")?, setting(profile, "role_session_name")?);
+        roles.insert(0, Role { arn, external_id, session_name });
+        let Some(source) = profile.get("source_profile") else { break };
+        profile = profiles.get(source).ok_or_else(|| malformed("`source_profile` names no profile"))?;
+    }
+    let required =
+        |key| setting(profile, key)?.ok_or_else(|| Refused::Malformed(format!("it lacks `{key}`")));
+    let keys = Keys {
+        id: required("aws_access_key_id")?,
+        secret: required("aws_secret_access_key")?,
+        session_token: setting(profile, "aws_session_token")?,
+    };
+    Ok(Identity { keys: Some(keys), roles })
+}
+
+fn setting(profile: &Profile, key: &str) -> Result<Option<String>, Refused> {
+    let Some(value) = profile.get(key).filter(|value| !value.is_empty()) else { return Ok(None) };
+    if !text(key, value.as_bytes())?.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(Refused::Malformed(format!("`{key}` holds a blank or a character that is not ASCII")));
+    }
+    Ok(Some(value.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::sets::tests::seeded;
+
+    const KEYS: &str = "aws_access_key_id = ID\naws_secret_access_key = s3cr3t#1\n";
+
+    fn read(pairs: &[(&str, &str)]) -> Result<Identity, Refused> {
+        Identity::from_secret(&pairs.iter().map(|(key, value)| (*key, value.as_bytes())).collect())
+    }
+
+    fn read_file(text: &str) -> Result<Identity, Refused> {
+        read(&[(CONFIG_KEY, text)])
+    }
+
+    #[test]
+    fn keys_are_the_same_however_they_were_saved() {
+        let keys = Keys { id: "ID".into(), secret: "s3cr3t#1".into(), session_token: None };
+        let clean = format!("[default]\n{KEYS}");
+        let variants = [
+            read(&[
+                ("aws_access_key_id", "\u{feff}ID\r\n"),
+                ("aws_secret_access_key", "s3cr3t#1\n"),
+                ("note", "a b"),
+            ]),
+            read(&[(CONFIG_KEY, &clean), ("aws_access_key_id", "OTHER")]),
+            read_file(&format!("\u{feff}{}", clean.replace('\n', "\r\n"))),
+            read_file(&format!(
+                "; note\n[ profile  default ] # ours\nregion=eu-west-1\ns3 =\n  a = b\n{KEYS}"
+            )),
+            read_file("[default]\nAWS_ACCESS_KEY_ID='ID' ; note\naws_secret_access_key=\"s3cr3t#1\""),
+        ];
+        for (index, identity) in variants.into_iter().enumerate() {
+            assert!(identity == Ok(Identity { keys: Some(keys.clone()), roles: vec![] }), "variant {index}");
+        }
+    }
+
+    #[test]
+    fn roles_are_assumed_from_the_keys_outwards() {
+        let chain = format!(
+            "[default]\nrole_arn=outer\nexternal_id=x\nsource_profile=a\n\
+             [profile a]\nrole_arn=inner\nsource_profile=b\n[profile b]\nrole_arn=unused\n{KEYS}"
+        );
+        let roles = read_file(&chain).unwrap().roles;
+        let roles: Vec<_> =
+            roles.iter().map(|role| (role.arn.as_str(), role.external_id.as_deref())).collect();
+        assert_eq!(roles, [("inner", None), ("outer", Some("x"))]);
+        let own_source = format!("[default]\nrole_arn=only\nsource_profile=default\n{KEYS}");
+        assert_eq!(read_file(&own_source).unwrap().roles.len(), 1);
+    }
+
+    #[test]
+    fn what_would_act_on_this_pod_is_refused_by_name_in_any_profile_or_key() {
+        for key in FORBIDDEN {
+            let in_file =
+                read_file(&format!("[default]\n{KEYS}[profile other]\n  {} = x", key.to_uppercase()));
+            assert_eq!(in_file.err(), Some(Refused::Forbidden(key)));
+            assert_eq!(read(&[(key, "x")]).err(), Some(Refused::Forbidden(key)));
+        }
+    }
+
+    #[test]
+    fn mistakes_are_placed_and_quote_nothing() {
+        for (text, complaint) in [
+            ("[default]\ns3cr3t", "line 2"),
+            (KEYS, "line 1 of `aws_config` comes before"),
+            ("[other]\na=s3cr3t", "no profile `default`"),
+            ("[default]\naws_access_key_id=s3cr3t", "lacks `aws_secret_access_key`"),
+            ("[default]\nrole_arn=s3cr3t", "lacks `aws_access_key_id`"),
+            ("[default]\naws_access_key_id=s3cr3t x", "holds a blank"),
+            ("[default]\nrole_arn=a\nsource_profile=default", "no keys within 5 roles"),
+            ("[default]\nrole_arn=a\nsource_profile=s3cr3t", "names no profile"),
+            (&"#".repeat(70_000), "larger than 64 KiB"),
+        ] {
+            let message = read_file(text).err().unwrap().to_string();
+            assert!(message.contains(complaint) && !message.contains("s3cr3t"), "{message}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn no_secret_ever_yields_the_processs_own_identity(
+            text in "(\\[(default|profile a|)\\]?\n|(role_arn|source_profile|aws_access_key_id|aws_secret_access_key|ä) ?=? ?(a|default|'| #|)\r?\n){0,12}"
+        ) {
+            prop_assert!(read_file(&text).ok().is_none_or(|identity| identity.keys.is_some()));
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Keeps Hive's worker pools in step on remote OpenShift clusters.
+
+mod api;
+mod aws;
+mod compute;
+mod pool;
+mod reason;
+mod remote;
+mod resolve;
+mod services;
+mod sets;
+mod text;
+
+use std::error::Error;
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_core::remote::{Authorities, Clients};
+use keelson_core::values::{Switch, duration, duration_or_never};
+use keelson_core::{About, Key, Manager, Provider};
+
+use crate::api::{v1, v1alpha1};
+use crate::aws::Aws;
+use crate::compute::ComputeReconciler;
+use crate::pool::PoolReconciler;
+use crate::remote::Remotes;
+use crate::resolve::Accounts;
+use crate::services::Services;
+
+const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+
+// Settings from the environment are text, since a Deployment often sets a variable to "" for "none".
+#[derive(clap::Args)]
+struct MachinePools {
+    /// Deadline for one request to a remote cluster
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    remote_timeout: Duration,
+    /// Watch each remote cluster's MachineSets; without this, only polling finds drift
+    #[arg(long, default_value = "true", switch = ())]
+    watch_remotes: bool,
+    /// Hive's name for --sync-period, which wins if both are given; 0 turns it off [default: 30m]
+    #[arg(long, env = "MACHINEPOOL_POLL_INTERVAL", value_name = "DURATION")]
+    poll_interval: Option<String>,
+    /// How often a pool is checked while one of its sets is not ready
+    #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
+    unready_poll_interval: Duration,
+    /// Longest delay after a failed generation or sync
+    #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
+    retry_interval: Duration,
+    /// Passes over the pools of one cluster that may run at once [default: 10]
+    #[arg(long, value_name = "N")]
+    machinepool_concurrency: Option<NonZeroUsize>,
+    /// Deadline for one look-up in AWS, its retries included
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    aws_timeout: Duration,
+    /// How long EC2's answers are kept, for each identity and region
+    #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
+    aws_cache_ttl: Duration,
+    /// Server for EC2 and STS [default: AWS's own]
+    #[arg(long, env = "AWS_ENDPOINT_URL", value_name = "URL")]
+    aws_endpoint_url: Option<String>,
+    /// Use this process's AWS identity for clusters without credentials, and to assume roles
+    #[arg(long, default_value = "false", switch = ())]
+    allow_own_aws_identity: bool,
+    /// Secret in Hive's namespace with the identity that assumes clusters' roles
+    #[arg(long, env = "HIVE_AWS_SERVICE_PROVIDER_CREDENTIALS_SECRET", value_name = "NAME")]
+    service_provider_secret: Option<String>,
+    /// The namespace that Hive runs in [default: hive]
+    #[arg(long, env = "HIVE_NS", value_name = "NAMESPACE")]
+    hive_namespace: Option<String>,
+    /// PEM file of further CAs for remote clusters; v1alpha1 only
+    #[arg(long, env = "ADDITIONAL_CA", value_name = "FILE")]
+    additional_ca: Option<String>,
+}
+
+impl Provider for MachinePools {
+    const ABOUT: About = About {
+        name: env!("CARGO_PKG_NAME"),
+        version: env!("CARGO_PKG_VERSION"),
+        description: env!("CARGO_PKG_DESCRIPTION"),
+        lease: env!("CARGO_PKG_NAME"),
+        leader_elect: true,
+    };
+
+    fn crds() -> Vec<CustomResourceDefinition> {
+        Vec::new()
+    }
+
+    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let poll_interval = duration_or_never(given(self.poll_interval.as_ref()).unwrap_or("30m"));
+        manager.default_sync_period(
+            poll_interval.map_err(|cause| format!("cannot use --poll-interval: {cause}"))?,
+        );
+        let hive_namespace = given(self.hive_namespace.as_ref()).unwrap_or("hive");
+        let services = self.services(manager, hive_namespace)?;
+
+        if manager.serves::<v1::MachinePool>().await? {
+            let reconciler = PoolReconciler {
+                services,
+                deployments: manager.cache(),
+                stateful_sets: manager.on_demand(hive_namespace),
+                hive_controller: Key::new(hive_namespace, "hive-machinepool"),
+                unready_poll_interval: self.unready_poll_interval,
+            };
+            let pools = manager.cache();
+            manager.control(reconciler, &pools, self.machinepool_concurrency);
+        } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
+            let file = given(self.additional_ca.as_ref()).map(Path::new);
+            let additional_authorities = file.map(read_authorities).transpose()?.unwrap_or_default();
+            let deployments = manager.cache();
+            manager.control(ComputeReconciler { services, additional_authorities }, &deployments, None);
+        } else {
+            return Err(
+                "this is no Hive hub: it serves neither MachinePools (v1) nor ClusterDeployments (v1alpha1)"
+                    .into(),
+            );
+        }
+        Ok(())
+    }
+}
+
+impl MachinePools {
+    fn services(&self, manager: &mut Manager, hive_namespace: &str) -> Result<Services, &'static str> {
+        let endpoint = given(self.aws_endpoint_url.as_ref()).map(|url| url.trim_end_matches('/').to_owned());
+        if endpoint.as_ref().is_some_and(|url| !url.starts_with("https://") && !url.starts_with("http://")) {
+            return Err("--aws-endpoint-url must start with https:// or http://");
+        }
+        let service_provider =
+            given(self.service_provider_secret.as_ref()).map(|name| Key::new(hive_namespace, name));
+        let secrets = manager.on_demand(if service_provider.is_some() { hive_namespace } else { "" });
+        let clients = Clients::new(USER_AGENT, self.remote_timeout);
+        let aws =
+            Aws::new(aws::Settings { endpoint, timeout: self.aws_timeout, cache_ttl: self.aws_cache_ttl });
+        Ok(Services {
+            remotes: Remotes { secrets: secrets.clone(), clients, watches: self.watch_remotes },
+            accounts: Accounts {
+                aws,
+                secrets,
+                service_provider,
+                allows_own_identity: self.allow_own_aws_identity,
+            },
+            retry_interval: self.retry_interval,
+        })
+    }
+}
+
+fn given(setting: Option<&String>) -> Option<&str> {
+    setting.map(|text| text.trim()).filter(|text| !text.is_empty())
+}
+
+fn read_authorities(file: &Path) -> Result<Authorities, String> {
+    let pem = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    Authorities::from_pem(&pem).ok_or_else(|| format!("{} holds no PEM certificates", file.display()))
+}
+
+fn main() -> ExitCode {
+    keelson_core::run::<MachinePools>()
+}

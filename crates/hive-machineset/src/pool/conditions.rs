@@ -1,0 +1,168 @@
+//! How a pass shows in Hive's six conditions.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use keelson_core::{Failure, Report};
+
+use crate::api::status::{Condition, Owned, PoolStatus, SetSummary};
+use crate::reason::{
+    GENERATION_FAILED, NO_SUBNET_FOR_ZONE, NOT_ENOUGH_SUBNETS, SECURITY_GROUP_CONFLICT, SET_SYNC_FAILED,
+    SUBNETS_NOT_FOUND, SUBNETS_SHARE_A_ZONE, UNSUPPORTED_PLATFORM, WRONG_NUMBER_OF_SUBNETS,
+};
+use crate::text::excerpt;
+
+const GENERATED: &str = "MachineSetsGenerated";
+const SYNCED: &str = "Synced";
+const INVALID_SUBNETS: &str = "InvalidSubnets";
+const UNSUPPORTED: &str = "UnsupportedConfiguration";
+const NOT_ENOUGH_REPLICAS: &str = "NotEnoughReplicas";
+const ALL: [&str; 6] = [
+    NOT_ENOUGH_REPLICAS,
+    "NoMachinePoolNameLeasesAvailable",
+    INVALID_SUBNETS,
+    UNSUPPORTED,
+    GENERATED,
+    SYNCED,
+];
+
+const TRUE: &str = "True";
+const FALSE: &str = "False";
+const UNKNOWN: &str = "Unknown";
+const INITIALIZED: &str = "Initialized";
+const MAX_MESSAGE_LENGTH: usize = 2000;
+
+impl PoolStatus {
+    pub(super) fn initialise(&mut self) {
+        for type_ in ALL {
+            if self.condition(type_).is_none() {
+                self.settle(type_, UNKNOWN, INITIALIZED);
+            }
+        }
+        self.controlled_by_replica = Some(0);
+    }
+
+    /// Says why a pool has not been synced yet. One that has been keeps its last word.
+    pub(super) fn explain_delay(&mut self, why: &str) {
+        if self.is(SYNCED, UNKNOWN) {
+            self.set(SYNCED, UNKNOWN, INITIALIZED, why);
+        }
+    }
+
+    pub(super) fn show_supported(&mut self) {
+        self.settle(UNSUPPORTED, FALSE, "ConfigurationSupported");
+    }
+
+    pub(super) fn show_unsupported(&mut self, reason: &str, message: &str) {
+        self.set(UNSUPPORTED, TRUE, reason, message);
+    }
+
+    pub(super) fn show_generated(&mut self) {
+        self.settle(INVALID_SUBNETS, FALSE, "ValidSubnets");
+        self.settle(GENERATED, TRUE, "MachineSetGenerationSucceeded");
+    }
+
+    pub(super) fn show_synced(&mut self, sets: Vec<SetSummary>, owned: Owned, autoscaled: bool) {
+        self.replicas = Some(sets.iter().map(|set| set.replicas).fold(0, i32::saturating_add));
+        (self.machine_sets, self.owned) = (sets, owned);
+        self.settle(SYNCED, TRUE, "SyncSucceeded");
+        let (status, reason) = if autoscaled { (FALSE, "EnoughReplicas") } else { (UNKNOWN, INITIALIZED) };
+        self.settle(NOT_ENOUGH_REPLICAS, status, reason);
+    }
+
+    fn condition(&self, type_: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == type_)
+    }
+
+    fn is(&self, type_: &str, status: &str) -> bool {
+        self.condition(type_).is_some_and(|condition| condition.status == status)
+    }
+
+    /// Sets a condition that has nothing to add to its reason. Hive's wording of the same is kept.
+    fn settle(&mut self, type_: &str, status: &str, reason: &str) {
+        if !self
+            .condition(type_)
+            .is_some_and(|condition| condition.status == status && condition.reason == reason)
+        {
+            self.set(type_, status, reason, "");
+        }
+    }
+
+    fn set(&mut self, type_: &str, status: &str, reason: &str, message: &str) {
+        let new = Condition {
+            type_: type_.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message: excerpt(message, MAX_MESSAGE_LENGTH),
+            ..Condition::default()
+        };
+        match self.conditions.iter_mut().find(|condition| condition.type_ == type_) {
+            Some(condition) => *condition = new,
+            None => self.conditions.push(new),
+        }
+    }
+}
+
+impl Report for PoolStatus {
+    /// Success is shown step by step, by the pass itself.
+    fn show(&mut self, failure: Option<&Failure>) {
+        let Some(failure) = failure else { return };
+        let (reason, message) = (failure.reason().unwrap_or(SET_SYNC_FAILED), failure.to_string());
+        match reason {
+            WRONG_NUMBER_OF_SUBNETS
+            | SUBNETS_NOT_FOUND
+            | SUBNETS_SHARE_A_ZONE
+            | NOT_ENOUGH_SUBNETS
+            | NO_SUBNET_FOR_ZONE => self.set(INVALID_SUBNETS, TRUE, reason, &message),
+            SECURITY_GROUP_CONFLICT | UNSUPPORTED_PLATFORM => self.show_unsupported(reason, &message),
+            GENERATION_FAILED => {}
+            _ => return self.set(SYNCED, FALSE, reason, &message),
+        }
+        self.set(GENERATED, FALSE, GENERATION_FAILED, &message);
+        // An older complaint about the remote may no longer hold.
+        if !self.is(SYNCED, TRUE) {
+            self.set(SYNCED, UNKNOWN, INITIALIZED, "waiting for the sets to be generated");
+        }
+    }
+
+    fn shows_failure(&self) -> bool {
+        self.is(SYNCED, FALSE) || self.is(GENERATED, FALSE)
+    }
+
+    fn stamp(&mut self, stored: &Self, _: Option<i64>) {
+        let now = Some(Time(Timestamp::now()));
+        for condition in &mut self.conditions {
+            let before =
+                stored.condition(&condition.type_).filter(|before| before.status == condition.status);
+            let same = before.filter(|before| {
+                (&before.reason, &before.message) == (&condition.reason, &condition.message)
+            });
+            condition.last_transition_time =
+                before.map_or_else(|| now.clone(), |before| before.last_transition_time.clone());
+            condition.last_probe_time = same.map_or_else(|| now.clone(), |same| same.last_probe_time.clone());
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_time_moves_only_with_what_it_is_about() {
+        let long_ago = Some(Time(Timestamp::UNIX_EPOCH));
+        let mut stored = PoolStatus::default();
+        stored.show(Some(&Failure::new("sync", "first")));
+        stored.conditions[0].last_probe_time.clone_from(&long_ago);
+        stored.conditions[0].last_transition_time.clone_from(&long_ago);
+        let moved = |edit: &dyn Fn(&mut PoolStatus)| {
+            let mut status = stored.clone();
+            edit(&mut status);
+            status.stamp(&stored, None);
+            let synced = status.condition(SYNCED).unwrap();
+            (synced.last_probe_time != long_ago, synced.last_transition_time != long_ago)
+        };
+        assert_eq!(moved(&|status| status.show(Some(&Failure::new("sync", "first")))), (false, false));
+        assert_eq!(moved(&|status| status.show(Some(&Failure::new("sync", "second")))), (true, false));
+        assert_eq!(moved(&|status| status.show_synced(vec![], Owned::default(), false)), (true, true));
+    }
+}

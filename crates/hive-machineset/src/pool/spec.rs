@@ -1,0 +1,105 @@
+//! Reads a MachinePool and its ClusterDeployment, and checks again what Hive's webhook should have.
+
+use keelson_core::Failure;
+use keelson_core::remote::Route;
+use kube::ResourceExt;
+
+use super::gates::is_set;
+use crate::api::platform::AwsCluster;
+use crate::api::v1::{ClusterDeployment, MachinePool};
+use crate::reason::{REMOTE_UNAVAILABLE, SECURITY_GROUP_CONFLICT, invalid};
+use crate::sets::{Cluster, Generation, Pool, Size};
+
+const IMAGE_OVERRIDE: &str = "hive.openshift.io/image-id-override";
+const EXTRA_SECURITY_GROUP: &str = "hive.openshift.io/extra-worker-security-group";
+const OVERRIDE_PLATFORM: &str = "hive.openshift.io/override-machinepool-platform";
+const RESERVED_NAMES: [&str; 3] = ["", "master", "w"];
+
+/// The rule for the object's name is all that keeps two pools from claiming the same sets. So a pool that
+/// breaks it touches nothing, even when it is deleted.
+pub(super) fn check_name(pool: &MachinePool) -> Result<(), Failure> {
+    let name = &pool.spec.name;
+    if RESERVED_NAMES.contains(&name.as_str()) {
+        return Err(invalid(name, "spec.name must not be empty, master or w"));
+    }
+    let expected = format!("{}-{name}", pool.spec.cluster_deployment_ref.name);
+    if pool.name_any() != expected {
+        let cause = format!(
+            "the object must be named {expected}, after spec.clusterDeploymentRef.name and spec.name"
+        );
+        return Err(invalid(name, cause));
+    }
+    Ok(())
+}
+
+pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
+    let spec = &object.spec;
+    let size = match (spec.autoscaling, spec.replicas) {
+        (Some(_), Some(_)) => Err("it sets both replicas and autoscaling; remove one".into()),
+        (Some(range), None) => Size::between(range.min_replicas, range.max_replicas),
+        (None, replicas) => Size::fixed(replicas),
+    };
+    let size = size.map_err(|cause| invalid(&spec.name, cause))?;
+    let annotation = |name| {
+        object.annotations().get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+    };
+    let mut aws = spec.platform.aws.clone().unwrap_or_default();
+    if aws.instance_type.is_empty() {
+        return Err(invalid(&spec.name, "platform.aws.type is empty"));
+    }
+    if !["", "Required", "Optional"].contains(&aws.metadata_service.authentication.as_str()) {
+        return Err(invalid(
+            &spec.name,
+            "platform.aws.metadataService.authentication must be Required or Optional",
+        ));
+    }
+    if aws.ami_id.is_empty() {
+        aws.ami_id = annotation(IMAGE_OVERRIDE).unwrap_or_default();
+    }
+    let extra_security_group = annotation(EXTRA_SECURITY_GROUP);
+    if extra_security_group.is_some() && !aws.additional_security_group_ids.is_empty() {
+        let cause = format!("it sets both {EXTRA_SECURITY_GROUP} and additionalSecurityGroupIDs; remove one");
+        return Err(invalid(&spec.name, cause).with_reason(SECURITY_GROUP_CONFLICT));
+    }
+    Ok(Pool {
+        name: spec.name.clone(),
+        size,
+        node_labels: spec.labels.clone(),
+        machine_labels: spec.machine_labels.clone(),
+        taints: spec.taints.clone(),
+        aws,
+        extra_security_group,
+        overrides_platform: is_set(object, OVERRIDE_PLATFORM),
+    })
+}
+
+pub(super) fn cluster(deployment: &ClusterDeployment, aws: &AwsCluster) -> Cluster {
+    Cluster {
+        generation: Generation::V1,
+        infra_id: deployment.spec.cluster_metadata.clone().unwrap_or_default().infra_id,
+        region: aws.region.clone(),
+        user_tags: aws.user_tags.clone(),
+    }
+}
+
+/// The name of the kubeconfig's Secret, and the way to the cluster.
+pub(super) fn access(deployment: &ClusterDeployment) -> Result<(&str, Route), Failure> {
+    let config = &deployment.spec.control_plane_config;
+    let is_overridden = deployment.condition("ActiveAPIURLOverride") == Some(true);
+    let server = Some(config.api_url_override.trim()).filter(|url| is_overridden && !url.is_empty());
+    let address = Some(config.api_server_ip_override.trim()).filter(|address| !address.is_empty());
+    let address = address.map(str::parse).transpose().map_err(|_| {
+        Failure::new("reach the cluster", "the ClusterDeployment's apiServerIPOverride is not an IP address")
+            .with_reason(REMOTE_UNAVAILABLE)
+            .permanent()
+    })?;
+    let secret = deployment
+        .spec
+        .cluster_metadata
+        .as_ref()
+        .map_or("", |metadata| &metadata.admin_kubeconfig_secret_ref.name);
+    Ok((
+        secret,
+        Route { data_key: "kubeconfig", server: server.map(String::from), address, ..Route::default() },
+    ))
+}

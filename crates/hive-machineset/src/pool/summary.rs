@@ -1,0 +1,104 @@
+//! What a pool's status says of each of its sets.
+
+use kube::ResourceExt;
+use kube::core::Selector;
+use tracing::warn;
+
+use crate::api::remote::{Machine, MachineSet, Trouble};
+use crate::api::status::SetSummary;
+use crate::remote::Remote;
+use crate::sets::Size;
+use crate::text::excerpt;
+
+const MAX_REASON_LENGTH: usize = 100;
+const MAX_MESSAGE_LENGTH: usize = 500;
+const MAX_MACHINES_NAMED: usize = 5;
+
+pub(super) async fn of_sets(remote: &Remote, sets: &[(MachineSet, Size)]) -> Vec<SetSummary> {
+    let mut summaries = Vec::new();
+    for (set, size) in sets {
+        let (replicas, status) = (set.spec.replicas.unwrap_or(0), set.status.clone().unwrap_or_default());
+        let mut trouble = bounded(&status.trouble);
+        if trouble.error_reason.is_none() && status.ready_replicas != replicas {
+            trouble = of_machines(&machines(remote, set).await).unwrap_or(trouble);
+        }
+        summaries.push(SetSummary {
+            name: excerpt(&set.name_any(), MAX_MESSAGE_LENGTH),
+            replicas,
+            ready_replicas: status.ready_replicas,
+            min_replicas: size.min,
+            max_replicas: size.max,
+            trouble,
+        });
+    }
+    summaries
+}
+
+/// The sets are synced by now, so that Machines cannot be read fails nothing.
+async fn machines(remote: &Remote, set: &MachineSet) -> Vec<Machine> {
+    let selector =
+        Selector::try_from(set.spec.selector.clone()).ok().filter(|selector| !selector.selects_all());
+    // A set that this pass created has no Machine yet.
+    let Some(selector) = selector.filter(|_| set.metadata.uid.is_some()) else { return Vec::new() };
+    remote.machines(&selector.to_string()).await.unwrap_or_else(|failure| {
+        warn!(error = %failure, "the status will not say which Machines have failed");
+        Vec::new()
+    })
+}
+
+/// The remote chooses these texts, and the hub must store them.
+fn bounded(trouble: &Trouble) -> Trouble {
+    let cut = |text: &Option<String>, limit| {
+        text.as_deref().filter(|text| !text.is_empty()).map(|text| excerpt(text, limit))
+    };
+    Trouble {
+        error_reason: cut(&trouble.error_reason, MAX_REASON_LENGTH),
+        error_message: cut(&trouble.error_message, MAX_MESSAGE_LENGTH),
+    }
+}
+
+fn of_machines(machines: &[Machine]) -> Option<Trouble> {
+    let troubles =
+        machines.iter().filter_map(|machine| Some((machine.name_any(), bounded(machine.status.as_ref()?))));
+    let mut failed: Vec<_> = troubles.filter(|(_, trouble)| *trouble != Trouble::default()).collect();
+    if failed.len() < 2 {
+        return failed.pop().map(|(_, trouble)| trouble);
+    }
+    let unnamed = failed.len().saturating_sub(MAX_MACHINES_NAMED);
+    let lines = failed.into_iter().take(MAX_MACHINES_NAMED).map(|(name, trouble)| {
+        let (reason, message) =
+            (trouble.error_reason.unwrap_or_default(), trouble.error_message.unwrap_or_default());
+        format!("{} ({reason}): {message}", excerpt(&name, MAX_REASON_LENGTH))
+    });
+    let lines: Vec<String> = lines.chain((unnamed > 0).then(|| format!("and {unnamed} more"))).collect();
+    Some(Trouble {
+        error_reason: Some("MultipleMachinesFailed".into()),
+        error_message: Some(lines.join("\n")),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::remote::MachineSpec;
+
+    fn machine(index: usize, message: &str) -> Machine {
+        let status = Trouble { error_reason: None, error_message: Some(message.into()) };
+        Machine { status: Some(status), ..Machine::new(&format!("m{index}"), MachineSpec::default()) }
+    }
+
+    #[test]
+    fn one_failed_machine_speaks_for_the_set_and_many_are_capped() {
+        assert_eq!(of_machines(&[machine(0, "")]), None);
+        assert_eq!(
+            of_machines(&[machine(0, ""), machine(1, "no capacity")]),
+            machine(1, "no capacity").status
+        );
+
+        let many: Vec<_> = (0..50).map(|index| machine(index, &"x".repeat(100_000))).collect();
+        let trouble = of_machines(&many).unwrap();
+        let message = trouble.error_message.unwrap();
+        assert_eq!(trouble.error_reason.unwrap(), "MultipleMachinesFailed");
+        assert!(message.starts_with("m0 ") && message.ends_with("and 45 more") && message.len() < 4000);
+    }
+}

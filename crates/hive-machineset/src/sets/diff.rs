@@ -1,0 +1,201 @@
+//! Compares the sets that are wanted with those that a remote cluster has.
+
+use keelson_core::Failure;
+use kube::ResourceExt;
+use serde_json::json;
+
+use super::{Pool, Size, Step, Target, Wanted, merge, platform_override};
+use crate::api::Taint;
+use crate::api::remote::{MachineSet, POOL_LABEL, SET_LABEL};
+use crate::api::status::Owned;
+use crate::reason::SET_SYNC_FAILED;
+use crate::text::excerpt;
+
+/// Which remote sets are ours, and how far we edit them.
+#[derive(Clone, Copy)]
+pub enum Rules<'a> {
+    /// v1alpha1: the sets of all pools, matched by name. There is nowhere to record which node labels and
+    /// taints are ours, so they all are. No set of the `spared` pools is deleted.
+    WholeCluster { spared: &'a [&'a str] },
+    /// v1: the sets with one pool's label, matched by zone, since installers have changed their names.
+    OnePool { pool: &'a Pool, owned: &'a Owned },
+}
+
+/// What to write, and what will then be there.
+#[derive(Debug, Default)]
+pub struct Diff {
+    /// Creates, then updates, then deletes, so that capacity comes before it goes.
+    pub steps: Vec<Step>,
+    /// One for each wanted set, in the same order.
+    pub sets: Vec<(MachineSet, Size)>,
+}
+
+impl Rules<'_> {
+    /// A set of ours whose zone is unknown would look unwanted, and be replaced.
+    pub fn check(self, remote: &[MachineSet]) -> Result<(), Failure> {
+        let is_unreadable = |set: &&MachineSet| self.may_delete(set) && set.zone().is_none();
+        match (self, remote.iter().find(is_unreadable)) {
+            (Self::OnePool { .. }, Some(set)) => Err(refusal(
+                &format!("read MachineSet {}", set.name_any()),
+                &format!(
+                    "it has no AWS providerSpec with a zone; correct it, or remove its label {POOL_LABEL}"
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The remote set that stands for a wanted one.
+    pub fn counterpart<'r>(self, wanted: &Wanted, remote: &'r [MachineSet]) -> Option<&'r MachineSet> {
+        let has_the_name = |set: &MachineSet| set.metadata.name == wanted.set.metadata.name;
+        match self {
+            Self::WholeCluster { .. } => remote.iter().find(|set| has_the_name(set)),
+            Self::OnePool { pool, .. } => remote
+                .iter()
+                .filter(|set| set.pool() == Some(&pool.name) && set.zone() == Some(&wanted.zone))
+                // One that is going must not cost a sound one its place.
+                .min_by_key(|set| {
+                    let meta = &set.metadata;
+                    (
+                        meta.deletion_timestamp.is_some(),
+                        !has_the_name(set),
+                        &meta.creation_timestamp,
+                        &meta.name,
+                    )
+                }),
+        }
+    }
+
+    /// Whether the providerSpec of `wanted` would be written to the remote.
+    pub fn writes_provider_spec(self, wanted: &Wanted, remote: &[MachineSet]) -> bool {
+        self.counterpart(wanted, remote).is_none_or(|found| {
+            self.edit(found, wanted).spec.template.spec.provider_spec
+                != found.spec.template.spec.provider_spec
+        })
+    }
+
+    pub fn diff(self, wanted: &[Wanted], remote: &[MachineSet]) -> Result<Diff, Failure> {
+        self.check(remote)?;
+        let (mut diff, mut updates) = (Diff::default(), Vec::new());
+        for wanted in wanted {
+            let Some(found) = self.counterpart(wanted, remote) else {
+                diff.steps.push(create(wanted, remote)?);
+                diff.sets.push((wanted.set.clone(), wanted.size));
+                continue;
+            };
+            let edited = self.edit(found, wanted);
+            updates.extend(Step::update(Target::Set, found, &edited).map(|mut step| {
+                step.is_bookkeeping = matches!(self, Self::WholeCluster { .. }) && edited.spec == found.spec;
+                step
+            }));
+            diff.sets.push((edited, wanted.size));
+        }
+        let is_kept =
+            |set: &MachineSet| diff.sets.iter().any(|(kept, _)| kept.metadata.name == set.metadata.name);
+        let surplus = remote.iter().filter(|set| self.may_delete(set) && !is_kept(set));
+        let deletes = surplus.filter_map(|set| {
+            let why = format!("{}, which no zone of pool {} needs", replicas(set), set.pool()?);
+            Step::delete(Target::Set, &set.metadata, &why)
+        });
+        updates.extend(deletes);
+        diff.steps.extend(updates);
+        Ok(diff)
+    }
+
+    fn may_delete(self, set: &MachineSet) -> bool {
+        set.pool().is_some_and(|owner| match self {
+            Self::WholeCluster { spared } => !spared.contains(&owner),
+            Self::OnePool { pool, .. } => owner == pool.name,
+        })
+    }
+
+    fn edit(self, found: &MachineSet, wanted: &Wanted) -> MachineSet {
+        let (mut set, size, ours) = (found.clone(), wanted.size, &wanted.set.spec.template);
+        set.labels_mut().extend(wanted.set.labels().clone());
+        // Within its range, the count is the autoscaler's.
+        set.spec.replicas = Some(found.spec.replicas.unwrap_or(size.min).min(size.max).max(size.min));
+        let machine = &mut set.spec.template.spec;
+        match self {
+            Self::WholeCluster { .. } => {
+                let all: Vec<_> = machine.taints.iter().map(Taint::id).collect();
+                let taints = merge::taints(&machine.taints, &ours.spec.taints, &all);
+                if taints != merge::distinct(&machine.taints) {
+                    machine.taints = taints;
+                }
+                machine.metadata.labels.clone_from(&ours.spec.metadata.labels);
+            }
+            Self::OnePool { pool, owned } => {
+                machine.taints = merge::taints(&machine.taints, &ours.spec.taints, &owned.taints);
+                merge::labels(&mut machine.metadata.labels, &ours.spec.metadata.labels, &owned.labels);
+                if pool.overrides_platform {
+                    let (spec, names_ami) = (&mut machine.provider_spec.value, !pool.aws.ami_id.is_empty());
+                    platform_override::apply(spec, &ours.spec.provider_spec.value, names_ami);
+                }
+                merge::labels(
+                    &mut set.spec.template.metadata.labels,
+                    &ours.metadata.labels,
+                    &owned.machine_labels,
+                );
+                restore_selected_labels(&mut set, found);
+            }
+        }
+        set
+    }
+}
+
+impl Diff {
+    /// Deletes every set of a pool.
+    pub fn removal(pool: &str, remote: &[MachineSet]) -> Vec<Step> {
+        let own = remote.iter().filter(|set| set.pool() == Some(pool));
+        own.filter_map(|set| {
+            Step::delete(
+                Target::Set,
+                &set.metadata,
+                &format!("{}, as the pool is being deleted", replicas(set)),
+            )
+        })
+        .collect()
+    }
+}
+
+/// A template that missed its selector would be refused, or would orphan every new Machine.
+fn restore_selected_labels(set: &mut MachineSet, found: &MachineSet) {
+    let selector = &found.spec.selector;
+    let by_value = selector.match_labels.iter().flatten().map(|(key, _)| key.as_str());
+    let by_expression = selector.match_expressions.iter().flatten().map(|expression| expression.key.as_str());
+    let labels = &mut set.spec.template.metadata.labels;
+    for key in by_value.chain(by_expression).chain([SET_LABEL]) {
+        match found.spec.template.metadata.labels.get(key) {
+            Some(value) => labels.insert(key.into(), value.clone()),
+            None => labels.remove(key),
+        };
+    }
+}
+
+fn create(wanted: &Wanted, remote: &[MachineSet]) -> Result<Step, Failure> {
+    let (set, name) = (&wanted.set, wanted.set.name_any());
+    if let Some(holder) = remote.iter().find(|holder| holder.metadata.name == set.metadata.name) {
+        let pool = set.pool().unwrap_or_default();
+        let cause = match holder.pool() {
+            None => format!("a set of that name exists; to adopt it, add the label {POOL_LABEL}={pool}"),
+            Some(owner) if owner == pool => format!("the pool's set of that name is not in {}", wanted.zone),
+            Some(owner) => format!("pool {owner} has a set of that name"),
+        };
+        return Err(refusal(&format!("create MachineSet {name}"), &cause));
+    }
+    let instance_type =
+        set.spec.template.spec.provider_spec.value["instanceType"].as_str().unwrap_or_default();
+    let detail = format!("{} of {instance_type} in {}", replicas(set), wanted.zone);
+    Ok(Step::create(Target::Set, name, json!(set), detail))
+}
+
+fn replicas(set: &MachineSet) -> String {
+    match set.spec.replicas.unwrap_or(1) {
+        1 => "1 replica".into(),
+        count => format!("{count} replicas"),
+    }
+}
+
+fn refusal(step: &str, cause: &str) -> Failure {
+    Failure::new(excerpt(step, 300), excerpt(cause, 300)).with_reason(SET_SYNC_FAILED)
+}

@@ -1,0 +1,105 @@
+//! One write to a remote cluster, complete enough that whoever sends it decides nothing.
+
+use keelson_core::{Change, merge_patch};
+use kube::api::{ObjectMeta, Preconditions};
+use kube::{Resource, ResourceExt};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::text::excerpt;
+
+const MAX_VALUE_LENGTH: usize = 200;
+const MAX_DETAIL_LENGTH: usize = 4000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Set,
+    Autoscaler,
+    ClusterAutoscaler,
+}
+
+impl Target {
+    pub fn kind(self) -> &'static str {
+        match self {
+            Self::Set => "MachineSet",
+            Self::Autoscaler => "MachineAutoscaler",
+            Self::ClusterAutoscaler => "ClusterAutoscaler",
+        }
+    }
+}
+
+/// Patches and deletes hold only for the version that was read, so a set that has just lost its pool
+/// label is safe from both.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Write {
+    Create(Value),
+    Patch(Value),
+    Delete(Preconditions),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step {
+    pub target: Target,
+    pub name: String,
+    pub write: Write,
+    /// It only marks a set as a pool's.
+    pub is_bookkeeping: bool,
+    detail: String,
+}
+
+impl Step {
+    pub(super) fn create(target: Target, name: String, object: Value, detail: String) -> Self {
+        Self { target, name, write: Write::Create(object), is_bookkeeping: false, detail }
+    }
+
+    /// The patch from `found` to `edited`, if they differ.
+    pub(super) fn update<T: Resource + Serialize>(target: Target, found: &T, edited: &T) -> Option<Self> {
+        let before = json!(found);
+        let mut patch = merge_patch::between(&before, &json!(edited))?;
+        let detail = differences("", &before, &patch).join(", ");
+        patch["metadata"]["resourceVersion"] = json!(found.resource_version());
+        Some(Self {
+            target,
+            name: found.name_any(),
+            write: Write::Patch(patch),
+            is_bookkeeping: false,
+            detail,
+        })
+    }
+
+    /// `None` for an object that is going already.
+    pub(super) fn delete(target: Target, found: &ObjectMeta, why: &str) -> Option<Self> {
+        let unchanged =
+            Preconditions { uid: found.uid.clone(), resource_version: found.resource_version.clone() };
+        found.deletion_timestamp.is_none().then(|| Self {
+            target,
+            name: found.name.clone().unwrap_or_default(),
+            write: Write::Delete(unchanged),
+            is_bookkeeping: false,
+            detail: why.into(),
+        })
+    }
+
+    pub fn change(&self) -> Change {
+        let detail = excerpt(&format!("{}: {}", self.name, self.detail), MAX_DETAIL_LENGTH);
+        match self.write {
+            Write::Create(_) => Change::create(self.target.kind(), detail),
+            Write::Patch(_) => Change::update(self.target.kind(), detail),
+            Write::Delete(_) => Change::destroy(self.target.kind(), detail),
+        }
+    }
+}
+
+/// Each field that a merge patch sets, with its old and new value.
+fn differences(path: &str, before: &Value, patch: &Value) -> Vec<String> {
+    let show = |value: &Value| {
+        if value.is_null() { "none".into() } else { excerpt(&value.to_string(), MAX_VALUE_LENGTH) }
+    };
+    match patch {
+        Value::Object(fields) if !fields.is_empty() => {
+            let below = |name: &str| if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+            fields.iter().flat_map(|(name, patch)| differences(&below(name), &before[name], patch)).collect()
+        }
+        after => vec![format!("{path} {} -> {}", show(before), show(after))],
+    }
+}

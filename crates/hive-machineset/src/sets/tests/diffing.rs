@@ -1,0 +1,103 @@
+use super::*;
+use crate::api::remote::{POOL_LABEL, ROLE_LABEL, SET_LABEL};
+
+fn renamed(name: &str, created: &str) -> Value {
+    json!({"metadata": {"name": name, "creationTimestamp": format!("{created}-01-01T00:00:00Z")}})
+}
+
+#[test]
+fn capacity_comes_before_it_goes() {
+    let (old, new) = (pool(2, &["a", "b"]), pool(4, &["b", "c"]));
+    let remote = [existing(&old, 0, &json!({})), existing(&old, 1, &json!({}))];
+    assert_eq!(
+        sentences(&steps(&new, &Owned::default(), &remote)),
+        [
+            "create MachineSet c1-infra-c: 2 replicas of m5.large in c",
+            "update MachineSet c1-infra-b: spec.replicas 1 -> 2",
+            "destroy MachineSet c1-infra-a: 1 replica, which no zone of pool infra needs",
+        ]
+    );
+}
+
+#[test]
+fn a_zone_keeps_the_generated_name_else_its_oldest_set_but_never_one_that_is_going() {
+    let pool = pool(1, &["a"]);
+    let set = |name, created| existing(&pool, 0, &renamed(name, created));
+    let deleted = |remote: &[MachineSet]| {
+        steps(&pool, &Owned::default(), remote).into_iter().map(|step| step.name).collect::<Vec<_>>()
+    };
+    assert_eq!(deleted(&[set("new", "2025"), set("old", "2020")]), ["new"]);
+    assert_eq!(deleted(&[set("c1-infra-a", "2025"), set("old", "2020")]), ["old"]);
+    let mut going = set("c1-infra-a", "2020");
+    going.metadata.deletion_timestamp = going.metadata.creation_timestamp.clone();
+    assert_eq!(deleted(&[going, set("new", "2025")]), [""; 0]);
+}
+
+#[test]
+fn an_unlabelled_namesake_is_adopted_only_in_v1alpha1() {
+    let pool = pool(1, &["a"]);
+    let remote = [existing(&pool, 0, &json!({"metadata": {"labels": null}}))];
+    let refusal =
+        Rules::OnePool { pool: &pool, owned: &Owned::default() }.diff(&wanted(&pool), &remote).unwrap_err();
+    assert!(refusal.to_string().contains(&format!("add the label {POOL_LABEL}=infra")), "{refusal}");
+
+    let adoption = Rules::WholeCluster { spared: &[] }.diff(&wanted(&pool), &remote).unwrap().steps;
+    assert!(matches!(&adoption[..], [step] if step.is_bookkeeping));
+    assert_eq!(after(&adoption, &remote)[0].pool(), Some("infra"));
+}
+
+#[test]
+fn only_what_the_pool_applied_is_taken_away() {
+    let pool = Pool { node_labels: read(json!({"kept": "ours"})), ..pool(1, &["a"]) };
+    let taint = |key: &str| json!({"key": key, "effect": "E", "timeAdded": "2026-01-01T00:00:00Z"});
+    let machine = json!({
+        "metadata": {"labels": {"kept": "drifted", "dropped": "", "theirs": ""}},
+        "taints": [taint("theirs"), taint("dropped"), taint("theirs")],
+    });
+    let remote = [existing(&pool, 0, &json!({"spec": {"template": {"spec": machine}}}))];
+    let owned =
+        read(json!({"ownedLabels": ["dropped", "kept"], "ownedTaints": [{"key": "dropped", "effect": "E"}]}));
+    let machine = json!(after(&steps(&pool, &owned, &remote), &remote)[0].spec.template.spec);
+    assert_eq!(machine["metadata"]["labels"], json!({"kept": "ours", "theirs": ""}));
+    assert_eq!(machine["taints"], json!([taint("theirs")]));
+}
+
+#[test]
+fn labels_that_the_selector_needs_are_never_edited() {
+    let pool = pool(1, &["a"]);
+    let theirs = json!({ROLE_LABEL: "worker", SET_LABEL: "installer", "tier": "old"});
+    let spec = json!({"selector": {"matchLabels": theirs}, "template": {"metadata": {"labels": theirs}}});
+    let remote = [existing(&pool, 0, &json!({"spec": spec}))];
+    assert_eq!(steps(&pool, &read(json!({"ownedMachineLabels": ["tier"]})), &remote), []);
+}
+
+#[test]
+fn an_autoscaled_set_is_clamped_and_never_reset() {
+    let pool = Pool { size: Size::between(2, 5).unwrap(), ..pool(0, &["a"]) };
+    for (found, expected) in [(None, 2), (Some(0), 2), (Some(4), 4), (Some(9), 5)] {
+        let remote = [existing(&pool, 0, &json!({"spec": {"replicas": found}}))];
+        assert_eq!(
+            after(&steps(&pool, &Owned::default(), &remote), &remote)[0].spec.replicas,
+            Some(expected)
+        );
+    }
+}
+
+#[test]
+fn autoscalers_follow_their_sets_and_others_are_left() {
+    let pool = Pool { size: Size::between(0, 2).unwrap(), ..pool(0, &["a", "b", "c"]) };
+    let sets: Vec<_> = wanted(&pool).into_iter().map(|wanted| (wanted.set, wanted.size)).collect();
+    let autoscaler = |name: &str, owner: &str| {
+        read(json!({"metadata": {"name": name, "labels": {POOL_LABEL: owner}}, "spec": {"maxReplicas": 7}}))
+    };
+    let remote =
+        [autoscaler("c1-infra-a", "other"), autoscaler("c1-infra-c", "infra"), autoscaler("x", "other")];
+    assert_eq!(
+        sentences(&autoscalers::diff("infra", &sets, &remote)),
+        [
+            "create MachineAutoscaler c1-infra-b: from 0 to 1 replicas",
+            "update MachineAutoscaler c1-infra-a: spec.maxReplicas 7 -> 1",
+            "destroy MachineAutoscaler c1-infra-c: the pool autoscales no set of that name",
+        ]
+    );
+}
