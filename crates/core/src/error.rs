@@ -76,6 +76,11 @@ impl Failure {
         Self { reason: Some(reason), ..self }
     }
 
+    /// Adds what else went wrong in the same pass.
+    pub fn and(self, more: impl Display) -> Self {
+        Self { cause: format!("{}; {more}", self.cause), ..self }
+    }
+
     /// The reason that it was sorted under.
     pub fn reason(&self) -> Option<&'static str> {
         self.reason

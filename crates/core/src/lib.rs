@@ -28,6 +28,6 @@ pub use process::values;
 pub use process::{About, Manager, Provider, run};
 pub use reconcile::{
     Action, Admission, Change, HasConditions, Outcome, Pass, Permit, Reconciled, Reconciler, Report, SYNCED,
-    has_intent, merge_patch,
+    Uncached, has_intent, merge_patch, past_plan,
 };
 pub use wake::Notifier;

@@ -1,5 +1,6 @@
 //! Holds the caches and controllers of a binary, and runs or plans them.
 
+use std::convert::Infallible;
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,8 @@ use crate::{Cache, Kind, OnDemand, Reconciler, Step};
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
 
+type Chore = Box<dyn Fn(Client) -> BoxFuture<'static, Infallible> + Send + Sync>;
+
 /// Where a provider registers its caches and controllers.
 pub struct Manager {
     about: About,
@@ -35,6 +38,7 @@ pub struct Manager {
     metrics: Arc<Metrics>,
     feeds: Vec<Arc<dyn Feed>>,
     controllers: Vec<Arc<dyn Control>>,
+    chores: Vec<Chore>,
     farewells: Vec<BoxFuture<'static, ()>>,
 }
 
@@ -49,6 +53,7 @@ impl Manager {
             metrics: Arc::new(Metrics::new()),
             feeds: vec![],
             controllers: vec![],
+            chores: vec![],
             farewells: vec![],
         }
     }
@@ -95,6 +100,15 @@ impl Manager {
     pub fn feature_gate(&mut self, name: &str) -> bool {
         let settings = self.flags.feature_gates.extract_if(.., |(gate, _)| gate == name);
         settings.last().is_some_and(|(_, enabled)| enabled)
+    }
+
+    /// Runs `chore` beside the controllers, so never on a standby or under `plan`. It is for a record of
+    /// the process itself, such as a heartbeat; a change to the world belongs in a pass.
+    pub fn while_leading<Running>(&mut self, chore: impl Fn(Client) -> Running + Send + Sync + 'static)
+    where
+        Running: Future<Output = Infallible> + Send + 'static,
+    {
+        self.chores.push(Box::new(move |client| Box::pin(chore(client))));
     }
 
     /// Runs `farewell` before the process exits, for a few seconds at most. It is for logging out.
@@ -202,7 +216,9 @@ impl Manager {
         let mut controllers: JoinSet<()> = (self.controllers.iter())
             .map(|controller| Arc::clone(controller).run(Arc::clone(&context), stopped.clone()))
             .collect();
+        let mut chores: JoinSet<_> = self.chores.iter().map(|chore| chore(context.client.clone())).collect();
         tokio::select! {
+            Some(_) = chores.join_next() => return Err("a background task has stopped for good".into()),
             Some(_) = controllers.join_next() => return Err("a controller has stopped for good".into()),
             () = signalled => info!("shutting down"),
         }
@@ -272,4 +288,37 @@ fn termination() -> std::io::Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::Provider;
+    use crate::process::tests::{NoFlags, flags};
+    use crate::testing::{FakeApi, counting_waker};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_chore_runs_from_the_start_of_the_lead_to_its_end() {
+        let (mut manager, (beat, beats)) =
+            (Manager::new(NoFlags::ABOUT, flags("").unwrap()), counting_waker());
+        manager.while_leading(move |_| {
+            let beat = Arc::clone(&beat);
+            async move {
+                loop {
+                    beat();
+                    sleep(Duration::from_secs(2)).await;
+                }
+            }
+        });
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(beats(), 0);
+
+        let mut signalled = sleep(Duration::from_secs(5)).boxed();
+        manager.lead(FakeApi::default().client(), None, &mut signalled).await.unwrap();
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(beats(), 3);
+    }
 }

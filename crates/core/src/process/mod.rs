@@ -14,7 +14,7 @@ pub mod values;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{Args, FromArgMatches, Subcommand, ValueEnum};
+use clap::{Arg, Args, FromArgMatches, Subcommand, ValueEnum};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tower::BoxError;
 
@@ -45,6 +45,11 @@ pub trait Provider: Args {
 
     /// The CRDs that the binary owns.
     fn crds() -> Vec<CustomResourceDefinition>;
+
+    /// Gives a common flag the spelling, variable or default that the Go controller had for it.
+    fn adapt(flag: Arg) -> Arg {
+        flag
+    }
 
     /// Checks the flags and the environment, and registers caches and controllers.
     fn wire(self, manager: &mut Manager) -> impl Future<Output = Result<(), BoxError>>;
@@ -89,7 +94,7 @@ fn parse<P: Provider>(
     arguments: impl IntoIterator<Item: Into<std::ffi::OsString> + Clone>,
 ) -> Result<(Option<Task>, Flags, P), clap::Error> {
     let command = clap::Command::new(P::ABOUT.name).next_help_heading("Provider");
-    let command = Flags::augment_args(P::augment_args(command)).mut_args(|flag| flag.global(true));
+    let command = Flags::augment_args(P::augment_args(command)).mut_args(|flag| P::adapt(flag).global(true));
     let matches = Task::augment_subcommands(command.next_help_heading(None))
         .version(P::ABOUT.version)
         .about(P::ABOUT.description)

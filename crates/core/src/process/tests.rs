@@ -3,7 +3,7 @@ use std::time::Duration;
 use super::*;
 
 #[derive(Args)]
-struct NoFlags {}
+pub struct NoFlags {}
 
 impl Provider for NoFlags {
     const ABOUT: About =
@@ -13,12 +13,16 @@ impl Provider for NoFlags {
         Vec::new()
     }
 
+    fn adapt(flag: Arg) -> Arg {
+        if flag.get_long() == Some("health-addr") { flag.alias("probes").default_value(":1") } else { flag }
+    }
+
     async fn wire(self, _: &mut Manager) -> Result<(), BoxError> {
         Ok(())
     }
 }
 
-fn flags(line: &str) -> Result<Flags, clap::Error> {
+pub fn flags(line: &str) -> Result<Flags, clap::Error> {
     parse::<NoFlags>(format!("test {line}").split_whitespace()).map(|(_, flags, _)| flags)
 }
 
@@ -68,4 +72,11 @@ fn the_spellings_of_older_go_controllers_mean_the_same() {
         flags("--enable-leader-election --leader-election-retry-period=3s --metrics-addr=:8081").unwrap();
     assert_eq!((flags.election.enabled, flags.election.retry_period), (Some(true), Duration::from_secs(3)));
     assert_eq!(flags.listeners.metrics_bind_addr.as_deref(), Some(":8081"));
+}
+
+#[test]
+fn a_provider_can_respell_a_common_flag_and_change_its_default() {
+    for (line, expected) in [("", ":1"), ("plan --probes=:2", ":2"), ("--probes=:2 --health-addr=:3", ":3")] {
+        assert_eq!(flags(line).unwrap().listeners.health_addr, expected, "{line}");
+    }
 }

@@ -109,7 +109,12 @@ impl<R: Reconciler> Controller<R> {
         let settle_time = self.reconciler.settle_time();
         let mut pass =
             Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, intent.as_ref());
-        let progress = self.guarded(&mut pass).await;
+        let progress = match self.guarded(&mut pass).await {
+            Ok(Progress::Released | Progress::Worked(Outcome::Done)) if !pass.journal.changes.is_empty() => {
+                Err(Error::Planned)
+            }
+            progress => progress,
+        };
         let ending = self.report(&mut pass, progress).await;
         Finished {
             ending,

@@ -78,6 +78,11 @@ impl Display for Change {
     }
 }
 
+/// Lets a plan go on past a change whose result the next steps do not need.
+pub fn past_plan(changed: Result<()>) -> Result<()> {
+    if matches!(changed, Err(Error::Planned)) { Ok(()) } else { changed }
+}
+
 impl<K: Reconciled> Pass<K> {
     /// Makes one change by running `call`, whose own result is the inner one.
     ///

@@ -8,7 +8,14 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use super::pass::select;
 use super::{Context, Mode, Pass, Reconciled};
 use crate::cache::{self, Decoded};
-use crate::{Error, Failure, Key, Kind, Result, Step};
+use crate::{Error, Failure, Key, Kind, Result, Source, Step};
+
+/// The [`Source`] of an object that was read from the API server, for editing it.
+pub struct Uncached;
+
+impl<K> Source<K> for Uncached {
+    fn written(&self, _: Arc<K>) {}
+}
 
 impl<K: Reconciled> Pass<K> {
     /// Reads one object. Use it for a Secret that is needed once, and where a stale answer does harm.
@@ -31,6 +38,14 @@ impl<K: Reconciled> Pass<K> {
     pub async fn fetch_selected<T: Kind>(&self, selector: &str) -> Result<Vec<Arc<T>>, Failure> {
         let api = Decoded::<T>::api(&self.context.client, &self.key().namespace);
         select(cache::pages(&api, selector).await.step(cache::list_step::<T>())?, |_, _| true)
+    }
+
+    /// Reads the objects of the object's own namespace, of a kind that need not be installed.
+    pub async fn fetch_installed<T: Kind>(&self) -> Result<Vec<Arc<T>>, Failure> {
+        match cache::pages(&Decoded::<T>::api(&self.context.client, &self.key().namespace), "").await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
+            listed => select(listed.step(cache::list_step::<T>())?, |_, _| true),
+        }
     }
 
     /// Reads an object of any kind in the object's own namespace.

@@ -146,6 +146,13 @@ impl<K: Reconciled> Pass<K> {
         self.store(&Write { patch, what: write.what }, Precondition::SameObject).await
     }
 
+    /// Stores the draft status now, because it must precede the next step. Ends the pass if the object is
+    /// stale; a status that is a [record](Self::record_status) has been stored even then.
+    pub async fn store_status(&mut self) -> Result<()> {
+        self.save_status().await?;
+        if self.overtaken { Err(Error::Stale) } else { Ok(()) }
+    }
+
     /// Stores the draft status, if it differs from the stored one. Returns whether it did.
     pub(super) async fn save_status(&mut self) -> Result<bool> {
         let stored = self.object.status().cloned().unwrap_or_default();

@@ -42,3 +42,24 @@ async fn a_plan_lists_all_changes_in_order_and_the_bookkeeping_apart() {
     assert_eq!((&entries[1]["state"], &entries[1]["bookkeeping"]), (&json!("skipped"), &json!([])));
     assert!(made.lock().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_that_goes_past_its_changes_still_ends_as_changing() {
+    let bench = Bench::with([widget("a"), widget_with("b", &deleting())]).await;
+    let script: Script = Box::new(|pass| {
+        async move {
+            for name in ["first", "second"] {
+                let changed =
+                    pass.change(Change::destroy("gear", name), async |_permit| Result::<()>::Ok(())).await;
+                past_plan(changed.flatten())?;
+            }
+            Ok(Outcome::Done)
+        }
+        .boxed()
+    });
+    let (controller, context) = bench.controller(Mode::Plan, script);
+    let entries = serde_json::to_value(controller.plan(&context).await).unwrap();
+    for entry in [&entries[0], &entries[1]] {
+        assert_eq!((&entry["state"], entry["changes"].as_array().unwrap().len()), (&json!("changing"), 2));
+    }
+}

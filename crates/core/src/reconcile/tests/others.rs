@@ -123,3 +123,22 @@ async fn a_whole_record_survives_a_conflict_with_its_lists() {
     let conditions = bench.stored("a")["status"]["conditions"].as_array().unwrap().clone();
     assert!(conditions.iter().any(|condition| condition["type"] == "Turned"), "{conditions:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_live_list_is_empty_for_a_kind_that_is_not_installed_but_not_for_one_that_is_forbidden() {
+    let bench = Bench::with([widget("a")]).await;
+    bench.run(|pass| {
+        async move {
+            let absent = pass.fetch_installed::<k8s_openapi::api::core::v1::Pod>().await?;
+            let present = pass.fetch_installed::<Widget>().await?;
+            pass.inform("Counted", format!("{} and {}", absent.len(), present.len()));
+            Ok(Outcome::polling("to count again", Duration::from_secs(5)))
+        }
+        .boxed()
+    });
+    after(0).await;
+    assert_eq!(bench.notes(), ["0 and 1"]);
+    bench.api.forbid(Some("pods"));
+    after(5).await;
+    assert_eq!(bench.synced("a")["status"], "False");
+}

@@ -75,3 +75,25 @@ async fn an_event_that_cannot_be_sent_fails_nothing() {
     assert_eq!((bench.api.count("events"), bench.runs_of("a").len()), (1, 1));
     assert_eq!(bench.synced("a")["status"], "True");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_status_stored_in_mid_pass_precedes_the_next_step_which_a_stale_object_never_reaches() {
+    let bench = Bench::with([widget_with("a", &json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;
+    bench.edit_unseen("a", &json!({"spec": {"size": 2}}));
+    let reached = Arc::new(Mutex::new(Vec::new()));
+    let (api, log) = (bench.api.clone(), Arc::clone(&reached));
+    bench.run(move |pass| {
+        let (api, log) = (api.clone(), Arc::clone(&log));
+        async move {
+            let size = pass.object().spec.size;
+            pass.record_status();
+            *pass.status_mut().turns.get_or_insert_default() += 1;
+            pass.store_status().await?;
+            log.lock().push((size, api.get(&path("a")).unwrap()["status"]["turns"].clone()));
+            Ok(Outcome::Done)
+        }
+        .boxed()
+    });
+    after(10).await;
+    assert_eq!(*reached.lock(), [(2, json!(2))], "the stale pass stored its record, and went no further");
+}
