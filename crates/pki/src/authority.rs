@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use jiff::{SignedDuration, Timestamp};
 use pem::Pem;
 use rcgen::KeyUsagePurpose::{DigitalSignature, KeyCertSign, KeyEncipherment};
@@ -18,6 +19,14 @@ use crate::{Error, Pair, text};
 const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(3650 * 24);
 /// How far the clock of whoever checks a new certificate may lag behind ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
+/// What we and Go sign with, for each kind of key that we read.
+static SIGNATURES: [&dyn VerificationAlgorithm; 5] = [
+    &signature::RSA_PKCS1_2048_8192_SHA256,
+    &signature::ECDSA_P256_SHA256_ASN1,
+    &signature::ECDSA_P384_SHA384_ASN1,
+    &signature::ECDSA_P521_SHA512_ASN1,
+    &signature::ED25519,
+];
 
 /// A certificate authority. Without its key it can be trusted, but cannot sign.
 pub struct Authority {
@@ -109,6 +118,20 @@ impl Authority {
         }
         let certificate = text::encode(&[Pem::new(text::CERTIFICATE, signed.der().to_vec())]);
         Ok(Pair { certificate, key: Some(key.pem) })
+    }
+
+    /// Whether it signed the first certificate of this PEM text. A rotated authority keeps its name, so
+    /// only the signature tells.
+    pub fn has_issued(&self, certificate: &[u8]) -> bool {
+        let blocks = text::blocks(certificate, |label| label == text::CERTIFICATE);
+        let issued = blocks.first().map(|block| decode(block.contents()));
+        let (Some(Ok(issued)), Ok(own)) = (issued, decode(self.own.contents())) else { return false };
+        let verifies = |algorithm: &&'static dyn VerificationAlgorithm| {
+            UnparsedPublicKey::new(*algorithm, &own.public_key().subject_public_key.data)
+                .verify(issued.tbs_certificate.as_ref(), &issued.signature_value.data)
+                .is_ok()
+        };
+        issued.issuer().as_raw() == own.subject().as_raw() && SIGNATURES.iter().any(verifies)
     }
 }
 

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::authority::{decode, expiry};
-use crate::{Error, Pair, text};
+use crate::{Authority, Error, Pair, text};
 
-/// A kubeconfig with one cluster, one user, and the context `user@cluster`.
+/// A kubeconfig with one cluster, one user, and one context.
 #[derive(Clone, Copy, Debug)]
 pub struct Kubeconfig<'a> {
     /// The name of the cluster's entry.
@@ -24,10 +24,14 @@ pub struct Kubeconfig<'a> {
 }
 
 impl Kubeconfig<'_> {
-    /// The file's text.
+    /// The file's text, with the context `user@cluster`.
     pub fn to_yaml(&self) -> Result<String, Error> {
+        self.to_yaml_with_context(&format!("{}@{}", self.user, self.cluster))
+    }
+
+    /// The file's text, with a context of this name.
+    pub fn to_yaml_with_context(&self, context: &str) -> Result<String, Error> {
         let Self { cluster, server, authority, user, client } = *self;
-        let context = format!("{user}@{cluster}");
         let document = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -56,6 +60,8 @@ pub struct Summary {
     pub server: String,
     /// The inline certificates that it trusts, written as in a [`Pair`]. Empty if there are none.
     pub authority: String,
+    /// The inline client certificate, written likewise. Empty if there is none.
+    pub client: String,
     /// When the inline client certificate expires, if there is one.
     pub expiry: Option<Timestamp>,
 }
@@ -74,8 +80,16 @@ impl Summary {
         Ok(Self {
             server: server.ok_or(Error::BadKubeconfig("has no current context with a server"))?.into(),
             authority: text::encode(&certificates(&cluster["certificate-authority-data"])?),
+            client: text::encode(&client),
             expiry: client.first().map(|block| expiry(&decode(block.contents())?)).transpose()?,
         })
+    }
+
+    /// Whether it trusts every certificate of `authority`.
+    pub fn trusts(&self, authority: &Authority) -> bool {
+        let read = |pem: &str| text::blocks(pem.as_bytes(), |label| label == text::CERTIFICATE);
+        let trusted = read(&self.authority);
+        read(&authority.pair().certificate).iter().all(|certificate| trusted.contains(certificate))
     }
 }
 

@@ -215,11 +215,28 @@ fn a_kubeconfig_holds_everything_inline_and_can_be_read_back() {
         document["users"][0]["user"]["client-key-data"],
         STANDARD.encode(client.key.as_ref().unwrap())
     );
-    let summary = Summary { server: server.into(), authority, expiry: Some(new_year() + YEAR) };
+    let (client, expiry) = (client.certificate.clone(), Some(new_year() + YEAR));
+    let summary = Summary { server: server.into(), authority, client, expiry };
+    assert!(summary.trusts(&ca) && !summary.trusts(&Authority::generate("kubernetes", new_year()).unwrap()));
     for text in [format!("\u{feff}{}", text.replace('\n', "\r\n")), text] {
         assert_eq!(Summary::of(text.as_bytes()).unwrap(), summary);
     }
     for bad in [&b""[..], b"\xff", b"token: [sesame", b"- sesame", b"current-context: sesame"] {
         assert!(!Summary::of(bad).unwrap_err().to_string().contains("sesame"));
+    }
+}
+
+#[test]
+fn an_authority_knows_what_it_signed_from_what_its_namesake_did() {
+    for key in ["rsa:2048", EC, "ed25519"] {
+        let desk = Desk::new();
+        let [namesake, signer] = [(); 2].map(|()| desk.authority(key, "/CN=ca"));
+        desk.run(&format!("req -newkey {EC} -nodes -subj /CN=client -keyout client.key -out client.csr"));
+        let client = desk.run("x509 -req -in client.csr -CA ca.crt -CAkey ca.key -set_serial 1");
+        let [namesake, signer] =
+            [namesake, signer].map(|(certificate, key)| parse(&certificate, &key).unwrap());
+
+        assert!(signer.has_issued(client.as_bytes()), "{key}");
+        assert!(!namesake.has_issued(client.as_bytes()) && !signer.has_issued(b"no PEM"), "{key}");
     }
 }
