@@ -1,3 +1,92 @@
-//! Gardener Infrastructure controller for metal-stack.
+//! Gardener's Infrastructure controller for metal-stack.
 
-fn main() {}
+mod api;
+mod gardener;
+mod infrastructure;
+mod metal;
+mod nullable;
+
+use std::error::Error;
+use std::num::NonZeroUsize;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Arg;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_core::values::duration;
+use keelson_core::{About, Manager, Provider};
+
+use crate::gardener::Extension;
+use crate::gardener::heartbeat::Heartbeat;
+use crate::infrastructure::{FirewallSettings, MetalStack, Mode};
+use crate::metal::Connections;
+
+const LEASE_NAMESPACE: &str = "LEADER_ELECTION_NAMESPACE";
+
+#[derive(clap::Args)]
+struct MetalFirewall {
+    /// Who allocates and frees the firewalls (required)
+    #[arg(long, value_enum, value_name = "MODE")]
+    firewall_mode: Option<Mode>,
+    #[command(flatten)]
+    firewalls: FirewallSettings,
+    /// Deadline for one request to metal-api
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    metal_timeout: Duration,
+    /// Passes that may run at once, for each partition
+    #[arg(long, default_value = "5", value_name = "N")]
+    infrastructure_max_concurrent_reconciles: NonZeroUsize,
+    #[command(flatten)]
+    contract: gardener::Settings,
+    #[command(flatten)]
+    heartbeat: Heartbeat,
+}
+
+impl Provider for MetalFirewall {
+    const ABOUT: About = About {
+        name: env!("CARGO_PKG_NAME"),
+        version: env!("CARGO_PKG_VERSION"),
+        description: env!("CARGO_PKG_DESCRIPTION"),
+        // Not the Go extension's, whose other controllers must keep running.
+        lease: "metal-firewall-leader-election",
+        leader_elect: true,
+    };
+
+    fn crds() -> Vec<CustomResourceDefinition> {
+        Vec::new()
+    }
+
+    fn adapt(flag: Arg) -> Arg {
+        match flag.get_long() {
+            Some("health-addr") => flag.alias("health-bind-address"),
+            Some("metrics-bind-addr") => flag.alias("metrics-bind-address"),
+            Some("leader-elect") => flag.alias("leader-election"),
+            Some("leader-election-id") => {
+                flag.help("The lease, as NAME or NAMESPACE/NAME [default: metal-firewall-leader-election]")
+            }
+            Some("leader-election-namespace") if std::env::var_os(LEASE_NAMESPACE).is_some() => {
+                flag.env(LEASE_NAMESPACE)
+            }
+            Some("reconcile-timeout") => flag.default_value("20m"),
+            _ => flag,
+        }
+    }
+
+    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        let mode = self.firewall_mode.ok_or(
+            "--firewall-mode is required: external beside firewall-controller-manager (provider-metal v0.19 or \
+             later), managed without it",
+        )?;
+        let connections = Connections::new(self.metal_timeout)?;
+        let actuator = MetalStack { mode, firewalls: self.firewalls, connections };
+        let (infrastructures, clusters) = (manager.cache(), manager.cache());
+        let extension = Extension { actuator, settings: self.contract, clusters };
+        manager.control(extension, &infrastructures, Some(self.infrastructure_max_concurrent_reconciles));
+        self.heartbeat.start(manager);
+        Ok(())
+    }
+}
+
+fn main() -> ExitCode {
+    keelson_core::run::<MetalFirewall>()
+}

@@ -1,0 +1,14 @@
+//! Gardener's error codes. A failure carries one as its reason.
+
+pub const UNAUTHENTICATED: &str = "ERR_INFRA_UNAUTHENTICATED";
+pub const UNAUTHORIZED: &str = "ERR_INFRA_UNAUTHORIZED";
+pub const CONFIGURATION: &str = "ERR_CONFIGURATION_PROBLEM";
+pub const QUOTA_EXCEEDED: &str = "ERR_INFRA_QUOTA_EXCEEDED";
+pub const RETRYABLE_CONFIGURATION: &str = "ERR_RETRYABLE_CONFIGURATION_PROBLEM";
+pub const RESOURCES_DEPLETED: &str = "ERR_INFRA_RESOURCES_DEPLETED";
+pub const DEPENDENCIES: &str = "ERR_RETRYABLE_INFRA_DEPENDENCIES";
+
+/// Whether the code sends the shoot to `Failed`, where nobody retries. Use such a code only when sure.
+pub fn is_final(code: &str) -> bool {
+    [UNAUTHENTICATED, UNAUTHORIZED, CONFIGURATION, QUOTA_EXCEEDED].contains(&code)
+}

@@ -1,0 +1,69 @@
+//! The lease by which gardenlet knows that the extension is alive.
+
+use std::num::NonZeroU16;
+use std::time::Duration;
+
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use k8s_openapi::jiff::Timestamp;
+use keelson_core::{Failure, Manager, Step};
+use kube::Api;
+use kube::api::PostParams;
+use tokio::time::MissedTickBehavior;
+use tracing::warn;
+
+const LEASE: &str = "gardener-extension-heartbeat";
+const HOLDER: &str = env!("CARGO_PKG_NAME");
+const MIN_DURATION_SECONDS: u16 = 30;
+
+#[derive(clap::Args)]
+pub struct Heartbeat {
+    /// Renew Gardener's heartbeat lease in this namespace, which no other extension may use [default: none]
+    #[arg(long, value_name = "NAMESPACE")]
+    heartbeat_namespace: Option<String>,
+    /// Interval between its renewals
+    #[arg(long, default_value = "30", value_name = "SECONDS")]
+    heartbeat_renew_interval_seconds: NonZeroU16,
+}
+
+impl Heartbeat {
+    pub fn start(self, manager: &mut Manager) {
+        let Some(namespace) = self.heartbeat_namespace.filter(|namespace| !namespace.is_empty()) else {
+            return;
+        };
+        let seconds = self.heartbeat_renew_interval_seconds.get();
+        manager.while_leading(move |client| {
+            let (namespace, leases) = (namespace.clone(), Api::namespaced(client, &namespace));
+            async move {
+                let mut beats = tokio::time::interval(Duration::from_secs(seconds.into()));
+                beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                loop {
+                    beats.tick().await;
+                    if let Err(failure) = renew(&leases, seconds.max(MIN_DURATION_SECONDS)).await {
+                        warn!(namespace, "{failure}");
+                    }
+                }
+            }
+        });
+    }
+}
+
+async fn renew(leases: &Api<Lease>, duration_seconds: u16) -> Result<(), Failure> {
+    const STEP: &str = "renew the heartbeat";
+    let mut lease = leases.get_opt(LEASE).await.step(STEP)?.unwrap_or_default();
+    let spec = lease.spec.get_or_insert_default();
+    if let Some(other) = spec.holder_identity.as_deref().filter(|holder| !["", HOLDER].contains(holder)) {
+        let cause =
+            format!("the lease is {other}'s, whose death it would hide; change --heartbeat-namespace");
+        return Err(Failure::new(STEP, cause));
+    }
+    spec.holder_identity = Some(HOLDER.into());
+    spec.lease_duration_seconds = Some(duration_seconds.into());
+    spec.renew_time = Some(MicroTime(Timestamp::now()));
+    let params = PostParams::default();
+    let written = match lease.metadata.name.replace(LEASE.into()) {
+        Some(_) => leases.replace(LEASE, &params, &lease).await,
+        None => leases.create(&params, &lease).await,
+    };
+    written.map(drop).step(STEP)
+}

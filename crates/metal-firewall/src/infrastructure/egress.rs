@@ -1,0 +1,139 @@
+//! The tags that mark a shoot's egress IPs. The IPs themselves are the user's, and are never allocated or freed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+use keelson_core::{Change, Failure, Result};
+
+use super::failure::{self, MetalStep, coded, listed, misconfigured, set_aside};
+use super::shoot::{Shoot, require};
+use crate::api::documents::EgressRule;
+use crate::gardener::{Pass, code};
+use crate::metal::{Ip, IpFilter, if_found};
+
+/// Each address, and the network that it must be in.
+pub type Wanted<'a> = BTreeMap<IpAddr, &'a str>;
+
+pub struct Egress {
+    /// The addresses that have the tag now, unless the search failed.
+    pub tagged: Option<BTreeSet<IpAddr>>,
+    pub failures: Vec<Failure>,
+}
+
+/// A malformed address fails the whole list: it may be a slip for one that would otherwise lose its tag.
+pub fn wanted(rules: &[EgressRule]) -> Result<Wanted<'_>, Failure> {
+    let mut wanted = Wanted::new();
+    for (index, rule) in rules.iter().enumerate() {
+        for ip in &rule.ips {
+            let field = format!("firewall.egressRules[{index}]");
+            require(&[(&format!("{field}.networkID"), &rule.network)])?;
+            let address = ip
+                .trim()
+                .parse()
+                .map_err(|_| misconfigured(format!("has {ip:?} in {field}, which is no IP address")))?;
+            wanted.entry(address).or_insert(&rule.network);
+        }
+    }
+    Ok(wanted)
+}
+
+/// One bad address does not stop the others.
+pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) -> Result<Egress> {
+    let mut tagged = match search(shoot, Some(Ip::STATIC)).await {
+        Ok(tagged) => tagged,
+        Err(failure) => return Ok(Egress { tagged: None, failures: vec![failure] }),
+    };
+    let mut failures = Vec::new();
+    for (&address, network) in wanted {
+        if !tagged.contains(&address) && set_aside(tag(pass, shoot, address, network).await, &mut failures)? {
+            tagged.insert(address);
+        }
+    }
+    for address in tagged.clone() {
+        if !wanted.contains_key(&address) && set_aside(untag(pass, shoot, address).await, &mut failures)? {
+            tagged.remove(&address);
+        }
+    }
+    Ok(Egress { tagged: Some(tagged), failures })
+}
+
+pub async fn untag_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
+    let mut failures = Vec::new();
+    for address in search(shoot, None).await? {
+        set_aside(untag(pass, shoot, address).await, &mut failures)?;
+    }
+    Ok(failure::all(failures)?)
+}
+
+async fn search(shoot: &Shoot<'_>, kind: Option<&str>) -> Result<BTreeSet<IpAddr>, Failure> {
+    let tag = shoot.owner.egress_tag();
+    let filter = IpFilter { kind, tag: Some(&tag), ..IpFilter::default() };
+    let found = shoot.metal.ips(&shoot.owner.project, filter).await.step("find the egress IPs")?;
+    Ok(found.iter().filter(|ip| ip.tags.contains(&tag)).map(|ip| ip.address).collect())
+}
+
+async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str) -> Result<()> {
+    let Shoot { metal, owner, .. } = shoot;
+    let (step, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
+    let filter = IpFilter { address: Some(address), network: Some(network), ..IpFilter::default() };
+    let found = metal.ips(&owner.project, filter).await.step(&step)?;
+    let fault = match found.as_slice() {
+        [] => format!("it is not found in project {} and network {network}", owner.project),
+        [_, _, ..] => "it is found more than once".into(),
+        [ip] if ip.kind != Ip::STATIC => "it is not static".into(),
+        [ip] if ip.tags.iter().any(|tag| !tags.contains(tag)) => {
+            format!("it has other tags: {}", listed(&ip.tags))
+        }
+        [ip] => {
+            let change = Change::update("IP", format!("{address}: add the egress tag"));
+            return Ok(pass.change(change, |permit| metal.set_tags(permit, ip, &tags)).await?.step(step)?);
+        }
+    };
+    Err(coded(code::RETRYABLE_CONFIGURATION, step, fault).into())
+}
+
+async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
+    let (step, ours) = (format!("remove the egress tag from IP {address}"), shoot.owner.egress_tag());
+    let Some(ip) = reread(shoot, address, &step).await?.filter(|ip| ip.tags.contains(&ours)) else {
+        return Ok(());
+    };
+    let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
+    let change = Change::update("IP", format!("{address}: remove the egress tag"));
+    if_found(pass.change(change, |permit| shoot.metal.set_tags(permit, &ip, &others)).await?).step(step)?;
+    Ok(())
+}
+
+/// An update replaces all tags and checks no version, so each follows a read of its own.
+pub async fn reread(shoot: &Shoot<'_>, address: IpAddr, step: &str) -> Result<Option<Ip>, Failure> {
+    let filter = IpFilter { address: Some(address), ..IpFilter::default() };
+    let found = shoot.metal.ips(&shoot.owner.project, filter).await.step(step)?;
+    Ok(found.into_iter().find(|ip| ip.address == address))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rule(network: &str, ips: &[&str]) -> EgressRule {
+        EgressRule { network: network.into(), ips: ips.iter().map(ToString::to_string).collect() }
+    }
+
+    #[test]
+    fn an_address_counts_once_however_it_is_spelt() {
+        let rules = [rule("a", &["2001:DB8:0::1", "192.0.2.1"]), rule("b", &["2001:db8::1", " 192.0.2.1"])];
+        let wanted: Vec<_> =
+            wanted(&rules).unwrap().iter().map(|(ip, network)| format!("{ip} {network}")).collect();
+        assert_eq!(wanted, ["192.0.2.1 a", "2001:db8::1 a"]);
+    }
+
+    #[test]
+    fn a_malformed_rule_is_named() {
+        for (bad, expected) in
+            [(rule("a", &["192.0.2.0/24"]), "192.0.2.0/24"), (rule("", &["192.0.2.1"]), "networkID")]
+        {
+            let failure = wanted(&[rule("", &[]), bad]).unwrap_err();
+            assert!(failure.to_string().contains(expected) && failure.to_string().contains("egressRules[1]"));
+            assert_eq!(failure.reason(), Some(code::CONFIGURATION));
+        }
+    }
+}

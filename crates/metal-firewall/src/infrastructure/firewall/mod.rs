@@ -1,0 +1,235 @@
+//! The firewall machine of the managed mode: search, decide, take one step.
+
+mod access;
+mod decision;
+mod drift;
+mod ignition;
+#[cfg(test)]
+mod model;
+mod order;
+mod readiness;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use k8s_openapi::jiff::Timestamp;
+use keelson_core::values::duration;
+use keelson_core::{Change, Failure, Outcome, Result, past_plan};
+use kube::ResourceExt;
+
+use self::decision::{Lineup, Rollover, Step};
+use self::drift::Wanted;
+use self::order::Order;
+use super::allocation;
+use super::cidr::Cidr;
+use super::failure::{MetalStep, coded, listed};
+use super::owner::is_managed_elsewhere;
+use super::shoot::{Shoot, require};
+use crate::api::documents::{FirewallConfig, FirewallStatus};
+use crate::api::{FirewallDeployment, Metadata};
+use crate::gardener::{Pass, code};
+use crate::metal::Firewall;
+
+const STEP: &str = "look after the firewall";
+
+#[derive(clap::Args)]
+pub struct FirewallSettings {
+    /// The order in which a firewall is replaced
+    #[arg(long = "firewall-rollover", value_enum, default_value = "create-first", value_name = "ORDER")]
+    rollover: Rollover,
+    /// How often a firewall is read until it has phoned home
+    #[arg(long = "firewall-poll-interval", default_value = "10s", value_parser = duration, value_name = "DURATION")]
+    poll_interval: Duration,
+    /// How long after its allocation a firewall that has not phoned home is an error
+    #[arg(long = "firewall-ready-timeout", default_value = "20m", value_parser = duration, value_name = "DURATION")]
+    ready_timeout: Duration,
+}
+
+pub fn check_config(config: &FirewallConfig) -> Result<(), Failure> {
+    require(&[("firewall.size", &config.size), ("firewall.image", &config.image)])?;
+    config.networks.iter().try_for_each(|id| require(&[("ID in an item of firewall.networks", id)]))
+}
+
+/// One pass over a shoot's firewalls.
+pub struct Firewalls<'a> {
+    pub settings: &'a FirewallSettings,
+    pub shoot: &'a Shoot<'a>,
+    pub nodes: Cidr,
+    /// The tagged egress IPs, if they are known.
+    pub egress: Option<BTreeSet<IpAddr>>,
+}
+
+impl Firewalls<'_> {
+    pub async fn reconcile(&self, pass: &mut Pass, recorded: &FirewallStatus) -> Result<Outcome> {
+        let found = search(pass, self.shoot).await?;
+        ensure_no_other_manager(pass, &found).await?;
+        let lineup = Lineup::of(&found).ok_or_else(|| too_many(&found, recorded))?;
+        let was_ready = lineup.was_ready(recorded);
+        tell_of_adoption(pass, lineup.serving(), recorded);
+        self.record(pass, lineup, was_ready);
+
+        let image = self.resolve_image(lineup).await?;
+        let wanted = Wanted { config: &self.shoot.firewall, image: &image, nodes: self.nodes };
+        match decision::decide(lineup, &wanted, was_ready, self.settings.rollover) {
+            Step::Keep(firewall) => {
+                if !readiness::is_ready(firewall) {
+                    let state = readiness::describe(firewall);
+                    pass.warn(
+                        "FirewallUnhealthy",
+                        format!("Firewall {firewall} is unwell, and is kept: {state}"),
+                    );
+                }
+                Ok(Outcome::Done)
+            }
+            Step::Await(firewall) => self.wait_for(firewall),
+            Step::Create => {
+                if recorded.machine().is_some() {
+                    // The same machine may be handed out again, and must not inherit `succeeded`.
+                    pass.store_status().await?;
+                }
+                let order = Order::prepare(pass, self.shoot, self.nodes).await?;
+                let new = order.place(pass, None, "the shoot has none").await?;
+                self.record(pass, Lineup::One(&new), false);
+                self.wait_for(&new)
+            }
+            Step::AddSuccessor { old, drift } => {
+                let order = Order::prepare(pass, self.shoot, self.nodes).await?;
+                let successor =
+                    &order.place(pass, Some(old), &format!("it replaces {old}, for {drift}")).await?;
+                self.record(pass, Lineup::Pair { old, successor }, was_ready);
+                self.wait_for(successor)
+            }
+            Step::Retire { old, successor } => {
+                past_plan(free(pass, self.shoot, old, &format!("{successor} has taken over")).await)?;
+                self.record(pass, Lineup::One(successor), true);
+                Ok(Outcome::Done)
+            }
+            Step::Discard { old, successor, drift } => {
+                free(pass, self.shoot, successor, &format!("it is out of date before it took over: {drift}"))
+                    .await?;
+                self.record(pass, Lineup::One(old), was_ready);
+                Ok(Outcome::polling(
+                    "the configuration changed during a rollover",
+                    self.settings.poll_interval,
+                ))
+            }
+            Step::Replace { old, drift } => {
+                let order = Order::prepare(pass, self.shoot, self.nodes).await?;
+                if drift.size.is_some() {
+                    order::ensure_spare_machine(self.shoot).await?;
+                }
+                past_plan(free(pass, self.shoot, old, &drift.to_string()).await)?;
+                self.record(pass, Lineup::Empty, false);
+                pass.store_status().await?;
+                let new = order.place(pass, None, &format!("it replaces {old}, for {drift}")).await?;
+                self.record(pass, Lineup::One(&new), false);
+                self.wait_for(&new)
+            }
+        }
+    }
+
+    /// The ID of the wanted image. It is looked up only if the newest firewall does not have the very name.
+    async fn resolve_image(&self, lineup: Lineup<'_>) -> Result<String, Failure> {
+        let name = &self.shoot.firewall.image;
+        if lineup.newest().and_then(drift::image_of).is_none_or(|current| current == name) {
+            return Ok(name.clone());
+        }
+        order::find_image(self.shoot).await.map(|image| image.id)
+    }
+
+    fn wait_for(&self, firewall: &Firewall) -> Result<Outcome> {
+        let FirewallSettings { poll_interval, ready_timeout, .. } = *self.settings;
+        let state = readiness::describe(firewall);
+        match readiness::hopeless(firewall, ready_timeout, Timestamp::now()) {
+            Some(why) => {
+                let cause = format!("{why}; {state}; the machine is kept, so free it to get another");
+                Err(Failure::new(format!("start firewall {firewall}"), cause).into())
+            }
+            None => Ok(Outcome::polling(
+                format!("waiting for firewall {firewall} to phone home; {state}"),
+                poll_interval,
+            )),
+        }
+    }
+
+    /// Has the status name the serving firewall, and the addresses of all.
+    fn record(&self, pass: &mut Pass, lineup: Lineup<'_>, was_ready: bool) {
+        let status = pass.status_mut();
+        let serving = lineup.serving().map_or_else(FirewallStatus::cleared, |firewall| {
+            let partition = Some(&firewall.partition.id).filter(|id| !id.is_empty());
+            FirewallStatus::of(partition.unwrap_or(&self.shoot.partition), &firewall.id, was_ready)
+        });
+        serving.write_into(&mut status.provider_status);
+
+        // A list without the egress IPs would have the ACL extension lock them out.
+        let Some(egress) = &self.egress else { return };
+        let networks = lineup.serving().into_iter().chain(lineup.newest()).flat_map(Firewall::networks);
+        let external = networks.filter(|network| network.kind == "external").flat_map(|network| &network.ips);
+        let addresses = external.filter_map(|ip| ip.parse().ok()).chain(egress.iter().copied());
+        let cidrs: BTreeSet<String> = addresses.map(|address| Cidr::host(address).to_string()).collect();
+        status.egress_cidrs = (!cidrs.is_empty()).then(|| cidrs.into_iter().collect());
+    }
+}
+
+/// Every firewall of the project with the cluster tag, whatever the status says.
+pub async fn search(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
+    let tag = shoot.owner.cluster_tag();
+    let mut found = shoot.metal.firewalls(&shoot.owner.project, &tag).await.step("find the firewalls")?;
+    found.retain(|firewall| firewall.tags.contains(&tag));
+    found.sort_by(|a, b| a.id.cmp(&b.id));
+    let names: Vec<&str> = found.iter().map(Firewall::name).collect();
+    allocation::seen(pass, &names).await?;
+    Ok(found)
+}
+
+/// Two managers would adopt and replace each other's firewalls.
+pub async fn ensure_no_other_manager(pass: &Pass, found: &[Firewall]) -> Result<(), Failure> {
+    let evidence = if let Some(firewall) = found.iter().find(|firewall| is_managed_elsewhere(firewall)) {
+        format!("firewall {firewall}")
+    } else if let Some(deployment) = pass.fetch_installed::<Metadata<FirewallDeployment>>().await?.first() {
+        format!("FirewallDeployment {}", deployment.name_any())
+    } else {
+        return Ok(());
+    };
+    let cause =
+        format!("{evidence} is firewall-controller-manager's; run with --firewall-mode=external beside it");
+    Err(coded(code::DEPENDENCIES, STEP, cause))
+}
+
+/// Frees a firewall that a search found, if the machine still carries it.
+pub async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &str) -> Result<()> {
+    pass.ensure_current().await?;
+    let step = format!("free firewall {found}");
+    let Some(fresh) = shoot.metal.firewall(&found.id).await.step(&step)? else { return Ok(()) };
+    if !shoot.owner.may_free(found, &fresh) {
+        let cause =
+            "a fresh read does not show this shoot's project, tag and firewall name, so it is left alone";
+        return Err(coded(code::DEPENDENCIES, step, cause).into());
+    }
+    let change = Change::destroy("firewall", format!("{found}: {why}"));
+    Ok(pass.change(change, |permit| shoot.metal.free_machine(permit, &found.id)).await?.step(step)?)
+}
+
+fn too_many(found: &[Firewall], recorded: &FirewallStatus) -> Failure {
+    let named = recorded.machine().map_or("none".into(), |machine| format!("machine {machine}"));
+    let cause =
+        format!("the shoot has several: {}; the status names {named}; free all but one", listed(found));
+    coded(code::DEPENDENCIES, STEP, cause)
+}
+
+fn tell_of_adoption(pass: &mut Pass, serving: Option<&Firewall>, recorded: &FirewallStatus) {
+    match (serving, recorded.machine()) {
+        (Some(firewall), None) => pass.inform("FirewallAdopted", format!("Adopted firewall {firewall}")),
+        (Some(firewall), Some(machine)) if firewall.id != machine => {
+            pass.warn(
+                "FirewallMismatch",
+                format!("Adopted firewall {firewall}; the status named machine {machine}"),
+            );
+        }
+        (None, Some(machine)) => {
+            pass.warn("FirewallLost", format!("The firewall on machine {machine} is gone"));
+        }
+        _ => {}
+    }
+}

@@ -1,0 +1,150 @@
+//! The request for a new firewall. All of it is checked and at hand before an old one is touched.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use keelson_core::{Change, Failure, Result};
+
+use super::decision::successor_tag;
+use super::{access, ignition};
+use crate::gardener::{Pass, code};
+use crate::infrastructure::cidr::Cidr;
+use crate::infrastructure::failure::{MetalStep, coded};
+use crate::infrastructure::shoot::Shoot;
+use crate::infrastructure::{allocation, network};
+use crate::metal::{self, Firewall, Image, NewFirewall};
+
+const STEP: &str = "allocate a firewall";
+
+pub struct Order<'a> {
+    shoot: &'a Shoot<'a>,
+    networks: Vec<String>,
+    ssh_key: Option<String>,
+    user_data: String,
+}
+
+impl<'a> Order<'a> {
+    pub async fn prepare(pass: &mut Pass, shoot: &'a Shoot<'a>, nodes: Cidr) -> Result<Self> {
+        pass.ensure_settled()?;
+        let ssh_key = ssh_key(pass.object().spec.ssh_public_key.as_deref())?;
+        check_size_and_image(shoot).await?;
+        let mut networks = vec![network::holding(shoot, nodes).await?];
+        for id in &shoot.firewall.networks {
+            if !networks.contains(id) {
+                check_network(shoot, id).await?;
+                networks.push(id.clone());
+            }
+        }
+        let user_data = ignition::render(&access::kubeconfig(pass, shoot.cluster).await?);
+        Ok(Self { shoot, networks, ssh_key, user_data })
+    }
+
+    /// Sends it, once. `why` ends the sentence of the change.
+    pub async fn place(self, pass: &mut Pass, succeeds: Option<&Firewall>, why: &str) -> Result<Firewall> {
+        let Shoot { metal, owner, partition, firewall: config, .. } = self.shoot;
+        let name = new_name(&pass.key().namespace, succeeds);
+        let request = NewFirewall {
+            description: format!("{name} created by Gardener"),
+            project: &owner.project,
+            partition,
+            size: &config.size,
+            image: &config.image,
+            ssh_key: self.ssh_key.as_deref(),
+            networks: self.networks,
+            tags: [owner.cluster_tag()].into_iter().chain(succeeds.map(successor_tag)).collect(),
+            user_data: self.user_data,
+            name,
+        };
+        let NewFirewall { name, size, image, .. } = &request;
+        // A plan must not promise a name that the real pass will not draw.
+        let shown = if pass.is_plan() { &format!("{}-firewall-*", pass.key().namespace) } else { name };
+        let change =
+            Change::create("firewall", format!("{shown} ({size}, {image}) in partition {partition}: {why}"));
+        allocation::allocate(pass, name, change, STEP, |permit| metal.allocate_firewall(permit, &request))
+            .await
+    }
+}
+
+/// Names say who replaces whom, so a successor's is neither its predecessor's nor the one before that.
+fn new_name(cluster: &str, succeeds: Option<&Firewall>) -> String {
+    loop {
+        let name = format!("{cluster}-firewall-{:05x}", fastrand::u32(..0x10_0000));
+        if succeeds.is_none_or(|old| old.name() != name && !old.tags.iter().any(|tag| tag.ends_with(&name))) {
+            return name;
+        }
+    }
+}
+
+/// The server refuses an empty key, so a blank one is none.
+fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
+    let encoded: String = encoded.unwrap_or_default().split_whitespace().collect();
+    let key = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+    let key =
+        key.ok_or_else(|| coded(code::CONFIGURATION, STEP, "spec.sshPublicKey is not text in base64"))?;
+    Ok(Some(key).filter(|key| !key.trim().is_empty()))
+}
+
+/// Like [`MetalStep::step`], for the look-up of something that the configuration names.
+fn look_up<T>(what: &str, name: &str, found: Result<T, metal::Error>) -> Result<T, Failure> {
+    let is_unknown = matches!(found, Err(metal::Error::Api { status: 400 | 404 | 422, .. }));
+    let found = found.step(format!("look up the {what} {name}"));
+    found.map_err(
+        |failure| if is_unknown { failure.with_reason(code::RETRYABLE_CONFIGURATION) } else { failure },
+    )
+}
+
+pub async fn find_image(shoot: &Shoot<'_>) -> Result<Image, Failure> {
+    let name = &shoot.firewall.image;
+    look_up("image", name, shoot.metal.latest_image(name).await)
+}
+
+async fn check_size_and_image(shoot: &Shoot<'_>) -> Result<(), Failure> {
+    let size = &shoot.firewall.size;
+    look_up("size", size, shoot.metal.size(size).await)?;
+    let image = find_image(shoot).await?;
+    if image.features.iter().any(|feature| feature == "firewall") {
+        return Ok(());
+    }
+    Err(coded(
+        code::RETRYABLE_CONFIGURATION,
+        STEP,
+        format!("the image {} lacks the feature firewall", image.id),
+    ))
+}
+
+async fn check_network(shoot: &Shoot<'_>, id: &str) -> Result<(), Failure> {
+    let network = look_up("network", id, shoot.metal.network(id).await)?;
+    let kind = match (network.underlay, network.private_super) {
+        (true, _) => "an underlay",
+        (_, true) => "a private super",
+        _ => return Ok(()),
+    };
+    Err(coded(code::CONFIGURATION, STEP, format!("{id} is {kind} network; remove it from firewall.networks")))
+}
+
+/// The old machine is of no use for another size.
+pub async fn ensure_spare_machine(shoot: &Shoot<'_>) -> Result<(), Failure> {
+    let Shoot { metal, owner, partition, firewall: config, .. } = shoot;
+    if metal
+        .has_free_machine(&owner.project, partition, &config.size)
+        .await
+        .step("read the partition's capacity")?
+    {
+        return Ok(());
+    }
+    let cause = format!("no machine of size {} is free in partition {partition}", config.size);
+    Err(coded(code::RESOURCES_DEPLETED, "replace the firewall", cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_key_and_a_blank_key_are_none() {
+        for encoded in [None, Some(""), Some("Cg==")] {
+            assert_eq!(ssh_key(encoded), Ok(None));
+        }
+        assert_eq!(ssh_key(Some("c3NoLXJzYSBB\nQUFB")).unwrap().unwrap(), "ssh-rsa AAAA");
+        assert!(ssh_key(Some("ssh-rsa AAAA")).is_err() && ssh_key(Some("/w==")).is_err());
+    }
+}

@@ -1,0 +1,106 @@
+//! What every operation on metal-stack needs, read and checked before the first call.
+
+use k8s_openapi::api::core::v1::Secret;
+use keelson_core::{Failure, Key};
+
+use super::failure::{coded, misconfigured};
+use super::owner::Owner;
+use crate::api::Cluster;
+use crate::api::documents::{CloudProfileConfig, Document, FirewallConfig, InfrastructureConfig};
+use crate::gardener::{Pass, code};
+use crate::metal::{Connections, Credentials, Endpoint, Metal};
+
+const TOKEN: &str = "metalAPIKey";
+const HMAC: &str = "metalAPIHMac";
+
+pub struct Shoot<'a> {
+    pub cluster: &'a Cluster,
+    pub owner: Owner,
+    pub partition: String,
+    pub firewall: FirewallConfig,
+    pub metal: Metal,
+}
+
+impl<'a> Shoot<'a> {
+    pub async fn read(pass: &Pass, cluster: &'a Cluster, connections: &Connections) -> Result<Self, Failure> {
+        let InfrastructureConfig { partition, project, firewall } =
+            InfrastructureConfig::decode(&pass.object().spec.provider_config).map_err(misconfigured)?;
+        require(&[("projectID", &project), ("partitionID", &partition)])?;
+
+        let step = format!("read Cluster {}", pass.key().namespace);
+        let uid = cluster.shoot_uid().ok_or_else(|| {
+            Failure::new(&step, if cluster.has_shoot() { "its shoot has no UID" } else { "it has no shoot" })
+        })?;
+        let endpoint =
+            endpoint(cluster, &partition).map_err(|fault| coded(code::CONFIGURATION, step, fault))?;
+        let metal = connections.open(endpoint, credentials(pass).await?);
+        Ok(Self { cluster, owner: Owner { project, uid: uid.into() }, partition, firewall, metal })
+    }
+}
+
+/// Fails at the first field of the configuration that is empty.
+pub fn require(fields: &[(&str, &String)]) -> Result<(), Failure> {
+    let missing = fields.iter().find(|(_, value)| value.trim().is_empty());
+    missing.map_or(Ok(()), |(field, _)| Err(misconfigured(format!("has no {field}"))))
+}
+
+fn endpoint(cluster: &Cluster, partition: &str) -> Result<Endpoint, String> {
+    let profile = CloudProfileConfig::decode(cluster.profile_config())
+        .map_err(|fault| format!("its cloud profile's providerConfig {fault}"))?;
+    let (name, endpoint) = (profile.control_plane_of(partition))
+        .ok_or_else(|| format!("no control plane of its cloud profile has the partition {partition}"))?;
+    Endpoint::parse(endpoint).map_err(|fault| format!("the endpoint of the control plane {name} {fault}"))
+}
+
+async fn credentials(pass: &Pass) -> Result<Credentials, Failure> {
+    let reference = &pass.object().spec.secret_ref;
+    let key = match reference.namespace.as_str() {
+        "" => pass.key().sibling(&reference.name),
+        namespace => Key::new(namespace, &reference.name),
+    };
+    let step = format!("read the credentials in Secret {key}");
+    let secret = pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&step, "it does not exist"))?;
+    credentials_in(&secret).map_err(|fault| coded(code::UNAUTHENTICATED, step, fault))
+}
+
+fn credentials_in(secret: &Secret) -> Result<Credentials, String> {
+    let value = |key: &str| {
+        let bytes = &secret.data.as_ref()?.get(key)?.0;
+        let mut bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+        while let [rest @ .., b'\r' | b'\n'] = bytes {
+            bytes = rest;
+        }
+        Some(bytes).filter(|bytes| !bytes.trim_ascii().is_empty())
+    };
+    match (value(HMAC), value(TOKEN)) {
+        (Some(key), _) => Ok(Credentials::hmac(key)),
+        (None, Some(token)) => {
+            Credentials::token(token.trim_ascii()).ok_or(format!("{TOKEN} has characters that no token has"))
+        }
+        (None, None) => Err(format!("it has neither {TOKEN} nor {HMAC}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use secrecy::ExposeSecret;
+
+    use super::*;
+
+    fn read(data: &[(&str, &str)]) -> Result<String, String> {
+        let data = data.iter().map(|(key, value)| ((*key).into(), ByteString(value.as_bytes().into())));
+        credentials_in(&Secret { data: Some(data.collect()), ..Secret::default() }).map(|read| match read {
+            Credentials::Token(token) => format!("token {}", token.expose_secret()),
+            Credentials::Hmac(key) => format!("hmac {}", key.expose_secret().escape_ascii()),
+        })
+    }
+
+    #[test]
+    fn the_hmac_key_wins_and_an_editors_marks_are_no_part_of_either() {
+        assert_eq!(read(&[(TOKEN, "t"), (HMAC, "a key\r\n")]).unwrap(), "hmac a key");
+        assert_eq!(read(&[(TOKEN, "\u{feff}t \n"), (HMAC, "\n")]).unwrap(), "token t");
+        assert!(read(&[("metalAPIURL", "u")]).unwrap_err().contains("neither"));
+        assert!(!read(&[(TOKEN, "open\nsesame")]).unwrap_err().contains("sesame"));
+    }
+}

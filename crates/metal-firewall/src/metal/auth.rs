@@ -1,0 +1,82 @@
+//! The two ways to authenticate.
+
+use std::fmt::Write;
+
+use aws_lc_rs::hmac;
+use k8s_openapi::jiff::Timestamp;
+use reqwest::RequestBuilder;
+use reqwest::header::AUTHORIZATION;
+use secrecy::{ExposeSecret, SecretSlice, SecretString};
+
+const SALT_LETTERS: usize = 24;
+
+pub enum Credentials {
+    Token(SecretString),
+    Hmac(SecretSlice<u8>),
+}
+
+impl Credentials {
+    /// `None` if it has characters that no token has.
+    pub fn token(token: &[u8]) -> Option<Self> {
+        let token =
+            str::from_utf8(token).ok().filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))?;
+        Some(Self::Token(token.into()))
+    }
+
+    pub fn hmac(key: &[u8]) -> Self {
+        Self::Hmac(key.to_vec().into())
+    }
+
+    /// What an error text must not repeat.
+    pub(super) fn secret(&self) -> &str {
+        match self {
+            Self::Token(token) => token.expose_secret(),
+            Self::Hmac(key) => str::from_utf8(key.expose_secret()).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn sign(&self, request: RequestBuilder, method: &str) -> RequestBuilder {
+        match self {
+            Self::Token(token) => request.bearer_auth(token.expose_secret()),
+            Self::Hmac(key) => {
+                let date = format!("{:.0}", Timestamp::now());
+                let salt: String = std::iter::repeat_with(fastrand::alphabetic).take(SALT_LETTERS).collect();
+                let proof = format!("Metal-Admin {}", mac(key.expose_secret(), &date, method, &salt));
+                request.header("x-date", date).header("x-data-salt", salt).header(AUTHORIZATION, proof)
+            }
+        }
+    }
+}
+
+/// Neither the path nor the body is signed, whatever the API's description says.
+fn mac(key: &[u8], date: &str, method: &str, salt: &str) -> String {
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), [date, method, salt].concat().as_bytes());
+    tag.as_ref().iter().fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_mac_matches_known_values() {
+        assert_eq!(
+            mac(b"keelson-test-key", "2026-12-25T06:00:00Z", "POST", "abcdefghijklmnopqrstuvwx"),
+            "c6eb99c63bd5b7976949401c6afbd5412b7e43ca7206ed8d18c7c3d7db0c657f"
+        );
+        assert_eq!(
+            mac(&[1, 2, 3], "2019-01-16T14:44:45Z", "GET", "\x01\x02\x03\x04\x05\x06"),
+            "f8d293a06bdde899a5bd1dd61b13842564650c717c742db02c4e1a888fc22501"
+        );
+    }
+
+    #[test]
+    fn a_token_that_would_break_its_header_is_refused() {
+        for token in [&b"a\nb"[..], b"a b", b"\xff"] {
+            assert!(Credentials::token(token).is_none());
+        }
+    }
+}

@@ -1,0 +1,201 @@
+//! A client for the few metal-api calls that the extension makes. It knows nothing of Kubernetes.
+//!
+//! No allocation is ever sent twice, since there are no idempotency keys. A search filters only by what
+//! it is given, so each takes the project.
+
+mod auth;
+mod error;
+mod transport;
+mod types;
+
+use std::net::IpAddr;
+
+use keelson_core::Permit;
+use reqwest::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+pub use self::auth::Credentials;
+pub use self::error::Error;
+pub use self::transport::{Connections, Endpoint, Metal};
+use self::types::Capacity;
+#[cfg(test)]
+pub use self::types::{Allocation, Event, Events};
+pub use self::types::{AttachedNetwork, Firewall, Image, Ip, Network, Reference};
+
+/// A label's key and value.
+pub type Label<'a> = (&'a str, &'a str);
+
+pub struct NewFirewall<'a> {
+    pub name: String,
+    pub description: String,
+    pub project: &'a str,
+    pub partition: &'a str,
+    pub size: &'a str,
+    pub image: &'a str,
+    pub ssh_key: Option<&'a str>,
+    pub networks: Vec<String>,
+    pub tags: Vec<String>,
+    pub user_data: String,
+}
+
+pub struct NewNetwork<'a> {
+    pub name: &'a str,
+    pub description: &'a str,
+    pub project: &'a str,
+    pub partition: &'a str,
+    pub label: Label<'a>,
+}
+
+/// What an IP must match, besides its project.
+#[derive(Clone, Copy, Default)]
+pub struct IpFilter<'a> {
+    pub address: Option<IpAddr>,
+    pub network: Option<&'a str>,
+    pub kind: Option<&'a str>,
+    pub tag: Option<&'a str>,
+}
+
+impl Metal {
+    pub async fn firewalls(&self, project: &str, tag: &str) -> Result<Vec<Firewall>, Error> {
+        self.post(&["firewall", "find"], json!({"allocation_project": project, "tags": [tag]})).await
+    }
+
+    /// `None` if the machine is unknown, or no firewall any more.
+    pub async fn firewall(&self, machine: &str) -> Result<Option<Firewall>, Error> {
+        match self.get(&["firewall", machine]).await {
+            Err(Error::Api { text, .. }) if text.contains("is not a firewall") => Ok(None),
+            read => if_found(read),
+        }
+    }
+
+    pub async fn allocate_firewall(&self, _: Permit, new: &NewFirewall<'_>) -> Result<Firewall, Error> {
+        let networks: Vec<_> =
+            new.networks.iter().map(|id| json!({"networkid": id, "autoacquire": true})).collect();
+        let request = json!({
+            "name": new.name,
+            "hostname": new.name,
+            "description": new.description,
+            "projectid": new.project,
+            "partitionid": new.partition,
+            "sizeid": new.size,
+            "imageid": new.image,
+            "ssh_pub_keys": new.ssh_key.as_slice(),
+            "networks": networks,
+            "tags": new.tags,
+            "user_data": new.user_data,
+        });
+        let firewall: Firewall = self.post(&["firewall", "allocate"], request).await?;
+        if firewall.allocation.is_none() {
+            return Err(Error::BadReply(format!("machine {} has no allocation", firewall.id)));
+        }
+        Ok(firewall)
+    }
+
+    /// Frees whatever is on the machine: the server does not ask whose it is.
+    pub async fn free_machine(&self, _: Permit, machine: &str) -> Result<(), Error> {
+        if_found(self.call::<Reference>(Method::DELETE, &["machine", machine, "free"], None).await).map(drop)
+    }
+
+    /// The image that an allocation would make of this name.
+    pub async fn latest_image(&self, name: &str) -> Result<Image, Error> {
+        self.get(&["image", name, "latest"]).await
+    }
+
+    pub async fn size(&self, id: &str) -> Result<Reference, Error> {
+        self.get(&["size", id]).await
+    }
+
+    pub async fn has_free_machine(&self, project: &str, partition: &str, size: &str) -> Result<bool, Error> {
+        let request = json!({"id": partition, "sizeid": size, "projectid": project});
+        let capacities: Vec<Capacity> = self.post(&["partition", "capacity"], request).await?;
+        let mut servers = capacities.iter().filter(|of| of.id == partition).flat_map(|of| &of.servers);
+        Ok(servers.any(|servers| servers.size == size && servers.free > 0))
+    }
+
+    pub async fn network(&self, id: &str) -> Result<Network, Error> {
+        self.get(&["network", id]).await
+    }
+
+    pub async fn networks_labelled(
+        &self,
+        project: &str,
+        partition: Option<&str>,
+        (key, value): Label<'_>,
+    ) -> Result<Vec<Network>, Error> {
+        self.find("network", json!({"projectid": project, "partitionid": partition, "labels": {key: value}}))
+            .await
+    }
+
+    pub async fn networks_with_prefix(&self, project: &str, prefix: &str) -> Result<Vec<Network>, Error> {
+        self.find("network", json!({"projectid": project, "prefixes": [prefix]})).await
+    }
+
+    pub async fn allocate_network(&self, _: Permit, new: &NewNetwork<'_>) -> Result<Network, Error> {
+        let NewNetwork { name, description, project, partition, label: (key, value) } = *new;
+        let request = json!({
+            "name": name,
+            "description": description,
+            "projectid": project,
+            "partitionid": partition,
+            "labels": {key: value},
+        });
+        self.post(&["network", "allocate"], request).await
+    }
+
+    /// A 404 is no error here, but only a new search shows that the network is gone.
+    pub async fn free_network(&self, _: Permit, id: &str) -> Result<(), Error> {
+        self.free("network", id).await
+    }
+
+    pub async fn ips(&self, project: &str, filter: IpFilter<'_>) -> Result<Vec<Ip>, Error> {
+        let IpFilter { address, network, kind, tag } = filter;
+        let tags = tag.map(|tag| [tag]);
+        let query = json!({"projectid": project, "ipaddress": address, "networkid": network, "type": kind, "tags": tags});
+        self.find("ip", query).await
+    }
+
+    /// Replaces all tags, with no check that they are still those of `ip`.
+    pub async fn set_tags(&self, _: Permit, ip: &Ip, tags: &[String]) -> Result<(), Error> {
+        self.post::<Reference>(&["ip"], json!({"ipaddress": ip.address, "type": ip.kind, "tags": tags}))
+            .await
+            .map(drop)
+    }
+
+    /// An IP that is gone already counts as freed.
+    pub async fn free_ip(&self, _: Permit, address: IpAddr) -> Result<(), Error> {
+        self.free("ip", &address.to_string()).await
+    }
+
+    async fn free(&self, resource: &str, id: &str) -> Result<(), Error> {
+        let path = [resource, "free", id];
+        let freed = match self.call::<Reference>(Method::DELETE, &path, None).await {
+            // Servers from before April 2022.
+            Err(Error::Api { status: 405, .. } | Error::Foreign(405)) => {
+                self.call(Method::POST, &path, None).await
+            }
+            freed => freed,
+        };
+        if_found(freed).map(drop)
+    }
+
+    async fn find<T: DeserializeOwned>(&self, resource: &str, mut query: Value) -> Result<Vec<T>, Error> {
+        if let Value::Object(fields) = &mut query {
+            fields.retain(|_, value| !value.is_null());
+        }
+        self.post(&[resource, "find"], query).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Error> {
+        self.call(Method::GET, path, None).await
+    }
+
+    async fn post<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> Result<T, Error> {
+        self.call(Method::POST, path, Some(body)).await
+    }
+}
+
+/// Takes the API's own 404 for absence.
+pub fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
+    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+}

@@ -1,0 +1,165 @@
+//! The fields of metal-api's resources that are used. Replies echo `user_data`, which is never decoded.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+
+use super::transport::presentable;
+use crate::nullable::nullable;
+
+/// Any resource, of which only the ID matters. Empty if it is absent.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Reference {
+    #[serde(default, deserialize_with = "nullable")]
+    pub id: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Firewall {
+    /// The hardware's, so it comes back after a free.
+    pub id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub partition: Reference,
+    #[serde(default, deserialize_with = "nullable")]
+    pub size: Reference,
+    #[serde(default, deserialize_with = "nullable")]
+    pub tags: Vec<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub liveliness: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub events: Events,
+    pub allocation: Option<Allocation>,
+}
+
+impl Firewall {
+    /// Unlike the ID, it tells one allocation of a machine from the next.
+    pub fn name(&self) -> &str {
+        self.allocation.as_ref().map_or("", |allocation| &allocation.name)
+    }
+
+    pub fn networks(&self) -> &[AttachedNetwork] {
+        self.allocation.as_ref().map_or(&[], |allocation| &allocation.networks)
+    }
+}
+
+impl std::fmt::Display for Firewall {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.name() {
+            "" => write!(f, "on machine {}", self.id),
+            name => write!(f, "{name} on machine {}", self.id),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Events {
+    #[serde(deserialize_with = "nullable")]
+    pub crash_loop: bool,
+    /// Newest first.
+    #[serde(deserialize_with = "nullable")]
+    pub log: Vec<Event>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    #[serde(deserialize_with = "nullable")]
+    pub event: String,
+    pub message: Option<String>,
+}
+
+impl Event {
+    pub fn with_message(&self) -> String {
+        match self.message.as_deref().map(presentable).filter(|message| !message.is_empty()) {
+            Some(message) => format!("{} ({message})", self.event),
+            None => self.event.clone(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Allocation {
+    #[serde(deserialize_with = "nullable")]
+    pub name: String,
+    #[serde(deserialize_with = "nullable")]
+    pub project: String,
+    pub created: Option<Timestamp>,
+    #[serde(deserialize_with = "nullable")]
+    pub image: Reference,
+    #[serde(deserialize_with = "nullable")]
+    pub networks: Vec<AttachedNetwork>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct AttachedNetwork {
+    #[serde(rename = "networkid", deserialize_with = "nullable")]
+    pub id: String,
+    #[serde(rename = "networktype", deserialize_with = "nullable")]
+    pub kind: String,
+    #[serde(deserialize_with = "nullable")]
+    pub private: bool,
+    #[serde(deserialize_with = "nullable")]
+    pub underlay: bool,
+    #[serde(deserialize_with = "nullable")]
+    pub ips: Vec<String>,
+    #[serde(deserialize_with = "nullable")]
+    pub prefixes: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Network {
+    pub id: String,
+    #[serde(default, rename = "projectid", deserialize_with = "nullable")]
+    pub project: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub prefixes: Vec<String>,
+    #[serde(default, deserialize_with = "nullable")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, rename = "privatesuper", deserialize_with = "nullable")]
+    pub private_super: bool,
+    #[serde(default, deserialize_with = "nullable")]
+    pub underlay: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Ip {
+    #[serde(rename = "ipaddress")]
+    pub address: IpAddr,
+    #[serde(default, rename = "projectid", deserialize_with = "nullable")]
+    pub project: String,
+    #[serde(default, rename = "type", deserialize_with = "nullable")]
+    pub kind: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub tags: Vec<String>,
+}
+
+impl Ip {
+    pub const STATIC: &str = "static";
+    pub const EPHEMERAL: &str = "ephemeral";
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Image {
+    pub id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub features: Vec<String>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Capacity {
+    pub id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub servers: Vec<Servers>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Servers {
+    pub size: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub free: i64,
+}
