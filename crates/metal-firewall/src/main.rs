@@ -33,9 +33,9 @@ struct MetalFirewall {
     /// Deadline for one request to metal-api
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     metal_timeout: Duration,
-    /// Passes that may run at once, for each partition
-    #[arg(long, default_value = "5", value_name = "N")]
-    infrastructure_max_concurrent_reconciles: NonZeroUsize,
+    /// Passes that may run at once, for each partition [default: 5]
+    #[arg(long, value_name = "N")]
+    infrastructure_max_concurrent_reconciles: Option<NonZeroUsize>,
     #[command(flatten)]
     contract: gardener::Settings,
     #[command(flatten)]
@@ -67,6 +67,7 @@ impl Provider for MetalFirewall {
             Some("leader-election-namespace") if std::env::var_os(LEASE_NAMESPACE).is_some() => {
                 flag.env(LEASE_NAMESPACE)
             }
+            Some("max-concurrent-reconciles") => flag.default_value("5"),
             Some("reconcile-timeout") => flag.default_value("20m"),
             _ => flag,
         }
@@ -81,7 +82,7 @@ impl Provider for MetalFirewall {
         let actuator = MetalStack { mode, firewalls: self.firewalls, connections };
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
         let extension = Extension { actuator, settings: self.contract, clusters };
-        manager.control(extension, &infrastructures, Some(self.infrastructure_max_concurrent_reconciles));
+        manager.control(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);
         self.heartbeat.start(manager);
         Ok(())
     }

@@ -49,7 +49,7 @@ impl Actuator for MetalStack {
         let shoot = &Shoot::read(pass, cluster, &self.connections).await?;
         let wanted_ips = egress::wanted(&shoot.firewall.egress_rules)?;
         match self.mode {
-            Mode::Managed => firewall::check_config(&shoot.firewall)?,
+            Mode::Managed => firewall::check_config(pass, shoot, &recorded).await?,
             Mode::External => {
                 recorded.without_readiness().write_into(&mut pass.status_mut().provider_status);
             }
@@ -92,7 +92,6 @@ impl Actuator for MetalStack {
     }
 
     async fn migrate(&self, pass: &mut Pass) -> Result<()> {
-        allocation::conclude(pass).await?;
         neighbours::release_machine_classes(pass).await
     }
 }

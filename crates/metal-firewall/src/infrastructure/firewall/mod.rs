@@ -26,7 +26,7 @@ use super::cidr::Cidr;
 use super::failure::{MetalStep, coded, listed};
 use super::owner::is_managed_elsewhere;
 use super::shoot::{Shoot, require};
-use crate::api::documents::{FirewallConfig, FirewallStatus};
+use crate::api::documents::FirewallStatus;
 use crate::api::{FirewallDeployment, Metadata};
 use crate::gardener::{Pass, code};
 use crate::metal::Firewall;
@@ -46,9 +46,19 @@ pub struct FirewallSettings {
     ready_timeout: Duration,
 }
 
-pub fn check_config(config: &FirewallConfig) -> Result<(), Failure> {
+/// Also looks up what a new shoot's firewall needs, so that a bad configuration gets it no network and no tags.
+pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, recorded: &FirewallStatus) -> Result<()> {
+    let config = &shoot.firewall;
     require(&[("firewall.size", &config.size), ("firewall.image", &config.image)])?;
-    config.networks.iter().try_for_each(|id| require(&[("ID in an item of firewall.networks", id)]))
+    config.networks.iter().try_for_each(|id| require(&[("ID in an item of firewall.networks", id)]))?;
+    if pass.status().nodes_cidr.is_some() || recorded.machine().is_some() {
+        return Ok(());
+    }
+    match order::check_catalogue(shoot).await {
+        // The status may only be lost, and a running firewall outlives the entry of its image.
+        Err(failure) if search(pass, shoot).await?.is_empty() => Err(failure.into()),
+        _ => Ok(()),
+    }
 }
 
 /// One pass over a shoot's firewalls.

@@ -26,11 +26,10 @@ impl<'a> Order<'a> {
     pub async fn prepare(pass: &mut Pass, shoot: &'a Shoot<'a>, nodes: Cidr) -> Result<Self> {
         pass.ensure_settled()?;
         let ssh_key = ssh_key(pass.object().spec.ssh_public_key.as_deref())?;
-        check_size_and_image(shoot).await?;
+        check_catalogue(shoot).await?;
         let mut networks = vec![network::holding(shoot, nodes).await?];
         for id in &shoot.firewall.networks {
             if !networks.contains(id) {
-                check_network(shoot, id).await?;
                 networks.push(id.clone());
             }
         }
@@ -97,18 +96,19 @@ pub async fn find_image(shoot: &Shoot<'_>) -> Result<Image, Failure> {
     look_up("image", name, shoot.metal.latest_image(name).await)
 }
 
-async fn check_size_and_image(shoot: &Shoot<'_>) -> Result<(), Failure> {
+/// Whether the size, the image and the networks exist, and suit a firewall.
+pub async fn check_catalogue(shoot: &Shoot<'_>) -> Result<(), Failure> {
     let size = &shoot.firewall.size;
     look_up("size", size, shoot.metal.size(size).await)?;
     let image = find_image(shoot).await?;
-    if image.features.iter().any(|feature| feature == "firewall") {
-        return Ok(());
+    if !image.features.iter().any(|feature| feature == "firewall") {
+        let cause = format!("the image {} lacks the feature firewall", image.id);
+        return Err(coded(code::RETRYABLE_CONFIGURATION, STEP, cause));
     }
-    Err(coded(
-        code::RETRYABLE_CONFIGURATION,
-        STEP,
-        format!("the image {} lacks the feature firewall", image.id),
-    ))
+    for id in &shoot.firewall.networks {
+        check_network(shoot, id).await?;
+    }
+    Ok(())
 }
 
 async fn check_network(shoot: &Shoot<'_>, id: &str) -> Result<(), Failure> {
