@@ -47,7 +47,12 @@ pub fn awaited(pass: &Pass) -> Option<&str> {
 
 /// Settles the intent if it was for one of these.
 pub async fn seen(pass: &mut Pass, targets: &[&str]) -> Result<()> {
-    if awaited(pass).is_some_and(|target| targets.contains(&target)) { settle(pass).await } else { Ok(()) }
+    if awaited(pass).is_some_and(|target| targets.contains(&target)) {
+        settle(pass).await?;
+        // That write goes through on an edited object too, and this ends a pass that read the old spec.
+        pass.store_status().await?;
+    }
+    Ok(())
 }
 
 /// Waits until no request can bear fruit any more, and forgets it.
