@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::time::Duration;
 
+/// Well above any message of ours. What is longer was written by a user or a server.
+const MAX_TEXT_BYTES: usize = 8 * 1024;
+
 /// The result of a step of a pass.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -52,7 +55,12 @@ pub struct Failure {
 impl Failure {
     /// A failure that is retried with backoff. `step` completes "failed to …".
     pub fn new(step: impl Into<String>, cause: impl Display) -> Self {
-        Self { step: step.into(), cause: cause.to_string(), retry: Retry::Backoff, reason: None }
+        Self {
+            step: bounded(step.into()),
+            cause: bounded(cause.to_string()),
+            retry: Retry::Backoff,
+            reason: None,
+        }
     }
 
     /// Marks the failure as one that no retry can cure.
@@ -78,7 +86,7 @@ impl Failure {
 
     /// Adds what else went wrong in the same pass.
     pub fn and(self, more: impl Display) -> Self {
-        Self { cause: format!("{}; {more}", self.cause), ..self }
+        Self { cause: bounded(format!("{}; {more}", self.cause)), ..self }
     }
 
     /// The reason that it was sorted under.
@@ -110,14 +118,21 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     for link in std::iter::successors(Some(error), |link| link.source()) {
         // kube's own text repeats the server's answer in debug form.
         if let Some(kube::Error::Api(status)) = link.downcast_ref() {
-            return format!("the API server answered {}: {}", status.code, status.message);
+            return bounded(format!("the API server answered {}: {}", status.code, status.message));
         }
         let part = link.to_string();
         if !text.contains(&part) {
             text = if text.is_empty() { part } else { format!("{text}: {part}") };
         }
     }
-    text
+    bounded(text)
+}
+
+fn bounded(text: String) -> String {
+    if text.len() <= MAX_TEXT_BYTES {
+        return text;
+    }
+    format!("{}…", &text[..text.floor_char_boundary(MAX_TEXT_BYTES)])
 }
 
 #[cfg(test)]
@@ -132,6 +147,13 @@ mod tests {
     fn a_failure_names_the_step_and_every_cause() {
         let failure = Err::<(), _>(Outer(std::io::Error::other("refused"))).step("read it").unwrap_err();
         assert_eq!(failure.to_string(), "failed to read it: connecting: refused");
+    }
+
+    #[test]
+    fn text_of_any_length_gives_a_failure_that_fits_in_a_condition() {
+        let long = "€".repeat(1 << 20);
+        assert!(Failure::new(&long, &long).and(&long).to_string().len() < 32 * 1024);
+        assert!(describe(&std::io::Error::other(long)).len() < 32 * 1024);
     }
 
     #[test]

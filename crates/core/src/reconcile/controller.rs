@@ -4,17 +4,18 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::BoxFuture;
-use futures::{FutureExt, StreamExt, stream};
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
 use keelson_conditions::finalizers;
 use kube::{Client, Resource};
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::{Instrument, Span, debug, error, error_span};
 
 use super::backoff::jittered;
+use super::driver::Finished;
 use super::intent::Sighting;
 use super::queue::Priority;
 use super::{Backoff, Ending, Outcome, Queue, Reconciler, Recorder};
@@ -208,22 +209,18 @@ impl<R: Reconciler> Control for Controller<R> {
     }
 
     fn plan<'a>(&'a self, context: &'a Arc<Context>) -> BoxFuture<'a, Vec<Entry>> {
-        let passes: Vec<_> = (self.cache.list("").into_iter())
-            .map(|object| {
-                let key = Key::of(object.meta());
-                let pass = self.drive(context, object, Arc::new(|| ()), None).instrument(Self::span(&key));
-                pass.map(|finished| {
-                    let journal = finished.journal;
-                    Entry::new(
-                        &R::Object::kind(&()),
-                        key,
-                        finished.ending,
-                        journal.changes,
-                        journal.bookkeeping,
-                    )
-                })
-            })
-            .collect();
-        stream::iter(passes).buffered(self.workers).collect().boxed()
+        let mut lanes = HashMap::<String, Arc<Semaphore>>::new();
+        let passes = self.cache.list("").into_iter().map(|object| {
+            let lane = lanes.entry(Self::lane(Some(&object)));
+            let workers = Arc::clone(lane.or_insert_with(|| Arc::new(Semaphore::new(self.workers))));
+            async move {
+                let (key, _worker) = (Key::of(object.meta()), workers.acquire().await);
+                // Boxed, so that only the passes in progress take up room.
+                let pass = Box::pin(self.drive(context, object, Arc::new(|| ()), None));
+                let Finished { ending, journal, .. } = pass.instrument(Self::span(&key)).await;
+                Entry::new(&R::Object::kind(&()), key, ending, journal.changes, journal.bookkeeping)
+            }
+        });
+        join_all(passes).boxed()
     }
 }

@@ -44,10 +44,10 @@ impl Recorder {
 
     /// Sends one event. That it could not be sent is logged and fails nothing.
     pub async fn publish(&self, client: &Client, regarding: ObjectReference, mut note: Note) {
+        note.text.truncate(note.text.floor_char_boundary(MAX_NOTE_BYTES));
         if note.warning && self.is_repeat(regarding.uid.clone(), &note) {
             return;
         }
-        note.text.truncate(note.text.floor_char_boundary(MAX_NOTE_BYTES));
         let api = Api::namespaced(client.clone(), regarding.namespace.as_deref().unwrap_or("default"));
         let prefix = regarding.name.as_deref().map(|name| format!("{}-", name.trim_end_matches(['.', '-'])));
         let event = Event {
