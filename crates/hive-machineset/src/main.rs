@@ -6,6 +6,7 @@ mod compute;
 mod pool;
 mod reason;
 mod remote;
+mod repairs;
 mod resolve;
 mod services;
 mod sets;
@@ -27,6 +28,7 @@ use crate::aws::Aws;
 use crate::compute::ComputeReconciler;
 use crate::pool::PoolReconciler;
 use crate::remote::Remotes;
+use crate::repairs::Repairs;
 use crate::resolve::Accounts;
 use crate::services::Services;
 
@@ -142,6 +144,7 @@ impl MachinePools {
                 service_provider,
                 allows_own_identity: self.allow_own_aws_identity,
             },
+            repairs: Repairs::new(self.retry_interval),
             retry_interval: self.retry_interval,
         })
     }

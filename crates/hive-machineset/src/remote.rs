@@ -164,11 +164,12 @@ impl Remote {
         match (code(&error), &step.write) {
             (Some(404), Write::Delete(_)) => Ok(()),
             (Some(409), _) | (Some(404), Write::Patch(_)) => Err(Error::Stale),
-            (Some(404), Write::Create(_)) => {
-                Err(Failure::new(what, "the remote cluster does not serve that kind")
-                    .with_reason(reason)
-                    .into())
-            }
+            (Some(404), Write::Create(_)) => Err(Failure::new(
+                what,
+                format!("the remote cluster lacks that kind, or the namespace {NAMESPACE}"),
+            )
+            .with_reason(reason)
+            .into()),
             _ => Err(failure(&what, &error, reason).into()),
         }
     }

@@ -2,19 +2,38 @@
 
 use std::time::Duration;
 
-use keelson_core::{Failure, Pass, Reconciled, Retry};
+use keelson_core::{Error, Failure, Pass, Reconciled, Result, Retry};
 
 use crate::reason::REMOTE_UNAVAILABLE;
-use crate::remote::Remotes;
+use crate::remote::{Remote, Remotes};
+use crate::repairs::Repairs;
 use crate::resolve::Accounts;
+use crate::sets::Step;
 
 pub struct Services {
     pub remotes: Remotes,
     pub accounts: Accounts,
+    pub repairs: Repairs,
     pub retry_interval: Duration,
 }
 
 impl Services {
+    /// Carries out the steps, unless the object has been [repaired](Repairs) too often of late.
+    pub async fn write<K: Reconciled>(
+        &self,
+        pass: &mut Pass<K>,
+        remote: &Remote,
+        steps: &[Step],
+    ) -> Result<()> {
+        let Some(first) = steps.first() else { return Ok(()) };
+        self.repairs.admit(pass.object().meta(), &format!("{} {}", first.target.kind(), first.name))?;
+        let written = remote.carry_out(pass, steps).await;
+        if matches!(written, Ok(()) | Err(Error::Stale)) {
+            self.repairs.count(pass.object().meta());
+        }
+        written
+    }
+
     /// Only a dead cluster is left to the full backoff.
     pub fn pace_retry<K: Reconciled>(&self, pass: &mut Pass<K>, failure: Option<&Failure>) {
         if failure.is_some_and(|failure| {

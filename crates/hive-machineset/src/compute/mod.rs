@@ -20,6 +20,7 @@ use crate::sets::{Cluster, Generation, Pool, Rules, Size, Wanted};
 type Pass = keelson_core::Pass<ClusterDeployment>;
 
 const RAW_KUBECONFIG: &str = "raw-kubeconfig";
+const MAX_POOLS: usize = 100;
 
 pub struct ComputeReconciler {
     pub services: Services,
@@ -63,6 +64,10 @@ impl Reconciler for ComputeReconciler {
         let deployment = Arc::clone(pass.object());
         let ClusterStatus { infra_id, admin_kubeconfig_secret, .. } = pass.status().clone();
         let compute = &deployment.spec.compute;
+        if compute.len() > MAX_POOLS {
+            let cause = format!("it has {} pools, and the limit is {MAX_POOLS}", compute.len());
+            return Err(Failure::new("read spec.compute", cause).permanent().into());
+        }
         let pools = compute.iter().map(|pool| read_pool(pool, &aws)).collect::<Result<Vec<_>, _>>()?;
         refuse_repeats(pools.iter().map(|pool| pool.name.clone()), "two pools have that name")?;
         let untyped = pools.iter().filter(|pool| pool.aws.instance_type.is_empty());
@@ -105,7 +110,7 @@ impl Reconciler for ComputeReconciler {
             for pool in compute.iter().filter(|pool| pool.replicas.is_none()) {
                 warn_of_unset_replicas(pass, &pool.name);
             }
-            remote.carry_out(pass, &steps).await?;
+            self.services.write(pass, &remote, &steps).await?;
         }
         match untyped.first() {
             Some(pool) => {
@@ -151,10 +156,11 @@ fn read_pool(pool: &ComputePool, cluster: &AwsCluster) -> Result<Pool, Failure> 
         taints: pool.taints.clone(),
         aws: AwsPool {
             instance_type: or(own.instance_type, default.instance_type),
-            zones: or(own.zones, default.zones),
+            zones: own.zones,
             root_volume,
             ..AwsPool::default()
         },
+        default_zones: default.zones,
         ..Pool::default()
     })
 }

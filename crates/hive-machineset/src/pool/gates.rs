@@ -18,7 +18,7 @@ const LOG_FIELDS: &str = "hive.openshift.io/additional-log-fields";
 
 pub enum Scope {
     Remote(Arc<ClusterDeployment>),
-    /// There is no cluster to clean up, so a deleting pool just goes.
+    /// There is nothing that the pool may clean up, so a deleting one just goes.
     Detached,
 }
 
@@ -47,7 +47,6 @@ impl PoolReconciler {
     }
 
     pub(super) async fn gates(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
-        spec::check_name(pass.object())?;
         let key = deployment_key(pass.object());
         // "Absent" lets go of the finalizer, so the cache's word is not enough.
         let deployment = match pass.related(&self.deployments, &key).await? {
@@ -65,6 +64,13 @@ impl PoolReconciler {
         }
         if deployment.metadata.deletion_timestamp.is_some() {
             return detach(pass, format!("ClusterDeployment {key} is being deleted")).await;
+        }
+        match spec::check_name(pass.object()) {
+            Err(failure) if pass.is_deleting() => {
+                pass.warn("SetsLeftBehind", format!("no set is deleted with this pool: {failure}"));
+                return Ok(Admission::Active(Scope::Detached));
+            }
+            checked => checked?,
         }
         // A deletion needs no cloud, so it goes ahead on any platform.
         if !pass.is_deleting() {

@@ -5,12 +5,11 @@ mod gates;
 mod spec;
 mod summary;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
 use keelson_core::remote::Subject;
-use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Reconciler, Result, past_plan};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -20,7 +19,7 @@ use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::remote::Remote;
 use crate::resolve::{Credentials, Resolver};
 use crate::services::{Services, warn_of_unset_replicas};
-use crate::sets::{Diff, Pool, Rules, Step, Wanted, autoscalers, owned_by};
+use crate::sets::{Diff, Pool, Rules, Size, Step, Wanted, autoscalers, owned_by};
 
 type Pass = keelson_core::Pass<MachinePool>;
 
@@ -78,15 +77,12 @@ impl Reconciler for PoolReconciler {
         let named = own.chain(wanted.iter().map(|wanted| &wanted.set));
         remote.wake_on(pass, named.map(|set| Subject::Named(set.name_any())));
 
-        let Diff { mut steps, sets: sized } = rules.diff(&wanted, &sets)?;
-        steps.extend(autoscalers::diff(&pool.name, &sized, &remote.autoscalers().await?));
-        if pool.size.autoscaled && !remote.has_cluster_autoscaler().await? {
-            steps.push(autoscalers::create_cluster_autoscaler());
-        }
+        let Diff { steps, sets: sized } = rules.diff(&wanted, &sets)?;
         if !steps.is_empty() && !pool.size.autoscaled && pass.object().spec.replicas.is_none() {
             warn_of_unset_replicas(pass, &pool.name);
         }
-        write(pass, &deployment, &remote, &steps).await?;
+        let scaling = scaling_steps(&remote, &pool.name, &sized).await;
+        self.write(pass, &deployment, &remote, steps, scaling).await?;
 
         let summaries = summary::of_sets(&remote, &sized).await;
         if summaries.iter().any(|set| set.ready_replicas != set.replicas) {
@@ -103,9 +99,8 @@ impl Reconciler for PoolReconciler {
         let Scope::Remote(deployment) = scope else { return Ok(Outcome::Done) };
         let (remote, sets) = self.observe(pass, &deployment).await?;
         let name = &pass.object().spec.name;
-        let mut steps = Diff::removal(name, &sets);
-        steps.extend(autoscalers::diff(name, &[], &remote.autoscalers().await?));
-        write(pass, &deployment, &remote, &steps).await?;
+        let (steps, scaling) = (Diff::removal(name, &sets), scaling_steps(&remote, name, &[]).await);
+        self.write(pass, &deployment, &remote, steps, scaling).await?;
         Ok(Outcome::Done)
     }
 
@@ -149,21 +144,41 @@ impl PoolReconciler {
         };
         resolver.wanted(pass, pool).await
     }
-}
 
-/// An edit or a pause that the caches have not seen yet must still stop a write.
-async fn write(
-    pass: &mut Pass,
-    deployment: &Arc<ClusterDeployment>,
-    remote: &Remote,
-    steps: &[Step],
-) -> Result<()> {
-    if !steps.is_empty() && !pass.is_plan() {
-        pass.ensure_current().await?;
-        let live = pass.fetch::<ClusterDeployment>(&Key::of(&deployment.metadata)).await?;
-        if !live.is_some_and(|live| gates::still_admits(deployment, &live)) {
-            return Err(Error::Stale);
+    /// The sets are written even if the autoscalers could not be read.
+    async fn write(
+        &self,
+        pass: &mut Pass,
+        deployment: &ClusterDeployment,
+        remote: &Remote,
+        mut steps: Vec<Step>,
+        scaling: Result<Vec<Step>, Failure>,
+    ) -> Result<()> {
+        let unread = scaling.map(|more| steps.extend(more)).err();
+        // An edit or a pause that the caches have not seen yet must still stop a write.
+        if !steps.is_empty() && !pass.is_plan() {
+            pass.ensure_current().await?;
+            let live = pass.fetch::<ClusterDeployment>(&Key::of(&deployment.metadata)).await?;
+            if !live.is_some_and(|live| gates::still_admits(deployment, &live)) {
+                return Err(Error::Stale);
+            }
+        }
+        let written = self.services.write(pass, remote, &steps).await;
+        match unread {
+            Some(failure) => past_plan(written).and(Err(failure.into())),
+            None => written,
         }
     }
-    remote.carry_out(pass, steps).await
+}
+
+async fn scaling_steps(
+    remote: &Remote,
+    pool: &str,
+    sets: &[(MachineSet, Size)],
+) -> Result<Vec<Step>, Failure> {
+    let mut steps = autoscalers::diff(pool, sets, &remote.autoscalers().await?);
+    if sets.iter().any(|(_, size)| size.autoscaled) && !remote.has_cluster_autoscaler().await? {
+        steps.push(autoscalers::create_cluster_autoscaler());
+    }
+    Ok(steps)
 }

@@ -68,6 +68,7 @@ pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
         machine_labels: spec.machine_labels.clone(),
         taints: spec.taints.clone(),
         aws,
+        default_zones: Vec::new(),
         extra_security_group,
         overrides_platform: is_set(object, OVERRIDE_PLATFORM),
     })

@@ -1,5 +1,6 @@
 //! What a pool's status says of each of its sets.
 
+use keelson_core::Failure;
 use kube::ResourceExt;
 use kube::core::Selector;
 use tracing::warn;
@@ -15,12 +16,19 @@ const MAX_MESSAGE_LENGTH: usize = 500;
 const MAX_MACHINES_NAMED: usize = 5;
 
 pub(super) async fn of_sets(remote: &Remote, sets: &[(MachineSet, Size)]) -> Vec<SetSummary> {
-    let mut summaries = Vec::new();
+    let (mut summaries, mut lists_machines) = (Vec::new(), true);
     for (set, size) in sets {
         let (replicas, status) = (set.spec.replicas.unwrap_or(0), set.status.clone().unwrap_or_default());
         let mut trouble = bounded(&status.trouble);
-        if trouble.error_reason.is_none() && status.ready_replicas != replicas {
-            trouble = of_machines(&machines(remote, set).await).unwrap_or(trouble);
+        if lists_machines && trouble.error_reason.is_none() && status.ready_replicas != replicas {
+            match machines(remote, set).await {
+                Ok(machines) => trouble = of_machines(&machines).unwrap_or(trouble),
+                // The sets are synced by now, so this fails nothing. Each further try could cost a timeout.
+                Err(failure) => {
+                    warn!(error = %failure, "the status will not say which Machines have failed");
+                    lists_machines = false;
+                }
+            }
         }
         summaries.push(SetSummary {
             name: excerpt(&set.name_any(), MAX_MESSAGE_LENGTH),
@@ -34,16 +42,12 @@ pub(super) async fn of_sets(remote: &Remote, sets: &[(MachineSet, Size)]) -> Vec
     summaries
 }
 
-/// The sets are synced by now, so that Machines cannot be read fails nothing.
-async fn machines(remote: &Remote, set: &MachineSet) -> Vec<Machine> {
+async fn machines(remote: &Remote, set: &MachineSet) -> Result<Vec<Machine>, Failure> {
     let selector =
         Selector::try_from(set.spec.selector.clone()).ok().filter(|selector| !selector.selects_all());
     // A set that this pass created has no Machine yet.
-    let Some(selector) = selector.filter(|_| set.metadata.uid.is_some()) else { return Vec::new() };
-    remote.machines(&selector.to_string()).await.unwrap_or_else(|failure| {
-        warn!(error = %failure, "the status will not say which Machines have failed");
-        Vec::new()
-    })
+    let Some(selector) = selector.filter(|_| set.metadata.uid.is_some()) else { return Ok(Vec::new()) };
+    remote.machines(&selector.to_string()).await
 }
 
 /// The remote chooses these texts, and the hub must store them.

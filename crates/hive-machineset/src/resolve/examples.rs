@@ -29,23 +29,21 @@ impl<'a> Examples<'a> {
     pub fn own_zones(&self) -> impl Iterator<Item = String> {
         let prefix = set_name(self.cluster, self.pool, "");
         self.own().filter_map(move |set| {
-            let by_name = set.metadata.name.as_deref().and_then(|name| name.strip_prefix(&prefix));
-            match self.cluster.generation {
-                Generation::V1alpha1 => by_name.or(set.zone()),
-                Generation::V1 => set.zone(),
-            }
-            .map(String::from)
+            set.zone().or_else(|| set.metadata.name.as_deref()?.strip_prefix(&prefix)).map(String::from)
         })
     }
 
-    /// A field of the oldest worker set that has it, which is most likely the installer's; else of the
+    /// A field of the worker sets, oldest first since that is most likely the installer's, then of the
     /// pool's own. With `zone`, only sets in that zone count.
-    pub fn field(&self, name: &str, zone: Option<&str>) -> Option<&'a Value> {
+    pub fn values(&self, name: &str, zone: Option<&str>) -> impl Iterator<Item = &'a Value> {
         let mut workers: Vec<_> = self.sets.iter().filter(|set| set.is_linux_worker()).collect();
         workers.sort_by_key(|set| &set.metadata.creation_timestamp);
-        let sets = workers.into_iter().chain(self.own()).filter(|set| zone.is_none() || set.zone() == zone);
-        sets.filter_map(|set| Some(&set.spec.template.spec.aws()?[name]))
-            .find(|value| essence(value).is_some())
+        values(workers.into_iter(), name, zone).chain(self.own_values(name, zone))
+    }
+
+    /// As [`Self::values`], of the pool's own sets alone.
+    pub fn own_values(&self, name: &str, zone: Option<&str>) -> impl Iterator<Item = &'a Value> {
+        values(self.own(), name, zone)
     }
 
     /// The AMI of the pool's own sets, else of a worker set. Any other may be for another system or CPU.
@@ -53,6 +51,27 @@ impl<'a> Examples<'a> {
         let mut sets = self.own().chain(self.sets.iter().filter(|set| set.is_linux_worker()));
         sets.find_map(|set| set.spec.template.spec.ami_id()).map(by_id)
     }
+}
+
+fn values<'a>(
+    sets: impl Iterator<Item = &'a MachineSet>,
+    name: &str,
+    zone: Option<&str>,
+) -> impl Iterator<Item = &'a Value> {
+    sets.filter(move |set| zone.is_none() || set.zone() == zone)
+        .filter_map(move |set| Some(&set.spec.template.spec.aws()?[name]))
+        .filter(|value| essence(value).is_some())
+}
+
+/// Whether a reference can find nothing but what has one of `names` as its Name tag.
+pub(super) fn goes_by(reference: &Value, names: &[String]) -> bool {
+    let is_among = |value: &Value| names.iter().any(|name| value == name);
+    let mut filters = reference["filters"].as_array().into_iter().flatten();
+    essence(&reference["id"]).is_none()
+        && filters.any(|filter| {
+            filter["name"] == "tag:Name"
+                && filter["values"].as_array().is_some_and(|values| values.iter().all(is_among))
+        })
 }
 
 /// An installer that copied the AMI into the region gave the copy a fixed name.

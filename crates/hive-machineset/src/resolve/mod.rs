@@ -14,13 +14,13 @@ use keelson_core::{Failure, Pass, Reconciled};
 use serde_json::Value;
 
 pub use self::accounts::{Accounts, Credentials};
-use self::examples::{Examples, ami_of_master};
+use self::examples::{Examples, ami_of_master, goes_by};
 use crate::api::remote::{MachineSet, TYPE_LABEL};
 use crate::aws::{self, Ec2, Subnet};
 use crate::reason::{GENERATION_FAILED, NO_SUBNET_FOR_ZONE, SET_SYNC_FAILED, invalid, ungenerated};
 use crate::remote::Remote;
 use crate::sets::provider_spec::{additional_security_groups, by_name, security_group_names, subnet_names};
-use crate::sets::{Cluster, Generation, Pool, Resources, Rules, Site, Wanted, generate};
+use crate::sets::{Cluster, Generation, Pool, Resources, Rules, Site, Size, Wanted, generate};
 
 /// What one pass knows of a cluster.
 pub struct Resolver<'a> {
@@ -75,7 +75,11 @@ impl<K: Reconciled> Resolution<'_, K> {
         let mut wanted = generate(cluster, pool, &resources)?;
         let is_new = |wanted: &Wanted| rules.counterpart(wanted, sets).is_none();
         if pool.aws.instance_type.is_empty() {
-            wanted.retain(|wanted| !is_new(wanted));
+            if wanted.iter().any(is_new) {
+                // The rest must not give up replicas to sets that will not be created.
+                wanted.retain(|wanted| !is_new(wanted));
+                wanted.iter_mut().for_each(|wanted| wanted.size = Size::ANY);
+            }
             return Ok(wanted);
         }
         let to_write = wanted.iter().filter(|wanted| rules.writes_provider_spec(wanted, sets));
@@ -87,12 +91,13 @@ impl<K: Reconciled> Resolution<'_, K> {
             resources.ami = self.ami().await?;
         }
         // Such a pool has always worked without AWS credentials, and its installer used the guessed names.
-        let needs_no_aws = cluster.generation == Generation::V1alpha1 && !pool.aws.zones.is_empty();
+        let has_zones = !pool.aws.zones.is_empty() || !pool.default_zones.is_empty();
+        let needs_no_aws = cluster.generation == Generation::V1alpha1 && has_zones;
         if !needs_no_aws {
             self.correct_subnets(&mut resources.sites, &zones_to_write).await?;
             self.correct_security_groups(&mut resources.security_groups).await?;
         }
-        if let Some(profile) = self.examples.field("iamInstanceProfile", None) {
+        if let Some(profile) = self.examples.values("iamInstanceProfile", None).next() {
             resources.instance_profile = profile.clone();
         }
         generate(cluster, pool, &resources)
@@ -117,28 +122,43 @@ impl<K: Reconciled> Resolution<'_, K> {
             ));
         }
         let zones =
-            if pool.aws.zones.is_empty() { self.discover_zones().await? } else { pool.aws.zones.clone() };
+            if pool.aws.zones.is_empty() { self.unlisted_zones().await? } else { pool.aws.zones.clone() };
         Ok(zones.iter().map(|zone| Site::guessed(self.resolver.cluster, zone)).collect())
     }
 
-    /// The region's zones in which the cluster has a subnet. The pool's present zones always stay, so no
-    /// answer of EC2 can cost it a set.
-    async fn discover_zones(&mut self) -> Result<Vec<String>, Failure> {
-        let offered =
-            self.ec2().await?.zones().await.map_err(|error| ungenerated("discover the zones", error))?;
+    /// The zones of a pool that lists none. Its present ones always stay, so no answer of EC2 can cost it a set.
+    async fn unlisted_zones(&mut self) -> Result<Vec<String>, Failure> {
         let mut zones: BTreeSet<String> = self.examples.own_zones().collect();
-        let further: Vec<&str> =
-            offered.iter().filter(|zone| !zones.contains(*zone)).map(String::as_str).collect();
-        if !further.is_empty() {
-            let named = self.named_subnets(&further).await?;
-            zones.extend(
-                further.into_iter().filter(|zone| self.subnet(zone, &named).is_some()).map(String::from),
-            );
+        if self.pool.default_zones.is_empty() {
+            zones.extend(self.discover_zones(&zones).await?);
         }
+        zones.extend(self.pool.default_zones.iter().cloned());
         if zones.is_empty() {
             return Err(no_subnet(self.resolver.cluster, "any zone"));
         }
-        Ok(zones.into_iter().collect())
+        // By name alone, `us-west-2-lax-1a` would come first and take the remainder from `us-west-2a`.
+        let is_edge = |zone: &String| zone.len() != self.resolver.cluster.region.len() + 1;
+        let mut zones = Vec::from_iter(zones);
+        zones.sort_by_key(is_edge);
+        Ok(zones)
+    }
+
+    /// The region's other zones in which the cluster has a subnet.
+    async fn discover_zones(&mut self, present: &BTreeSet<String>) -> Result<Vec<String>, Failure> {
+        let offered =
+            self.ec2().await?.zones().await.map_err(|error| ungenerated("discover the zones", error))?;
+        let mut further: Vec<&str> =
+            offered.iter().filter(|zone| !present.contains(*zone)).map(String::as_str).collect();
+        if !further.is_empty() {
+            let named = self.named_subnets(&further).await?;
+            // A pool that is running must not move replicas to a zone on an unchecked guess.
+            let needs_example = named.is_none() && !present.is_empty();
+            further.retain(|zone| {
+                self.subnet(zone, &named).is_some()
+                    && !(needs_example && self.examples.values("subnet", Some(zone)).next().is_none())
+            });
+        }
+        Ok(further.into_iter().map(String::from).collect())
     }
 
     async fn named_subnets(&mut self, zones: &[&str]) -> Result<NamedSubnets, Failure> {
@@ -151,16 +171,22 @@ impl<K: Reconciled> Resolution<'_, K> {
         Ok(named)
     }
 
-    /// The guess unless it is known to be wrong, else what a worker set in that zone uses.
+    /// The guess if EC2 has it, else what a worker set in that zone uses. A set that the pool has already
+    /// keeps its subnet unless a better one is known.
     fn subnet(&self, zone: &str, named: &NamedSubnets) -> Option<Value> {
         let names = subnet_names(self.resolver.cluster, zone);
         let fits = |subnet: &Subnet| {
             subnet.zone == zone && subnet.tags.get("Name").is_some_and(|name| names.contains(name))
         };
-        if named.as_ref().is_none_or(|subnets| subnets.iter().any(fits)) {
-            return Some(by_name(&names, None));
+        let present = self.examples.own_values("subnet", Some(zone)).next();
+        match named {
+            None => Some(present.cloned().unwrap_or_else(|| by_name(&names, None))),
+            Some(subnets) if subnets.iter().any(fits) => Some(by_name(&names, None)),
+            Some(_) => {
+                let mut examples = self.examples.values("subnet", Some(zone));
+                examples.find(|subnet| !goes_by(subnet, &names)).or(present).cloned()
+            }
         }
-        self.examples.field("subnet", Some(zone)).cloned()
     }
 
     async fn correct_subnets(&mut self, sites: &mut [Site], zones: &[&str]) -> Result<(), Failure> {
@@ -178,22 +204,28 @@ impl<K: Reconciled> Resolution<'_, K> {
 
     async fn correct_security_groups(&mut self, groups: &mut Vec<Value>) -> Result<(), Failure> {
         const STEP: &str = "find the workers' security groups";
-        let (names, vpc) = (security_group_names(self.resolver.cluster), self.vpc.as_deref());
+        let (names, vpc) = (security_group_names(self.resolver.cluster), self.vpc.clone());
+        let vpc = vpc.as_deref();
         let exists = self
             .ec2()
             .await?
             .has_security_group(&names, vpc)
             .await
             .map_err(|error| ungenerated(STEP, error))?;
-        if exists != Some(false) {
-            if exists.is_none() {
-                self.warn_of_denial("DescribeSecurityGroups");
-            }
+        if exists.is_none() {
+            self.warn_of_denial("DescribeSecurityGroups");
+        }
+        let tried: Vec<_> = names.iter().chain(&self.pool.extra_security_group).cloned().collect();
+        let is_guess = |group: &Value| goes_by(group, &tried);
+        let present = self.examples.own_values("securityGroups", None).find_map(Value::as_array);
+        // Unchecked, the guess must not replace groups that the pool's machines are known to work with.
+        if exists.unwrap_or_else(|| present.is_none_or(|groups| groups.iter().any(is_guess))) {
             return Ok(());
         }
         let mut added = additional_security_groups(self.pool);
         added.extend(self.pool.extra_security_group.clone().map(|name| by_name(&[name], vpc)));
-        match self.examples.field("securityGroups", None).and_then(Value::as_array) {
+        let mut examples = self.examples.values("securityGroups", None).filter_map(Value::as_array);
+        match examples.find(|groups| !groups.iter().all(is_guess)) {
             Some(copied) => {
                 added.retain(|group| !copied.contains(group));
                 *groups = [copied.clone(), added].concat();
@@ -204,7 +236,7 @@ impl<K: Reconciled> Resolution<'_, K> {
                 let names = names.join(", ");
                 return Err(ungenerated(
                     STEP,
-                    format!("none has the Name {names}, and there is no worker set to copy from"),
+                    format!("none has the Name {names}, and no worker set has others to copy"),
                 ));
             }
         }
@@ -244,6 +276,6 @@ impl<K: Reconciled> Resolution<'_, K> {
 
 fn no_subnet(cluster: &Cluster, zone: &str) -> Failure {
     let names = subnet_names(cluster, "<zone>").join(" or ");
-    let cause = format!("none has the Name {names}, and no worker set is there to copy from");
+    let cause = format!("none has the Name {names}, and no worker set there has another to copy");
     Failure::new(format!("find a subnet in {zone}"), cause).with_reason(NO_SUBNET_FOR_ZONE)
 }

@@ -17,6 +17,8 @@ use crate::reason::invalid;
 
 /// A set's name is also the value of a label.
 const MAX_NAME_LENGTH: usize = 63;
+/// Far more than any region has, with all its edge zones.
+const MAX_ZONES: usize = 100;
 const GENERATED_MACHINE_LABELS: [&str; 4] = [CLUSTER_LABEL, SET_LABEL, ROLE_LABEL, TYPE_LABEL];
 
 /// A set as it would be created.
@@ -55,6 +57,9 @@ fn check(cluster: &Cluster, pool: &Pool, sites: &[Site]) -> Result<(), String> {
     let ownership_tag = provider_spec::ownership_tag(cluster);
     if cluster.user_tags.contains_key(&ownership_tag) || pool.aws.user_tags.contains_key(&ownership_tag) {
         return Err(format!("userTags sets {ownership_tag}, which marks the cluster's resources; remove it"));
+    }
+    if sites.len() > MAX_ZONES {
+        return Err(format!("it has {} zones, and the limit is {MAX_ZONES}", sites.len()));
     }
     let mut seen = BTreeSet::new();
     for Site { zone, .. } in sites {

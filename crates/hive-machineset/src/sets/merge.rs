@@ -1,25 +1,29 @@
 //! Labels and taints that a pool shares with whoever else edits its sets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{Labels, Taint, TaintId};
 
 /// The pool's values win, others' entries stay, and those that the pool once applied go.
 pub(super) fn labels(found: &mut Labels, wanted: &Labels, owned: &[String]) {
-    found.retain(|key, _| !owned.contains(key));
+    for key in owned {
+        found.remove(key);
+    }
     found.extend(wanted.clone());
 }
 
 /// As for labels. The order found is kept, so that it is never a difference.
 pub(super) fn taints(found: &[Taint], wanted: &[Taint], owned: &[TaintId]) -> Vec<Taint> {
-    let mut merged = distinct(found);
-    merged.retain(|taint| !owned.contains(&taint.id()) || wanted.iter().any(|ours| ours.id() == taint.id()));
-    for ours in wanted {
-        match merged.iter_mut().find(|taint| taint.id() == ours.id()) {
-            Some(taint) => taint.value.clone_from(&ours.value),
-            None => merged.push(ours.clone()),
+    let owned: BTreeSet<&TaintId> = owned.iter().collect();
+    let values: BTreeMap<_, _> = wanted.iter().rev().map(|ours| (ours.id(), &ours.value)).collect();
+    let mut merged = distinct(&[found, wanted].concat());
+    merged.retain_mut(|taint| match values.get(&taint.id()) {
+        Some(value) => {
+            taint.value.clone_from(value);
+            true
         }
-    }
+        None => !owned.contains(&taint.id()),
+    });
     merged
 }
 

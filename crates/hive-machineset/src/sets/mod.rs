@@ -44,6 +44,8 @@ pub struct Pool {
     pub machine_labels: Labels,
     pub taints: Vec<Taint>,
     pub aws: AwsPool,
+    /// They stand in for discovery, so the zones in which the pool has a set stay beside them.
+    pub default_zones: Vec<String>,
     /// The name of one more security group, in the VPC of the pool's subnets.
     pub extra_security_group: Option<String>,
     /// Edits of `aws` reach the sets that exist.
@@ -59,6 +61,9 @@ pub struct Size {
 }
 
 impl Size {
+    /// Leaves a set with the replicas that it has.
+    pub const ANY: Self = Self { min: 0, max: i32::MAX, autoscaled: false };
+
     /// Absent replicas are none, as in Hive, whatever its CRD says.
     pub fn fixed(replicas: Option<i64>) -> Result<Self, String> {
         let given = replicas.unwrap_or(0);
