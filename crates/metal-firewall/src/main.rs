@@ -14,7 +14,7 @@ use std::time::Duration;
 use clap::Arg;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_core::values::duration;
-use keelson_core::{About, Manager, Provider};
+use keelson_core::{About, KeyedLock, Manager, Provider};
 
 use crate::gardener::Extension;
 use crate::gardener::heartbeat::Heartbeat;
@@ -79,7 +79,8 @@ impl Provider for MetalFirewall {
              later), managed without it",
         )?;
         let connections = Connections::new(self.metal_timeout)?;
-        let actuator = MetalStack { mode, firewalls: self.firewalls, connections };
+        let actuator =
+            MetalStack { mode, firewalls: self.firewalls, connections, ip_locks: KeyedLock::default() };
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
         let extension = Extension { actuator, settings: self.contract, clusters };
         manager.control(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);

@@ -65,6 +65,7 @@ async fn release_service_ips(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
 
 async fn release_service_ip(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
     let step = format!("release IP {address}");
+    let _turn = shoot.ip_locks.lock(address).await;
     let Some(ip) = egress::reread(shoot, address, &step).await? else { return Ok(()) };
     let released = match shoot.owner.release_of(&ip) {
         None => Ok(()),

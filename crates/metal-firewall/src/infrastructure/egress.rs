@@ -11,8 +11,13 @@ use crate::api::documents::EgressRule;
 use crate::gardener::{Pass, code};
 use crate::metal::{Ip, IpFilter, if_found};
 
-/// Each address, and the network that it must be in.
-pub type Wanted<'a> = BTreeMap<IpAddr, &'a str>;
+/// What the egress rules ask for.
+#[derive(Default)]
+pub struct Wanted<'a> {
+    /// Each address, and the network that it must be in.
+    addresses: BTreeMap<IpAddr, &'a str>,
+    pub malformed: Vec<Failure>,
+}
 
 pub struct Egress {
     /// The addresses that have the tag now, unless the search failed.
@@ -20,37 +25,42 @@ pub struct Egress {
     pub failures: Vec<Failure>,
 }
 
-/// A malformed address fails the whole list: it may be a slip for one that would otherwise lose its tag.
-pub fn wanted(rules: &[EgressRule]) -> Result<Wanted<'_>, Failure> {
-    let mut wanted = Wanted::new();
+pub fn wanted(rules: &[EgressRule]) -> Wanted<'_> {
+    let mut wanted = Wanted::default();
     for (index, rule) in rules.iter().enumerate() {
+        let field = format!("firewall.egressRules[{index}]");
         for ip in &rule.ips {
-            let field = format!("firewall.egressRules[{index}]");
-            require(&[(&format!("{field}.networkID"), &rule.network)])?;
-            let address = ip
-                .trim()
-                .parse()
-                .map_err(|_| misconfigured(format!("has {ip:?} in {field}, which is no IP address")))?;
-            wanted.entry(address).or_insert(&rule.network);
+            let address = require(&[(&format!("{field}.networkID"), &rule.network)]).and_then(|()| {
+                (ip.trim().parse())
+                    .map_err(|_| misconfigured(format!("has {ip:?} in {field}, which is no IP address")))
+            });
+            match address {
+                Ok(address) => drop(wanted.addresses.entry(address).or_insert(&rule.network)),
+                Err(failure) => wanted.malformed.push(failure),
+            }
         }
     }
-    Ok(wanted)
+    wanted.malformed.dedup();
+    wanted
 }
 
 /// One bad address does not stop the others.
 pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) -> Result<Egress> {
+    let mut failures = wanted.malformed.clone();
     let mut tagged = match search(shoot, Some(Ip::STATIC)).await {
         Ok(tagged) => tagged,
-        Err(failure) => return Ok(Egress { tagged: None, failures: vec![failure] }),
+        Err(failure) => return Ok(Egress { tagged: None, failures: [failures, vec![failure]].concat() }),
     };
-    let mut failures = Vec::new();
-    for (&address, network) in wanted {
+    for (&address, network) in &wanted.addresses {
         if !tagged.contains(&address) && set_aside(tag(pass, shoot, address, network).await, &mut failures)? {
             tagged.insert(address);
         }
     }
-    for address in tagged.clone() {
-        if !wanted.contains_key(&address) && set_aside(untag(pass, shoot, address).await, &mut failures)? {
+    // A malformed entry may be a slip for an address that is in use.
+    let is_surplus =
+        |address: &IpAddr| wanted.malformed.is_empty() && !wanted.addresses.contains_key(address);
+    for address in tagged.clone().into_iter().filter(is_surplus) {
+        if set_aside(untag(pass, shoot, address).await, &mut failures)? {
             tagged.remove(&address);
         }
     }
@@ -76,6 +86,7 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
     let Shoot { metal, owner, .. } = shoot;
     let (step, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
     let filter = IpFilter { address: Some(address), network: Some(network), ..IpFilter::default() };
+    let _turn = shoot.ip_locks.lock(address).await;
     let found = metal.ips(&owner.project, filter).await.step(&step)?;
     let fault = match found.as_slice() {
         [] => format!("it is not found in project {} and network {network}", owner.project),
@@ -94,6 +105,7 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
 
 async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
     let (step, ours) = (format!("remove the egress tag from IP {address}"), shoot.owner.egress_tag());
+    let _turn = shoot.ip_locks.lock(address).await;
     let Some(ip) = reread(shoot, address, &step).await?.filter(|ip| ip.tags.contains(&ours)) else {
         return Ok(());
     };
@@ -103,7 +115,7 @@ async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
     Ok(())
 }
 
-/// An update replaces all tags and checks no version, so each follows a read of its own.
+/// An update replaces all tags and checks no version, so each follows a read of its own, under the IP's lock.
 pub async fn reread(shoot: &Shoot<'_>, address: IpAddr, step: &str) -> Result<Option<Ip>, Failure> {
     let filter = IpFilter { address: Some(address), ..IpFilter::default() };
     let found = shoot.metal.ips(&shoot.owner.project, filter).await.step(step)?;
@@ -122,7 +134,7 @@ mod tests {
     fn an_address_counts_once_however_it_is_spelt() {
         let rules = [rule("a", &["2001:DB8:0::1", "192.0.2.1"]), rule("b", &["2001:db8::1", " 192.0.2.1"])];
         let wanted: Vec<_> =
-            wanted(&rules).unwrap().iter().map(|(ip, network)| format!("{ip} {network}")).collect();
+            wanted(&rules).addresses.iter().map(|(ip, network)| format!("{ip} {network}")).collect();
         assert_eq!(wanted, ["192.0.2.1 a", "2001:db8::1 a"]);
     }
 
@@ -131,7 +143,7 @@ mod tests {
         for (bad, expected) in
             [(rule("a", &["192.0.2.0/24"]), "192.0.2.0/24"), (rule("", &["192.0.2.1"]), "networkID")]
         {
-            let failure = wanted(&[rule("", &[]), bad]).unwrap_err();
+            let failure = wanted(&[rule("", &[]), bad]).malformed.remove(0);
             assert!(failure.to_string().contains(expected) && failure.to_string().contains("egressRules[1]"));
             assert_eq!(failure.reason(), Some(code::CONFIGURATION));
         }

@@ -11,7 +11,9 @@ mod network;
 mod owner;
 mod shoot;
 
-use keelson_core::{Error, Failure, Outcome, Result};
+use std::net::IpAddr;
+
+use keelson_core::{Error, Failure, KeyedLock, Outcome, Result};
 
 use self::egress::Egress;
 pub use self::firewall::FirewallSettings;
@@ -34,6 +36,8 @@ pub struct MetalStack {
     pub mode: Mode,
     pub firewalls: FirewallSettings,
     pub connections: Connections,
+    /// Shoots of one project can share an IP.
+    pub ip_locks: KeyedLock<IpAddr>,
 }
 
 impl Actuator for MetalStack {
@@ -46,10 +50,15 @@ impl Actuator for MetalStack {
 
     async fn reconcile(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Outcome> {
         let recorded = recorded_firewall(pass)?;
-        let shoot = &Shoot::read(pass, cluster, &self.connections).await?;
-        let wanted_ips = egress::wanted(&shoot.firewall.egress_rules)?;
+        let shoot = &Shoot::read(pass, cluster, self).await?;
+        let wanted_ips = egress::wanted(&shoot.firewall.egress_rules);
+        // A new shoot gets nothing until its configuration is sound. A running one is repaired regardless.
+        let is_new = pass.status().nodes_cidr.is_none() && recorded.machine().is_none();
+        if is_new {
+            failure::all(wanted_ips.malformed.clone())?;
+        }
         match self.mode {
-            Mode::Managed => firewall::check_config(pass, shoot, &recorded).await?,
+            Mode::Managed => firewall::check_config(pass, shoot, is_new).await?,
             Mode::External => {
                 recorded.without_readiness().write_into(&mut pass.status_mut().provider_status);
             }
@@ -87,7 +96,7 @@ impl Actuator for MetalStack {
     }
 
     async fn delete(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
-        let shoot = Shoot::read(pass, cluster, &self.connections).await?;
+        let shoot = Shoot::read(pass, cluster, self).await?;
         deletion::delete(pass, &shoot, self.mode).await
     }
 

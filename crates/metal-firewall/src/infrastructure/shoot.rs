@@ -1,14 +1,17 @@
 //! What every operation on metal-stack needs, read and checked before the first call.
 
-use k8s_openapi::api::core::v1::Secret;
-use keelson_core::{Failure, Key};
+use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::Secret;
+use keelson_core::{Failure, Key, KeyedLock};
+
+use super::MetalStack;
 use super::failure::{coded, misconfigured};
 use super::owner::Owner;
 use crate::api::Cluster;
 use crate::api::documents::{CloudProfileConfig, Document, FirewallConfig, InfrastructureConfig};
 use crate::gardener::{Pass, code};
-use crate::metal::{Connections, Credentials, Endpoint, Metal};
+use crate::metal::{Credentials, Endpoint, Metal};
 
 const TOKEN: &str = "metalAPIKey";
 const HMAC: &str = "metalAPIHMac";
@@ -19,10 +22,11 @@ pub struct Shoot<'a> {
     pub partition: String,
     pub firewall: FirewallConfig,
     pub metal: Metal,
+    pub ip_locks: &'a KeyedLock<IpAddr>,
 }
 
 impl<'a> Shoot<'a> {
-    pub async fn read(pass: &Pass, cluster: &'a Cluster, connections: &Connections) -> Result<Self, Failure> {
+    pub async fn read(pass: &Pass, cluster: &'a Cluster, stack: &'a MetalStack) -> Result<Self, Failure> {
         let InfrastructureConfig { partition, project, firewall } =
             InfrastructureConfig::decode(&pass.object().spec.provider_config).map_err(misconfigured)?;
         require(&[("projectID", &project), ("partitionID", &partition)])?;
@@ -33,8 +37,9 @@ impl<'a> Shoot<'a> {
         })?;
         let endpoint =
             endpoint(cluster, &partition).map_err(|fault| coded(code::CONFIGURATION, step, fault))?;
-        let metal = connections.open(endpoint, credentials(pass).await?);
-        Ok(Self { cluster, owner: Owner { project, uid: uid.into() }, partition, firewall, metal })
+        let metal = stack.connections.open(endpoint, credentials(pass).await?);
+        let owner = Owner { project, uid: uid.into() };
+        Ok(Self { cluster, owner, partition, firewall, metal, ip_locks: &stack.ip_locks })
     }
 }
 

@@ -23,12 +23,15 @@ const KUBECONFIG: &str = "kubeconfig";
 const SUBJECT: Subject = Subject { user: "system:firewall-controller", group: Some("firewall-controller") };
 const LIFETIME: SignedDuration = SignedDuration::from_hours(3652 * 24);
 
+/// The URL of the shoot's API server.
+pub fn server(cluster: &Cluster) -> Result<String, Failure> {
+    let server = cluster.domain().map(|domain| format!("https://api.{domain}"));
+    server.ok_or_else(|| coded(code::CONFIGURATION, STEP, "the shoot has no spec.dns.domain"))
+}
+
 /// Reuses the stored kubeconfig if it would still work, and else stores a new one.
 pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
-    let domain = cluster
-        .domain()
-        .ok_or_else(|| coded(code::CONFIGURATION, STEP, "the shoot has no spec.dns.domain"))?;
-    let issuer = Issuer::read(pass, format!("https://api.{domain}")).await?;
+    let issuer = Issuer::read(pass, server(cluster)?).await?;
     let key = pass.key().sibling(SECRET);
     let stored = pass.fetch::<Secret>(&key).await?;
     let current = stored.as_deref().and_then(|secret| value(secret, KUBECONFIG)).unwrap_or_default();

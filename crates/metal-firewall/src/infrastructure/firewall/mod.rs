@@ -47,14 +47,14 @@ pub struct FirewallSettings {
 }
 
 /// Also looks up what a new shoot's firewall needs, so that a bad configuration gets it no network and no tags.
-pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, recorded: &FirewallStatus) -> Result<()> {
+pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, is_new: bool) -> Result<()> {
     let config = &shoot.firewall;
     require(&[("firewall.size", &config.size), ("firewall.image", &config.image)])?;
     config.networks.iter().try_for_each(|id| require(&[("ID in an item of firewall.networks", id)]))?;
-    if pass.status().nodes_cidr.is_some() || recorded.machine().is_some() {
+    if !is_new {
         return Ok(());
     }
-    match order::check_catalogue(shoot).await {
+    match order::check(pass, shoot).await {
         // The status may only be lost, and a running firewall outlives the entry of its image.
         Err(failure) if search(pass, shoot).await?.is_empty() => Err(failure.into()),
         _ => Ok(()),

@@ -96,8 +96,15 @@ pub async fn find_image(shoot: &Shoot<'_>) -> Result<Image, Failure> {
     look_up("image", name, shoot.metal.latest_image(name).await)
 }
 
+/// Whether the configuration would do for an order.
+pub async fn check(pass: &Pass, shoot: &Shoot<'_>) -> Result<(), Failure> {
+    ssh_key(pass.object().spec.ssh_public_key.as_deref())?;
+    access::server(shoot.cluster)?;
+    check_catalogue(shoot).await
+}
+
 /// Whether the size, the image and the networks exist, and suit a firewall.
-pub async fn check_catalogue(shoot: &Shoot<'_>) -> Result<(), Failure> {
+async fn check_catalogue(shoot: &Shoot<'_>) -> Result<(), Failure> {
     let size = &shoot.firewall.size;
     look_up("size", size, shoot.metal.size(size).await)?;
     let image = find_image(shoot).await?;
