@@ -1,13 +1,17 @@
 //! Drives the built providers from outside, against a real API server and simulated clouds.
 //!
 //! [`harness`] serves every provider, and [`capi`] those of Cluster API. Each provider then has a far side
-//! and a fixture: for Packet, [`metal`] and [`packet`]; for vSphere, [`vcsim`] and [`vsphere`].
-//! [`crit`] is both for Crit. See `docs/development.md`.
+//! and a fixture: for Packet, [`metal`] and [`packet`]; for vSphere, [`vcsim`] and [`vsphere`];
+//! for metal-stack, [`metal_stack`] and [`gardener`].
+//! [`crit`] is both for Crit, and [`hive`] for Hive. See `docs/development.md`.
 
 pub mod capi;
 pub mod crit;
+pub mod gardener;
 pub mod harness;
+pub mod hive;
 pub mod metal;
+pub mod metal_stack;
 pub mod packet;
 pub mod vcsim;
 pub mod vsphere;

@@ -19,6 +19,16 @@ fn the_crit_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()
     assert_shows("crit-controlplane", "3 Machines, 3 devices, one in each zone: no duplicate")
 }
 
+#[test]
+fn the_hive_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    assert_shows("hive-machineset", "3 sets, 3 create requests: no duplicate")
+}
+
+#[test]
+fn the_metal_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    assert_shows("metal-firewall", "1 network, 1 firewall, 1 request for it: no duplicate")
+}
+
 fn assert_shows(provider: &str, tally: &str) -> Result<()> {
     let temporary = tempfile::tempdir()?;
     let output =

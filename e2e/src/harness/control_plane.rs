@@ -60,37 +60,62 @@ impl ControlPlane {
 
     /// Starts them on a reserved port. With a CA, the API server is set up as a workload cluster's.
     pub(crate) async fn start_at(address: SocketAddr, credentials: &Credentials) -> Result<Self> {
-        let mut plane = Self::prepare(address, credentials)?;
-        plane.start_etcd()?;
-        plane.start_api_server(if credentials.authority.is_some() { &WORKLOAD_FLAGS } else { &[] })?;
-        let api = plane.api()?;
+        let flags: &[&str] = if credentials.authority.is_some() { &WORKLOAD_FLAGS } else { &[] };
+        Self::prepare(address, credentials)?.launch(flags).await
+    }
+
+    /// As [`Self::start_at`], but clients' certificates must come from another CA, given in PEM.
+    pub(crate) async fn start_with_client_ca(
+        address: SocketAddr,
+        credentials: &Credentials,
+        client_ca: &str,
+    ) -> Result<Self> {
+        let plane = Self::prepare(address, credentials)?;
+        fs::write(plane.file("client-ca.crt"), client_ca)?;
+        plane.launch(&["--client-ca-file=client-ca.crt"]).await
+    }
+
+    async fn launch(mut self, api_server_flags: &[&str]) -> Result<Self> {
+        self.start_etcd()?;
+        self.start_api_server(api_server_flags)?;
+        let api = self.api()?;
         let readiness = async || {
-            plane.ensure_running()?;
+            self.ensure_running()?;
             Ok(api.is_ready().await.map_err(|error| format!("{error:#}")))
         };
         eventually("kube-apiserver is ready", readiness, Result::is_ok).await?.ok();
-        Ok(plane)
+        Ok(self)
     }
 
     /// Applies manifests, CRDs first, and starts the garbage collector and the namespace controller.
     /// They wait until now because they are slow to learn of new kinds.
     pub async fn install(mut self, manifests: Vec<Value>) -> Result<Self> {
         let (crds, others): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|one| one["kind"] == CRD.kind);
-        self.apply(&crds).await?;
-        let api = self.api()?;
-        for name in crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()) {
-            api.object(CRD, name).until_true("Established").await?;
-        }
+        self.establish(&crds).await?;
         self.start_controller_manager()?;
         self.apply(&others).await?;
         Ok(self)
     }
 
+    /// Applies CRDs, and waits until they are served.
+    pub(crate) async fn establish(&self, crds: &[Value]) -> Result<()> {
+        self.apply(crds).await?;
+        let api = self.api()?;
+        for name in crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()) {
+            api.object(CRD, name).until_true("Established").await?;
+        }
+        Ok(())
+    }
+
     /// A new connection as the administrator, for objects outside namespaces; see [`Api::within`].
     pub fn api(&self) -> Result<Api> {
+        self.client().map(Api::new)
+    }
+
+    pub(crate) fn client(&self) -> Result<kube::Client> {
         let mut config = self.anonymous_config()?;
         config.auth_info.token = Some(self.admin_token.clone().into());
-        Ok(Api::new(config.try_into()?))
+        Ok(config.try_into()?)
     }
 
     pub(super) fn anonymous_config(&self) -> Result<kube::Config> {

@@ -19,6 +19,11 @@ pub trait Fixture: Deref<Target = Scene> + Sized {
     /// The provider.
     fn provider() -> &'static Provider;
 
+    /// The provider, where its foreign CRDs depend on the settings.
+    fn provider_for(_: &Self::Settings) -> &'static Provider {
+        Self::provider()
+    }
+
     /// Sets the stage, with the controller not yet started and core not played. Tests use a [`Scenario`].
     fn new(
         installation: Arc<Installation>,
@@ -96,9 +101,10 @@ impl<F: Fixture> Scenario<F> {
     /// Runs `body`, then [checks the controller's conduct](Fixture::ensure_good_conduct) and that it was
     /// forbidden nothing. A failure prints the controller's log and the simulator's.
     pub async fn run(self, body: impl AsyncFnOnce(&F) -> Result<()>) -> Result<()> {
+        let provider = F::provider_for(&self.far_side);
         let installation = match self.private {
-            Some(edit) => F::provider().private(edit).await?,
-            None => F::provider().shared().await?,
+            Some(edit) => provider.private(edit).await?,
+            None => provider.shared().await?,
         };
         let mut fixture = F::new(installation, None, self.far_side).await?;
         for (flag, value) in &self.flags {

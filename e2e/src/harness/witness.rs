@@ -1,9 +1,30 @@
 //! Proof that the controller did look, for scenarios in which it must then do nothing.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{ApiCall, Handle, Identity, Scene, eventually};
+
+const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Edits an annotation of each object until a pass over it has both begun and ended since this call.
+pub async fn nudge(scene: &Scene, objects: &[&Handle]) -> Result<()> {
+    let edit = async {
+        loop {
+            let annotations = json!({"keelson.example/nudge": fastrand::u64(..).to_string()});
+            for object in objects {
+                object.patch(json!({"metadata": {"annotations": annotations}})).await?;
+            }
+            tokio::time::sleep(NUDGE_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        passed = until_passes(scene, objects, 2) => passed,
+        failed = edit => failed,
+    }
+}
 
 /// Waits until `count` more passes over each object have ended. The second began after this call.
 pub async fn until_passes(scene: &Scene, objects: &[&Handle], count: usize) -> Result<()> {

@@ -8,14 +8,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use jsonschema::ValidationError;
-use jsonschema::error::ValidationErrorKind;
 use serde_json::{Value, json};
 
 use super::api::Reply;
-use super::openapi::{Description, Node, Route};
 use super::request::{Operation, Request};
 use super::{BASE_PATH, lock};
+use crate::harness::openapi::{Description, Node, Route, explain};
 
 /// Replies that the service is known to give although its description lacks them.
 fn is_known_from_the_field(operation: Operation, status: u16) -> bool {
@@ -192,21 +190,5 @@ fn decode(parameter: &Value, texts: &[&str]) -> Value {
         [text] if schema["type"] != "array" => scalar(schema, text),
         [text] if parameter["explode"] == false => text.split(',').map(item).collect(),
         _ => texts.iter().copied().map(item).collect(),
-    }
-}
-
-/// Says where and why, down into each alternative, without quoting whole objects.
-fn explain(error: &ValidationError) -> String {
-    let reason = match error.kind() {
-        ValidationErrorKind::OneOfNotValid { context } | ValidationErrorKind::AnyOf { context } => {
-            let reasons: Vec<_> = context.iter().flatten().map(explain).collect();
-            format!("fits no alternative ({} )", reasons.join(";"))
-        }
-        _ if error.instance().is_object() => error.masked().to_string(),
-        _ => error.to_string(),
-    };
-    match error.instance_path().as_str() {
-        "" => format!(" at the top: {reason}"),
-        path => format!(" at {path}: {reason}"),
     }
 }

@@ -23,17 +23,13 @@ mod conformance;
 mod controls;
 mod fault;
 mod model;
-mod openapi;
 mod request;
 mod server;
 
-use std::net::Ipv4Addr;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
-use anyhow::{Context, Result};
-use tokio::net::TcpListener;
-use tokio::task::JoinHandle;
+use anyhow::{Result, anyhow};
 
 use self::cloud::Cloud;
 use self::conformance::Conformance;
@@ -42,16 +38,24 @@ pub use self::model::{
     Assignment, BgpConfig, Device, DeviceAddress, DeviceSeed, Failure, HELD, Ip, IpSeed, Place,
     ReservationState, Settings,
 };
-use self::openapi::Description;
 pub use self::request::{Operation, Request};
+use crate::harness::manifests;
+use crate::harness::openapi::Description;
+use crate::harness::plain_http::Server;
+use crate::lock;
 
 const BASE_PATH: &str = "/metal/v1";
+
+/// Read once for the whole process.
+static UPSTREAM: LazyLock<Result<Option<Arc<Description>>>> = LazyLock::new(|| {
+    manifests::upstream()?.map(|upstream| load(&upstream.join("packet/openapi"))).transpose()
+});
 
 /// A running simulator. Dropping it closes the port and every connection.
 pub struct Simulator {
     url: String,
     shared: Arc<Shared>,
-    server: JoinHandle<()>,
+    _server: Server,
 }
 
 struct Shared {
@@ -74,26 +78,25 @@ impl Simulator {
     /// Starts with no projects. If `KEELSON_UPSTREAM` is set, traffic is checked against the
     /// description under its `packet/openapi`.
     pub async fn start(settings: Settings) -> Result<Self> {
-        Self::serve(settings, Description::from_environment()?).await
+        let description = UPSTREAM.as_ref().map_err(|error| anyhow!("KEELSON_UPSTREAM: {error:#}"))?;
+        Self::serve(settings, description.clone()).await
     }
 
     /// Starts a simulator whose traffic is checked against `openapi3.yaml` in `directory`.
     pub async fn start_with_description(settings: Settings, directory: &Path) -> Result<Self> {
-        Self::serve(settings, Some(Arc::new(Description::load(directory)?))).await
+        Self::serve(settings, Some(load(directory)?)).await
     }
 
     async fn serve(settings: Settings, description: Option<Arc<Description>>) -> Result<Self> {
-        let listener =
-            TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("binding the Metal simulator")?;
-        let url = format!("http://{}{BASE_PATH}", listener.local_addr()?);
         let shared = Arc::new(Shared {
             cloud: Mutex::new(Cloud::new(settings)),
             faults: Mutex::default(),
             log: Mutex::default(),
             conformance: Conformance::new(description),
         });
-        let server = tokio::spawn(server::run(listener, Arc::clone(&shared)));
-        Ok(Self { url, shared, server })
+        let answering = Arc::clone(&shared);
+        let server = Server::start(move |request| server::answer(Arc::clone(&answering), request)).await?;
+        Ok(Self { url: format!("http://{}{BASE_PATH}", server.address), shared, _server: server })
     }
 
     /// The base URL, ending in `/metal/v1`.
@@ -133,13 +136,6 @@ impl Simulator {
     }
 }
 
-impl Drop for Simulator {
-    fn drop(&mut self) {
-        self.server.abort();
-    }
-}
-
-/// Ignores poisoning, so that a failed assertion is not buried under follow-up panics.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+fn load(directory: &Path) -> Result<Arc<Description>> {
+    Description::load(&directory.join("openapi3.yaml")).map(Arc::new)
 }

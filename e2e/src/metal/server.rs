@@ -1,4 +1,4 @@
-//! The HTTP side: connections, the request log, and faults on the wire.
+//! The HTTP side: the request log, and faults on the wire.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -7,14 +7,7 @@ use anyhow::{Result, bail};
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::response::Builder;
-use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 
 use super::api::{self, Reply};
 use super::cloud::new_id;
@@ -22,28 +15,11 @@ use super::fault::{Injected, Outcome};
 use super::request::Request;
 use super::{Shared, lock};
 use crate::harness::fault::Effect;
+use crate::harness::https::{self, Response, whole};
 
-type Response = http::Response<Full<Bytes>>;
-
-pub(super) async fn run(listener: TcpListener, shared: Arc<Shared>) {
-    // Owned here, so that aborting this task also ends every connection.
-    let mut connections = JoinSet::new();
-    loop {
-        let Ok((stream, _)) = listener.accept().await else {
-            tokio::time::sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        let shared = Arc::clone(&shared);
-        let service = service_fn(move |request| answer(Arc::clone(&shared), request));
-        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
-        while connections.try_join_next().is_some() {}
-    }
-}
-
-/// On an error, hyper closes the connection without writing anything.
-async fn answer(shared: Arc<Shared>, request: http::Request<Incoming>) -> Result<Response> {
+pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
     let (head, body) = request.into_parts();
-    let mut request = Request::new(head, &body.collect().await?.to_bytes());
+    let mut request = Request::new(head, &body);
     let fault = lock(&shared.faults).iter().find(|fault| fault.claims(&request)).cloned();
     request.faulted = fault.is_some();
     shared.conformance.record_request(&request);
@@ -127,7 +103,7 @@ fn throttled(head: Builder) -> Result<Response> {
 }
 
 fn finish(head: Builder, body: impl Into<Bytes>) -> Result<Response> {
-    Ok(head.body(Full::new(body.into()))?)
+    Ok(head.body(whole(body))?)
 }
 
 fn whole_seconds(duration: Duration) -> u64 {

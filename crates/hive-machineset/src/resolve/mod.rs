@@ -78,7 +78,9 @@ impl<K: Reconciled> Resolution<'_, K> {
             if wanted.iter().any(is_new) {
                 // The rest must not give up replicas to sets that will not be created.
                 wanted.retain(|wanted| !is_new(wanted));
-                wanted.iter_mut().for_each(|wanted| wanted.size = Size::ANY);
+                for kept in &mut wanted {
+                    kept.size = Size::ANY;
+                }
             }
             return Ok(wanted);
         }

@@ -2,6 +2,8 @@
 
 mod cells;
 mod crit;
+mod gardener;
+mod hive;
 mod packet;
 mod screen;
 mod steps;
@@ -39,6 +41,8 @@ enum Provider {
     CappPacket,
     CapvVsphere,
     CritControlplane,
+    HiveMachineset,
+    MetalFirewall,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -60,6 +64,8 @@ async fn show(arguments: &Arguments, screen: &Screen) -> Result<ExitCode> {
         Provider::CappPacket => story::tell::<Packet>(screen, arguments.keep).boxed_local(),
         Provider::CapvVsphere => story::tell::<Vsphere>(screen, arguments.keep).boxed_local(),
         Provider::CritControlplane => crit::tell(screen, arguments.keep).boxed_local(),
+        Provider::HiveMachineset => hive::tell(screen, arguments.keep).boxed_local(),
+        Provider::MetalFirewall => gardener::tell(screen, arguments.keep).boxed_local(),
     };
     tokio::select! {
         shown = demo => shown.map(|()| ExitCode::SUCCESS),

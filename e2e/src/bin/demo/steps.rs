@@ -42,12 +42,12 @@ pub async fn plan(
     screen.note(Tone::Plain, &plan.stdout)
 }
 
-/// `environment` has the `NAME=value` pairs that the binary needs, beside a kubeconfig.
+/// `poke` is a kubectl command that gives the controller something to do. `environment` has the `NAME=value` pairs that the binary needs, beside a kubeconfig.
 pub async fn keep_running(
     screen: &Screen,
     scene: &Scene,
     kinds: &str,
-    machine: &str,
+    poke: &str,
     environment: Vec<String>,
 ) -> Result<()> {
     screen.step("Look around from another terminal; Ctrl-C here ends it all").await?;
@@ -58,7 +58,7 @@ pub async fn keep_running(
     let commands = [
         format!("{kubectl} get {kinds}"),
         format!("{kubectl} events"),
-        format!("{kubectl} delete machine {machine}"),
+        format!("{kubectl} {poke}"),
         format!("{} plan", quoted(&programs::built(scene.installation.provider)?)),
     ];
     screen.note(Tone::Plain, &exports.chain(commands).collect::<Vec<_>>().join("\n"))?;

@@ -162,8 +162,8 @@ impl<'a, S: Stage> Story<'a, S> {
     }
 
     async fn keep_running(&self) -> Result<()> {
-        let worker = MACHINES[MACHINES.len() - 1];
-        steps::keep_running(self.screen, &self.stage, S::KINDS, worker, self.stage.environment()).await
+        let poke = format!("delete machine {}", MACHINES[MACHINES.len() - 1]);
+        steps::keep_running(self.screen, &self.stage, S::KINDS, &poke, self.stage.environment()).await
     }
 
     async fn follow<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -40,7 +40,8 @@ pub async fn tell(screen: &Screen, keep: bool) -> Result<()> {
         story.upgrade().await?;
         let newest = story.heal().await?;
         if keep {
-            steps::keep_running(screen, &crit, KINDS, newest.name(), Vec::new()).await
+            let poke = format!("delete machine {}", newest.name());
+            steps::keep_running(screen, &crit, KINDS, &poke, Vec::new()).await
         } else {
             story.delete().await
         }

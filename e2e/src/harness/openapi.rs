@@ -1,46 +1,37 @@
-//! An OpenAPI 3.0 description spread over YAML files, which are read and compiled when first needed.
+//! An OpenAPI 3.0 or Swagger description. Its files are read, and its schemas compiled, when first needed.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow};
-use jsonschema::{Draft, Validator};
+use jsonschema::error::ValidationErrorKind;
+use jsonschema::{Draft, ValidationError, Validator};
 use serde_json::{Map, Value, json};
 
-use super::lock;
+use crate::lock;
 
-pub(super) struct Description {
+pub(crate) struct Description {
     root: PathBuf,
     files: Mutex<HashMap<PathBuf, Arc<Value>>>,
     validators: Mutex<HashMap<(PathBuf, String), Arc<Validator>>>,
 }
 
 /// A part of the description, with the file that its references are relative to.
-pub(super) struct Node {
+pub(crate) struct Node {
     pub file: PathBuf,
     pub value: Value,
 }
 
-pub(super) struct Route {
+pub(crate) struct Route {
     pub operation: Node,
     pub path_parameters: Vec<(String, String)>,
 }
 
 impl Description {
-    /// The description under `KEELSON_UPSTREAM`, shared by the whole process.
-    pub fn from_environment() -> Result<Option<Arc<Self>>> {
-        static SHARED: LazyLock<Option<Result<Arc<Description>>>> = LazyLock::new(|| {
-            let upstream = std::env::var_os("KEELSON_UPSTREAM").filter(|path| !path.is_empty())?;
-            Some(Description::load(&Path::new(&upstream).join("packet/openapi")).map(Arc::new))
-        });
-        let loaded = SHARED.as_ref().map(Result::as_ref).transpose();
-        Ok(loaded.map_err(|error| anyhow!("KEELSON_UPSTREAM: {error:#}"))?.cloned())
-    }
-
-    pub fn load(directory: &Path) -> Result<Self> {
-        let root = directory.join("openapi3.yaml");
-        let description = Self { root, files: Mutex::default(), validators: Mutex::default() };
+    pub fn load(root: &Path) -> Result<Self> {
+        let description =
+            Self { root: root.to_owned(), files: Mutex::default(), validators: Mutex::default() };
         description.file(&description.root)?;
         Ok(description)
     }
@@ -48,15 +39,15 @@ impl Description {
     /// The operation for a method and a path below the base URL, if there is one.
     pub fn route(&self, method: &str, path: &str) -> Result<Option<Route>> {
         let root = self.file(&self.root)?;
-        for (template, item) in root["paths"].as_object().context("the description has no paths")? {
-            if let Some(path_parameters) = match_template(template, path) {
-                let item = self.resolve(&self.root, item)?;
-                let operation = item.value.get(method.to_lowercase()).cloned();
-                let operation = operation.map(|value| Node { file: item.file, value });
-                return Ok(operation.map(|operation| Route { operation, path_parameters }));
-            }
-        }
-        Ok(None)
+        let items = root["paths"].as_object().context("the description has no paths")?.iter();
+        let fitting = items.filter_map(|(template, item)| Some((match_template(template, path)?, item)));
+        // `/network/find` goes before `/network/{id}`.
+        let Some((path_parameters, item)) = fitting.min_by_key(|(parameters, _)| parameters.len()) else {
+            return Ok(None);
+        };
+        let item = self.resolve(&self.root, item)?;
+        let operation = item.value.get(method.to_lowercase()).cloned();
+        Ok(operation.map(|value| Route { operation: Node { file: item.file, value }, path_parameters }))
     }
 
     /// What `value` refers to, or `value` itself if it is no reference.
@@ -93,7 +84,10 @@ impl Description {
             return Ok(Arc::clone(file));
         }
         let text = std::fs::read_to_string(path).with_context(|| format!("reading {}", path.display()))?;
-        let value = serde_saphyr::from_str(&text).with_context(|| format!("parsing {}", path.display()))?;
+        // JSON is YAML too, but its own parser is far quicker.
+        let value = serde_json::from_str(&text)
+            .or_else(|_| serde_saphyr::from_str(&text))
+            .with_context(|| format!("parsing {}", path.display()))?;
         Ok(Arc::clone(files.entry(path.to_owned()).or_insert(Arc::new(value))))
     }
 }
@@ -154,4 +148,20 @@ fn match_template(template: &str, path: &str) -> Option<Vec<(String, String)>> {
         }
     }
     Some(parameters)
+}
+
+/// Says where and why, down into each alternative, without quoting whole objects.
+pub(crate) fn explain(error: &ValidationError) -> String {
+    let reason = match error.kind() {
+        ValidationErrorKind::OneOfNotValid { context } | ValidationErrorKind::AnyOf { context } => {
+            let reasons: Vec<_> = context.iter().flatten().map(explain).collect();
+            format!("fits no alternative ({} )", reasons.join(";"))
+        }
+        _ if error.instance().is_object() => error.masked().to_string(),
+        _ => error.to_string(),
+    };
+    match error.instance_path().as_str() {
+        "" => format!(" at the top: {reason}"),
+        path => format!(" at {path}: {reason}"),
+    }
 }

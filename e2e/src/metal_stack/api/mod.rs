@@ -1,0 +1,88 @@
+//! The calls. A refusal is an `Err`, and leaves the state as it was.
+
+mod catalog;
+pub(super) mod firewalls;
+mod ips;
+pub(super) mod networks;
+mod render;
+
+use http::Method;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::cloud::Cloud;
+use super::request::{Operation, Request};
+
+#[derive(Clone)]
+pub(super) struct Reply {
+    pub status: u16,
+    pub body: Value,
+}
+
+impl Reply {
+    pub fn ok(body: Value) -> Self {
+        Self { status: 200, body }
+    }
+
+    pub fn error(status: u16, message: impl Into<String>) -> Self {
+        Self { status, body: json!({"statuscode": status, "message": message.into()}) }
+    }
+
+    fn not_found(kind: &str, id: &str) -> Self {
+        Self::error(404, format!("NotFound no {kind} with id {id:?} found"))
+    }
+
+    /// The same complaint, where the server blames the request for it.
+    fn into_bad_request(self) -> Self {
+        Self::error(400, self.body["message"].as_str().unwrap_or_default())
+    }
+}
+
+pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Result<Reply, Reply> {
+    let (id, body, is_old) = (request.target.as_str(), &request.body, cloud.settings.frees_by_post);
+    let wrong_method = || Err(Reply { status: 405, body: "405: Method Not Allowed".into() });
+    match request.operation {
+        Operation::FreeIp | Operation::FreeNetwork if is_old && request.method == Method::DELETE => {
+            wrong_method()
+        }
+        Operation::FreeIp if !is_old && request.method == Method::POST => wrong_method(),
+        Operation::FindFirewalls => firewalls::find(cloud, body),
+        Operation::GetFirewall => firewalls::get(cloud, id),
+        Operation::AllocateFirewall => firewalls::allocate(cloud, body),
+        Operation::FreeMachine => firewalls::free(cloud, id),
+        Operation::ResolveImage => catalog::resolve_image(cloud, id).map(render::image).map(Reply::ok),
+        Operation::GetSize => catalog::size(id).map(render::size).map(Reply::ok),
+        Operation::GetCapacity => catalog::capacity(cloud, body),
+        Operation::GetNetwork => networks::get(cloud, id).map(render::network).map(Reply::ok),
+        Operation::FindNetworks => networks::find(cloud, body),
+        Operation::AllocateNetwork => networks::allocate(cloud, body),
+        Operation::FreeNetwork => networks::free(cloud, id),
+        Operation::FindIps => ips::find(cloud, body),
+        Operation::UpdateIp => ips::update(cloud, body),
+        Operation::FreeIp => ips::free(cloud, id),
+        Operation::Unknown => Err(Reply::error(404, "404: Page Not Found")),
+    }
+}
+
+/// Reads a body as Go does: null is the same as absent, and unknown fields are ignored.
+fn decode<T: DeserializeOwned>(body: &Value) -> Result<T, Reply> {
+    let mut body = body.clone();
+    if let Some(fields) = body.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
+    serde_json::from_value(body)
+        .map_err(|error| Reply::error(400, format!("unable to read the body: {error}")))
+}
+
+fn refuse_if(is_wrong: bool, status: u16, message: impl Into<String>) -> Result<(), Reply> {
+    if is_wrong { Err(Reply::error(status, message)) } else { Ok(()) }
+}
+
+/// Whether a search lets a value through. An absent field does not filter, but an empty one does.
+fn passes(filter: Option<&String>, value: &str) -> bool {
+    filter.is_none_or(|wanted| wanted == value)
+}
+
+fn has_all(present: &[String], wanted: &[String]) -> bool {
+    wanted.iter().all(|one| present.contains(one))
+}

@@ -1,0 +1,76 @@
+//! Tokens and HMAC signatures. Every failure is a 403.
+
+use std::fmt::Write;
+
+use aws_lc_rs::hmac;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
+
+use super::api::Reply;
+use super::model::Settings;
+use super::request::Request;
+
+/// The bearer token that the simulator accepts.
+pub const TOKEN: &str = "eyJhbGciOiJub25lIn0.keelson-test-token";
+/// The key of `Metal-Admin`. Those of `Metal-Edit` and `Metal-View` add `-edit` and `-view` to it.
+pub const HMAC_KEY: &str = "keelson-test-key";
+
+/// What a client with the right credentials may do.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// Everything.
+    Granted,
+    /// Only read, since it lacks the group for editing.
+    ReadOnly,
+    /// Nothing, since its tenant is not allowed.
+    TenantRefused,
+}
+
+/// The signature of a request. It covers neither the path nor the body.
+pub fn mac(key: &[u8], date: &str, method: &str, salt: &[u8]) -> String {
+    let message = [date.as_bytes(), method.as_bytes(), salt].concat();
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &message);
+    tag.as_ref().iter().fold(String::new(), |mut hex, byte| {
+        let _ = write!(hex, "{byte:02x}");
+        hex
+    })
+}
+
+pub(super) fn admit(settings: &Settings, request: &Request) -> Result<(), Reply> {
+    let (scheme, proof) = request.header("authorization").split_once(' ').unwrap_or_default();
+    let verify = |suffix, lifetime| verify_signature(settings, request, proof, suffix, lifetime);
+    match scheme {
+        "Bearer" if proof == TOKEN => {}
+        // The wording is assumed.
+        "Bearer" => return Err(Reply::error(403, "the token's signature is invalid")),
+        "Metal-Admin" => verify("", 90)?,
+        "Metal-Edit" => verify("-edit", 30)?,
+        "Metal-View" => verify("-view", 30)?,
+        _ => return Err(no_member("view")),
+    }
+    if settings.access == Access::TenantRefused {
+        return Err(Reply { status: 403, body: "tenant acme not allowed".into() });
+    }
+    let may_edit = settings.access == Access::Granted && scheme != "Metal-View";
+    if request.operation.is_write() && !may_edit { Err(no_member("edit")) } else { Ok(()) }
+}
+
+fn verify_signature(
+    settings: &Settings,
+    request: &Request,
+    proof: &str,
+    key_suffix: &str,
+    lifetime: i64,
+) -> Result<(), Reply> {
+    let date = request.header("x-date");
+    let signed: Timestamp = date.parse().map_err(|_| Reply::error(403, "unknown timestamp in header"))?;
+    if Timestamp::now().duration_since(signed) + settings.clock_lead > SignedDuration::from_secs(lifetime) {
+        return Err(Reply::error(403, format!("the timestamp in your header is too old: {date:?}")));
+    }
+    let (key, salt) = (format!("{HMAC_KEY}{key_suffix}"), request.header("x-data-salt"));
+    let is_right = proof == mac(key.as_bytes(), date, request.method.as_str(), salt.as_bytes());
+    is_right.then_some(()).ok_or_else(|| Reply::error(403, "Wrong HMAC found"))
+}
+
+fn no_member(right: &str) -> Reply {
+    Reply::error(403, format!("you are not member in one of [k8s_kaas-{right} k8s_kaas-admin]"))
+}

@@ -1,0 +1,130 @@
+//! The state, and what the passing of time does to it.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use k8s_openapi::jiff::Timestamp;
+
+use super::catalog;
+use super::history::{Step, Turn};
+use super::model::{BOOT_EVENTS, Boot, Firewall, Ip, Machine, Network, Settings};
+
+/// How the tag starts by which the server ties an IP to a machine.
+pub(super) const MACHINE_TAG: &str = "machine.metal-stack.io/id=";
+
+pub(super) struct Cloud {
+    pub settings: Settings,
+    pub machines: Vec<Machine>,
+    pub networks: Vec<Network>,
+    pub ips: Vec<Ip>,
+    pub images: Vec<String>,
+    pub history: Vec<Step>,
+    /// Counts through all networks, so that no address comes back within a test.
+    last_host: u8,
+}
+
+impl Cloud {
+    pub fn new(settings: Settings) -> Self {
+        let sizes = catalog::SIZES.into_iter().flat_map(|size| std::iter::repeat_n(size, settings.machines));
+        let machines = sizes.map(|size| Machine {
+            id: new_id(),
+            size,
+            log: vec![(BOOT_EVENTS[0], Timestamp::now())],
+            firewall: None,
+            freed: None,
+        });
+        Self {
+            machines: machines.collect(),
+            networks: catalog::networks(),
+            ips: Vec::new(),
+            images: catalog::IMAGES.map(String::from).to_vec(),
+            history: Vec::new(),
+            last_host: 0,
+            settings,
+        }
+    }
+
+    pub fn advance(&mut self) {
+        for machine in &mut self.machines {
+            let Some(firewall) = &mut machine.firewall else { continue };
+            let furthest = match firewall.boot {
+                Boot::Stuck => 1,
+                Boot::CrashLoop => 2,
+                Boot::Normal => 3,
+            };
+            let age = firewall.allocated.elapsed();
+            let reached =
+                (1..=furthest).take_while(|stage| age >= self.settings.boot_time * *stage / 3).count();
+            while firewall.stage < reached {
+                firewall.stage += 1;
+                machine.log.push((firewall.last_event(), Timestamp::now()));
+                if firewall.has_phoned_home() {
+                    self.history.push(step(Turn::PhonedHome, firewall));
+                }
+            }
+        }
+        self.ips.retain_mut(|ip| {
+            if ip.abandoned.take_if(|since| since.elapsed() >= self.settings.release_time).is_none() {
+                return true;
+            }
+            ip.tags.retain(|tag| !tag.starts_with(MACHINE_TAG));
+            ip.is_static
+        });
+    }
+
+    pub fn firewalls(&self) -> impl Iterator<Item = &Firewall> {
+        self.machines.iter().filter_map(|machine| machine.firewall.as_ref())
+    }
+
+    /// The places in `machines` of those that could be allocated now.
+    pub fn spare_machines(&self, partition: &str, size: &str) -> Vec<usize> {
+        let is_spare = |machine: &Machine| {
+            let is_reclaimed =
+                machine.freed.is_none_or(|since| since.elapsed() >= self.settings.reclaim_time);
+            partition == catalog::PARTITION
+                && machine.size == size
+                && machine.firewall.is_none()
+                && is_reclaimed
+        };
+        (0..self.machines.len()).filter(|place| is_spare(&self.machines[*place])).collect()
+    }
+
+    pub fn network(&self, id: &str) -> Option<&Network> {
+        self.networks.iter().find(|network| network.id == id)
+    }
+
+    /// Allocates an ephemeral IP without tags.
+    pub fn acquire_ip(&mut self, network: &str, prefix: &str, project: &str) -> Option<&mut Ip> {
+        self.last_host = self.last_host.checked_add(1)?;
+        let address: IpAddr = match parse_prefix(prefix)? {
+            IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits() + u32::from(self.last_host)).into(),
+            IpAddr::V6(base) => Ipv6Addr::from_bits(base.to_bits() + u128::from(self.last_host)).into(),
+        };
+        self.ips.push(Ip {
+            address: address.to_string(),
+            network: network.to_owned(),
+            project: project.to_owned(),
+            is_static: false,
+            name: String::new(),
+            description: String::new(),
+            tags: Vec::new(),
+            abandoned: None,
+        });
+        self.ips.last_mut()
+    }
+}
+
+pub(super) fn step(turn: Turn, firewall: &Firewall) -> Step {
+    Step { turn, machine: firewall.id.clone(), name: firewall.name.clone(), tags: firewall.tags.clone() }
+}
+
+/// The first address of a well-formed prefix.
+pub(super) fn parse_prefix(prefix: &str) -> Option<IpAddr> {
+    let (address, length) = prefix.split_once('/')?;
+    let address: IpAddr = address.parse().ok()?;
+    (length.parse::<u8>().ok()? <= if address.is_ipv4() { 32 } else { 128 }).then_some(address)
+}
+
+pub(super) fn new_id() -> String {
+    let [a, b, c] = [(); 3].map(|()| fastrand::u16(..));
+    format!("{:08x}-{a:04x}-{b:04x}-{c:04x}-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48))
+}

@@ -1,0 +1,187 @@
+//! Starting on pools that Hive has synced, and beside a Hive that is still at work.
+
+use anyhow::Result;
+use keelson_e2e::harness::Handle;
+use keelson_e2e::hive::{Cluster, FINALIZER, Hive, POOL_LABEL, Scenario, in_both_generations};
+use serde_json::json;
+
+use crate::{SYNCED, node_patch, provider_patch, taint};
+
+#[tokio::test]
+async fn machine_pools_that_hive_has_synced_are_taken_over_with_no_remote_write() -> Result<()> {
+    Scenario::default()
+        .stopped()
+        .run(async |hive| {
+            let cluster = hive.cluster("alpha").create().await?;
+            let (first, second) = (taint("a", "1", "NoSchedule"), taint("b", "2", "NoExecute"));
+            for (zone, replicas) in [("a", 2), ("b", 2), ("c", 1)] {
+                // The installer's names, an older instance type, and taints in Hive's random order.
+                let mut changes = node_patch(&json!({
+                    "metadata": {"labels": {"tier": "", "added": "by hand"}},
+                    "taints": [second, first],
+                    "providerSpec": {"value": {"instanceType": "m4.large"}},
+                }));
+                changes["spec"]["replicas"] = json!(replicas);
+                cluster
+                    .add_pools_set(&format!("alpha-x7k2p-worker-use2{zone}"), "worker", zone, changes)
+                    .await?;
+            }
+            add_autoscaled_set(&cluster).await?;
+            let own = json!({"finalizers": [FINALIZER]});
+            let worker =
+                cluster.pool("worker").spec(json!({"labels": {"tier": ""}, "taints": [first, second]}));
+            let worker = worker.metadata(own.clone()).create().await?;
+            let owned =
+                [json!({"key": "a", "effect": "NoSchedule"}), json!({"key": "b", "effect": "NoExecute"})];
+            worker
+                .patch_status(
+                    json!({"ownedLabels": ["tier"], "ownedTaints": owned, "controlledByReplica": 2}),
+                )
+                .await?;
+            // This one is of a Hive that did not yet record what it owns.
+            let batch = cluster.pool("batch").zones(&["a"]).autoscaling(1, 9).metadata(own).create().await?;
+
+            hive.controller.run(&["plan"]).await?.success()?;
+            hive.controller.start().await?;
+
+            assert_eq!(worker.until_true(SYNCED).await?["status"]["replicas"], 5);
+            assert_eq!(batch.until_true(SYNCED).await?["status"]["replicas"], 4);
+            hive.look_again(&[&worker, &batch]).await?;
+            assert_eq!(cluster.remote.changes(), [""; 0]);
+            Ok(())
+        })
+        .await
+}
+
+async fn add_autoscaled_set(cluster: &Cluster) -> Result<()> {
+    let name = cluster.set_name("batch", "a");
+    cluster.add_pools_set(&name, "batch", "a", json!({"spec": {"replicas": 4}})).await?;
+    cluster.add_autoscaler(&name, json!({POOL_LABEL: "batch"}), 1..=9).await?;
+    cluster.remote.add_cluster_autoscaler(json!({"scaleDown": {"enabled": true}})).await
+}
+
+#[tokio::test]
+async fn an_old_clusters_sets_are_adopted_by_name_and_get_only_two_labels() -> Result<()> {
+    Scenario::v1alpha1()
+        .stopped()
+        .run(async |hive| {
+            let cluster = hive.cluster("alpha").create().await?;
+            for (zone, replicas) in [("a", 2), ("b", 2), ("c", 1)] {
+                let mut changes =
+                    provider_patch(&json!({"apiVersion": "awsproviderconfig.openshift.io/v1beta1"}));
+                changes["spec"]["replicas"] = json!(replicas);
+                cluster.add_set(&cluster.set_name("worker", zone), "worker", zone, changes).await?;
+            }
+            let pool = cluster.pool("worker").spec(json!({"labels": {}, "taints": []})).create().await?;
+            let before = cluster.sets().await?;
+
+            hive.controller.run(&["plan"]).await?.success()?;
+            hive.controller.start().await?;
+
+            let after = pool.until_spread("a=2 b=2 c=1").await?;
+            hive.look_again(&[&pool]).await?;
+            for (before, after) in before.iter().zip(&after) {
+                let mut labels = before["metadata"]["labels"].clone();
+                labels[POOL_LABEL] = json!("worker");
+                labels["hive.openshift.io/managed"] = json!("true");
+                assert_eq!((&after["metadata"]["labels"], &after["spec"]), (&labels, &before["spec"]));
+                assert_eq!(after["metadata"]["generation"], 1);
+            }
+            let patches: Vec<_> =
+                after.iter().map(|set| format!("patch machinesets {}", set.name())).collect();
+            assert_eq!(cluster.remote.changes(), patches);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_set_that_hive_made_in_a_local_zone_takes_no_replica_from_the_others() -> Result<()> {
+    in_both_generations(Scenario::stopped, async |hive| {
+        let cluster = hive.cluster("alpha").create().await?;
+        for (zone, replicas) in [("a", 2), ("b", 1), ("c", 1), ("-chi-1a", 1)] {
+            let size = json!({"spec": {"replicas": replicas}});
+            cluster.add_pools_set(&cluster.set_name("worker", zone), "worker", zone, size).await?;
+        }
+        cluster.pool("worker").create().await?;
+
+        hive.controller.run(&["plan"]).await?.success().map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn default_zones_which_hive_ignored_cost_an_old_pool_no_set() -> Result<()> {
+    Scenario::v1alpha1()
+        .stopped()
+        .run(async |hive| {
+            let default = json!({"defaultMachinePlatform": {"zones": ["us-east-2c"]}});
+            let cluster =
+                hive.cluster("alpha").with(json!({"spec": {"platform": {"aws": default}}})).create().await?;
+            for (zone, replicas) in [("a", 2), ("b", 2), ("c", 1)] {
+                let size = json!({"spec": {"replicas": replicas}});
+                cluster.add_set(&cluster.set_name("worker", zone), "worker", zone, size).await?;
+            }
+            cluster.pool("worker").create().await?;
+
+            hive.controller.run(&["plan"]).await?.success().map(drop)
+        })
+        .await
+}
+
+#[tokio::test]
+async fn nothing_is_written_while_hives_own_controller_wants_or_has_replicas() -> Result<()> {
+    Scenario::default()
+        .stopped()
+        .run(async |hive| {
+            add_stateful_set(hive, "hive-clustersync").await?;
+            let rival = add_stateful_set(hive, "hive-machinepool").await?;
+            let cluster = hive.cluster("alpha").create().await?;
+            let pool = cluster.pool("worker").create().await?;
+            let ensure_idle = async || {
+                hive.look_again(&[&pool]).await?;
+                assert_eq!(cluster.remote.changes(), [""; 0]);
+                assert_eq!(hive.controller.api_writes()?.iter().find(|call| call.resource != "events"), None);
+                anyhow::Ok(())
+            };
+
+            hive.controller.start().await?;
+
+            let why = pool
+                .until_event("says why", |event| event.is_warning && event.reason == "HiveIsActive")
+                .await?;
+            assert!(why.note.contains("hive-machinepool"), "{why:?}");
+            ensure_idle().await?;
+            assert_eq!(hive.controller.run(&["plan", "-o", "json"]).await?.json()?["summary"]["changes"], 3);
+
+            rival.patch_status(json!({"replicas": 1})).await?;
+            rival.patch(json!({"spec": {"replicas": 0}})).await?;
+            ensure_idle().await?;
+
+            rival.patch_status(json!({"replicas": 0})).await?;
+            pool.until_spread("a=2 b=2 c=1").await?;
+
+            // Hive comes back. A deletion too is now for it to carry out.
+            rival.patch(json!({"spec": {"replicas": 1}})).await?;
+            hive.look_again(&[&pool]).await?;
+            pool.remove().await?;
+            hive.look_again(&[&pool]).await?;
+            assert_eq!(pool.spread().await?, "a=2 b=2 c=1");
+
+            rival.delete().await?;
+            pool.until_spread("").await.map(drop)
+        })
+        .await
+}
+
+async fn add_stateful_set(hive: &Hive, name: &str) -> Result<Handle> {
+    let labels = json!({"control-plane": name});
+    let pod = json!({"containers": [{"name": "manager", "image": "registry.example/hive"}]});
+    let manifest = json!({
+        "apiVersion": "apps/v1",
+        "kind": "StatefulSet",
+        "metadata": {"name": name},
+        "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
+    });
+    hive.hive_namespace.create(manifest).await
+}
