@@ -31,6 +31,15 @@ impl Collector for Queues {
         out.series("controller_runtime_active_workers", "Passes in progress.", controller_labels, |load| {
             ConstGauge::new(load.running.len())
         })?;
+        out.series(
+            "keelson_waiting_objects",
+            "Objects that wait for something.",
+            controller_labels,
+            |load| ConstGauge::new(load.waits.len()),
+        )?;
+        out.series("keelson_longest_wait_seconds", "Age of the oldest wait.", controller_labels, |load| {
+            ConstGauge::new(load.waits.iter().max().map_or(0.0, Duration::as_secs_f64))
+        })?;
         out.series("workqueue_depth", "Objects that wait for a worker.", queue_labels, |load| {
             ConstGauge::new(load.depth)
         })?;

@@ -130,6 +130,7 @@ impl<R: Reconciler> Controller<R> {
     async fn process(&self, context: &Arc<Context>, key: &Key, queued_for: Duration) {
         let memory = self.memories.lock().remove(key).unwrap_or_default();
         let Some(object) = self.cache.get(key) else {
+            self.queue.set_waiting(key, false);
             return self.finish(key, None, None);
         };
         let started = Instant::now();
@@ -149,6 +150,9 @@ impl<R: Reconciler> Controller<R> {
             ending => debug!(?ending, next_in = ?delay, "the pass ended"),
         }
         let failed = matches!(finished.ending, Ending::Failed(_) | Ending::Stale);
+        if !failed {
+            self.queue.set_waiting(key, matches!(finished.ending, Ending::Reached(Outcome::Waiting { .. })));
+        }
         let failures = if failed { memory.failures.saturating_add(1) } else { 0 };
         let memory = Memory { failures, intent: finished.intent, _subscriptions: finished.subscriptions };
         self.memories.lock().insert(key.clone(), memory);

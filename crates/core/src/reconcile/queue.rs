@@ -35,6 +35,8 @@ struct State {
     /// The lane of each object, and its place there.
     slots: HashMap<Key, (String, Slot)>,
     lanes: HashMap<String, Lane>,
+    /// Since when each object has been waiting for something outside.
+    waiting: HashMap<Key, Instant>,
     handed_out: usize,
 }
 
@@ -59,6 +61,8 @@ pub(crate) struct QueueLoad {
     pub adds: usize,
     /// The age of each pass in progress.
     pub running: Vec<Duration>,
+    /// How long each waiting object has been at it.
+    pub waits: Vec<Duration>,
 }
 
 impl State {
@@ -151,6 +155,16 @@ impl Queue {
         self.changed.notify_one();
     }
 
+    /// A wait goes on from its first pass, whatever its reason is now.
+    pub(super) fn set_waiting(&self, key: &Key, is_waiting: bool) {
+        let waiting = &mut self.state.lock().waiting;
+        if is_waiting {
+            waiting.entry(key.clone()).or_insert_with(Instant::now);
+        } else {
+            waiting.remove(key);
+        }
+    }
+
     pub fn load(&self) -> QueueLoad {
         let now = Instant::now();
         let state = self.state.lock();
@@ -160,7 +174,8 @@ impl Queue {
             Slot::Running { since, .. } => Some(now - *since),
             Slot::Scheduled { .. } => None,
         });
-        QueueLoad { depth, adds: state.handed_out + depth, running: running.collect() }
+        let waits = state.waiting.values().map(|since| now - *since).collect();
+        QueueLoad { depth, adds: state.handed_out + depth, running: running.collect(), waits }
     }
 }
 
@@ -195,6 +210,18 @@ mod tests {
         assert_eq!(due_now(&queue), None);
         queue.finish(&key("a"), "", Some((Priority::Resync, Duration::from_secs(600))));
         assert_eq!((due_now(&queue).as_deref(), due_now(&queue)), (Some("a"), None));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_wait_counts_from_its_first_pass_until_it_ends() {
+        let queue = Queue::new(2);
+        for _ in 0..2 {
+            queue.set_waiting(&key("a"), true);
+            tokio::time::advance(Duration::from_secs(5)).await;
+        }
+        assert_eq!(queue.load().waits, [Duration::from_secs(10)]);
+        queue.set_waiting(&key("a"), false);
+        assert_eq!(queue.load().waits, []);
     }
 
     #[tokio::test(start_paused = true)]
