@@ -1390,7 +1390,6 @@ spec:
                   The datastore, by name, inventory path or object ID. The default is one that
                   suits the storage policy, or else the only one.
                 maxLength: 2048
-                minLength: 1
                 type: string
               diskGiB:
                 description: The size in GiB to which the first disk grows. Linked clones ignore it.
@@ -1402,7 +1401,6 @@ spec:
                   The VM folder, by name, inventory path or object ID. The default is the
                   datacenter's own.
                 maxLength: 2048
-                minLength: 1
                 type: string
               ftEncryptionMode:
                 description: Whether Fault Tolerance traffic is encrypted.
@@ -1754,7 +1752,6 @@ spec:
                   The resource pool, by name, inventory path or object ID. The default is the
                   only root pool.
                 maxLength: 2048
-                minLength: 1
                 type: string
               resources:
                 description: Reservations, limits and shares of CPU and memory.
@@ -1821,7 +1818,6 @@ spec:
               storagePolicyName:
                 description: The storage policy for the VM and its disks.
                 maxLength: 1024
-                minLength: 1
                 type: string
               tagIDs:
                 description: The URNs of vSphere tags to attach.
@@ -2271,7 +2267,6 @@ spec:
                           The datastore, by name, inventory path or object ID. The default is one that
                           suits the storage policy, or else the only one.
                         maxLength: 2048
-                        minLength: 1
                         type: string
                       diskGiB:
                         description: The size in GiB to which the first disk grows. Linked clones ignore it.
@@ -2283,7 +2278,6 @@ spec:
                           The VM folder, by name, inventory path or object ID. The default is the
                           datacenter's own.
                         maxLength: 2048
-                        minLength: 1
                         type: string
                       ftEncryptionMode:
                         description: Whether Fault Tolerance traffic is encrypted.
@@ -2635,7 +2629,6 @@ spec:
                           The resource pool, by name, inventory path or object ID. The default is the
                           only root pool.
                         maxLength: 2048
-                        minLength: 1
                         type: string
                       resources:
                         description: Reservations, limits and shares of CPU and memory.
@@ -2702,7 +2695,6 @@ spec:
                       storagePolicyName:
                         description: The storage policy for the VM and its disks.
                         maxLength: 1024
-                        minLength: 1
                         type: string
                       tagIDs:
                         description: The URNs of vSphere tags to attach.
@@ -2984,7 +2976,6 @@ spec:
                   The datastore, by name, inventory path or object ID. The default is one that
                   suits the storage policy, or else the only one.
                 maxLength: 2048
-                minLength: 1
                 type: string
               diskGiB:
                 description: The size in GiB to which the first disk grows. Linked clones ignore it.
@@ -2996,7 +2987,6 @@ spec:
                   The VM folder, by name, inventory path or object ID. The default is the
                   datacenter's own.
                 maxLength: 2048
-                minLength: 1
                 type: string
               ftEncryptionMode:
                 description: Whether Fault Tolerance traffic is encrypted.
@@ -3332,7 +3322,6 @@ spec:
                   The resource pool, by name, inventory path or object ID. The default is the
                   only root pool.
                 maxLength: 2048
-                minLength: 1
                 type: string
               resources:
                 description: Reservations, limits and shares of CPU and memory.
@@ -3399,7 +3388,6 @@ spec:
               storagePolicyName:
                 description: The storage policy for the VM and its disks.
                 maxLength: 1024
-                minLength: 1
                 type: string
               tagIDs:
                 description: The URNs of vSphere tags to attach.

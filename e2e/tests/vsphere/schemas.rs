@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use keelson_e2e::harness::compatibility::{fields, files, generate};
-use keelson_e2e::harness::{Kind, Object, Scene, manifests};
+use keelson_e2e::harness::{Kind, Object, Scene, manifests, merge};
 use keelson_e2e::vsphere::{PROVIDER, VSPHERE_CLUSTER, VSPHERE_MACHINE_TEMPLATE};
 use serde_json::{Value, json};
 
@@ -13,6 +13,9 @@ const DEFAULTS: [(&str, &str, &str); 3] = [
     ("VSphereMachine", ".spec.datacenter", r#""*""#),
     ("VSphereVM", ".spec.os", r#""Linux""#),
 ];
+
+/// A machine's fields that may be empty, as a template's unset variable leaves them.
+const OPTIONAL: [&str; 4] = ["folder", "datastore", "storagePolicyName", "resourcePool"];
 
 async fn installed(plural: &str) -> Result<Object> {
     let api = PROVIDER.shared().await?.plane.api()?;
@@ -38,13 +41,19 @@ async fn pairs() -> Result<Vec<(Object, Object)>> {
 }
 
 #[tokio::test]
-async fn the_schemas_equal_the_go_controllers_but_for_defaults_and_a_template_status() -> Result<()> {
+async fn the_schemas_equal_the_go_controllers_but_for_defaults_empty_places_and_a_template_status()
+-> Result<()> {
     for (ours, theirs) in pairs().await? {
         let kind = ours.text("/spec/names/kind");
         let (mut ours, mut theirs) = (fields(&*v1beta2(&ours)?), fields(&*v1beta2(&theirs)?));
 
         for (_, path, default) in DEFAULTS.into_iter().filter(|(owner, ..)| *owner == kind) {
             theirs.get_mut(path).unwrap()["default"] = serde_json::from_str(default)?;
+        }
+        for (path, facts) in &mut theirs {
+            if OPTIONAL.iter().any(|field| path.ends_with(&format!(".spec.{field}"))) {
+                merge(facts, json!({"minLength": null}));
+            }
         }
         // The sample has only a spec.
         if kind == VSPHERE_MACHINE_TEMPLATE.kind || manifests::upstream()?.is_none() {

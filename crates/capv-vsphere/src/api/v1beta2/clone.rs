@@ -36,21 +36,21 @@ pub struct CloneSpec {
     #[schemars(length(min = 1, max = 2048))]
     pub datacenter: Option<String>,
     /// The VM folder, by name, inventory path or object ID. The default is the datacenter's own.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 2048))]
+    #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
     pub folder: Option<String>,
     /// The datastore, by name, inventory path or object ID. The default is one that suits the storage
     /// policy, or else the only one.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 2048))]
+    #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
     pub datastore: Option<String>,
     /// The storage policy for the VM and its disks.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 1024))]
+    #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
     pub storage_policy_name: Option<String>,
     /// The resource pool, by name, inventory path or object ID. The default is the only root pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 2048))]
+    #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 2048))]
     pub resource_pool: Option<String>,
     /// The network cards and routes.
     pub network: Network,
@@ -236,4 +236,9 @@ impl PowerOff {
     pub fn timeout(&self) -> Duration {
         Duration::from_secs(self.timeout_seconds.and_then(|seconds| seconds.try_into().ok()).unwrap_or(300))
     }
+}
+
+/// A cluster template cannot leave a field out, so its unset variable gives an empty one.
+fn unless_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty()))
 }
