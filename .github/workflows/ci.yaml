@@ -31,5 +31,4 @@ jobs:
         with:
           path: ~/.cache/keelson
           key: tools-${{ runner.os }}-${{ runner.arch }}-${{ hashFiles('xtask/src/tools/*.rs') }}
-      - run: shellcheck .ci/run
       - run: .ci/run

@@ -12,6 +12,7 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/part-of: keelson
         control-plane: controller-manager
     spec:
       serviceAccountName: cluster-api-provider-packet-controller-manager

@@ -15,6 +15,7 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/part-of: keelson
         cluster.x-k8s.io/provider: bootstrap-crit
         control-plane: controller-manager
     spec:

@@ -5,6 +5,9 @@ metadata:
 spec:
   replicas: 1
   template:
+    metadata:
+      labels:
+        app.kubernetes.io/part-of: keelson
     spec:
       serviceAccountName: hive-machineset
       # Longer than --shutdown-timeout, so that running passes end and the lease is released.

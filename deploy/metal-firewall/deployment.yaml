@@ -10,6 +10,7 @@ spec:
   template:
     metadata:
       labels:
+        app.kubernetes.io/part-of: keelson
         # A seed's network policies let nothing else through.
         networking.gardener.cloud/to-dns: allowed
         networking.gardener.cloud/to-private-networks: allowed

@@ -34,6 +34,25 @@ pub fn build_for_tests() -> Result<()> {
     command::run(cargo("build").args(["--bins", "--tests"]))
 }
 
+/// Builds for release, with no shared library, and returns the directory of the binaries.
+pub fn build_static(names: &[&str]) -> Result<PathBuf> {
+    // With a target named, the flag does not reach build scripts and macros, which could not take it.
+    let host = command::read(Command::new("rustc").args(["--print", "host-tuple"]))?;
+    let flags = format!("{} -C target-feature=+crt-static", env::var("RUSTFLAGS").unwrap_or_default());
+    let mut build = cargo("build");
+    build.args(["--release", "--target", host.trim()]).env("RUSTFLAGS", flags.trim());
+    command::run(build.args(names.iter().flat_map(|name| ["--bin", name])))?;
+    Ok(target_dir()?.join(host.trim()).join("release"))
+}
+
+/// A provider's version, as its manifest has it.
+pub fn version_of(provider: &str) -> Result<String> {
+    let manifest =
+        std::fs::read_to_string(workspace_root().join("crates").join(provider).join("Cargo.toml"))?;
+    let version = manifest.lines().find_map(|line| line.strip_prefix("version = "));
+    Ok(format!("v{}", version.with_context(|| format!("{provider} has no version"))?.trim_matches('"')))
+}
+
 pub fn test(arguments: &[String]) -> Result<()> {
     command::run(cargo("test").args(["--no-fail-fast", "--"]).args(arguments))
 }

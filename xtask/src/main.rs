@@ -3,6 +3,9 @@
 mod cargo;
 mod command;
 mod crds;
+mod files;
+mod optional;
+mod release;
 mod task;
 mod tools;
 
@@ -44,6 +47,7 @@ fn run(task: Task) -> Result<()> {
             cargo::build_binaries(&providers)?;
             providers.into_iter().try_for_each(if check { crds::check } else { crds::write })?;
         }
+        Task::Release(options) => release::run(&options)?,
         Task::Test { arguments } => {
             tools::provide_for_tests(&PROVIDERS)?;
             tools::lint()?;
@@ -51,6 +55,7 @@ fn run(task: Task) -> Result<()> {
             cargo::build_for_tests()?;
             PROVIDERS.into_iter().try_for_each(crds::check)?;
             cargo::test(&arguments)?;
+            optional::run(&arguments)?;
         }
         Task::Demo { provider, keep } => {
             tools::provide(&[provider])?;

@@ -1,6 +1,10 @@
 //! The command line.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
+
+use crate::release;
 
 /// Each provider's name is that of its binary and of its folder in `deploy/`.
 pub const PROVIDERS: [&str; 5] =
@@ -12,6 +16,8 @@ Usage: cargo xtask <task>
   demo [provider] [--keep]        Show a provider at work against a real API server and a simulated cloud
   test [-- arguments]             Build everything and run every test; the arguments go to the tests
   gen-crds [provider] [--check]   Write deploy/<provider>/crds.yaml, or fail if it is stale
+  release [provider] [--registry R] [--out DIR] [--no-images]
+                                  Write manifests and templates to DIR (dist), and build archives and images
   tools                           Find or install etcd, the Kubernetes programs, vcsim, moto and cloud-init";
 
 #[derive(Debug, PartialEq)]
@@ -19,6 +25,7 @@ pub enum Task {
     Demo { provider: &'static str, keep: bool },
     Test { arguments: Vec<String> },
     GenCrds { providers: Vec<&'static str>, check: bool },
+    Release(release::Options),
     Tools,
     Help,
 }
@@ -32,13 +39,21 @@ impl Task {
         let Some((task, rest)) = arguments.split_first() else { bail!("no task was named") };
         match (task.as_str(), rest) {
             ("demo", _) => {
-                let (provider, keep) = provider_and_switch(rest, "--keep")?;
-                Ok(Self::Demo { provider: provider.unwrap_or(PROVIDERS[0]), keep })
+                let line = Line::parse(rest, &["--keep"], &[])?;
+                Ok(Self::Demo { provider: line.provider.unwrap_or(PROVIDERS[0]), keep: line.has("--keep") })
             }
             ("gen-crds", _) => {
-                let (provider, check) = provider_and_switch(rest, "--check")?;
-                let providers = provider.map_or_else(|| PROVIDERS.to_vec(), |provider| vec![provider]);
-                Ok(Self::GenCrds { providers, check })
+                let line = Line::parse(rest, &["--check"], &[])?;
+                Ok(Self::GenCrds { providers: line.providers(), check: line.has("--check") })
+            }
+            ("release", _) => {
+                let line = Line::parse(rest, &["--no-images"], &["--registry", "--out"])?;
+                Ok(Self::Release(release::Options {
+                    providers: line.providers(),
+                    registry: line.value("--registry").map(|registry| registry.trim_end_matches('/').into()),
+                    out: line.value("--out").map(Into::into),
+                    images: !line.has("--no-images"),
+                }))
             }
             ("test", []) => Ok(Self::Test { arguments: Vec::new() }),
             ("test", [dashes, arguments @ ..]) if dashes == "--" => {
@@ -52,21 +67,47 @@ impl Task {
     }
 }
 
-fn provider_and_switch(arguments: &[String], switch: &str) -> Result<(Option<&'static str>, bool)> {
-    let (mut provider, mut switched) = (None, false);
-    for argument in arguments {
-        if argument == switch {
-            switched = true;
-        } else if argument.starts_with('-') || provider.is_some() {
-            bail!("unexpected argument `{argument}`");
-        } else {
-            let known = PROVIDERS.into_iter().find(|known| known == argument);
-            provider = Some(known.with_context(|| {
-                format!("unknown provider `{argument}`; choose from: {}", PROVIDERS.join(", "))
-            })?);
+/// An optional provider, and flags, in any order.
+#[derive(Default)]
+struct Line<'a> {
+    provider: Option<&'static str>,
+    flags: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Line<'a> {
+    fn parse(arguments: &'a [String], switches: &[&str], settings: &[&str]) -> Result<Self> {
+        let (mut line, mut arguments) = (Self::default(), arguments.iter().map(String::as_str));
+        while let Some(argument) = arguments.next() {
+            let (flag, attached) = argument.split_once('=').map_or((argument, None), |(a, b)| (a, Some(b)));
+            if switches.contains(&argument) {
+                line.flags.insert(argument, "");
+            } else if settings.contains(&flag) {
+                let value = attached.or_else(|| arguments.next());
+                let value = value.filter(|value| !value.is_empty() && !value.starts_with('-'));
+                line.flags.insert(flag, value.with_context(|| format!("`{flag}` needs a value"))?);
+            } else if argument.starts_with('-') || line.provider.is_some() {
+                bail!("unexpected argument `{argument}`");
+            } else {
+                let known = PROVIDERS.into_iter().find(|known| *known == argument);
+                line.provider = Some(known.with_context(|| {
+                    format!("unknown provider `{argument}`; choose from: {}", PROVIDERS.join(", "))
+                })?);
+            }
         }
+        Ok(line)
     }
-    Ok((provider, switched))
+
+    fn providers(&self) -> Vec<&'static str> {
+        self.provider.map_or_else(|| PROVIDERS.to_vec(), |provider| vec![provider])
+    }
+
+    fn has(&self, switch: &str) -> bool {
+        self.flags.contains_key(switch)
+    }
+
+    fn value(&self, flag: &str) -> Option<&'a str> {
+        self.flags.get(flag).copied()
+    }
 }
 
 #[cfg(test)]
@@ -103,6 +144,8 @@ mod tests {
             ("deploy", "unknown task `deploy`"),
             ("demo packet", "choose from: capp-packet"),
             ("demo --check", "unexpected argument `--check`"),
+            ("release --out", "`--out` needs a value"),
+            ("release --registry --no-images", "`--registry` needs a value"),
             ("test lifecycle", "unexpected argument `lifecycle`"),
         ] {
             let error = parse(line).unwrap_err().to_string();

@@ -98,7 +98,7 @@ impl ControlPlane {
     }
 
     /// Applies CRDs, and waits until they are served.
-    pub(crate) async fn establish(&self, crds: &[Value]) -> Result<()> {
+    pub async fn establish(&self, crds: &[Value]) -> Result<()> {
         self.apply(crds).await?;
         let api = self.api()?;
         for name in crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()) {

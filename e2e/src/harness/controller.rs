@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::Signal;
-use serde_json::Value;
 use tempfile::TempDir;
 
 use super::audit::ApiCall;
@@ -43,16 +42,8 @@ struct Shared {
 
 impl Controller {
     pub(super) async fn new(installation: &Installation, namespace: &str) -> Result<Self> {
-        let shared = Shared {
-            binary: programs::built(installation.provider)?,
-            identity: installation.identity().await?,
-            directory: leash::directory(namespace)?,
-            logs: Mutex::default(),
-        };
-        let controller =
-            Self { process: Mutex::default(), settings: Mutex::default(), shared: shared.into() };
+        let controller = Self::bare(programs::built(installation.provider)?, installation.identity().await?)?;
         controller
-            .set_env("KUBECONFIG", &controller.identity().kubeconfig().to_string_lossy())
             .set_env("POD_NAMESPACE", &installation.namespace)
             .set_flag("--namespace", namespace)
             .set_flag("--leader-elect", "false")
@@ -62,6 +53,21 @@ impl Controller {
             .set_flag("--logging-format", "json")
             .set_flag("--v", "10");
         Ok(controller)
+    }
+
+    /// With no setting but a kubeconfig.
+    pub(crate) fn bare(binary: PathBuf, identity: Identity) -> Result<Self> {
+        let shared =
+            Shared { binary, identity, directory: leash::directory("controller")?, logs: Mutex::default() };
+        let controller =
+            Self { process: Mutex::default(), settings: Mutex::default(), shared: shared.into() };
+        controller.set_env("KUBECONFIG", &controller.identity().kubeconfig().to_string_lossy());
+        Ok(controller)
+    }
+
+    /// A folder that lasts as long as it does.
+    pub(crate) fn directory(&self) -> &Path {
+        self.shared.directory.path()
     }
 
     /// Another replica, not yet started, with the same settings and token.
@@ -166,9 +172,11 @@ impl Controller {
         let find = async || {
             process.ensure_running()?;
             let log = process.log()?;
-            let mut lines = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-            let line = lines.find(|line| line["message"] == "listening" && line["listener"] == listener);
-            Ok(line.and_then(|line| line["address"].as_str()?.parse().ok()))
+            // In either format of the log.
+            let is_its =
+                |line: &&str| line.contains("listening") && line.contains(&format!("\"{listener}\""));
+            let words = log.lines().filter(is_its).flat_map(|line| line.split([' ', '=', '"']));
+            Ok(words.filter_map(|word| word.parse().ok()).next())
         };
         let what = format!("the controller logs the address of its {listener} listener");
         eventually(&what, find, Option::is_some).await?.context(what)

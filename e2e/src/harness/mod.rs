@@ -15,6 +15,7 @@ pub mod manifests;
 mod object;
 pub(crate) mod openapi;
 pub(crate) mod plain_http;
+pub mod pod;
 mod process;
 pub mod programs;
 mod scenario;

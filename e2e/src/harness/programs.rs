@@ -21,8 +21,19 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     Ok(std::path::absolute(found)?)
 }
 
-/// A binary of this workspace, as it was last built.
+/// A program that a variable must name, because we cannot install it.
+pub fn named_by(variable: &str) -> Result<PathBuf> {
+    let path = PathBuf::from(env::var_os(variable).unwrap_or_default());
+    ensure!(path.is_absolute() && is_executable(&path), "{variable} must be the absolute path of a program");
+    Ok(path)
+}
+
+/// A binary of this workspace: from `KEELSON_BINARIES` if that folder has it, or as it was last built.
 pub fn built(name: &str) -> Result<PathBuf> {
+    let chosen = env::var_os("KEELSON_BINARIES").map(|folder| Path::new(&folder).join(name));
+    if let Some(path) = chosen.filter(|path| is_executable(path)) {
+        return Ok(std::path::absolute(path)?);
+    }
     let path = profile_directory()?.join(name);
     ensure!(is_executable(&path), "{} is missing; `cargo xtask test` builds it", path.display());
     Ok(path)

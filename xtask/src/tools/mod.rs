@@ -6,6 +6,7 @@ mod cloud_init;
 mod conda;
 mod moto;
 mod release;
+mod shellcheck;
 #[cfg(test)]
 mod tests;
 mod vcsim;
@@ -17,6 +18,7 @@ use std::{env, fs, process};
 use anyhow::{Context, Result, bail};
 
 use self::cache::Cache;
+pub use self::release::sha256;
 use self::release::{Project, Releases};
 use crate::cargo;
 
@@ -66,9 +68,17 @@ fn publish(program: &'static str, path: &Path) -> Result<(&'static str, PathBuf)
     Ok((program, path))
 }
 
-/// Checks the source of the one tool that we build.
+/// For its built-in kustomize.
+pub fn kubectl() -> Result<PathBuf> {
+    let [.., kubectl] = &TOOLS;
+    Sources::from_environment()?.get(kubectl)
+}
+
+/// Checks what is not written in Rust.
 pub fn lint() -> Result<()> {
-    vcsim::lint(&Sources::from_environment()?)
+    let sources = Sources::from_environment()?;
+    vcsim::lint(&sources)?;
+    shellcheck::lint(&sources)
 }
 
 /// The places that a program may come from, in order of preference.

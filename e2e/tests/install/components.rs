@@ -1,0 +1,76 @@
+//! The rules that clusterctl has for a provider's files.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+use keelson_e2e::harness::{Object, manifests};
+use serde_json::{Value, json};
+
+use crate::release::{self, REGISTRY};
+use crate::values::{AWKWARD_PASSWORD, Values};
+
+pub const LABELS: [&str; 4] =
+    ["infrastructure-packet", "infrastructure-vsphere", "bootstrap-crit", "control-plane-crit"];
+
+/// What `clusterctl init` would create.
+pub fn of(label: &str) -> Result<Vec<Value>> {
+    let role = label.rsplit_once('-').unwrap_or_default().0;
+    Values::new().fill(&release::version_of(label)?.join(format!("{role}-components.yaml")))
+}
+
+#[test]
+fn each_provider_has_one_namespace_its_own_label_and_no_object_of_another() -> Result<()> {
+    let mut seen = BTreeSet::new();
+    for label in LABELS {
+        let objects: Vec<_> = of(label)?.into_iter().map(Object).collect();
+        let only =
+            |kind: &str| match objects.iter().filter(|object| object["kind"] == kind).collect::<Vec<_>>()[..]
+            {
+                [only] => Ok(only),
+                _ => Err(anyhow::anyhow!("{label} must have one {kind}")),
+            };
+        let (namespace, deployment) = (only("Namespace")?.name(), only("Deployment")?);
+        for object in &objects {
+            assert_eq!(object["metadata"]["labels"]["cluster.x-k8s.io/provider"], label, "{}", object.name());
+            assert!(["", namespace].contains(&object.text("/metadata/namespace")), "{}", object.name());
+            let id =
+                ["/kind", "/metadata/namespace", "/metadata/name"].map(|field| object.text(field).to_owned());
+            assert!(seen.insert(id), "{} is shared", object.name());
+        }
+        // The Cluster API Operator customises no other Deployment.
+        assert!(deployment.name().ends_with("-controller-manager"));
+        let container = &deployment["spec"]["template"]["spec"]["containers"][0];
+        assert_eq!(container["name"], "manager");
+        assert!(container["image"].as_str().is_some_and(|image| image.starts_with(REGISTRY)));
+    }
+    Ok(())
+}
+
+#[test]
+fn the_metadata_gives_the_released_series_the_contract_of_its_crds() -> Result<()> {
+    for label in LABELS {
+        let folder = release::version_of(label)?;
+        let version = folder.file_name().unwrap_or_default().to_string_lossy().replace('v', "");
+        let numbers: Vec<u32> = version.split('.').map(str::parse).collect::<Result<_, _>>()?;
+        let series = &manifests::read(&folder.join("metadata.yaml"))?[0]["releaseSeries"][0];
+
+        assert_eq!(*series, json!({"major": numbers[0], "minor": numbers[1], "contract": "v1beta2"}));
+        for crd in of(label)?.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            assert!(crd["metadata"]["labels"]["cluster.x-k8s.io/v1beta2"].is_string());
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn credentials_stay_text_whatever_they_hold() -> Result<()> {
+    let data = |label| -> Result<Value> {
+        Ok(of(label)?.into_iter().find(|object| object["kind"] == "Secret").unwrap_or_default()["stringData"]
+            .take())
+    };
+    assert_eq!(data("infrastructure-packet")?, json!({"PACKET_API_KEY": "0123456789"}));
+    let file =
+        manifests::parse(data("infrastructure-vsphere")?["credentials.yaml"].as_str().unwrap_or_default())?;
+    assert_eq!(file, [json!({"username": "LAB\\admin", "password": AWKWARD_PASSWORD})]);
+    Ok(())
+}

@@ -1,0 +1,8 @@
+//! What `cargo xtask release` writes, used as a platform engineer would use it.
+
+mod components;
+mod deployments;
+mod real_core;
+mod release;
+mod templates;
+mod values;

@@ -1,0 +1,82 @@
+//! clusterctl's local repositories, and the configuration that points at them.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::Release;
+use super::render::deploy;
+use crate::{cargo, files};
+
+/// What clusterctl calls a provider.
+struct Component {
+    binary: &'static str,
+    label: &'static str,
+    type_: &'static str,
+}
+
+const COMPONENTS: [Component; 4] = [
+    Component { binary: "capp-packet", label: "infrastructure-packet", type_: "InfrastructureProvider" },
+    Component { binary: "capv-vsphere", label: "infrastructure-vsphere", type_: "InfrastructureProvider" },
+    Component { binary: "crit-controlplane", label: "bootstrap-crit", type_: "BootstrapProvider" },
+    Component { binary: "crit-controlplane", label: "control-plane-crit", type_: "ControlPlaneProvider" },
+];
+
+pub fn labels_of(binary: &str) -> impl Iterator<Item = &'static str> {
+    COMPONENTS.iter().filter(move |component| component.binary == binary).map(|component| component.label)
+}
+
+/// The provider's name in the label, and the name of its components file.
+fn split(label: &str) -> (&str, String) {
+    let (role, name) = label.rsplit_once('-').unwrap_or_default();
+    (name, format!("{role}-components.yaml"))
+}
+
+pub(super) fn write_repositories(release: &Release) -> Result<()> {
+    let mut last = PathBuf::new();
+    for label in labels_of(release.provider) {
+        let (source, folder) = (format!("clusterctl/{label}"), release.folder(label)?);
+        files::write(&folder.join(split(label).1), release.components(&source)?)?;
+        files::write(&folder.join("metadata.yaml"), files::read(&deploy(&source).join("metadata.yaml"))?)?;
+        last = folder;
+    }
+    let templates = format!("{}/templates", release.provider);
+    for folder in files::entries(&deploy(&templates))? {
+        let flavor = folder.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+        let file = match flavor {
+            _ if !folder.join("kustomization.yaml").exists() => continue,
+            "default" => "cluster-template.yaml".into(),
+            class if class.starts_with("clusterclass-") => format!("{class}.yaml"),
+            _ => format!("cluster-template-{flavor}.yaml"),
+        };
+        files::write(&last.join(file), release.renderer.render(&format!("{templates}/{flavor}"))?)?;
+    }
+    Ok(())
+}
+
+/// Lists each provider that the folder has at its present version. clusterctl takes no relative path.
+pub fn write_config(out: &Path) -> Result<()> {
+    let mut entries = String::new();
+    for Component { binary, label, type_ } in COMPONENTS {
+        let (name, file) = split(label);
+        let path = out.join(label).join(cargo::version_of(binary)?).join(file);
+        if path.exists() {
+            let url = file_url(path.to_str().context("the path of --out is not UTF-8")?);
+            writeln!(entries, "  - name: {name}\n    type: {type_}\n    url: {url}")?;
+        }
+    }
+    if entries.is_empty() {
+        Ok(())
+    } else {
+        files::write(&out.join("clusterctl.yaml"), format!("providers:\n{entries}"))
+    }
+}
+
+fn file_url(path: &str) -> String {
+    let escape = |byte: u8| match byte {
+        b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
+        _ => format!("%{byte:02X}"),
+    };
+    "file://".to_owned() + &path.bytes().map(escape).collect::<String>()
+}

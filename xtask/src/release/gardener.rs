@@ -1,0 +1,46 @@
+//! The objects that have Gardener deploy an extension to its seeds.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+use super::Release;
+use super::render::deploy;
+use crate::{command, files};
+
+/// Does nothing for a provider that is no extension of Gardener.
+pub(super) fn write_registration(release: &Release, folder: &Path) -> Result<()> {
+    let Release { provider, version, .. } = release;
+    let source = format!("gardener/{provider}");
+    if !deploy(&source).exists() {
+        return Ok(());
+    }
+    let (chart, packed) = (folder.join(provider), folder.join("chart.tgz"));
+    let description =
+        format!("apiVersion: v2\nname: {provider}\nversion: {}\n", version.trim_start_matches('v'));
+    files::write(&chart.join("Chart.yaml"), description)?;
+    files::write(
+        &chart.join("values.schema.json"),
+        files::read(&deploy(&source).join("values.schema.json"))?,
+    )?;
+    files::write(&chart.join("templates/extension.yaml"), release.components(&source)?)?;
+    // macOS would add a file of attributes beside each, which Helm takes for a template.
+    command::run(
+        Command::new("tar")
+            .env("COPYFILE_DISABLE", "1")
+            .arg("-czf")
+            .arg(&packed)
+            .arg("-C")
+            .arg(folder)
+            .arg(provider),
+    )?;
+    fs::remove_dir_all(chart)?;
+
+    let registration = files::read(&deploy(&source).join("registration.yaml"))?;
+    let encoded = BASE64_STANDARD.encode(fs::read(packed)?);
+    files::write(&folder.join("controller-registration.yaml"), registration.replace("${CHART}", &encoded))
+}

@@ -1,0 +1,90 @@
+//! What users install, made from `deploy/`. Releases of single providers add up in one folder.
+
+mod clusterctl;
+mod gardener;
+mod images;
+mod render;
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use self::images::Builder;
+use self::render::Renderer;
+use crate::task::PROVIDERS;
+use crate::{cargo, files, tools};
+
+const CHECKSUMS: &str = "SHA256SUMS";
+
+#[derive(Debug, PartialEq)]
+pub struct Options {
+    pub providers: Vec<&'static str>,
+    pub registry: Option<String>,
+    pub out: Option<PathBuf>,
+    pub images: bool,
+}
+
+/// One provider's part of a release.
+struct Release<'a> {
+    provider: &'static str,
+    version: String,
+    renderer: &'a Renderer,
+    out: &'a Path,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let out =
+        std::path::absolute(options.out.clone().unwrap_or_else(|| cargo::workspace_root().join("dist")))?;
+    // Before the long build, since it may be missing.
+    let builder = options.images.then(Builder::find).transpose()?;
+    let renderer = Renderer::new(options.registry.as_deref())?;
+    let mut releases = Vec::new();
+    for &provider in &options.providers {
+        let release =
+            Release { provider, version: cargo::version_of(provider)?, renderer: &renderer, out: &out };
+        release.write_manifests()?;
+        releases.push(release);
+    }
+    clusterctl::write_config(&out)?;
+    if let Some(builder) = builder {
+        builder.build(&releases, &out)?;
+    }
+    write_checksums(&out)?;
+    eprintln!("Wrote {}", out.display());
+    Ok(())
+}
+
+impl Release<'_> {
+    fn write_manifests(&self) -> Result<()> {
+        if clusterctl::labels_of(self.provider).next().is_some() {
+            return clusterctl::write_repositories(self);
+        }
+        let folder = self.folder(self.provider)?;
+        files::write(&folder.join(format!("{}.yaml", self.provider)), self.components(self.provider)?)?;
+        gardener::write_registration(self, &folder)
+    }
+
+    /// `<out>/<name>/<version>`, empty.
+    fn folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.out.join(name).join(&self.version);
+        files::renew(&folder).map(|()| folder)
+    }
+
+    /// A folder of `deploy/` that holds the provider's Deployment.
+    fn components(&self, folder: &str) -> Result<String> {
+        self.renderer.components(folder, self.provider, &self.version)
+    }
+}
+
+/// Only of what a release writes, since the folder may hold a user's files too.
+fn write_checksums(out: &Path) -> Result<()> {
+    let labels = PROVIDERS.into_iter().flat_map(clusterctl::labels_of);
+    let mut list = String::new();
+    for folder in labels.chain(PROVIDERS).chain([images::ARCHIVES]) {
+        for file in files::below(&out.join(folder))? {
+            writeln!(list, "{}  {}", tools::sha256(&file)?, file.strip_prefix(out)?.display())?;
+        }
+    }
+    files::write(&out.join(CHECKSUMS), list)
+}
