@@ -96,6 +96,9 @@ fn core_crds() -> Result<Vec<Value>> {
     let bindings = Kind::new("addons.cluster.x-k8s.io/v1beta2", "ClusterResourceSetBinding");
     let configs = Kind::new("bootstrap.cluster.x-k8s.io/v1beta2", "KubeadmConfig");
     crds.extend([Kind::new(CORE, "MachineDrainRule"), bindings, configs].map(open_crd));
+    let mut extensions = open_crd(Kind::new("runtime.cluster.x-k8s.io/v1beta2", "ExtensionConfig"));
+    extensions["spec"]["scope"] = json!("Cluster");
+    crds.push(extensions);
     for crd in &mut crds {
         crd["metadata"]["labels"] = json!({"clusterctl.cluster.x-k8s.io": "", CORE: "v1beta2"});
     }

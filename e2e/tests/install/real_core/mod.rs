@@ -7,7 +7,7 @@ mod management;
 
 use anyhow::{Context, Result, ensure};
 use keelson_e2e::capi::{CLUSTER, CLUSTER_NAME_LABEL, MACHINE};
-use keelson_e2e::harness::{Controller, Object, eventually, manifests};
+use keelson_e2e::harness::{Controller, Object, eventually, manifests, merge};
 use keelson_e2e::vcsim::Vcenter;
 use keelson_e2e::vsphere::{KUBEADM_CONTROL_PLANE, VSPHERE_CLUSTER};
 use keelson_e2e::{crit, metal, vcsim};
@@ -53,7 +53,7 @@ fn without_kubeadm(mut objects: Vec<Value>) -> Result<Vec<Value>> {
     });
     for object in &mut objects {
         if object["kind"] == CLUSTER.kind {
-            object["spec"]["controlPlaneRef"].take();
+            merge(object, json!({"spec": {"controlPlaneRef": null}}));
         } else if object["kind"] == "MachineDeployment" {
             object["spec"]["template"]["spec"]["bootstrap"] = bootstrap.clone();
         }
@@ -89,10 +89,20 @@ async fn create_move_and_delete(
     let kubeconfig = source.plane.kubectl(&["config", "view", "--flatten"]).await?.success()?.stdout;
     objects.insert(0, secret("alpha-kubeconfig", &kubeconfig));
     source.plane.apply(&objects).await?;
-    for machine in until_machines(source, 3, "Provisioned").await? {
+    let provisioned = until_machines(source, 3, "Provisioned").await?;
+    // Crit's first host would upload it.
+    let config = json!({"name": "crit-config", "namespace": "kube-system"});
+    let data = json!({"config": crit::CONTROL_PLANE_CONFIG});
+    source
+        .plane
+        .apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": config, "data": data})])
+        .await?;
+    for machine in provisioned {
         let spec = json!({"providerID": machine["spec"]["providerID"]});
         source.plane.apply(&[json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": machine.name()}, "spec": spec})]).await?;
     }
+    // Core watches no Nodes until the control plane is initialised; kubeadm's controller would wake it.
+    source.plane.kubectl(&["annotate", "machines", "--all", "keelson.example/nudge=1"]).await?.success()?;
     until_machines(source, 3, "Running").await?;
     source.api.object(CLUSTER, "alpha").until_true("ControlPlaneInitialized").await?;
     let before = changes();
@@ -164,10 +174,6 @@ async fn a_crit_cluster_is_provisioned_and_moved_with_no_device_created_or_destr
         ],
     )
     .await?;
-    // The first host would upload it.
-    let config = json!({"name": "crit-config", "namespace": "kube-system"});
-    source.plane.apply(&[json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": config})]).await?;
-
     create_move_and_delete(&source, &target, objects, || {
         metal.requests().iter().filter(|call| call.is_changing()).count()
     })
