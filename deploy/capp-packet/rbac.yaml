@@ -31,6 +31,34 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # For `doctor`, which only reads.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [packetclustertemplates, packetmachinetemplates]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - packetclusters.infrastructure.cluster.x-k8s.io
+      - packetclustertemplates.infrastructure.cluster.x-k8s.io
+      - packetmachines.infrastructure.cluster.x-k8s.io
+      - packetmachinetemplates.infrastructure.cluster.x-k8s.io
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [controller-leader-election-capp]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings, rolebindings]
+    resourceNames:
+      - cluster-api-provider-packet-leader-election-rolebinding
+      - cluster-api-provider-packet-manager-rolebinding
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -3,12 +3,25 @@
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vsphereclusteridentities.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -198,16 +211,197 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.secretName
+      name: Secret
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].message
+      name: Error
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: vCenter credentials that clusters in several namespaces can share.
+        properties:
+          spec:
+            description: Where the credentials are, and who may use them.
+            properties:
+              allowedNamespaces:
+                description: The namespaces whose clusters may use the identity. Without it, none may.
+                properties:
+                  selector:
+                    description: Selects namespaces by their labels. Empty or absent, it selects all.
+                    properties:
+                      matchExpressions:
+                        description: Tests on labels that must all pass.
+                        items:
+                          properties:
+                            key:
+                              description: The label to test.
+                              type: string
+                            operator:
+                              description: In, NotIn, Exists or DoesNotExist.
+                              type: string
+                            values:
+                              description: The values for In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                              x-kubernetes-list-type: atomic
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be present, with these values.
+                        type: object
+                    type: object
+                    x-kubernetes-map-type: atomic
+                type: object
+              secretName:
+                description: >-
+                  A Secret in the controller's namespace, with the keys username and password. It
+                  is deleted with the identity.
+                maxLength: 253
+                type: string
+            required: []
+            type: object
+          status:
+            description: What the controller has observed.
+            properties:
+              conditions:
+                description: Conditions of the older style.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      maxLength: 10240
+                      type: string
+                    reason:
+                      description: Why the condition has this status, in CamelCase.
+                      maxLength: 256
+                      type: string
+                    severity:
+                      description: "How serious a False status is: Error, Warning or Info."
+                      maxLength: 32
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What was observed, in CamelCase.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              ready:
+                description: True while the Secret exists and belongs to this identity. No login is tried.
+                type: boolean
+              v1beta2:
+                description: Status fields of v1beta2.
+                properties:
+                  conditions:
+                    description: Available, Paused, and Synced, which holds the error of the last pass.
+                    items:
+                      description: One observation about the object.
+                      properties:
+                        lastTransitionTime:
+                          description: When the status last changed.
+                          format: date-time
+                          type: string
+                        message:
+                          description: The cause and, where there is one, the fix. Meant for people.
+                          maxLength: 32768
+                          type: string
+                        observedGeneration:
+                          description: The generation of the object that this observation is about.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: Why the condition has this status, in CamelCase. Meant for programs.
+                          maxLength: 1024
+                          pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                          type: string
+                        status:
+                          description: True, False or Unknown.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: What was observed, in CamelCase.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+            type: object
+        required: []
+        title: VSphereClusterIdentity
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vsphereclusters.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -518,16 +712,293 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .spec.server
+      name: Server
+      type: string
+    - jsonPath: .spec.controlPlaneEndpoint.host
+      name: ControlPlane Endpoint
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .status.ready
+      name: Provisioned
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].message
+      name: Error
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: "The vSphere side of a Cluster: its vCenter, credentials and failure domains."
+        properties:
+          spec:
+            description: The vCenter of a cluster, and how to log in to it.
+            properties:
+              clusterModules:
+                description: >-
+                  The vCenter cluster modules that keep machines on separate hosts. The
+                  controller maintains the list.
+                items:
+                  properties:
+                    controlPlane:
+                      description: True if the module is for the control plane, false for a MachineDeployment.
+                      type: boolean
+                    moduleUUID:
+                      description: The ID of the module in vCenter.
+                      maxLength: 2048
+                      type: string
+                    targetObjectName:
+                      description: The name of that control plane or MachineDeployment.
+                      maxLength: 253
+                      type: string
+                  required:
+                  - controlPlane
+                  - moduleUUID
+                  - targetObjectName
+                  type: object
+                maxItems: 512
+                type: array
+                x-kubernetes-list-type: atomic
+              controlPlaneEndpoint:
+                description: Where the cluster's Kubernetes API is served. The controller never fills it in.
+                properties:
+                  host:
+                    description: The address or DNS name.
+                    maxLength: 512
+                    type: string
+                  port:
+                    description: The TCP port.
+                    format: int32
+                    maximum: 65535.0
+                    type: integer
+                type: object
+              disableClusterModule:
+                description: >-
+                  Makes no cluster modules for this cluster, even with the NodeAntiAffinity
+                  feature on.
+                type: boolean
+              failureDomainSelector:
+                description: >-
+                  The VSphereDeploymentZones to offer as failure domains. An empty selector takes
+                  all zones of the server; no selector takes none.
+                properties:
+                  matchExpressions:
+                    description: Tests on labels that must all pass.
+                    items:
+                      properties:
+                        key:
+                          description: The label to test.
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be present, with these values.
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              identityRef:
+                description: The credentials for the vCenter. Without it, those of the controller are used.
+                properties:
+                  kind:
+                    description: >-
+                      Secret, for one in the cluster's namespace with the keys username and password,
+                      or VSphereClusterIdentity. A Secret is deleted with the cluster.
+                    enum:
+                    - VSphereClusterIdentity
+                    - Secret
+                    type: string
+                  name:
+                    description: The name of that object.
+                    maxLength: 253
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              server:
+                description: The vCenter, as a host, host:port or URL.
+                maxLength: 1024
+                type: string
+              thumbprint:
+                description: >-
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the
+                  certificate is not verified.
+                maxLength: 1024
+                type: string
+            required: []
+            type: object
+          status:
+            description: What the controller has observed.
+            properties:
+              conditions:
+                description: Conditions of the older style.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      maxLength: 10240
+                      type: string
+                    reason:
+                      description: Why the condition has this status, in CamelCase.
+                      maxLength: 256
+                      type: string
+                    severity:
+                      description: "How serious a False status is: Error, Warning or Info."
+                      maxLength: 32
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What was observed, in CamelCase.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              failureDomains:
+                additionalProperties:
+                  properties:
+                    attributes:
+                      additionalProperties:
+                        type: string
+                      description: Free-form facts about the zone.
+                      type: object
+                    controlPlane:
+                      description: Whether control-plane machines may be placed here.
+                      type: boolean
+                  type: object
+                description: The zones in which Cluster API may place machines.
+                type: object
+              ready:
+                description: >-
+                  True once provisioning has completed. It stays true; later health is in the
+                  Ready condition.
+                type: boolean
+              v1beta2:
+                description: Status fields of v1beta2.
+                properties:
+                  conditions:
+                    description: >-
+                      Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, Paused, and
+                      Synced, which holds the error of the last pass.
+                    items:
+                      description: One observation about the object.
+                      properties:
+                        lastTransitionTime:
+                          description: When the status last changed.
+                          format: date-time
+                          type: string
+                        message:
+                          description: The cause and, where there is one, the fix. Meant for people.
+                          maxLength: 32768
+                          type: string
+                        observedGeneration:
+                          description: The generation of the object that this observation is about.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: Why the condition has this status, in CamelCase. Meant for programs.
+                          maxLength: 1024
+                          pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                          type: string
+                        status:
+                          description: True, False or Unknown.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: What was observed, in CamelCase.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+              vCenterVersion:
+                description: The version that the vCenter reports.
+                maxLength: 256
+                type: string
+            type: object
+        required: []
+        title: VSphereCluster
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vsphereclustertemplates.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -699,16 +1170,167 @@ spec:
         type: object
     served: true
     storage: true
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.ownerReferences[?(@.kind=="ClusterClass")].name
+      name: ClusterClass
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: The pattern for the VSphereClusters of a ClusterClass.
+        properties:
+          spec:
+            description: The content of the template.
+            properties:
+              template:
+                description: What each new object starts from. To change its spec, make a new template.
+                properties:
+                  spec:
+                    description: The spec of each new object.
+                    properties:
+                      clusterModules:
+                        description: >-
+                          The vCenter cluster modules that keep machines on separate hosts. The
+                          controller maintains the list.
+                        items:
+                          properties:
+                            controlPlane:
+                              description: True if the module is for the control plane, false for a MachineDeployment.
+                              type: boolean
+                            moduleUUID:
+                              description: The ID of the module in vCenter.
+                              maxLength: 2048
+                              type: string
+                            targetObjectName:
+                              description: The name of that control plane or MachineDeployment.
+                              maxLength: 253
+                              type: string
+                          required:
+                          - controlPlane
+                          - moduleUUID
+                          - targetObjectName
+                          type: object
+                        maxItems: 512
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      controlPlaneEndpoint:
+                        description: Where the cluster's Kubernetes API is served. The controller never fills it in.
+                        properties:
+                          host:
+                            description: The address or DNS name.
+                            maxLength: 512
+                            type: string
+                          port:
+                            description: The TCP port.
+                            format: int32
+                            maximum: 65535.0
+                            type: integer
+                        type: object
+                      disableClusterModule:
+                        description: >-
+                          Makes no cluster modules for this cluster, even with the NodeAntiAffinity
+                          feature on.
+                        type: boolean
+                      failureDomainSelector:
+                        description: >-
+                          The VSphereDeploymentZones to offer as failure domains. An empty selector takes
+                          all zones of the server; no selector takes none.
+                        properties:
+                          matchExpressions:
+                            description: Tests on labels that must all pass.
+                            items:
+                              properties:
+                                key:
+                                  description: The label to test.
+                                  type: string
+                                operator:
+                                  description: In, NotIn, Exists or DoesNotExist.
+                                  type: string
+                                values:
+                                  description: The values for In and NotIn.
+                                  items:
+                                    type: string
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: Labels that must all be present, with these values.
+                            type: object
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      identityRef:
+                        description: The credentials for the vCenter. Without it, those of the controller are used.
+                        properties:
+                          kind:
+                            description: >-
+                              Secret, for one in the cluster's namespace with the keys username and password,
+                              or VSphereClusterIdentity. A Secret is deleted with the cluster.
+                            enum:
+                            - VSphereClusterIdentity
+                            - Secret
+                            type: string
+                          name:
+                            description: The name of that object.
+                            maxLength: 253
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                      server:
+                        description: The vCenter, as a host, host:port or URL.
+                        maxLength: 1024
+                        type: string
+                      thumbprint:
+                        description: >-
+                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the
+                          certificate is not verified.
+                        maxLength: 1024
+                        type: string
+                    required: []
+                    type: object
+                type: object
+            required:
+            - template
+            type: object
+        title: VSphereClusterTemplate
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vspheredeploymentzones.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -896,16 +1518,191 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .spec.server
+      name: Server
+      type: string
+    - jsonPath: .spec.failureDomain
+      name: Failure Domain
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].message
+      name: Error
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A place for machines, which clusters on the same vCenter can offer as a failure
+          domain.
+        properties:
+          spec:
+            description: A failure domain, and where in it machines go.
+            properties:
+              controlPlane:
+                default: true
+                description: Whether control-plane machines may be placed here.
+                type: boolean
+              failureDomain:
+                description: The name of the VSphereFailureDomain.
+                maxLength: 253
+                type: string
+              placementConstraint:
+                description: Where machines of this zone go, in place of what their own spec says.
+                properties:
+                  folder:
+                    description: The VM folder, by name, inventory path or object ID.
+                    maxLength: 2048
+                    type: string
+                  resourcePool:
+                    description: The resource pool, by name, inventory path or object ID.
+                    maxLength: 2048
+                    type: string
+                type: object
+              server:
+                description: The vCenter. A cluster sees the zone only if its own server is spelled the same.
+                maxLength: 1024
+                type: string
+            required: []
+            type: object
+          status:
+            description: What the controller has observed.
+            properties:
+              conditions:
+                description: Conditions of the older style.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      maxLength: 10240
+                      type: string
+                    reason:
+                      description: Why the condition has this status, in CamelCase.
+                      maxLength: 256
+                      type: string
+                    severity:
+                      description: "How serious a False status is: Error, Warning or Info."
+                      maxLength: 32
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What was observed, in CamelCase.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              ready:
+                description: >-
+                  Whether the zone agrees with what is in vCenter. Absent until it has been
+                  checked.
+                type: boolean
+              v1beta2:
+                description: Status fields of v1beta2.
+                properties:
+                  conditions:
+                    description: >-
+                      Ready, VCenterAvailable, PlacementConstraintReady, FailureDomainValidated,
+                      Paused, and Synced, which holds the error of the last pass.
+                    items:
+                      description: One observation about the object.
+                      properties:
+                        lastTransitionTime:
+                          description: When the status last changed.
+                          format: date-time
+                          type: string
+                        message:
+                          description: The cause and, where there is one, the fix. Meant for people.
+                          maxLength: 32768
+                          type: string
+                        observedGeneration:
+                          description: The generation of the object that this observation is about.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: Why the condition has this status, in CamelCase. Meant for programs.
+                          maxLength: 1024
+                          pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                          type: string
+                        status:
+                          description: True, False or Unknown.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: What was observed, in CamelCase.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+            type: object
+        required: []
+        title: VSphereDeploymentZone
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vspherefailuredomains.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -1251,16 +2048,352 @@ spec:
         type: object
     served: true
     storage: true
+  - additionalPrinterColumns:
+    - jsonPath: .spec.region.name
+      name: Region
+      type: string
+    - jsonPath: .spec.zone.name
+      name: Zone
+      type: string
+    - jsonPath: .spec.topology.datacenter
+      name: Datacenter
+      type: string
+    - jsonPath: .spec.topology.computeCluster
+      name: Compute Cluster
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          A part of a vCenter's inventory that fails on its own, and the tags that mark
+          it.
+        properties:
+          spec:
+            description: The region, the zone and their inventory. Nothing here can be changed.
+            properties:
+              region:
+                description: The tag that marks the region. Its type cannot be HostGroup.
+                properties:
+                  autoConfigure:
+                    description: Creates the category and the tag if they are missing, and attaches the tag.
+                    type: boolean
+                  name:
+                    description: The name of the vSphere tag.
+                    maxLength: 1024
+                    type: string
+                  tagCategory:
+                    description: The category of the tag.
+                    maxLength: 1024
+                    type: string
+                  type:
+                    description: "What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group."
+                    enum:
+                    - Datacenter
+                    - ComputeCluster
+                    - HostGroup
+                    type: string
+                required:
+                - name
+                - tagCategory
+                - type
+                type: object
+              topology:
+                description: The inventory that the domain consists of.
+                properties:
+                  computeCluster:
+                    description: >-
+                      The compute cluster. It is needed with hosts, and with a tag of type
+                      ComputeCluster.
+                    maxLength: 2048
+                    type: string
+                  datacenter:
+                    description: The datacenter, by name, inventory path or object ID.
+                    maxLength: 2048
+                    type: string
+                  datastore:
+                    description: The datastore for machines of this domain.
+                    maxLength: 2048
+                    type: string
+                  hosts:
+                    description: The groups that tie machines to some hosts of the compute cluster.
+                    properties:
+                      hostGroupName:
+                        description: The host group. An affinity rule must join it to the VM group.
+                        maxLength: 2048
+                        type: string
+                      vmGroupName:
+                        description: The VM group that machines join. It must exist.
+                        maxLength: 2048
+                        type: string
+                    required:
+                    - hostGroupName
+                    - vmGroupName
+                    type: object
+                  networkConfigurations:
+                    description: >-
+                      Networks and addressing for a machine's devices, in order. What is set here
+                      overrides the machine's own values.
+                    items:
+                      properties:
+                        addressesFromPools:
+                          description: IPAM pools, from each of which one address is claimed.
+                          items:
+                            properties:
+                              apiGroup:
+                                description: The API group of the pool.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              kind:
+                                description: The kind of the pool.
+                                maxLength: 63
+                                pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                type: string
+                              name:
+                                description: The name of the pool.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        dhcp4:
+                          description: Whether to get an IPv4 address by DHCP.
+                          type: boolean
+                        dhcp4Overrides:
+                          description: What to take from an IPv4 lease, as in netplan.
+                          properties:
+                            hostname:
+                              description: The name to send to the DHCP server in place of the machine's.
+                              maxLength: 1024
+                              type: string
+                            routeMetric:
+                              description: The metric of routes from the lease. The lowest wins.
+                              format: int32
+                              type: integer
+                            sendHostname:
+                              description: Whether to send a host name to the DHCP server.
+                              type: boolean
+                            useDNS:
+                              description: Whether to take the lease's DNS servers.
+                              type: boolean
+                            useDomains:
+                              description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                              maxLength: 128
+                              type: string
+                            useHostname:
+                              description: Whether to take the lease's host name.
+                              type: boolean
+                            useMTU:
+                              description: Whether to take the lease's MTU.
+                              type: boolean
+                            useNTP:
+                              description: Whether to take the lease's time servers.
+                              type: boolean
+                            useRoutes:
+                              description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                              maxLength: 128
+                              type: string
+                          type: object
+                        dhcp6:
+                          description: Whether to get an IPv6 address by DHCP.
+                          type: boolean
+                        dhcp6Overrides:
+                          description: What to take from an IPv6 lease, as in netplan.
+                          properties:
+                            hostname:
+                              description: The name to send to the DHCP server in place of the machine's.
+                              maxLength: 1024
+                              type: string
+                            routeMetric:
+                              description: The metric of routes from the lease. The lowest wins.
+                              format: int32
+                              type: integer
+                            sendHostname:
+                              description: Whether to send a host name to the DHCP server.
+                              type: boolean
+                            useDNS:
+                              description: Whether to take the lease's DNS servers.
+                              type: boolean
+                            useDomains:
+                              description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                              maxLength: 128
+                              type: string
+                            useHostname:
+                              description: Whether to take the lease's host name.
+                              type: boolean
+                            useMTU:
+                              description: Whether to take the lease's MTU.
+                              type: boolean
+                            useNTP:
+                              description: Whether to take the lease's time servers.
+                              type: boolean
+                            useRoutes:
+                              description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                              maxLength: 128
+                              type: string
+                          type: object
+                        nameservers:
+                          description: The addresses of DNS servers.
+                          items:
+                            maxLength: 64
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        networkName:
+                          description: The network, by name, inventory path or object ID.
+                          maxLength: 2048
+                          type: string
+                        searchDomains:
+                          description: DNS search domains.
+                          items:
+                            maxLength: 1024
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                      required:
+                      - networkName
+                      type: object
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - networkName
+                    x-kubernetes-list-type: map
+                  networks:
+                    description: >-
+                      Networks for a machine's devices, in order. Set this or networkConfigurations,
+                      not both.
+                    items:
+                      maxLength: 2048
+                      type: string
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - datacenter
+                type: object
+              zone:
+                description: The tag that marks the zone.
+                properties:
+                  autoConfigure:
+                    description: Creates the category and the tag if they are missing, and attaches the tag.
+                    type: boolean
+                  name:
+                    description: The name of the vSphere tag.
+                    maxLength: 1024
+                    type: string
+                  tagCategory:
+                    description: The category of the tag.
+                    maxLength: 1024
+                    type: string
+                  type:
+                    description: "What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group."
+                    enum:
+                    - Datacenter
+                    - ComputeCluster
+                    - HostGroup
+                    type: string
+                required:
+                - name
+                - tagCategory
+                - type
+                type: object
+            required:
+            - region
+            - topology
+            - zone
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .region.name
+              message: region.name is immutable
+              rule: "(has(self.region.name) ? has(oldSelf.region.name) && self.region.name == oldSelf.region.name : !has(oldSelf.region.name))"
+            - fieldPath: .region.tagCategory
+              message: region.tagCategory is immutable
+              rule: "(has(self.region.tagCategory) ? has(oldSelf.region.tagCategory) && self.region.tagCategory == oldSelf.region.tagCategory : !has(oldSelf.region.tagCategory))"
+            - fieldPath: .region.type
+              message: region.type is immutable
+              rule: "(has(self.region.type) ? has(oldSelf.region.type) && self.region.type == oldSelf.region.type : !has(oldSelf.region.type))"
+            - fieldPath: .topology.computeCluster
+              message: topology.computeCluster is immutable
+              rule: "(has(self.topology.computeCluster) ? has(oldSelf.topology.computeCluster) && self.topology.computeCluster == oldSelf.topology.computeCluster : !has(oldSelf.topology.computeCluster))"
+            - fieldPath: .topology.datacenter
+              message: topology.datacenter is immutable
+              rule: "(has(self.topology.datacenter) ? has(oldSelf.topology.datacenter) && self.topology.datacenter == oldSelf.topology.datacenter : !has(oldSelf.topology.datacenter))"
+            - fieldPath: .topology.datastore
+              message: topology.datastore is immutable
+              rule: "(has(self.topology.datastore) ? has(oldSelf.topology.datastore) && self.topology.datastore == oldSelf.topology.datastore : !has(oldSelf.topology.datastore))"
+            - fieldPath: .topology.hosts
+              message: topology.hosts is immutable
+              rule: "(has(self.topology.hosts) ? has(oldSelf.topology.hosts) && self.topology.hosts == oldSelf.topology.hosts : !has(oldSelf.topology.hosts))"
+            - fieldPath: .topology.networkConfigurations
+              message: topology.networkConfigurations is immutable
+              rule: "(has(self.topology.networkConfigurations) ? self.topology.networkConfigurations.map(item, item) : []) == (has(oldSelf.topology.networkConfigurations) ? oldSelf.topology.networkConfigurations.map(item, item) : [])"
+            - fieldPath: .topology.networks
+              message: topology.networks is immutable
+              rule: "(has(self.topology.networks) ? self.topology.networks : []) == (has(oldSelf.topology.networks) ? oldSelf.topology.networks : [])"
+            - fieldPath: .zone.name
+              message: zone.name is immutable
+              rule: "(has(self.zone.name) ? has(oldSelf.zone.name) && self.zone.name == oldSelf.zone.name : !has(oldSelf.zone.name))"
+            - fieldPath: .zone.tagCategory
+              message: zone.tagCategory is immutable
+              rule: "(has(self.zone.tagCategory) ? has(oldSelf.zone.tagCategory) && self.zone.tagCategory == oldSelf.zone.tagCategory : !has(oldSelf.zone.tagCategory))"
+            - fieldPath: .zone.type
+              message: zone.type is immutable
+              rule: "(has(self.zone.type) ? has(oldSelf.zone.type) && self.zone.type == oldSelf.zone.type : !has(oldSelf.zone.type))"
+            - fieldPath: .region.type
+              message: a region cannot be a HostGroup
+              optionalOldSelf: true
+              rule: "self.region.type != 'HostGroup' || oldSelf.hasValue() && (has(self.region.type) ? has(oldSelf.value().region.type) && self.region.type == oldSelf.value().region.type : !has(oldSelf.value().region.type))"
+            - fieldPath: .topology.hosts
+              message: a zone of type HostGroup needs topology.hosts
+              optionalOldSelf: true
+              rule: "self.zone.type != 'HostGroup' || has(self.topology.hosts) || oldSelf.hasValue() && (has(self.topology.hosts) ? has(oldSelf.value().topology.hosts) && self.topology.hosts == oldSelf.value().topology.hosts : !has(oldSelf.value().topology.hosts)) && (has(self.zone.type) ? has(oldSelf.value().zone.type) && self.zone.type == oldSelf.value().zone.type : !has(oldSelf.value().zone.type))"
+            - fieldPath: .topology.computeCluster
+              message: topology.hosts and the type ComputeCluster need topology.computeCluster
+              optionalOldSelf: true
+              rule: "has(self.topology.computeCluster) || !has(self.topology.hosts) && !('ComputeCluster' in [self.region.type, self.zone.type]) || oldSelf.hasValue() && (has(self.topology.computeCluster) ? has(oldSelf.value().topology.computeCluster) && self.topology.computeCluster == oldSelf.value().topology.computeCluster : !has(oldSelf.value().topology.computeCluster)) && (has(self.topology.hosts) ? has(oldSelf.value().topology.hosts) && self.topology.hosts == oldSelf.value().topology.hosts : !has(oldSelf.value().topology.hosts)) && (has(self.region.type) ? has(oldSelf.value().region.type) && self.region.type == oldSelf.value().region.type : !has(oldSelf.value().region.type)) && (has(self.zone.type) ? has(oldSelf.value().zone.type) && self.zone.type == oldSelf.value().zone.type : !has(oldSelf.value().zone.type))"
+            - fieldPath: .topology.networks
+              message: set networks or networkConfigurations, not both
+              optionalOldSelf: true
+              rule: "size(self.topology.?networks.orValue([])) == 0 || size(self.topology.?networkConfigurations.orValue([])) == 0 || oldSelf.hasValue() && (has(self.topology.networks) ? has(oldSelf.value().topology.networks) && self.topology.networks == oldSelf.value().topology.networks : !has(oldSelf.value().topology.networks)) && (has(self.topology.networkConfigurations) ? has(oldSelf.value().topology.networkConfigurations) && self.topology.networkConfigurations == oldSelf.value().topology.networkConfigurations : !has(oldSelf.value().topology.networkConfigurations))"
+        required: []
+        title: VSphereFailureDomain
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vspheremachines.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -2130,16 +3263,829 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .spec.providerID
+      name: Provider ID
+      priority: 10
+      type: string
+    - jsonPath: .spec.template
+      name: Template
+      priority: 10
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Paused")].status
+      name: Paused
+      priority: 10
+      type: string
+    - jsonPath: .status.ready
+      name: Provisioned
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].message
+      name: Error
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The vSphere side of a Machine. It keeps one VSphereVM, and deleting it destroys
+          that VM.
+        properties:
+          spec:
+            description: >-
+              The VM to make. On a VSphereMachine only providerID, network.devices and the
+              two power-off fields can be changed.
+            properties:
+              additionalDisksGiB:
+                description: >-
+                  The sizes in GiB to which the template's later disks grow, in order; 0 keeps a
+                  size. Linked clones ignore it.
+                items:
+                  format: int32
+                  type: integer
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              cloneMode:
+                description: >-
+                  linkedClone, the default, shares the disks of a snapshot, and becomes a full
+                  clone if there is none. fullClone copies the disks.
+                maxLength: 128
+                type: string
+              cryptoKeyID:
+                description: The key provider that generates the key to encrypt the VM with.
+                maxLength: 128
+                type: string
+              cryptoProfile:
+                description: The name of the storage policy that encrypts the VM.
+                maxLength: 128
+                type: string
+              customVMXKeys:
+                additionalProperties:
+                  type: string
+                description: Advanced settings for the VM's extraConfig.
+                type: object
+              dataDisks:
+                description: New, empty disks to add.
+                items:
+                  properties:
+                    name:
+                      description: Tells the disk from the others in this list.
+                      maxLength: 1024
+                      type: string
+                    provisioningMode:
+                      description: How its space is allocated. The default is left to vSphere.
+                      enum:
+                      - Thin
+                      - Thick
+                      - EagerlyZeroed
+                      type: string
+                    sizeGiB:
+                      description: The size in GiB.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  - sizeGiB
+                  type: object
+                maxItems: 29
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              datacenter:
+                default: "*"
+                description: >-
+                  The datacenter, by name, inventory path or object ID. "*" or nothing means the
+                  only one.
+                maxLength: 2048
+                type: string
+              datastore:
+                description: >-
+                  The datastore, by name, inventory path or object ID. The default is one that
+                  suits the storage policy, or else the only one.
+                maxLength: 2048
+                type: string
+              diskGiB:
+                description: The size in GiB to which the first disk grows. Linked clones ignore it.
+                format: int32
+                type: integer
+              failureDomain:
+                description: >-
+                  The VSphereDeploymentZone whose VM group the VM joins, if the Machine names
+                  none.
+                type: string
+              folder:
+                description: >-
+                  The VM folder, by name, inventory path or object ID. The default is the
+                  datacenter's own.
+                maxLength: 2048
+                type: string
+              ftEncryptionMode:
+                description: Whether Fault Tolerance traffic is encrypted.
+                enum:
+                - ftEncryptionDisabled
+                - ftEncryptionOpportunistic
+                - ftEncryptionRequired
+                type: string
+              guestSoftPowerOffTimeout:
+                description: How long trySoft waits for the guest, such as 90s. The default is 5m.
+                maxLength: 64
+                pattern: ^\+?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+$
+                type: string
+              hardwareVersion:
+                description: >-
+                  The virtual hardware version to upgrade to, such as "vmx-19". A newer template
+                  is not downgraded.
+                maxLength: 128
+                type: string
+              memoryMiB:
+                description: The memory in MiB. The default is 2048.
+                format: int64
+                type: integer
+              migrateEncryption:
+                description: Whether vMotion traffic is encrypted.
+                enum:
+                - disabled
+                - opportunistic
+                - required
+                type: string
+              namingStrategy:
+                description: How the VSphereVM is named. The default is the name of the Machine.
+                properties:
+                  template:
+                    description: >-
+                      A Go template over .machine.name, with the functions trimSuffix and trunc. The
+                      result is cut to 63 characters.
+                    maxLength: 1024
+                    type: string
+                type: object
+              nestedHV:
+                description: Whether the guest may run a hypervisor. The default is the template's value.
+                type: boolean
+              network:
+                description: The network cards and routes.
+                properties:
+                  devices:
+                    description: The network cards, in order. They replace those of the template.
+                    items:
+                      properties:
+                        addressesFromPools:
+                          description: IPAM pools, from each of which one address is claimed.
+                          items:
+                            properties:
+                              apiGroup:
+                                description: The API group of the pool.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              kind:
+                                description: The kind of the pool.
+                                maxLength: 63
+                                pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                type: string
+                              name:
+                                description: The name of the pool.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        deviceName:
+                          description: The name of the interface in the guest. The default is eth0, eth1 and so on.
+                          maxLength: 1024
+                          type: string
+                        dhcp4:
+                          description: Whether to get an IPv4 address by DHCP.
+                          type: boolean
+                        dhcp4Overrides:
+                          description: What to take from an IPv4 lease, as in netplan.
+                          properties:
+                            hostname:
+                              description: The name to send to the DHCP server in place of the machine's.
+                              maxLength: 1024
+                              type: string
+                            routeMetric:
+                              description: The metric of routes from the lease. The lowest wins.
+                              format: int32
+                              type: integer
+                            sendHostname:
+                              description: Whether to send a host name to the DHCP server.
+                              type: boolean
+                            useDNS:
+                              description: Whether to take the lease's DNS servers.
+                              type: boolean
+                            useDomains:
+                              description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                              maxLength: 128
+                              type: string
+                            useHostname:
+                              description: Whether to take the lease's host name.
+                              type: boolean
+                            useMTU:
+                              description: Whether to take the lease's MTU.
+                              type: boolean
+                            useNTP:
+                              description: Whether to take the lease's time servers.
+                              type: boolean
+                            useRoutes:
+                              description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                              maxLength: 128
+                              type: string
+                          type: object
+                        dhcp6:
+                          description: Whether to get an IPv6 address by DHCP.
+                          type: boolean
+                        dhcp6Overrides:
+                          description: What to take from an IPv6 lease, as in netplan.
+                          properties:
+                            hostname:
+                              description: The name to send to the DHCP server in place of the machine's.
+                              maxLength: 1024
+                              type: string
+                            routeMetric:
+                              description: The metric of routes from the lease. The lowest wins.
+                              format: int32
+                              type: integer
+                            sendHostname:
+                              description: Whether to send a host name to the DHCP server.
+                              type: boolean
+                            useDNS:
+                              description: Whether to take the lease's DNS servers.
+                              type: boolean
+                            useDomains:
+                              description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                              maxLength: 128
+                              type: string
+                            useHostname:
+                              description: Whether to take the lease's host name.
+                              type: boolean
+                            useMTU:
+                              description: Whether to take the lease's MTU.
+                              type: boolean
+                            useNTP:
+                              description: Whether to take the lease's time servers.
+                              type: boolean
+                            useRoutes:
+                              description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                              maxLength: 128
+                              type: string
+                          type: object
+                        gateway4:
+                          description: The IPv4 gateway.
+                          maxLength: 64
+                          type: string
+                        gateway6:
+                          description: The IPv6 gateway.
+                          maxLength: 64
+                          type: string
+                        ipAddrs:
+                          description: Static addresses with their prefix length, such as "192.0.2.10/24".
+                          items:
+                            maxLength: 39
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        macAddr:
+                          description: A fixed MAC address. Without it, vCenter picks one.
+                          maxLength: 23
+                          type: string
+                        mtu:
+                          description: The largest packet, in bytes.
+                          format: int64
+                          type: integer
+                        nameservers:
+                          description: The addresses of DNS servers.
+                          items:
+                            maxLength: 64
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        networkName:
+                          description: >-
+                            The network, by name, inventory path, object ID, NSX segment ID or logical
+                            switch UUID.
+                          maxLength: 2048
+                          type: string
+                        routes:
+                          description: Static routes through this device.
+                          items:
+                            properties:
+                              metric:
+                                description: The cost of the route. The lowest wins.
+                                format: int32
+                                type: integer
+                              to:
+                                description: The destination address or network.
+                                maxLength: 39
+                                type: string
+                              via:
+                                description: The next hop.
+                                maxLength: 39
+                                type: string
+                            required:
+                            - metric
+                            - to
+                            - via
+                            type: object
+                          maxItems: 512
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        searchDomains:
+                          description: DNS search domains.
+                          items:
+                            maxLength: 1024
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        skipIPAllocation:
+                          description: >-
+                            Lets the device go without an address. Otherwise the clone waits until the
+                            device has DHCP, ipAddrs or a pool.
+                          type: boolean
+                      required:
+                      - networkName
+                      type: object
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  preferredAPIServerCidr:
+                    description: It has no effect.
+                    type: string
+                  routes:
+                    description: Static routes that belong to no one device.
+                    items:
+                      properties:
+                        metric:
+                          description: The cost of the route. The lowest wins.
+                          format: int32
+                          type: integer
+                        to:
+                          description: The destination address or network.
+                          maxLength: 39
+                          type: string
+                        via:
+                          description: The next hop.
+                          maxLength: 39
+                          type: string
+                      required:
+                      - metric
+                      - to
+                      - via
+                      type: object
+                    maxItems: 512
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - devices
+                type: object
+              numCPUs:
+                description: The number of virtual CPUs. The default is 2.
+                format: int32
+                type: integer
+              numCoresPerSocket:
+                description: >-
+                  How many of those CPUs share a socket. The default is the template's value; 0
+                  leaves it to vSphere.
+                format: int32
+                type: integer
+              os:
+                description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                maxLength: 128
+                type: string
+              pciDevices:
+                description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                items:
+                  properties:
+                    customLabel:
+                      description: The hardware label that a device with these IDs must have.
+                      maxLength: 1024
+                      type: string
+                    deviceId:
+                      description: The PCI device ID, in decimal. It goes with vendorId.
+                      format: int32
+                      type: integer
+                    vGPUProfile:
+                      description: A vGPU profile, in place of the two IDs.
+                      maxLength: 1024
+                      type: string
+                    vendorId:
+                      description: The PCI vendor ID, in decimal. It goes with deviceId.
+                      format: int32
+                      type: integer
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              powerOffMode:
+                default: hard
+                description: >-
+                  How the VM is stopped before it is destroyed. hard, the default, cuts the
+                  power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
+                  that fails or takes too long.
+                enum:
+                - hard
+                - soft
+                - trySoft
+                type: string
+              providerID:
+                description: The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+                maxLength: 512
+                type: string
+              resourcePool:
+                description: >-
+                  The resource pool, by name, inventory path or object ID. The default is the
+                  only root pool.
+                maxLength: 2048
+                type: string
+              resources:
+                description: Reservations, limits and shares of CPU and memory.
+                properties:
+                  limits:
+                    description: The most that the VM may use.
+                    properties:
+                      cpu:
+                        description: CPU in hertz, such as "2G". It is rounded up to whole MHz.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory in bytes, such as "4Gi". It is rounded up to whole MiB.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    description: What is reserved for the VM.
+                    properties:
+                      cpu:
+                        description: CPU in hertz, such as "2G". It is rounded up to whole MHz.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory in bytes, such as "4Gi". It is rounded up to whole MiB.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  shares:
+                    description: The VM's weight when the host is short.
+                    properties:
+                      cpu:
+                        description: Shares of CPU.
+                        format: int32
+                        type: integer
+                      memory:
+                        description: Shares of memory.
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
+              server:
+                description: >-
+                  The vCenter, as a host, host:port or URL. A machine's default is that of its
+                  cluster.
+                maxLength: 1024
+                type: string
+              snapshot:
+                description: The snapshot for a linked clone. The default is the template's current one.
+                maxLength: 1024
+                type: string
+              storagePolicyName:
+                description: The storage policy for the VM and its disks.
+                maxLength: 1024
+                type: string
+              tagIDs:
+                description: The URNs of vSphere tags to attach.
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              template:
+                description: >-
+                  The VM or template to clone, by name, inventory path, object ID or instance
+                  UUID.
+                maxLength: 2048
+                type: string
+              thumbprint:
+                description: >-
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
+                  is that of its cluster. With none, the certificate is not verified.
+                maxLength: 1024
+                type: string
+            required:
+            - network
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .additionalDisksGiB
+              message: additionalDisksGiB is immutable
+              rule: "(has(self.additionalDisksGiB) ? self.additionalDisksGiB : []) == (has(oldSelf.additionalDisksGiB) ? oldSelf.additionalDisksGiB : [])"
+            - fieldPath: .cloneMode
+              message: cloneMode is immutable
+              rule: "(has(self.cloneMode) ? has(oldSelf.cloneMode) && self.cloneMode == oldSelf.cloneMode : !has(oldSelf.cloneMode))"
+            - fieldPath: .cryptoKeyID
+              message: cryptoKeyID is immutable
+              rule: "(has(self.cryptoKeyID) ? has(oldSelf.cryptoKeyID) && self.cryptoKeyID == oldSelf.cryptoKeyID : !has(oldSelf.cryptoKeyID))"
+            - fieldPath: .cryptoProfile
+              message: cryptoProfile is immutable
+              rule: "(has(self.cryptoProfile) ? has(oldSelf.cryptoProfile) && self.cryptoProfile == oldSelf.cryptoProfile : !has(oldSelf.cryptoProfile))"
+            - fieldPath: .customVMXKeys
+              message: customVMXKeys is immutable
+              rule: "(has(self.customVMXKeys) ? self.customVMXKeys : {}) == (has(oldSelf.customVMXKeys) ? oldSelf.customVMXKeys : {})"
+            - fieldPath: .dataDisks
+              message: dataDisks is immutable
+              rule: "(has(self.dataDisks) ? self.dataDisks.map(item, item) : []) == (has(oldSelf.dataDisks) ? oldSelf.dataDisks.map(item, item) : [])"
+            - fieldPath: .datacenter
+              message: datacenter is immutable
+              rule: "(has(self.datacenter) ? has(oldSelf.datacenter) && self.datacenter == oldSelf.datacenter : !has(oldSelf.datacenter))"
+            - fieldPath: .datastore
+              message: datastore is immutable
+              rule: "(has(self.datastore) ? has(oldSelf.datastore) && self.datastore == oldSelf.datastore : !has(oldSelf.datastore))"
+            - fieldPath: .diskGiB
+              message: diskGiB is immutable
+              rule: "(has(self.diskGiB) ? has(oldSelf.diskGiB) && self.diskGiB == oldSelf.diskGiB : !has(oldSelf.diskGiB))"
+            - fieldPath: .folder
+              message: folder is immutable
+              rule: "(has(self.folder) ? has(oldSelf.folder) && self.folder == oldSelf.folder : !has(oldSelf.folder))"
+            - fieldPath: .ftEncryptionMode
+              message: ftEncryptionMode is immutable
+              rule: "(has(self.ftEncryptionMode) ? has(oldSelf.ftEncryptionMode) && self.ftEncryptionMode == oldSelf.ftEncryptionMode : !has(oldSelf.ftEncryptionMode))"
+            - fieldPath: .hardwareVersion
+              message: hardwareVersion is immutable
+              rule: "(has(self.hardwareVersion) ? has(oldSelf.hardwareVersion) && self.hardwareVersion == oldSelf.hardwareVersion : !has(oldSelf.hardwareVersion))"
+            - fieldPath: .memoryMiB
+              message: memoryMiB is immutable
+              rule: "(has(self.memoryMiB) ? has(oldSelf.memoryMiB) && self.memoryMiB == oldSelf.memoryMiB : !has(oldSelf.memoryMiB))"
+            - fieldPath: .migrateEncryption
+              message: migrateEncryption is immutable
+              rule: "(has(self.migrateEncryption) ? has(oldSelf.migrateEncryption) && self.migrateEncryption == oldSelf.migrateEncryption : !has(oldSelf.migrateEncryption))"
+            - fieldPath: .namingStrategy
+              message: namingStrategy is immutable
+              rule: "(has(self.namingStrategy) ? has(oldSelf.namingStrategy) && self.namingStrategy == oldSelf.namingStrategy : !has(oldSelf.namingStrategy))"
+            - fieldPath: .nestedHV
+              message: nestedHV is immutable
+              rule: "(has(self.nestedHV) ? has(oldSelf.nestedHV) && self.nestedHV == oldSelf.nestedHV : !has(oldSelf.nestedHV))"
+            - fieldPath: .network.routes
+              message: network.routes is immutable
+              rule: "(has(self.network.routes) ? self.network.routes : []) == (has(oldSelf.network.routes) ? oldSelf.network.routes : [])"
+            - fieldPath: .numCPUs
+              message: numCPUs is immutable
+              rule: "(has(self.numCPUs) ? has(oldSelf.numCPUs) && self.numCPUs == oldSelf.numCPUs : !has(oldSelf.numCPUs))"
+            - fieldPath: .numCoresPerSocket
+              message: numCoresPerSocket is immutable
+              rule: "(has(self.numCoresPerSocket) ? has(oldSelf.numCoresPerSocket) && self.numCoresPerSocket == oldSelf.numCoresPerSocket : !has(oldSelf.numCoresPerSocket))"
+            - fieldPath: .os
+              message: os is immutable
+              rule: "(has(self.os) ? has(oldSelf.os) && self.os == oldSelf.os : !has(oldSelf.os))"
+            - fieldPath: .pciDevices
+              message: pciDevices is immutable
+              rule: "(has(self.pciDevices) ? self.pciDevices : []) == (has(oldSelf.pciDevices) ? oldSelf.pciDevices : [])"
+            - fieldPath: .resourcePool
+              message: resourcePool is immutable
+              rule: "(has(self.resourcePool) ? has(oldSelf.resourcePool) && self.resourcePool == oldSelf.resourcePool : !has(oldSelf.resourcePool))"
+            - fieldPath: .resources
+              message: resources is immutable
+              rule: "(has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources : !has(oldSelf.resources))"
+            - fieldPath: .server
+              message: server is immutable
+              rule: "(has(self.server) ? has(oldSelf.server) && self.server == oldSelf.server : !has(oldSelf.server))"
+            - fieldPath: .snapshot
+              message: snapshot is immutable
+              rule: "(has(self.snapshot) ? has(oldSelf.snapshot) && self.snapshot == oldSelf.snapshot : !has(oldSelf.snapshot))"
+            - fieldPath: .storagePolicyName
+              message: storagePolicyName is immutable
+              rule: "(has(self.storagePolicyName) ? has(oldSelf.storagePolicyName) && self.storagePolicyName == oldSelf.storagePolicyName : !has(oldSelf.storagePolicyName))"
+            - fieldPath: .tagIDs
+              message: tagIDs is immutable
+              rule: "(has(self.tagIDs) ? self.tagIDs : []) == (has(oldSelf.tagIDs) ? oldSelf.tagIDs : [])"
+            - fieldPath: .template
+              message: template is immutable
+              rule: "(has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template))"
+            - fieldPath: .thumbprint
+              message: thumbprint is immutable
+              rule: "(has(self.thumbprint) ? has(oldSelf.thumbprint) && self.thumbprint == oldSelf.thumbprint : !has(oldSelf.thumbprint))"
+            - fieldPath: .network.devices
+              message: each entry of ipAddrs needs a prefix length, as in 192.0.2.10/24
+              optionalOldSelf: true
+              rule: "self.network.devices.all(d, !has(d.ipAddrs) || d.ipAddrs.all(a, isCIDR(a))) || oldSelf.hasValue() && (has(self.network.devices) ? has(oldSelf.value().network.devices) && self.network.devices == oldSelf.value().network.devices : !has(oldSelf.value().network.devices))"
+            - fieldPath: .guestSoftPowerOffTimeout
+              message: a timeout needs powerOffMode to be trySoft
+              optionalOldSelf: true
+              rule: "!has(self.guestSoftPowerOffTimeout) || self.?powerOffMode.orValue('') == 'trySoft' || oldSelf.hasValue() && (has(self.guestSoftPowerOffTimeout) ? has(oldSelf.value().guestSoftPowerOffTimeout) && self.guestSoftPowerOffTimeout == oldSelf.value().guestSoftPowerOffTimeout : !has(oldSelf.value().guestSoftPowerOffTimeout)) && (has(self.powerOffMode) ? has(oldSelf.value().powerOffMode) && self.powerOffMode == oldSelf.value().powerOffMode : !has(oldSelf.value().powerOffMode))"
+            - fieldPath: .pciDevices
+              message: each entry needs either vGPUProfile, or both deviceId and vendorId
+              optionalOldSelf: true
+              rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile)) || oldSelf.hasValue() && (has(self.pciDevices) ? has(oldSelf.value().pciDevices) && self.pciDevices == oldSelf.value().pciDevices : !has(oldSelf.value().pciDevices))"
+          status:
+            description: What the controller has observed.
+            properties:
+              addresses:
+                description: The guest's addresses, and the name of the VM.
+                items:
+                  description: One address of a machine.
+                  properties:
+                    address:
+                      description: The address or name.
+                      maxLength: 256
+                      type: string
+                    type:
+                      description: Hostname, InternalIP, ExternalIP, InternalDNS or ExternalDNS.
+                      enum:
+                      - Hostname
+                      - ExternalIP
+                      - InternalIP
+                      - ExternalDNS
+                      - InternalDNS
+                      type: string
+                  required:
+                  - address
+                  - type
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              conditions:
+                description: Conditions of the older style.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      maxLength: 10240
+                      type: string
+                    reason:
+                      description: Why the condition has this status, in CamelCase.
+                      maxLength: 256
+                      type: string
+                    severity:
+                      description: "How serious a False status is: Error, Warning or Info."
+                      maxLength: 32
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What was observed, in CamelCase.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              failureMessage:
+                description: Why the machine has failed for good.
+                maxLength: 10240
+                type: string
+              failureReason:
+                description: Set if the machine has failed for good and must be replaced.
+                type: string
+              network:
+                description: The state of each network card.
+                items:
+                  properties:
+                    connected:
+                      description: Whether the card is connected.
+                      type: boolean
+                    ipAddrs:
+                      description: The addresses that the guest reports for it.
+                      items:
+                        maxLength: 39
+                        type: string
+                      maxItems: 128
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    macAddr:
+                      description: Its MAC address.
+                      maxLength: 17
+                      type: string
+                    networkName:
+                      description: The network that it is on.
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - macAddr
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              ready:
+                description: >-
+                  True once provisioning has completed. It stays true; later health is in the
+                  Ready condition.
+                type: boolean
+              v1beta2:
+                description: Status fields of v1beta2.
+                properties:
+                  conditions:
+                    description: >-
+                      Ready, VirtualMachineProvisioned, Paused, and Synced, which holds the error of
+                      the last pass.
+                    items:
+                      description: One observation about the object.
+                      properties:
+                        lastTransitionTime:
+                          description: When the status last changed.
+                          format: date-time
+                          type: string
+                        message:
+                          description: The cause and, where there is one, the fix. Meant for people.
+                          maxLength: 32768
+                          type: string
+                        observedGeneration:
+                          description: The generation of the object that this observation is about.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: Why the condition has this status, in CamelCase. Meant for programs.
+                          maxLength: 1024
+                          pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                          type: string
+                        status:
+                          description: True, False or Unknown.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: What was observed, in CamelCase.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+            type: object
+        required: []
+        title: VSphereMachine
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vspheremachinetemplates.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -2726,7 +4672,7 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .providerID
                       message: a template cannot have a providerID
-                      rule: "!has(self.providerID)"
+                      rule: self.?providerID.orValue('') == ''
                     - fieldPath: .network.devices
                       message: >-
                         a template cannot have ipAddrs, which its machines would share; use
@@ -2734,7 +4680,7 @@ spec:
                       rule: self.network.devices.all(d, !has(d.ipAddrs) || size(d.ipAddrs) == 0)
                     - fieldPath: .hardwareVersion
                       message: must be one of vmx-1 to vmx-99
-                      rule: "!has(self.hardwareVersion) || self.hardwareVersion.matches('^vmx-[1-9][0-9]?$')"
+                      rule: "!has(self.hardwareVersion) || self.hardwareVersion.matches('^(vmx-[1-9][0-9]?)?$')"
                     - fieldPath: .naming.template
                       message: "must yield a valid name: close each action, and outside them use only a-z, 0-9, '-' and '.'"
                       rule: "!has(self.naming) || !has(self.naming.template) || self.naming.template.matches(r'^([-.a-z0-9]|(\\s*\\{\\{-|\\{\\{)([^}]|\\}[^}])*(-\\}\\}\\s*|\\}\\}))*$')"
@@ -2827,16 +4773,591 @@ spec:
     storage: true
     subresources:
       status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.ownerReferences[?(@.kind=="ClusterClass")].name
+      name: ClusterClass
+      type: string
+    - jsonPath: .metadata.ownerReferences[?(@.kind=="Cluster")].name
+      name: Cluster
+      type: string
+    - jsonPath: .spec.template.spec.template
+      name: Template
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: The pattern for the VSphereMachines of a control plane or a MachineDeployment.
+        properties:
+          spec:
+            description: The content of the template.
+            properties:
+              template:
+                description: What each new object starts from. To change its spec, make a new template.
+                properties:
+                  metadata:
+                    description: Labels and annotations for each new object.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Annotations for the new object.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Labels for the new object.
+                        type: object
+                    type: object
+                  spec:
+                    description: The spec of each new object.
+                    properties:
+                      additionalDisksGiB:
+                        description: >-
+                          The sizes in GiB to which the template's later disks grow, in order; 0 keeps a
+                          size. Linked clones ignore it.
+                        items:
+                          format: int32
+                          type: integer
+                        maxItems: 128
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      cloneMode:
+                        description: >-
+                          linkedClone, the default, shares the disks of a snapshot, and becomes a full
+                          clone if there is none. fullClone copies the disks.
+                        maxLength: 128
+                        type: string
+                      cryptoKeyID:
+                        description: The key provider that generates the key to encrypt the VM with.
+                        maxLength: 128
+                        type: string
+                      cryptoProfile:
+                        description: The name of the storage policy that encrypts the VM.
+                        maxLength: 128
+                        type: string
+                      customVMXKeys:
+                        additionalProperties:
+                          type: string
+                        description: Advanced settings for the VM's extraConfig.
+                        type: object
+                      dataDisks:
+                        description: New, empty disks to add.
+                        items:
+                          properties:
+                            name:
+                              description: Tells the disk from the others in this list.
+                              maxLength: 1024
+                              type: string
+                            provisioningMode:
+                              description: How its space is allocated. The default is left to vSphere.
+                              enum:
+                              - Thin
+                              - Thick
+                              - EagerlyZeroed
+                              type: string
+                            sizeGiB:
+                              description: The size in GiB.
+                              format: int32
+                              type: integer
+                          required:
+                          - name
+                          - sizeGiB
+                          type: object
+                        maxItems: 29
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      datacenter:
+                        description: >-
+                          The datacenter, by name, inventory path or object ID. "*" or nothing means the
+                          only one.
+                        maxLength: 2048
+                        type: string
+                      datastore:
+                        description: >-
+                          The datastore, by name, inventory path or object ID. The default is one that
+                          suits the storage policy, or else the only one.
+                        maxLength: 2048
+                        type: string
+                      diskGiB:
+                        description: The size in GiB to which the first disk grows. Linked clones ignore it.
+                        format: int32
+                        type: integer
+                      failureDomain:
+                        description: >-
+                          The VSphereDeploymentZone whose VM group the VM joins, if the Machine names
+                          none.
+                        type: string
+                      folder:
+                        description: >-
+                          The VM folder, by name, inventory path or object ID. The default is the
+                          datacenter's own.
+                        maxLength: 2048
+                        type: string
+                      ftEncryptionMode:
+                        description: Whether Fault Tolerance traffic is encrypted.
+                        enum:
+                        - ftEncryptionDisabled
+                        - ftEncryptionOpportunistic
+                        - ftEncryptionRequired
+                        type: string
+                      guestSoftPowerOffTimeout:
+                        description: How long trySoft waits for the guest, such as 90s. The default is 5m.
+                        maxLength: 64
+                        pattern: ^\+?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+$
+                        type: string
+                      hardwareVersion:
+                        description: >-
+                          The virtual hardware version to upgrade to, such as "vmx-19". A newer template
+                          is not downgraded.
+                        maxLength: 128
+                        type: string
+                      memoryMiB:
+                        description: The memory in MiB. The default is 2048.
+                        format: int64
+                        type: integer
+                      migrateEncryption:
+                        description: Whether vMotion traffic is encrypted.
+                        enum:
+                        - disabled
+                        - opportunistic
+                        - required
+                        type: string
+                      namingStrategy:
+                        description: How the VSphereVM is named. The default is the name of the Machine.
+                        properties:
+                          template:
+                            description: >-
+                              A Go template over .machine.name, with the functions trimSuffix and trunc. The
+                              result is cut to 63 characters.
+                            maxLength: 1024
+                            type: string
+                        type: object
+                      nestedHV:
+                        description: Whether the guest may run a hypervisor. The default is the template's value.
+                        type: boolean
+                      network:
+                        description: The network cards and routes.
+                        properties:
+                          devices:
+                            description: The network cards, in order. They replace those of the template.
+                            items:
+                              properties:
+                                addressesFromPools:
+                                  description: IPAM pools, from each of which one address is claimed.
+                                  items:
+                                    properties:
+                                      apiGroup:
+                                        description: The API group of the pool.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                      kind:
+                                        description: The kind of the pool.
+                                        maxLength: 63
+                                        pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                        type: string
+                                      name:
+                                        description: The name of the pool.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                    required:
+                                    - kind
+                                    - name
+                                    type: object
+                                  maxItems: 128
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                deviceName:
+                                  description: The name of the interface in the guest. The default is eth0, eth1 and so on.
+                                  maxLength: 1024
+                                  type: string
+                                dhcp4:
+                                  description: Whether to get an IPv4 address by DHCP.
+                                  type: boolean
+                                dhcp4Overrides:
+                                  description: What to take from an IPv4 lease, as in netplan.
+                                  properties:
+                                    hostname:
+                                      description: The name to send to the DHCP server in place of the machine's.
+                                      maxLength: 1024
+                                      type: string
+                                    routeMetric:
+                                      description: The metric of routes from the lease. The lowest wins.
+                                      format: int32
+                                      type: integer
+                                    sendHostname:
+                                      description: Whether to send a host name to the DHCP server.
+                                      type: boolean
+                                    useDNS:
+                                      description: Whether to take the lease's DNS servers.
+                                      type: boolean
+                                    useDomains:
+                                      description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                                      maxLength: 128
+                                      type: string
+                                    useHostname:
+                                      description: Whether to take the lease's host name.
+                                      type: boolean
+                                    useMTU:
+                                      description: Whether to take the lease's MTU.
+                                      type: boolean
+                                    useNTP:
+                                      description: Whether to take the lease's time servers.
+                                      type: boolean
+                                    useRoutes:
+                                      description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                                      maxLength: 128
+                                      type: string
+                                  type: object
+                                dhcp6:
+                                  description: Whether to get an IPv6 address by DHCP.
+                                  type: boolean
+                                dhcp6Overrides:
+                                  description: What to take from an IPv6 lease, as in netplan.
+                                  properties:
+                                    hostname:
+                                      description: The name to send to the DHCP server in place of the machine's.
+                                      maxLength: 1024
+                                      type: string
+                                    routeMetric:
+                                      description: The metric of routes from the lease. The lowest wins.
+                                      format: int32
+                                      type: integer
+                                    sendHostname:
+                                      description: Whether to send a host name to the DHCP server.
+                                      type: boolean
+                                    useDNS:
+                                      description: Whether to take the lease's DNS servers.
+                                      type: boolean
+                                    useDomains:
+                                      description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                                      maxLength: 128
+                                      type: string
+                                    useHostname:
+                                      description: Whether to take the lease's host name.
+                                      type: boolean
+                                    useMTU:
+                                      description: Whether to take the lease's MTU.
+                                      type: boolean
+                                    useNTP:
+                                      description: Whether to take the lease's time servers.
+                                      type: boolean
+                                    useRoutes:
+                                      description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                                      maxLength: 128
+                                      type: string
+                                  type: object
+                                gateway4:
+                                  description: The IPv4 gateway.
+                                  maxLength: 64
+                                  type: string
+                                gateway6:
+                                  description: The IPv6 gateway.
+                                  maxLength: 64
+                                  type: string
+                                ipAddrs:
+                                  description: Static addresses with their prefix length, such as "192.0.2.10/24".
+                                  items:
+                                    maxLength: 39
+                                    type: string
+                                  maxItems: 128
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                macAddr:
+                                  description: A fixed MAC address. Without it, vCenter picks one.
+                                  maxLength: 23
+                                  type: string
+                                mtu:
+                                  description: The largest packet, in bytes.
+                                  format: int64
+                                  type: integer
+                                nameservers:
+                                  description: The addresses of DNS servers.
+                                  items:
+                                    maxLength: 64
+                                    type: string
+                                  maxItems: 128
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                networkName:
+                                  description: >-
+                                    The network, by name, inventory path, object ID, NSX segment ID or logical
+                                    switch UUID.
+                                  maxLength: 2048
+                                  type: string
+                                routes:
+                                  description: Static routes through this device.
+                                  items:
+                                    properties:
+                                      metric:
+                                        description: The cost of the route. The lowest wins.
+                                        format: int32
+                                        type: integer
+                                      to:
+                                        description: The destination address or network.
+                                        maxLength: 39
+                                        type: string
+                                      via:
+                                        description: The next hop.
+                                        maxLength: 39
+                                        type: string
+                                    required:
+                                    - metric
+                                    - to
+                                    - via
+                                    type: object
+                                  maxItems: 512
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                searchDomains:
+                                  description: DNS search domains.
+                                  items:
+                                    maxLength: 1024
+                                    type: string
+                                  maxItems: 128
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                skipIPAllocation:
+                                  description: >-
+                                    Lets the device go without an address. Otherwise the clone waits until the
+                                    device has DHCP, ipAddrs or a pool.
+                                  type: boolean
+                              required:
+                              - networkName
+                              type: object
+                            maxItems: 128
+                            type: array
+                            x-kubernetes-list-type: atomic
+                          preferredAPIServerCidr:
+                            description: It has no effect.
+                            type: string
+                          routes:
+                            description: Static routes that belong to no one device.
+                            items:
+                              properties:
+                                metric:
+                                  description: The cost of the route. The lowest wins.
+                                  format: int32
+                                  type: integer
+                                to:
+                                  description: The destination address or network.
+                                  maxLength: 39
+                                  type: string
+                                via:
+                                  description: The next hop.
+                                  maxLength: 39
+                                  type: string
+                              required:
+                              - metric
+                              - to
+                              - via
+                              type: object
+                            maxItems: 512
+                            type: array
+                            x-kubernetes-list-type: atomic
+                        required:
+                        - devices
+                        type: object
+                      numCPUs:
+                        description: The number of virtual CPUs. The default is 2.
+                        format: int32
+                        type: integer
+                      numCoresPerSocket:
+                        description: >-
+                          How many of those CPUs share a socket. The default is the template's value; 0
+                          leaves it to vSphere.
+                        format: int32
+                        type: integer
+                      os:
+                        description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                        maxLength: 128
+                        type: string
+                      pciDevices:
+                        description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                        items:
+                          properties:
+                            customLabel:
+                              description: The hardware label that a device with these IDs must have.
+                              maxLength: 1024
+                              type: string
+                            deviceId:
+                              description: The PCI device ID, in decimal. It goes with vendorId.
+                              format: int32
+                              type: integer
+                            vGPUProfile:
+                              description: A vGPU profile, in place of the two IDs.
+                              maxLength: 1024
+                              type: string
+                            vendorId:
+                              description: The PCI vendor ID, in decimal. It goes with deviceId.
+                              format: int32
+                              type: integer
+                          type: object
+                        maxItems: 128
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      powerOffMode:
+                        default: hard
+                        description: >-
+                          How the VM is stopped before it is destroyed. hard, the default, cuts the
+                          power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
+                          that fails or takes too long.
+                        enum:
+                        - hard
+                        - soft
+                        - trySoft
+                        type: string
+                      providerID:
+                        description: The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+                        maxLength: 512
+                        type: string
+                      resourcePool:
+                        description: >-
+                          The resource pool, by name, inventory path or object ID. The default is the
+                          only root pool.
+                        maxLength: 2048
+                        type: string
+                      resources:
+                        description: Reservations, limits and shares of CPU and memory.
+                        properties:
+                          limits:
+                            description: The most that the VM may use.
+                            properties:
+                              cpu:
+                                description: CPU in hertz, such as "2G". It is rounded up to whole MHz.
+                                pattern: >-
+                                  ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                description: Memory in bytes, such as "4Gi". It is rounded up to whole MiB.
+                                pattern: >-
+                                  ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            type: object
+                          requests:
+                            description: What is reserved for the VM.
+                            properties:
+                              cpu:
+                                description: CPU in hertz, such as "2G". It is rounded up to whole MHz.
+                                pattern: >-
+                                  ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                              memory:
+                                description: Memory in bytes, such as "4Gi". It is rounded up to whole MiB.
+                                pattern: >-
+                                  ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                                x-kubernetes-int-or-string: true
+                            type: object
+                          shares:
+                            description: The VM's weight when the host is short.
+                            properties:
+                              cpu:
+                                description: Shares of CPU.
+                                format: int32
+                                type: integer
+                              memory:
+                                description: Shares of memory.
+                                format: int32
+                                type: integer
+                            type: object
+                        type: object
+                      server:
+                        description: >-
+                          The vCenter, as a host, host:port or URL. A machine's default is that of its
+                          cluster.
+                        maxLength: 1024
+                        type: string
+                      snapshot:
+                        description: The snapshot for a linked clone. The default is the template's current one.
+                        maxLength: 1024
+                        type: string
+                      storagePolicyName:
+                        description: The storage policy for the VM and its disks.
+                        maxLength: 1024
+                        type: string
+                      tagIDs:
+                        description: The URNs of vSphere tags to attach.
+                        items:
+                          maxLength: 1024
+                          type: string
+                        maxItems: 128
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      template:
+                        description: >-
+                          The VM or template to clone, by name, inventory path, object ID or instance
+                          UUID.
+                        maxLength: 2048
+                        type: string
+                      thumbprint:
+                        description: >-
+                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
+                          is that of its cluster. With none, the certificate is not verified.
+                        maxLength: 1024
+                        type: string
+                    required:
+                    - network
+                    - template
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .providerID
+                      message: a template cannot have a providerID
+                      rule: self.?providerID.orValue('') == ''
+                    - fieldPath: .network.devices
+                      message: >-
+                        a template cannot have ipAddrs, which its machines would share; use
+                        addressesFromPools
+                      rule: self.network.devices.all(d, !has(d.ipAddrs) || size(d.ipAddrs) == 0)
+                    - fieldPath: .hardwareVersion
+                      message: must be one of vmx-1 to vmx-99
+                      rule: "!has(self.hardwareVersion) || self.hardwareVersion.matches('^(vmx-[1-9][0-9]?)?$')"
+                    - fieldPath: .namingStrategy.template
+                      message: "must yield a valid name: close each action, and outside them use only a-z, 0-9, '-' and '.'"
+                      rule: "!has(self.namingStrategy) || !has(self.namingStrategy.template) || self.namingStrategy.template.matches(r'^([-.a-z0-9]|(\\s*\\{\\{-|\\{\\{)([^}]|\\}[^}])*(-\\}\\}\\s*|\\}\\}))*$')"
+                    - fieldPath: .guestSoftPowerOffTimeout
+                      message: a timeout needs powerOffMode to be trySoft
+                      rule: "!has(self.guestSoftPowerOffTimeout) || self.?powerOffMode.orValue('') == 'trySoft'"
+                    - fieldPath: .pciDevices
+                      message: each entry needs either vGPUProfile, or both deviceId and vendorId
+                      rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile))"
+                type: object
+            required:
+            - template
+            type: object
+        title: VSphereMachineTemplate
+        type: object
+    served: true
+    storage: false
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capv-system/capv-serving-cert
   labels:
     cluster.x-k8s.io/provider: infrastructure-vsphere
+    cluster.x-k8s.io/v1beta1: v1beta1
     cluster.x-k8s.io/v1beta2: v1beta2
     clusterctl.cluster.x-k8s.io: ""
   name: vspherevms.infrastructure.cluster.x-k8s.io
 spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capv-webhook-service
+          namespace: capv-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
   group: infrastructure.cluster.x-k8s.io
   names:
     categories:
@@ -3711,5 +6232,824 @@ spec:
             15
     served: true
     storage: true
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
+      name: Cluster
+      type: string
+    - jsonPath: .status.ready
+      name: Ready
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.addresses[0]
+      name: Address
+      type: string
+    - jsonPath: .status.host
+      name: Host
+      priority: 1
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
+      name: Synced
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].message
+      name: Error
+      priority: 1
+      type: string
+    deprecated: true
+    name: v1beta1
+    schema:
+      openAPIV3Schema:
+        description: One virtual machine in a vCenter. Deleting it destroys the virtual machine.
+        properties:
+          spec:
+            description: >-
+              The VM to make. Only network.devices, bootstrapRef, thumbprint and the two
+              power-off fields can be changed.
+            properties:
+              additionalDisksGiB:
+                description: >-
+                  The sizes in GiB to which the template's later disks grow, in order; 0 keeps a
+                  size. Linked clones ignore it.
+                items:
+                  format: int32
+                  type: integer
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              biosUUID:
+                description: >-
+                  The BIOS UUID of the VM. The controller sets it once, and never clones while it
+                  is set.
+                maxLength: 1024
+                type: string
+              bootstrapRef:
+                description: The Secret whose key "value" holds the guest's cloud-config or Ignition data.
+                properties:
+                  apiVersion:
+                    description: It has no effect.
+                    type: string
+                  fieldPath:
+                    description: It has no effect.
+                    type: string
+                  kind:
+                    description: It has no effect.
+                    type: string
+                  name:
+                    description: The name of the Secret, in the same namespace.
+                    maxLength: 253
+                    type: string
+                  namespace:
+                    description: It has no effect.
+                    type: string
+                  resourceVersion:
+                    description: It has no effect.
+                    type: string
+                  uid:
+                    description: It has no effect.
+                    type: string
+                required: []
+                type: object
+              cloneMode:
+                description: >-
+                  linkedClone, the default, shares the disks of a snapshot, and becomes a full
+                  clone if there is none. fullClone copies the disks.
+                maxLength: 128
+                type: string
+              cryptoKeyID:
+                description: The key provider that generates the key to encrypt the VM with.
+                maxLength: 128
+                type: string
+              cryptoProfile:
+                description: The name of the storage policy that encrypts the VM.
+                maxLength: 128
+                type: string
+              customVMXKeys:
+                additionalProperties:
+                  type: string
+                description: Advanced settings for the VM's extraConfig.
+                type: object
+              dataDisks:
+                description: New, empty disks to add.
+                items:
+                  properties:
+                    name:
+                      description: Tells the disk from the others in this list.
+                      maxLength: 1024
+                      type: string
+                    provisioningMode:
+                      description: How its space is allocated. The default is left to vSphere.
+                      enum:
+                      - Thin
+                      - Thick
+                      - EagerlyZeroed
+                      type: string
+                    sizeGiB:
+                      description: The size in GiB.
+                      format: int32
+                      type: integer
+                  required:
+                  - name
+                  - sizeGiB
+                  type: object
+                maxItems: 29
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              datacenter:
+                description: >-
+                  The datacenter, by name, inventory path or object ID. "*" or nothing means the
+                  only one.
+                maxLength: 2048
+                type: string
+              datastore:
+                description: >-
+                  The datastore, by name, inventory path or object ID. The default is one that
+                  suits the storage policy, or else the only one.
+                maxLength: 2048
+                type: string
+              diskGiB:
+                description: The size in GiB to which the first disk grows. Linked clones ignore it.
+                format: int32
+                type: integer
+              folder:
+                description: >-
+                  The VM folder, by name, inventory path or object ID. The default is the
+                  datacenter's own.
+                maxLength: 2048
+                type: string
+              ftEncryptionMode:
+                description: Whether Fault Tolerance traffic is encrypted.
+                enum:
+                - ftEncryptionDisabled
+                - ftEncryptionOpportunistic
+                - ftEncryptionRequired
+                type: string
+              guestSoftPowerOffTimeout:
+                description: How long trySoft waits for the guest, such as 90s. The default is 5m.
+                maxLength: 64
+                pattern: ^\+?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+$
+                type: string
+              hardwareVersion:
+                description: >-
+                  The virtual hardware version to upgrade to, such as "vmx-19". A newer template
+                  is not downgraded.
+                maxLength: 128
+                type: string
+              memoryMiB:
+                description: The memory in MiB. The default is 2048.
+                format: int64
+                type: integer
+              migrateEncryption:
+                description: Whether vMotion traffic is encrypted.
+                enum:
+                - disabled
+                - opportunistic
+                - required
+                type: string
+              nestedHV:
+                description: Whether the guest may run a hypervisor. The default is the template's value.
+                type: boolean
+              network:
+                description: The network cards and routes.
+                properties:
+                  devices:
+                    description: The network cards, in order. They replace those of the template.
+                    items:
+                      properties:
+                        addressesFromPools:
+                          description: IPAM pools, from each of which one address is claimed.
+                          items:
+                            properties:
+                              apiGroup:
+                                description: The API group of the pool.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              kind:
+                                description: The kind of the pool.
+                                maxLength: 63
+                                pattern: ^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$
+                                type: string
+                              name:
+                                description: The name of the pool.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - kind
+                            - name
+                            type: object
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        deviceName:
+                          description: The name of the interface in the guest. The default is eth0, eth1 and so on.
+                          maxLength: 1024
+                          type: string
+                        dhcp4:
+                          description: Whether to get an IPv4 address by DHCP.
+                          type: boolean
+                        dhcp4Overrides:
+                          description: What to take from an IPv4 lease, as in netplan.
+                          properties:
+                            hostname:
+                              description: The name to send to the DHCP server in place of the machine's.
+                              maxLength: 1024
+                              type: string
+                            routeMetric:
+                              description: The metric of routes from the lease. The lowest wins.
+                              format: int32
+                              type: integer
+                            sendHostname:
+                              description: Whether to send a host name to the DHCP server.
+                              type: boolean
+                            useDNS:
+                              description: Whether to take the lease's DNS servers.
+                              type: boolean
+                            useDomains:
+                              description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                              maxLength: 128
+                              type: string
+                            useHostname:
+                              description: Whether to take the lease's host name.
+                              type: boolean
+                            useMTU:
+                              description: Whether to take the lease's MTU.
+                              type: boolean
+                            useNTP:
+                              description: Whether to take the lease's time servers.
+                              type: boolean
+                            useRoutes:
+                              description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                              maxLength: 128
+                              type: string
+                          type: object
+                        dhcp6:
+                          description: Whether to get an IPv6 address by DHCP.
+                          type: boolean
+                        dhcp6Overrides:
+                          description: What to take from an IPv6 lease, as in netplan.
+                          properties:
+                            hostname:
+                              description: The name to send to the DHCP server in place of the machine's.
+                              maxLength: 1024
+                              type: string
+                            routeMetric:
+                              description: The metric of routes from the lease. The lowest wins.
+                              format: int32
+                              type: integer
+                            sendHostname:
+                              description: Whether to send a host name to the DHCP server.
+                              type: boolean
+                            useDNS:
+                              description: Whether to take the lease's DNS servers.
+                              type: boolean
+                            useDomains:
+                              description: "Whether to take the lease's domain: \"true\", \"false\", or \"route\" to use it only for routing queries."
+                              maxLength: 128
+                              type: string
+                            useHostname:
+                              description: Whether to take the lease's host name.
+                              type: boolean
+                            useMTU:
+                              description: Whether to take the lease's MTU.
+                              type: boolean
+                            useNTP:
+                              description: Whether to take the lease's time servers.
+                              type: boolean
+                            useRoutes:
+                              description: "Whether to take the lease's routes: \"true\" or \"false\"."
+                              maxLength: 128
+                              type: string
+                          type: object
+                        gateway4:
+                          description: The IPv4 gateway.
+                          maxLength: 64
+                          type: string
+                        gateway6:
+                          description: The IPv6 gateway.
+                          maxLength: 64
+                          type: string
+                        ipAddrs:
+                          description: Static addresses with their prefix length, such as "192.0.2.10/24".
+                          items:
+                            maxLength: 39
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        macAddr:
+                          description: A fixed MAC address. Without it, vCenter picks one.
+                          maxLength: 23
+                          type: string
+                        mtu:
+                          description: The largest packet, in bytes.
+                          format: int64
+                          type: integer
+                        nameservers:
+                          description: The addresses of DNS servers.
+                          items:
+                            maxLength: 64
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        networkName:
+                          description: >-
+                            The network, by name, inventory path, object ID, NSX segment ID or logical
+                            switch UUID.
+                          maxLength: 2048
+                          type: string
+                        routes:
+                          description: Static routes through this device.
+                          items:
+                            properties:
+                              metric:
+                                description: The cost of the route. The lowest wins.
+                                format: int32
+                                type: integer
+                              to:
+                                description: The destination address or network.
+                                maxLength: 39
+                                type: string
+                              via:
+                                description: The next hop.
+                                maxLength: 39
+                                type: string
+                            required:
+                            - metric
+                            - to
+                            - via
+                            type: object
+                          maxItems: 512
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        searchDomains:
+                          description: DNS search domains.
+                          items:
+                            maxLength: 1024
+                            type: string
+                          maxItems: 128
+                          type: array
+                          x-kubernetes-list-type: atomic
+                        skipIPAllocation:
+                          description: >-
+                            Lets the device go without an address. Otherwise the clone waits until the
+                            device has DHCP, ipAddrs or a pool.
+                          type: boolean
+                      required:
+                      - networkName
+                      type: object
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  preferredAPIServerCidr:
+                    description: It has no effect.
+                    type: string
+                  routes:
+                    description: Static routes that belong to no one device.
+                    items:
+                      properties:
+                        metric:
+                          description: The cost of the route. The lowest wins.
+                          format: int32
+                          type: integer
+                        to:
+                          description: The destination address or network.
+                          maxLength: 39
+                          type: string
+                        via:
+                          description: The next hop.
+                          maxLength: 39
+                          type: string
+                      required:
+                      - metric
+                      - to
+                      - via
+                      type: object
+                    maxItems: 512
+                    type: array
+                    x-kubernetes-list-type: atomic
+                required:
+                - devices
+                type: object
+              numCPUs:
+                description: The number of virtual CPUs. The default is 2.
+                format: int32
+                type: integer
+              numCoresPerSocket:
+                description: >-
+                  How many of those CPUs share a socket. The default is the template's value; 0
+                  leaves it to vSphere.
+                format: int32
+                type: integer
+              os:
+                default: Linux
+                description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                maxLength: 128
+                type: string
+              pciDevices:
+                description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                items:
+                  properties:
+                    customLabel:
+                      description: The hardware label that a device with these IDs must have.
+                      maxLength: 1024
+                      type: string
+                    deviceId:
+                      description: The PCI device ID, in decimal. It goes with vendorId.
+                      format: int32
+                      type: integer
+                    vGPUProfile:
+                      description: A vGPU profile, in place of the two IDs.
+                      maxLength: 1024
+                      type: string
+                    vendorId:
+                      description: The PCI vendor ID, in decimal. It goes with deviceId.
+                      format: int32
+                      type: integer
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              powerOffMode:
+                default: hard
+                description: >-
+                  How the VM is stopped before it is destroyed. hard, the default, cuts the
+                  power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
+                  that fails or takes too long.
+                enum:
+                - hard
+                - soft
+                - trySoft
+                type: string
+              resourcePool:
+                description: >-
+                  The resource pool, by name, inventory path or object ID. The default is the
+                  only root pool.
+                maxLength: 2048
+                type: string
+              resources:
+                description: Reservations, limits and shares of CPU and memory.
+                properties:
+                  limits:
+                    description: The most that the VM may use.
+                    properties:
+                      cpu:
+                        description: CPU in hertz, such as "2G". It is rounded up to whole MHz.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory in bytes, such as "4Gi". It is rounded up to whole MiB.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  requests:
+                    description: What is reserved for the VM.
+                    properties:
+                      cpu:
+                        description: CPU in hertz, such as "2G". It is rounded up to whole MHz.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      memory:
+                        description: Memory in bytes, such as "4Gi". It is rounded up to whole MiB.
+                        pattern: >-
+                          ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                  shares:
+                    description: The VM's weight when the host is short.
+                    properties:
+                      cpu:
+                        description: Shares of CPU.
+                        format: int32
+                        type: integer
+                      memory:
+                        description: Shares of memory.
+                        format: int32
+                        type: integer
+                    type: object
+                type: object
+              server:
+                description: >-
+                  The vCenter, as a host, host:port or URL. A machine's default is that of its
+                  cluster.
+                maxLength: 1024
+                type: string
+              snapshot:
+                description: The snapshot for a linked clone. The default is the template's current one.
+                maxLength: 1024
+                type: string
+              storagePolicyName:
+                description: The storage policy for the VM and its disks.
+                maxLength: 1024
+                type: string
+              tagIDs:
+                description: The URNs of vSphere tags to attach.
+                items:
+                  maxLength: 1024
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              template:
+                description: >-
+                  The VM or template to clone, by name, inventory path, object ID or instance
+                  UUID.
+                maxLength: 2048
+                type: string
+              thumbprint:
+                description: >-
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
+                  is that of its cluster. With none, the certificate is not verified.
+                maxLength: 1024
+                type: string
+            required:
+            - network
+            - template
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .additionalDisksGiB
+              message: additionalDisksGiB is immutable
+              rule: "(has(self.additionalDisksGiB) ? self.additionalDisksGiB : []) == (has(oldSelf.additionalDisksGiB) ? oldSelf.additionalDisksGiB : [])"
+            - fieldPath: .cloneMode
+              message: cloneMode is immutable
+              rule: "(has(self.cloneMode) ? has(oldSelf.cloneMode) && self.cloneMode == oldSelf.cloneMode : !has(oldSelf.cloneMode))"
+            - fieldPath: .cryptoKeyID
+              message: cryptoKeyID is immutable
+              rule: "(has(self.cryptoKeyID) ? has(oldSelf.cryptoKeyID) && self.cryptoKeyID == oldSelf.cryptoKeyID : !has(oldSelf.cryptoKeyID))"
+            - fieldPath: .cryptoProfile
+              message: cryptoProfile is immutable
+              rule: "(has(self.cryptoProfile) ? has(oldSelf.cryptoProfile) && self.cryptoProfile == oldSelf.cryptoProfile : !has(oldSelf.cryptoProfile))"
+            - fieldPath: .customVMXKeys
+              message: customVMXKeys is immutable
+              rule: "(has(self.customVMXKeys) ? self.customVMXKeys : {}) == (has(oldSelf.customVMXKeys) ? oldSelf.customVMXKeys : {})"
+            - fieldPath: .dataDisks
+              message: dataDisks is immutable
+              rule: "(has(self.dataDisks) ? self.dataDisks.map(item, item) : []) == (has(oldSelf.dataDisks) ? oldSelf.dataDisks.map(item, item) : [])"
+            - fieldPath: .datacenter
+              message: datacenter is immutable
+              rule: "(has(self.datacenter) ? has(oldSelf.datacenter) && self.datacenter == oldSelf.datacenter : !has(oldSelf.datacenter))"
+            - fieldPath: .datastore
+              message: datastore is immutable
+              rule: "(has(self.datastore) ? has(oldSelf.datastore) && self.datastore == oldSelf.datastore : !has(oldSelf.datastore))"
+            - fieldPath: .diskGiB
+              message: diskGiB is immutable
+              rule: "(has(self.diskGiB) ? has(oldSelf.diskGiB) && self.diskGiB == oldSelf.diskGiB : !has(oldSelf.diskGiB))"
+            - fieldPath: .folder
+              message: folder is immutable
+              rule: "(has(self.folder) ? has(oldSelf.folder) && self.folder == oldSelf.folder : !has(oldSelf.folder))"
+            - fieldPath: .ftEncryptionMode
+              message: ftEncryptionMode is immutable
+              rule: "(has(self.ftEncryptionMode) ? has(oldSelf.ftEncryptionMode) && self.ftEncryptionMode == oldSelf.ftEncryptionMode : !has(oldSelf.ftEncryptionMode))"
+            - fieldPath: .hardwareVersion
+              message: hardwareVersion is immutable
+              rule: "(has(self.hardwareVersion) ? has(oldSelf.hardwareVersion) && self.hardwareVersion == oldSelf.hardwareVersion : !has(oldSelf.hardwareVersion))"
+            - fieldPath: .memoryMiB
+              message: memoryMiB is immutable
+              rule: "(has(self.memoryMiB) ? has(oldSelf.memoryMiB) && self.memoryMiB == oldSelf.memoryMiB : !has(oldSelf.memoryMiB))"
+            - fieldPath: .migrateEncryption
+              message: migrateEncryption is immutable
+              rule: "(has(self.migrateEncryption) ? has(oldSelf.migrateEncryption) && self.migrateEncryption == oldSelf.migrateEncryption : !has(oldSelf.migrateEncryption))"
+            - fieldPath: .nestedHV
+              message: nestedHV is immutable
+              rule: "(has(self.nestedHV) ? has(oldSelf.nestedHV) && self.nestedHV == oldSelf.nestedHV : !has(oldSelf.nestedHV))"
+            - fieldPath: .network.routes
+              message: network.routes is immutable
+              rule: "(has(self.network.routes) ? self.network.routes : []) == (has(oldSelf.network.routes) ? oldSelf.network.routes : [])"
+            - fieldPath: .numCPUs
+              message: numCPUs is immutable
+              rule: "(has(self.numCPUs) ? has(oldSelf.numCPUs) && self.numCPUs == oldSelf.numCPUs : !has(oldSelf.numCPUs))"
+            - fieldPath: .numCoresPerSocket
+              message: numCoresPerSocket is immutable
+              rule: "(has(self.numCoresPerSocket) ? has(oldSelf.numCoresPerSocket) && self.numCoresPerSocket == oldSelf.numCoresPerSocket : !has(oldSelf.numCoresPerSocket))"
+            - fieldPath: .os
+              message: os is immutable
+              rule: "(has(self.os) ? has(oldSelf.os) && self.os == oldSelf.os : !has(oldSelf.os))"
+            - fieldPath: .pciDevices
+              message: pciDevices is immutable
+              rule: "(has(self.pciDevices) ? self.pciDevices : []) == (has(oldSelf.pciDevices) ? oldSelf.pciDevices : [])"
+            - fieldPath: .resourcePool
+              message: resourcePool is immutable
+              rule: "(has(self.resourcePool) ? has(oldSelf.resourcePool) && self.resourcePool == oldSelf.resourcePool : !has(oldSelf.resourcePool))"
+            - fieldPath: .resources
+              message: resources is immutable
+              rule: "(has(self.resources) ? has(oldSelf.resources) && self.resources == oldSelf.resources : !has(oldSelf.resources))"
+            - fieldPath: .server
+              message: server is immutable
+              rule: "(has(self.server) ? has(oldSelf.server) && self.server == oldSelf.server : !has(oldSelf.server))"
+            - fieldPath: .snapshot
+              message: snapshot is immutable
+              rule: "(has(self.snapshot) ? has(oldSelf.snapshot) && self.snapshot == oldSelf.snapshot : !has(oldSelf.snapshot))"
+            - fieldPath: .storagePolicyName
+              message: storagePolicyName is immutable
+              rule: "(has(self.storagePolicyName) ? has(oldSelf.storagePolicyName) && self.storagePolicyName == oldSelf.storagePolicyName : !has(oldSelf.storagePolicyName))"
+            - fieldPath: .tagIDs
+              message: tagIDs is immutable
+              rule: "(has(self.tagIDs) ? self.tagIDs : []) == (has(oldSelf.tagIDs) ? oldSelf.tagIDs : [])"
+            - fieldPath: .template
+              message: template is immutable
+              rule: "(has(self.template) ? has(oldSelf.template) && self.template == oldSelf.template : !has(oldSelf.template))"
+            - fieldPath: .biosUUID
+              message: biosUUID is immutable once it is set
+              rule: "!has(oldSelf.biosUUID) || has(self.biosUUID) && self.biosUUID == oldSelf.biosUUID"
+            - fieldPath: .network.devices
+              message: each entry of ipAddrs needs a prefix length, as in 192.0.2.10/24
+              optionalOldSelf: true
+              rule: "self.network.devices.all(d, !has(d.ipAddrs) || d.ipAddrs.all(a, isCIDR(a))) || oldSelf.hasValue() && (has(self.network.devices) ? has(oldSelf.value().network.devices) && self.network.devices == oldSelf.value().network.devices : !has(oldSelf.value().network.devices))"
+            - fieldPath: .guestSoftPowerOffTimeout
+              message: a timeout needs powerOffMode to be trySoft
+              optionalOldSelf: true
+              rule: "!has(self.guestSoftPowerOffTimeout) || self.?powerOffMode.orValue('') == 'trySoft' || oldSelf.hasValue() && (has(self.guestSoftPowerOffTimeout) ? has(oldSelf.value().guestSoftPowerOffTimeout) && self.guestSoftPowerOffTimeout == oldSelf.value().guestSoftPowerOffTimeout : !has(oldSelf.value().guestSoftPowerOffTimeout)) && (has(self.powerOffMode) ? has(oldSelf.value().powerOffMode) && self.powerOffMode == oldSelf.value().powerOffMode : !has(oldSelf.value().powerOffMode))"
+          status:
+            description: What the controller has observed.
+            properties:
+              addresses:
+                description: The guest's addresses, without loopback and link-local ones.
+                items:
+                  maxLength: 39
+                  type: string
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              cloneMode:
+                description: The kind of clone that was made.
+                maxLength: 128
+                type: string
+              conditions:
+                description: Conditions of the older style.
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      maxLength: 10240
+                      type: string
+                    reason:
+                      description: Why the condition has this status, in CamelCase.
+                      maxLength: 256
+                      type: string
+                    severity:
+                      description: "How serious a False status is: Error, Warning or Info."
+                      maxLength: 32
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What was observed, in CamelCase.
+                      maxLength: 256
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              failureMessage:
+                description: Why the machine has failed for good.
+                maxLength: 10240
+                type: string
+              failureReason:
+                description: Set if the machine has failed for good and must be replaced.
+                type: string
+              host:
+                description: The ESXi host that runs the VM.
+                maxLength: 1024
+                type: string
+              moduleUUID:
+                description: The cluster module that the VM has joined.
+                maxLength: 2048
+                type: string
+              network:
+                description: The state of each network card.
+                items:
+                  properties:
+                    connected:
+                      description: Whether the card is connected.
+                      type: boolean
+                    ipAddrs:
+                      description: The addresses that the guest reports for it.
+                      items:
+                        maxLength: 39
+                        type: string
+                      maxItems: 128
+                      type: array
+                      x-kubernetes-list-type: atomic
+                    macAddr:
+                      description: Its MAC address.
+                      maxLength: 17
+                      type: string
+                    networkName:
+                      description: The network that it is on.
+                      maxLength: 1024
+                      type: string
+                  required:
+                  - macAddr
+                  type: object
+                maxItems: 128
+                type: array
+                x-kubernetes-list-type: atomic
+              ready:
+                description: True once the VM has run and reported an address. It stays true.
+                type: boolean
+              retryAfter:
+                description: When the work of a failed task is tried again.
+                format: date-time
+                type: string
+              snapshot:
+                description: The ID of the snapshot behind a linked clone.
+                maxLength: 1024
+                type: string
+              taskRef:
+                description: The vCenter task that the controller is waiting for.
+                maxLength: 2048
+                type: string
+              v1beta2:
+                description: Status fields of v1beta2.
+                properties:
+                  conditions:
+                    description: >-
+                      Ready, VCenterAvailable, VirtualMachineProvisioned, IPAddressClaimsFulfilled,
+                      GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused, and Synced, which holds
+                      the error of the last pass.
+                    items:
+                      description: One observation about the object.
+                      properties:
+                        lastTransitionTime:
+                          description: When the status last changed.
+                          format: date-time
+                          type: string
+                        message:
+                          description: The cause and, where there is one, the fix. Meant for people.
+                          maxLength: 32768
+                          type: string
+                        observedGeneration:
+                          description: The generation of the object that this observation is about.
+                          format: int64
+                          type: integer
+                        reason:
+                          description: Why the condition has this status, in CamelCase. Meant for programs.
+                          maxLength: 1024
+                          pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                          type: string
+                        status:
+                          description: True, False or Unknown.
+                          enum:
+                          - "True"
+                          - "False"
+                          - Unknown
+                          type: string
+                        type:
+                          description: What was observed, in CamelCase.
+                          maxLength: 316
+                          pattern: >-
+                            ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                          type: string
+                      required:
+                      - lastTransitionTime
+                      - message
+                      - reason
+                      - status
+                      - type
+                      type: object
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-map-keys:
+                    - type
+                    x-kubernetes-list-type: map
+                type: object
+              vmRef:
+                description: >-
+                  The VM's object ID, such as "VirtualMachine:vm-12". It can change, so it is
+                  only for information.
+                maxLength: 2048
+                type: string
+            type: object
+        required: []
+        title: VSphereVM
+        type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.os
+          message: the name of a Windows VM has at most 15 characters
+          optionalOldSelf: true
+          rule: >-
+            oldSelf.hasValue() || self.spec.os != 'Windows' || size(self.metadata.name) <=
+            15
+    served: true
+    storage: false
     subresources:
       status: {}

@@ -44,7 +44,12 @@ spec:
             - name: manager-bootstrap-credentials
               mountPath: /etc/capv
               readOnly: true
+            - name: cert
+              mountPath: /tmp/k8s-webhook-server/serving-certs
+              readOnly: true
           ports:
+            - name: webhook-server
+              containerPort: 9443
             - name: healthz
               containerPort: 9440
             - name: metrics
@@ -73,3 +78,6 @@ spec:
             secretName: capv-manager-bootstrap-credentials
             # Clusters that all have an identityRef need no default credentials.
             optional: true
+        - name: cert
+          secret:
+            secretName: capv-webhook-service-cert

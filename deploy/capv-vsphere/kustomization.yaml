@@ -1,5 +1,6 @@
-# Use this as a base: point `images` at your own build. Clusters without an identityRef also need the
-# default credentials, a YAML file with `username` and `password`:
+# Use this as a base: point `images` at your own build. It needs cert-manager, and its CRDs name this
+# namespace. Clusters without an identityRef also need the default credentials, a YAML file with
+# `username` and `password`:
 #
 #   kubectl --namespace capv-system create secret generic \
 #     capv-manager-bootstrap-credentials --from-file=credentials.yaml=<file>
@@ -19,4 +20,5 @@ resources:
   - crds.yaml
   - policy.yaml
   - rbac.yaml
+  - webhook.yaml
   - deployment.yaml

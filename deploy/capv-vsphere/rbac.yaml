@@ -78,6 +78,43 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # To migrate objects that are stored as v1beta1, and to record that none is left.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [vsphereclustertemplates]
+    verbs: [get, list, patch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: &kinds
+      - vsphereclusteridentities.infrastructure.cluster.x-k8s.io
+      - vsphereclusters.infrastructure.cluster.x-k8s.io
+      - vsphereclustertemplates.infrastructure.cluster.x-k8s.io
+      - vspheredeploymentzones.infrastructure.cluster.x-k8s.io
+      - vspherefailuredomains.infrastructure.cluster.x-k8s.io
+      - vspheremachines.infrastructure.cluster.x-k8s.io
+      - vspheremachinetemplates.infrastructure.cluster.x-k8s.io
+      - vspherevms.infrastructure.cluster.x-k8s.io
+    verbs: [get]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions/status]
+    resourceNames: *kinds
+    verbs: [patch]
+  # For `doctor`, which only reads.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [capv-controller-manager-runtime]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings, rolebindings]
+    resourceNames:
+      - capv-leader-election-rolebinding
+      - capv-manager
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

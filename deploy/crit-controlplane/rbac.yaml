@@ -111,6 +111,38 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
+  # For `doctor`, which only reads.
+  - apiGroups: [bootstrap.cluster.x-k8s.io]
+    resources: [critconfigtemplates]
+    verbs: [list]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: [critcontrolplanes]
+    verbs: [list]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - critconfigs.bootstrap.cluster.x-k8s.io
+      - critconfigtemplates.bootstrap.cluster.x-k8s.io
+      - critcontrolplanes.controlplane.cluster.x-k8s.io
+    verbs: [get]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  - apiGroups: [apps]
+    resources: [deployments]
+    verbs: [list]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [controller-leader-election-cabpc]
+    verbs: [list]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterrolebindings, rolebindings]
+    resourceNames:
+      - cabpc-bootstrap-rolebinding
+      - cabpc-controlplane-rolebinding
+      - cabpc-leader-election-rolebinding
+      - cabpc-process-rolebinding
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

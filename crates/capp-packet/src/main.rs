@@ -2,6 +2,7 @@
 
 mod api;
 mod cluster;
+mod doctor;
 mod elastic_ip;
 mod machine;
 mod metal;
@@ -17,10 +18,11 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::duration;
-use keelson_core::{About, KeyedLock, Manager, Provider};
+use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
 use url::Url;
 
 use crate::cluster::{BgpSettings, ClusterReconciler};
+use crate::doctor::Projects;
 use crate::machine::{Intervals, MachineReconciler};
 use crate::metal::Metal;
 
@@ -67,6 +69,11 @@ impl Provider for Packet {
         lease: "controller-leader-election-capp",
         leader_elect: false,
     };
+    const MANIFESTS: Manifests = Manifests {
+        rbac: include_str!("../../../deploy/capp-packet/rbac.yaml"),
+        namespace: "cluster-api-provider-packet-system",
+        selector: "cluster.x-k8s.io/provider=infrastructure-packet",
+    };
 
     fn crds() -> Vec<CustomResourceDefinition> {
         api::crds()
@@ -78,6 +85,8 @@ impl Provider for Packet {
         let metal = Arc::new(Metal::new(self.metal_api_url, key.into(), self.metal_timeout)?);
         let core = CoreKinds::watch(manager);
         let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
+        manager
+            .examine(Projects { metal: Arc::clone(&metal), filter: self.filter.clone() }, &packet_clusters);
 
         let reconciler = ClusterReconciler {
             metal: Arc::clone(&metal),

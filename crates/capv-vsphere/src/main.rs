@@ -24,7 +24,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::{Switch, duration};
-use keelson_core::{About, Cache, Manager, Provider};
+use keelson_core::{About, Cache, Manager, Manifests, Provider, WebhookFlags};
 
 use crate::api::{VSphereCluster, VSphereMachine, VSphereMachineTemplate, VSphereVM};
 use crate::cluster::{ClusterReconciler, MachineGroups};
@@ -34,7 +34,7 @@ use crate::machine::MachineReconciler;
 use crate::placement::Zones;
 use crate::template::TemplateReconciler;
 use crate::vcenter::{Sessions, Settings};
-use crate::vm::{Claims, VmReconciler, Waits};
+use crate::vm::{Claims, VCenters, VmReconciler, Waits};
 use crate::zone::ZoneReconciler;
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -59,6 +59,8 @@ struct VSphere {
     workers: Workers,
     #[command(flatten)]
     filter: WatchFilter,
+    #[command(flatten)]
+    webhook: WebhookFlags,
     // Logins are renewed when they expire, so these two of the Go controller's have nothing to do.
     #[arg(long, hide = true, switch = ())]
     enable_keep_alive: Option<bool>,
@@ -97,6 +99,11 @@ impl Provider for VSphere {
         lease: "capv-controller-manager-runtime",
         leader_elect: true,
     };
+    const MANIFESTS: Manifests = Manifests {
+        rbac: include_str!("../../../deploy/capv-vsphere/rbac.yaml"),
+        namespace: "capv-system",
+        selector: "cluster.x-k8s.io/provider=infrastructure-vsphere",
+    };
 
     fn crds() -> Vec<CustomResourceDefinition> {
         api::crds()
@@ -122,6 +129,9 @@ impl Provider for VSphere {
         self.control_templates(manager, &shared);
         self.control_machines(manager, &shared);
         self.control_vms(manager, &shared);
+        let Shared { logins, vms, vsphere_clusters, .. } = shared;
+        manager.examine(VCenters { filter: self.filter, logins, vms }, &vsphere_clusters);
+        manager.convert(api::v1beta1::CONVERSION, self.webhook);
         Ok(())
     }
 }

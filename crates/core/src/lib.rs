@@ -6,7 +6,9 @@
 
 mod cache;
 mod client;
+mod conversion;
 pub mod crd;
+mod doctor;
 mod error;
 mod kind;
 mod lock;
@@ -15,12 +17,15 @@ mod plan;
 mod process;
 mod reconcile;
 pub mod template;
+mod terminal;
 #[cfg(test)]
 mod testing;
 mod wake;
 
 pub use cache::{Cache, OnDemand, Source};
 pub use client::{is_loopback, remote};
+pub use conversion::{Conversion, WebhookFlags};
+pub use doctor::{Examination, Examiner, Finding, Manifests};
 pub use error::{Error, Failure, Result, Retry, Step, describe};
 pub use kind::{Key, Kind};
 pub use lock::KeyedLock;

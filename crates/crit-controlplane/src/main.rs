@@ -5,6 +5,7 @@ mod bootstrap;
 mod certificates;
 mod controlplane;
 mod crit;
+mod doctor;
 mod kubeconfig;
 mod secret;
 
@@ -17,10 +18,11 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::duration;
-use keelson_core::{About, Manager, Provider, remote};
+use keelson_core::{About, Manager, Manifests, Provider, remote};
 
 use crate::bootstrap::BootstrapReconciler;
 use crate::controlplane::{PlaneReconciler, Vigil, Waits};
+use crate::doctor::Workloads;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
@@ -67,6 +69,11 @@ impl Provider for Crit {
         lease: "controller-leader-election-cabpc",
         leader_elect: false,
     };
+    const MANIFESTS: Manifests = Manifests {
+        rbac: include_str!("../../../deploy/crit-controlplane/rbac.yaml"),
+        namespace: "cabpc-system",
+        selector: "cluster.x-k8s.io/provider in (bootstrap-crit,control-plane-crit)",
+    };
 
     fn crds() -> Vec<CustomResourceDefinition> {
         api::crds()
@@ -92,6 +99,10 @@ impl Provider for Crit {
             };
             let planes = manager.cache();
             manager.control(reconciler, &planes, self.critcontrolplane_concurrency);
+            let (filter, clients, clusters) = (self.filter.clone(), Arc::clone(&clients), clusters.clone());
+            manager.examine(Workloads { filter, clients, clusters }, &planes);
+        } else {
+            manager.do_without_role("cabpc-controlplane-role");
         }
         if self.controllers.contains(&Controller::Bootstrap) {
             let reconciler = BootstrapReconciler {
@@ -105,6 +116,8 @@ impl Provider for Crit {
                 pools,
             };
             manager.control(reconciler, &configs, self.critconfig_concurrency);
+        } else {
+            manager.do_without_role("cabpc-bootstrap-role");
         }
         Ok(())
     }

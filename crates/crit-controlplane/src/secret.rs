@@ -63,7 +63,7 @@ pub async fn create<K: Reconciled>(
             data.into_iter().map(|(key, text)| (key, ByteString(text.into()))).collect();
         (metadata, json!({"type": TYPE, "data": data}))
     });
-    match pass.create::<Secret>(objects.collect()).await {
+    match pass.create::<Secret>(objects.collect(), "the cluster needs it, and it does not exist").await {
         Err(Error::Stale) => Ok(()),
         result => result,
     }

@@ -16,17 +16,18 @@ use std::error::Error;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_core::remote::{Authorities, Clients};
 use keelson_core::values::{Switch, duration, duration_or_never};
-use keelson_core::{About, Key, Manager, Provider};
+use keelson_core::{About, Key, Manager, Manifests, Provider};
 
 use crate::api::{v1, v1alpha1};
 use crate::aws::Aws;
 use crate::compute::ComputeReconciler;
-use crate::pool::PoolReconciler;
+use crate::pool::{Clusters, PoolReconciler};
 use crate::remote::Remotes;
 use crate::repairs::Repairs;
 use crate::resolve::Accounts;
@@ -86,6 +87,11 @@ impl Provider for MachinePools {
         lease: env!("CARGO_PKG_NAME"),
         leader_elect: true,
     };
+    const MANIFESTS: Manifests = Manifests {
+        rbac: include_str!("../../../deploy/hive-machineset/rbac.yaml"),
+        namespace: "hive-machineset",
+        selector: "app.kubernetes.io/name=hive-machineset",
+    };
 
     fn crds() -> Vec<CustomResourceDefinition> {
         Vec::new()
@@ -97,23 +103,32 @@ impl Provider for MachinePools {
             poll_interval.map_err(|cause| format!("cannot use --poll-interval: {cause}"))?,
         );
         let hive_namespace = given(self.hive_namespace.as_ref()).unwrap_or("hive");
-        let services = self.services(manager, hive_namespace)?;
+        let services = Arc::new(self.services(manager, hive_namespace)?);
 
         if manager.serves::<v1::MachinePool>().await? {
+            let (deployments, pools) = (manager.cache(), manager.cache());
+            let hive_controller = Key::new(hive_namespace, "hive-machinepool");
+            let clusters = Clusters {
+                services: Arc::clone(&services),
+                pools: pools.clone(),
+                hive_controller: hive_controller.clone(),
+            };
+            manager.examine(clusters, &deployments);
             let reconciler = PoolReconciler {
                 services,
-                deployments: manager.cache(),
+                deployments,
                 stateful_sets: manager.on_demand(hive_namespace),
-                hive_controller: Key::new(hive_namespace, "hive-machinepool"),
+                hive_controller,
                 unready_poll_interval: self.unready_poll_interval,
             };
-            let pools = manager.cache();
             manager.control(reconciler, &pools, self.machinepool_concurrency);
         } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
             let file = given(self.additional_ca.as_ref()).map(Path::new);
             let additional_authorities = file.map(read_authorities).transpose()?.unwrap_or_default();
-            let deployments = manager.cache();
-            manager.control(ComputeReconciler { services, additional_authorities }, &deployments, None);
+            let (reconciler, deployments) =
+                (ComputeReconciler { services, additional_authorities }, manager.cache());
+            manager.examine(reconciler.clone(), &deployments);
+            manager.control(reconciler, &deployments, None);
         } else {
             return Err(
                 "this is no Hive hub: it serves neither MachinePools (v1) nor ClusterDeployments (v1alpha1)"

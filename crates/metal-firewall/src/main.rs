@@ -9,16 +9,17 @@ mod nullable;
 use std::error::Error;
 use std::num::NonZeroUsize;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Arg;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_core::values::duration;
-use keelson_core::{About, KeyedLock, Manager, Provider};
+use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
 
 use crate::gardener::Extension;
 use crate::gardener::heartbeat::Heartbeat;
-use crate::infrastructure::{FirewallSettings, MetalStack, Mode};
+use crate::infrastructure::{FirewallSettings, MetalStack, Mode, Projects};
 use crate::metal::Connections;
 
 const LEASE_NAMESPACE: &str = "LEADER_ELECTION_NAMESPACE";
@@ -51,6 +52,11 @@ impl Provider for MetalFirewall {
         lease: "metal-firewall-leader-election",
         leader_elect: true,
     };
+    const MANIFESTS: Manifests = Manifests {
+        rbac: include_str!("../../../deploy/metal-firewall/rbac.yaml"),
+        namespace: "extension-metal-firewall",
+        selector: "app.kubernetes.io/name=metal-firewall",
+    };
 
     fn crds() -> Vec<CustomResourceDefinition> {
         Vec::new()
@@ -79,9 +85,14 @@ impl Provider for MetalFirewall {
              later), managed without it",
         )?;
         let connections = Connections::new(self.metal_timeout)?;
-        let actuator =
-            MetalStack { mode, firewalls: self.firewalls, connections, ip_locks: KeyedLock::default() };
+        let actuator = Arc::new(MetalStack {
+            mode,
+            firewalls: self.firewalls,
+            connections,
+            ip_locks: KeyedLock::default(),
+        });
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
+        manager.examine(Projects(Arc::clone(&actuator)), &infrastructures);
         let extension = Extension { actuator, settings: self.contract, clusters };
         manager.control(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);
         self.heartbeat.start(manager);

@@ -72,7 +72,11 @@ impl ClusterReconciler {
         let tag = elastic_ip::tag(cluster);
 
         pass.declare_intent(|_| {}).await?;
-        let change = Change::create("elastic IP", format!("in {location}, tagged {tag}"));
+        let change = Change::create(
+            "elastic IP",
+            format!("in {location}, tagged {tag}"),
+            "the cluster has no address",
+        );
         let reserve = |permit| self.metal.reserve_elastic_ip(permit, spec.project(), location, &tag);
         match pass.change(change, reserve).await? {
             Ok(reserved) => Ok(reserved),

@@ -29,8 +29,11 @@ impl ClusterReconciler {
             let invalid = format!("METAL_LOCAL_ASN is {asn:?}, but must be a number up to {}", u32::MAX);
             asn.parse().map_err(|_| Failure::new(STEP, invalid).permanent())
         })?;
-        let change =
-            Change::create("BGP configuration", format!("for project {project}, with local ASN {asn}"));
+        let change = Change::create(
+            "BGP configuration",
+            format!("for project {project}, with local ASN {asn}"),
+            "kube-vip needs one",
+        );
         let enable = |permit| self.metal.enable_project_bgp(permit, project, asn, self.bgp.password.as_ref());
         Ok(pass.change(change, enable).await?.step(STEP)?)
     }

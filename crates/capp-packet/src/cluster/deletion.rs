@@ -92,9 +92,12 @@ impl ClusterReconciler {
             return Ok(());
         }
         let release = |permit| self.metal.release_elastic_ip(permit, &ip.id);
-        pass.change(Change::destroy("elastic IP", host), release)
-            .await?
-            .step(format!("release elastic IP {host}"))?;
+        pass.change(
+            Change::destroy("elastic IP", host, "its cluster is being deleted, and asks for that"),
+            release,
+        )
+        .await?
+        .step(format!("release elastic IP {host}"))?;
         pass.settle_intent("withdraw the intent to create", |_| {}).await
     }
 }

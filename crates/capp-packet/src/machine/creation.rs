@@ -176,5 +176,9 @@ fn change(request: &NewDevice<'_>) -> Change {
     let NewDevice { hostname, plan, operating_system, location, .. } = request;
     let hardware =
         request.hardware_reservation_id.map_or("on demand".into(), |id| format!("on reservation {id}"));
-    Change::create("device", format!("{hostname} ({plan}, {operating_system}) in {location}, {hardware}"))
+    Change::create(
+        "device",
+        format!("{hostname} ({plan}, {operating_system}) in {location}, {hardware}"),
+        "the machine has none",
+    )
 }

@@ -93,7 +93,11 @@ impl MachineReconciler {
         let doomed: Vec<_> = devices.iter().filter(|device| !device.is_leaving()).collect();
         let mut changes = Vec::new();
         for device in &doomed {
-            let change = Change::destroy("device", format!("{} ({})", device.hostname, device.id));
+            let change = Change::destroy(
+                "device",
+                format!("{} ({})", device.hostname, device.id),
+                "its machine is being deleted",
+            );
             changes.push((change, |permit| self.metal.delete_device(permit, &device.id)));
         }
         let mut outcome = Outcome::Done;

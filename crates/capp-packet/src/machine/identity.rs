@@ -3,6 +3,7 @@
 //! They hold names and not UIDs, so they survive a move to another management cluster.
 
 use keelson_capi_types::{Cluster, Machine, contract};
+use keelson_core::Key;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,16 @@ impl Identity {
         let (project, namespace) =
             (packet_cluster.spec.project().into(), cluster.namespace().unwrap_or_default());
         Self { project, cluster: cluster.name_any(), machine, namespace }
+    }
+
+    /// The namespace and the name of the Machine that a device's tags name. The oldest have no namespace.
+    pub fn machine_of(device: &Device) -> Option<Key> {
+        let value = |key: &str| {
+            let after =
+                |prefix| device.tags.iter().find_map(|tag| tag.strip_prefix(&format!("{prefix}:{key}:")));
+            PREFIXES.into_iter().find_map(after)
+        };
+        Some(Key::new(value("namespace").unwrap_or_default(), value(MACHINE_KEY)?))
     }
 
     /// The identity on the object, unless it was copied from that of another Machine.

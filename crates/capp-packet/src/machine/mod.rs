@@ -22,7 +22,7 @@ use keelson_core::{Admission, Cache, Failure, KeyedLock, Outcome, Reconciler, Re
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use self::identity::Identity;
+pub use self::identity::Identity;
 pub use self::state::Intervals;
 use self::status::reason;
 use crate::api::{PacketCluster, PacketMachine};

@@ -45,7 +45,8 @@ impl MachineReconciler {
         let step = || format!("enable BGP on device {}", device.id);
         let ensured = async {
             if !self.metal.has_ipv4_bgp_session(&device.id).await.step(step())? {
-                let change = Change::create("BGP session", format!("for device {}", device.id));
+                let change =
+                    Change::create("BGP session", format!("for device {}", device.id), "kube-vip needs one");
                 pass.change(change, |permit| self.metal.create_ipv4_bgp_session(permit, &device.id))
                     .await?
                     .step(step())?;
@@ -89,7 +90,11 @@ impl MachineReconciler {
         if self.control_plane_address(family).await?.is_assigned {
             return Ok(());
         }
-        let change = Change::update("elastic IP", format!("{address}: assign it to device {}", device.id));
+        let change = Change::update(
+            "elastic IP",
+            format!("{address}: assign it to device {}", device.id),
+            "no device has it",
+        );
         let assign = |permit| self.metal.assign_elastic_ip(permit, address, &device.id);
         pass.change(change, assign).await?.step(format!("assign elastic IP {address}"))?;
         // The device has one more address now. Without this, the next resync would change the status.

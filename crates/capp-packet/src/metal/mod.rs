@@ -33,6 +33,10 @@ impl Metal {
         self.all_pages(&["projects", project, "devices"], &[("tag", tag)], "devices").await
     }
 
+    pub async fn devices(&self, project: &str) -> Result<Vec<Device>, Error> {
+        self.all_pages(&["projects", project, "devices"], &[], "devices").await
+    }
+
     /// Whether the project's complete list of devices has this one.
     pub async fn project_has_device(&self, project: &str, id: &Id) -> Result<bool, Error> {
         let devices: Vec<Identified> =

@@ -3,6 +3,7 @@
 //! Their doc comments are what `kubectl explain` prints.
 
 mod rules;
+pub mod v1beta1;
 mod v1beta2;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -12,7 +13,7 @@ use keelson_core::crd;
 pub use self::v1beta2::*;
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut crds = vec![
+    let mut crds = [
         crd::of::<VSphereClusterIdentity>(),
         crd::of::<VSphereCluster>(),
         rules::template(crd::of::<VSphereClusterTemplate>()),
@@ -21,11 +22,12 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         rules::machine(crd::of::<VSphereMachine>()),
         rules::machine_template(crd::of::<VSphereMachineTemplate>()),
         rules::vm(crd::of::<VSphereVM>()),
-    ];
+    ]
+    .map(v1beta1::add_to);
     for crd in &mut crds {
-        contract::label_crd(crd, "infrastructure-vsphere", &[("v1beta2", "v1beta2")]);
+        contract::label_crd(crd, "infrastructure-vsphere", &[("v1beta1", "v1beta1"), ("v1beta2", "v1beta2")]);
     }
-    crds
+    crds.into()
 }
 
 #[cfg(test)]

@@ -35,7 +35,7 @@ const PCI_DEVICES: Check = Check {
 
 const TEMPLATE: [Check; 4] = [
     Check {
-        valid: "!has(self.providerID)",
+        valid: "self.?providerID.orValue('') == ''",
         message: "a template cannot have a providerID",
         fields: &["providerID"],
     },
@@ -45,7 +45,7 @@ const TEMPLATE: [Check; 4] = [
         fields: &["network.devices"],
     },
     Check {
-        valid: "!has(self.hardwareVersion) || self.hardwareVersion.matches('^vmx-[1-9][0-9]?$')",
+        valid: "!has(self.hardwareVersion) || self.hardwareVersion.matches('^(vmx-[1-9][0-9]?)?$')",
         message: "must be one of vmx-1 to vmx-99",
         fields: &["hardwareVersion"],
     },

@@ -61,7 +61,7 @@ impl Claim<'_> {
         // The owner reference stays to the end, as the proof for a pass that has to finish this.
         let what = format!("take the finalizer off Secret {}", Key::of(meta));
         pass.edit_metadata(self.secrets, meta, &what, |meta| finalizers::remove(meta, FINALIZER)).await?;
-        pass.delete(self.secrets, meta).await
+        pass.delete(self.secrets, meta, "its owner is being deleted").await
     }
 
     async fn adopt<K: Reconciled>(&self, pass: &mut Pass<K>, key: &Key) -> Result<()> {

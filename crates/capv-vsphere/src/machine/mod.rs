@@ -89,7 +89,7 @@ impl Reconciler for MachineReconciler {
         }
         let Some(vm) = self.own_vm(pass).await? else { return Ok(Outcome::Done) };
         self.hand_on_power_off(pass, &vm).await?;
-        pass.delete(&self.vms, &vm.metadata).await?;
+        pass.delete(&self.vms, &vm.metadata, "its machine is being deleted").await?;
         Ok(Outcome::waiting(status::deletion_progress(&vm)))
     }
 
@@ -119,7 +119,7 @@ impl MachineReconciler {
         finalizers::add(&mut metadata, vm::FINALIZER);
         // A stale copy of a machine that is being deleted must not bring its VM back.
         pass.ensure_current().await?;
-        pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))]).await?;
+        pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))], "the machine has none").await?;
         Ok(status::start(pass.status_mut()))
     }
 

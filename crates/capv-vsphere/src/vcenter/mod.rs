@@ -4,6 +4,7 @@
 //! method of that. A method that changes anything takes a [`keelson_core::Permit`], and its request
 //! is sent again only after vCenter has refused it for want of a login.
 
+mod census;
 mod clone;
 mod collector;
 mod devices;
@@ -24,6 +25,7 @@ mod testing;
 mod vm;
 mod wire;
 
+pub use self::census::Listed;
 pub use self::clone::{Allocation, CloneMode, ClonePlan, CloneRequest, DataDisk, NewNic, Provisioning};
 pub use self::devices::{Disk, PciDevice};
 pub use self::endpoint::{Credentials, Endpoint};

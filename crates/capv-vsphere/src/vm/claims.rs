@@ -79,7 +79,7 @@ impl Claims {
         }
         let reason =
             if missing.is_empty() { reason::WAITING_FOR_IP_ADDRESS } else { "IPAddressClaimsBeingCreated" };
-        pass.create::<IPAddressClaim>(missing).await?;
+        pass.create::<IPAddressClaim>(missing, "a network device names the pool").await?;
 
         let conditions = &mut pass.status_mut().conditions;
         if unbound.is_empty() {

@@ -31,6 +31,7 @@ impl Work<'_> {
                 let change = Change::create(
                     "encryption key",
                     format!("for VM {} at key provider {provider}", self.name),
+                    "cryptoKeyID asks for one",
                 );
                 let generate = |permit| session.generate_key(permit, provider);
                 Some(self.pass.change(change, generate).await?.step("generate an encryption key")?)
@@ -43,7 +44,11 @@ impl Work<'_> {
             CloneMode::Linked => (api::CloneMode::LinkedClone, "linked"),
             CloneMode::Full => (api::CloneMode::FullClone, "full"),
         };
-        let change = Change::create("VM", format!("{} as a {kind} clone of {}", self.name, spec.template));
+        let change = Change::create(
+            "VM",
+            format!("{} as a {kind} clone of {}", self.name, spec.template),
+            "it does not exist yet",
+        );
         let task =
             match self.pass.change(change, |permit| session.clone_vm(permit, &plan, key.as_ref())).await? {
                 Err(error) if error.is_refusal() => {

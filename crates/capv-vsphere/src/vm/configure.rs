@@ -54,7 +54,11 @@ impl Work<'_> {
         self.upgrade_hardware(vm).await?;
         let missing = missing_pci_devices(&self.object.spec.clone.pci_devices, &vm.pci_devices)?;
         if !missing.is_empty() {
-            let change = Change::update("VM", format!("{name}: add {} PCI device(s)", missing.len()));
+            let change = Change::update(
+                "VM",
+                format!("{name}: add {} PCI device(s)", missing.len()),
+                "pciDevices names them",
+            );
             let add = |permit| session.add_pci_devices(permit, &vm.moref, &missing);
             self.run_task(vm, "add PCI devices", change, add).await?;
         }
@@ -64,7 +68,7 @@ impl Work<'_> {
         self.apply_policy(vm).await?;
         self.join_group(vm).await?;
         self.join_module(vm).await?;
-        let change = Change::update("VM", format!("{name}: power it on"));
+        let change = Change::update("VM", format!("{name}: power it on"), "it is off");
         self.run_task(vm, "power on the VM", change, |permit| session.power_on(permit, &vm.moref)).await
     }
 
@@ -77,8 +81,14 @@ impl Work<'_> {
         if vm.hardware_version.is_some_and(|current| current >= wanted) {
             return Ok(());
         }
-        let (session, change) =
-            (self.session, Change::update("VM", format!("{}: upgrade it to {text}", self.name)));
+        let (session, change) = (
+            self.session,
+            Change::update(
+                "VM",
+                format!("{}: upgrade it to {text}", self.name),
+                "its hardware version is older",
+            ),
+        );
         self.run_task(vm, STEP, change, |permit| session.upgrade_hardware(permit, &vm.moref, wanted)).await
     }
 
@@ -95,7 +105,11 @@ impl Work<'_> {
         }
         let (session, entries) =
             (self.session, BTreeMap::from(bootstrap::encode(METADATA_KEY, wanted.as_bytes())));
-        let change = Change::update("VM", format!("{}: write its host name and network settings", self.name));
+        let change = Change::update(
+            "VM",
+            format!("{}: write its host name and network settings", self.name),
+            "its guestinfo.metadata differs from the spec",
+        );
         self.run_task(vm, STEP, change, |permit| session.set_extra_config(permit, &vm.moref, &entries)).await
     }
 
@@ -112,7 +126,7 @@ impl Work<'_> {
         if disks.is_empty() {
             return Ok(());
         }
-        let change = Change::update("VM", format!("{}: {step}", self.name));
+        let change = Change::update("VM", format!("{}: {step}", self.name), "some of its disks lack it");
         self.run_task(vm, &step, change, |permit| session.apply_policy(permit, vm, &policy, &disks)).await
     }
 

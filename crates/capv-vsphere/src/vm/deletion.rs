@@ -41,6 +41,9 @@ fn decide(power_off: &PowerOff, can_ask: bool, asked: Option<Duration>) -> Shutd
     }
 }
 
+/// Of each change that a deletion makes.
+pub(super) const REASON: &str = "its VSphereVM is being deleted";
+
 impl Work<'_> {
     pub(super) async fn delete(&mut self) -> Flow {
         let cloned = self.resume_task().await?;
@@ -102,7 +105,7 @@ impl Work<'_> {
         self.session.unfollow(&vm.moref);
         self.leave_module(vm).await?;
         let (session, change) =
-            (self.session, Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id)));
+            (self.session, Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id), REASON));
         self.run_task(vm, "destroy the VM", change, |permit| session.destroy(permit, &vm.moref)).await?;
         // A restart of vCenter forgets a task, whether or not it did its work.
         match self.read(Some(vm.moref.clone())).await? {
@@ -112,8 +115,10 @@ impl Work<'_> {
     }
 
     async fn force_off(&mut self, vm: &Vm) -> Flow {
-        let (session, change) =
-            (self.session, Change::update("VM", format!("{}: power it off, to destroy it", vm.name)));
+        let (session, change) = (
+            self.session,
+            Change::update("VM", format!("{}: power it off, to destroy it", vm.name), REASON).destructive(),
+        );
         self.run_task(vm, "power off the VM", change, |permit| session.power_off(permit, &vm.moref)).await
     }
 
@@ -135,8 +140,12 @@ impl Work<'_> {
                     Duration::ZERO,
                 )));
             }
-            let change =
-                Change::update("VM", format!("{}: ask its guest to shut down, to destroy it", vm.name));
+            let change = Change::update(
+                "VM",
+                format!("{}: ask its guest to shut down, to destroy it", vm.name),
+                REASON,
+            )
+            .destructive();
             match self.pass.change(change, |permit| session.shut_down_guest(permit, &vm.moref)).await? {
                 // A guest that hangs can go on being listed with Tools running.
                 Err(error) if error.is_fault("ToolsUnavailable") => shutdown = decide(power_off, false, None),

@@ -3,7 +3,8 @@
 use keelson_capi_types::{KubeadmControlPlane, contract};
 use keelson_core::{Change, Failure};
 
-use super::{Flow, Work};
+use super::{Flow, Work, deletion};
+use crate::api::{VSphereMachine, v1beta1};
 use crate::placement::Placement;
 use crate::step::VCenterStep;
 use crate::vcenter::Vm;
@@ -11,8 +12,8 @@ use crate::vcenter::Vm;
 impl Work<'_> {
     /// In a zone that is a host group, an affinity rule keeps the members of a VM group on its hosts.
     pub(super) async fn join_group(&mut self, vm: &Vm) -> Flow {
-        let zone = self.relatives.machine.as_ref().map_or("", |machine| &machine.spec.failure_domain);
-        let Some(Placement { domain, .. }) = self.reconciler.zones.placement(self.pass, zone)? else {
+        let Some(Placement { domain, .. }) = self.reconciler.zones.placement(self.pass, &self.zone()?)?
+        else {
             return Ok(());
         };
         let (session, topology) = (self.session, &domain.spec.topology);
@@ -27,9 +28,27 @@ impl Work<'_> {
         if session.groups(&cluster).await.step(&step)?.vm_group(group).step(&step)?.contains(&vm.moref) {
             return Ok(());
         }
-        let change = Change::update("VM group", format!("{group}: add VM {}", self.name));
+        let change = Change::update(
+            "VM group",
+            format!("{group}: add VM {}", self.name),
+            "its failure domain names the group",
+        );
         let add = |permit| session.add_to_group(permit, &cluster, group, &vm.moref);
         Ok(self.pass.change(change, add).await?.step(step)?)
+    }
+
+    /// The Machine's or else, as only v1beta1 can say, the VSphereMachine's.
+    fn zone(&self) -> Result<String, Failure> {
+        let of_machine = self.relatives.machine.as_ref().map(|machine| &machine.spec.failure_domain);
+        if let Some(zone) = of_machine.filter(|zone| !zone.is_empty()) {
+            return Ok(zone.clone());
+        }
+        let name = contract::owner_name::<VSphereMachine>(&self.object.metadata).unwrap_or_default();
+        let owner =
+            self.pass.glance(&self.reconciler.vsphere_machines, &self.pass.key().sibling(name), |_| true)?;
+        let zone =
+            owner.map(|owner| v1beta1::remainder(&owner.metadata, "/spec/failureDomain")).unwrap_or_default();
+        Ok(zone.as_str().unwrap_or_default().into())
     }
 
     pub(super) async fn join_module(&mut self, vm: &Vm) -> Flow {
@@ -42,7 +61,11 @@ impl Work<'_> {
         // A module that is gone is the cluster's to make anew, and the new record wakes this VM.
         let Some(members) = session.module_members(&module).await.step(&step)? else { return Ok(()) };
         if !members.contains(&vm.moref) {
-            let change = Change::update("cluster module", format!("{module}: add VM {}", self.name));
+            let change = Change::update(
+                "cluster module",
+                format!("{module}: add VM {}", self.name),
+                "its owner has the module",
+            );
             self.pass
                 .change(change, |permit| session.add_to_module(permit, &module, &vm.moref))
                 .await?
@@ -74,8 +97,10 @@ impl Work<'_> {
 
     pub(super) async fn leave_module(&mut self, vm: &Vm) -> Flow {
         let Some(module) = self.pass.status().module_uuid.clone() else { return Ok(()) };
-        let (session, change) =
-            (self.session, Change::update("cluster module", format!("{module}: remove VM {}", self.name)));
+        let (session, change) = (
+            self.session,
+            Change::update("cluster module", format!("{module}: remove VM {}", self.name), deletion::REASON),
+        );
         let remove = |permit| session.remove_from_module(permit, &module, &vm.moref);
         self.pass
             .change(change, remove)
@@ -96,7 +121,11 @@ impl Work<'_> {
         if missing.is_empty() {
             return Ok(());
         }
-        let change = Change::update("VM", format!("{}: attach the tags {}", self.name, missing.join(", ")));
+        let change = Change::update(
+            "VM",
+            format!("{}: attach the tags {}", self.name, missing.join(", ")),
+            "tagIDs names them",
+        );
         Ok(self
             .pass
             .change(change, |permit| session.attach_tags(permit, &vm.moref, &missing))

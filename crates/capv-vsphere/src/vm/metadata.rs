@@ -164,6 +164,11 @@ pub fn says_the_same(one: &str, other: &str) -> bool {
     meaning(one).is_some_and(|one| Some(one) == meaning(other))
 }
 
+/// Whether this provider or the Go one wrote a document. Other users of `guestinfo` have no such key.
+pub fn is_providers(document: &[u8]) -> bool {
+    document.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"wait-on-network:"))
+}
+
 /// A key with nothing under it says no more than no key.
 fn without_blanks(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };

@@ -6,6 +6,7 @@ mod claims;
 mod cloning;
 mod configure;
 mod deletion;
+mod doctor;
 mod lookup;
 mod membership;
 mod metadata;
@@ -24,6 +25,7 @@ use keelson_core::{Admission, Cache, Error, Failure, Outcome, Reconciler, Result
 use kube::api::ObjectMeta;
 
 pub use self::claims::Claims;
+pub use self::doctor::VCenters;
 use self::lookup::Finding;
 use crate::api::{NetworkDevice, VSphereCluster, VSphereMachine, VSphereVM};
 use crate::conditions::reason;

@@ -9,6 +9,7 @@ use kube::{Api, ResourceExt};
 use tracing::warn;
 
 use super::Work;
+use super::deletion;
 
 /// Short, since nothing depends on the answer.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -43,7 +44,11 @@ impl Work<'_> {
         }
         let params =
             DeleteParams::default().preconditions(Preconditions { uid: node.uid(), resource_version: None });
-        let change = Change::destroy("Node", format!("{} of cluster {}", self.name, cluster.name_any()));
+        let change = Change::destroy(
+            "Node",
+            format!("{} of cluster {}", self.name, cluster.name_any()),
+            deletion::REASON,
+        );
         let name = self.name;
         self.pass.change(change, |_permit| nodes.delete(name, &params)).await?.step(step)?;
         Ok(())

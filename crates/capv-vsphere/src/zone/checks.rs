@@ -20,8 +20,8 @@ pub struct Check {
 pub const DOMAIN: Check = Check::of_domain("ValidationFailed");
 const POOL: Check = Check { condition: PLACEMENT_READY, reason: "ResourcePoolNotFound" };
 const FOLDER: Check = Check { condition: PLACEMENT_READY, reason: "FolderNotFound" };
-const REGION: Check = Check::of_domain("RegionMisconfigured");
-const ZONE: Check = Check::of_domain("ZoneMisconfigured");
+pub const REGION: Check = Check::of_domain("RegionMisconfigured");
+pub const ZONE: Check = Check::of_domain("ZoneMisconfigured");
 const COMPUTE_CLUSTER: Check = Check::of_domain("ComputeClusterNotFound");
 const POOL_OWNER: Check = Check::of_domain("ResourcePoolNotFound");
 const DATASTORE: Check = Check::of_domain("DatastoreNotFound");
@@ -106,17 +106,21 @@ impl<'a> Survey<'a> {
     async fn tag(&self, tag: &DomainTag) -> Result<(), Failure> {
         let step = format!("check the tag {}/{}", tag.tag_category, tag.name);
         let id = self.session.tag_id(&tag.tag_category, &tag.name).await.step(&step)?;
-        let bearers = match tag.type_ {
-            DomainType::Datacenter => vec![self.datacenter.moref.clone()],
-            DomainType::ComputeCluster => vec![self.compute_cluster().await?],
-            DomainType::HostGroup => self.hosts(&step).await?,
-        };
-        for bearer in bearers {
+        for bearer in self.bearers(tag, &step).await? {
             if !self.session.attached_tags(&bearer).await.step(&step)?.contains(&id) {
                 return Err(mismatch(step, format!("it is not attached to {bearer}")));
             }
         }
         Ok(())
+    }
+
+    /// What must have the tag. There is at least one, and all are of one kind.
+    pub async fn bearers(&self, tag: &DomainTag, step: &str) -> Result<Vec<MoRef>, Failure> {
+        Ok(match tag.type_ {
+            DomainType::Datacenter => vec![self.datacenter.moref.clone()],
+            DomainType::ComputeCluster => vec![self.compute_cluster().await?],
+            DomainType::HostGroup => self.hosts(step).await?,
+        })
     }
 
     async fn hosts(&self, step: &str) -> Result<Vec<MoRef>, Failure> {

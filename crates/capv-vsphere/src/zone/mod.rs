@@ -1,10 +1,11 @@
-//! The VSphereDeploymentZone controller. It checks a zone against vCenter, and changes nothing there.
+//! The VSphereDeploymentZone controller. It checks a zone against vCenter.
 //!
 //! Clusters drop a zone that is not ready, and their control planes then place machines without it. So
 //! only an answer of vCenter takes readiness away; an outage or a refused login proves nothing.
 
 mod checks;
 mod login;
+mod tagging;
 
 use std::sync::Arc;
 
@@ -65,6 +66,7 @@ impl Reconciler for ZoneReconciler {
         let session = self.borrow_session(pass, &Self::lane(&zone)).await?;
         pass.status_mut().conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
 
+        tagging::configure(pass, &session, &domain).await?;
         let mut checked = check(pass, &session, &domain).await;
         if is_known_good(pass) && checked.as_ref().is_err_and(|finding| is_verdict(&finding.failure)) {
             // The names may have been resolved before a tag or a pool was made anew.
@@ -133,7 +135,7 @@ impl ZoneReconciler {
                 && other.is_some_and(|other| other.spec.failure_domain == zone.spec.failure_domain)
         };
         if is_sole_owner && pass.fetch_all("", needs_it).await?.is_empty() {
-            return pass.delete(domains, &domain.metadata).await;
+            return pass.delete(domains, &domain.metadata, "its last zone is being deleted").await;
         }
         let what = format!("give up VSphereFailureDomain {}", zone.spec.failure_domain);
         let leave = |meta: &mut _| contract::remove_owners::<VSphereDeploymentZone>(meta, |it| it == name);

@@ -71,7 +71,9 @@ where
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
         let Bounds { timeout, max_reply_mib, read_only, throttle, metrics } = self.bounds.clone();
         let method = request.method().clone();
-        if read_only && method != Method::GET {
+        // A review asks what somebody may do, and stores nothing.
+        let is_review = request.uri().path().starts_with("/apis/authorization.k8s.io/");
+        if read_only && method != Method::GET && !is_review {
             return std::future::ready(Err(format!("this client only reads, and refuses {method}").into()))
                 .boxed();
         }

@@ -3,6 +3,7 @@
 mod bounds;
 pub mod remote;
 mod throttle;
+mod untyped;
 
 use std::net::IpAddr;
 use std::path::Path;
@@ -13,6 +14,7 @@ use kube::{Client, Config};
 
 pub(crate) use self::bounds::Bounds;
 pub(crate) use self::throttle::Throttle;
+pub(crate) use self::untyped::{Collection, Edit, EditKind, unless_absent};
 use crate::describe;
 
 /// Why there is no client for the cluster that the process runs against.

@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
     changes: Vec<Change>,
+    /// What follows the changes depends on their result, and is not listed.
+    partial: bool,
     /// Writes to the object itself, which do not count as changes.
     bookkeeping: Vec<String>,
 }
@@ -45,6 +47,7 @@ enum State {
 struct Summary {
     objects: usize,
     changes: usize,
+    destructive: usize,
     waiting: usize,
     skipped: usize,
     errors: usize,
@@ -69,17 +72,24 @@ impl Entry {
             state,
             reason,
             changes,
+            partial: false,
             bookkeeping,
         }
+    }
+
+    pub fn partial(self, partial: bool) -> Self {
+        Self { partial, ..self }
     }
 }
 
 impl Plan {
     pub fn new(objects: Vec<Entry>) -> Self {
         let count = |state| objects.iter().filter(|entry| entry.state == state).count();
+        let changes = || objects.iter().flat_map(|entry| &entry.changes);
         let summary = Summary {
             objects: objects.len(),
-            changes: objects.iter().map(|entry| entry.changes.len()).sum(),
+            changes: changes().count(),
+            destructive: changes().filter(|change| change.is_destructive).count(),
             waiting: count(State::Waiting),
             skipped: count(State::Skipped),
             errors: count(State::Error),
@@ -95,10 +105,12 @@ impl Plan {
 
 #[cfg(test)]
 mod tests {
+    use clap::ColorChoice;
     use serde_json::json;
 
     use super::*;
     use crate::Failure;
+    use crate::terminal::Page;
     use crate::testing::key;
 
     fn settled() -> Entry {
@@ -112,7 +124,8 @@ mod tests {
     }
 
     fn changing() -> Entry {
-        Entry::new("Widget", key("b"), Ending::Planned, vec![Change::destroy("gear", "7")], vec![])
+        let changes = vec![Change::destroy("gear", "7", "it is worn")];
+        Entry::new("Widget", key("b"), Ending::Planned, changes, vec![]).partial(true)
     }
 
     fn broken() -> Entry {
@@ -144,11 +157,12 @@ mod tests {
             json!({
                 "objects": [
                     {"kind": "Widget", "namespace": "default", "name": "b", "state": "changing", "bookkeeping": [],
-                     "changes": [{"action": "destroy", "resource": "gear", "detail": "7"}]},
+                     "changes": [{"action": "destroy", "resource": "gear", "detail": "7", "reason": "it is worn", "destructive": true}],
+                     "partial": true},
                     {"kind": "Widget", "namespace": "default", "name": "d", "state": "skipped", "bookkeeping": [],
-                     "changes": [], "reason": "paused"},
+                     "changes": [], "partial": false, "reason": "paused"},
                 ],
-                "summary": {"objects": 2, "changes": 1, "waiting": 0, "skipped": 1, "errors": 0},
+                "summary": {"objects": 2, "changes": 1, "destructive": 1, "waiting": 0, "skipped": 1, "errors": 0},
             })
         );
     }
@@ -158,7 +172,8 @@ mod tests {
         let expected = "\
 Changes:
   Widget default/b
-    - destroy gear 7
+    - destroy gear 7: it is worn [destructive]
+      Any later step depends on the result, and is not shown.
 
 Skipped:
   Widget default/d: paused
@@ -169,8 +184,10 @@ Could not be evaluated:
 Bookkeeping, which is no change:
   Widget default/a: update the status
 
-4 objects: 1 change, 1 skipped, 1 not evaluated.
+4 objects: 1 change, 1 destructive, 1 skipped, 1 not evaluated.
 ";
-        assert_eq!(Plan::new(vec![settled(), changing(), broken(), paused()]).to_string(), expected);
+        let mut page = Page::new(ColorChoice::Never);
+        Plan::new(vec![settled(), changing(), broken(), paused()]).write(&mut page);
+        assert_eq!(page.text, expected);
     }
 }

@@ -2,70 +2,68 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Entry, Plan, State, Summary};
-use crate::{Action, Key};
+use clap::builder::styling::Style;
 
-impl Display for Plan {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let reason = |state| {
-            move |entry: &Entry| {
-                entry.reason.as_ref().filter(|_| entry.state == state).map(|why| format!(": {why}"))
-            }
-        };
-        self.section(f, "Changes", changes)?;
-        self.section(f, "Waiting", reason(State::Waiting))?;
-        self.section(f, "Skipped", reason(State::Skipped))?;
-        self.section(f, "Could not be evaluated", reason(State::Error))?;
-        self.section(f, "Bookkeeping, which is no change", |entry| {
-            (!entry.bookkeeping.is_empty()).then(|| format!(": {}", entry.bookkeeping.join(", ")))
-        })?;
-        writeln!(f, "{}", self.summary)
-    }
-}
+use super::{Entry, Plan, State, Summary};
+use crate::terminal::{ASIDE, GOOD, GRAVE, HEADING, NOTABLE, Page, counted};
+use crate::{Action, Change, Key};
 
 impl Plan {
-    /// Lists the objects that `text` has something to say of.
-    fn section(
-        &self,
-        f: &mut Formatter<'_>,
-        title: &str,
-        text: impl Fn(&Entry) -> Option<String>,
-    ) -> fmt::Result {
-        let mut entries = self.objects.iter().filter_map(|entry| Some((entry, text(entry)?))).peekable();
-        if entries.peek().is_none() {
-            return Ok(());
+    pub fn write(&self, page: &mut Page) {
+        let changing = self.objects.iter().filter(|entry| !entry.changes.is_empty());
+        page.section("Changes", changing.flat_map(Entry::change_lines));
+        for (title, state, style) in [
+            ("Waiting", State::Waiting, Style::new()),
+            ("Skipped", State::Skipped, Style::new()),
+            ("Could not be evaluated", State::Error, GRAVE),
+        ] {
+            let line =
+                |entry: &Entry| Some((style, format!("{}: {}", entry.title(), entry.reason.as_ref()?)));
+            page.section(title, self.objects.iter().filter(|entry| entry.state == state).filter_map(line));
         }
-        writeln!(f, "{title}:")?;
-        for (entry, text) in entries {
-            writeln!(f, "  {} {}{text}", entry.kind, Key::new(&entry.namespace, &entry.name))?;
-        }
-        writeln!(f)
+        let keeping = self.objects.iter().filter(|entry| !entry.bookkeeping.is_empty());
+        page.section(
+            "Bookkeeping, which is no change",
+            keeping.map(|entry| (ASIDE, format!("{}: {}", entry.title(), entry.bookkeeping.join(", ")))),
+        );
+        page.line(HEADING, &self.summary.to_string());
     }
 }
 
-fn changes(entry: &Entry) -> Option<String> {
-    let lines = entry.changes.iter().map(|change| {
-        let mark = match change.action {
-            Action::Create => '+',
-            Action::Update => '~',
-            Action::Destroy => '-',
-        };
-        format!("\n    {mark} {change}")
-    });
-    lines.reduce(|all, line| all + &line)
+impl Entry {
+    fn title(&self) -> String {
+        format!("{} {}", self.kind, Key::new(&self.namespace, &self.name))
+    }
+
+    fn change_lines(&self) -> impl Iterator<Item = (Style, String)> {
+        let more = (ASIDE, "    Any later step depends on the result, and is not shown.".into());
+        let title = (Style::new(), self.title());
+        [title].into_iter().chain(self.changes.iter().map(change_line)).chain(self.partial.then_some(more))
+    }
+}
+
+fn change_line(change: &Change) -> (Style, String) {
+    let (style, mark) = match change.action {
+        Action::Create => (GOOD, '+'),
+        Action::Update => (NOTABLE, '~'),
+        Action::Destroy => (GRAVE, '-'),
+    };
+    if change.is_destructive {
+        (GRAVE, format!("  {mark} {change} [destructive]"))
+    } else {
+        (style, format!("  {mark} {change}"))
+    }
 }
 
 impl Display for Summary {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let counted = |count: usize, noun: &str| match count {
-            0 => format!("no {noun}s"),
-            1 => format!("1 {noun}"),
-            _ => format!("{count} {noun}s"),
-        };
         write!(f, "{}: {}", counted(self.objects, "object"), counted(self.changes, "change"))?;
-        for (count, state) in
-            [(self.waiting, "waiting"), (self.skipped, "skipped"), (self.errors, "not evaluated")]
-        {
+        for (count, state) in [
+            (self.destructive, "destructive"),
+            (self.waiting, "waiting"),
+            (self.skipped, "skipped"),
+            (self.errors, "not evaluated"),
+        ] {
             if count > 0 {
                 write!(f, ", {count} {state}")?;
             }

@@ -9,7 +9,7 @@ use http::StatusCode;
 use crate::cache::Feed;
 
 /// `/healthz` answers as long as the one thread that runs the controllers does. `/readyz` also needs
-/// every cache loaded, on a standby too, and otherwise names those that are not.
+/// each of `feeds` loaded, on a standby too, and otherwise names those that are not.
 pub(super) fn router(feeds: Vec<Arc<dyn Feed>>) -> Router {
     let ready = move || {
         let missing: Vec<_> = feeds.iter().filter(|feed| !feed.is_loaded()).map(|feed| feed.kind()).collect();

@@ -29,7 +29,10 @@ pub(super) struct IgnoredFlags(pub Vec<&'static str>);
 impl Args for IgnoredFlags {
     fn augment_args(command: Command) -> Command {
         let hidden = |name: &'static str| Arg::new(name).long(name).hide(true);
-        command.args(WITH_VALUE.map(hidden)).args(SWITCHES.map(|name| hidden(name).switch(())))
+        // A provider with a webhook has given those flags a meaning.
+        let is_free = |name: &&str| command.get_arguments().all(|flag| flag.get_long() != Some(name));
+        let with_value: Vec<_> = WITH_VALUE.into_iter().filter(is_free).map(hidden).collect();
+        command.args(with_value).args(SWITCHES.map(|name| hidden(name).switch(())))
     }
 
     fn augment_args_for_update(command: Command) -> Command {
@@ -39,7 +42,8 @@ impl Args for IgnoredFlags {
 
 impl FromArgMatches for IgnoredFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(WITH_VALUE.into_iter().chain(SWITCHES).filter(|name| matches.contains_id(name)).collect()))
+        let is_given = |name: &&str| matches.try_contains_id(name).is_ok_and(|is_given| is_given);
+        Ok(Self(WITH_VALUE.into_iter().chain(SWITCHES).filter(is_given).collect()))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

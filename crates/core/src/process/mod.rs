@@ -12,16 +12,22 @@ mod tls;
 pub mod values;
 
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Arg, Args, FromArgMatches, Subcommand, ValueEnum};
+use clap::{Arg, Args, ColorChoice, FromArgMatches, Subcommand, ValueEnum};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
 use tower::BoxError;
 
 use self::flags::Flags;
 pub(crate) use self::leader::Leadership;
 pub use self::manager::Manager;
-use crate::{crd, describe};
+use crate::doctor::Diagnosis;
+use crate::plan::Plan;
+use crate::terminal::Page;
+use crate::{Manifests, crd, describe};
 
 /// The fixed facts about a binary.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +49,9 @@ pub trait Provider: Args {
     /// The fixed facts about the binary.
     const ABOUT: About;
 
+    /// What `doctor` compares a cluster with.
+    const MANIFESTS: Manifests;
+
     /// The CRDs that the binary owns.
     fn crds() -> Vec<CustomResourceDefinition>;
 
@@ -55,18 +64,37 @@ pub trait Provider: Args {
     fn wire(self, manager: &mut Manager) -> impl Future<Output = Result<(), BoxError>>;
 }
 
-#[derive(Clone, Copy, Subcommand)]
+#[derive(Subcommand)]
 enum Task {
     /// Print the CRDs as YAML; needs no cluster
     Crds,
     /// Show what the next pass over every object would change, and change nothing
     ///
     /// Exits with 0 if there are no changes, 1 if there are, and 2 on an error.
-    Plan {
-        /// Output format
-        #[arg(short, long, value_enum, default_value_t)]
-        output: Format,
+    Plan(Presentation),
+    /// Check permissions, CRDs, credentials and the hazards of a takeover, and list orphans
+    ///
+    /// Exits with 0 if there are no findings, 1 if there are, and 2 on an error.
+    Doctor {
+        #[command(flatten)]
+        presentation: Presentation,
+        /// Repair what the Go controller left in Kubernetes; nothing in a cloud is touched
+        #[arg(long)]
+        fix: bool,
+        /// New file in which --fix first saves what it touches [default: <binary>-backup-<time>.yaml]
+        #[arg(long, requires = "fix", value_name = "FILE")]
+        backup: Option<PathBuf>,
     },
+}
+
+#[derive(Args, Clone, Copy)]
+struct Presentation {
+    /// Output format
+    #[arg(short, long, value_enum, default_value_t)]
+    output: Format,
+    /// When text is coloured; auto is on a terminal, unless NO_COLOR is set
+    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
+    color: ColorChoice,
 }
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
@@ -79,14 +107,14 @@ enum Format {
 /// The whole of a provider's `main`.
 pub fn run<P: Provider>() -> ExitCode {
     let (task, flags, provider) = parse::<P>(std::env::args_os()).unwrap_or_else(|error| error.exit());
-    let planning = matches!(task, Some(Task::Plan { .. }));
-    logging::init(P::ABOUT.name, flags.logging_format, logging::level(flags.verbosity, planning));
+    let is_inspecting = matches!(task, Some(Task::Plan(_) | Task::Doctor { .. }));
+    logging::init(P::ABOUT.name, flags.logging_format, logging::level(flags.verbosity, is_inspecting));
     // Fails only if one is installed already.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
     execute(task, flags, provider).unwrap_or_else(|error| {
         tracing::error!("{}", describe(&*error));
-        ExitCode::from(if planning { 2 } else { 1 })
+        ExitCode::from(if is_inspecting { 2 } else { 1 })
     })
 }
 
@@ -107,29 +135,44 @@ fn parse<P: Provider>(
 }
 
 fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result<ExitCode, BoxError> {
-    let plan_format = match task {
-        Some(Task::Crds) => return print(&crd::to_yaml(&P::crds())?, 0),
-        Some(Task::Plan { output }) => Some(output),
-        None => None,
-    };
-    let mut manager = Manager::new(P::ABOUT, flags);
+    if matches!(task, Some(Task::Crds)) {
+        return print(&crd::to_yaml(&P::crds())?, 0);
+    }
+    let mut manager = Manager::new(P::ABOUT, P::crds, flags);
     // Passes mostly wait for the network, so one thread serves them all, and costs least.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(provider.wire(&mut manager))?;
     let farewell = manager.farewell();
     let ended = runtime.block_on(async {
-        let Some(format) = plan_format else { return manager.run().await.map(|()| ExitCode::SUCCESS) };
-        let plan = manager.plan().await?;
-        let text = match format {
-            Format::Text => plan.to_string(),
-            Format::Json => serde_json::to_string_pretty(&plan)? + "\n",
-        };
-        print(&text, plan.exit_code())
+        match task {
+            Some(Task::Plan(presentation)) => {
+                let plan = manager.plan().await?;
+                print(&presentation.of(&plan, Plan::write)?, plan.exit_code())
+            }
+            Some(Task::Doctor { presentation, fix, backup }) => {
+                let now = Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
+                let backup = backup.unwrap_or_else(|| format!("{}-backup-{now}.yaml", P::ABOUT.name).into());
+                let diagnosis = manager.doctor(P::MANIFESTS, fix.then_some(backup)).await?;
+                print(&presentation.of(&diagnosis, Diagnosis::write)?, diagnosis.exit_code())
+            }
+            _ => manager.run().await.map(|()| ExitCode::SUCCESS),
+        }
     });
     runtime.block_on(farewell);
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     ended
+}
+
+impl Presentation {
+    fn of<T: Serialize>(self, result: &T, write: fn(&T, &mut Page)) -> serde_json::Result<String> {
+        if matches!(self.output, Format::Json) {
+            return Ok(serde_json::to_string_pretty(result)? + "\n");
+        }
+        let mut page = Page::new(self.color);
+        write(result, &mut page);
+        Ok(page.text)
+    }
 }
 
 /// Unlike `print!`, does not panic when the reader is `head`.

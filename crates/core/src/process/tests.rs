@@ -8,6 +8,7 @@ pub struct NoFlags {}
 impl Provider for NoFlags {
     const ABOUT: About =
         About { name: "test", version: "1.0.0", description: "", lease: "lock", leader_elect: false };
+    const MANIFESTS: Manifests = Manifests { rbac: "", namespace: "", selector: "" };
 
     fn crds() -> Vec<CustomResourceDefinition> {
         Vec::new()

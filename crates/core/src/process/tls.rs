@@ -1,19 +1,22 @@
-//! TLS for the metrics listener.
+//! TLS for the metrics listener and the webhook.
 
 use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
+use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::pki_types::PrivateKeyDer;
+use rustls::server::ResolvesServerCert;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ServerConfig, SupportedCipherSuite};
 use tokio_rustls::TlsAcceptor;
 use tower::BoxError;
 
 #[derive(Args, Debug)]
 pub(super) struct TlsFlags {
-    /// Oldest TLS version that the metrics listener accepts
+    /// Oldest TLS version that the listeners accept
     #[arg(long, value_enum, default_value = "VersionTLS12", value_name = "VERSION")]
     tls_min_version: MinVersion,
-    /// TLS 1.2 cipher suites that it accepts, by their IANA names [default: all that are safe]
+    /// TLS 1.2 cipher suites that they accept, by their IANA names [default: all that are safe]
     #[arg(long, value_delimiter = ',', value_name = "SUITES")]
     tls_cipher_suites: Vec<String>,
 }
@@ -32,12 +35,17 @@ impl TlsFlags {
     pub fn self_signed(&self) -> Result<TlsAcceptor, BoxError> {
         let identity = rcgen::generate_simple_self_signed(["localhost".to_owned(), "127.0.0.1".to_owned()])?;
         let key = PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into());
-        let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+        let certified = CertifiedKey::from_der(vec![identity.cert.der().clone()], key, &default_provider())?;
+        self.acceptor(Arc::new(SingleCertAndKey::from(certified)))
+    }
+
+    pub fn acceptor(&self, certificate: Arc<dyn ResolvesServerCert>) -> Result<TlsAcceptor, BoxError> {
+        let mut provider = default_provider();
         provider.cipher_suites.retain(|suite| self.allows(*suite));
         let config = ServerConfig::builder_with_provider(Arc::new(provider))
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
-            .with_single_cert(vec![identity.cert.der().clone()], key)?;
+            .with_cert_resolver(certificate);
         Ok(Arc::new(config).into())
     }
 

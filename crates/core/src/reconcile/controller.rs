@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, join_all};
+use futures::future::BoxFuture;
 use keelson_conditions::finalizers;
 use kube::{Client, Resource};
 use parking_lot::Mutex;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tracing::{Instrument, Span, debug, error, error_span};
@@ -23,6 +23,7 @@ use crate::cache::Decoded;
 use crate::metrics::Metrics;
 use crate::plan::Entry;
 use crate::process::Leadership;
+use crate::terminal::Progress;
 use crate::wake::{Subscription, Waker};
 use crate::{Cache, Key, Retry};
 
@@ -77,7 +78,7 @@ pub(crate) trait Control: Send + Sync {
     fn run(self: Arc<Self>, context: Arc<Context>, stop: watch::Receiver<bool>) -> BoxFuture<'static, ()>;
 
     /// Runs one pass for each object.
-    fn plan<'a>(&'a self, context: &'a Arc<Context>) -> BoxFuture<'a, Vec<Entry>>;
+    fn plan<'a>(&'a self, context: &'a Arc<Context>, progress: &'a Progress) -> BoxFuture<'a, Vec<Entry>>;
 }
 
 pub(crate) struct Controller<R: Reconciler> {
@@ -212,19 +213,14 @@ impl<R: Reconciler> Control for Controller<R> {
         .boxed()
     }
 
-    fn plan<'a>(&'a self, context: &'a Arc<Context>) -> BoxFuture<'a, Vec<Entry>> {
-        let mut lanes = HashMap::<String, Arc<Semaphore>>::new();
-        let passes = self.cache.list("").into_iter().map(|object| {
-            let lane = lanes.entry(Self::lane(Some(&object)));
-            let workers = Arc::clone(lane.or_insert_with(|| Arc::new(Semaphore::new(self.workers))));
-            async move {
-                let (key, _worker) = (Key::of(object.meta()), workers.acquire().await);
-                // Boxed, so that only the passes in progress take up room.
-                let pass = Box::pin(self.drive(context, object, Arc::new(|| ()), None));
-                let Finished { ending, journal, .. } = pass.instrument(Self::span(&key)).await;
-                Entry::new(&R::Object::kind(&()), key, ending, journal.changes, journal.bookkeeping)
-            }
-        });
-        join_all(passes).boxed()
+    fn plan<'a>(&'a self, context: &'a Arc<Context>, progress: &'a Progress) -> BoxFuture<'a, Vec<Entry>> {
+        let pass = move |object: Decoded<R::Object>| async move {
+            let key = Key::of(object.meta());
+            let pass = self.drive(context, object, Arc::new(|| ()), None);
+            let Finished { ending, journal, .. } = pass.instrument(Self::span(&key)).await;
+            let entry = Entry::new(&R::Object::kind(&()), key, ending, journal.changes, journal.bookkeeping);
+            entry.partial(journal.is_partial)
+        };
+        progress.each(self.cache.list(""), self.workers, |object| Self::lane(Some(object)), pass).boxed()
     }
 }

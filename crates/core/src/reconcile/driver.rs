@@ -109,7 +109,9 @@ impl<R: Reconciler> Controller<R> {
         let settle_time = self.reconciler.settle_time();
         let mut pass =
             Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, intent.as_ref());
-        let progress = match self.guarded(&mut pass).await {
+        let progress = self.guarded(&mut pass).await;
+        pass.journal.is_partial = matches!(progress, Err(Error::Planned));
+        let progress = match progress {
             Ok(Progress::Released | Progress::Worked(Outcome::Done)) if !pass.journal.changes.is_empty() => {
                 Err(Error::Planned)
             }

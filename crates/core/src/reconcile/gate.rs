@@ -37,29 +37,51 @@ impl Action {
     }
 }
 
-/// A change to the world. It reads as one sentence: the action, the resource, then the detail.
+/// A change to the world. It reads as one sentence: the action, the resource, the detail, then the reason.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Change {
     pub(crate) action: Action,
     /// The type of resource, such as "device". It is a metric label.
     resource: Cow<'static, str>,
     detail: String,
+    reason: String,
+    #[serde(rename = "destructive")]
+    pub(crate) is_destructive: bool,
 }
 
 impl Change {
-    /// "create `resource` `detail`".
-    pub fn create(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
-        Self { action: Action::Create, resource: resource.into(), detail: detail.into() }
+    /// "create `resource` `detail`: `reason`".
+    pub fn create(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>, reason: &str) -> Self {
+        Self::new(Action::Create, resource.into(), detail.into(), reason)
     }
 
-    /// "update `resource` `detail`".
-    pub fn update(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
-        Self { action: Action::Update, resource: resource.into(), detail: detail.into() }
+    /// "update `resource` `detail`: `reason`".
+    pub fn update(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>, reason: &str) -> Self {
+        Self::new(Action::Update, resource.into(), detail.into(), reason)
     }
 
-    /// "destroy `resource` `detail`".
-    pub fn destroy(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>) -> Self {
-        Self { action: Action::Destroy, resource: resource.into(), detail: detail.into() }
+    /// "destroy `resource` `detail`: `reason`".
+    pub fn destroy(resource: impl Into<Cow<'static, str>>, detail: impl Into<String>, reason: &str) -> Self {
+        Self::new(Action::Destroy, resource.into(), detail.into(), reason)
+    }
+
+    /// Marks an update that stops or removes machines.
+    pub fn destructive(self) -> Self {
+        Self { is_destructive: true, ..self }
+    }
+
+    fn new(action: Action, resource: Cow<'static, str>, detail: String, reason: &str) -> Self {
+        Self { action, resource, detail, reason: reason.into(), is_destructive: action == Action::Destroy }
+    }
+
+    /// The sentence without its verb.
+    fn predicate(&self) -> String {
+        let Self { resource, detail, reason, .. } = self;
+        if detail.contains(": ") {
+            format!("{resource} {detail} ({reason})")
+        } else {
+            format!("{resource} {detail}: {reason}")
+        }
     }
 
     fn event(&self) -> Option<Note> {
@@ -68,13 +90,13 @@ impl Change {
             Action::Destroy => "Destroyed",
             Action::Update => return None,
         };
-        Some(Note { warning: false, reason, text: format!("{reason} {} {}", self.resource, self.detail) })
+        Some(Note { warning: false, reason, text: format!("{reason} {}", self.predicate()) })
     }
 }
 
 impl Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.action.verb(), self.resource, self.detail)
+        write!(f, "{} {}", self.action.verb(), self.predicate())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Writes to other objects of the same cluster.
 //!
 //! The methods that end in `_any` take the kind as a value, for kinds that only a reference names.
+//! `why` is the reason of a [`Change`].
 
 use std::sync::Arc;
 
@@ -18,20 +19,19 @@ fn kind_of<T: Kind>() -> ApiResource {
     ApiResource::erase::<T>(&())
 }
 
-fn detail(key: &Key, why: &str) -> String {
-    if why.is_empty() { key.to_string() } else { format!("{key}: {why}") }
-}
-
 impl<K: Reconciled> Pass<K> {
     /// Creates objects through the gate. Each is its metadata and its other fields, such as `spec`.
     /// Their names are fixed, so one that exists already ends the pass as stale, and is never made twice.
-    pub async fn create<T: Kind>(&mut self, objects: Vec<(ObjectMeta, Value)>) -> Result<()> {
+    pub async fn create<T: Kind>(&mut self, objects: Vec<(ObjectMeta, Value)>, why: &str) -> Result<()> {
         let kind = kind_of::<T>();
-        self.create_any(objects.into_iter().map(|(metadata, fields)| (&kind, metadata, fields)).collect(), "")
-            .await
+        self.create_any(
+            objects.into_iter().map(|(metadata, fields)| (&kind, metadata, fields)).collect(),
+            why,
+        )
+        .await
     }
 
-    /// [`create`](Self::create), for objects of any kinds. `why` ends the sentence of each change.
+    /// [`create`](Self::create), for objects of any kinds.
     pub async fn create_any(
         &mut self,
         objects: Vec<(&ApiResource, ObjectMeta, Value)>,
@@ -44,24 +44,27 @@ impl<K: Reconciled> Pass<K> {
             body["apiVersion"] = json!(kind.api_version);
             body["kind"] = json!(kind.kind);
             body["metadata"] = json!(metadata);
-            changes.push((Change::create(kind.kind.clone(), detail(&key, why)), move |_permit| async move {
-                let step = format!("create {} {key}", kind.kind);
-                let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
-                let request =
-                    collection(kind, &key.namespace).create(&params, body.to_string().into()).step(&step)?;
-                context
-                    .client
-                    .request::<IgnoredAny>(request)
-                    .await
-                    .map(drop)
-                    .map_err(|error| refused(step, &error))
-            }));
+            changes.push((
+                Change::create(kind.kind.clone(), key.to_string(), why),
+                move |_permit| async move {
+                    let step = format!("create {} {key}", kind.kind);
+                    let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
+                    let request = collection(kind, &key.namespace)
+                        .create(&params, body.to_string().into())
+                        .step(&step)?;
+                    context
+                        .client
+                        .request::<IgnoredAny>(request)
+                        .await
+                        .map(drop)
+                        .map_err(|error| refused(step, &error))
+                },
+            ));
         }
         self.change_each(changes).await?.into_iter().collect()
     }
 
-    /// Stores an edit of another object through the gate, unless it changes nothing. `why` ends the
-    /// sentence of the change.
+    /// Stores an edit of another object through the gate, unless it changes nothing.
     pub async fn update<T: Kind + Serialize>(
         &mut self,
         source: &impl Source<T>,
@@ -76,21 +79,26 @@ impl<K: Reconciled> Pass<K> {
         let context = Arc::clone(&self.context);
         let send =
             |_permit| write.send::<Decoded<T>>(&context, &kind, object.meta(), Precondition::Unchanged);
-        let stored = self.change(Change::update(T::kind(&()), detail(&key, why)), send).await??;
+        let stored = self.change(Change::update(T::kind(&()), key.to_string(), why), send).await??;
         source.written(stored.into_valid()?);
         Ok(())
     }
 
     /// Deletes another object through the gate, provided it is still the one that `meta` belongs to.
     /// One that is going or gone is left at that.
-    pub async fn delete<T: Kind>(&mut self, source: &impl Source<T>, meta: &ObjectMeta) -> Result<()> {
-        for going in self.delete_each::<Decoded<T>>(&kind_of::<T>(), &[meta], "").await? {
+    pub async fn delete<T: Kind>(
+        &mut self,
+        source: &impl Source<T>,
+        meta: &ObjectMeta,
+        why: &str,
+    ) -> Result<()> {
+        for going in self.delete_each::<Decoded<T>>(&kind_of::<T>(), &[meta], why).await? {
             source.written(going.into_valid()?);
         }
         Ok(())
     }
 
-    /// [`delete`](Self::delete), for several objects of any one kind. `why` ends the sentence of each change.
+    /// [`delete`](Self::delete), for several objects of any one kind.
     pub async fn delete_any(&mut self, kind: &ApiResource, objects: &[&ObjectMeta], why: &str) -> Result<()> {
         self.delete_each::<IgnoredAny>(kind, objects, why).await.map(drop)
     }
@@ -107,7 +115,7 @@ impl<K: Reconciled> Pass<K> {
         for meta in objects.iter().filter(|meta| meta.deletion_timestamp.is_none()) {
             let (key, uid) = (Key::of(meta), meta.uid.clone());
             changes.push((
-                Change::destroy(kind.kind.clone(), detail(&key, why)),
+                Change::destroy(kind.kind.clone(), key.to_string(), why),
                 move |_permit| async move {
                     let step = format!("delete {} {key}", kind.kind);
                     let params =

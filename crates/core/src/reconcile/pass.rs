@@ -48,6 +48,8 @@ pub(super) struct Journal {
     pub changes: Vec<Change>,
     /// Under `plan`, the writes to the object itself that were held back.
     pub bookkeeping: Vec<String>,
+    /// Under `plan`, the pass stopped at a change whose result it needed.
+    pub is_partial: bool,
 }
 
 impl<K: Reconciled> Pass<K> {
@@ -73,6 +75,11 @@ impl<K: Reconciled> Pass<K> {
             settle_time,
             waker,
         }
+    }
+
+    /// A pass that only reads, and that nothing wakes.
+    pub(crate) fn looking_at(context: Arc<Context>, cache: Cache<K>, object: Arc<K>) -> Self {
+        Self::new(context, cache, object, Arc::new(|| ()), Duration::ZERO, None)
     }
 
     /// The object as it is stored, with the writes of this pass.

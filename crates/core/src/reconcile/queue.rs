@@ -221,7 +221,7 @@ mod tests {
         }
         assert_eq!(queue.load().waits, [Duration::from_secs(10)]);
         queue.set_waiting(&key("a"), false);
-        assert_eq!(queue.load().waits, []);
+        assert!(queue.load().waits.is_empty());
     }
 
     #[tokio::test(start_paused = true)]

@@ -108,5 +108,9 @@ pub async fn create_secret(
     metadata: ObjectMeta,
     data: BTreeMap<String, ByteString>,
 ) -> Result<()> {
-    pass.create::<Secret>(vec![(metadata, json!({"type": secret::TYPE, "data": data}))]).await
+    pass.create::<Secret>(
+        vec![(metadata, json!({"type": secret::TYPE, "data": data}))],
+        "the Machine has no bootstrap data",
+    )
+    .await
 }

@@ -129,7 +129,11 @@ impl Tokens {
             let created = self.api.create(&PostParams::default(), &secret).await;
             created.step("create the bootstrap token in the workload cluster")
         };
-        pass.change(Change::create(RESOURCE, "in the workload cluster"), create).await??;
+        pass.change(
+            Change::create(RESOURCE, "in the workload cluster", "the Machine needs one to join"),
+            create,
+        )
+        .await??;
         Ok(self.ttl / 2)
     }
 
@@ -146,8 +150,15 @@ impl Tokens {
             let renewed = self.api.patch(name, &PatchParams::default(), &patch).await;
             renewed.step("renew the bootstrap token in the workload cluster")
         };
-        pass.change(Change::update(RESOURCE, "in the workload cluster: push back its expiry"), renew)
-            .await??;
+        pass.change(
+            Change::update(
+                RESOURCE,
+                "in the workload cluster: push back its expiry",
+                "the Machine has not joined yet",
+            ),
+            renew,
+        )
+        .await??;
         Ok(self.ttl / 2)
     }
 

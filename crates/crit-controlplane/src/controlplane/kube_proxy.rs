@@ -49,7 +49,11 @@ pub async fn follow_version(
                 json!({"spec": {"template": {"spec": {"containers": [{"name": NAME, "image": wanted}]}}}}),
             );
             let (change, params) = (
-                Change::update("DaemonSet", format!("{NAME}: from {image} to {wanted}")),
+                Change::update(
+                    "DaemonSet",
+                    format!("{NAME}: from {image} to {wanted}"),
+                    "the control plane has been upgraded",
+                ),
                 PatchParams::default(),
             );
             pass.change(change, |_permit| daemon_sets.patch(NAME, &params, &patch))

@@ -1,5 +1,6 @@
 //! `hive.openshift.io/v1`, where each pool is an object of its own.
 
+use keelson_core::{Failure, Report};
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
 
@@ -40,6 +41,17 @@ pub struct ControlPlaneConfig {
 #[serde(default)]
 pub struct ClusterStatus {
     pub conditions: ClusterConditions,
+}
+
+/// Only `doctor` has a pass over a ClusterDeployment, and it reports nothing there.
+impl Report for ClusterStatus {
+    fn show(&mut self, _: Option<&Failure>) {}
+
+    fn shows_failure(&self) -> bool {
+        false
+    }
+
+    fn stamp(&mut self, _: &Self, _: Option<i64>) {}
 }
 
 impl ClusterDeployment {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_core::remote::{Authorities, Route, Subject};
-use keelson_core::{Admission, Failure, Key, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Examination, Examiner, Failure, Key, Outcome, Reconciler, Result, past_plan};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -22,8 +22,9 @@ type Pass = keelson_core::Pass<ClusterDeployment>;
 const RAW_KUBECONFIG: &str = "raw-kubeconfig";
 const MAX_POOLS: usize = 100;
 
+#[derive(Clone)]
 pub struct ComputeReconciler {
-    pub services: Services,
+    pub services: Arc<Services>,
     pub additional_authorities: Authorities,
 }
 
@@ -110,7 +111,7 @@ impl Reconciler for ComputeReconciler {
             for pool in compute.iter().filter(|pool| pool.replicas.is_none()) {
                 warn_of_unset_replicas(pass, &pool.name);
             }
-            self.services.write(pass, &remote, &steps).await?;
+            past_plan(self.services.write(pass, &remote, &steps).await)?;
         }
         match untyped.first() {
             Some(pool) => {
@@ -126,6 +127,22 @@ impl Reconciler for ComputeReconciler {
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
         self.services.pace_retry(pass, result.err());
+    }
+}
+
+/// There are no orphans: a labelled set that no pool wants is deleted, which `plan` shows.
+impl Examiner for ComputeReconciler {
+    type Object = ClusterDeployment;
+
+    async fn examine(&self, pass: &Pass, _: &Examination) -> Result<(), Failure> {
+        let (spec, status) = (&pass.object().spec, pass.status());
+        let is_running =
+            spec.installed && !pass.is_deleting() && status.conditions.get(UNREACHABLE) != Some(true);
+        let Some(aws) = spec.platform.aws.as_ref().filter(|_| is_running) else { return Ok(()) };
+        let (services, secret) = (&self.services, &status.admin_kubeconfig_secret.name);
+        services.remotes.open(pass, secret, |secret| self.route(secret)).await?.sets().await?;
+        let credentials = Credentials { secret: &spec.platform_secrets.aws.credentials.name, role: None };
+        services.accounts.try_out(pass, credentials, &aws.region).await
     }
 }
 

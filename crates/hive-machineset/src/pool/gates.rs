@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::apps::v1::StatefulSet;
 use keelson_core::values::boolean;
 use keelson_core::{Admission, Failure, Key, Result};
 use kube::ResourceExt;
@@ -33,9 +34,7 @@ impl PoolReconciler {
             return Ok(None);
         }
         let key = &self.hive_controller;
-        let Some(controller) = pass.demand(&self.stateful_sets, key).await? else { return Ok(None) };
-        let wanted = controller.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
-        if wanted == 0 && controller.status.as_ref().is_none_or(|status| status.replicas == 0) {
+        if !pass.demand(&self.stateful_sets, key).await?.is_some_and(|controller| has_pods(&controller)) {
             return Ok(None);
         }
         let reason = format!(
@@ -102,6 +101,11 @@ impl PoolReconciler {
     }
 }
 
+pub(super) fn has_pods(controller: &StatefulSet) -> bool {
+    controller.spec.as_ref().and_then(|spec| spec.replicas) != Some(0)
+        || controller.status.as_ref().is_some_and(|status| status.replicas > 0)
+}
+
 /// Whether a pass that was admitted on a cached copy would be on the live one, to do the same.
 pub(super) fn still_admits(cached: &ClusterDeployment, live: &ClusterDeployment) -> bool {
     (&cached.metadata.uid, &cached.spec) == (&live.metadata.uid, &live.spec)
@@ -116,7 +120,7 @@ fn pause(deployment: &ClusterDeployment) -> Option<&'static str> {
     paused.or(deployment.annotations().contains_key(RELOCATE).then_some(RELOCATE))
 }
 
-fn out_of_reach(deployment: &ClusterDeployment) -> Option<&'static str> {
+pub(super) fn out_of_reach(deployment: &ClusterDeployment) -> Option<&'static str> {
     if is_set(deployment, FAKE_CLUSTER) {
         Some("the cluster is fake")
     } else if deployment.spec.power_state == "Hibernating" {

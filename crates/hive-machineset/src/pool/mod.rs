@@ -1,10 +1,12 @@
 //! The controller for v1, which syncs one MachinePool at a time.
 
 mod conditions;
+mod doctor;
 mod gates;
 mod spec;
 mod summary;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::StatefulSet;
@@ -13,6 +15,7 @@ use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Rec
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
+pub use self::doctor::Clusters;
 use self::gates::Scope;
 use crate::api::remote::MachineSet;
 use crate::api::v1::{ClusterDeployment, MachinePool};
@@ -27,7 +30,7 @@ type Pass = keelson_core::Pass<MachinePool>;
 const FINALIZER: &str = "hive.openshift.io/remotemachineset";
 
 pub struct PoolReconciler {
-    pub services: Services,
+    pub services: Arc<Services>,
     pub deployments: Cache<ClusterDeployment>,
     pub stateful_sets: OnDemand<StatefulSet>,
     /// The StatefulSet of Hive's own controller.
@@ -82,7 +85,11 @@ impl Reconciler for PoolReconciler {
             warn_of_unset_replicas(pass, &pool.name);
         }
         let scaling = scaling_steps(&remote, &pool.name, &sized).await;
-        self.write(pass, &deployment, &remote, steps, scaling).await?;
+        match self.write(pass, &deployment, &remote, steps, scaling).await {
+            // A plan has every step by now. Only the status would depend on their result.
+            Err(Error::Planned) => return Ok(Outcome::Done),
+            written => written?,
+        }
 
         let summaries = summary::of_sets(&remote, &sized).await;
         if summaries.iter().any(|set| set.ready_replicas != set.replicas) {
@@ -100,7 +107,7 @@ impl Reconciler for PoolReconciler {
         let (remote, sets) = self.observe(pass, &deployment).await?;
         let name = &pass.object().spec.name;
         let (steps, scaling) = (Diff::removal(name, &sets), scaling_steps(&remote, name, &[]).await);
-        self.write(pass, &deployment, &remote, steps, scaling).await?;
+        past_plan(self.write(pass, &deployment, &remote, steps, scaling).await)?;
         Ok(Outcome::Done)
     }
 

@@ -36,6 +36,21 @@ impl Accounts {
         self.aws.ec2(&identity, region).await.map_err(|error| ungenerated("reach EC2", error).permanent())
     }
 
+    /// Asks EC2 one question. A cluster that names no credentials may need none.
+    pub async fn try_out<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        credentials: Credentials<'_>,
+        region: &str,
+    ) -> Result<(), Failure> {
+        let has_role = credentials.role.is_some_and(|role| !role.role_arn.is_empty());
+        if credentials.secret.is_empty() && !has_role && !self.allows_own_identity {
+            return Ok(());
+        }
+        let zones = self.ec2(pass, credentials, region).await?.zones().await;
+        zones.map(drop).map_err(|error| ungenerated("ask EC2 for the zones", error))
+    }
+
     async fn identity<K: Reconciled>(
         &self,
         pass: &Pass<K>,

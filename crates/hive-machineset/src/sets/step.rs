@@ -44,12 +44,20 @@ pub struct Step {
     pub write: Write,
     /// It only marks a set as a pool's.
     pub is_bookkeeping: bool,
+    removes_machines: bool,
     detail: String,
 }
 
 impl Step {
     pub(super) fn create(target: Target, name: String, object: Value, detail: String) -> Self {
-        Self { target, name, write: Write::Create(object), is_bookkeeping: false, detail }
+        Self {
+            target,
+            name,
+            write: Write::Create(object),
+            is_bookkeeping: false,
+            removes_machines: false,
+            detail,
+        }
     }
 
     /// The patch from `found` to `edited`, if they differ.
@@ -57,12 +65,15 @@ impl Step {
         let before = json!(found);
         let mut patch = merge_patch::between(&before, &json!(edited))?;
         let detail = differences("", &before, &patch).join(", ");
+        let replicas = |set: &Value| set["spec"]["replicas"].as_i64();
+        let removes_machines = replicas(&patch).is_some_and(|after| Some(after) < replicas(&before));
         patch["metadata"]["resourceVersion"] = json!(found.resource_version());
         Some(Self {
             target,
             name: found.name_any(),
             write: Write::Patch(patch),
             is_bookkeeping: false,
+            removes_machines,
             detail,
         })
     }
@@ -76,16 +87,21 @@ impl Step {
             name: found.name.clone().unwrap_or_default(),
             write: Write::Delete(unchanged),
             is_bookkeeping: false,
+            removes_machines: target == Target::Set,
             detail: why.into(),
         })
     }
 
     pub fn change(&self) -> Change {
-        let detail = excerpt(&format!("{}: {}", self.name, self.detail), MAX_DETAIL_LENGTH);
+        let (kind, detail) = (self.target.kind(), excerpt(&self.detail, MAX_DETAIL_LENGTH));
+        let described = format!("{}: {detail}", self.name);
         match self.write {
-            Write::Create(_) => Change::create(self.target.kind(), detail),
-            Write::Patch(_) => Change::update(self.target.kind(), detail),
-            Write::Delete(_) => Change::destroy(self.target.kind(), detail),
+            Write::Create(_) => Change::create(kind, described, "the pool needs it"),
+            Write::Patch(_) => {
+                let change = Change::update(kind, described, "it differs from the pool");
+                if self.removes_machines { change.destructive() } else { change }
+            }
+            Write::Delete(_) => Change::destroy(kind, &self.name, &detail),
         }
     }
 }

@@ -59,7 +59,7 @@ pub struct Settings {
 }
 
 pub struct Extension<A> {
-    pub actuator: A,
+    pub actuator: Arc<A>,
     pub settings: Settings,
     /// Only to be woken by. Clusters are large, and one that is acted on must be current.
     pub clusters: Cache<Metadata<Cluster>>,

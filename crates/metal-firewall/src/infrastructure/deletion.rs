@@ -70,11 +70,15 @@ async fn release_service_ip(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr)
     let released = match shoot.owner.release_of(&ip) {
         None => Ok(()),
         Some(Release::Free) => {
-            let change = Change::destroy("IP", format!("{address}: only this shoot's Services used it"));
+            let change = Change::destroy("IP", address.to_string(), "only this shoot's Services used it");
             pass.change(change, |permit| shoot.metal.free_ip(permit, address)).await?
         }
         Some(Release::Keep(tags)) => {
-            let change = Change::update("IP", format!("{address}: remove this shoot's tags"));
+            let change = Change::update(
+                "IP",
+                format!("{address}: remove this shoot's tags"),
+                "the shoot is being deleted, and others use it",
+            );
             if_found(pass.change(change, |permit| shoot.metal.set_tags(permit, &ip, &tags)).await?).map(drop)
         }
     };
@@ -103,7 +107,11 @@ async fn free_network(pass: &mut Pass, shoot: &Shoot<'_>, id: &str) -> Result<()
     let step = format!("free network {id}");
     let fresh = if_found(shoot.metal.network(id).await).step(&step)?;
     let Some(network) = fresh.filter(|network| shoot.owner.owns_network(network)) else { return Ok(()) };
-    let change = Change::destroy("network", format!("{id} ({})", listed(&network.prefixes)));
+    let change = Change::destroy(
+        "network",
+        format!("{id} ({})", listed(&network.prefixes)),
+        "the shoot is being deleted",
+    );
     Ok(pass.change(change, |permit| shoot.metal.free_network(permit, id)).await?.step(step)?)
 }
 

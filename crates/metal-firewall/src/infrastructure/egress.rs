@@ -96,7 +96,8 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
             format!("it has other tags: {}", listed(&ip.tags))
         }
         [ip] => {
-            let change = Change::update("IP", format!("{address}: add the egress tag"));
+            let change =
+                Change::update("IP", format!("{address}: add the egress tag"), "an egress rule names it");
             return Ok(pass.change(change, |permit| metal.set_tags(permit, ip, &tags)).await?.step(step)?);
         }
     };
@@ -110,7 +111,8 @@ async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
         return Ok(());
     };
     let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
-    let change = Change::update("IP", format!("{address}: remove the egress tag"));
+    let change =
+        Change::update("IP", format!("{address}: remove the egress tag"), "the shoot no longer needs it");
     if_found(pass.change(change, |permit| shoot.metal.set_tags(permit, &ip, &others)).await?).step(step)?;
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod allocation;
 mod cidr;
 mod deletion;
+mod doctor;
 mod egress;
 mod failure;
 mod firewall;
@@ -15,6 +16,7 @@ use std::net::IpAddr;
 
 use keelson_core::{Error, Failure, KeyedLock, Outcome, Result};
 
+pub use self::doctor::Projects;
 use self::egress::Egress;
 pub use self::firewall::FirewallSettings;
 use self::firewall::Firewalls;

@@ -54,7 +54,9 @@ pub async fn delete_webhooks(pass: &mut Pass) -> Result<()> {
 
 async fn delete<K: Kind>(pass: &mut Pass, key: &Key) -> Result<()> {
     match pass.fetch::<K>(key).await? {
-        Some(object) => past_plan(pass.delete::<K>(&Uncached, object.meta()).await),
+        Some(object) => {
+            past_plan(pass.delete::<K>(&Uncached, object.meta(), "the shoot is being deleted").await)
+        }
         None => Ok(()),
     }
 }

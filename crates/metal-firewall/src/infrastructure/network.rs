@@ -91,7 +91,11 @@ async fn allocate(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Network> {
         partition,
         label: owner.label(),
     };
-    let change = Change::create("network", format!("{name} in partition {partition}, for the nodes"));
+    let change = Change::create(
+        "network",
+        format!("{name} in partition {partition}, for the nodes"),
+        "the shoot has none",
+    );
     let call = |permit| metal.allocate_network(permit, &request);
     allocation::allocate(pass, NETWORK, change, "allocate the node network", call).await
 }

@@ -68,6 +68,16 @@ pub fn is_managed_elsewhere(firewall: &Firewall) -> bool {
     firewall.tags.iter().any(|tag| tag == MANAGER || key_of(tag) == MANAGER_SET)
 }
 
+/// The UID of the shoot whose firewall this is.
+pub fn of_firewall(firewall: &Firewall) -> Option<&str> {
+    firewall.tags.iter().find(|tag| key_of(tag) == CLUSTER).and_then(|tag| shoot_of(tag))
+}
+
+/// The UID of the shoot whose network this is.
+pub fn of_network(network: &Network) -> Option<&str> {
+    network.labels.get(CLUSTER).map(String::as_str)
+}
+
 fn key_of(tag: &str) -> &str {
     tag.split_once('=').map_or(tag, |(key, _)| key)
 }

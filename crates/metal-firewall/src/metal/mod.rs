@@ -61,6 +61,12 @@ impl Metal {
         self.post(&["firewall", "find"], json!({"allocation_project": project, "tags": [tag]})).await
     }
 
+    /// Every shoot's, and those of none.
+    pub async fn all_of(&self, project: &str) -> Result<(Vec<Firewall>, Vec<Network>), Error> {
+        let firewalls = self.find("firewall", json!({"allocation_project": project})).await?;
+        Ok((firewalls, self.find("network", json!({"projectid": project})).await?))
+    }
+
     /// `None` if the machine is unknown, or no firewall any more.
     pub async fn firewall(&self, machine: &str) -> Result<Option<Firewall>, Error> {
         match self.get(&["firewall", machine]).await {

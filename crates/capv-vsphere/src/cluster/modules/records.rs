@@ -46,7 +46,7 @@ pub async fn create(pass: &mut Pass, session: &Session, group: &Group, compute: 
     }
     // A stale copy may lack the record of this very module, or the news of a deletion.
     pass.ensure_current().await?;
-    let change = Change::create(RESOURCE, format!("for {owner}"));
+    let change = Change::create(RESOURCE, format!("for {owner}"), "it has none");
     let module = ClusterModule {
         module_uuid: pass
             .change(change, |permit| session.create_module(permit, compute))
@@ -81,6 +81,6 @@ async fn delete(pass: &mut Pass, session: &Session, module: &ClusterModule) -> R
     let id = &module.module_uuid;
     let detail = format!("{id} of {}", title(module.control_plane, &module.target_object_name));
     let step = format!("destroy cluster module {detail}");
-    let change = Change::destroy(RESOURCE, detail);
+    let change = Change::destroy(RESOURCE, detail, "its machines are gone");
     Ok(pass.change(change, |permit| session.delete_module(permit, id)).await?.step(step)?)
 }

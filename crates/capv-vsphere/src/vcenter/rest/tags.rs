@@ -5,18 +5,60 @@ use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Call, check_success, unless_absent};
+use super::{Call, check_success, unless_absent, value};
 use crate::vcenter::{Error, MoRef, Result, Session};
+
+const DESCRIPTION: &str = "Marks a failure domain of Cluster API";
 
 /// A list of ids. An empty one may come as `null`.
 type Ids = Option<Vec<String>>;
 
+#[derive(Deserialize)]
+pub struct Category {
+    pub id: String,
+    /// The kinds of object that its tags can be attached to. None means all.
+    #[serde(default)]
+    associable_types: Ids,
+}
+
+impl Category {
+    pub fn takes(&self, kind: &str) -> bool {
+        let kinds = self.associable_types.as_deref().unwrap_or_default();
+        // vCenter answers with a namespace before some: `urn:vim25:HostSystem`.
+        kinds.is_empty() || kinds.iter().any(|taken| taken.rsplit(':').next() == Some(kind))
+    }
+}
+
 impl Session {
+    pub async fn category(&self, name: &str) -> Result<Option<Category>> {
+        let ids = self.rest.read(tagging(Method::GET, "category")).await?;
+        let Some(id) = self.id_named("category", ids, name).await? else { return Ok(None) };
+        self.rest.read(tagging(Method::GET, "category").segment(format!("id:{id}"))).await.map(Some)
+    }
+
+    /// For objects of `kind`, each of which may have several of its tags. Returns its id.
+    pub async fn create_category(&self, _: Permit, name: &str, kind: &str) -> Result<String> {
+        let spec = json!({"name": name, "description": DESCRIPTION, "cardinality": "MULTIPLE", "associable_types": [kind]});
+        value(&self.rest.send(tagging(Method::POST, "category").body(json!({"create_spec": spec}))).await?)
+    }
+
+    pub async fn extend_category(&self, _: Permit, category: &Category, kind: &str) -> Result<()> {
+        let kinds: Vec<_> =
+            category.associable_types.iter().flatten().map(String::as_str).chain([kind]).collect();
+        let call = tagging(Method::PATCH, "category").segment(format!("id:{}", category.id));
+        self.rest.send(call.body(json!({"update_spec": {"associable_types": kinds}}))).await.map(drop)
+    }
+
+    /// Returns its id.
+    pub async fn create_tag(&self, _: Permit, category_id: &str, name: &str) -> Result<String> {
+        let spec = json!({"name": name, "description": DESCRIPTION, "category_id": category_id});
+        value(&self.rest.send(tagging(Method::POST, "tag").body(json!({"create_spec": spec}))).await?)
+    }
+
     /// The id of the tag with this name in this category. The answer is cached.
     pub async fn tag_id(&self, category: &str, name: &str) -> Result<String> {
         let lookup = async {
-            let categories = self.rest.read(tagging(Method::GET, "category")).await?;
-            let category_id = (self.id_named("category", categories, category).await?)
+            let category_id = (self.category(category).await?.map(|category| category.id))
                 .ok_or_else(|| Error::NotFound { kind: "tag category", sought: category.into() })?;
             let list = tagging(Method::POST, "tag").segment(format!("id:{category_id}"));
             let tags = self.rest.read(list.query("~action=list-tags-for-category")).await?;

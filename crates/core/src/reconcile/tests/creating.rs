@@ -9,14 +9,16 @@ use crate::reconcile::intent::ANNOTATION;
 fn create_blindly(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
     async move {
         pass.declare_intent(|_| {}).await?;
-        let _ = pass.change(Change::create("gear", "7"), async |_permit| Ok::<_, Infallible>(())).await?;
+        let _ = pass
+            .change(Change::create("gear", "7", "it is missing"), async |_permit| Ok::<_, Infallible>(()))
+            .await?;
         Ok(Outcome::polling("not seen yet", Duration::from_secs(1)))
     }
     .boxed()
 }
 
 fn creates(bench: &Bench) -> usize {
-    bench.notes().iter().filter(|note| *note == "Created gear 7").count()
+    bench.notes().iter().filter(|note| *note == "Created gear 7: it is missing").count()
 }
 
 #[tokio::test(start_paused = true)]
@@ -102,8 +104,11 @@ async fn the_gate_is_shut_once_leadership_has_lapsed() {
 async fn a_plan_records_the_change_and_writes_nothing() {
     let bench = Bench::with([widget("a"), widget("paused")]).await;
     let (controller, context) = bench.controller(Mode::Plan, Box::new(create_blindly));
-    let entries = serde_json::to_value(controller.plan(&context).await).unwrap();
-    assert_eq!(entries[0]["changes"], json!([{"action": "create", "resource": "gear", "detail": "7"}]));
+    let entries = serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap();
+    assert_eq!(
+        entries[0]["changes"],
+        json!([{"action": "create", "resource": "gear", "detail": "7", "reason": "it is missing", "destructive": false}])
+    );
     assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "record the intent to create"]));
     assert_eq!(entries[1]["state"], "skipped");
     assert_eq!(bench.api.count("PATCH") + bench.api.count("POST"), 0);

@@ -14,8 +14,9 @@ fn label_then_turn(made: Arc<Mutex<Vec<&'static str>>>) -> Script {
                     if name == "second" { Err(Failure::new("turn", "stuck").into()) } else { Ok(()) }
                 }
             };
-            pass.bookkeeping(Change::update("gear", "label"), make("label")).await?;
-            let changes = ["first", "second", "third"].map(|name| (Change::update("gear", name), make(name)));
+            pass.bookkeeping(Change::update("gear", "label", "it is due"), make("label")).await?;
+            let changes = ["first", "second", "third"]
+                .map(|name| (Change::update("gear", name, "it is due"), make(name)));
             pass.change_in_order(changes.into()).await?;
             Ok(Outcome::Done)
         }
@@ -36,9 +37,9 @@ async fn changes_in_order_stop_at_the_first_failure() {
 async fn a_plan_lists_all_changes_in_order_and_the_bookkeeping_apart() {
     let (bench, made) = (Bench::with([widget("a"), widget("skipped")]).await, Arc::default());
     let (controller, context) = bench.controller(Mode::Plan, label_then_turn(Arc::clone(&made)));
-    let entries = serde_json::to_value(controller.plan(&context).await).unwrap();
+    let entries = serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap();
     assert_eq!(entries[0]["changes"].as_array().unwrap().len(), 3);
-    assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "update gear label"]));
+    assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "update gear label: it is due"]));
     assert_eq!((&entries[1]["state"], &entries[1]["bookkeeping"]), (&json!("skipped"), &json!([])));
     assert!(made.lock().is_empty());
 }
@@ -49,8 +50,9 @@ async fn a_plan_that_goes_past_its_changes_still_ends_as_changing() {
     let script: Script = Box::new(|pass| {
         async move {
             for name in ["first", "second"] {
-                let changed =
-                    pass.change(Change::destroy("gear", name), async |_permit| Result::<()>::Ok(())).await;
+                let changed = pass
+                    .change(Change::destroy("gear", name, "it is due"), async |_permit| Result::<()>::Ok(()))
+                    .await;
                 past_plan(changed.flatten())?;
             }
             Ok(Outcome::Done)
@@ -58,7 +60,7 @@ async fn a_plan_that_goes_past_its_changes_still_ends_as_changing() {
         .boxed()
     });
     let (controller, context) = bench.controller(Mode::Plan, script);
-    let entries = serde_json::to_value(controller.plan(&context).await).unwrap();
+    let entries = serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap();
     for entry in [&entries[0], &entries[1]] {
         assert_eq!((&entry["state"], entry["changes"].as_array().unwrap().len()), (&json!("changing"), 2));
     }

@@ -21,6 +21,7 @@ use super::*;
 use crate::cache::Feed;
 use crate::metrics::Metrics;
 use crate::process::Leadership;
+use crate::terminal::Progress;
 use crate::testing::{FakeApi, Widget, widget};
 use crate::{Cache, Failure};
 

@@ -19,7 +19,7 @@ fn label_and_create(cache: Cache<Widget>) -> Script {
                     namespace: Some("default".into()),
                     ..ObjectMeta::default()
                 };
-                pass.create::<Widget>(vec![(meta, json!({"spec": {"size": 3}}))]).await?;
+                pass.create::<Widget>(vec![(meta, json!({"spec": {"size": 3}}))], "it is missing").await?;
             }
             Ok(Outcome::Done)
         }
@@ -37,7 +37,7 @@ async fn a_label_is_written_once_even_if_the_other_object_has_changed() {
     assert_eq!(bench.api.count("PATCH /apis/test/v1/namespaces/default/widgets/ignored"), 1);
     assert_eq!(
         (&bench.stored("child")["spec"]["size"], bench.notes()),
-        (&json!(3), vec!["Created Widget default/child".into()])
+        (&json!(3), vec!["Created Widget default/child: it is missing".into()])
     );
 }
 
@@ -45,11 +45,11 @@ async fn a_label_is_written_once_even_if_the_other_object_has_changed() {
 async fn a_plan_goes_past_a_label_and_counts_a_new_object() {
     let bench = Bench::with([widget("a"), widget("ignored")]).await;
     let (controller, context) = bench.controller(Mode::Plan, label_and_create(bench.cache.clone()));
-    let entry = &serde_json::to_value(controller.plan(&context).await).unwrap()[0];
+    let entry = &serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap()[0];
     assert_eq!(entry["bookkeeping"], json!(["add the finalizer", "label the other"]));
     assert_eq!(
         entry["changes"],
-        json!([{"action": "create", "resource": "Widget", "detail": "default/child"}])
+        json!([{"action": "create", "resource": "Widget", "detail": "default/child", "reason": "it is missing", "destructive": false}])
     );
 }
 

@@ -12,8 +12,8 @@ fn capacity_comes_before_it_goes() {
     assert_eq!(
         sentences(&steps(&new, &Owned::default(), &remote)),
         [
-            "create MachineSet c1-infra-c: 2 replicas of m5.large in c",
-            "update MachineSet c1-infra-b: spec.replicas 1 -> 2",
+            "create MachineSet c1-infra-c: 2 replicas of m5.large in c (the pool needs it)",
+            "update MachineSet c1-infra-b: spec.replicas 1 -> 2 (it differs from the pool)",
             "destroy MachineSet c1-infra-a: 1 replica, which no zone of pool infra needs",
         ]
     );
@@ -95,8 +95,8 @@ fn autoscalers_follow_their_sets_and_others_are_left() {
     assert_eq!(
         sentences(&autoscalers::diff("infra", &sets, &remote)),
         [
-            "create MachineAutoscaler c1-infra-b: from 0 to 1 replicas",
-            "update MachineAutoscaler c1-infra-a: spec.maxReplicas 7 -> 1",
+            "create MachineAutoscaler c1-infra-b: from 0 to 1 replicas (the pool needs it)",
+            "update MachineAutoscaler c1-infra-a: spec.maxReplicas 7 -> 1 (it differs from the pool)",
             "destroy MachineAutoscaler c1-infra-c: the pool autoscales no set of that name",
         ]
     );

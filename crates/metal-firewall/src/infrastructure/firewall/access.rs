@@ -49,7 +49,11 @@ pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
     } else {
         let metadata =
             ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
-        pass.create::<Secret>(vec![(metadata, json!({"type": "Opaque", "data": data}))]).await
+        pass.create::<Secret>(
+            vec![(metadata, json!({"type": "Opaque", "data": data}))],
+            "the firewall needs a kubeconfig",
+        )
+        .await
     };
     past_plan(written).map(|()| kubeconfig)
 }

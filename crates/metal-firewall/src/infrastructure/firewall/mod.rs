@@ -217,7 +217,7 @@ pub async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &st
             "a fresh read does not show this shoot's project, tag and firewall name, so it is left alone";
         return Err(coded(code::DEPENDENCIES, step, cause).into());
     }
-    let change = Change::destroy("firewall", format!("{found}: {why}"));
+    let change = Change::destroy("firewall", found.to_string(), why);
     Ok(pass.change(change, |permit| shoot.metal.free_machine(permit, &found.id)).await?.step(step)?)
 }
 

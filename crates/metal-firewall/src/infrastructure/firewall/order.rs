@@ -57,7 +57,7 @@ impl<'a> Order<'a> {
         // A plan must not promise a name that the real pass will not draw.
         let shown = if pass.is_plan() { &format!("{}-firewall-*", pass.key().namespace) } else { name };
         let change =
-            Change::create("firewall", format!("{shown} ({size}, {image}) in partition {partition}: {why}"));
+            Change::create("firewall", format!("{shown} ({size}, {image}) in partition {partition}"), why);
         allocation::allocate(pass, name, change, STEP, |permit| metal.allocate_firewall(permit, &request))
             .await
     }

@@ -1,0 +1,51 @@
+//! What a conversion and its reverse made of a document, and how to take that back.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Null stands for absent.
+#[derive(Debug, PartialEq, Deserialize, Serialize)]
+pub struct Difference {
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    pub was: Value,
+    #[serde(default, skip_serializing_if = "Value::is_null")]
+    became: Value,
+}
+
+/// By JSON pointer. A list counts as one value, since an edit can move its items.
+pub fn between(was: &Value, became: &Value) -> BTreeMap<String, Difference> {
+    let mut found = BTreeMap::new();
+    let mut pending = vec![(String::new(), was, became)];
+    while let Some((pointer, was, became)) = pending.pop() {
+        match (was, became) {
+            _ if was == became => {}
+            (Value::Object(one), Value::Object(other)) => {
+                for key in one.keys().chain(other.keys().filter(|key| !one.contains_key(*key))) {
+                    let escaped = key.replace('~', "~0").replace('/', "~1");
+                    pending.push((format!("{pointer}/{escaped}"), &was[key], &became[key]));
+                }
+            }
+            _ => drop(found.insert(pointer, Difference { was: was.clone(), became: became.clone() })),
+        }
+    }
+    found
+}
+
+/// Puts back each value that has not been edited since.
+pub fn undo(document: &mut Value, differences: impl IntoIterator<Item = (String, Difference)>) {
+    for (pointer, Difference { was, became }) in differences {
+        let Some((parent, key)) = pointer.rsplit_once('/') else { continue };
+        let Some(Value::Object(fields)) = document.pointer_mut(parent) else { continue };
+        let key = key.replace("~1", "/").replace("~0", "~");
+        if *fields.get(&key).unwrap_or(&Value::Null) != became {
+            continue;
+        }
+        if was.is_null() {
+            fields.remove(&key);
+        } else {
+            fields.insert(key, was);
+        }
+    }
+}

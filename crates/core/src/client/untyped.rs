@@ -1,0 +1,133 @@
+//! Reads and edits objects of any kind by their paths, for the work that is no pass over one kind.
+
+use kube::Client;
+use kube::api::{
+    DeleteParams, DynamicObject, GetParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions,
+};
+use kube::core::Request;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{Failure, Key, Step};
+
+const PAGE_SIZE: u32 = 200;
+
+/// The objects of one resource, at one version.
+#[derive(Clone, Debug)]
+pub(crate) struct Collection {
+    api_version: String,
+    pub plural: String,
+}
+
+/// One write to one object.
+#[derive(Clone, Debug)]
+pub(crate) struct Edit {
+    pub collection: Collection,
+    pub key: Key,
+    pub kind: EditKind,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum EditKind {
+    Merge(Value),
+    MergeStatus(Value),
+    Delete { uid: Option<String> },
+}
+
+impl Collection {
+    pub fn new(api_version: impl Into<String>, plural: impl Into<String>) -> Self {
+        Self { api_version: api_version.into(), plural: plural.into() }
+    }
+
+    pub fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
+        Self::new(K::api_version(&()), K::plural(&()))
+    }
+
+    /// `None` if the object, or its whole kind, does not exist.
+    pub async fn get<T: DeserializeOwned>(&self, client: &Client, key: &Key) -> Result<Option<T>, Failure> {
+        let step = format!("read {} {key}", self.plural);
+        let request = self.within(&key.namespace).get(&key.name, &GetParams::default()).step(&step)?;
+        unless_absent(client.request(request).await).step(step)
+    }
+
+    /// The items, in one namespace or, if that is empty, in all. A kind that is not served has none.
+    pub async fn list<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+        namespace: &str,
+        params: ListParams,
+    ) -> Result<Vec<T>, Failure> {
+        self.pages(client, params, |params| self.within(namespace).list(params)).await
+    }
+
+    /// Like [`list`](Self::list), of which only `metadata` is sent.
+    pub async fn metadata(&self, client: &Client, namespace: &str) -> Result<Vec<ObjectMeta>, Failure> {
+        let request = |params: &_| self.within(namespace).list_metadata(params);
+        let items: Vec<DynamicObject> = self.pages(client, ListParams::default(), request).await?;
+        Ok(items.into_iter().map(|item| item.metadata).collect())
+    }
+
+    async fn pages<T: DeserializeOwned>(
+        &self,
+        client: &Client,
+        params: ListParams,
+        request: impl Fn(&ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
+    ) -> Result<Vec<T>, Failure> {
+        let step = format!("list {} ({})", self.plural, self.api_version);
+        let (mut params, mut items) = (params.limit(PAGE_SIZE), Vec::new());
+        loop {
+            let page = client.request::<Value>(request(&params).step(&step)?).await;
+            let Some(mut page) = unless_absent(page).step(&step)? else { return Ok(items) };
+            let listed: Option<Vec<T>> = serde_json::from_value(page["items"].take()).step(&step)?;
+            items.extend(listed.into_iter().flatten());
+            match page["metadata"]["continue"].as_str() {
+                None | Some("") => return Ok(items),
+                Some(token) => params.continue_token = Some(token.into()),
+            }
+        }
+    }
+
+    pub fn edit(&self, meta: &ObjectMeta, kind: EditKind) -> Edit {
+        Edit { collection: self.clone(), key: Key::of(meta), kind }
+    }
+
+    /// A merge patch that holds only for the version of the object that was read.
+    pub fn edit_unchanged(&self, meta: &ObjectMeta, mut patch: Value) -> Edit {
+        patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
+        let is_status = patch.get("status").is_some();
+        self.edit(meta, if is_status { EditKind::MergeStatus(patch) } else { EditKind::Merge(patch) })
+    }
+
+    fn within(&self, namespace: &str) -> Request {
+        let root = if self.api_version.contains('/') { "apis" } else { "api" };
+        let scope = if namespace.is_empty() { String::new() } else { format!("namespaces/{namespace}/") };
+        Request::new(format!("/{root}/{}/{scope}{}", self.api_version, self.plural))
+    }
+}
+
+impl Edit {
+    /// An object that has gone meanwhile needs no edit.
+    pub async fn send(&self, client: &Client) -> Result<(), Failure> {
+        let (objects, name) = (self.collection.within(&self.key.namespace), &self.key.name);
+        let step = format!("write to {} {}", self.collection.plural, self.key);
+        let params = PatchParams::default();
+        let request = match &self.kind {
+            EditKind::Merge(patch) => objects.patch(name, &params, &Patch::Merge(patch)),
+            EditKind::MergeStatus(patch) => {
+                objects.patch_subresource("status", name, &params, &Patch::Merge(patch))
+            }
+            EditKind::Delete { uid } => {
+                let same = Preconditions { uid: uid.clone(), resource_version: None };
+                objects.delete(name, &DeleteParams::default().preconditions(same))
+            }
+        };
+        unless_absent(client.request_text(request.step(&step)?).await).map(drop).step(step)
+    }
+}
+
+pub(crate) fn unless_absent<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+    match result {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        result => result.map(Some),
+    }
+}

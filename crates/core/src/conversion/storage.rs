@@ -1,0 +1,74 @@
+//! Which versions etcd holds, and how to bring them to one.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+use kube::{Client, ResourceExt};
+use serde_json::json;
+use tracing::{info, warn};
+
+use crate::client::{Collection, Edit, EditKind};
+use crate::reconcile::Backoff;
+use crate::{Failure, Key};
+
+const BACKOFF: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(300) };
+
+/// The version in which new objects are written.
+pub(crate) fn stored_version(crd: &Crd) -> &str {
+    crd.spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name)
+}
+
+/// Every version in which an object may still be stored.
+pub(crate) fn stored_versions(crd: &Crd) -> &[String] {
+    crd.status.as_ref().and_then(|status| status.stored_versions.as_deref()).unwrap_or_default()
+}
+
+pub(crate) fn needs_migration(crd: &Crd) -> bool {
+    stored_versions(crd).iter().any(|version| version != stored_version(crd))
+}
+
+/// The objects of a CRD, at a version that needs no conversion once they are migrated.
+pub(crate) fn objects_of(crd: &Crd) -> Collection {
+    Collection::new(format!("{}/{}", crd.spec.group, stored_version(crd)), &crd.spec.names.plural)
+}
+
+/// What the cluster has under the name of one of our CRDs.
+pub(crate) async fn installed(client: &Client, ours: &Crd) -> Result<Option<Crd>, Failure> {
+    Collection::of::<Crd>().get(client, &Key::new("", ours.name_any())).await
+}
+
+/// The writes that migrate a kind, in order. An empty patch has the API server store an object anew.
+pub(crate) async fn migration(client: &Client, crd: &Crd) -> Result<Vec<Edit>, Failure> {
+    let objects = objects_of(crd);
+    let all = objects.metadata(client, "").await?;
+    let mut edits: Vec<_> = all.iter().map(|meta| objects.edit(meta, EditKind::Merge(json!({})))).collect();
+    let finished = json!({"status": {"storedVersions": [stored_version(crd)]}});
+    edits.push(Collection::of::<Crd>().edit_unchanged(&crd.metadata, finished));
+    Ok(edits)
+}
+
+/// Migrates every kind, trying each until it has worked. Then it has nothing more to do.
+pub(crate) async fn migrate(client: Client, mut crds: Vec<Crd>) -> Infallible {
+    let mut failures = 0;
+    while !crds.is_empty() {
+        for crd in std::mem::take(&mut crds) {
+            if let Err(failure) = migrate_kind(&client, &crd).await {
+                warn!(kind = crd.spec.names.kind, error = %failure, "cannot migrate the stored objects yet");
+                crds.push(crd);
+            }
+        }
+        tokio::time::sleep(BACKOFF.delay(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+    std::future::pending().await
+}
+
+async fn migrate_kind(client: &Client, ours: &Crd) -> Result<(), Failure> {
+    let Some(crd) = installed(client, ours).await?.filter(needs_migration) else { return Ok(()) };
+    for edit in migration(client, &crd).await? {
+        edit.send(client).await?;
+    }
+    info!(kind = crd.spec.names.kind, version = stored_version(&crd), "migrated the stored objects");
+    Ok(())
+}

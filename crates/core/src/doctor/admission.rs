@@ -1,0 +1,90 @@
+//! What the Go provider installed around its controller, and that would now be in the way.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use kube::api::{DynamicObject, ListParams};
+use serde_json::Value;
+
+use super::repair::{Repair, Stage};
+use super::{Finding, Survey};
+use crate::client::{Collection, EditKind};
+use crate::{Failure, Key};
+
+impl Survey<'_> {
+    /// Once their server is gone, they refuse every write.
+    pub(super) async fn admission_webhooks(&self, is_stopped: bool) -> Result<Vec<Finding>, Failure> {
+        let mut findings = Vec::new();
+        for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+            let objects = collection("admissionregistration.k8s.io/v1", kind);
+            let labelled = ListParams::default().labels(self.manifests.selector);
+            let mut theirs: Vec<DynamicObject> = objects.list(&self.client, "", labelled).await?;
+            let all: Vec<DynamicObject> = objects.list(&self.client, "", ListParams::default()).await?;
+            theirs.extend(all.into_iter().filter(|it| self.calls_only_the_go_provider(&it.data)));
+            for DynamicObject { metadata, .. } in theirs {
+                let problem = "it calls the Go provider, and refuses every write once that is gone";
+                findings.push(removal("admission-webhook", (kind, &objects), &metadata, problem, is_stopped));
+            }
+        }
+        Ok(findings)
+    }
+
+    /// By the paths that kubebuilder gives webhooks. A policy engine that also looks at our kinds has others.
+    fn calls_only_the_go_provider(&self, configuration: &Value) -> bool {
+        let is_theirs = |webhook: &Value| {
+            let target = &webhook["clientConfig"];
+            let path = target["service"]["path"].as_str().or(target["url"].as_str()).unwrap_or_default();
+            self.crds.iter().any(|crd| {
+                path.contains(&format!("ate-{}-v", crd.spec.group.replace('.', "-")))
+                    && path.ends_with(&format!("-{}", crd.spec.names.kind.to_lowercase()))
+            })
+        };
+        configuration["webhooks"].as_array().is_some_and(|all| !all.is_empty() && all.iter().all(is_theirs))
+    }
+
+    pub(super) async fn conflicting_bindings(&self, is_stopped: bool) -> Result<Vec<Finding>, Failure> {
+        let mut findings = Vec::new();
+        for ours in self.rbac.objects() {
+            let Some(role) = &ours.role_ref else { continue };
+            let objects = collection("rbac.authorization.k8s.io/v1", &ours.kind);
+            let namespace = if ours.kind == "RoleBinding" { self.manifests.namespace } else { "" };
+            let key = Key::new(namespace, Key::of(&ours.metadata).name);
+            let Some(found) = objects.get::<DynamicObject>(&self.client, &key).await? else { continue };
+            let [kind, name] =
+                ["kind", "name"].map(|field| found.data["roleRef"][field].as_str().unwrap_or_default());
+            if (kind, name) != (&role.kind, &role.name) {
+                let problem =
+                    format!("it refers to {kind} {name}, which cannot be changed to Keelson's {}", role.name);
+                findings.push(removal(
+                    "binding",
+                    (&ours.kind, &objects),
+                    &found.metadata,
+                    &problem,
+                    is_stopped,
+                ));
+            }
+        }
+        Ok(findings)
+    }
+}
+
+fn collection(api_version: &str, kind: &str) -> Collection {
+    Collection::new(api_version, format!("{}s", kind.to_lowercase()))
+}
+
+/// A finding about an object that the Go controller needs for as long as it runs.
+fn removal(
+    check: &'static str,
+    (kind, objects): (&str, &Collection),
+    meta: &ObjectMeta,
+    problem: &str,
+    is_stopped: bool,
+) -> Finding {
+    let subject = format!("{kind} {}", Key::of(meta));
+    let edits = vec![objects.edit(meta, EditKind::Delete { uid: meta.uid.clone() })];
+    let repair = Repair { stage: Stage::Removal, done: format!("deleted {subject}"), edits };
+    let remedy = if is_stopped {
+        "Run doctor --fix, which deletes it."
+    } else {
+        "Stop the Go controller first. Then doctor --fix deletes it."
+    };
+    Finding::new(check, subject, problem, remedy).repaired_by(is_stopped.then_some(repair))
+}

@@ -1,0 +1,149 @@
+//! What `doctor` has found, as JSON and as people read it.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use clap::builder::styling::Style;
+use serde::Serialize;
+
+use super::repair::Repair;
+use crate::Failure;
+use crate::terminal::{GOOD, GRAVE, HEADING, NOTABLE, Page, counted};
+
+/// The result of `doctor`. Its JSON form is a stable interface.
+#[derive(Default, Serialize)]
+pub(crate) struct Diagnosis {
+    pub(super) findings: Vec<Finding>,
+    /// The checks that could not be made, each with the cause.
+    unchecked: Vec<String>,
+    /// What `--fix` did, in order.
+    pub(super) repairs: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) backup: Option<PathBuf>,
+}
+
+/// Something that is wrong, and what to do about it.
+#[derive(Debug, Serialize)]
+pub struct Finding {
+    check: &'static str,
+    pub(super) subject: String,
+    pub(super) problem: String,
+    remedy: String,
+    #[serde(rename = "fixable", serialize_with = "is_some")]
+    pub(super) repair: Option<Repair>,
+}
+
+#[expect(clippy::ref_option, reason = "serde dictates the signature")]
+fn is_some<S: serde::Serializer>(repair: &Option<Repair>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bool(repair.is_some())
+}
+
+impl Finding {
+    /// A resource that bears the provider's marks, and belongs to no object. `marks` says whose it seems.
+    pub fn orphan(resource: impl Display, marks: impl Display) -> Self {
+        let remedy = "Find out whether another management cluster owns it. If none does, remove it by hand.";
+        Self::new("orphan", resource, format!("{marks}, but belongs to no object here"), remedy)
+    }
+
+    /// The controller that is to be replaced still runs.
+    pub fn go_controller(subject: impl Display, problem: impl Display, remedy: impl Display) -> Self {
+        Self::new("go-controller", subject, problem, remedy)
+    }
+
+    /// An object that works under the Go controller, and would not under this one.
+    pub fn unsupported(subject: impl Display, problem: impl Display, remedy: impl Display) -> Self {
+        Self::new("unsupported", subject, problem, remedy)
+    }
+
+    pub(super) fn new(
+        check: &'static str,
+        subject: impl Display,
+        problem: impl Display,
+        remedy: impl Display,
+    ) -> Self {
+        let (subject, problem, remedy) = (subject.to_string(), problem.to_string(), remedy.to_string());
+        Self { check, subject, problem, remedy, repair: None }
+    }
+
+    pub(super) fn repaired_by(self, repair: Option<Repair>) -> Self {
+        Self { repair, ..self }
+    }
+}
+
+impl Diagnosis {
+    /// In an order that does not depend on which server answered first.
+    pub fn add(&mut self, mut findings: Vec<Finding>) {
+        findings.sort_by(|a, b| (a.check, &a.subject, &a.problem).cmp(&(b.check, &b.subject, &b.problem)));
+        findings.dedup_by(|a, b| (&a.subject, &a.problem) == (&b.subject, &b.problem));
+        self.findings.extend(findings);
+    }
+
+    pub(super) fn note(&mut self, what: &str, checked: Result<Vec<Finding>, Failure>) {
+        match checked {
+            Ok(findings) => self.add(findings),
+            Err(failure) => self.unchecked.push(format!("{what}: {failure}")),
+        }
+    }
+
+    /// Takes in how reading each kind went, and says whether all could be read.
+    pub fn note_loads(&mut self, loads: impl Iterator<Item = (String, Result<(), Failure>)>) -> bool {
+        let remedy = "Install or upgrade the CRD, or see to its conversion webhook or to the permission.";
+        let unread: Vec<_> =
+            loads.filter_map(|(kind, load)| Some(Finding::new("kind", kind, load.err()?, remedy))).collect();
+        if unread.is_empty() {
+            return true;
+        }
+        self.add(unread);
+        self.unchecked.push("credentials and orphans: not every kind can be read".into());
+        false
+    }
+
+    /// A check that could not be made is an error, unless there is a finding to act on first.
+    pub fn exit_code(&self) -> u8 {
+        if self.findings.is_empty() { 2 * u8::from(!self.unchecked.is_empty()) } else { 1 }
+    }
+
+    pub fn write(&self, page: &mut Page) {
+        let saved = self.backup.iter().map(|file| format!("saved what it touched to {}", file.display()));
+        page.section("Repaired", saved.chain(self.repairs.iter().cloned()).map(|line| (GOOD, line)));
+        let lines = |Finding { check, subject, problem, remedy, .. }: &Finding| {
+            [(NOTABLE, format!("[{check}] {subject}: {problem}")), (Style::new(), format!("  {remedy}"))]
+        };
+        page.section("Findings", self.findings.iter().flat_map(lines));
+        page.section("Could not be checked", self.unchecked.iter().map(|line| (GRAVE, line.clone())));
+
+        let fixable = self.findings.iter().filter(|finding| finding.repair.is_some()).count();
+        let counts = [(fixable, "that --fix repairs"), (self.unchecked.len(), "not checked")];
+        let more =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+        let summary: Vec<_> = [counted(self.findings.len(), "finding")].into_iter().chain(more).collect();
+        page.line(
+            HEADING,
+            &format!("There {} {}.", if self.findings.len() == 1 { "is" } else { "are" }, summary.join(", ")),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_json_form_is_stable_and_what_was_not_checked_never_passes() {
+        let mut diagnosis = Diagnosis::default();
+        assert_eq!(diagnosis.exit_code(), 0);
+        diagnosis.note("gears", Err(Failure::new("look", "no access")));
+        assert_eq!(diagnosis.exit_code(), 2);
+        diagnosis.add(["b", "a", "b"].map(|name| Finding::unsupported(name, "worn", "Replace it.")).into());
+        assert_eq!(diagnosis.exit_code(), 1);
+
+        let finding = |subject| json!({"check": "unsupported", "subject": subject, "problem": "worn", "remedy": "Replace it.", "fixable": false});
+        let unchecked = ["gears: failed to look: no access"];
+        assert_eq!(
+            json!(diagnosis),
+            json!({"findings": [finding("a"), finding("b")], "unchecked": unchecked, "repairs": []})
+        );
+    }
+}

@@ -1,0 +1,89 @@
+//! What a provider's own manifests install.
+
+use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef};
+use kube::api::ObjectMeta;
+use serde::Deserialize;
+use tower::BoxError;
+
+/// The facts of `deploy/<provider>` that `doctor` needs.
+#[derive(Clone, Copy, Debug)]
+pub struct Manifests {
+    /// The text of `rbac.yaml`.
+    pub rbac: &'static str,
+    /// Where it is installed by default.
+    pub namespace: &'static str,
+    /// A label selector for what is installed, which also matches what the Go provider installed.
+    pub selector: &'static str,
+}
+
+pub(crate) struct Rbac(Vec<RbacObject>);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RbacObject {
+    pub kind: String,
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    rules: Vec<PolicyRule>,
+    pub role_ref: Option<RoleRef>,
+}
+
+/// One verb on one resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Right<'a> {
+    pub group: &'a str,
+    pub resource: &'a str,
+    /// The one object that it is limited to.
+    pub name: Option<&'a str>,
+    /// It is needed only in the controller's own namespace.
+    pub is_local: bool,
+    pub verb: &'a str,
+}
+
+impl Manifests {
+    pub(crate) fn rbac(self, unused_roles: &[&str]) -> Result<Rbac, BoxError> {
+        let mut objects: Vec<RbacObject> = serde_saphyr::from_multiple(self.rbac)?;
+        objects.retain(|object| !unused_roles.contains(&object.metadata.name.as_deref().unwrap_or_default()));
+        Ok(Rbac(objects))
+    }
+}
+
+impl Rbac {
+    pub(super) fn objects(&self) -> &[RbacObject] {
+        &self.0
+    }
+
+    /// Sorted, and each once.
+    pub(super) fn rights(&self) -> Vec<Right<'_>> {
+        let mut rights = Vec::new();
+        for (role, rule) in self.0.iter().flat_map(|role| role.rules.iter().map(move |rule| (role, rule))) {
+            let names = match &rule.resource_names {
+                Some(names) => names.iter().map(|name| Some(name.as_str())).collect(),
+                None => vec![None],
+            };
+            for group in rule.api_groups.iter().flatten() {
+                for resource in rule.resources.iter().flatten() {
+                    for &name in &names {
+                        let is_local = role.kind == "Role";
+                        rights.extend(rule.verbs.iter().map(|verb| Right {
+                            group,
+                            resource,
+                            name,
+                            is_local,
+                            verb,
+                        }));
+                    }
+                }
+            }
+        }
+        rights.sort_unstable();
+        rights.dedup();
+        rights
+    }
+}
+
+impl Right<'_> {
+    pub fn is_read(self) -> bool {
+        matches!(self.verb, "get" | "list")
+    }
+}

@@ -1,0 +1,114 @@
+//! Asks the API server whether the rights of the manifests are granted.
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::apps::v1::Deployment;
+use kube::api::PostParams;
+use kube::core::Request;
+use serde_json::{Value, json};
+
+use super::manifests::Right;
+use super::predecessor::is_keelson;
+use super::{Diagnosis, Finding, Survey};
+use crate::{Failure, Key, Step};
+
+const REVIEWS_AT_ONCE: usize = 10;
+const REVIEW_OTHERS: Right = Right {
+    group: "authorization.k8s.io",
+    resource: "subjectaccessreviews",
+    name: None,
+    is_local: false,
+    verb: "create",
+};
+
+impl Survey<'_> {
+    pub async fn permissions(&self, diagnosis: &mut Diagnosis) {
+        diagnosis.note("permissions", self.missing_permissions().await);
+    }
+
+    async fn missing_permissions(&self) -> Result<Vec<Finding>, Failure> {
+        let mut rights = self.rbac.rights();
+        // Not being allowed to list Deployments shows below.
+        let deployments = self.deployments().await.unwrap_or_default();
+        let mut accounts: Vec<_> = deployments.iter().filter(|it| is_keelson(it)).map(account_of).collect();
+        if !self.allows(None, REVIEW_OTHERS).await? {
+            accounts.clear();
+        }
+
+        let mut findings = Vec::new();
+        if !accounts.is_empty() {
+            // A provider that is installed in two halves has each right in one of them.
+            let mut lacking = rights.clone();
+            for account in &accounts {
+                lacking = self.lacking(Some(account), &lacking).await?;
+            }
+            let names: Vec<_> = accounts.iter().map(Key::to_string).collect();
+            let remedy = "Apply the roles and bindings of this release's manifests.";
+            findings.extend(finding(&format!("ServiceAccount {}", names.join(", ")), &lacking, remedy));
+        }
+
+        rights.retain(|right| !right.is_local);
+        let mut lacking = self.lacking(None, &rights).await?;
+        let may_write = rights.iter().any(|right| right.verb == "patch" && !lacking.contains(right));
+        // One that may only read is meant for `doctor` and `plan`, and one that may write for a controller.
+        lacking.retain(|right| right.is_read() || may_write && accounts.is_empty());
+        findings.extend(finding("this kubeconfig", &lacking, "Grant that, or use another kubeconfig."));
+        Ok(findings)
+    }
+
+    async fn lacking<'a>(
+        &self,
+        account: Option<&Key>,
+        rights: &[Right<'a>],
+    ) -> Result<Vec<Right<'a>>, Failure> {
+        let reviews = stream::iter(rights).map(|right| self.allows(account, *right));
+        let verdicts: Vec<bool> = reviews.buffered(REVIEWS_AT_ONCE).try_collect().await?;
+        Ok(rights
+            .iter()
+            .zip(verdicts)
+            .filter(|(_, is_allowed)| !is_allowed)
+            .map(|(right, _)| *right)
+            .collect())
+    }
+
+    /// Without an `account`, it asks for the caller.
+    async fn allows(&self, account: Option<&Key>, right: Right<'_>) -> Result<bool, Failure> {
+        const STEP: &str = "ask what is allowed";
+        let Right { group, resource, name, is_local, verb } = right;
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let namespace = account.filter(|_| is_local).map_or(self.namespace, |account| &account.namespace);
+        let mut spec = json!({"resourceAttributes": {
+            "group": group, "resource": resource, "subresource": subresource, "name": name,
+            "namespace": namespace, "verb": verb,
+        }});
+        if let Some(Key { namespace, name }) = account {
+            spec["user"] = json!(format!("system:serviceaccount:{namespace}:{name}"));
+            let of_namespace = format!("system:serviceaccounts:{namespace}");
+            spec["groups"] = json!(["system:authenticated", "system:serviceaccounts", of_namespace]);
+        }
+        let whose = if account.is_some() { "" } else { "self" };
+        let request = Request::new(format!("/apis/authorization.k8s.io/v1/{whose}subjectaccessreviews"))
+            .create(&PostParams::default(), json!({"spec": spec}).to_string().into())
+            .step(STEP)?;
+        Ok(self.client.request::<Value>(request).await.step(STEP)?["status"]["allowed"] == true)
+    }
+}
+
+fn account_of(deployment: &Deployment) -> Key {
+    let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+    let name = pod.and_then(|pod| pod.service_account_name.as_deref());
+    Key::of(&deployment.metadata).sibling(name.unwrap_or("default"))
+}
+
+fn finding(subject: &str, lacking: &[Right<'_>], remedy: &str) -> Option<Finding> {
+    let by_resource = lacking.chunk_by(|a, b| (a.group, a.resource) == (b.group, b.resource));
+    let phrases = by_resource.filter_map(|rights| {
+        let mut verbs: Vec<_> = rights.iter().map(|right| right.verb).collect();
+        verbs.sort_unstable();
+        verbs.dedup();
+        let Right { group, resource, .. } = rights.first()?;
+        let group = if group.is_empty() { String::new() } else { format!(" ({group})") };
+        Some(format!("{} {resource}{group}", verbs.join(", ")))
+    });
+    let phrases = phrases.reduce(|all, phrase| format!("{all}; {phrase}"))?;
+    Some(Finding::new("permissions", subject, format!("it may not {phrases}"), remedy))
+}

@@ -1,0 +1,79 @@
+//! `plan` and `doctor`, which look at every object once.
+
+use std::path::PathBuf;
+
+use futures::future::{join_all, try_join_all};
+use kube::Client;
+use tower::BoxError;
+
+use super::Manager;
+use crate::client::{self, Bounds};
+use crate::conversion::translation;
+use crate::doctor::{Diagnosis, Examination, Survey};
+use crate::plan::Plan;
+use crate::reconcile::Mode;
+use crate::terminal::Progress;
+use crate::{Manifests, Step};
+
+impl Manager {
+    /// One read-only pass over every object.
+    pub(in crate::process) async fn plan(self) -> Result<Plan, BoxError> {
+        let client = self.reader().await?;
+        try_join_all(self.feeds.iter().map(|feed| feed.load(&client, &self.flags.namespace))).await?;
+        let (context, progress) = (self.context(client, Mode::Plan), Progress::default());
+        let passes = self.controllers.iter().map(|controller| controller.plan(&context, &progress));
+        Ok(Plan::new(progress.shown_during(join_all(passes)).await.into_iter().flatten().collect()))
+    }
+
+    /// With a `backup` file, it first repairs what it can.
+    pub(in crate::process) async fn doctor(
+        self,
+        manifests: Manifests,
+        backup: Option<PathBuf>,
+    ) -> Result<Diagnosis, BoxError> {
+        let client = self.reader().await?;
+        client.apiserver_version().await.step("reach the API server")?;
+        let survey = Survey {
+            client: client.clone(),
+            namespace: &self.flags.namespace,
+            lease: self.about.lease,
+            crds: (self.crds)(),
+            rbac: manifests.rbac(&self.unused_roles)?,
+            manifests,
+        };
+        let mut diagnosis = match backup {
+            Some(backup) => survey.repair(&self.inspector(false).await?, backup).await?,
+            None => survey.hazards().await,
+        };
+        survey.permissions(&mut diagnosis).await;
+        self.examine_objects(client, &mut diagnosis).await;
+        Ok(diagnosis)
+    }
+
+    async fn examine_objects(&self, client: Client, diagnosis: &mut Diagnosis) {
+        let loads = self.feeds.iter().map(|feed| feed.load(&client, &self.flags.namespace));
+        let loads = join_all(loads).await;
+        if !diagnosis.note_loads(self.feeds.iter().map(|feed| feed.kind()).zip(loads)) {
+            return;
+        }
+        let (examination, progress) = (Examination::new(client.clone()), Progress::default());
+        let (context, workers) =
+            (self.context(client, Mode::Plan), self.flags.max_concurrent_reconciles.get());
+        let visits =
+            self.examiners.iter().map(|one| one.visit_all(&context, &examination, &progress, workers));
+        progress.shown_during(join_all(visits)).await;
+        diagnosis.add(examination.into_findings());
+    }
+
+    /// A client that cannot write, and that reads our version of a kind before our CRDs are installed.
+    async fn reader(&self) -> Result<Client, BoxError> {
+        let client = self.inspector(true).await?;
+        let Some((conversion, _)) = self.conversion else { return Ok(client) };
+        Ok(translation::client(client, conversion, &(self.crds)()).await?)
+    }
+
+    async fn inspector(&self, read_only: bool) -> Result<Client, BoxError> {
+        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
+        Ok(self.connect(config, &Bounds { read_only, ..self.throttled() })?)
+    }
+}

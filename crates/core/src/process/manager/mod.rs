@@ -1,0 +1,186 @@
+//! Holds the caches and controllers of a binary.
+
+mod inspecting;
+mod running;
+
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{BoxFuture, join_all};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Client, Config};
+use tower::BoxError;
+
+use super::About;
+use super::flags::Flags;
+use crate::cache::Feed;
+use crate::client::{self, Bounds, Throttle};
+use crate::doctor::{Examine, Examining};
+use crate::metrics::Metrics;
+use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
+use crate::{Cache, Conversion, Examiner, Kind, OnDemand, Reconciler, Step, WebhookFlags};
+
+/// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+const SYNC_PERIOD: Duration = Duration::from_secs(600);
+
+type Chore = Box<dyn Fn(Client) -> BoxFuture<'static, Infallible> + Send + Sync>;
+
+/// Where a provider registers its caches and controllers.
+pub struct Manager {
+    about: About,
+    flags: Flags,
+    /// Names this process in the lease and in events.
+    identity: String,
+    metrics: Arc<Metrics>,
+    feeds: Vec<Arc<dyn Feed>>,
+    controllers: Vec<Arc<dyn Control>>,
+    examiners: Vec<Box<dyn Examine>>,
+    unused_roles: Vec<&'static str>,
+    /// A function, so that the schemas take up room only while they are needed.
+    crds: fn() -> Vec<CustomResourceDefinition>,
+    conversion: Option<(Conversion, WebhookFlags)>,
+    chores: Vec<Chore>,
+    farewells: Vec<BoxFuture<'static, ()>>,
+}
+
+impl Manager {
+    pub(super) fn new(about: About, crds: fn() -> Vec<CustomResourceDefinition>, flags: Flags) -> Self {
+        let host = std::env::var("HOSTNAME").unwrap_or_else(|_| about.name.into());
+        let identity = format!("{host}_{:016x}", fastrand::u64(..));
+        Self {
+            about,
+            flags,
+            identity,
+            metrics: Arc::new(Metrics::new()),
+            feeds: vec![],
+            controllers: vec![],
+            examiners: vec![],
+            unused_roles: vec![],
+            crds,
+            conversion: None,
+            chores: vec![],
+            farewells: vec![],
+        }
+    }
+
+    /// A cache of all objects of a kind, within `--namespace`. No pass runs until it is loaded.
+    pub fn cache<K: Kind>(&mut self) -> Cache<K> {
+        self.feed(Cache::new())
+    }
+
+    /// Like [`cache`](Self::cache), for a kind that need not be installed.
+    pub fn optional_cache<K: Kind>(&mut self) -> Cache<K> {
+        self.feed(Cache::optional())
+    }
+
+    /// A copy of just those objects of a kind that passes read, within `--namespace` and `also_in`.
+    pub fn on_demand<K: Kind>(&mut self, also_in: &str) -> OnDemand<K> {
+        self.feed(OnDemand::new(also_in.into()))
+    }
+
+    fn feed<F: Feed + Clone + 'static>(&mut self, feed: F) -> F {
+        self.feeds.push(Arc::new(feed.clone()));
+        feed
+    }
+
+    /// Whether the API server serves a kind, for choosing between the generations of an API.
+    pub async fn serves<K: Kind>(&self) -> Result<bool, BoxError> {
+        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
+        let client = self.connect(config, &self.throttled())?;
+        match client.list_api_group_resources(&K::api_version(&())).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
+            listed => {
+                let served = listed.step(format!("discover {}", K::api_version(&())))?.resources;
+                Ok(served.iter().any(|resource| resource.name == K::plural(&())))
+            }
+        }
+    }
+
+    /// Sets `--sync-period`, unless it was given.
+    pub fn default_sync_period(&mut self, period: Duration) {
+        self.flags.sync_period.get_or_insert(period);
+    }
+
+    /// Whether `--feature-gates` turns this gate on. The gates that nobody asks for get a warning.
+    pub fn feature_gate(&mut self, name: &str) -> bool {
+        let settings = self.flags.feature_gates.extract_if(.., |(gate, _)| gate == name);
+        settings.last().is_some_and(|(_, enabled)| enabled)
+    }
+
+    /// Runs `chore` beside the controllers, so never on a standby or under `plan`. It is for a record of
+    /// the process itself, such as a heartbeat; a change to the world belongs in a pass.
+    pub fn while_leading<Running>(&mut self, chore: impl Fn(Client) -> Running + Send + Sync + 'static)
+    where
+        Running: Future<Output = Infallible> + Send + 'static,
+    {
+        self.chores.push(Box::new(move |client| Box::pin(chore(client))));
+    }
+
+    /// Runs `farewell` before the process exits, for a few seconds at most. It is for logging out.
+    pub fn on_exit(&mut self, farewell: impl Future<Output = ()> + Send + 'static) {
+        self.farewells.push(Box::pin(farewell));
+    }
+
+    /// Ends once all that [`on_exit`](Self::on_exit) was given has, or has had its time.
+    pub(super) fn farewell(&mut self) -> impl Future<Output = ()> + use<> {
+        let farewells = join_all(std::mem::take(&mut self.farewells));
+        async { drop(tokio::time::timeout(FAREWELL_TIMEOUT, farewells).await) }
+    }
+
+    /// Has `reconciler` look after the objects in `cache`, with `workers` passes at once.
+    pub fn control<R: Reconciler>(
+        &mut self,
+        reconciler: R,
+        cache: &Cache<R::Object>,
+        workers: Option<NonZeroUsize>,
+    ) {
+        let workers = workers.unwrap_or(self.flags.max_concurrent_reconciles).get();
+        self.controllers.push(Arc::new(Controller::new(reconciler, cache.clone(), workers, &self.metrics)));
+    }
+
+    /// Has `doctor` show each object in `cache` to `examiner`.
+    pub fn examine<E: Examiner>(&mut self, examiner: E, cache: &Cache<E::Object>) {
+        self.examiners.push(Box::new(Examining { examiner, cache: cache.clone() }));
+    }
+
+    /// Tells `doctor` that with these flags a ClusterRole of the manifests is not needed.
+    pub fn do_without_role(&mut self, name: &'static str) {
+        self.unused_roles.push(name);
+    }
+
+    /// Serves an older version of the provider's kinds through a webhook, and migrates what is stored in it.
+    pub fn convert(&mut self, conversion: Conversion, webhook: WebhookFlags) {
+        self.conversion = Some((conversion, webhook));
+    }
+
+    fn throttled(&self) -> Bounds {
+        let throttle =
+            self.flags.kube_api_qps.and_then(|rate| Throttle::new(rate, self.flags.kube_api_burst));
+        Bounds { throttle: throttle.map(Arc::new), ..Bounds::with_timeout(self.flags.kube_api_timeout) }
+    }
+
+    fn connect(&self, config: Config, bounds: &Bounds) -> Result<Client, client::ConnectError> {
+        let url = &config.cluster_url;
+        let host = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+        let bounds = Bounds { metrics: Some((Arc::clone(&self.metrics), host)), ..bounds.clone() };
+        Ok(client::connect(config, &format!("{}/{}", self.about.name, self.about.version), &bounds)?)
+    }
+
+    fn context(&self, client: Client, mode: Mode) -> Arc<Context> {
+        let flags = &self.flags;
+        let backoff = Backoff { min: flags.error_backoff_min, max: flags.error_backoff_max };
+        let resync = flags.sync_period.unwrap_or(SYNC_PERIOD);
+        Arc::new(Context {
+            name: self.about.name,
+            client,
+            namespace: flags.namespace.clone(),
+            mode,
+            pacing: Pacing { resync, deadline: flags.reconcile_timeout, backoff },
+            metrics: Arc::clone(&self.metrics),
+            recorder: Recorder::new(self.about.name, self.identity.clone()),
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! Runs the listeners and, while this process leads, the controllers.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kube::Client;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tower::BoxError;
+use tracing::{info, warn};
+
+use super::Manager;
+use crate::client::{self, Bounds};
+use crate::conversion::storage;
+use crate::process::leader::Elector;
+use crate::process::{Leadership, diagnostics, health, listener};
+use crate::reconcile::{Context, Mode};
+
+impl Manager {
+    /// Runs until a signal comes, or until the lease is lost, which is an error.
+    pub(in crate::process) async fn run(mut self) -> Result<(), BoxError> {
+        let mut signalled = Box::pin(termination()?);
+        info!(version = self.about.version, "starting {}", self.about.name);
+        self.warn_of_ignored_flags();
+        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
+        // The lease and the metrics guard have a client of their own: a busy fleet must not starve them.
+        let priority_client =
+            self.connect(config.clone(), &Bounds::with_timeout(self.flags.kube_api_timeout))?;
+        let client = self.connect(config, &self.throttled())?;
+        let elector = (self.flags.election.enabled.unwrap_or(self.about.leader_elect))
+            .then(|| {
+                Elector::new(
+                    priority_client.clone(),
+                    &self.flags.election,
+                    self.about.lease,
+                    self.identity.clone(),
+                )
+            })
+            .transpose()?;
+        let is_converting = self.start_converting(&priority_client).await?;
+        self.listen(priority_client, is_converting).await?;
+
+        let mut watches = JoinSet::new();
+        for feed in &self.feeds {
+            let (feed, client, namespace) = (Arc::clone(feed), client.clone(), self.flags.namespace.clone());
+            watches.spawn(async move { feed.watch(&client, &namespace).await });
+        }
+        tokio::select! {
+            ended = self.lead(client, elector, &mut signalled) => ended,
+            Some(_) = watches.join_next() => Err("a watch has stopped for good".into()),
+        }
+    }
+
+    /// Runs the controllers for as long as this process leads.
+    async fn lead(
+        &self,
+        client: Client,
+        elector: Option<Elector>,
+        signalled: &mut (impl Future<Output = ()> + Unpin),
+    ) -> Result<(), BoxError> {
+        let Some(mut elector) = elector else {
+            return self
+                .reconcile(self.context(client, Mode::Live(Leadership::uncontested())), signalled)
+                .await;
+        };
+        let leading = self.metrics.leading(&elector.lease.name);
+        tokio::select! {
+            () = elector.acquire() => leading.set(1),
+            () = &mut *signalled => return Ok(()),
+        };
+        let context = self.context(client, Mode::Live(elector.leadership()));
+        let ended = tokio::select! {
+            lost = elector.hold() => return Err(lost.into()),
+            ended = self.reconcile(context, signalled) => ended,
+        };
+        elector.release().await;
+        ended
+    }
+
+    /// Runs the controllers until the signal, then lets the passes in progress end.
+    async fn reconcile(
+        &self,
+        context: Arc<Context>,
+        signalled: &mut (impl Future<Output = ()> + Unpin),
+    ) -> Result<(), BoxError> {
+        tokio::select! {
+            _ = join_all(self.feeds.iter().map(|feed| feed.until_loaded())) => info!("caches are loaded; reconciling"),
+            () = &mut *signalled => return Ok(()),
+        }
+        let (stop, stopped) = watch::channel(false);
+        let mut controllers: JoinSet<()> = (self.controllers.iter())
+            .map(|controller| Arc::clone(controller).run(Arc::clone(&context), stopped.clone()))
+            .collect();
+        let mut chores: JoinSet<_> = self.chores.iter().map(|chore| chore(context.client.clone())).collect();
+        tokio::select! {
+            Some(_) = chores.join_next() => return Err("a background task has stopped for good".into()),
+            Some(_) = controllers.join_next() => return Err("a controller has stopped for good".into()),
+            () = signalled => info!("shutting down"),
+        }
+        stop.send_replace(true);
+        if tokio::time::timeout(self.flags.shutdown_timeout, controllers.join_all()).await.is_err() {
+            warn!("cutting off the passes still in progress; the next leader resumes them");
+        }
+        Ok(())
+    }
+
+    /// Starts the webhook, if the provider has one and it has a certificate.
+    async fn start_converting(&mut self, client: &Client) -> Result<bool, BoxError> {
+        let Some((conversion, webhook)) = self.conversion.take() else { return Ok(false) };
+        let Some(certificate) = webhook.certificate()? else {
+            let lack = format!("there is no certificate at {}", webhook.certificate_file().display());
+            self.ensure_none_stored(client, conversion.older)
+                .await
+                .map_err(|why| format!("{lack}, and {why}"))?;
+            warn!("{lack}, so this process does not convert {}", conversion.older);
+            return Ok(false);
+        };
+        let tls = self.flags.listeners.tls.acceptor(certificate)?;
+        listener::spawn("webhook", &webhook.address(), conversion.router(), Some(tls)).await?;
+        // A shard must not write outside its namespace; `doctor --fix` migrates for it.
+        if self.flags.namespace.is_empty() {
+            let crds = self.crds;
+            self.while_leading(move |client| storage::migrate(client, crds()));
+        }
+        Ok(true)
+    }
+
+    async fn ensure_none_stored(&self, client: &Client, version: &str) -> Result<(), BoxError> {
+        for ours in (self.crds)() {
+            let installed = storage::installed(client, &ours).await?;
+            if installed.is_some_and(|crd| storage::stored_versions(&crd).iter().any(|it| it == version)) {
+                let plural = ours.spec.names.plural;
+                let remedy = "install cert-manager and the manifests, or set --webhook-cert-dir";
+                return Err(format!(
+                    "{plural} may still be stored as {version}, which only the conversion webhook can read; {remedy}"
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    async fn listen(&self, reviewer: Client, is_converting: bool) -> Result<(), BoxError> {
+        let flags = &self.flags.listeners;
+        // The caches may need the webhook to fill, and a Service sends nothing to a pod that is not ready.
+        let awaited = if is_converting { Vec::new() } else { self.feeds.clone() };
+        listener::spawn("health", &flags.health_addr, health::router(awaited), None).await?;
+        let (address, secure) = match flags.metrics_bind_addr.as_ref().filter(|address| !address.is_empty()) {
+            Some(address) => (address, false),
+            None => (&flags.diagnostics_address, !flags.insecure_diagnostics),
+        };
+        let router = diagnostics::router(Arc::clone(&self.metrics), secure.then_some(reviewer));
+        let tls = secure.then(|| flags.tls.self_signed()).transpose()?;
+        Ok(listener::spawn("diagnostics", address, router, tls).await?)
+    }
+
+    fn warn_of_ignored_flags(&self) {
+        for flag in &self.flags.ignored.0 {
+            warn!("--{flag} has no effect");
+        }
+        for (gate, _) in self.flags.feature_gates.iter().filter(|(gate, _)| !gate.is_empty()) {
+            warn!("the feature gate {gate} has no effect");
+        }
+    }
+}
+
+/// Ends on SIGTERM or SIGINT, which are caught from this call on.
+fn termination() -> std::io::Result<impl Future<Output = ()>> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use futures::FutureExt;
+    use tokio::time::sleep;
+
+    use super::*;
+    use crate::Provider;
+    use crate::process::tests::{NoFlags, flags};
+    use crate::testing::{FakeApi, counting_waker};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_chore_runs_from_the_start_of_the_lead_to_its_end() {
+        let (mut manager, (beat, beats)) =
+            (Manager::new(NoFlags::ABOUT, Vec::new, flags("").unwrap()), counting_waker());
+        manager.while_leading(move |_| {
+            let beat = Arc::clone(&beat);
+            async move {
+                loop {
+                    beat();
+                    sleep(Duration::from_secs(2)).await;
+                }
+            }
+        });
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(beats(), 0);
+
+        let mut signalled = sleep(Duration::from_secs(5)).boxed();
+        manager.lead(FakeApi::default().client(), None, &mut signalled).await.unwrap();
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(beats(), 3);
+    }
+}

@@ -1,0 +1,151 @@
+//! What `plan` and `doctor` show to a person: progress, colour, and text from elsewhere.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::fmt::Write as _;
+use std::io::{self, IsTerminal, Write};
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use clap::ColorChoice;
+use clap::builder::styling::{AnsiColor, Style};
+use futures::future::join_all;
+use tokio::sync::Semaphore;
+use tokio::time::sleep;
+
+pub(crate) const HEADING: Style = Style::new().bold();
+pub(crate) const ASIDE: Style = Style::new().dimmed();
+pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
+pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default();
+pub(crate) const GRAVE: Style = AnsiColor::Red.on_default().bold();
+
+const CLEAR_LINE: &str = "\r\x1b[K";
+
+/// Text for standard output, built line by line.
+pub(crate) struct Page {
+    is_coloured: bool,
+    pub text: String,
+}
+
+impl Page {
+    pub fn new(choice: ColorChoice) -> Self {
+        let is_declined = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
+        let is_coloured = match choice {
+            ColorChoice::Auto => io::stdout().is_terminal() && !is_declined,
+            choice => choice == ColorChoice::Always,
+        };
+        Self { is_coloured, text: String::new() }
+    }
+
+    /// A name or an error from a cloud must not be able to forge a line, or to steer the terminal.
+    pub fn line(&mut self, style: Style, line: &str) {
+        let style = if self.is_coloured { style } else { Style::new() };
+        let _ = writeln!(self.text, "{style}{}{style:#}", line.replace(char::is_control, " "));
+    }
+
+    /// Nothing, if there are no lines.
+    pub fn section(&mut self, title: &str, lines: impl IntoIterator<Item = (Style, String)>) {
+        let mut lines = lines.into_iter().peekable();
+        if lines.peek().is_none() {
+            return;
+        }
+        self.line(HEADING, &format!("{title}:"));
+        for (style, line) in lines {
+            self.line(style, &format!("  {line}"));
+        }
+        self.text.push('\n');
+    }
+}
+
+/// "no changes", "1 change", "2 changes".
+pub(crate) fn counted(count: usize, noun: &str) -> String {
+    match count {
+        0 => format!("no {noun}s"),
+        1 => format!("1 {noun}"),
+        _ => format!("{count} {noun}s"),
+    }
+}
+
+/// Counts the objects that have been looked at.
+#[derive(Default)]
+pub(crate) struct Progress {
+    done: AtomicUsize,
+    total: AtomicUsize,
+}
+
+impl Progress {
+    /// Visits every object, with `workers` at once in each lane.
+    pub async fn each<T, Visit: Future>(
+        &self,
+        objects: Vec<T>,
+        workers: usize,
+        lane: impl Fn(&T) -> String,
+        visit: impl Fn(T) -> Visit,
+    ) -> Vec<Visit::Output> {
+        self.total.fetch_add(objects.len(), Relaxed);
+        let (mut lanes, mut visits, visit) = (HashMap::<String, Arc<Semaphore>>::new(), Vec::new(), &visit);
+        for object in objects {
+            let lane =
+                Arc::clone(lanes.entry(lane(&object)).or_insert_with(|| Semaphore::new(workers).into()));
+            visits.push(async move {
+                let _worker = lane.acquire().await;
+                // Boxed, so that only the visits in progress take up room.
+                let seen = Box::pin(visit(object)).await;
+                self.done.fetch_add(1, Relaxed);
+                seen
+            });
+        }
+        join_all(visits).await
+    }
+
+    /// Shows the count on standard error, if `work` takes long: in place on a terminal, else now and then.
+    pub async fn shown_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let in_place = io::stderr().is_terminal();
+        let result = tokio::select! {
+            result = work => result,
+            never = self.show(in_place) => match never {},
+        };
+        if in_place {
+            let _ = write!(io::stderr(), "{CLEAR_LINE}");
+        }
+        result
+    }
+
+    async fn show(&self, in_place: bool) -> Infallible {
+        let (milliseconds, start, end) = if in_place { (250, CLEAR_LINE, "") } else { (5000, "", "\n") };
+        loop {
+            sleep(Duration::from_millis(milliseconds)).await;
+            let (done, total) = (self.done.load(Relaxed), self.total.load(Relaxed));
+            let _ = write!(io::stderr(), "{start}Looked at {done} of {total} objects{end}");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_our_own_styles_reach_the_terminal() {
+        let shown = |choice| {
+            let mut page = Page::new(choice);
+            page.line(GOOD, "a\n\x1b[2Jb");
+            page.text
+        };
+        assert_eq!(shown(ColorChoice::Never), "a  [2Jb\n");
+        assert_eq!(shown(ColorChoice::Always), "\x1b[32ma  [2Jb\x1b[0m\n");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_slow_lane_holds_up_only_its_own_objects() {
+        let (progress, start) = (Progress::default(), tokio::time::Instant::now());
+        let visit = async |seconds: u64| {
+            sleep(Duration::from_secs(seconds)).await;
+            (start.elapsed().as_secs(), progress.done.load(Relaxed))
+        };
+        let seen = progress.each(vec![9, 9, 1], 1, ToString::to_string, visit).await;
+        assert_eq!((seen, progress.total.load(Relaxed)), (vec![(9, 1), (18, 2), (1, 0)], 3));
+    }
+}

@@ -1,0 +1,40 @@
+//! What `doctor` asks each workload cluster: whether its kubeconfig opens it.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{Node, Secret};
+use keelson_capi_types::Cluster;
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_core::remote::Clients;
+use keelson_core::{Cache, Examination, Examiner, Failure, Pass, Step};
+use kube::Api;
+use kube::api::ListParams;
+
+use crate::api::CritControlPlane;
+use crate::kubeconfig;
+
+pub struct Workloads {
+    pub filter: WatchFilter,
+    pub clients: Arc<Clients>,
+    pub clusters: Cache<Cluster>,
+}
+
+impl Examiner for Workloads {
+    type Object = CritControlPlane;
+
+    async fn examine(&self, pass: &Pass<CritControlPlane>, _: &Examination) -> Result<(), Failure> {
+        let meta = &pass.object().metadata;
+        // Until then there is no API server to ask.
+        if self.filter.excludes(meta).is_some() || pass.status().initialized != Some(true) {
+            return Ok(());
+        }
+        let cluster = pass.key().sibling(contract::cluster_name(meta).unwrap_or_default());
+        let Some(cluster) = pass.get(&self.clusters, &cluster)? else { return Ok(()) };
+        let key = kubeconfig::key(&cluster);
+        let step = format!("reach the cluster with Secret {key}");
+        let secret =
+            pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&step, "it does not exist"))?;
+        let nodes = Api::<Node>::all(self.clients.get(&secret).step(&step)?);
+        nodes.list_metadata(&ListParams::default().limit(1)).await.map(drop).step(step)
+    }
+}

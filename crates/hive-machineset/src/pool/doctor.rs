@@ -1,0 +1,77 @@
+//! What `doctor` asks of each v1 cluster: whether its credentials work, and whose its sets are.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::StatefulSet;
+use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Key};
+use kube::ResourceExt;
+
+use super::{gates, spec};
+use crate::api::v1::{ClusterDeployment, MachinePool};
+use crate::resolve::Credentials;
+use crate::services::Services;
+
+type Pass = keelson_core::Pass<ClusterDeployment>;
+
+pub struct Clusters {
+    pub services: Arc<Services>,
+    pub pools: Cache<MachinePool>,
+    /// The StatefulSet of Hive's own controller.
+    pub hive_controller: Key,
+}
+
+impl Examiner for Clusters {
+    type Object = ClusterDeployment;
+
+    async fn examine(&self, pass: &Pass, examination: &Examination) -> Result<(), Failure> {
+        if examination.is_first_at("the hub") {
+            examination.report(self.active_hive(pass).await?);
+        }
+        let (deployment, key) = (pass.object(), pass.key());
+        let is_of_cluster =
+            |_: &_, pool: Option<&MachinePool>| pool.is_some_and(|pool| gates::deployment_key(pool) == *key);
+        let has_pools = !pass.list(&self.pools, &key.namespace, is_of_cluster)?.is_empty();
+        let Some(aws) = &deployment.spec.platform.aws else {
+            examination.report(has_pools.then(|| {
+                Finding::unsupported(
+                    format!("ClusterDeployment {key}"),
+                    "it is not on AWS, so its pools would no longer be synced",
+                    "Do not take over this hub: Hive's off switch covers all of it.",
+                )
+            }));
+            return Ok(());
+        };
+        if !deployment.spec.installed || pass.is_deleting() || gates::out_of_reach(deployment).is_some() {
+            return Ok(());
+        }
+
+        let (secret, route) = spec::access(deployment)?;
+        let sets = self.services.remotes.open(pass, secret, |_| route).await?.sets().await?;
+        let pools = pass.fetch_all::<MachinePool>(&key.namespace, is_of_cluster).await?;
+        examination.report(sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()).filter_map(
+            |set| {
+                let owner = set.pool().filter(|owner| pools.iter().all(|pool| pool.spec.name != *owner))?;
+                let resource = format!("MachineSet {} of cluster {key}", set.name_any());
+                Some(Finding::orphan(resource, format!("it has the label of pool {owner}")))
+            },
+        ));
+        let credentials = Credentials {
+            secret: &aws.credentials_secret_ref.name,
+            role: Some(&aws.credentials_assume_role),
+        };
+        self.services.accounts.try_out(pass, credentials, &aws.region).await
+    }
+}
+
+impl Clusters {
+    async fn active_hive(&self, pass: &Pass) -> Result<Option<Finding>, Failure> {
+        let controller = pass.fetch::<StatefulSet>(&self.hive_controller).await?;
+        Ok(controller.filter(|controller| gates::has_pods(controller)).map(|_| {
+            Finding::go_controller(
+                format!("StatefulSet {}", self.hive_controller),
+                "it wants or has replicas",
+                "Once plan shows what you expect, give the controller machinepool 0 replicas in HiveConfig.",
+            )
+        }))
+    }
+}

@@ -1,0 +1,89 @@
+//! What `doctor` asks metal-api: whether each shoot's credentials work, and whose its project's resources are.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::Deployment;
+use keelson_core::{Examination, Examiner, Failure, Finding, Key};
+use kube::api::DynamicObject;
+
+use super::failure::{MetalStep, listed};
+use super::shoot::Shoot;
+use super::{MetalStack, network, owner};
+use crate::api::{Cluster, Infrastructure};
+use crate::gardener::{Actuator, Pass};
+
+const GO_EXTENSION: &str = "app.kubernetes.io/name=gardener-extension-provider-metal";
+
+pub struct Projects(pub Arc<MetalStack>);
+
+impl Examiner for Projects {
+    type Object = Infrastructure;
+
+    async fn examine(&self, pass: &Pass, examination: &Examination) -> Result<(), Failure> {
+        if pass.object().spec.provider != MetalStack::TYPE {
+            return Ok(());
+        }
+        if examination.is_first_at("the seed") {
+            let extensions = examination.everywhere::<Deployment>(GO_EXTENSION).await?;
+            examination.report(extensions.iter().filter(|it| runs_its_own_controller(it)).map(|extension| {
+                Finding::go_controller(
+                    format!("Deployment {}", Key::of(&extension.metadata)),
+                    "its own infrastructure controller is on",
+                    "Once plan shows what you expect, set disableControllers: [infrastructure] in its chart's values.",
+                )
+            }));
+        }
+        let name = &pass.key().namespace;
+        let cluster = pass.fetch::<Cluster>(&Key::new("", name)).await?;
+        let cluster =
+            cluster.ok_or_else(|| Failure::new(format!("read Cluster {name}"), "it does not exist"))?;
+        let shoot = Shoot::read(pass, &cluster, &self.0).await?;
+        network::labelled(&shoot, None).await?;
+        if examination.is_first_at(&shoot.owner.project) {
+            examination.report(orphans(&shoot, examination).await?);
+        }
+        Ok(())
+    }
+}
+
+fn runs_its_own_controller(extension: &DynamicObject) -> bool {
+    let spec = &extension.data["spec"];
+    let containers = spec["template"]["spec"]["containers"].as_array().into_iter().flatten();
+    let lists = containers.flat_map(|container| [&container["command"], &container["args"]]);
+    let words: Vec<_> =
+        lists.filter_map(|list| list.as_array()).flatten().filter_map(|word| word.as_str()).collect();
+    let line = words.join(" ").replace("--disable-controllers ", "--disable-controllers=");
+    let disabled = line.split(' ').filter_map(|word| word.strip_prefix("--disable-controllers="));
+    spec["replicas"] != 0 && disabled.flat_map(|names| names.split(',')).all(|name| name != "infrastructure")
+}
+
+/// Firewalls of firewall-controller-manager are its own to account for.
+async fn orphans(shoot: &Shoot<'_>, examination: &Examination) -> Result<Vec<Finding>, Failure> {
+    let project = &shoot.owner.project;
+    let (firewalls, networks) =
+        shoot.metal.all_of(project).await.step(format!("search project {project}"))?;
+    let here = shoots_here(examination).await?;
+    let firewalls = (firewalls.iter().filter(|firewall| !owner::is_managed_elsewhere(firewall)))
+        .map(|firewall| (format!("firewall {firewall}"), owner::of_firewall(firewall)));
+    let networks = (networks.iter()).map(|network| {
+        (format!("network {} ({})", network.id, listed(&network.prefixes)), owner::of_network(network))
+    });
+    let orphans = firewalls.chain(networks).filter_map(|(resource, uid)| {
+        let marks =
+            format!("it is marked as the shoot's with the UID {}", uid.filter(|uid| !here.contains(*uid))?);
+        Some(Finding::orphan(format!("{resource} in project {project}"), marks))
+    });
+    Ok(orphans.collect())
+}
+
+/// The UIDs of the shoots that have an Infrastructure on this seed.
+async fn shoots_here(examination: &Examination) -> Result<HashSet<String>, Failure> {
+    let infrastructures = examination.everywhere::<Infrastructure>("").await?;
+    let names: HashSet<_> = infrastructures.into_iter().map(|object| object.metadata.namespace).collect();
+    let clusters = examination.everywhere::<Cluster>("").await?;
+    let with_one = clusters.iter().filter(|cluster| names.contains(&cluster.metadata.name));
+    Ok(with_one
+        .filter_map(|cluster| Some(cluster.data["spec"]["shoot"]["metadata"]["uid"].as_str()?.trim().into()))
+        .collect())
+}
