@@ -26,6 +26,10 @@ pub struct Kind<'a> {
 }
 
 impl<'a> Kind<'a> {
+    /// CustomResourceDefinitions.
+    pub const CRD: Self = Self::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
+    /// Deployments.
+    pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment");
     /// Events.
     pub const EVENT: Self = Self::new("events.k8s.io/v1", "Event");
     /// Leases.

@@ -21,6 +21,31 @@ pub fn files(folder: &str, sample: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// The CRDs in a folder of upstream's. Without upstream's files there are none.
+pub fn their_crds(folder: &str) -> Result<Vec<Value>> {
+    let Some(upstream) = manifests::upstream()? else { return Ok(Vec::new()) };
+    let files = fs::read_dir(upstream.join(folder))?.map(|entry| manifests::read(&entry?.path()));
+    Ok(files.collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// An edit of the manifests that puts the Go provider's CRDs in place of ours. Without upstream's files,
+/// ours only lose their labels.
+pub fn with_their_crds(folder: &str) -> Result<impl FnOnce(&mut Vec<Value>) + use<>> {
+    let theirs = their_crds(folder)?;
+    Ok(move |manifests: &mut Vec<Value>| {
+        let is_ours = |it: &&mut Value| {
+            it["kind"] == "CustomResourceDefinition"
+                && it["metadata"]["labels"]["cluster.x-k8s.io/provider"].is_string()
+        };
+        for crd in manifests.iter_mut().filter(is_ours) {
+            match theirs.iter().find(|it| it["metadata"]["name"] == crd["metadata"]["name"]) {
+                Some(theirs) => crd.clone_from(theirs),
+                None => merge(crd, json!({"metadata": {"labels": null}})),
+            }
+        }
+    })
+}
+
 /// What one of a CRD's `versions` demands of each field, by a path such as `.spec.tags[]`: whether it is
 /// `required`, and every keyword of its schema but the description and the CEL rules.
 pub fn fields(version: &Value) -> BTreeMap<String, Value> {

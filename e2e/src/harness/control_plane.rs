@@ -21,7 +21,6 @@ use super::process::{Output, Process};
 use super::wait::eventually;
 use super::{leash, programs};
 
-const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 /// A socket file in the control plane's directory. etcd wants its name to look like a host and a port.
 const ETCD_URL: &str = "unix://localhost:2379";
 const ETCD_PEER_URL: &str = "unix://localhost:2380";
@@ -90,7 +89,8 @@ impl ControlPlane {
     /// Applies manifests, CRDs first, and starts the garbage collector and the namespace controller.
     /// They wait until now because they are slow to learn of new kinds.
     pub async fn install(mut self, manifests: Vec<Value>) -> Result<Self> {
-        let (crds, others): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|one| one["kind"] == CRD.kind);
+        let (crds, others): (Vec<_>, Vec<_>) =
+            manifests.into_iter().partition(|one| one["kind"] == Kind::CRD.kind);
         self.establish(&crds).await?;
         self.start_controller_manager()?;
         self.apply(&others).await?;
@@ -102,7 +102,7 @@ impl ControlPlane {
         self.apply(crds).await?;
         let api = self.api()?;
         for name in crds.iter().filter_map(|crd| crd["metadata"]["name"].as_str()) {
-            api.object(CRD, name).until_true("Established").await?;
+            api.object(Kind::CRD, name).until_true("Established").await?;
         }
         Ok(())
     }
@@ -238,6 +238,8 @@ impl ControlPlane {
             "--audit-log-maxsize=10000",
             "--service-cluster-ip-range=10.96.0.0/24",
             "--endpoint-reconciler-type=none",
+            // A webhook's Service then has no endpoint. Its cluster IP would be dialled, and is not loopback.
+            "--enable-aggregator-routing",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
         ];

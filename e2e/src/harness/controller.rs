@@ -175,8 +175,8 @@ impl Controller {
             // In either format of the log.
             let is_its =
                 |line: &&str| line.contains("listening") && line.contains(&format!("\"{listener}\""));
-            let words = log.lines().filter(is_its).flat_map(|line| line.split([' ', '=', '"']));
-            Ok(words.filter_map(|word| word.parse().ok()).next())
+            let mut words = log.lines().filter(is_its).flat_map(|line| line.split([' ', '=', '"']));
+            Ok(words.find_map(|word| word.parse().ok()))
         };
         let what = format!("the controller logs the address of its {listener} listener");
         eventually(&what, find, Option::is_some).await?.context(what)

@@ -62,7 +62,9 @@ pub async fn new_token(scene: &Scene) -> Result<Identity> {
 
 /// Fails unless the token was used, and only to read.
 pub fn ensure_only_read(identity: &Identity) -> Result<()> {
-    let (writes, reads): (Vec<_>, Vec<_>) = identity.calls()?.into_iter().partition(ApiCall::is_write);
+    // A review asks what is allowed, and stores nothing.
+    let is_write = |call: &ApiCall| call.is_write() && !call.resource.ends_with("accessreviews");
+    let (writes, reads): (Vec<_>, Vec<_>) = identity.calls()?.into_iter().partition(is_write);
     ensure!(!reads.is_empty(), "the token was never used");
     ensure!(writes.is_empty(), "there were writes: {writes:#?}");
     Ok(())

@@ -7,6 +7,7 @@
 mod ipam;
 mod kinds;
 mod objects;
+mod older;
 
 use std::fs;
 use std::ops::Deref;
@@ -19,10 +20,11 @@ use tempfile::TempDir;
 
 pub use self::ipam::IpPool;
 pub use self::kinds::*;
+pub use self::older::{V1BETA1, as_in_v1_15, at_v1beta1};
 use crate::capi::{self, Machine, Player};
 pub use crate::capi::{BOOTSTRAP_DATA, BOOTSTRAP_MARKER};
 use crate::harness::{
-    Api, Fixture, Handle, Installation, Kind, Provider, Scene, eventually, leash, manifests,
+    Api, Fixture, Handle, Installation, Kind, Provider, Scene, cert_manager, eventually, leash, manifests,
 };
 use crate::lock;
 use crate::vcsim::{Settings, Vcenter, Vm};
@@ -145,6 +147,9 @@ impl Fixture for Vsphere {
             .set_env("POD_NAMESPACE", &vsphere.namespace)
             .set_flag("--leader-election-namespace", &vsphere.installation.namespace)
             .set_flag("--watch-filter", &vsphere.namespace)
+            .set_flag("--webhook-cert-dir", &vsphere.files.path().to_string_lossy())
+            .set_flag("--webhook-host", "127.0.0.1")
+            .set_flag("--webhook-port", "0")
             .set_flag("--credentials-file", &vsphere.credentials_file().to_string_lossy());
         for (flag, value) in SHORT_WAITS {
             vsphere.controller.set_flag(flag, value);
@@ -203,5 +208,6 @@ fn foreign_crds() -> Result<Vec<Value>> {
         IP_ADDRESS_CLAIM,
         IP_ADDRESS,
     ];
-    kinds.into_iter().map(|kind| manifests::foreign_crd("cluster-api", kind)).collect()
+    let of_core = kinds.into_iter().map(|kind| manifests::foreign_crd("cluster-api", kind));
+    of_core.chain(cert_manager::crds().map(Ok)).collect()
 }

@@ -6,10 +6,8 @@ use keelson_e2e::harness::compatibility::{fields, files};
 use keelson_e2e::harness::{Kind, Object, Scene, manifests, merge};
 use serde_json::{Value, json};
 
-const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
-
 async fn installed(name: &str) -> Result<Object> {
-    PROVIDER.shared().await?.plane.api()?.object(CRD, name).get().await
+    PROVIDER.shared().await?.plane.api()?.object(Kind::CRD, name).get().await
 }
 
 fn v1alpha2(crd: &Object) -> Result<Object> {

@@ -2,17 +2,18 @@
 
 use anyhow::Result;
 use keelson_e2e::gardener::{
-    FINALIZER, NEIGHBOUR_UID, PROVIDER_VERSION, Scenario, UID, cluster_tag, machine_id, scenario,
+    FINALIZER, NEIGHBOUR_UID, PROVIDER_VERSION, Scenario, UID, cluster_tag, egress_tag, machine_id, scenario,
 };
+use keelson_e2e::harness::inspection::plan;
 use keelson_e2e::metal_stack::Operation::{FindFirewalls, FreeMachine};
-use keelson_e2e::metal_stack::catalog::{LARGER_SIZE, NEXT_IMAGE};
+use keelson_e2e::metal_stack::catalog::{INTERNET, LARGER_SIZE, NEXT_IMAGE};
 use keelson_e2e::metal_stack::{Calls, Outcome};
 use serde_json::json;
 
 use crate::{DEPENDENCIES, NO_CODE, assert_names, look_again};
 
 #[tokio::test]
-async fn a_shoot_that_the_go_controller_built_is_taken_over_untouched() -> Result<()> {
+async fn a_shoot_that_the_go_controller_built_is_untouched_until_it_drifts() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |gardener| {
@@ -41,6 +42,11 @@ async fn a_shoot_that_the_go_controller_built_is_taken_over_untouched() -> Resul
 
             assert_names(&shoot.reconcile().await?, &firewall, true);
             assert_eq!((gardener.metal.writes(), shoot.certificate.find().await?), (vec![], None));
+
+            let address = gardener.add_static_ip(INTERNET, &[&egress_tag(UID)])?;
+            assert_eq!(plan(gardener).await?, [format!("update IP {address}: remove the egress tag")]);
+            shoot.reconcile().await?;
+            assert_eq!((gardener.metal.writes().len(), gardener.tags_of(&address)?), (1, vec![]));
             Ok(())
         })
         .await

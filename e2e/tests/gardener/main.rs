@@ -7,6 +7,7 @@ mod contract;
 mod crashes;
 mod credentials;
 mod deletion;
+mod doctor;
 mod egress;
 mod external;
 mod lifecycle;

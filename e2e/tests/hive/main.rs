@@ -6,6 +6,7 @@ mod autoscaling;
 mod bad_input;
 mod credentials;
 mod deletion;
+mod doctor;
 mod drift;
 mod gates;
 mod generated;

@@ -42,7 +42,7 @@ async fn each_create_change_and_delete_is_listed_with_the_fields_that_differ() -
                 "~ update MachineSet alpha-x7k2p-worker-us-east-2b: spec.replicas 2 -> 4",
                 r#"spec.template.spec.metadata.labels.tier none -> "web""#,
                 "- destroy MachineSet alpha-x7k2p-worker-us-east-2a: 3 replicas",
-                "1 object: 3 changes.",
+                "1 object: 3 changes, 1 destructive.",
             ],
         );
         let listed = &json.json()?["objects"][0]["changes"];
@@ -77,7 +77,7 @@ async fn autoscalers_and_deletions_are_planned_too() -> Result<()> {
                 "+ create MachineSet alpha-x7k2p-scaled-us-east-2a: 1 replica",
                 "+ create MachineAutoscaler alpha-x7k2p-scaled-us-east-2a: from 1 to 4 replicas",
                 "+ create ClusterAutoscaler default",
-                "2 objects: 4 changes.",
+                "2 objects: 4 changes, 1 destructive.",
             ],
         );
         assert_eq!(cluster.remote.writes().len(), 1);

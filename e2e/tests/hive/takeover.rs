@@ -2,13 +2,15 @@
 
 use anyhow::Result;
 use keelson_e2e::harness::Handle;
+use keelson_e2e::harness::inspection::{doctor, plan};
+use keelson_e2e::harness::witness::stop;
 use keelson_e2e::hive::{Cluster, FINALIZER, Hive, POOL_LABEL, Scenario, in_both_generations};
 use serde_json::json;
 
 use crate::{SYNCED, node_patch, provider_patch, taint};
 
 #[tokio::test]
-async fn machine_pools_that_hive_has_synced_are_taken_over_with_no_remote_write() -> Result<()> {
+async fn pools_that_hive_has_synced_get_no_remote_write_until_one_drifts() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |hive| {
@@ -48,6 +50,16 @@ async fn machine_pools_that_hive_has_synced_are_taken_over_with_no_remote_write(
             assert_eq!(batch.until_true(SYNCED).await?["status"]["replicas"], 4);
             hive.look_again(&[&worker, &batch]).await?;
             assert_eq!(cluster.remote.changes(), [""; 0]);
+
+            stop(hive).await?;
+            let drifted = "alpha-x7k2p-worker-use2c";
+            let set = cluster.sets().await?.into_iter().find(|set| set.name() == drifted).unwrap();
+            cluster.remote.api.handle(&set).patch(json!({"spec": {"replicas": 3}})).await?;
+            assert_eq!(plan(hive).await?, [format!("update MachineSet {drifted}: spec.replicas 3 -> 1")]);
+            assert!(hive.controller.run(&["plan"]).await?.stdout.contains("pool) [destructive]\n\n"));
+            hive.controller.start().await?;
+            hive.look_again(&[&worker, &batch]).await?;
+            assert_eq!(cluster.remote.changes(), [format!("patch machinesets {drifted}")]);
             Ok(())
         })
         .await
@@ -153,6 +165,11 @@ async fn nothing_is_written_while_hives_own_controller_wants_or_has_replicas() -
             assert!(why.note.contains("hive-machinepool"), "{why:?}");
             ensure_idle().await?;
             assert_eq!(hive.controller.run(&["plan", "-o", "json"]).await?.json()?["summary"]["changes"], 3);
+            let findings = doctor(hive).await?.findings();
+            assert!(
+                matches!(&findings[..], [only] if only.starts_with("go-controller: StatefulSet")),
+                "{findings:?}"
+            );
 
             rival.patch_status(json!({"replicas": 1})).await?;
             rival.patch(json!({"spec": {"replicas": 0}})).await?;

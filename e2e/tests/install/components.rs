@@ -74,3 +74,38 @@ fn credentials_stay_text_whatever_they_hold() -> Result<()> {
     assert_eq!(file, [json!({"username": "LAB\\admin", "password": AWKWARD_PASSWORD})]);
     Ok(())
 }
+
+/// Scenarios have no pod network, and so call the webhook by its address.
+#[test]
+fn the_conversion_webhook_of_each_crd_leads_to_the_pod_and_its_certificate() -> Result<()> {
+    let objects: Vec<_> = of("infrastructure-vsphere")?.into_iter().map(Object).collect();
+    let all = |kind: &'static str| objects.iter().filter(move |object| object["kind"] == kind);
+    let [service, certificate, issuer, deployment] =
+        ["Service", "Certificate", "Issuer", "Deployment"].map(|kind| all(kind).next().unwrap());
+    let (namespace, pod) =
+        (service.text("/metadata/namespace"), Object(deployment["spec"]["template"].clone()));
+
+    assert_eq!(all("CustomResourceDefinition").count(), 8);
+    for crd in all("CustomResourceDefinition") {
+        let called = &crd["spec"]["conversion"]["webhook"]["clientConfig"]["service"];
+        assert_eq!(*called, json!({"namespace": namespace, "name": service.name(), "path": "/convert"}));
+        assert_eq!(
+            crd.annotation("cert-manager.io/inject-ca-from"),
+            Some(&*format!("{namespace}/{}", certificate.name()))
+        );
+    }
+    assert_eq!(certificate.text("/spec/dnsNames/0"), format!("{}.{namespace}.svc", service.name()));
+    assert_eq!(certificate.text("/spec/issuerRef/name"), issuer.name());
+    assert!(
+        pod.items("/spec/volumes").any(|it| it["secret"]["secretName"] == certificate["spec"]["secretName"])
+    );
+    for (label, value) in service["spec"]["selector"].as_object().unwrap() {
+        assert_eq!(pod["metadata"]["labels"][label], *value);
+    }
+    let port = json!({"name": service["spec"]["ports"][0]["targetPort"], "containerPort": 9443});
+    assert!(
+        service["spec"]["ports"][0]["port"] == 443
+            && pod.items("/spec/containers/0/ports").any(|it| *it == port)
+    );
+    Ok(())
+}

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use keelson_e2e::harness::manifests::{self, open_crd};
-use keelson_e2e::harness::{ControlPlane, Controller, Kind, Object, eventually, leash, pod};
+use keelson_e2e::harness::{ControlPlane, Controller, Kind, Object, cert_manager, eventually, leash, pod};
 use keelson_e2e::{capi, gardener, hive};
 use serde_json::{Value, json};
 
@@ -19,10 +19,16 @@ const CLOSED: &str = "http://127.0.0.1:1";
 
 /// The controller of a Deployment, with every cloud's endpoint on loopback.
 pub async fn pod_of(plane: &ControlPlane, deployment: &Object) -> Result<Controller> {
+    cert_manager::issue(&plane.api()?).await?;
     let controller = pod::of(plane, deployment).await?;
     controller.set_env("METAL_API_URL", CLOSED).set_env("AWS_ENDPOINT_URL", CLOSED);
     if deployment.name().starts_with("capv") {
         controller.set_flag("--credentials-file", &pod::mounted(&controller, "/etc/capv/credentials.yaml"));
+        controller.set_flag(
+            "--webhook-cert-dir",
+            &pod::mounted(&controller, "/tmp/k8s-webhook-server/serving-certs"),
+        );
+        controller.set_flag("--webhook-host", "127.0.0.1").set_flag("--webhook-port", "0");
     }
     Ok(controller)
 }
@@ -86,6 +92,7 @@ fn ensure_hardened(deployment: &Object) -> Result<()> {
 
 async fn seed() -> Result<ControlPlane> {
     let mut crds = capi::crds()?;
+    crds.extend(cert_manager::crds());
     crds.extend([hive::MACHINE_POOL, hive::CLUSTER_DEPLOYMENT, gardener::INFRASTRUCTURE].map(open_crd));
     crds.extend(
         ["ServiceMonitor", "PrometheusRule"]

@@ -6,6 +6,8 @@ use std::time::Duration;
 use anyhow::Result;
 use futures::{StreamExt, stream};
 use keelson_e2e::capi::is_provisioned;
+use keelson_e2e::harness::compatibility::with_their_crds;
+use keelson_e2e::harness::inspection::{doctor, plan};
 use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop, until_passes};
 use keelson_e2e::harness::{Handle, eventually};
 use keelson_e2e::metal::{BgpConfig, DeviceSeed, IpSeed, Operation};
@@ -135,6 +137,47 @@ async fn a_fleet_that_the_go_controller_built_is_taken_over_unchanged_and_never_
                 }
                 unfinished -= usize::from(version.annotation("last").is_some());
             }
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn one_drift_in_the_go_controllers_fleet_is_planned_as_the_one_change_that_follows() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |packet| {
+            let fleet = built_by_go(packet, "alpha", "CPEM").await?;
+            assert_eq!((plan(packet).await?, doctor(packet).await?.findings()), (vec![], vec![]));
+            let ip = packet.ips().remove(0);
+            let master =
+                packet.devices().into_iter().find(|device| device.hostname == "alpha-master").unwrap();
+
+            packet.metal.assign_ip(&ip.id, None)?;
+
+            let change =
+                format!("update elastic IP {}: assign it to device {}", ip.address.unwrap(), master.id);
+            assert_eq!(plan(packet).await?, [change]);
+            packet.controller.set_flag("--sync-period", "100ms").start().await?;
+            until_passes(packet, &Vec::from_iter(&fleet), 2).await?;
+            assert_eq!((packet.metal_changes().len(), plan(packet).await?), (1, vec![]));
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_go_controllers_fleet_is_planned_on_its_own_crds() -> Result<()> {
+    (Scenario::default().private(with_their_crds("packet/crds")?).stopped())
+        .run(async |packet| {
+            built_by_go(packet, "alpha", "CPEM").await?;
+
+            assert_eq!(plan(packet).await?, [""; 0]);
+
+            let findings = doctor(packet).await?.findings();
+            assert!(
+                findings.len() == 4 && findings.iter().all(|it| it.starts_with("contract-labels")),
+                "{findings:?}"
+            );
             Ok(())
         })
         .await

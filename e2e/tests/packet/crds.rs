@@ -5,7 +5,6 @@ use keelson_e2e::harness::{Kind, ensure_refused, eventually, manifests, merge};
 use keelson_e2e::packet::{PACKET_CLUSTER, PACKET_MACHINE, PACKET_MACHINE_TEMPLATE, Scenario, scenario};
 use serde_json::{Value, json};
 
-const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 const CLUSTER_TEMPLATE: Kind = Kind::new(PACKET_CLUSTER.api_version, "PacketClusterTemplate");
 
 fn manifest(kind: Kind, spec: &Value) -> Value {
@@ -19,7 +18,7 @@ async fn each_kind_is_named_and_labelled_as_cluster_api_expects() -> Result<()> 
         .run(async |packet| {
             for kind in [PACKET_CLUSTER, CLUSTER_TEMPLATE, PACKET_MACHINE, PACKET_MACHINE_TEMPLATE] {
                 let name = format!("{}s.infrastructure.cluster.x-k8s.io", kind.kind.to_lowercase());
-                let crd = packet.installation.plane.api()?.object(CRD, &name).get().await?;
+                let crd = packet.installation.plane.api()?.object(Kind::CRD, &name).get().await?;
 
                 assert_eq!(crd.text("/spec/scope"), "Namespaced");
                 assert_eq!(crd.text("/spec/names/listKind"), format!("{}List", kind.kind));

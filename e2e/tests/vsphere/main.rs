@@ -3,9 +3,11 @@
 mod admission;
 mod at_rest;
 mod cluster;
+mod doctor;
 mod fixture;
 mod lifecycle;
 mod machine;
+mod older;
 mod plan;
 mod schemas;
 mod vm_lifecycle;

@@ -6,7 +6,6 @@ use keelson_e2e::harness::{Kind, Object, Scene, manifests, merge};
 use keelson_e2e::vsphere::{PROVIDER, VSPHERE_CLUSTER, VSPHERE_MACHINE_TEMPLATE};
 use serde_json::{Value, json};
 
-const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition");
 /// What the Go controller's webhooks fill in.
 const DEFAULTS: [(&str, &str, &str); 3] = [
     ("VSphereDeploymentZone", ".spec.controlPlane", "true"),
@@ -19,15 +18,15 @@ const OPTIONAL: [&str; 4] = ["folder", "datastore", "storagePolicyName", "resour
 
 async fn installed(plural: &str) -> Result<Object> {
     let api = PROVIDER.shared().await?.plane.api()?;
-    api.object(CRD, &format!("{plural}.infrastructure.cluster.x-k8s.io")).get().await
+    api.object(Kind::CRD, &format!("{plural}.infrastructure.cluster.x-k8s.io")).get().await
+}
+
+fn version(crd: &Object, name: &str) -> Option<Object> {
+    crd.items("/spec/versions").find(|version| version["name"] == name).cloned().map(Object)
 }
 
 fn v1beta2(crd: &Object) -> Result<Object> {
-    crd.items("/spec/versions")
-        .find(|version| version["name"] == "v1beta2")
-        .cloned()
-        .map(Object)
-        .context("no v1beta2")
+    version(crd, "v1beta2").context("no v1beta2")
 }
 
 /// Each of their CRDs, after ours of the same kind.
@@ -68,6 +67,25 @@ async fn the_schemas_equal_the_go_controllers_but_for_defaults_empty_places_and_
 }
 
 #[tokio::test]
+async fn v1beta1_has_the_go_controllers_fields_and_demands_no_more_of_them() -> Result<()> {
+    for (ours, theirs) in pairs().await? {
+        let kind = ours.text("/spec/names/kind");
+        let [mut ours, theirs] =
+            [&ours, &theirs].map(|crd| version(crd, "v1beta1").map(|it| fields(&it)).unwrap());
+        if manifests::upstream()?.is_none() {
+            ours.retain(|path, _| !path.starts_with(".status"));
+        }
+
+        assert_eq!(ours.keys().collect::<Vec<_>>(), theirs.keys().collect::<Vec<_>>(), "{kind}");
+        for (path, facts) in &ours {
+            assert_eq!(facts["type"], theirs[path]["type"], "{kind}{path}");
+            assert!(facts["required"] == false || theirs[path]["required"] == true, "{kind}{path}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn names_scopes_subresources_and_columns_are_the_go_controllers() -> Result<()> {
     let columns = |version: &Object| -> Vec<Value> {
         let facts =
@@ -92,13 +110,14 @@ async fn names_scopes_subresources_and_columns_are_the_go_controllers() -> Resul
 }
 
 #[tokio::test]
-async fn all_eight_kinds_are_labelled_for_the_v1beta2_contract() -> Result<()> {
-    let mut crds = PROVIDER.shared().await?.plane.api()?.list(CRD).await?;
+async fn all_eight_kinds_are_labelled_for_both_contracts() -> Result<()> {
+    let mut crds = PROVIDER.shared().await?.plane.api()?.list(Kind::CRD).await?;
     crds.retain(|crd| crd.text("/spec/names/kind").starts_with("VSphere"));
 
     assert_eq!(crds.len(), 8);
     for crd in crds {
         let labels = &crd["metadata"]["labels"];
+        assert_eq!(labels["cluster.x-k8s.io/v1beta1"], "v1beta1");
         assert_eq!(labels["cluster.x-k8s.io/v1beta2"], "v1beta2");
         assert_eq!(labels["cluster.x-k8s.io/provider"], "infrastructure-vsphere");
         assert_eq!(crd["status"]["storedVersions"], json!(["v1beta2"]));
@@ -106,38 +125,41 @@ async fn all_eight_kinds_are_labelled_for_the_v1beta2_contract() -> Result<()> {
     Ok(())
 }
 
+pub fn template_values<'a>(namespace: &'a str, policy: &'a str) -> [(&'a str, &'a str); 24] {
+    [
+        ("NAMESPACE", namespace),
+        ("CLUSTER_NAME", "alpha"),
+        ("CLUSTER_CLASS_NAME", "standard"),
+        ("KUBERNETES_VERSION", "v1.34.3"),
+        ("CPI_IMAGE_K8S_VERSION", "v1.34.0"),
+        ("CONTROL_PLANE_ENDPOINT_IP", "127.0.0.9"),
+        ("CONTROL_PLANE_MACHINE_COUNT", "1"),
+        ("WORKER_MACHINE_COUNT", "1"),
+        ("NAMESERVER", "127.0.0.53"),
+        ("NODE_IPAM_POOL_API_GROUP", "ipam.cluster.x-k8s.io"),
+        ("NODE_IPAM_POOL_KIND", "InClusterIPPool"),
+        ("NODE_IPAM_POOL_NAME", "nodes"),
+        ("VSPHERE_SERVER", "127.0.0.1:1"),
+        ("VSPHERE_TLS_THUMBPRINT", "AB:CD:EF"),
+        ("VSPHERE_USERNAME", "admin"),
+        ("VSPHERE_PASSWORD", "secret"),
+        ("VSPHERE_DATACENTER", "DC0"),
+        ("VSPHERE_DATASTORE", "LocalDS_0"),
+        ("VSPHERE_FOLDER", "/DC0/vm"),
+        ("VSPHERE_NETWORK", "VM Network"),
+        ("VSPHERE_RESOURCE_POOL", "/DC0/host/DC0_C0/Resources"),
+        ("VSPHERE_STORAGE_POLICY", policy),
+        ("VSPHERE_TEMPLATE", "ubuntu"),
+        ("VSPHERE_SSH_AUTHORIZED_KEY", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin"),
+    ]
+}
+
 #[tokio::test]
 async fn the_objects_of_the_templates_are_stored_with_no_field_lost() -> Result<()> {
     let mut applied = 0;
     for file in files("vsphere/templates/v1.16.1", "vsphere/samples/cluster-template.yaml")? {
         let scene = Scene::new(PROVIDER.shared().await?, None).await?;
-        let values = [
-            ("NAMESPACE", scene.namespace.as_str()),
-            ("CLUSTER_NAME", "alpha"),
-            ("CLUSTER_CLASS_NAME", "standard"),
-            ("KUBERNETES_VERSION", "v1.34.3"),
-            ("CPI_IMAGE_K8S_VERSION", "v1.34.0"),
-            ("CONTROL_PLANE_ENDPOINT_IP", "127.0.0.9"),
-            ("CONTROL_PLANE_MACHINE_COUNT", "1"),
-            ("WORKER_MACHINE_COUNT", "1"),
-            ("NAMESERVER", "127.0.0.53"),
-            ("NODE_IPAM_POOL_API_GROUP", "ipam.cluster.x-k8s.io"),
-            ("NODE_IPAM_POOL_KIND", "InClusterIPPool"),
-            ("NODE_IPAM_POOL_NAME", "nodes"),
-            ("VSPHERE_SERVER", "127.0.0.1:1"),
-            ("VSPHERE_TLS_THUMBPRINT", "AB:CD:EF"),
-            ("VSPHERE_USERNAME", "admin"),
-            ("VSPHERE_PASSWORD", "secret"),
-            ("VSPHERE_DATACENTER", "DC0"),
-            ("VSPHERE_DATASTORE", "LocalDS_0"),
-            ("VSPHERE_FOLDER", "/DC0/vm"),
-            ("VSPHERE_NETWORK", "VM Network"),
-            ("VSPHERE_RESOURCE_POOL", "/DC0/host/DC0_C0/Resources"),
-            ("VSPHERE_STORAGE_POLICY", "gold"),
-            ("VSPHERE_TEMPLATE", "ubuntu"),
-            ("VSPHERE_SSH_AUTHORIZED_KEY", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin"),
-        ];
-        let mut objects = generate(&file, &values)?;
+        let mut objects = generate(&file, &template_values(&scene.namespace, "gold"))?;
         objects.retain(|object| object["apiVersion"] == VSPHERE_CLUSTER.api_version);
         for object in objects {
             let stored = scene.api.apply(object.clone()).await?.get().await?;

@@ -73,7 +73,7 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_at_rest
         crit.hosts.release_deletions();
         plane.until_machines("it has gone", |machines| machines.len() == 3).await?;
 
-        assert!(planned(crit, "~ update DaemonSet kube-proxy").await?.ends_with(NEXT_VERSION));
+        assert!(planned(crit, "~ update DaemonSet kube-proxy").await?.contains(NEXT_VERSION));
 
         assert_eq!(plane.cluster.workload.writes()?, []);
         crit.controller.start().await?;

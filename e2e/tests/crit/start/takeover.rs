@@ -2,8 +2,10 @@
 
 use anyhow::Result;
 use keelson_e2e::crit::{CONTROL_PLANE_CONFIG, CONTROL_PLANE_LABEL, Scenario, Turn};
+use keelson_e2e::harness::compatibility::with_their_crds;
+use keelson_e2e::harness::inspection::{doctor, plan};
 use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop, until_passes};
-use keelson_e2e::harness::{ApiProxy, Object, eventually};
+use keelson_e2e::harness::{ApiProxy, Object, Presence, eventually};
 use serde_json::json;
 
 use super::{ensure_order, inherited_plane, is_controlled_by, owners, set_owners, until_complaint};
@@ -46,6 +48,51 @@ async fn machines_that_agree_with_the_spec_are_kept_and_then_nothing_is_written(
             ensure_only_read(&token)?;
             assert_eq!(cluster.workload.writes()?, []);
             ensure_order(crit, "+++").await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn doctor_and_plan_pass_the_go_controllers_plane_and_then_name_what_has_gone_wrong() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = inherited_plane(crit, "alpha", 3).await?;
+            assert_eq!((plan(crit).await?, doctor(crit).await?.findings()), (vec![], vec![]));
+            assert_eq!(crit.controller.run(&["doctor"]).await?.code, 0);
+
+            plane.cluster.workload.set_presence(Presence::Refusing).await?;
+            let finding = format!("credentials: CritControlPlane {}/{}", crit.namespace, plane.name());
+            assert_eq!(doctor(crit).await?.findings(), [finding]);
+            plane.cluster.workload.set_presence(Presence::Up).await?;
+
+            let kubeconfig = plane.cluster.secret("kubeconfig");
+            kubeconfig.delete().await?;
+
+            assert_eq!(
+                plan(crit).await?,
+                [format!("create Secret {}/{}", crit.namespace, kubeconfig.name())]
+            );
+            crit.controller.start().await?;
+            plane.until_settled().await?;
+            let writes = crit.controller.api_writes()?.into_iter();
+            let made = writes.filter(|call| {
+                call.verb != "patch" && !call.name.is_empty() && call.resource != "events" && call.code < 300
+            });
+            assert_eq!(made.map(|call| call.name).collect::<Vec<_>>(), [kubeconfig.name()]);
+            assert_eq!(plane.cluster.workload.writes()?, []);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_go_controllers_plane_is_planned_on_its_own_crds() -> Result<()> {
+    (Scenario::default().private(with_their_crds("crit/crds")?).stopped())
+        .run(async |crit| {
+            inherited_plane(crit, "alpha", 3).await?;
+
+            assert_eq!(plan(crit).await?, [""; 0]);
+            Ok(())
         })
         .await
 }

@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use keelson_e2e::capi::{CLUSTER, MACHINE};
 use keelson_e2e::harness::manifests::{self, open_crd};
 use keelson_e2e::harness::{
-    Api, ControlPlane, Controller, Kind, Output, Process, eventually, leash, programs,
+    Api, ControlPlane, Controller, Kind, Output, Process, cert_manager, eventually, leash, programs,
 };
 use keelson_e2e::vsphere::{IP_ADDRESS, IP_ADDRESS_CLAIM};
 use serde_json::{Value, json};
@@ -38,8 +38,7 @@ impl Management {
     pub async fn init(providers: &[&str], values: &Values, adjust: impl Fn(&Controller)) -> Result<Self> {
         let (plane, files) = (ControlPlane::start().await?, leash::directory("clusterctl")?);
         // clusterctl takes cert-manager for installed if it can create these.
-        let mut crds =
-            ["Issuer", "Certificate"].map(|kind| open_crd(Kind::new("cert-manager.io/v1", kind))).to_vec();
+        let mut crds = cert_manager::crds().to_vec();
         crds.extend(core_crds()?);
         let plane = plane.install(crds).await?;
         write_config(&files)?;
@@ -56,13 +55,16 @@ impl Management {
 
         this.clusterctl(&[&["init"], providers].concat()).await?;
 
-        for deployment in api.list(Kind::new("apps/v1", "Deployment")).await? {
+        for deployment in api.list(Kind::DEPLOYMENT).await? {
             let controller = pod_of(&this.plane, &deployment).await?;
             adjust(&controller);
             this.controllers.push(controller);
         }
         for controller in &this.controllers {
             controller.start().await?;
+            if providers.contains(&"vsphere") {
+                cert_manager::route(&api, controller.address("webhook").await?).await?;
+            }
         }
         Ok(this)
     }

@@ -27,3 +27,19 @@ spec:
                   properties:
                     resourcePool: {type: string, minLength: 1, maxLength: 2048}
                     folder: {type: string, minLength: 1, maxLength: 2048}
+    - name: v1beta1
+      schema:
+        openAPIV3Schema:
+          type: object
+          properties:
+            spec:
+              type: object
+              properties:
+                server: {type: string}
+                failureDomain: {type: string}
+                controlPlane: {type: boolean}
+                placementConstraint:
+                  type: object
+                  properties:
+                    resourcePool: {type: string}
+                    folder: {type: string}
