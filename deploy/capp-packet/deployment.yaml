@@ -34,6 +34,7 @@ spec:
           image: registry.example/keelson/capp-packet:v0.10.0
           args:
             - --leader-elect
+            - --api-key-file=/etc/capp/PACKET_API_KEY
           env:
             - name: POD_NAMESPACE
               valueFrom:
@@ -42,6 +43,11 @@ spec:
           envFrom:
             - secretRef:
                 name: cluster-api-provider-packet-manager-api-credentials
+          volumeMounts:
+            # Unlike the environment, a mounted Secret follows a rotation of the key.
+            - name: credentials
+              mountPath: /etc/capp
+              readOnly: true
           ports:
             - name: healthz
               containerPort: 9440
@@ -65,3 +71,7 @@ spec:
               drop: [ALL]
             readOnlyRootFilesystem: true
           terminationMessagePolicy: FallbackToLogsOnError
+      volumes:
+        - name: credentials
+          secret:
+            secretName: cluster-api-provider-packet-manager-api-credentials

@@ -12,7 +12,7 @@ mod tools;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::task::{PROVIDERS, Task, USAGE};
 
@@ -56,6 +56,18 @@ fn run(task: Task) -> Result<()> {
             PROVIDERS.into_iter().try_for_each(crds::check)?;
             cargo::test(&arguments)?;
             optional::run(&arguments)?;
+        }
+        Task::Sweep { providers, arguments } => {
+            tools::provide(&providers)?;
+            cargo::build_binaries(&[&providers[..], &["sweep", "leash"]].concat())?;
+            // A process for each, so that one provider's servers are gone before the next one's start.
+            let mut failed = Vec::new();
+            for provider in providers {
+                if !Command::new(cargo::binary("sweep")?).arg(provider).args(&arguments).status()?.success() {
+                    failed.push(provider);
+                }
+            }
+            ensure!(failed.is_empty(), "the sweep failed for {}", failed.join(", "));
         }
         Task::Demo { provider, keep } => {
             tools::provide(&[provider])?;

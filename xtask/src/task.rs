@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::release;
 
@@ -15,6 +15,8 @@ Usage: cargo xtask <task>
 
   demo [provider] [--keep]        Show a provider at work against a real API server and a simulated cloud
   test [-- arguments]             Build everything and run every test; the arguments go to the tests
+  sweep [provider] [--sample N] [--seed S] [--case C] [--jobs N] [--afresh]
+                                  Run each life cycle again with each fault at each of its writes
   gen-crds [provider] [--check]   Write deploy/<provider>/crds.yaml, or fail if it is stale
   release [provider] [--registry R] [--out DIR] [--no-images]
                                   Write manifests and templates to DIR (dist), and build archives and images
@@ -24,6 +26,7 @@ Usage: cargo xtask <task>
 pub enum Task {
     Demo { provider: &'static str, keep: bool },
     Test { arguments: Vec<String> },
+    Sweep { providers: Vec<&'static str>, arguments: Vec<String> },
     GenCrds { providers: Vec<&'static str>, check: bool },
     Release(release::Options),
     Tools,
@@ -41,6 +44,13 @@ impl Task {
             ("demo", _) => {
                 let line = Line::parse(rest, &["--keep"], &[])?;
                 Ok(Self::Demo { provider: line.provider.unwrap_or(PROVIDERS[0]), keep: line.has("--keep") })
+            }
+            ("sweep", _) => {
+                let line = Line::parse(rest, &["--afresh"], &["--sample", "--seed", "--case", "--jobs"])?;
+                ensure!(line.provider.is_some() || !line.has("--case"), "`--case` needs a provider");
+                let words = line.flags.iter().flat_map(|(flag, value)| [*flag, *value]);
+                let arguments = words.filter(|word| !word.is_empty()).map(String::from).collect();
+                Ok(Self::Sweep { providers: line.providers(), arguments })
             }
             ("gen-crds", _) => {
                 let line = Line::parse(rest, &["--check"], &[])?;
@@ -138,12 +148,22 @@ mod tests {
     }
 
     #[test]
+    fn the_flags_of_a_sweep_are_passed_on() {
+        let arguments = ["--afresh", "--sample", "9"].map(String::from).to_vec();
+        assert_eq!(
+            parse("sweep --sample=9 --afresh").unwrap(),
+            Task::Sweep { providers: PROVIDERS.to_vec(), arguments }
+        );
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (line, complaint) in [
             ("", "no task"),
             ("deploy", "unknown task `deploy`"),
             ("demo packet", "choose from: capp-packet"),
             ("demo --check", "unexpected argument `--check`"),
+            ("sweep --case x", "`--case` needs a provider"),
             ("release --out", "`--out` needs a value"),
             ("release --registry --no-images", "`--registry` needs a value"),
             ("test lifecycle", "unexpected argument `lifecycle`"),

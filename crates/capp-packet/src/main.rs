@@ -10,6 +10,7 @@ mod step;
 
 use std::error::Error;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,11 +25,11 @@ use url::Url;
 use crate::cluster::{BgpSettings, ClusterReconciler};
 use crate::doctor::Projects;
 use crate::machine::{Intervals, MachineReconciler};
-use crate::metal::Metal;
+use crate::metal::{ApiKey, Metal};
 
 const ENVIRONMENT: &str = "\
 Environment:
-  PACKET_API_KEY   The Equinix Metal API key, one for all clusters (required)
+  PACKET_API_KEY   The Equinix Metal API key, one for all clusters (required without --api-key-file)
   METAL_LOCAL_ASN  The ASN of a project's new BGP configuration [default: 65000]
   METAL_BGP_PASS   Its MD5 password [default: none]";
 
@@ -43,7 +44,10 @@ struct Packet {
         value_name = "URL"
     )]
     metal_api_url: Url,
-    /// Deadline for one request to it
+    /// File with the API key, in place of PACKET_API_KEY; a change takes effect without a restart
+    #[arg(long, value_name = "FILE")]
+    api_key_file: Option<PathBuf>,
+    /// Deadline for one request to Equinix Metal
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     metal_timeout: Duration,
     /// How long to search for a device or address after a create whose outcome is unknown
@@ -80,9 +84,10 @@ impl Provider for Packet {
     }
 
     async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let key = variable("PACKET_API_KEY")
+        let key = (self.api_key_file.map(ApiKey::File))
+            .or_else(|| variable("PACKET_API_KEY").map(|key| ApiKey::Fixed(key.into())))
             .ok_or("PACKET_API_KEY is not set; it must hold an Equinix Metal API key")?;
-        let metal = Arc::new(Metal::new(self.metal_api_url, key.into(), self.metal_timeout)?);
+        let metal = Arc::new(Metal::new(self.metal_api_url, key, self.metal_timeout)?);
         let core = CoreKinds::watch(manager);
         let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
         manager

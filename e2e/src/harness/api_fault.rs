@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::audit::ApiCall;
 use super::fault::{self, Effect, Target};
-use super::https::{Response, whole};
+use super::fault_proxy::{Crossing, Purpose, Side};
+use super::https::{Request, Response, whole};
 use crate::lock;
 
 const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
@@ -87,20 +88,45 @@ impl Faults {
         };
         fault.count_hit();
         match outcome {
-            Outcome::Status(code) => {
-                let reason = match StatusCode::from_u16(*code)? {
-                    StatusCode::INTERNAL_SERVER_ERROR => "InternalError".to_owned(),
-                    StatusCode::GATEWAY_TIMEOUT => "Timeout".to_owned(),
-                    StatusCode::UNPROCESSABLE_ENTITY => "Invalid".to_owned(),
-                    other => other.canonical_reason().unwrap_or_default().replace(' ', ""),
-                };
-                return json_response(*code, &failure(*code, &reason, "refused by a fault"));
-            }
+            Outcome::Status(code) => return refusal(*code),
             Outcome::Hang => fault.cleared().await,
             Outcome::Cut => {}
         }
         bail!("cut by a fault")
     }
+}
+
+/// A request to an API server, as the fault proxy sees it.
+pub(crate) fn crossing(side: Side, request: &Request) -> Crossing {
+    let call = ApiCall::of(request);
+    // Leases are renewed by the clock, and are no part of any life cycle.
+    if !call.is_write() || call.resource == "leases" {
+        return Crossing { side, purpose: Purpose::Read, refusal };
+    }
+    let place = if side == Side::Far { "remote:" } else { "" };
+    let mut what = format!("{place}{}:{}", call.verb, call.resource);
+    if call.verb == "patch" && !call.resource.ends_with("/status") {
+        what = format!("{what}:{}", patched_fields(request.body()).join("+"));
+    }
+    Crossing { side, purpose: Purpose::Write(what), refusal }
+}
+
+/// The second level of a merge patch, such as `finalizers` or `providerID`, without its preconditions.
+fn patched_fields(patch: &[u8]) -> Vec<String> {
+    let patch: Value = serde_json::from_slice(patch).unwrap_or_default();
+    let parts = patch.as_object().into_iter().flat_map(|parts| parts.values());
+    let fields = parts.filter_map(Value::as_object).flat_map(|fields| fields.keys());
+    fields.filter(|field| !["resourceVersion", "uid"].contains(&field.as_str())).cloned().collect()
+}
+
+fn refusal(code: u16) -> Result<Response> {
+    let reason = match StatusCode::from_u16(code)? {
+        StatusCode::INTERNAL_SERVER_ERROR => "InternalError".to_owned(),
+        StatusCode::GATEWAY_TIMEOUT => "Timeout".to_owned(),
+        StatusCode::UNPROCESSABLE_ENTITY => "Invalid".to_owned(),
+        other => other.canonical_reason().unwrap_or_default().replace(' ', ""),
+    };
+    json_response(code, &failure(code, &reason, "refused by a fault"))
 }
 
 /// The Status object of an error.

@@ -13,8 +13,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use super::api_fault::{Fault, Faults, Injected};
+use super::api_fault::{Fault, Faults, Injected, crossing};
 use super::audit::ApiCall;
+use super::controller::Controller;
+use super::fault_proxy::{FaultProxy, Inlet, Side};
 use super::https::{Credentials, Port, Presence, Request, Response, Service};
 use super::leash;
 use super::scene::Scene;
@@ -23,13 +25,15 @@ use super::scene::Scene;
 /// Dropping it cuts the controller off.
 pub struct ApiProxy {
     shared: Arc<Shared>,
-    _port: Port,
+    service: Service,
+    port: Port,
     _files: TempDir,
 }
 
 struct Shared {
     server: kube::Client,
     faults: Faults,
+    inlet: Inlet,
     frozen: watch::Sender<Frozen>,
 }
 
@@ -42,15 +46,24 @@ struct Frozen {
 impl ApiProxy {
     /// Sends the controller through a new proxy, and restarts it if it is running.
     pub async fn interpose(scene: &Scene) -> Result<Self> {
+        Self::interpose_for(scene, &scene.controller).await
+    }
+
+    /// As [`Self::interpose`], for one replica.
+    pub async fn interpose_for(scene: &Scene, controller: &Controller) -> Result<Self> {
         let server = scene.installation.plane.anonymous_config()?.try_into()?;
-        let shared = Arc::new(Shared { server, faults: Faults::default(), frozen: watch::Sender::default() });
+        let shared = Arc::new(Shared {
+            server,
+            faults: Faults::default(),
+            inlet: Inlet::default(),
+            frozen: watch::Sender::default(),
+        });
         let (port, answering) = (Port::reserve()?, Arc::clone(&shared));
         let credentials = Credentials::self_signed(port.address)?;
         let service = Service::new(&credentials, move |request| Arc::clone(&answering).answer(request))?;
         port.offer(&service, Presence::Up).await?;
 
-        let mut kubeconfig: Value =
-            serde_json::from_slice(&fs::read(scene.controller.identity().kubeconfig())?)?;
+        let mut kubeconfig: Value = serde_json::from_slice(&fs::read(controller.identity().kubeconfig())?)?;
         kubeconfig["clusters"][0]["cluster"] = json!({
             "server": format!("https://{}", port.address),
             "certificate-authority-data": BASE64_STANDARD.encode(credentials.certificate.pem()),
@@ -58,11 +71,21 @@ impl ApiProxy {
         let files = leash::directory("api-proxy")?;
         let file = files.path().join("kubeconfig");
         fs::write(&file, kubeconfig.to_string())?;
-        scene.controller.set_env("KUBECONFIG", &file.to_string_lossy());
-        if scene.controller.is_running()? {
-            scene.controller.restart().await?;
+        controller.set_env("KUBECONFIG", &file.to_string_lossy());
+        if controller.is_running()? {
+            controller.restart().await?;
         }
-        Ok(Self { shared, _port: port, _files: files })
+        Ok(Self { shared, service, port, _files: files })
+    }
+
+    /// Sends every request through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) {
+        self.shared.inlet.connect(proxy);
+    }
+
+    /// Cuts the controller off, or lets it through again.
+    pub async fn set_presence(&self, presence: Presence) -> Result<()> {
+        self.port.offer(&self.service, presence).await
     }
 
     /// Arms a fault.
@@ -88,8 +111,8 @@ impl ApiProxy {
 
 impl Shared {
     async fn answer(self: Arc<Self>, request: Request) -> Result<Response> {
-        let call = ApiCall::of(&request);
-        self.faults.around(&call, self.forward(&call, request)).await
+        let (call, crossing) = (ApiCall::of(&request), crossing(Side::Home, &request));
+        self.inlet.pass(crossing, self.faults.around(&call, self.forward(&call, request))).await
     }
 
     async fn forward(&self, call: &ApiCall, mut request: Request) -> Result<Response> {

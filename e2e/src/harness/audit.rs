@@ -1,14 +1,15 @@
 //! What service accounts asked of the API server, from its audit log.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::https::Request;
 use super::object::Object;
-use super::process::read_log;
 
 /// One request to the API server. What does not apply is empty.
 #[derive(Clone, Debug, PartialEq)]
@@ -88,14 +89,35 @@ pub(super) fn policy() -> Value {
     })
 }
 
-/// The calls made with one token, oldest first. Scenarios share a service account, but not a token.
-pub(super) fn calls(log: &Path, token_id: &str) -> Result<Vec<ApiCall>> {
+/// The log from some point on. Scenarios share it, and so need not read what came before them.
+pub(super) struct AuditLog {
+    file: PathBuf,
+    start: u64,
+}
+
+impl AuditLog {
+    pub fn whole(file: PathBuf) -> Self {
+        Self { file, start: 0 }
+    }
+
+    pub fn from_now(file: PathBuf) -> Result<Self> {
+        Ok(Self { start: fs::metadata(&file).context("find the audit log")?.len(), file })
+    }
+
+    /// The calls made with one token, oldest first. Scenarios share a service account, but not a token.
+    pub fn calls(&self, token_id: &str) -> Result<Vec<ApiCall>> {
+        let (mut file, mut bytes) = (File::open(&self.file).context("open the audit log")?, Vec::new());
+        file.seek(SeekFrom::Start(self.start))?;
+        file.read_to_end(&mut bytes)?;
+        calls(&String::from_utf8_lossy(&bytes), token_id)
+    }
+}
+
+fn calls(log: &str, token_id: &str) -> Result<Vec<ApiCall>> {
     let mut calls = Vec::new();
     let mut seen = HashSet::new();
     // The last line may be half written.
-    for line in
-        read_log(log)?.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(token_id))
-    {
+    for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n') && line.contains(token_id)) {
         let entry: Object = serde_json::from_str(line).context("parse the audit log")?;
         let text = |pointer| entry.text(pointer).to_owned();
         // A watch is logged as it starts and again as it ends.

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
@@ -14,16 +15,18 @@ use tempfile::{NamedTempFile, TempDir, TempPath};
 use tokio::net::TcpSocket;
 
 use super::api::{Api, Kind};
-use super::audit::{self, ApiCall};
+use super::audit::{self, ApiCall, AuditLog};
 use super::https::Credentials;
 use super::object::Object;
 use super::process::{Output, Process};
 use super::wait::eventually;
 use super::{leash, programs};
+use crate::lock;
 
 /// A socket file in the control plane's directory. etcd wants its name to look like a host and a port.
 const ETCD_URL: &str = "unix://localhost:2379";
 const ETCD_PEER_URL: &str = "unix://localhost:2380";
+const API_SERVER: &str = "kube-apiserver";
 const WORKLOAD_FLAGS: [&str; 3] = [
     "--client-ca-file=ca.crt",
     "--enable-bootstrap-token-auth",
@@ -34,7 +37,7 @@ const WORKLOAD_FLAGS: [&str; 3] = [
 /// A Kubernetes control plane without nodes, on loopback. Dropping it stops it.
 pub struct ControlPlane {
     /// The last started comes first, and so is stopped first.
-    servers: Vec<Process>,
+    servers: Mutex<Vec<Process>>,
     address: SocketAddr,
     certificate: Vec<u8>,
     admin_token: String,
@@ -46,7 +49,7 @@ pub struct Identity {
     token: String,
     token_id: String,
     kubeconfig: TempPath,
-    audit_log: PathBuf,
+    audit_log: AuditLog,
 }
 
 impl ControlPlane {
@@ -74,21 +77,26 @@ impl ControlPlane {
         plane.launch(&["--client-ca-file=client-ca.crt"]).await
     }
 
-    async fn launch(mut self, api_server_flags: &[&str]) -> Result<Self> {
+    async fn launch(self, api_server_flags: &[&str]) -> Result<Self> {
         self.start_etcd()?;
-        self.start_api_server(api_server_flags)?;
+        self.restart_api_server(api_server_flags).await.map(|()| self)
+    }
+
+    /// Kills the API server if it runs, starts it with these further flags, and waits until it is ready.
+    pub async fn restart_api_server(&self, flags: &[&str]) -> Result<()> {
+        lock(&self.servers).retain(|server| server.name() != API_SERVER);
+        self.start_api_server(flags)?;
         let api = self.api()?;
         let readiness = async || {
             self.ensure_running()?;
             Ok(api.is_ready().await.map_err(|error| format!("{error:#}")))
         };
-        eventually("kube-apiserver is ready", readiness, Result::is_ok).await?.ok();
-        Ok(self)
+        eventually("kube-apiserver is ready", readiness, Result::is_ok).await.map(drop)
     }
 
     /// Applies manifests, CRDs first, and starts the garbage collector and the namespace controller.
     /// They wait until now because they are slow to learn of new kinds.
-    pub async fn install(mut self, manifests: Vec<Value>) -> Result<Self> {
+    pub async fn install(self, manifests: Vec<Value>) -> Result<Self> {
         let (crds, others): (Vec<_>, Vec<_>) =
             manifests.into_iter().partition(|one| one["kind"] == Kind::CRD.kind);
         self.establish(&crds).await?;
@@ -127,7 +135,7 @@ impl ControlPlane {
 
     /// Every request so far of a user whom the audit policy names.
     pub(crate) fn calls_by(&self, user: &str) -> Result<Vec<ApiCall>> {
-        audit::calls(&self.file("audit.log"), user)
+        AuditLog::whole(self.file("audit.log")).calls(user)
     }
 
     /// The administrator's kubeconfig.
@@ -165,12 +173,12 @@ impl ControlPlane {
         let token_id = serde_json::from_slice::<Object>(&claims)?.text("/jti").to_owned();
         ensure!(!token_id.is_empty(), "this kube-apiserver is too old: its tokens have no ID");
         let kubeconfig = self.temporary_file(&self.kubeconfig_for(&token))?;
-        Ok(Identity { token, token_id, kubeconfig, audit_log: self.file("audit.log") })
+        Ok(Identity { token, token_id, kubeconfig, audit_log: AuditLog::from_now(self.file("audit.log"))? })
     }
 
     /// Fails, with the end of its log, if one of the servers has ended.
     pub fn ensure_running(&self) -> Result<()> {
-        self.servers.iter().rev().try_for_each(Process::ensure_running)
+        lock(&self.servers).iter().rev().try_for_each(Process::ensure_running)
     }
 
     /// Where the API server listens.
@@ -180,7 +188,7 @@ impl ControlPlane {
 
     fn prepare(address: SocketAddr, credentials: &Credentials) -> Result<Self> {
         let plane = Self {
-            servers: Vec::new(),
+            servers: Mutex::default(),
             address,
             certificate: credentials.root()?.to_vec(),
             admin_token: random_token()?,
@@ -199,7 +207,7 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    fn start_etcd(&mut self) -> Result<()> {
+    fn start_etcd(&self) -> Result<()> {
         self.start_server(
             "etcd",
             &[
@@ -218,7 +226,7 @@ impl ControlPlane {
         )
     }
 
-    fn start_api_server(&mut self, more_flags: &[&str]) -> Result<()> {
+    fn start_api_server(&self, more_flags: &[&str]) -> Result<()> {
         let flags: &[&str] = &[
             &format!("--etcd-servers={ETCD_URL}"),
             &format!("--bind-address={}", self.address.ip()),
@@ -243,10 +251,10 @@ impl ControlPlane {
             "--enable-priority-and-fairness=false",
             "--profiling=false",
         ];
-        self.start_server("kube-apiserver", &[flags, more_flags].concat())
+        self.start_server(API_SERVER, &[flags, more_flags].concat())
     }
 
-    fn start_controller_manager(&mut self) -> Result<()> {
+    fn start_controller_manager(&self) -> Result<()> {
         self.start_server(
             "kube-controller-manager",
             &[
@@ -260,11 +268,11 @@ impl ControlPlane {
         )
     }
 
-    fn start_server(&mut self, program: &str, arguments: &[&str]) -> Result<()> {
+    fn start_server(&self, program: &str, arguments: &[&str]) -> Result<()> {
         let log = self.file(&format!("{program}.log"));
         // Collecting garbage less often trades memory for CPU, which tests are shorter of.
         let server = Process::spawn(self.command(program)?.env("GOGC", "200").args(arguments), log)?;
-        self.servers.insert(0, server);
+        lock(&self.servers).insert(0, server);
         Ok(())
     }
 
@@ -312,7 +320,7 @@ impl Identity {
 
     /// Every request made with the token so far, oldest first.
     pub fn calls(&self) -> Result<Vec<ApiCall>> {
-        audit::calls(&self.audit_log, &self.token_id)
+        self.audit_log.calls(&self.token_id)
     }
 }
 

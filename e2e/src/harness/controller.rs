@@ -19,6 +19,8 @@ use super::wait::eventually;
 use super::{leash, programs};
 use crate::lock;
 
+const MEMORY_CAP: u64 = 256 << 20;
+
 /// One replica of a provider, which can be stopped and started again. Dropping it kills it.
 pub struct Controller {
     process: Mutex<Option<Arc<Process>>>,
@@ -50,6 +52,7 @@ impl Controller {
             .set_flag("--leader-election-id", namespace)
             .set_flag("--health-addr", "127.0.0.1:0")
             .set_flag("--diagnostics-address", "127.0.0.1:0")
+            .set_flag("--insecure-diagnostics", "true")
             .set_flag("--logging-format", "json")
             .set_flag("--v", "10");
         Ok(controller)
@@ -104,12 +107,9 @@ impl Controller {
     pub async fn start(&self) -> Result<()> {
         self.spawn()?;
         let (process, url) = (self.process()?, format!("http://{}/readyz", self.address("health").await?));
-        // No system roots are loaded, since the probe is plain HTTP.
-        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
         let probe = async || {
             process.ensure_running()?;
-            let reply = client.get(&url).timeout(std::time::Duration::from_secs(10)).send().await;
-            Ok(reply.and_then(reqwest::Response::error_for_status).err())
+            Ok(get(&url).await.err())
         };
         eventually("the controller is ready", probe, Option::is_none).await.map(drop)
     }
@@ -125,6 +125,11 @@ impl Controller {
     /// Whether it has been started and has not ended.
     pub fn is_running(&self) -> Result<bool> {
         lock(&self.process).as_ref().map_or(Ok(false), |process| Ok(process.status()?.is_none()))
+    }
+
+    /// On Linux, makes the running process abort if it asks for more than 256 MiB, stacks included.
+    pub fn cap_memory(&self) -> Result<()> {
+        self.process()?.cap_memory(MEMORY_CAP)
     }
 
     /// Sends SIGKILL, and waits until it has ended.
@@ -171,15 +176,18 @@ impl Controller {
         let process = self.process()?;
         let find = async || {
             process.ensure_running()?;
-            let log = process.log()?;
-            // In either format of the log.
-            let is_its =
-                |line: &&str| line.contains("listening") && line.contains(&format!("\"{listener}\""));
-            let mut words = log.lines().filter(is_its).flat_map(|line| line.split([' ', '=', '"']));
-            Ok(words.find_map(|word| word.parse().ok()))
+            logged_address(&process, listener)
         };
         let what = format!("the controller logs the address of its {listener} listener");
         eventually(&what, find, Option::is_some).await?.context(what)
+    }
+
+    /// Its metrics, if it runs and serves them over plain HTTP.
+    pub async fn metrics(&self) -> Result<Option<String>> {
+        let address =
+            if self.is_running()? { logged_address(&*self.process()?, "diagnostics")? } else { None };
+        let Some(address) = address else { return Ok(None) };
+        Ok(get(&format!("http://{address}/metrics")).await.ok())
     }
 
     /// Runs the binary to its end with the same settings and these arguments, such as `plan`.
@@ -226,4 +234,18 @@ impl Shared {
         logs.push(log.clone());
         Ok(log)
     }
+}
+
+fn logged_address(process: &Process, listener: &str) -> Result<Option<SocketAddr>> {
+    let log = process.log()?;
+    // In either format of the log.
+    let is_its = |line: &&str| line.contains("listening") && line.contains(&format!("\"{listener}\""));
+    let mut words = log.lines().filter(is_its).flat_map(|line| line.split([' ', '=', '"']));
+    Ok(words.find_map(|word| word.parse().ok()))
+}
+
+async fn get(url: &str) -> reqwest::Result<String> {
+    // No system roots are loaded, since this is plain HTTP.
+    let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build()?;
+    client.get(url).timeout(std::time::Duration::from_secs(10)).send().await?.error_for_status()?.text().await
 }

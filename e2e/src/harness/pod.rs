@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Api, ControlPlane, Controller, Kind, Object, programs};
 
 /// The binary of a Deployment that has been applied, with its arguments, environment and service account.
-/// Only its listeners move, to loopback. It is not started yet.
+/// Only its listeners move, to loopback, and its mounts. It is not started yet.
 pub async fn of(plane: &ControlPlane, deployment: &Object) -> Result<Controller> {
     let (namespace, pod) =
         (deployment.text("/metadata/namespace"), Object(deployment["spec"]["template"]["spec"].clone()));
@@ -28,7 +28,13 @@ pub async fn of(plane: &ControlPlane, deployment: &Object) -> Result<Controller>
             |text: String, (name, value): (&String, &String)| text.replace(&format!("$({name})"), value);
         let argument = environment.iter().fold(argument.to_owned(), expand);
         let (flag, value) = argument.split_once('=').unwrap_or((&argument, "true"));
-        controller.set_flag(flag, value);
+        let is_mounted =
+            |mount: &Value| mount["mountPath"].as_str().is_some_and(|path| value.starts_with(path));
+        if container.items("/volumeMounts").any(is_mounted) {
+            controller.set_flag(flag, &mounted(&controller, value));
+        } else {
+            controller.set_flag(flag, value);
+        }
     }
     for mount in container.items("/volumeMounts") {
         let volume = pod.items("/volumes").find(|volume| volume["name"] == mount["name"]);

@@ -28,6 +28,22 @@ impl Process {
         Ok(Self { child: Mutex::new(child.with_context(|| format!("start {name}"))?), name, log })
     }
 
+    /// The name of its program.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Makes it fail to allocate beyond this many bytes. Only Linux can do that to another process.
+    pub(super) fn cap_memory(&self, bytes: u64) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::process::{Resource, Rlimit, prlimit};
+            let limit = Rlimit { current: Some(bytes), maximum: Some(bytes) };
+            prlimit(Some(Pid::from_child(&lock(&self.child))), Resource::Data, limit)?;
+        }
+        Ok(())
+    }
+
     /// The process ID.
     pub fn id(&self) -> u32 {
         lock(&self.child).id()

@@ -97,9 +97,10 @@ impl Scene {
     }
 
     /// Fails if a [kept secret](Self::keep_secret), or the controller's token, shows in the controller's
-    /// output, in the namespace's events or its objects of these kinds, or in one of the `others`.
+    /// output or metrics, in the namespace's events or its objects of these kinds, or in one of the `others`.
     pub async fn ensure_nothing_leaked(&self, kinds: &[Kind<'_>], others: &[Object]) -> Result<()> {
         let mut places = vec![("the controller's output".to_owned(), self.controller.logs()?)];
+        places.extend(self.controller.metrics().await?.map(|metrics| ("the metrics".to_owned(), metrics)));
         for &kind in kinds.iter().chain(&[Kind::EVENT]) {
             for object in self.api.list(kind).await? {
                 places.push((format!("{} {}", kind.kind, object.name()), object.to_string()));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
 
-use super::{ApiCall, Handle, Identity, Scene, eventually};
+use super::{ApiCall, Controller, Handle, Identity, Scene, eventually};
 
 const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -68,6 +68,13 @@ pub fn ensure_only_read(identity: &Identity) -> Result<()> {
     ensure!(!reads.is_empty(), "the token was never used");
     ensure!(writes.is_empty(), "there were writes: {writes:#?}");
     Ok(())
+}
+
+/// Waits until the latest start of a replica has logged this message.
+pub async fn until_logged(replica: &Controller, message: &str) -> Result<()> {
+    let (process, field) = (replica.process()?, format!(r#""message":"{message}""#));
+    let has_logged = async || Ok(process.log()?.contains(&field));
+    eventually(&format!("it logs {message:?}"), has_logged, |has| *has).await.map(drop)
 }
 
 /// Stops the controller once its passes have ended.

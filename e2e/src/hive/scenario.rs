@@ -18,7 +18,7 @@ pub enum Generation {
 
 impl Generation {
     /// Its ClusterDeployment.
-    pub fn cluster_deployment(self) -> Kind<'static> {
+    pub const fn cluster_deployment(self) -> Kind<'static> {
         match self {
             Self::V1alpha1 => OLD_CLUSTER_DEPLOYMENT,
             Self::V1 => CLUSTER_DEPLOYMENT,

@@ -39,6 +39,7 @@ pub use self::model::{
     ReservationState, Settings,
 };
 pub use self::request::{Operation, Request};
+use crate::harness::fault_proxy::{FaultProxy, Inlet};
 use crate::harness::manifests;
 use crate::harness::openapi::Description;
 use crate::harness::plain_http::Server;
@@ -61,6 +62,7 @@ pub struct Simulator {
 struct Shared {
     cloud: Mutex<Cloud>,
     faults: Mutex<Vec<Injected>>,
+    inlet: Inlet,
     log: Mutex<Vec<Request>>,
     conformance: Conformance,
 }
@@ -91,6 +93,7 @@ impl Simulator {
         let shared = Arc::new(Shared {
             cloud: Mutex::new(Cloud::new(settings)),
             faults: Mutex::default(),
+            inlet: Inlet::default(),
             log: Mutex::default(),
             conformance: Conformance::new(description),
         });
@@ -102,6 +105,11 @@ impl Simulator {
     /// The base URL, ending in `/metal/v1`.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Sends every request through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) {
+        self.shared.inlet.connect(proxy);
     }
 
     /// Arms a fault. Of several that match a request, the earliest armed applies.

@@ -15,11 +15,21 @@ use super::fault::{Injected, Outcome};
 use super::request::Request;
 use super::{Shared, lock};
 use crate::harness::fault::Effect;
+use crate::harness::fault_proxy::{Crossing, Purpose, Side};
 use crate::harness::https::{self, Response, whole};
 
 pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
     let (head, body) = request.into_parts();
-    let mut request = Request::new(head, &body);
+    let request = Request::new(head, &body);
+    let purpose = Purpose::of(request.operation, request.is_changing());
+    shared.inlet.pass(Crossing { side: Side::Far, purpose, refusal }, serve(&shared, request)).await
+}
+
+fn refusal(status: u16) -> Result<Response> {
+    finish(from_api(status).header(RETRY_AFTER, 1), json!({"errors": ["Refused by a fault"]}).to_string())
+}
+
+async fn serve(shared: &Shared, mut request: Request) -> Result<Response> {
     let fault = lock(&shared.faults).iter().find(|fault| fault.claims(&request)).cloned();
     request.faulted = fault.is_some();
     shared.conformance.record_request(&request);
@@ -29,8 +39,8 @@ pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Resu
         log.len() - 1
     };
     let response = match fault {
-        None => true_response(&work(&shared, &request))?,
-        Some(fault) => faulty_response(&shared, &request, &fault).await?,
+        None => true_response(&work(shared, &request))?,
+        Some(fault) => faulty_response(shared, &request, &fault).await?,
     };
     lock(&shared.log)[entry].status = Some(response.status().as_u16());
     Ok(response)

@@ -19,6 +19,8 @@ pub const HMAC_KEY: &str = "keelson-test-key";
 pub enum Access {
     /// Everything.
     Granted,
+    /// Everything, but only with a signature: the token has been revoked.
+    HmacOnly,
     /// Only read, since it lacks the group for editing.
     ReadOnly,
     /// Nothing, since its tenant is not allowed.
@@ -39,7 +41,7 @@ pub(super) fn admit(settings: &Settings, request: &Request) -> Result<(), Reply>
     let (scheme, proof) = request.header("authorization").split_once(' ').unwrap_or_default();
     let verify = |suffix, lifetime| verify_signature(settings, request, proof, suffix, lifetime);
     match scheme {
-        "Bearer" if proof == TOKEN => {}
+        "Bearer" if proof == TOKEN && settings.access != Access::HmacOnly => {}
         // The wording is assumed.
         "Bearer" => return Err(Reply::error(403, "the token's signature is invalid")),
         "Metal-Admin" => verify("", 90)?,
@@ -50,7 +52,7 @@ pub(super) fn admit(settings: &Settings, request: &Request) -> Result<(), Reply>
     if settings.access == Access::TenantRefused {
         return Err(Reply { status: 403, body: "tenant acme not allowed".into() });
     }
-    let may_edit = settings.access == Access::Granted && scheme != "Metal-View";
+    let may_edit = settings.access != Access::ReadOnly && scheme != "Metal-View";
     if request.operation.is_write() && !may_edit { Err(no_member("edit")) } else { Ok(()) }
 }
 

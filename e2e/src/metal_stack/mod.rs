@@ -37,6 +37,7 @@ pub use self::fault::{Calls, Fault, Injected, Outcome};
 pub use self::history::{History, Step, Turn};
 pub use self::model::{Attachment, Boot, Firewall, Ip, Network, Settings};
 pub use self::request::{Operation, Request};
+use crate::harness::fault_proxy::{FaultProxy, Inlet};
 use crate::harness::plain_http::Server;
 use crate::lock;
 
@@ -52,6 +53,7 @@ pub struct Simulator {
 struct Shared {
     cloud: Mutex<Cloud>,
     faults: Mutex<Vec<Injected>>,
+    inlet: Inlet,
     log: Mutex<Vec<Request>>,
     conformance: Conformance,
 }
@@ -73,6 +75,7 @@ impl Simulator {
             conformance: Conformance::new(settings.description.as_deref())?,
             cloud: Mutex::new(Cloud::new(settings)),
             faults: Mutex::default(),
+            inlet: Inlet::default(),
             log: Mutex::default(),
         });
         let answering = Arc::clone(&shared);
@@ -83,6 +86,11 @@ impl Simulator {
     /// The endpoint, which has a base path.
     pub fn url(&self) -> &str {
         &self.url
+    }
+
+    /// Sends every request through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) {
+        self.shared.inlet.connect(proxy);
     }
 
     /// Arms a fault. Of several that match a request, the earliest armed applies.

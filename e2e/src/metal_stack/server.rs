@@ -11,6 +11,7 @@ use super::fault::{Injected, Outcome};
 use super::request::{Operation, Request};
 use super::{Shared, authentication};
 use crate::harness::fault::Effect;
+use crate::harness::fault_proxy::{Crossing, Purpose, Side};
 use crate::harness::https::{self, Response, whole};
 use crate::lock;
 
@@ -18,6 +19,12 @@ const JSON: &str = "application/json";
 
 pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
     let request = Request::new(request);
+    let purpose = Purpose::of(request.operation, request.operation.is_write());
+    let refusal = |status| true_response(&Reply::error(status, "refused by a fault"));
+    shared.inlet.pass(Crossing { side: Side::Far, purpose, refusal }, serve(&shared, request)).await
+}
+
+async fn serve(shared: &Shared, request: Request) -> Result<Response> {
     let fault = lock(&shared.faults).iter().find(|fault| fault.claims(&request)).cloned();
     let frees_by_post = shared.cloud().settings.frees_by_post;
     shared.conformance.record_request(&request, frees_by_post);
@@ -27,9 +34,9 @@ pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Resu
         log.len() - 1
     };
     let response = if let Some(fault) = fault {
-        faulty_response(&shared, &request, &fault).await?
+        faulty_response(shared, &request, &fault).await?
     } else {
-        let reply = work(&shared, &request);
+        let reply = work(shared, &request);
         if (request.operation, reply.status) == (Operation::AllocateFirewall, 200) {
             let rest_of_the_call = shared.cloud().settings.allocation_time;
             tokio::time::sleep(rest_of_the_call).await;

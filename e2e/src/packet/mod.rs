@@ -2,6 +2,7 @@
 
 mod scenario;
 
+use std::fs;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -65,6 +66,14 @@ impl Packet {
     pub fn machine(&self, cluster: &Cluster, name: &str) -> MachineDraft {
         let spec = json!({"os": "ubuntu_22_04", "machineType": "c3.small.x86", "billingCycle": "hourly"});
         MachineDraft::new(&self.api, cluster, name, PACKET_MACHINE, &spec).bootstrap_data(BOOTSTRAP_DATA)
+    }
+
+    /// Replaces the controller's key file in one step, as the kubelet does. Later starts and runs use it.
+    pub fn write_key_file(&self, content: &str) -> Result<()> {
+        let [draft, file] = ["draft", "key"].map(|name| self.controller.directory().join(name));
+        fs::write(&draft, content)?;
+        self.controller.unset_env("PACKET_API_KEY").set_flag("--api-key-file", &file.to_string_lossy());
+        Ok(fs::rename(draft, file)?)
     }
 
     /// The project's devices.

@@ -35,6 +35,8 @@ pub enum Outcome {
     Http(u16),
     /// This status, with this JSON.
     Json(u16, serde_json::Value),
+    /// 200, with this text as its XML.
+    Xml(bytes::Bytes),
     /// 200, with the first half of the body.
     Unreadable,
     /// The connection closes without a byte of reply.

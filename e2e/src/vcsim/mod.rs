@@ -44,6 +44,7 @@ pub use self::proxy::tasks::HeldTasks;
 use self::wire::Server;
 pub use self::xml::{Ref, Xml};
 pub use crate::harness::Presence;
+use crate::harness::fault_proxy::FaultProxy;
 
 /// The account that exists from the start.
 pub const USERNAME: &str = "capv@vsphere.local";
@@ -163,6 +164,11 @@ impl Vcenter {
     /// Changes its version, its guests or its rule on names. The inventory's settings count only at the start.
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
         change(&mut self.proxy.state().settings);
+    }
+
+    /// Sends every request through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) {
+        self.proxy.inlet.connect(proxy);
     }
 
     /// Arms a fault. Of several that match a call, the earliest armed applies.

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use keelson_e2e::gardener::{PROVIDER_VERSION, scenario};
 use keelson_e2e::metal_stack::catalog::{INTERNET, PARTITION, UNDERLAY, WORKER_IMAGE};
+use keelson_e2e::metal_stack::{Calls, Operation, Outcome};
 use serde_json::{Value, json};
 
 use crate::{CONFIGURATION, NO_CODE, RETRYABLE, in_both_modes};
@@ -106,6 +107,23 @@ async fn null_lists_unknown_fields_and_a_trailing_slash_are_taken_and_the_first_
             .firewall(json!({"egressRules": [{"networkID": INTERNET, "ips": null}], "fromTheFuture": true}));
 
         draft.ready().await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_reply_that_is_too_large_does_not_count_as_empty() -> Result<()> {
+    scenario(async |gardener| {
+        gardener.controller.cap_memory()?;
+        let oversized = Outcome::Edited(|reply| *reply = json!(["x".repeat(33 << 20)]));
+        let fault = gardener.metal.inject(Calls::to(Operation::FindNetworks).instead(oversized));
+        let shoot = gardener.shoot().create().await?;
+
+        shoot.until_error("larger than 32 MiB", NO_CODE).await?;
+
+        assert_eq!(gardener.metal.writes(), []);
+        fault.clear();
+        shoot.until_ready().await.map(drop)
     })
     .await
 }

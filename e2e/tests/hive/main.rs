@@ -12,6 +12,7 @@ mod gates;
 mod generated;
 mod images;
 mod lifecycle;
+mod limits;
 mod networks;
 mod ownership;
 mod plan;

@@ -54,6 +54,7 @@ async fn a_cluster_that_is_silent_or_says_too_much_is_reported_on_the_pool_alone
             pool.until_failed(SYNCED, "3s").await?;
             assert_eq!(pool.get().await?.condition(SYNCED).reason, "RemoteUnavailable");
 
+            hive.controller.cap_memory()?;
             remote.set_quirk(Some(Quirk::OversizedLists));
             remote.set_presence(Presence::Up).await?;
             pool.until_failed(SYNCED, "8 MiB").await?;

@@ -28,6 +28,15 @@ async fn a_secret_in_the_log_of_an_earlier_start_fails_the_scenario() {
 }
 
 #[tokio::test]
+async fn a_secret_in_a_metric_fails_the_scenario() {
+    let outcome = scenario(async |packet| {
+        packet.keep_secret("a series", "controller_runtime_active_workers");
+        Ok(())
+    });
+    assert_fails_with(outcome.await, "a series leaked into the metrics");
+}
+
+#[tokio::test]
 async fn a_forbidden_request_fails_the_scenario() {
     let outcome = Scenario::default().stopped().run(async |packet| {
         let kubeconfig = packet.controller.identity().kubeconfig().to_string_lossy();

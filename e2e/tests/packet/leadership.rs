@@ -1,8 +1,8 @@
 //! Replicas, the lease, and shutdown.
 
 use anyhow::Result;
-use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop};
-use keelson_e2e::harness::{Controller, Handle, Kind, eventually};
+use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop, until_logged};
+use keelson_e2e::harness::{Handle, Kind, eventually};
 use keelson_e2e::metal::{Calls, Operation};
 use keelson_e2e::packet::{Packet, Scenario, scenario};
 use serde_json::json;
@@ -17,13 +17,6 @@ fn elected(lease_duration: &str, renew_deadline: &str) -> Scenario {
 
 fn lease(packet: &Packet) -> Handle {
     packet.api.within(&packet.installation.namespace).object(Kind::LEASE, &packet.namespace)
-}
-
-async fn until_logged(replica: &Controller, message: &str) -> Result<()> {
-    let (process, field) = (replica.process()?, format!(r#""message":"{message}""#));
-    eventually(&format!("it logs {message:?}"), async || process.log(), |log| log.contains(&field))
-        .await
-        .map(drop)
 }
 
 #[tokio::test]

@@ -63,6 +63,7 @@ async fn readiness_names_a_forbidden_kind_and_comes_with_the_permission() -> Res
 #[tokio::test]
 async fn metrics_are_served_over_tls_to_those_who_may_get_them() -> Result<()> {
     Scenario::default()
+        .flag("--insecure-diagnostics", "false")
         .run(async |packet| {
             let url = format!("https://{}/metrics", packet.controller.address("diagnostics").await?);
             let scraper = account(packet, "scraper").await?;
@@ -129,7 +130,6 @@ fn expected_series(packet: &Packet) -> Vec<String> {
 #[tokio::test]
 async fn insecure_diagnostics_show_anyone_the_series_of_controller_runtime() -> Result<()> {
     Scenario::default()
-        .flag("--insecure-diagnostics", "true")
         .flag("--leader-elect", "true")
         .flag("--leader-elect-lease-duration", "10m")
         .flag("--leader-elect-renew-deadline", "5m")

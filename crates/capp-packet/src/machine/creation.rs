@@ -88,8 +88,8 @@ impl MachineReconciler {
         let secret = pass.fetch::<Secret>(&key).await?.ok_or_else(|| unusable("does not exist"))?;
         let template = (secret.data.as_ref().and_then(|data| data.get("value")))
             .ok_or_else(|| unusable("has no key `value`"))?;
-        let control_plane =
-            endpoint.map(|ip| ControlPlane { api_key: self.metal.key(), endpoint: ip.address });
+        let api_key = &self.metal.key().map_err(|error| failure(step, &error))?;
+        let control_plane = endpoint.map(|ip| ControlPlane { api_key, endpoint: ip.address });
         let rendered = userdata::render(&template.0, &family.machine.spec.version, control_plane).await;
         rendered.map_err(|unusable| {
             let failure = Failure::new(step, format!("the bootstrap data in Secret {key} {unusable}"));

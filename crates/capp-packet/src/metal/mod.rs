@@ -4,6 +4,7 @@
 //! passwords, so only the fields in [`types`] are decoded and no body is logged.
 
 mod error;
+mod key;
 mod pages;
 mod transport;
 mod types;
@@ -17,6 +18,7 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 pub use self::error::Error;
+pub use self::key::ApiKey;
 use self::pages::Identified;
 pub use self::transport::Metal;
 use self::types::{BgpConfig, BgpSessions, IpReservation};

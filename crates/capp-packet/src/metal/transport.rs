@@ -11,6 +11,7 @@ use tracing::debug;
 use url::Url;
 
 use super::Error;
+use super::key::{ApiKey, UnusableKey};
 
 /// A full page of devices with large userdata has a few MiB.
 const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
@@ -25,8 +26,8 @@ const MIN_SECRET_LINE_BYTES: usize = 8;
 pub enum SetupError {
     #[error("--metal-api-url must be an http or https URL")]
     Url,
-    #[error("PACKET_API_KEY holds characters that no API key has")]
-    Key,
+    #[error(transparent)]
+    Key(#[from] UnusableKey),
     #[error("cannot set up the Equinix Metal client")]
     Client(#[from] reqwest::Error),
 }
@@ -34,20 +35,16 @@ pub enum SetupError {
 pub struct Metal {
     http: Client,
     base: Url,
-    key: SecretString,
+    key: ApiKey,
 }
 
 impl Metal {
-    pub fn new(base: Url, key: SecretString, timeout: Duration) -> Result<Self, SetupError> {
+    pub fn new(base: Url, key: ApiKey, timeout: Duration) -> Result<Self, SetupError> {
         if !matches!(base.scheme(), "http" | "https") {
             return Err(SetupError::Url);
         }
-        let is_plain = key.expose_secret().bytes().all(|byte| byte.is_ascii_graphic());
-        let mut token =
-            HeaderValue::from_str(key.expose_secret()).ok().filter(|_| is_plain).ok_or(SetupError::Key)?;
-        token.set_sensitive(true);
+        key.current()?;
         let mut headers = HeaderMap::new();
-        headers.insert("x-auth-token", token);
         headers.insert("x-consumer-token", HeaderValue::from_static("CAPP-v1beta1"));
         headers.insert("accept", HeaderValue::from_static("application/json"));
 
@@ -67,8 +64,8 @@ impl Metal {
     }
 
     /// The key, for the userdata of control-plane machines.
-    pub fn key(&self) -> &SecretString {
-        &self.key
+    pub fn key(&self) -> Result<SecretString, Error> {
+        self.key.current().map_err(|unusable| Error::NotSent(unusable.to_string()))
     }
 
     pub(super) fn call<'a>(&'a self, method: Method, path: &[&str]) -> Call<'a> {
@@ -81,14 +78,15 @@ impl Metal {
             Some(segment) => Err(Error::NotSent(format!("{segment:?} is not an ID"))),
             None => Ok(self.http.request(method, url)),
         };
-        Call { request, secrets: vec![self.key.expose_secret()] }
+        Call { metal: self, request, secrets: Vec::new() }
     }
 }
 
 /// One request, being put together.
 pub(super) struct Call<'a> {
+    metal: &'a Metal,
     request: Result<RequestBuilder, Error>,
-    /// What an error text must not repeat.
+    /// What an error text must not repeat, besides the key.
     secrets: Vec<&'a str>,
 }
 
@@ -131,7 +129,11 @@ impl<'a> Call<'a> {
     }
 
     async fn exchange(self) -> Result<(StatusCode, Vec<u8>), Error> {
-        let (client, request) = self.request?.build_split();
+        let key = self.metal.key()?;
+        let mut token =
+            HeaderValue::from_str(key.expose_secret()).map_err(|error| Error::NotSent(error.to_string()))?;
+        token.set_sensitive(true);
+        let (client, request) = self.request?.header("x-auth-token", token).build_split();
         let request = request.map_err(transport_error)?;
         let (method, path) = (request.method().clone(), request.url().path().to_owned());
         let mut response = client.execute(request).await.map_err(transport_error)?;
@@ -141,7 +143,12 @@ impl<'a> Call<'a> {
         if status.is_success() {
             Ok((status, body))
         } else {
-            Err(refusal(status, response.headers(), &body, &self.secrets))
+            Err(refusal(
+                status,
+                response.headers(),
+                &body,
+                &[&self.secrets[..], &[key.expose_secret()]].concat(),
+            ))
         }
     }
 }
@@ -225,7 +232,7 @@ mod tests {
     }
 
     fn metal(base: &str) -> Metal {
-        Metal::new(base.parse().unwrap(), "the-key".into(), Duration::from_secs(1)).unwrap()
+        Metal::new(base.parse().unwrap(), ApiKey::Fixed("the-key".into()), Duration::from_secs(1)).unwrap()
     }
 
     #[test]
@@ -247,8 +254,8 @@ mod tests {
     fn an_error_that_quotes_a_secret_is_shown_without_it() {
         let metal = metal("http://127.0.0.1:1");
         let call = metal.call(Method::POST, &["x"]).keeping_secret("#cloud-config\n  token: abc.def\n");
-        let body = br#"{"errors": ["bad line 'token: abc.def'", "key the-key"]}"#;
-        assert_eq!(error_text(body, &call.secrets).unwrap(), "bad line '[hidden]'; key [hidden]");
+        let body = br#"{"errors": ["bad line 'token: abc.def'", "no key"]}"#;
+        assert_eq!(error_text(body, &call.secrets).unwrap(), "bad line '[hidden]'; no key");
     }
 
     #[test]

@@ -12,6 +12,7 @@ use tokio::sync::OnceCell;
 use self::simulated::Simulated;
 use super::authority::Pair;
 use crate::harness::api_fault::{Fault, Injected};
+use crate::harness::fault_proxy::FaultProxy;
 use crate::harness::https::{Port, Service};
 use crate::harness::{Api, ApiCall, ControlPlane, Handle, Kind, Presence};
 use crate::lock;
@@ -80,6 +81,11 @@ impl Workload {
             Some(Server::Simulated(service, _)) => self.port.offer(service, presence).await,
             _ => Ok(()),
         }
+    }
+
+    /// Sends every request to the simulated server through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) -> Result<()> {
+        self.simulator().map(|simulated| simulated.inlet.connect(proxy))
     }
 
     /// Arms a fault in the simulated server.

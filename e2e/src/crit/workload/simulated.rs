@@ -5,7 +5,8 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 
 use super::store::Store;
-use crate::harness::api_fault::{Faults, json_response};
+use crate::harness::api_fault::{Faults, crossing, json_response};
+use crate::harness::fault_proxy::{Inlet, Side};
 use crate::harness::https::{Request, Response};
 use crate::harness::{Api, ApiCall, Object};
 use crate::lock;
@@ -13,6 +14,7 @@ use crate::lock;
 #[derive(Default)]
 pub struct Simulated {
     pub faults: Faults,
+    pub inlet: Inlet,
     pub calls: Mutex<Vec<ApiCall>>,
     /// The secret part of every bootstrap token that came over the network.
     pub tokens: Mutex<Vec<String>>,
@@ -28,14 +30,18 @@ impl Simulated {
     }
 
     pub async fn answer(self: Arc<Self>, request: Request) -> Result<Response> {
-        let call = ApiCall::of(&request);
+        self.inlet.pass(crossing(Side::Far, &request), self.serve(&request)).await
+    }
+
+    async fn serve(&self, request: &Request) -> Result<Response> {
+        let call = ApiCall::of(request);
         let entry = {
             let mut calls = lock(&self.calls);
             calls.push(call.clone());
             calls.len() - 1
         };
         let work = async {
-            let (code, body) = lock(&self.store).answer(&request);
+            let (code, body) = lock(&self.store).answer(request);
             let body = Object(body);
             if call.verb == "create" {
                 lock(&self.tokens).extend(body.secret_value("token-secret").ok());

@@ -14,6 +14,7 @@ use tokio::sync::OnceCell;
 use self::proxy::Proxy;
 use super::kinds::{self, CLUSTER_AUTOSCALER};
 use crate::harness::api_fault::{Fault, Faults, Injected};
+use crate::harness::fault_proxy::{FaultProxy, Inlet};
 use crate::harness::https::{Credentials, Port, Service};
 use crate::harness::{Api, ApiCall, ControlPlane, Handle, Presence};
 use crate::lock;
@@ -82,6 +83,7 @@ impl Remote {
             server: client,
             place,
             faults: Faults::default(),
+            inlet: Inlet::default(),
             books: Mutex::default(),
             watching: Arc::default(),
         });
@@ -140,6 +142,11 @@ impl Remote {
     /// Gives it a quirk, or takes that away.
     pub fn set_quirk(&self, quirk: Option<Quirk>) {
         lock(&self.proxy.books).quirk = quirk;
+    }
+
+    /// Sends every request through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) {
+        self.proxy.inlet.connect(proxy);
     }
 
     /// Arms a fault.

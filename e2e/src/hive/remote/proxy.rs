@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::{Call, NAMESPACE, Quirk};
 use crate::harness::ApiCall;
-use crate::harness::api_fault::{Faults, failure, json_response};
+use crate::harness::api_fault::{Faults, crossing, failure, json_response};
+use crate::harness::fault_proxy::{Inlet, Side};
 use crate::harness::https::{Body, Request, Response, whole};
 use crate::lock;
 
@@ -24,6 +25,7 @@ pub(super) struct Proxy {
     /// The name of the namespace, and of the ClusterAutoscaler, that are this cluster's on the server.
     pub place: String,
     pub faults: Faults,
+    pub inlet: Inlet,
     pub books: Mutex<Books>,
     /// Each watch holds a clone for as long as its client listens.
     pub watching: Arc<()>,
@@ -41,6 +43,10 @@ pub(super) struct Books {
 
 impl Proxy {
     pub async fn answer(self: Arc<Self>, request: Request) -> Result<Response> {
+        self.inlet.pass(crossing(Side::Far, &request), self.serve(request)).await
+    }
+
+    async fn serve(&self, request: Request) -> Result<Response> {
         let header = |name| request.headers().get(name).and_then(|value| value.to_str().ok()).unwrap_or("");
         let call = Call {
             request: ApiCall::of(&request),

@@ -7,8 +7,9 @@ use anyhow::Result;
 
 use super::Proxy;
 use crate::harness::Presence;
+use crate::harness::fault_proxy::{Crossing, Purpose, Side};
 use crate::harness::https::{self, Credentials, Port, Service, whole};
-use crate::vcsim::call::Call;
+use crate::vcsim::call::{Call, Method};
 use crate::vcsim::wire::Request;
 
 pub struct Listener {
@@ -36,9 +37,22 @@ async fn exchange(proxy: Arc<Proxy>, request: https::Request) -> Result<https::R
     let (head, body) = request.into_parts();
     let call = Call::new(&head, &body);
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str()).to_owned();
-    let reply =
-        proxy.answer(call, Request { verb: head.method, target, headers: head.headers, body }).await?;
-    let mut response = https::Response::new(whole(reply.body));
-    (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
-    Ok(response)
+    let purpose = match call.method {
+        Method::WaitForUpdatesEx => Purpose::Watch,
+        method => Purpose::of(method, call.is_changing()),
+    };
+    let work = async {
+        let request = Request { verb: head.method, target, headers: head.headers, body };
+        let reply = Arc::clone(&proxy).answer(call, request).await?;
+        let mut response = https::Response::new(whole(reply.body));
+        (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
+        Ok(response)
+    };
+    proxy.inlet.pass(Crossing { side: Side::Far, purpose, refusal }, work).await
+}
+
+/// SOAP has no such statuses, so they come from vCenter's reverse proxy.
+fn refusal(status: u16) -> Result<https::Response> {
+    let head = http::Response::builder().status(status).header("content-type", "text/html");
+    Ok(head.body(whole(format!("<html><body><h1>{status}</h1></body></html>")))?)
 }

@@ -26,11 +26,13 @@ use super::fault::{Injected, MethodFault, Outcome};
 use super::wire::{Reply, Request, VIM, Wire};
 use super::xml::{Ref, Xml};
 use crate::harness::fault::Effect;
+use crate::harness::fault_proxy::Inlet;
 use crate::lock;
 
 pub struct Proxy {
     pub admin: Admin,
     pub wire: Arc<Wire>,
+    pub inlet: Inlet,
     state: Mutex<State>,
     /// Held while a task starts or ends, so that the check for a duplicate name and the clone are one step.
     task_turn: tokio::sync::Mutex<()>,
@@ -59,7 +61,7 @@ pub struct State {
 impl Proxy {
     pub fn new(admin: Admin, wire: Arc<Wire>, settings: Settings) -> Self {
         let state = Mutex::new(State { settings, ..State::default() });
-        Self { admin, wire, state, task_turn: tokio::sync::Mutex::default() }
+        Self { admin, wire, inlet: Inlet::default(), state, task_turn: tokio::sync::Mutex::default() }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
@@ -113,6 +115,7 @@ impl Proxy {
             Outcome::Json(status, body) => {
                 Reply::new(StatusCode::from_u16(*status)?, "application/json", body.to_string())
             }
+            Outcome::Xml(text) => Reply::new(StatusCode::OK, "text/xml", text.clone()),
             Outcome::Unreadable => {
                 let format = if call.is_soap() { "text/xml" } else { "application/json" };
                 Reply::new(StatusCode::OK, format, body.split_to(body.len() / 2))

@@ -3,6 +3,7 @@
 mod cloud_init;
 mod data;
 mod inherited;
+mod limits;
 mod settings;
 mod tokens;
 

@@ -105,6 +105,32 @@ async fn a_revoked_key_is_named_and_fails_no_machine() -> Result<()> {
 }
 
 #[tokio::test]
+async fn the_key_file_is_followed_without_a_restart_however_it_was_saved() -> Result<()> {
+    Scenario::default()
+        .stopped()
+        .run(async |packet| {
+            packet.write_key_file(&format!("{}\n", packet.metal.api_key()))?;
+            packet.controller.start().await?;
+            let cluster = packet.ready_cluster("alpha").await?;
+            let key = packet.metal.rotate_api_key();
+            let machine = packet.machine(&cluster, "worker").create().await?;
+
+            for (content, complaint) in [
+                ("\r\n".to_owned(), "/key is empty"),
+                (format!("{key}\nX-Other: header"), "holds characters that no API key has"),
+                (key.repeat(1000), "is larger than 4096 bytes"),
+            ] {
+                packet.write_key_file(&content)?;
+                until_error(&machine, complaint).await?;
+            }
+
+            packet.write_key_file(&format!("\u{feff}{key}\r\n"))?;
+            until_ready(packet, &machine).await.map(drop)
+        })
+        .await
+}
+
+#[tokio::test]
 async fn an_error_page_or_an_error_that_quotes_secrets_is_summed_up() -> Result<()> {
     let scenario = Scenario::default().flag("--create-settle-time", FOR_EVER);
     scenario

@@ -5,6 +5,7 @@ mod bad_input;
 mod crashes;
 mod creation;
 mod deletion;
+mod limits;
 mod lookup;
 mod network;
 mod pausing;

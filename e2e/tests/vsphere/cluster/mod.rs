@@ -2,6 +2,7 @@
 
 mod contract;
 mod identities;
+mod limits;
 mod logins;
 mod modules;
 mod secrets;

@@ -93,3 +93,62 @@ pub fn localized_fault(localized: &Element) -> Fault {
 pub fn localized_error(localized: &Element) -> Error {
     sort(localized.at("fault"), localized_fault(localized).text)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+    use reqwest::header::HeaderMap;
+
+    use super::*;
+    use crate::vcenter::testing::seeded;
+
+    const PASSWORD: &str = "correct-horse";
+    const BODIES: [&str; 3] = [
+        r#"<LoginResponse><returnval type="Task">task-1</returnval></LoginResponse>"#,
+        "<Fault><faultstring>correct-horse is wrong</faultstring><detail><InvalidLoginFault/></detail></Fault>",
+        r#"<Fault><detail><ManagedObjectNotFoundFault><obj type="Task">task-1</obj></ManagedObjectNotFoundFault></detail></Fault>"#,
+    ];
+
+    fn enveloped(body: &str) -> Vec<u8> {
+        format!(r#"<s:Envelope xmlns:s="{ENVELOPE}"><s:Body>{body}</s:Body></s:Envelope>"#).into_bytes()
+    }
+
+    fn read(status: u16, body: Vec<u8>) -> Result<Element> {
+        let reply = Reply { status: status.try_into().unwrap(), headers: HeaderMap::new(), body: Ok(body) };
+        response(&Element::new("Login").field("password", PASSWORD), reply, "cookie")
+    }
+
+    #[test]
+    fn the_samples_are_a_response_a_fault_and_a_missing_object() {
+        let read = BODIES.map(|body| read(500, enveloped(body)));
+        assert!(matches!(read, [Ok(_), Err(Error::Fault(_)), Err(Error::Gone(_))]), "{read:?}");
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_damaged_reply_is_the_response_or_an_error_that_quotes_no_password(
+            body in select(&BODIES[..]),
+            status in select(&[200, 500, 503][..]),
+            damage in proptest::collection::vec((any::<Index>(), any::<u8>()), 0..4),
+        ) {
+            let mut bytes = enveloped(body);
+            for (place, byte) in damage {
+                *place.get_mut(&mut bytes) = byte;
+            }
+            match read(status, bytes) {
+                Ok(response) => prop_assert_eq!(response.name, "LoginResponse"),
+                Err(error) => prop_assert!(!error.to_string().contains(PASSWORD), "{error}"),
+            }
+        }
+
+        #[test]
+        fn a_reply_that_breaks_off_proves_nothing(body in select(&BODIES[..]), cut: Index) {
+            let mut bytes = enveloped(body);
+            bytes.truncate(cut.index(bytes.len()));
+            prop_assert!(matches!(read(200, bytes), Err(Error::BadReply(_))));
+        }
+    }
+}

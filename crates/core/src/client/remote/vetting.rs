@@ -69,3 +69,59 @@ fn user_fields(user: &AuthInfo) -> [(&'static str, bool); 9] {
         ("as-user-extra", user.impersonate_user_extra.is_some()),
     ]
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
+
+    use super::*;
+    use crate::testing::seeded;
+
+    const SOUND: &str = "clusters:\n- {name: k, cluster: {server: 'https://127.0.0.1:1'}}\nusers:\n- {name: u, user: {token: s3cr3t}}\n";
+    /// The ways in which YAML can give a user one field. `FIELD` stands for its name.
+    const SPELLINGS: [&str; 5] = [
+        "- {name: v, user: {FIELD: file}}",
+        "- name: v\n  user:\n    \"FIELD\": file",
+        "- name: v\n  user:\n    ? FIELD\n    : file",
+        "- {name: v, other: &shared {FIELD: file}, user: {<<: *shared}}",
+        "---\nusers:\n- {name: v, user: {FIELD: file}}",
+    ];
+
+    #[test]
+    fn the_sample_is_accepted() {
+        assert_eq!(vet(SOUND.as_bytes()).err(), None);
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn a_forbidden_field_is_found_however_it_is_spelt_and_saved(
+            field in select(&["tokenFile", "client-certificate", "client-key", "as", "as-uid"][..]),
+            spelling in select(&SPELLINGS[..]),
+            start in "\u{feff}?(# [ -~]{0,9}\n)?",
+            line_end in "\r?\n",
+        ) {
+            let text = format!("{start}{SOUND}{}\n", spelling.replace("FIELD", field)).replace('\n', &line_end);
+            prop_assert_eq!(vet(text.as_bytes()).err(), Some(KubeconfigRefused::Forbidden(field)));
+        }
+
+        #[test]
+        fn a_damaged_kubeconfig_is_still_https_or_is_refused_without_a_quote(
+            damage in proptest::collection::vec((any::<Index>(), "[ \n\t:,&*!|>'\"#%{}\\[\\]?a-z-]"), 1..4),
+        ) {
+            let mut text = SOUND.to_owned();
+            for (place, letter) in damage {
+                text.insert_str(place.index(text.len()), &letter);
+            }
+            match vet(text.as_bytes()) {
+                Ok(kubeconfig) => {
+                    let mut servers = kubeconfig.clusters.into_iter().filter_map(|named| named.cluster?.server);
+                    prop_assert!(servers.all(|server| server.starts_with("https://")));
+                }
+                Err(refusal) => prop_assert!(!refusal.to_string().contains("s3cr3t"), "{refusal}"),
+            }
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The faults, and the writes that each is put at.
+
+use std::fmt::{self, Display};
+
+use keelson_e2e::harness::fault_proxy::{Blow, Side, Write};
+
+use crate::cycles::Stage;
+
+/// What goes wrong at a write.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    KilledBefore,
+    KilledAfter,
+    /// Killed after it, and all is deleted before the controller is back.
+    KilledThenDeleted,
+    ReplyLost,
+    Refused(u16),
+    /// Watches deliver nothing from the write on, while resyncs force passes.
+    Stale,
+    /// As [`Self::Stale`], and not even the reply tells the controller what it wrote.
+    StaleAndReplyLost,
+    LeaderKilled,
+    /// The leader is stopped with the reply on its way, and thawed when the standby has finished.
+    LeaderFrozen,
+    LeaderCutOff,
+    FarSideAway,
+    CredentialsRotated,
+}
+
+/// What befalls the API server once everything has been created.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Upheaval {
+    ApiServerRestarted,
+    /// The change is asked for while the controller is cut off, and etcd forgets it before the watches resume.
+    EtcdCompacted,
+}
+
+#[derive(Clone, Debug)]
+pub enum Case {
+    At(Write, Fault),
+    AtRest(Upheaval),
+}
+
+const AT_EVERY_WRITE: [Fault; 9] = [
+    Fault::KilledBefore,
+    Fault::KilledAfter,
+    Fault::KilledThenDeleted,
+    Fault::ReplyLost,
+    Fault::Refused(503),
+    Fault::Refused(429),
+    Fault::Refused(409),
+    Fault::Stale,
+    Fault::StaleAndReplyLost,
+];
+/// These take longer, so they are put only at the writes that change the far side or make or end a Machine.
+const AT_DECISIVE_WRITES: [Fault; 5] = [
+    Fault::LeaderKilled,
+    Fault::LeaderFrozen,
+    Fault::LeaderCutOff,
+    Fault::FarSideAway,
+    Fault::CredentialsRotated,
+];
+
+impl Case {
+    /// Every case for a life cycle with these writes.
+    pub fn all(writes: &[(Stage, Write)]) -> Vec<Self> {
+        let mut cases = Vec::new();
+        for (stage, write) in writes {
+            let is_decisive =
+                write.side == Side::Far || ["create:machines", "delete:machines"].contains(&&*write.what);
+            let faults =
+                AT_EVERY_WRITE.into_iter().chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive));
+            let is_repeat = |fault: &Fault| (*fault, *stage) == (Fault::KilledThenDeleted, Stage::Delete);
+            cases
+                .extend(faults.filter(|fault| !is_repeat(fault)).map(|fault| Self::At(write.clone(), fault)));
+        }
+        cases.extend([Upheaval::ApiServerRestarted, Upheaval::EtcdCompacted].map(Self::AtRest));
+        cases
+    }
+}
+
+impl Fault {
+    pub fn blow(self) -> Blow {
+        match self {
+            Self::Refused(status) => Blow::Refuse(status),
+            Self::KilledBefore | Self::FarSideAway => Blow::Drop,
+            Self::Stale | Self::CredentialsRotated => Blow::Delay,
+            Self::ReplyLost | Self::StaleAndReplyLost => Blow::LoseReply,
+            Self::KilledAfter
+            | Self::KilledThenDeleted
+            | Self::LeaderKilled
+            | Self::LeaderFrozen
+            | Self::LeaderCutOff => Blow::DelayReply,
+        }
+    }
+
+    pub fn needs_standby(self) -> bool {
+        matches!(self, Self::LeaderKilled | Self::LeaderFrozen | Self::LeaderCutOff)
+    }
+
+    pub fn needs_resyncs(self) -> bool {
+        matches!(self, Self::Stale | Self::StaleAndReplyLost)
+    }
+}
+
+/// One word for a shell. The full stop keeps one name from being part of another.
+impl Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::At(write, Fault::Refused(status)) => write!(f, "{write},Refused{status}."),
+            Self::At(write, fault) => write!(f, "{write},{fault:?}."),
+            Self::AtRest(upheaval) => write!(f, "{upheaval:?}."),
+        }
+    }
+}

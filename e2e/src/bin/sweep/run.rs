@@ -1,0 +1,237 @@
+//! One run of a life cycle, from an empty namespace to an empty namespace.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use keelson_e2e::harness::fault_proxy::{FaultProxy, Side, Write};
+use keelson_e2e::harness::{Presence, eventually};
+use tokio::time::sleep;
+
+use crate::cycles::{Cycle, Stage};
+use crate::fault::{Case, Fault, Upheaval};
+use crate::oracle::{Oracle, Snapshot};
+use crate::replicas::Replicas;
+
+/// Several resyncs.
+const STALE_TIME: Duration = Duration::from_millis(1500);
+const RESYNC: &str = "400ms";
+const OUTAGE: Duration = Duration::from_secs(3);
+/// The shortest retry delay is 100 ms, and doubles. A loop without a delay sends hundreds.
+const MOST_REQUESTS_PER_SECOND_OF_OUTAGE: u128 = 20;
+/// Without its cache, the API server serves watches from etcd.
+const FORGETFUL: [&str; 2] = ["--watch-cache=false", "--etcd-compaction-interval=1s"];
+
+/// What an undisturbed run does.
+#[derive(Default)]
+pub struct Baseline {
+    pub writes: Vec<(Stage, Write)>,
+    /// One for each stage.
+    snapshots: Vec<Snapshot>,
+}
+
+pub async fn undisturbed<C: Cycle>() -> Result<Baseline> {
+    let mut baseline = Baseline::default();
+    let record = async |fixture: &C::Fixture| {
+        let proxy = &FaultProxy::default();
+        let cycle = &C::prepare(fixture, proxy).await?;
+        let bystanders = cycle.bystanders(fixture).await?;
+        let (oracle, _replicas) =
+            (Oracle { fixture, cycle, proxy }, Replicas::start(fixture, proxy, false).await?);
+        for stage in Stage::ALL {
+            cycle.ask_for(fixture, stage).await?;
+            cycle.see_through(fixture, stage).await?;
+            oracle.until_quiet().await?;
+            baseline.snapshots.push(oracle.snapshot().await?);
+            let new = proxy.writes().split_off(baseline.writes.len());
+            baseline.writes.extend(new.into_iter().map(|write| (stage, write)));
+        }
+        oracle.ensure_nothing_left(&baseline.snapshots[Stage::Delete as usize], &bystanders).await
+    };
+    Box::pin(C::scenario().stopped().run(record)).await?;
+    Ok(baseline)
+}
+
+/// Fails if the oracle objects. Otherwise says whether the fault struck.
+pub async fn disturbed<C: Cycle>(case: &Case, baseline: &Baseline) -> Result<bool> {
+    let (mut scenario, mut has_struck) = (C::scenario().stopped(), false);
+    match case {
+        Case::At(_, fault) if fault.needs_resyncs() => scenario = scenario.flag("--sync-period", RESYNC),
+        Case::At(..) => {}
+        // An API server that is starting refuses requests until it has loaded its roles.
+        Case::AtRest(_) => scenario = scenario.private(|_| {}).allow_forbidden(),
+    }
+    let play = async |fixture: &C::Fixture| {
+        let proxy = &FaultProxy::default();
+        let cycle = &C::prepare(fixture, proxy).await?;
+        let mut fault = None;
+        match case {
+            Case::At(write, its_fault) => proxy.aim(write.clone(), fault.insert(*its_fault).blow()),
+            Case::AtRest(Upheaval::EtcdCompacted) => {
+                fixture.installation.plane.restart_api_server(&FORGETFUL).await?
+            }
+            Case::AtRest(Upheaval::ApiServerRestarted) => {}
+        }
+        let run = Run {
+            bystanders: cycle.bystanders(fixture).await?,
+            replicas: Replicas::start(fixture, proxy, fault.is_some_and(Fault::needs_standby)).await?,
+            oracle: Oracle { fixture, cycle, proxy },
+            pending: Cell::new(fault),
+            baseline,
+        };
+        match case {
+            Case::At(..) => run.through_fault().await?,
+            Case::AtRest(upheaval) => run.through_upheaval(*upheaval).await?,
+        }
+        has_struck = run.pending.get().is_none();
+        Ok(())
+    };
+    Box::pin(scenario.run(play)).await?;
+    Ok(has_struck)
+}
+
+struct Run<'a, C: Cycle> {
+    oracle: Oracle<'a, C>,
+    replicas: Replicas<'a>,
+    baseline: &'a Baseline,
+    bystanders: String,
+    /// The fault, until it has struck.
+    pending: Cell<Option<Fault>>,
+}
+
+impl<C: Cycle> Run<'_, C> {
+    async fn through_fault(&self) -> Result<()> {
+        let Oracle { fixture, cycle, proxy } = self.oracle;
+        for stage in Stage::ALL {
+            cycle.ask_for(fixture, stage).await?;
+            tokio::select! {
+                finished = self.finish(stage, stage == Stage::Delete) => finished?,
+                () = proxy.until_struck(), if self.pending.get().is_some() => {
+                    let fault = self.pending.take().context("the fault struck twice")?;
+                    if Box::pin(self.endure(fault, stage)).await? == Stage::Delete {
+                        break;
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Plays the fault at the write that is held, and finishes a stage. Returns which.
+    async fn endure(&self, fault: Fault, mut stage: Stage) -> Result<Stage> {
+        let (Oracle { fixture, cycle, proxy }, Replicas { first, link, .. }) = (&self.oracle, &self.replicas);
+        match fault {
+            Fault::KilledBefore | Fault::KilledAfter | Fault::KilledThenDeleted => {
+                first.kill().await?;
+                proxy.release();
+                if fault == Fault::KilledThenDeleted && stage != Stage::Delete {
+                    stage = Stage::Delete;
+                    cycle.ask_for(fixture, stage).await?;
+                } else if fault == Fault::KilledBefore {
+                    // What it prints of work that is half done is searched for secrets with the logs.
+                    first.run(&["plan"]).await?;
+                }
+                first.start().await?;
+            }
+            Fault::ReplyLost | Fault::Refused(_) => proxy.release(),
+            Fault::Stale | Fault::StaleAndReplyLost => {
+                link.freeze_watches();
+                proxy.set_watches_frozen(true);
+                proxy.release();
+                sleep(STALE_TIME).await;
+                proxy.set_watches_frozen(false);
+                link.thaw_watches();
+            }
+            Fault::LeaderKilled => first.kill().await.map(|()| proxy.release())?,
+            Fault::LeaderFrozen => first.freeze().map(|()| proxy.release())?,
+            Fault::LeaderCutOff => {
+                link.set_presence(Presence::Silent).await?;
+                proxy.release();
+                self.replicas.until_deposed().await?;
+            }
+            Fault::FarSideAway => {
+                proxy.set_far_side_away(true);
+                proxy.release();
+                self.without_storm(Side::Far, async {
+                    sleep(OUTAGE).await;
+                    Ok(())
+                })
+                .await?;
+                proxy.set_far_side_away(false);
+            }
+            Fault::CredentialsRotated => cycle.rotate_credentials(fixture).await.map(|()| proxy.release())?,
+        }
+        self.finish(stage, true).await?;
+        if fault == Fault::LeaderFrozen {
+            // The standby has fallen quiet, so any write from here on is the old leader's.
+            let earlier = proxy.writes().len();
+            first.thaw()?;
+            self.replicas.until_deposed().await?;
+            let writes = proxy.writes().split_off(earlier);
+            ensure!(writes.is_empty(), "the old leader wrote after it was thawed: {writes:?}");
+        }
+        Ok(stage)
+    }
+
+    async fn through_upheaval(&self, upheaval: Upheaval) -> Result<()> {
+        let (Oracle { fixture, cycle, .. }, Replicas { first, link, .. }) = (&self.oracle, &self.replicas);
+        cycle.ask_for(fixture, Stage::Create).await?;
+        self.finish(Stage::Create, true).await?;
+        if upheaval == Upheaval::ApiServerRestarted {
+            self.without_storm(Side::Home, fixture.installation.plane.restart_api_server(&[])).await?;
+            cycle.ask_for(fixture, Stage::Change).await?;
+        } else {
+            link.set_presence(Presence::Refusing).await?;
+            cycle.ask_for(fixture, Stage::Change).await?;
+            self.until_compacted().await?;
+            link.set_presence(Presence::Up).await?;
+        }
+        self.finish(Stage::Change, true).await?;
+        let has_expired = first.logs()?.contains("the watch has expired");
+        ensure!(
+            has_expired || upheaval != Upheaval::EtcdCompacted,
+            "no watch expired, so this shows nothing"
+        );
+        cycle.ask_for(fixture, Stage::Delete).await?;
+        self.finish(Stage::Delete, true).await
+    }
+
+    /// Waits until etcd has forgotten the present.
+    async fn until_compacted(&self) -> Result<()> {
+        let get = async |query: &str| {
+            self.oracle.fixture.kubectl(&["get", "--raw", &format!("/api/v1/namespaces?{query}")]).await
+        };
+        let now = get("").await?.json()?["metadata"]["resourceVersion"].take();
+        let query =
+            format!("resourceVersionMatch=Exact&resourceVersion={}", now.as_str().unwrap_or_default());
+        eventually("etcd is compacted", async || get(&query).await, |reply| reply.stderr.contains("Expired"))
+            .await
+            .map(drop)
+    }
+
+    async fn without_storm(&self, side: Side, outage: impl Future<Output = Result<()>>) -> Result<()> {
+        let (start, earlier) = (Instant::now(), self.oracle.proxy.requests_to(side));
+        outage.await?;
+        let (time, requests) = (start.elapsed(), self.oracle.proxy.requests_to(side) - earlier);
+        let most = time.max(OUTAGE).as_millis() * MOST_REQUESTS_PER_SECOND_OF_OUTAGE / 1000;
+        ensure!(requests as u128 <= most, "a storm of retries: {requests} requests in an outage of {time:?}");
+        Ok(())
+    }
+
+    /// Nothing prods the controller until it has reached the state, so one that sleeps through its work fails.
+    async fn finish(&self, stage: Stage, until_quiet: bool) -> Result<()> {
+        let (oracle, expected) = (&self.oracle, &self.baseline.snapshots[stage as usize]);
+        let wait = async {
+            oracle.cycle.see_through(oracle.fixture, stage).await?;
+            oracle.until_as(expected).await?;
+            if until_quiet {
+                oracle.until_quiet().await?;
+                oracle.until_as(expected).await?;
+            }
+            Ok(())
+        };
+        Box::pin(oracle.watching(expected, &self.bystanders, wait))
+            .await
+            .with_context(|| format!("in the stage {stage:?}"))
+    }
+}
