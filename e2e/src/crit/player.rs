@@ -53,15 +53,22 @@ impl Player {
 impl Core {
     async fn play(self) {
         let kinds = [CLUSTER, CRIT_CONTROL_PLANE, MACHINE, MACHINE_POOL, CRIT_CONFIG, self.infra_kind];
-        let mut changes = select_all(kinds.map(|kind| self.api.changes(kind)));
+        let mut changes = select_all(kinds.map(|kind| self.api.changes(kind).map(move |_| kind)));
+        let mut owners = None;
         loop {
+            let mut changed = Vec::new();
             tokio::select! {
-                _ = changes.next() => {}
+                kind = changes.next() => changed.extend(kind),
                 () = self.hosts.changed.notified() => {}
             }
             tokio::time::sleep(ROUND_INTERVAL).await;
-            while let Some(Some(_)) = changes.next().now_or_never() {}
-            self.note(self.round().await);
+            while let Some(Some(kind)) = changes.next().now_or_never() {
+                changed.push(kind);
+            }
+            if changed.iter().any(|kind| [CLUSTER, CRIT_CONTROL_PLANE, MACHINE_POOL].contains(kind)) {
+                owners = None;
+            }
+            self.note(self.round(&mut owners).await);
         }
     }
 
@@ -74,18 +81,16 @@ impl Core {
         }
     }
 
-    async fn round(&self) -> Result<()> {
-        let (clusters, planes, mut machines, pools, configs, infras) = tokio::try_join!(
-            self.api.list(CLUSTER),
-            self.api.list(CRIT_CONTROL_PLANE),
-            self.api.list(MACHINE),
-            self.api.list(MACHINE_POOL),
-            self.api.list(CRIT_CONFIG),
-            self.api.list(self.infra_kind),
-        )?;
+    /// Clusters, planes and pools change less often than Machines and their parts, and are kept until they do.
+    async fn round(&self, owners: &mut Option<[Vec<Object>; 3]>) -> Result<()> {
+        let [clusters, planes, pools] = &*match owners {
+            Some(kept) => kept,
+            None => owners.insert(self.list([CLUSTER, CRIT_CONTROL_PLANE, MACHINE_POOL]).await?),
+        };
+        let [mut machines, configs, infras] = self.list([MACHINE, CRIT_CONFIG, self.infra_kind]).await?;
         machines.sort_by_key(|machine| machine.text("/metadata/creationTimestamp").to_owned());
-        for cluster in &clusters {
-            let plane = referred(&planes, &cluster["spec"]["controlPlaneRef"]);
+        for cluster in clusters {
+            let plane = referred(planes, &cluster["spec"]["controlPlaneRef"]);
             self.note(self.follow_cluster(cluster, plane, &machines).await);
         }
         for machine in &machines {
@@ -102,6 +107,10 @@ impl Core {
             self.note(self.follow_pool(pool, config).await);
         }
         Ok(())
+    }
+
+    async fn list(&self, [a, b, c]: [Kind<'static>; 3]) -> Result<[Vec<Object>; 3]> {
+        tokio::try_join!(self.api.list(a), self.api.list(b), self.api.list(c)).map(Into::into)
     }
 
     async fn follow_cluster(

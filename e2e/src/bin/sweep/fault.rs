@@ -70,7 +70,13 @@ impl Case {
                 write.side == Side::Far || ["create:machines", "delete:machines"].contains(&&*write.what);
             let faults =
                 AT_EVERY_WRITE.into_iter().chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive));
-            let is_repeat = |fault: &Fault| (*fault, *stage) == (Fault::KilledThenDeleted, Stage::Delete);
+            // Nothing reads events back, and what is being deleted cannot be deleted again.
+            let is_event = write.what == "create:events";
+            let is_repeat = |fault: &Fault| match fault {
+                Fault::KilledThenDeleted => is_event || *stage == Stage::Delete,
+                Fault::StaleAndReplyLost => is_event,
+                _ => false,
+            };
             cases
                 .extend(faults.filter(|fault| !is_repeat(fault)).map(|fault| Self::At(write.clone(), fault)));
         }

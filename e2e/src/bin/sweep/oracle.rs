@@ -38,6 +38,10 @@ pub struct Oracle<'a, C: Cycle> {
 
 impl<C: Cycle> Oracle<'_, C> {
     pub async fn snapshot(&self) -> Result<Snapshot> {
+        Ok(Snapshot { facts: self.facts().await?, tally: self.cycle.tally(self.fixture).await? })
+    }
+
+    async fn facts(&self) -> Result<Vec<String>> {
         let mut facts = self.cycle.far_side(self.fixture).await?;
         for &kind in C::RECONCILED.iter().chain(C::OTHERS) {
             for object in self.fixture.api.list(kind).await? {
@@ -45,16 +49,12 @@ impl<C: Cycle> Oracle<'_, C> {
             }
         }
         facts.sort();
-        Ok(Snapshot { facts, tally: self.cycle.tally(self.fixture).await? })
+        Ok(facts)
     }
 
     /// Waits until the world is as in the undisturbed run. A leak or a stuck finalizer is a fact too many.
     pub async fn until_as(&self, expected: &Snapshot) -> Result<()> {
-        let differences = async || {
-            let found = self.snapshot().await?;
-            ensure_no_duplicate(&found.tally, &expected.tally)?;
-            Ok(difference(&found.facts, &expected.facts))
-        };
+        let differences = async || Ok(difference(&self.facts().await?, &expected.facts));
         eventually("the state is that of the undisturbed run", differences, Vec::is_empty).await.map(drop)
     }
 

@@ -77,6 +77,7 @@ pub async fn disturbed<C: Cycle>(case: &Case, baseline: &Baseline) -> Result<boo
             replicas: Replicas::start(fixture, proxy, fault.is_some_and(Fault::needs_standby)).await?,
             oracle: Oracle { fixture, cycle, proxy },
             pending: Cell::new(fault),
+            latest_built: Cell::new(Stage::Create),
             baseline,
         };
         match case {
@@ -97,6 +98,7 @@ struct Run<'a, C: Cycle> {
     bystanders: String,
     /// The fault, until it has struck.
     pending: Cell<Option<Fault>>,
+    latest_built: Cell<Stage>,
 }
 
 impl<C: Cycle> Run<'_, C> {
@@ -106,15 +108,20 @@ impl<C: Cycle> Run<'_, C> {
             cycle.ask_for(fixture, stage).await?;
             tokio::select! {
                 finished = self.finish(stage, stage == Stage::Delete) => finished?,
-                () = proxy.until_struck(), if self.pending.get().is_some() => {
+                () = proxy.until_struck() => {
                     let fault = self.pending.take().context("the fault struck twice")?;
-                    if Box::pin(self.endure(fault, stage)).await? == Stage::Delete {
-                        break;
-                    }
+                    let finished = Box::pin(self.endure(fault, stage)).await?;
+                    // The state is the undisturbed one again, so only a deletion can show more.
+                    return if finished == Stage::Delete { Ok(()) } else { self.play(Stage::Delete).await };
                 }
             }
         }
         Ok(())
+    }
+
+    async fn play(&self, stage: Stage) -> Result<()> {
+        self.oracle.cycle.ask_for(self.oracle.fixture, stage).await?;
+        self.finish(stage, true).await
     }
 
     /// Plays the fault at the write that is held, and finishes a stage. Returns which.
@@ -175,8 +182,7 @@ impl<C: Cycle> Run<'_, C> {
 
     async fn through_upheaval(&self, upheaval: Upheaval) -> Result<()> {
         let (Oracle { fixture, cycle, .. }, Replicas { first, link, .. }) = (&self.oracle, &self.replicas);
-        cycle.ask_for(fixture, Stage::Create).await?;
-        self.finish(Stage::Create, true).await?;
+        self.play(Stage::Create).await?;
         if upheaval == Upheaval::ApiServerRestarted {
             self.without_storm(Side::Home, fixture.installation.plane.restart_api_server(&[])).await?;
             cycle.ask_for(fixture, Stage::Change).await?;
@@ -192,8 +198,7 @@ impl<C: Cycle> Run<'_, C> {
             has_expired || upheaval != Upheaval::EtcdCompacted,
             "no watch expired, so this shows nothing"
         );
-        cycle.ask_for(fixture, Stage::Delete).await?;
-        self.finish(Stage::Delete, true).await
+        self.play(Stage::Delete).await
     }
 
     /// Waits until etcd has forgotten the present.
@@ -221,6 +226,11 @@ impl<C: Cycle> Run<'_, C> {
     /// Nothing prods the controller until it has reached the state, so one that sleeps through its work fails.
     async fn finish(&self, stage: Stage, until_quiet: bool) -> Result<()> {
         let (oracle, expected) = (&self.oracle, &self.baseline.snapshots[stage as usize]);
+        // A deletion makes nothing, so the stage before it sets the bound, whichever that was.
+        if stage != Stage::Delete {
+            self.latest_built.set(stage);
+        }
+        let most = &self.baseline.snapshots[self.latest_built.get() as usize];
         let wait = async {
             oracle.cycle.see_through(oracle.fixture, stage).await?;
             oracle.until_as(expected).await?;
@@ -230,7 +240,7 @@ impl<C: Cycle> Run<'_, C> {
             }
             Ok(())
         };
-        Box::pin(oracle.watching(expected, &self.bystanders, wait))
+        Box::pin(oracle.watching(most, &self.bystanders, wait))
             .await
             .with_context(|| format!("in the stage {stage:?}"))
     }

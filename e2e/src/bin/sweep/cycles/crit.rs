@@ -37,7 +37,7 @@ impl Cycle for CritCycle {
     const OTHERS: &[Kind<'static>] = &[MACHINE, RACK_MACHINE, Kind::SECRET];
 
     fn scenario() -> Scenario {
-        Scenario::default()
+        Scenario::default().flag("--health-poll-interval", "1s")
     }
 
     async fn prepare(crit: &Crit, proxy: &FaultProxy) -> Result<Self> {
