@@ -1,6 +1,8 @@
 //! Clones an object's VM, at most once.
 
 use keelson_core::{Change, Failure};
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bootstrap::Bootstrap;
@@ -13,8 +15,27 @@ use crate::vcenter::{self, Allocation, CloneMode, ClonePlan, CloneRequest, DataD
 const STEP: &str = "clone the VM";
 const HERTZ_PER_MHZ: u32 = 1_000_000;
 const BYTES_PER_MIB: u32 = 1024 * 1024;
+/// Stored with the intent, since the status that follows the clone is lost if the process ends before it.
+const ORIGIN_ANNOTATION: &str = "keelson/clone-origin";
+
+/// How a VM was cloned, which only the template's snapshots at that time can tell.
+#[derive(Deserialize, Serialize)]
+struct Origin {
+    mode: api::CloneMode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<String>,
+}
 
 impl Work<'_> {
+    /// Says in the status how the VM was cloned, if that was done here.
+    pub(super) fn report_origin(&mut self) {
+        let stored = self.pass.object().annotations().get(ORIGIN_ANNOTATION);
+        if let Some(Origin { mode, snapshot }) = stored.and_then(|text| serde_json::from_str(text).ok()) {
+            let status = self.pass.status_mut();
+            (status.clone_mode, status.snapshot) = (Some(mode), snapshot);
+        }
+    }
+
     /// Call it only after a search that found nothing. Returns the wait for the clone.
     pub(super) async fn start_clone(&mut self) -> Flow<Stop> {
         self.pass.ensure_settled()?;
@@ -39,11 +60,17 @@ impl Work<'_> {
             None => None,
         };
 
-        self.pass.declare_intent(|_| {}).await?;
         let (mode, kind) = match plan.mode {
             CloneMode::Linked => (api::CloneMode::LinkedClone, "linked"),
             CloneMode::Full => (api::CloneMode::FullClone, "full"),
         };
+        let origin =
+            json!(Origin { mode, snapshot: plan.snapshot.as_ref().map(|snapshot| snapshot.id.clone()) });
+        self.pass
+            .declare_intent(|object| {
+                drop(object.annotations_mut().insert(ORIGIN_ANNOTATION.into(), origin.to_string()))
+            })
+            .await?;
         let change = Change::create(
             "VM",
             format!("{} as a {kind} clone of {}", self.name, spec.template),
@@ -57,16 +84,14 @@ impl Work<'_> {
                 }
                 task => task,
             };
-        let status = self.pass.status_mut();
-        status.clone_mode = Some(mode);
-        status.snapshot = plan.snapshot.map(|snapshot| snapshot.id);
+        self.report_origin();
         let task = task.map_err(|error| {
             Failure::new(
                 STEP,
                 format!("{error}; the clone may be running, and is looked for before another attempt"),
             )
         })?;
-        status.task_ref = Some(task.id.clone());
+        self.pass.status_mut().task_ref = Some(task.id.clone());
         self.pass.record_status();
         self.follow(&task);
         Ok(self.wait(
@@ -134,7 +159,7 @@ fn request(spec: &CloneSpec) -> Result<CloneRequest, Failure> {
 }
 
 /// The API spells these values as vCenter does.
-fn wire_name(value: impl serde::Serialize) -> Option<String> {
+fn wire_name(value: impl Serialize) -> Option<String> {
     json!(value).as_str().map(String::from)
 }
 

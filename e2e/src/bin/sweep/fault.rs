@@ -52,7 +52,7 @@ const AT_EVERY_WRITE: [Fault; 9] = [
     Fault::Stale,
     Fault::StaleAndReplyLost,
 ];
-/// These take longer, so they are put only at the writes that change the far side or make or end a Machine.
+/// These take longer, so they are put only at the writes that [decide](is_decisive) the fate of a machine.
 const AT_DECISIVE_WRITES: [Fault; 5] = [
     Fault::LeaderKilled,
     Fault::LeaderFrozen,
@@ -66,10 +66,9 @@ impl Case {
     pub fn all(writes: &[(Stage, Write)]) -> Vec<Self> {
         let mut cases = Vec::new();
         for (stage, write) in writes {
-            let is_decisive =
-                write.side == Side::Far || ["create:machines", "delete:machines"].contains(&&*write.what);
-            let faults =
-                AT_EVERY_WRITE.into_iter().chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive));
+            let faults = AT_EVERY_WRITE
+                .into_iter()
+                .chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive(write)));
             // Nothing reads events back, and what is being deleted cannot be deleted again.
             let is_event = write.what == "create:events";
             let is_repeat = |fault: &Fault| match fault {
@@ -83,6 +82,11 @@ impl Case {
         cases.extend([Upheaval::ApiServerRestarted, Upheaval::EtcdCompacted].map(Self::AtRest));
         cases
     }
+}
+
+/// Whether a write changes the far side, or makes or ends a Machine.
+pub fn is_decisive(write: &Write) -> bool {
+    write.side == Side::Far || ["create:machines", "delete:machines"].contains(&&*write.what)
 }
 
 impl Fault {

@@ -8,7 +8,7 @@ use futures::{StreamExt, stream};
 
 use crate::Arguments;
 use crate::cycles::Cycle;
-use crate::fault::Case;
+use crate::fault::{Case, is_decisive};
 use crate::ledger::Ledger;
 use crate::run::{self, Baseline};
 
@@ -50,7 +50,7 @@ pub async fn sweep<C: Cycle>(arguments: &Arguments, ledger: &mut Ledger) -> Resu
     Ok(())
 }
 
-/// Each with its name, in an order that depends only on the names and the seed. Slow cases thus mix with quick ones.
+/// Each with its name, and the likeliest to fail first. A sample depends only on the names and the seed.
 fn choose(cycle: &str, baseline: &Baseline, arguments: &Arguments) -> Vec<(String, Case)> {
     let named = Case::all(&baseline.writes).into_iter().map(|case| (format!("{cycle},{case}"), case));
     let mut cases: Vec<_> =
@@ -58,6 +58,7 @@ fn choose(cycle: &str, baseline: &Baseline, arguments: &Arguments) -> Vec<(Strin
     let hasher = BuildHasherDefault::<DefaultHasher>::default();
     cases.sort_by_cached_key(|(name, _)| hasher.hash_one((arguments.seed, name)));
     cases.truncate(arguments.sample.map_or(usize::MAX, Into::into));
+    cases.sort_by_key(|(_, case)| !matches!(case, Case::At(write, _) if is_decisive(write)));
     cases
 }
 

@@ -64,6 +64,25 @@ async fn a_slow_clone_makes_one_vm_whether_or_not_the_process_is_killed() -> Res
 }
 
 #[tokio::test]
+async fn the_status_says_how_the_vm_was_cloned_though_the_process_was_killed_first() -> Result<()> {
+    scenario()
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let clone = vsphere.vcenter.inject(cloning("worker").hold_reply());
+            let machine = vsphere.machine(&cluster, "worker").create().await?;
+            clone.wait_for_hits(1).await?;
+
+            vsphere.controller.restart().await?;
+
+            let vm = vsphere.vsphere_vm(&machine).until_true("Ready").await?;
+            let request = vsphere.vcenter.calls_to(Method::CloneVm).remove(0).xml;
+            assert_eq!((vm.text("/status/cloneMode"), vm.text("/status/snapshot")), ("linkedClone", request.text("spec/snapshot")));
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
 async fn a_machine_deleted_during_its_clone_stays_until_the_result_is_destroyed() -> Result<()> {
     scenario()
         .run(async |vsphere| {
