@@ -48,6 +48,7 @@ pub struct Scenario<F: Fixture> {
     far_side: F::Settings,
     flags: Vec<(String, String)>,
     private: Option<Edit>,
+    api_server_flags: &'static [&'static str],
     stopped: bool,
     without_core: bool,
     allow_forbidden: bool,
@@ -59,6 +60,7 @@ impl<F: Fixture> Default for Scenario<F> {
             far_side: F::Settings::default(),
             flags: Vec::new(),
             private: None,
+            api_server_flags: &[],
             stopped: false,
             without_core: false,
             allow_forbidden: false,
@@ -93,6 +95,11 @@ impl<F: Fixture> Scenario<F> {
         Self { private: Some(Box::new(edit)), ..self }
     }
 
+    /// Uses a control plane of its own, whose API server has these further flags.
+    pub fn api_server_flags(self, api_server_flags: &'static [&'static str]) -> Self {
+        Self { api_server_flags, private: self.private.or_else(|| Some(Box::new(|_| {}))), ..self }
+    }
+
     /// For a scenario that withholds a permission on purpose.
     pub fn allow_forbidden(self) -> Self {
         Self { allow_forbidden: true, ..self }
@@ -106,6 +113,9 @@ impl<F: Fixture> Scenario<F> {
             Some(edit) => provider.private(edit).await?,
             None => provider.shared().await?,
         };
+        if !self.api_server_flags.is_empty() {
+            installation.plane.restart_api_server(self.api_server_flags).await?;
+        }
         let mut fixture = F::new(installation, None, self.far_side).await?;
         for (flag, value) in &self.flags {
             fixture.controller.set_flag(flag, value);

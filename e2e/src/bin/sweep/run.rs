@@ -58,19 +58,16 @@ pub async fn disturbed<C: Cycle>(case: &Case, baseline: &Baseline) -> Result<boo
     match case {
         Case::At(_, fault) if fault.needs_resyncs() => scenario = scenario.flag("--sync-period", RESYNC),
         Case::At(..) => {}
+        Case::AtRest(Upheaval::EtcdCompacted) => scenario = scenario.api_server_flags(&FORGETFUL),
         // An API server that is starting refuses requests until it has loaded its roles.
-        Case::AtRest(_) => scenario = scenario.private(|_| {}).allow_forbidden(),
+        Case::AtRest(Upheaval::ApiServerRestarted) => scenario = scenario.private(|_| {}).allow_forbidden(),
     }
     let play = async |fixture: &C::Fixture| {
         let proxy = &FaultProxy::default();
         let cycle = &C::prepare(fixture, proxy).await?;
         let mut fault = None;
-        match case {
-            Case::At(write, its_fault) => proxy.aim(write.clone(), fault.insert(*its_fault).blow()),
-            Case::AtRest(Upheaval::EtcdCompacted) => {
-                fixture.installation.plane.restart_api_server(&FORGETFUL).await?
-            }
-            Case::AtRest(Upheaval::ApiServerRestarted) => {}
+        if let Case::At(write, its_fault) = case {
+            proxy.aim(write.clone(), fault.insert(*its_fault).blow());
         }
         let run = Run {
             bystanders: cycle.bystanders(fixture).await?,

@@ -76,7 +76,10 @@ async fn the_status_says_how_the_vm_was_cloned_though_the_process_was_killed_fir
 
             let vm = vsphere.vsphere_vm(&machine).until_true("Ready").await?;
             let request = vsphere.vcenter.calls_to(Method::CloneVm).remove(0).xml;
-            assert_eq!((vm.text("/status/cloneMode"), vm.text("/status/snapshot")), ("linkedClone", request.text("spec/snapshot")));
+            assert_eq!(
+                (vm.text("/status/cloneMode"), vm.text("/status/snapshot")),
+                ("linkedClone", request.text("spec/snapshot"))
+            );
             Ok(())
         })
         .await
