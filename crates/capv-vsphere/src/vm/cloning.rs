@@ -68,7 +68,7 @@ impl Work<'_> {
             json!(Origin { mode, snapshot: plan.snapshot.as_ref().map(|snapshot| snapshot.id.clone()) });
         self.pass
             .declare_intent(|object| {
-                drop(object.annotations_mut().insert(ORIGIN_ANNOTATION.into(), origin.to_string()))
+                object.annotations_mut().insert(ORIGIN_ANNOTATION.into(), origin.to_string());
             })
             .await?;
         let change = Change::create(

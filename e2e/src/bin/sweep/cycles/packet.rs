@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use keelson_e2e::capi::{CLUSTER, MACHINE};
-use keelson_e2e::harness::Kind;
 use keelson_e2e::harness::fault_proxy::FaultProxy;
+use keelson_e2e::harness::{Kind, Object};
 use keelson_e2e::metal::{DeviceSeed, IpSeed, Operation};
 use keelson_e2e::packet::{PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario};
 use serde_json::json;
@@ -89,7 +89,7 @@ impl Cycle for PacketCycle {
                 machines.iter().find(|machine| machine.text("/spec/providerID").ends_with(&device.id));
             let (name, state, sessions) = (&device.hostname, &device.state, &device.bgp_sessions);
             let (tags, owner) =
-                (device.tags.join(" ").replace(&packet.namespace, "ours"), named_by.map(|it| it.name()));
+                (device.tags.join(" ").replace(&packet.namespace, "ours"), named_by.map(Object::name));
             facts.push(format!(
                 "device {name} is {state}, of {owner:?}, with {tags} and BGP sessions {sessions:?}"
             ));

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::{CLUSTER, Cluster, MACHINE};
-use keelson_e2e::harness::Kind;
 use keelson_e2e::harness::fault_proxy::FaultProxy;
+use keelson_e2e::harness::{Kind, Object};
 use keelson_e2e::vcsim::{COMPUTE_CLUSTER, Module, Ref, Settings, USERNAME, VmSeed};
 use keelson_e2e::vsphere::{
     MACHINE_DEPLOYMENT, Scenario, VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM, Vsphere,
@@ -104,7 +104,7 @@ impl Cycle for VsphereCycle {
         for vm in vms.iter().filter(|vm| vm.id != self.their_vm) {
             let owner =
                 machines.iter().find(|machine| machine.text("/spec/providerID").ends_with(&vm.bios_uuid));
-            let (owner, settings) = (owner.map(|it| it.name()), vm.extra_config.keys());
+            let (owner, settings) = (owner.map(Object::name), vm.extra_config.keys());
             facts.push(format!("VM {} is {}, of {owner:?}, with {settings:?}", vm.name, vm.power));
         }
         let mut modules = vsphere.vcenter.modules().await?;
