@@ -4,6 +4,7 @@ pub mod contract;
 mod detail;
 mod fields;
 mod groups;
+pub mod indexes;
 mod ipam;
 mod owners;
 pub mod references;

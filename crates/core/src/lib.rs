@@ -22,7 +22,7 @@ mod terminal;
 mod testing;
 mod wake;
 
-pub use cache::{Cache, OnDemand, Source};
+pub use cache::{Cache, Index, OnDemand, Source};
 pub use client::{is_loopback, remote};
 pub use conversion::{Conversion, WebhookFlags};
 pub use doctor::{Examination, Examiner, Finding, Manifests};

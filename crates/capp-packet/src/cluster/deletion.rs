@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_capi_types::indexes::{by_cluster, by_owner};
 use keelson_capi_types::{Machine, contract};
 use keelson_core::{Change, Failure, Outcome, Result, has_intent, values};
 use kube::ResourceExt;
@@ -50,16 +51,12 @@ impl ClusterReconciler {
     }
 
     fn has_machines(&self, pass: &Pass, cluster: &str) -> Result<bool> {
-        let namespace = &pass.key().namespace;
-        let owners = pass.list(&self.core.machines, namespace, |meta, machine| {
-            machine.is_some() && contract::cluster_label(meta) == Some(cluster)
-        })?;
+        let mut machines = pass.look_up(&self.packet_machines, by_cluster(), cluster, |_, _| true)?;
         // Core copies the label to a PacketMachine some time after it has made it the owner.
-        let machines = pass.list(&self.packet_machines, namespace, |meta, _| {
-            let owner = contract::owner_name::<Machine>(meta);
-            contract::cluster_label(meta) == Some(cluster)
-                || owners.iter().any(|machine| machine.metadata.name.as_deref() == owner)
-        })?;
+        for owner in pass.look_up(&self.core.machines, by_cluster(), cluster, |_, it| it.is_some())? {
+            let index = by_owner::<Machine, _>();
+            machines.extend(pass.look_up(&self.packet_machines, index, &owner.name_any(), |_, _| true)?);
+        }
         Ok(!machines.is_empty())
     }
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use keelson_capi_types::{Machine, contract};
-use keelson_core::{Change, Failure, Outcome, Result, has_intent};
+use keelson_core::{Change, Failure, Outcome, Result};
 use kube::ResourceExt;
 
 use super::lookup::Reading;
 use super::network::POOL_ANNOTATION;
+use super::provider_id::{BY_DEVICE, ORDERED};
 use super::{Identity, MachineReconciler, Pass, Relatives, provider_id};
 use crate::metal::{Device, Id};
 use crate::step::failure;
@@ -77,13 +78,9 @@ impl MachineReconciler {
     /// Whether the device may be the one that a successor with the same tags has ordered and not yet
     /// recorded. That object will adopt it, or destroy it in turn.
     fn is_awaited(&self, pass: &Pass, device: &Device) -> Result<bool, Failure> {
-        let awaiting = pass.list(&self.packet_machines, &pass.key().namespace, |meta, other| {
+        let awaiting = pass.look_up(&self.packet_machines, BY_DEVICE, ORDERED, |meta, other| {
             meta.deletion_timestamp.is_none()
-                && other.is_some_and(|other| {
-                    has_intent(other)
-                        && provider_id::device_of(other).is_ok_and(|id| id.is_none())
-                        && Identity::recorded(other).is_some_and(|identity| identity.marks(device))
-                })
+                && other.and_then(Identity::recorded).is_some_and(|identity| identity.marks(device))
         })?;
         Ok(!awaiting.is_empty())
     }

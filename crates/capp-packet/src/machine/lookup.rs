@@ -3,6 +3,7 @@
 use keelson_core::{Failure, Result};
 use kube::ResourceExt;
 
+use super::provider_id::BY_DEVICE;
 use super::status::{self, Fatal, reason};
 use super::{Family, Identity, MachineReconciler, Pass, provider_id};
 use crate::metal::{self, Device, Id};
@@ -127,11 +128,8 @@ impl MachineReconciler {
     /// Another PacketMachine whose provider ID names the device. Two of them have the same tags when a
     /// Machine is replaced by one of the same name before the old device is gone.
     pub(super) fn claimant(&self, pass: &Pass, device: &Id) -> Result<Option<String>, Failure> {
-        let claimants = pass.list(&self.packet_machines, &pass.key().namespace, |meta, other| {
+        let claimants = pass.look_up(&self.packet_machines, BY_DEVICE, device.as_str(), |meta, _| {
             meta.name != pass.object().metadata.name
-                && other.is_some_and(|other| {
-                    provider_id::device_of(other).is_ok_and(|id| id.as_ref() == Some(device))
-                })
         })?;
         Ok(claimants.first().map(|claimant| claimant.name_any()))
     }

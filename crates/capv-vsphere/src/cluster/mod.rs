@@ -7,6 +7,7 @@ mod status;
 use std::sync::Arc;
 
 use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::indexes::by_cluster;
 use keelson_capi_types::{CoreKinds, Initialization};
 use keelson_conditions::Condition;
 use keelson_core::{Admission, Cache, Failure, Kind, Outcome, Reconciler, Result};
@@ -108,10 +109,12 @@ impl ClusterReconciler {
     }
 }
 
+const MAX_LABEL_LENGTH: usize = 63;
+
 /// Whether the Cluster has objects of this kind. The API server has the last word on "none".
 async fn has_any<T: Kind>(pass: &Pass, cache: &Cache<T>, cluster: &str) -> Result<bool, Failure> {
-    let namespace = &pass.key().namespace;
-    let belongs = |meta: &ObjectMeta, _: Option<&T>| contract::cluster_label(meta) == Some(cluster);
-    Ok(!pass.list(cache, namespace, belongs)?.is_empty()
-        || !pass.fetch_all(namespace, belongs).await?.is_empty())
+    let selector = format!("{}={cluster}", contract::CLUSTER_NAME_LABEL);
+    Ok(!pass.look_up(cache, by_cluster(), cluster, |_, _| true)?.is_empty()
+        // No label can hold a longer name, and the API server would refuse to look for one.
+        || (cluster.len() <= MAX_LABEL_LENGTH && !pass.fetch_selected::<T>(&selector).await?.is_empty()))
 }

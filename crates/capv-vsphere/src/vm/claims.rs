@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_capi_types::indexes::by_owner;
 use keelson_capi_types::{IPAddress, IPAddressClaim, contract};
 use keelson_conditions::{Condition, finalizers};
 use keelson_core::{Cache, Key, Result, Step};
@@ -94,9 +95,7 @@ impl Claims {
     /// Leaves the VM's claims to the garbage collector, those of pools that it no longer names too.
     pub async fn release(&self, pass: &mut Pass) -> Result<()> {
         let vm = Arc::clone(pass.object());
-        let is_own =
-            |meta: &ObjectMeta| contract::owner_name::<VSphereVM>(meta) == vm.metadata.name.as_deref();
-        let cached = pass.list(&self.claims, &pass.key().namespace, |meta, _| is_own(meta))?;
+        let cached = pass.look_up(&self.claims, by_owner::<VSphereVM, _>(), &vm.name_any(), |_, _| true)?;
         let mut keys: Vec<_> = cached.iter().map(|claim| Key::of(&claim.metadata)).collect();
         keys.extend(wanted(&vm).into_iter().map(|wanted| wanted.key));
         keys.sort();

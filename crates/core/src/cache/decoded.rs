@@ -4,13 +4,15 @@
 //! prevents that, but does not say which field is wrong.
 
 use std::borrow::Cow;
+use std::fmt;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicResourceScope;
 use kube::{Api, Client, Resource};
+use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, de};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind};
@@ -48,6 +50,14 @@ impl<K: Kind> Decoded<K> {
         }
     }
 
+    /// Its metadata, and the whole of it if it could be decoded.
+    pub fn parts(&self) -> (&ObjectMeta, Option<&K>) {
+        match self {
+            Self::Valid(object) => (object.meta(), Some(object)),
+            Self::Invalid(object) => (&object.metadata, None),
+        }
+    }
+
     pub fn into_valid(self) -> Result<Arc<K>, Failure> {
         match self {
             Self::Valid(object) => Ok(object),
@@ -58,11 +68,7 @@ impl<K: Kind> Decoded<K> {
 
 impl<'de, K: Kind> Deserialize<'de> for Decoded<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let mut raw = Value::deserialize(deserializer)?;
-        if let Some(Value::Object(metadata)) = raw.get_mut("metadata") {
-            // Often the larger half of an object, and of no use to a controller.
-            metadata.remove("managedFields");
-        }
+        let raw = Part::Object.deserialize(deserializer)?;
         match serde_path_to_error::deserialize(&raw) {
             Ok(object) => Ok(Self::Valid(Arc::new(object))),
             Err(error) => Ok(Self::Invalid(Arc::new(Undecodable {
@@ -71,6 +77,45 @@ impl<'de, K: Kind> Deserialize<'de> for Decoded<K> {
                 error: error.to_string(),
             }))),
         }
+    }
+}
+
+/// Reads past `managedFields`, which are often the larger half of an object, and of no use to a controller.
+#[derive(Clone, Copy)]
+enum Part {
+    Object,
+    Metadata,
+}
+
+impl<'de> DeserializeSeed<'de> for Part {
+    type Value = Value;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Part {
+    type Value = Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
+        let mut fields = Map::new();
+        while let Some(name) = entries.next_key::<String>()? {
+            let value = match (self, &*name) {
+                (Self::Object, "metadata") => entries.next_value_seed(Self::Metadata)?,
+                (Self::Metadata, "managedFields") => {
+                    entries.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+                _ => entries.next_value()?,
+            };
+            fields.insert(name, value);
+        }
+        Ok(fields.into())
     }
 }
 
@@ -95,10 +140,7 @@ impl<K: Kind> Resource for Decoded<K> {
     }
 
     fn meta(&self) -> &ObjectMeta {
-        match self {
-            Self::Valid(object) => object.meta(),
-            Self::Invalid(object) => &object.metadata,
-        }
+        self.parts().0
     }
 
     fn meta_mut(&mut self) -> &mut ObjectMeta {

@@ -5,11 +5,12 @@
 
 mod decoded;
 mod feed;
+mod index;
 mod on_demand;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use kube::Resource;
@@ -18,6 +19,8 @@ use tokio::sync::watch;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
 pub(crate) use self::feed::{Feed, follow, list_step, pages};
+pub use self::index::Index;
+use self::index::{Heading, Objects};
 pub use self::on_demand::OnDemand;
 pub(crate) use self::on_demand::metadata_api;
 use crate::{Key, Kind, Notifier};
@@ -32,7 +35,7 @@ type Listener<K> = Box<dyn Fn(&Key, Option<&Decoded<K>>) + Send + Sync>;
 struct Store<K> {
     /// The kind need not be installed. While it is not, it has no objects.
     optional: bool,
-    objects: RwLock<BTreeMap<Key, Decoded<K>>>,
+    objects: RwLock<Objects<K>>,
     loaded: watch::Sender<bool>,
     readers: Notifier<Topic>,
     /// The kind's own controller, if it has one.
@@ -58,6 +61,7 @@ pub(crate) enum Topic {
     Object(Key),
     /// All objects of a namespace, or of every namespace if it is empty.
     Namespace(String),
+    Filed(Heading),
 }
 
 impl<K> Clone for Cache<K> {
@@ -78,7 +82,7 @@ impl<K: Kind> Cache<K> {
     fn with(optional: bool) -> Self {
         Self(Arc::new(Store {
             optional,
-            objects: RwLock::default(),
+            objects: RwLock::new(Objects::new()),
             loaded: watch::Sender::new(false),
             readers: Notifier::default(),
             controller: OnceLock::new(),
@@ -86,15 +90,19 @@ impl<K: Kind> Cache<K> {
     }
 
     pub(crate) fn get(&self, key: &Key) -> Option<Decoded<K>> {
-        self.0.objects.read().get(key).cloned()
+        self.0.objects.read().by_key().get(key).cloned()
     }
 
     /// The objects of one namespace, or of all if `namespace` is empty.
     pub(crate) fn list(&self, namespace: &str) -> Vec<Decoded<K>> {
         let objects = self.0.objects.read();
-        let from_first = objects.range(Key::new(namespace, "")..);
+        let from_first = objects.by_key().range(Key::new(namespace, "")..);
         let within = from_first.take_while(|(key, _)| namespace.is_empty() || key.namespace == namespace);
         within.map(|(_, object)| object.clone()).collect()
+    }
+
+    pub(crate) fn under(&self, index: Index<K>, heading: &Heading) -> Vec<Decoded<K>> {
+        self.0.objects.write().under(index, heading)
     }
 
     pub(crate) fn readers(&self) -> &Notifier<Topic> {
@@ -124,15 +132,15 @@ impl<K: Kind> Cache<K> {
     fn put(&self, mut object: Decoded<K>, accept: impl FnOnce(Option<&Decoded<K>>, &Decoded<K>) -> bool) {
         let key = Key::of(object.meta());
         let mut objects = self.0.objects.write();
-        let stored = objects.get(&key);
+        let stored = objects.by_key().get(&key);
         if !accept(stored, &object) {
             return;
         }
         let changed = stored.is_none_or(|stored| differs(stored, &mut object));
-        objects.insert(key.clone(), object);
+        let headings = objects.set(&key, Some(object));
         drop(objects);
         if changed {
-            self.announce(key);
+            self.announce(key, headings);
         }
     }
 
@@ -148,30 +156,33 @@ impl<K: Kind> Cache<K> {
 
     fn remove_if(&self, key: Key, is_meant: impl FnOnce(&Decoded<K>) -> bool) {
         let mut objects = self.0.objects.write();
-        if objects.get(&key).is_some_and(is_meant) {
-            objects.remove(&key);
+        if objects.by_key().get(&key).is_some_and(is_meant) {
+            let headings = objects.set(&key, None);
             drop(objects);
-            self.announce(key);
+            self.announce(key, headings);
         }
     }
 
     /// Ends a list: what it did not name was deleted while nobody watched.
     fn finish_list(&self, listed: &HashSet<Key>) {
         let gone: Vec<Key> =
-            self.0.objects.read().keys().filter(|key| !listed.contains(key)).cloned().collect();
+            self.0.objects.read().by_key().keys().filter(|key| !listed.contains(key)).cloned().collect();
         for key in gone {
             self.remove(key);
         }
         self.0.loaded.send_replace(true);
     }
 
-    fn announce(&self, key: Key) {
+    fn announce(&self, key: Key, headings: Vec<Heading>) {
         if let Some(listener) = self.0.controller.get() {
             listener(&key, self.get(&key).as_ref());
         }
         self.0.readers.notify(&Topic::Namespace(String::new()));
         self.0.readers.notify(&Topic::Namespace(key.namespace.clone()));
         self.0.readers.notify(&Topic::Object(key));
+        for heading in headings {
+            self.0.readers.notify(&Topic::Filed(heading));
+        }
     }
 }
 

@@ -120,3 +120,26 @@ fn a_late_404_removes_its_own_object_and_not_a_namesake() {
     cache.remove_gone(&with_uid("second"));
     assert!(cache.get(&key("a")).is_none());
 }
+
+#[test]
+fn an_index_follows_its_objects_and_wakes_only_the_readers_of_their_terms() {
+    const BY_SIZE: Index<Widget> = Index { name: "size", term: |_, it| Some(it?.spec.size.to_string()) };
+    let cache = Cache::new();
+    let of_size = |namespace, size| -> Vec<_> {
+        let found = cache.under(BY_SIZE, &BY_SIZE.heading(namespace, size));
+        found.iter().filter_map(|object| object.meta().name.clone()).collect()
+    };
+    feed(&cache, [Event::Apply(at_version("early", 1, 1)), Event::Apply(at_version("other", 2, 2))]);
+    let (waker, wakes) = counting_waker();
+    let _subscription = cache.readers().subscribe(Topic::Filed(BY_SIZE.heading("default", "1")), waker);
+    assert_eq!((of_size("default", "1"), of_size("elsewhere", "1")), (vec!["early".into()], vec![]));
+
+    feed(&cache, [Event::Apply(at_version("other", 3, 3))]);
+    assert_eq!((wakes(), of_size("default", "2")), (0, vec![]));
+
+    feed(&cache, [Event::Apply(at_version("other", 4, 1)), Event::Apply(at_version("early", 5, 3))]);
+    assert_eq!((wakes(), of_size("default", "1")), (2, vec!["other".into()]));
+
+    feed(&cache, [Event::Delete(at_version("other", 6, 1))]);
+    assert_eq!((wakes(), of_size("default", "1")), (3, vec![]));
+}

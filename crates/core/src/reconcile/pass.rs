@@ -15,7 +15,7 @@ use super::{Change, Context, Mode, Reconciled};
 use crate::cache::{Decoded, Topic};
 use crate::remote::{Subject, Watch};
 use crate::wake::{Subscription, Waker};
-use crate::{Cache, Failure, Key, Kind, Notifier, OnDemand, Result};
+use crate::{Cache, Failure, Index, Key, Kind, Notifier, OnDemand, Result};
 
 /// One look at one object: its view of the cluster, its draft status, and the gate for changes.
 ///
@@ -143,6 +143,8 @@ impl<K: Reconciled> Pass<K> {
 
     /// Reads the objects that `concerns` picks from a cache, in one namespace or, if that is empty, in
     /// all. Of an undecodable object it sees the metadata alone, and picking one is an error.
+    ///
+    /// Any change there wakes the object, so this is for small kinds and rare paths.
     pub fn list<T: Kind>(
         &self,
         cache: &Cache<T>,
@@ -151,6 +153,20 @@ impl<K: Reconciled> Pass<K> {
     ) -> Result<Vec<Arc<T>>, Failure> {
         self.wake_on(cache.readers(), Topic::Namespace(namespace.into()));
         select(cache.list(namespace), concerns)
+    }
+
+    /// Like [`list`](Self::list), among the objects of the object's own namespace that `index` files under
+    /// `term`. No other is gone through, or wakes the object.
+    pub fn look_up<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        index: Index<T>,
+        term: &str,
+        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    ) -> Result<Vec<Arc<T>>, Failure> {
+        let heading = index.heading(&self.key.namespace, term);
+        self.wake_on(cache.readers(), Topic::Filed(heading.clone()));
+        select(cache.under(index, &heading), concerns)
     }
 
     /// Like [`get`](Self::get), but while the object is being deleted the answer comes from the API
@@ -206,9 +222,9 @@ pub(super) fn select<T: Kind>(
     objects: Vec<Decoded<T>>,
     concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
 ) -> Result<Vec<Arc<T>>, Failure> {
-    let picked = objects.into_iter().filter(|object| match object {
-        Decoded::Valid(object) => concerns(object.meta(), Some(object)),
-        Decoded::Invalid(object) => concerns(&object.metadata, None),
+    let picked = objects.into_iter().filter(|object| {
+        let (meta, valid) = object.parts();
+        concerns(meta, valid)
     });
     picked.map(Decoded::into_valid).collect()
 }

@@ -3,12 +3,20 @@
 use std::sync::Arc;
 
 use keelson_capi_types::{Cluster, MachineDetail};
-use keelson_core::Failure;
+use keelson_core::{Failure, Index};
+use kube::ResourceExt;
 
 use super::owner::role_of;
 use super::{BootstrapReconciler, Pass};
 use crate::api::CritConfig;
 use crate::crit::Role;
+
+const HOSTS_BY_CLUSTER: Index<MachineDetail> = Index {
+    name: "control plane of",
+    term: |meta, machine| {
+        machine.filter(|_| role_of(meta) == Role::ControlPlane).map(|it| it.spec.cluster_name.clone())
+    },
+};
 
 pub struct Peer {
     pub machine: Arc<MachineDetail>,
@@ -24,11 +32,7 @@ impl Peer {
 
 impl BootstrapReconciler {
     pub(super) fn peers(&self, pass: &Pass, cluster: &Cluster) -> Result<Vec<Peer>, Failure> {
-        let machines = pass.list(&self.machines, &pass.key().namespace, |meta, machine| {
-            role_of(meta) == Role::ControlPlane
-                && machine
-                    .is_some_and(|machine| Some(&machine.spec.cluster_name) == cluster.metadata.name.as_ref())
-        })?;
+        let machines = pass.look_up(&self.machines, HOSTS_BY_CLUSTER, &cluster.name_any(), |_, _| true)?;
         let mut peers = Vec::new();
         for machine in machines {
             let name = machine.spec.bootstrap.config_ref.name_of::<CritConfig>();

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use keelson_capi_types::contract;
-use keelson_core::{Error, Outcome, Result};
+use keelson_capi_types::indexes::by_cluster;
+use keelson_capi_types::{MachinePool, contract};
+use keelson_core::{Error, Index, Outcome, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -11,6 +12,13 @@ use super::{Pass, PlaneReconciler, machine_kind, roster};
 
 /// `kubectl delete --cascade=orphan` sets it, until the garbage collector has released the dependents.
 const ORPHAN_FINALIZER: &str = "orphan";
+
+const POOLS_BY_CLUSTER: Index<MachinePool> = Index {
+    name: "cluster",
+    term: |meta, pool| {
+        pool.map(MachinePool::cluster_name).or(contract::cluster_label(meta)).map(String::from)
+    },
+};
 
 impl PlaneReconciler {
     pub(super) async fn delete(&self, pass: &mut Pass) -> Result<Outcome> {
@@ -27,17 +35,10 @@ impl PlaneReconciler {
             return Ok(Outcome::Done);
         }
         // Workers are drained through the API server, so it goes last.
-        let namespace = &pass.key().namespace;
-        let is_worker = |meta: &ObjectMeta| {
-            contract::cluster_label(meta) == Some(cluster)
-                && !own.iter().any(|machine| machine.metadata.name == meta.name)
-        };
-        let has_workers = !pass.list(&self.machines, namespace, |meta, _| is_worker(meta))?.is_empty()
-            || !pass
-                .list(&self.pools, namespace, |meta, pool| {
-                    pool.map_or_else(|| is_worker(meta), |pool| pool.cluster_name() == cluster)
-                })?
-                .is_empty();
+        let is_worker =
+            |meta: &ObjectMeta, _: Option<&_>| !own.iter().any(|machine| machine.metadata.name == meta.name);
+        let has_workers = !pass.look_up(&self.machines, by_cluster(), cluster, is_worker)?.is_empty()
+            || !pass.look_up(&self.pools, POOLS_BY_CLUSTER, cluster, |_, _| true)?.is_empty();
         if has_workers {
             return Ok(Outcome::waiting(
                 "waiting for the cluster's other Machines and its MachinePools to be deleted",

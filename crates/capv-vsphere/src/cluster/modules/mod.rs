@@ -6,6 +6,7 @@ mod records;
 
 use std::sync::Arc;
 
+use keelson_capi_types::indexes::by_cluster;
 use keelson_capi_types::{KubeadmControlPlane, MachineDeployment, ProviderRef, contract};
 use keelson_conditions::Condition;
 use keelson_core::{Cache, Error, Failure, Result};
@@ -87,9 +88,10 @@ impl MachineGroups {
     }
 
     fn groups(&self, pass: &Pass, cluster: &str) -> Result<Vec<Group>, Failure> {
-        let namespace = &pass.key().namespace;
-        let planes = pass.list(&self.control_planes, namespace, |meta, _| counts(meta, cluster))?;
-        let deployments = pass.list(&self.deployments, namespace, |meta, _| counts(meta, cluster))?;
+        let planes =
+            pass.look_up(&self.control_planes, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
+        let deployments =
+            pass.look_up(&self.deployments, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
         let group = |control_plane, meta: &ObjectMeta, template: &ProviderRef| Group {
             control_plane,
             name: meta.name.clone().unwrap_or_default(),
