@@ -18,6 +18,26 @@ pub mod vsphere;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use clap::ValueEnum;
+
+/// One of the five, as the demo, the sweep and the benchmark are told it.
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[expect(missing_docs, reason = "clap would repeat the names in its help")]
+pub enum Operator {
+    CappPacket,
+    CapvVsphere,
+    CritControlplane,
+    HiveMachineset,
+    MetalFirewall,
+}
+
+impl Operator {
+    /// The name of its binary.
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().to_owned()).unwrap_or_default()
+    }
+}
+
 /// Ignores poisoning, so that one failed scenario does not fail the others.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -10,6 +10,7 @@ mod task;
 mod tools;
 
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -60,14 +61,12 @@ fn run(task: Task) -> Result<()> {
         Task::Sweep { providers, arguments } => {
             tools::provide(&providers)?;
             cargo::build_binaries(&[&providers[..], &["sweep", "leash"]].concat())?;
-            // A process for each, so that one provider's servers are gone before the next one's start.
-            let mut failed = Vec::new();
-            for provider in providers {
-                if !Command::new(cargo::binary("sweep")?).arg(provider).args(&arguments).status()?.success() {
-                    failed.push(provider);
-                }
-            }
-            ensure!(failed.is_empty(), "the sweep failed for {}", failed.join(", "));
+            run_for_each(&cargo::binary("sweep")?, &providers, &arguments)?;
+        }
+        Task::Bench { providers, arguments } => {
+            tools::provide(&providers)?;
+            let built = cargo::build_static(&[&providers[..], &["bench", "leash"]].concat())?;
+            run_for_each(&built.join("bench"), &providers, &arguments)?;
         }
         Task::Demo { provider, keep } => {
             tools::provide(&[provider])?;
@@ -80,5 +79,19 @@ fn run(task: Task) -> Result<()> {
             return Err(error).context("start the demo");
         }
     }
+    Ok(())
+}
+
+/// A process for each provider, so that one's servers are gone before the next one's start.
+fn run_for_each(program: &Path, providers: &[&str], arguments: &[String]) -> Result<()> {
+    let mut failed = Vec::new();
+    for provider in providers {
+        let mut command = Command::new(program);
+        command.arg(provider).args(arguments).env("KUBEBUILDER_ASSETS", tools::links()?);
+        if !command.status()?.success() {
+            failed.push(*provider);
+        }
+    }
+    ensure!(failed.is_empty(), "it failed for {}", failed.join(", "));
     Ok(())
 }

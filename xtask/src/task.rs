@@ -17,6 +17,8 @@ Usage: cargo xtask <task>
   test [-- arguments]             Build everything and run every test; the arguments go to the tests
   sweep [provider] [--sample N] [--seed S] [--case C] [--jobs N] [--afresh]
                                   Run each life cycle again with each fault at each of its writes
+  bench [provider] [--machines N] [--peer BINARY] [--secrets N] [--resync SECONDS]
+                                  Measure release builds at work and at rest; the peer is the Go vSphere provider
   gen-crds [provider] [--check]   Write deploy/<provider>/crds.yaml, or fail if it is stale
   release [provider] [--registry R] [--out DIR] [--no-images]
                                   Write manifests and templates to DIR (dist), and build archives and images
@@ -27,6 +29,7 @@ pub enum Task {
     Demo { provider: &'static str, keep: bool },
     Test { arguments: Vec<String> },
     Sweep { providers: Vec<&'static str>, arguments: Vec<String> },
+    Bench { providers: Vec<&'static str>, arguments: Vec<String> },
     GenCrds { providers: Vec<&'static str>, check: bool },
     Release(release::Options),
     Tools,
@@ -48,9 +51,15 @@ impl Task {
             ("sweep", _) => {
                 let line = Line::parse(rest, &["--afresh"], &["--sample", "--seed", "--case", "--jobs"])?;
                 ensure!(line.provider.is_some() || !line.has("--case"), "`--case` needs a provider");
-                let words = line.flags.iter().flat_map(|(flag, value)| [*flag, *value]);
-                let arguments = words.filter(|word| !word.is_empty()).map(String::from).collect();
-                Ok(Self::Sweep { providers: line.providers(), arguments })
+                Ok(Self::Sweep { providers: line.providers(), arguments: line.arguments() })
+            }
+            ("bench", _) => {
+                let mut line = Line::parse(rest, &[], &["--machines", "--peer", "--secrets", "--resync"])?;
+                if line.has("--peer") {
+                    let provider = *line.provider.get_or_insert("capv-vsphere");
+                    ensure!(provider == "capv-vsphere", "only capv-vsphere takes a `--peer`");
+                }
+                Ok(Self::Bench { providers: line.providers(), arguments: line.arguments() })
             }
             ("gen-crds", _) => {
                 let line = Line::parse(rest, &["--check"], &[])?;
@@ -111,6 +120,12 @@ impl<'a> Line<'a> {
         self.provider.map_or_else(|| PROVIDERS.to_vec(), |provider| vec![provider])
     }
 
+    /// The flags, for another program.
+    fn arguments(&self) -> Vec<String> {
+        let words = self.flags.iter().flat_map(|(flag, value)| [*flag, *value]);
+        words.filter(|word| !word.is_empty()).map(String::from).collect()
+    }
+
     fn has(&self, switch: &str) -> bool {
         self.flags.contains_key(switch)
     }
@@ -157,6 +172,15 @@ mod tests {
     }
 
     #[test]
+    fn a_peer_implies_vsphere() {
+        let arguments = ["--peer", "manager"].map(String::from).to_vec();
+        assert_eq!(
+            parse("bench --peer manager").unwrap(),
+            Task::Bench { providers: vec!["capv-vsphere"], arguments }
+        );
+    }
+
+    #[test]
     fn mistakes_are_named() {
         for (line, complaint) in [
             ("", "no task"),
@@ -164,6 +188,7 @@ mod tests {
             ("demo packet", "choose from: capp-packet"),
             ("demo --check", "unexpected argument `--check`"),
             ("sweep --case x", "`--case` needs a provider"),
+            ("bench capp-packet --peer manager", "only capv-vsphere"),
             ("release --out", "`--out` needs a value"),
             ("release --registry --no-images", "`--registry` needs a value"),
             ("test lifecycle", "unexpected argument `lifecycle`"),

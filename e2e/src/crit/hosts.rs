@@ -30,6 +30,7 @@ pub struct Hosts {
 #[derive(Default)]
 struct Orders {
     boots_held: bool,
+    workers_boot: bool,
     /// Whether to boot, for the Machines that have an order of their own.
     boot: BTreeMap<String, bool>,
     duds_to_come: usize,
@@ -56,6 +57,11 @@ impl Hosts {
     /// Control-plane hosts boot by themselves again, duds excepted.
     pub fn release_boots(&self) {
         self.order(|orders| orders.boots_held = false);
+    }
+
+    /// From now on, workers boot by themselves too.
+    pub fn boot_workers(&self) {
+        self.order(|orders| orders.workers_boot = true);
     }
 
     /// Makes a dud of this Machine: it does not boot unless [told to](Self::boot).
@@ -115,7 +121,8 @@ impl Hosts {
             orders.duds_to_come -= 1;
             orders.boot.entry(name.to_owned()).or_insert(false);
         }
-        orders.boot.get(name).copied().unwrap_or(is_control_plane(machine) && !orders.boots_held)
+        let boots_unasked = (is_control_plane(machine) || orders.workers_boot) && !orders.boots_held;
+        orders.boot.get(name).copied().unwrap_or(boots_unasked)
     }
 
     pub(super) fn may_go(&self, machine: &Object) -> bool {

@@ -144,7 +144,8 @@ impl Crit {
         }
     }
 
-    fn workloads(&self) -> Vec<Arc<Workload>> {
+    /// The workload clusters of all Clusters.
+    pub fn workloads(&self) -> Vec<Arc<Workload>> {
         lock(&self.hosts.workloads).values().cloned().collect()
     }
 
@@ -174,9 +175,7 @@ impl Fixture for Crit {
         metal: Self::Settings,
     ) -> Result<Self> {
         let scene = Scene::new(installation, namespace).await?;
-        for (flag, value) in SHORT_WAITS {
-            scene.controller.set_flag(flag, value);
-        }
+        scene.controller.shorten_waits(&SHORT_WAITS);
         let mut packet = None;
         if let Some(metal) = metal {
             let beside = Packet::new(scene.installation.companion()?, Some(&scene.namespace), metal).await?;

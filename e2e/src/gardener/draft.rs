@@ -23,6 +23,7 @@ pub const SSH_KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIEtlZWxzb24gdGVzd
 #[must_use]
 pub struct ShootDraft<'a> {
     gardener: &'a Gardener,
+    namespace: String,
     cluster: Value,
     infra: Value,
     credentials: Value,
@@ -31,7 +32,7 @@ pub struct ShootDraft<'a> {
 }
 
 impl<'a> ShootDraft<'a> {
-    pub(super) fn new(gardener: &'a Gardener) -> Self {
+    pub(super) fn new(gardener: &'a Gardener, namespace: &str) -> Self {
         let core = "core.gardener.cloud/v1beta1";
         let control_planes = json!({
             // It sorts first, and a request to it would be a violation.
@@ -41,7 +42,7 @@ impl<'a> ShootDraft<'a> {
         let cluster = json!({
             "apiVersion": CLUSTER.api_version,
             "kind": CLUSTER.kind,
-            "metadata": {"name": gardener.namespace},
+            "metadata": {"name": namespace},
             "spec": {
                 "cloudProfile": {"apiVersion": core, "kind": "CloudProfile", "spec": {"providerConfig": {
                     "apiVersion": PROVIDER_VERSION,
@@ -64,7 +65,7 @@ impl<'a> ShootDraft<'a> {
             "spec": {
                 "type": "metal",
                 "region": "fra",
-                "secretRef": {"name": "cloudprovider", "namespace": gardener.namespace},
+                "secretRef": {"name": "cloudprovider", "namespace": namespace},
                 "sshPublicKey": BASE64_STANDARD.encode(SSH_KEY),
                 "providerConfig": {
                     "apiVersion": PROVIDER_VERSION,
@@ -77,7 +78,8 @@ impl<'a> ShootDraft<'a> {
         });
         merge(&mut infra, annotated("reconcile"));
         let credentials = json!({"metalAPIKey": TOKEN});
-        Self { gardener, cluster, infra, credentials, layout: Some(Layout::SecretsManager), status: None }
+        let (namespace, layout) = (namespace.to_owned(), Some(Layout::SecretsManager));
+        Self { gardener, namespace, cluster, infra, credentials, layout, status: None }
     }
 
     /// Changes the Infrastructure.
@@ -136,7 +138,7 @@ impl<'a> ShootDraft<'a> {
     /// Creates the Cluster and the Secrets, or replaces them, and then creates the Infrastructure.
     pub async fn create(self) -> Result<Shoot> {
         let shoot = self.surround().await?;
-        self.gardener.api.create(self.infra).await?;
+        self.gardener.api.within(&self.namespace).create(self.infra).await?;
         if let Some(status) = self.status {
             shoot.patch_status(status).await?;
         }
@@ -160,9 +162,9 @@ impl<'a> ShootDraft<'a> {
     }
 
     async fn surround(&self) -> Result<Shoot> {
-        let (api, seed) = (&self.gardener.api, self.gardener.installation.plane.api()?);
+        let (api, seed) = (self.gardener.api.within(&self.namespace), self.gardener.api.cluster_scope());
         let name = self.infra["metadata"]["name"].as_str().unwrap_or(SHOOT);
-        let shoot = Shoot::at(self.gardener, &seed, name);
+        let shoot = Shoot::at(self.gardener, &self.namespace, name);
         if let Some(old) = shoot.cluster.find().await? {
             shoot.cluster.patch(json!({"spec": replacing(&old["spec"], &self.cluster["spec"])})).await?;
         } else {

@@ -13,6 +13,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use serde_json::json;
 
 pub use self::draft::{DOMAIN, SSH_KEY, ShootDraft};
 pub use self::ignition::{ClientAccess, KUBECONFIG_PATH, kubeconfig_in};
@@ -78,7 +79,14 @@ pub struct Gardener {
 impl Gardener {
     /// A shoot with a token, today's CAs, and a firewall that is attached to the internet.
     pub fn shoot(&self) -> ShootDraft<'_> {
-        ShootDraft::new(self)
+        ShootDraft::new(self, &self.namespace)
+    }
+
+    /// Another such shoot, with a UID of its own, in a namespace that this creates.
+    pub async fn shoot_in(&self, namespace: &str) -> Result<ShootDraft<'_>> {
+        let manifest = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}});
+        let created = self.api.cluster_scope().create(manifest).await?.get().await?;
+        Ok(ShootDraft::new(self, namespace).shoot(json!({"metadata": {"uid": created["metadata"]["uid"]}})))
     }
 
     /// The shoot's firewalls, oldest first.
@@ -175,9 +183,7 @@ impl Fixture for Gardener {
 
     async fn new(installation: Arc<Installation>, namespace: Option<&str>, metal: Settings) -> Result<Self> {
         let scene = Scene::new(installation, namespace).await?;
-        for (flag, value) in SHORT_WAITS {
-            scene.controller.set_flag(flag, value);
-        }
+        scene.controller.shorten_waits(&SHORT_WAITS);
         scene.controller.set_flag("--firewall-mode", "managed");
         scene.keep_secret("the token", TOKEN);
         scene.keep_secret("the HMAC key", HMAC_KEY);

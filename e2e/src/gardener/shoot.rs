@@ -30,13 +30,14 @@ pub struct Shoot {
 }
 
 impl Shoot {
-    pub(super) fn at(gardener: &Gardener, seed: &Api, name: &str) -> Self {
+    pub(super) fn at(gardener: &Gardener, namespace: &str, name: &str) -> Self {
+        let api = gardener.api.within(namespace);
         Self {
-            cluster: seed.object(CLUSTER, &gardener.namespace),
-            credentials: gardener.api.object(Kind::SECRET, "cloudprovider"),
-            certificate: gardener.api.object(Kind::SECRET, "firewall-controller"),
-            infra: gardener.api.object(INFRASTRUCTURE, name),
-            api: gardener.api.clone(),
+            cluster: api.cluster_scope().object(CLUSTER, namespace),
+            credentials: api.object(Kind::SECRET, "cloudprovider"),
+            certificate: api.object(Kind::SECRET, "firewall-controller"),
+            infra: api.object(INFRASTRUCTURE, name),
+            api,
             copies_node_cidr: gardener.copies_node_cidr,
         }
     }

@@ -80,6 +80,11 @@ impl Api {
         Self { client: self.client.clone(), namespace: Some(namespace.to_owned()) }
     }
 
+    /// The same connection, for the objects that have no namespace, and for lists across namespaces.
+    pub fn cluster_scope(&self) -> Self {
+        Self::new(self.client.clone())
+    }
+
     /// A handle on the object of this name.
     pub fn object(&self, kind: Kind, name: &str) -> Handle {
         Handle { api: self.clone(), resource: kind.resource(), name: name.to_owned() }

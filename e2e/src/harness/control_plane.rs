@@ -334,6 +334,11 @@ pub(crate) fn reserve_port() -> Result<TcpSocket> {
     Ok(socket)
 }
 
+/// For a program that can neither choose a port nor share one. Another may take it first.
+pub fn free_port() -> Result<u16> {
+    Ok(reserve_port()?.local_addr()?.port())
+}
+
 /// Other users of this machine can reach the port, so the token must be hard to guess.
 fn random_token() -> Result<String> {
     let mut bytes = [0; 24];

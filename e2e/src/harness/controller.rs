@@ -32,6 +32,7 @@ pub struct Controller {
 struct Settings {
     flags: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
+    short_waits: Vec<&'static str>,
 }
 
 /// What the replicas of one scenario have in common.
@@ -88,6 +89,22 @@ impl Controller {
     /// Leaves a flag out of later starts and runs.
     pub fn unset_flag(&self, flag: &str) -> &Self {
         lock(&self.settings).flags.remove(flag);
+        self
+    }
+
+    pub(crate) fn shorten_waits(&self, waits: &[(&'static str, &str)]) {
+        for (flag, value) in waits {
+            self.set_flag(flag, value);
+            lock(&self.settings).short_waits.push(flag);
+        }
+    }
+
+    /// Has later starts wait, log and look after all namespaces as an installed controller does.
+    pub fn run_as_installed(&self) -> &Self {
+        let short_waits = std::mem::take(&mut lock(&self.settings).short_waits);
+        for flag in short_waits.into_iter().chain(["--namespace", "--watch-filter", "--v"]) {
+            self.unset_flag(flag);
+        }
         self
     }
 

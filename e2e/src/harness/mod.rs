@@ -33,7 +33,7 @@ pub(crate) use api::{is_conflict, unless_absent};
 pub use api_proxy::ApiProxy;
 pub use audit::ApiCall;
 pub(crate) use control_plane::reserve_port;
-pub use control_plane::{ControlPlane, Identity};
+pub use control_plane::{ControlPlane, Identity, free_port};
 pub use controller::Controller;
 pub use https::Presence;
 pub use installation::{Installation, Provider};

@@ -66,6 +66,11 @@ impl Hive {
         self.cluster(cluster).create().await?.pool("worker").synced("a=2 b=2 c=1").await
     }
 
+    /// The API servers of all clusters.
+    pub fn remotes(&self) -> Vec<Arc<Remote>> {
+        lock(&self.remotes).iter().map(|(_, remote)| Arc::clone(remote)).collect()
+    }
+
     /// See [`witness::nudge`].
     pub async fn look_again(&self, objects: &[&Handle]) -> Result<()> {
         witness::nudge(self, objects).await
@@ -119,9 +124,7 @@ impl Fixture for Hive {
             .set_env("AWS_ACCESS_KEY_ID", &own_key.id)
             .set_env("AWS_SECRET_ACCESS_KEY", &own_key.secret)
             .set_env("HIVE_NS", &hive_namespace);
-        for (flag, value) in SHORT_WAITS {
-            scene.controller.set_flag(flag, value);
-        }
+        scene.controller.shorten_waits(&SHORT_WAITS);
         let hive_namespace = hub.within(&hive_namespace);
         Ok(Self { generation, aws, own_key, hive_namespace, remote_server, remotes: Mutex::default(), scene })
     }

@@ -1,5 +1,6 @@
 //! The state, and what the passing of time does to it.
 
+use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use k8s_openapi::jiff::Timestamp;
@@ -18,8 +19,8 @@ pub(super) struct Cloud {
     pub ips: Vec<Ip>,
     pub images: Vec<String>,
     pub history: Vec<Step>,
-    /// Counts through all networks, so that no address comes back within a test.
-    last_host: u8,
+    /// For each prefix. It only counts up, so that no address comes back within a test.
+    last_host: HashMap<String, u32>,
 }
 
 impl Cloud {
@@ -38,7 +39,7 @@ impl Cloud {
             ips: Vec::new(),
             images: catalog::IMAGES.map(String::from).to_vec(),
             history: Vec::new(),
-            last_host: 0,
+            last_host: HashMap::new(),
             settings,
         }
     }
@@ -94,10 +95,12 @@ impl Cloud {
 
     /// Allocates an ephemeral IP without tags.
     pub fn acquire_ip(&mut self, network: &str, prefix: &str, project: &str) -> Option<&mut Ip> {
-        self.last_host = self.last_host.checked_add(1)?;
-        let address: IpAddr = match parse_prefix(prefix)? {
-            IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits() + u32::from(self.last_host)).into(),
-            IpAddr::V6(base) => Ipv6Addr::from_bits(base.to_bits() + u128::from(self.last_host)).into(),
+        let (base, host_bits) = parse_prefix(prefix)?;
+        let host = self.last_host.entry(prefix.to_owned()).or_default();
+        *host = host.checked_add(1).filter(|next| next.ilog2() < host_bits)?;
+        let address: IpAddr = match base {
+            IpAddr::V4(base) => Ipv4Addr::from_bits(base.to_bits() + *host).into(),
+            IpAddr::V6(base) => Ipv6Addr::from_bits(base.to_bits() + u128::from(*host)).into(),
         };
         self.ips.push(Ip {
             address: address.to_string(),
@@ -117,11 +120,12 @@ pub(super) fn step(turn: Turn, firewall: &Firewall) -> Step {
     Step { turn, machine: firewall.id.clone(), name: firewall.name.clone(), tags: firewall.tags.clone() }
 }
 
-/// The first address of a well-formed prefix.
-pub(super) fn parse_prefix(prefix: &str) -> Option<IpAddr> {
+/// The first address of a well-formed prefix, and how many of its bits are left for hosts.
+pub(super) fn parse_prefix(prefix: &str) -> Option<(IpAddr, u32)> {
     let (address, length) = prefix.split_once('/')?;
     let address: IpAddr = address.parse().ok()?;
-    (length.parse::<u8>().ok()? <= if address.is_ipv4() { 32 } else { 128 }).then_some(address)
+    let bits = if address.is_ipv4() { Ipv4Addr::BITS } else { Ipv6Addr::BITS };
+    Some((address, bits.checked_sub(length.parse().ok()?)?))
 }
 
 pub(super) fn new_id() -> String {

@@ -28,7 +28,7 @@ pub struct Settings {
     pub reclaim_time: Duration,
     /// The most firewalls that a project may have.
     pub quota: Option<usize>,
-    /// The most private networks that a partition has prefixes for, up to 64.
+    /// The most private networks that a partition may have, if its super network has room for them.
     pub private_networks: usize,
     /// Whether new private networks get an IPv6 prefix too, which is listed first.
     pub dual_stack: bool,

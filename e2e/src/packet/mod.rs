@@ -121,9 +121,7 @@ impl Fixture for Packet {
         scene.controller.set_env("PACKET_API_KEY", &metal.api_key());
         // Both, so that a scenario which unsets one cannot send the controller to the real service.
         scene.controller.set_env("METAL_API_URL", metal.url()).set_flag("--metal-api-url", metal.url());
-        for (flag, value) in SHORT_WAITS {
-            scene.controller.set_flag(flag, value);
-        }
+        scene.controller.shorten_waits(&SHORT_WAITS);
         let packet = Self { project: metal.add_project(), metal, player: None, scene };
         packet.keep_secret("the API key", &packet.metal.api_key());
         packet.keep_secret("the bootstrap data", BOOTSTRAP_MARKER);

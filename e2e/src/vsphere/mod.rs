@@ -4,6 +4,7 @@
 //! `--watch-filter` of its own, all that the fixture makes has [that label](Vsphere::labelled), and
 //! cluster-scoped objects get [unique names](Vsphere::unique).
 
+mod go;
 mod ipam;
 mod kinds;
 mod objects;
@@ -18,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+pub use self::go::GoProvider;
 pub use self::ipam::IpPool;
 pub use self::kinds::*;
 pub use self::older::{V1BETA1, as_in_v1_15, at_v1beta1};
@@ -151,9 +153,7 @@ impl Fixture for Vsphere {
             .set_flag("--webhook-host", "127.0.0.1")
             .set_flag("--webhook-port", "0")
             .set_flag("--credentials-file", &vsphere.credentials_file().to_string_lossy());
-        for (flag, value) in SHORT_WAITS {
-            vsphere.controller.set_flag(flag, value);
-        }
+        vsphere.controller.shorten_waits(&SHORT_WAITS);
         vsphere.keep_secret("the bootstrap data", BOOTSTRAP_MARKER);
         Ok(vsphere)
     }

@@ -13,4 +13,5 @@ mod listeners;
 mod machine;
 mod plan;
 mod repairs;
+mod shards;
 mod start_up;

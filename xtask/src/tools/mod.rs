@@ -62,8 +62,13 @@ pub fn provide_for_tests(providers: &[&str]) -> Result<Vec<(&'static str, PathBu
     Ok(programs)
 }
 
+/// The folder with a link to each program that has been provided.
+pub fn links() -> Result<PathBuf> {
+    Ok(cargo::target_dir()?.join("tools"))
+}
+
 fn publish(program: &'static str, path: &Path) -> Result<(&'static str, PathBuf)> {
-    let (path, links) = (std::path::absolute(path)?, cargo::target_dir()?.join("tools"));
+    let (path, links) = (std::path::absolute(path)?, links()?);
     link(&path, &links, program).with_context(|| format!("link {program} into {}", links.display()))?;
     Ok((program, path))
 }

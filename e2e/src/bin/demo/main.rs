@@ -13,8 +13,9 @@ mod vsphere;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 use futures::FutureExt;
+use keelson_e2e::Operator;
 use keelson_e2e::harness::leash;
 use keelson_e2e::packet::Packet;
 use keelson_e2e::vsphere::Vsphere;
@@ -29,20 +30,11 @@ const INTERRUPTED: u8 = 130;
 #[derive(Parser)]
 struct Arguments {
     /// The provider to show
-    #[arg(value_enum, default_value_t = Provider::CappPacket)]
-    provider: Provider,
+    #[arg(value_enum, default_value_t = Operator::CappPacket)]
+    provider: Operator,
     /// Leave everything running after provisioning, until Ctrl-C
     #[arg(long)]
     keep: bool,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Provider {
-    CappPacket,
-    CapvVsphere,
-    CritControlplane,
-    HiveMachineset,
-    MetalFirewall,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -61,11 +53,11 @@ async fn main() -> ExitCode {
 async fn show(arguments: &Arguments, screen: &Screen) -> Result<ExitCode> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     let demo = match arguments.provider {
-        Provider::CappPacket => story::tell::<Packet>(screen, arguments.keep).boxed_local(),
-        Provider::CapvVsphere => story::tell::<Vsphere>(screen, arguments.keep).boxed_local(),
-        Provider::CritControlplane => crit::tell(screen, arguments.keep).boxed_local(),
-        Provider::HiveMachineset => hive::tell(screen, arguments.keep).boxed_local(),
-        Provider::MetalFirewall => gardener::tell(screen, arguments.keep).boxed_local(),
+        Operator::CappPacket => story::tell::<Packet>(screen, arguments.keep).boxed_local(),
+        Operator::CapvVsphere => story::tell::<Vsphere>(screen, arguments.keep).boxed_local(),
+        Operator::CritControlplane => crit::tell(screen, arguments.keep).boxed_local(),
+        Operator::HiveMachineset => hive::tell(screen, arguments.keep).boxed_local(),
+        Operator::MetalFirewall => gardener::tell(screen, arguments.keep).boxed_local(),
     };
     tokio::select! {
         shown = demo => shown.map(|()| ExitCode::SUCCESS),

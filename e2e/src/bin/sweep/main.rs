@@ -12,7 +12,8 @@ use std::num::NonZeroUsize;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
+use keelson_e2e::Operator;
 use keelson_e2e::harness::leash;
 
 use crate::cycles::{CritCycle, GardenerCycle, HiveCycle, PacketCycle, VsphereCycle};
@@ -24,7 +25,7 @@ use crate::schedule::sweep;
 struct Arguments {
     /// The provider to sweep
     #[arg(value_enum)]
-    provider: Provider,
+    provider: Operator,
     /// Run only this many cases of each life cycle
     #[arg(long, value_name = "N")]
     sample: Option<NonZeroUsize>,
@@ -42,15 +43,6 @@ struct Arguments {
     afresh: bool,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Provider {
-    CappPacket,
-    CapvVsphere,
-    CritControlplane,
-    HiveMachineset,
-    MetalFirewall,
-}
-
 #[tokio::main]
 async fn main() -> ExitCode {
     let swept = Box::pin(sweep_provider(&Arguments::parse())).await;
@@ -64,17 +56,16 @@ async fn main() -> ExitCode {
 }
 
 async fn sweep_provider(arguments: &Arguments) -> Result<()> {
-    let name = arguments.provider.to_possible_value().map(|value| value.get_name().to_owned());
-    let ledger = &mut Ledger::open(name.unwrap_or_default(), arguments)?;
+    let ledger = &mut Ledger::open(arguments.provider.name(), arguments)?;
     match arguments.provider {
-        Provider::CappPacket => sweep::<PacketCycle>(arguments, ledger).await?,
-        Provider::CapvVsphere => sweep::<VsphereCycle>(arguments, ledger).await?,
-        Provider::CritControlplane => sweep::<CritCycle>(arguments, ledger).await?,
-        Provider::HiveMachineset => {
+        Operator::CappPacket => sweep::<PacketCycle>(arguments, ledger).await?,
+        Operator::CapvVsphere => sweep::<VsphereCycle>(arguments, ledger).await?,
+        Operator::CritControlplane => sweep::<CritCycle>(arguments, ledger).await?,
+        Operator::HiveMachineset => {
             sweep::<HiveCycle<true>>(arguments, ledger).await?;
             sweep::<HiveCycle<false>>(arguments, ledger).await?;
         }
-        Provider::MetalFirewall => {
+        Operator::MetalFirewall => {
             sweep::<GardenerCycle<true>>(arguments, ledger).await?;
             sweep::<GardenerCycle<false>>(arguments, ledger).await?;
         }

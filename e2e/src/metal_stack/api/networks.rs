@@ -1,7 +1,7 @@
 //! Finding, allocating and freeing networks.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::collections::{BTreeMap, HashSet};
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -61,10 +61,10 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
         cloud.networks.iter().find(|network| network.is_super && network.partition == order.partitionid);
     let parent = parent.ok_or_else(|| Reply::error(404, "NotFound no network found"))?;
 
-    let is_free = |prefix: &String| cloud.networks.iter().all(|network| !network.prefixes.contains(prefix));
-    let mut children = (0..cloud.settings.private_networks.min(64)).filter_map(|n| child_prefixes(parent, n));
+    let taken: HashSet<_> = cloud.networks.iter().flat_map(|network| &network.prefixes).collect();
+    let mut children = (0..).map_while(|n| child_prefixes(parent, n)).take(cloud.settings.private_networks);
     let [v6, v4] = children
-        .find(|prefixes| prefixes.iter().all(is_free))
+        .find(|prefixes| prefixes.iter().all(|prefix| !taken.contains(prefix)))
         .ok_or_else(|| Reply::error(422, format!("no prefix found in {}", parent.prefixes.join(", "))))?;
     let network = Network {
         id: new_id(),
@@ -92,9 +92,10 @@ pub(in crate::metal_stack) fn free(cloud: &mut Cloud, id: &str) -> Result<Reply,
     Ok(Reply::ok(body))
 }
 
-/// The `n`th /64 and /22 of a super network, which is a /16.
-fn child_prefixes(parent: &Network, n: usize) -> Option<[String; 2]> {
-    let IpAddr::V4(base) = parse_prefix(parent.prefixes.first()?)? else { return None };
-    let [first, second, ..] = base.octets();
-    Some([format!("2001:db8:{second:x}:{:x}::/64", n + 1), format!("{first}.{second}.{}.0/22", n * 4)])
+/// The `n`th /64 and /22 of a super network, if it has that many.
+fn child_prefixes(parent: &Network, n: u32) -> Option<[String; 2]> {
+    let (IpAddr::V4(base), host_bits) = parse_prefix(parent.prefixes.first()?)? else { return None };
+    let offset = n.checked_mul(1 << 10).filter(|offset| u64::from(*offset) < 1 << host_bits)?;
+    let (v4, second) = (Ipv4Addr::from_bits(base.to_bits() + offset), base.octets()[1]);
+    Some([format!("2001:db8:{second:x}:{:x}::/64", n + 1), format!("{v4}/22")])
 }

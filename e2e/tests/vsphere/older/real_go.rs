@@ -1,56 +1,15 @@
 //! The real Go provider v1.15, which `KEELSON_GO_CAPV` names, builds a fleet and hands it over.
 
-use std::fs;
-use std::net::{Ipv4Addr, TcpListener};
-
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_e2e::capi::{Cluster, Machine};
-use keelson_e2e::harness::go_provider::admission;
 use keelson_e2e::harness::inspection::{Diagnosis, doctor, plan};
 use keelson_e2e::harness::witness::nudge;
-use keelson_e2e::harness::{Process, eventually, leash, programs};
+use keelson_e2e::harness::{leash, programs};
 use keelson_e2e::vcsim::{Method, NETWORK};
 use keelson_e2e::vsphere::{Scenario, V1BETA1, VSPHERE_MACHINE, Vsphere, as_in_v1_15};
-use rustix::process::Signal;
 use serde_json::json;
-use tempfile::TempDir;
 
 use crate::machine::{running, worker};
-
-/// With the admission webhooks that fill in its defaults.
-async fn start_go(vsphere: &Vsphere, files: &TempDir) -> Result<Process> {
-    let serving = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
-    fs::write(files.path().join("tls.crt"), serving.cert.pem())?;
-    fs::write(files.path().join("tls.key"), serving.signing_key.serialize_pem())?;
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-    let mut command = leash::command(&programs::named_by("KEELSON_GO_CAPV")?)?;
-    command
-        .env("KUBECONFIG", vsphere.installation.plane.kubeconfig())
-        .arg("--webhook-cert-dir")
-        .arg(files.path());
-    command.args([&format!("--webhook-port={port}"), "--health-addr=0", "--diagnostics-address=0"]);
-    // Outside a pod it has no namespace for its lease.
-    command.args([
-        "--leader-elect=false",
-        "--skip-crd-migration-phases=StorageVersionMigration,CleanupManagedFields",
-    ]);
-    let go = Process::spawn(&mut command, files.path().join("go.log"))?;
-    let listens =
-        async || go.ensure_running().and_then(|()| Ok(go.log()?.contains("Serving webhook server")));
-    eventually("the Go provider serves its webhooks", listens, |does| *does).await?;
-
-    for (type_, verb) in [("Mutating", "mutate"), ("Validating", "validate")] {
-        for kind in ["vspheremachine", "vspherevm"] {
-            let url =
-                format!("https://127.0.0.1:{port}/{verb}-infrastructure-cluster-x-k8s-io-v1beta1-{kind}");
-            let client = json!({"url": url, "caBundle": BASE64_STANDARD.encode(serving.cert.pem())});
-            let resource = ("infrastructure.cluster.x-k8s.io", &*format!("{kind}s"));
-            vsphere.cluster_scope.create(admission(type_, &json!({"name": kind}), resource, &client)).await?;
-        }
-    }
-    Ok(go)
-}
 
 async fn build_fleet(vsphere: &Vsphere) -> Result<(Cluster, Vec<Machine>)> {
     let older = json!({"apiVersion": V1BETA1});
@@ -85,15 +44,17 @@ async fn its_fleet_is_taken_over_with_no_call_that_changes_it_and_is_then_scaled
     (Scenario::default().private(as_in_v1_15()?).stopped().without_core())
         .run(async |vsphere| {
             let (vcenter, files) = (&vsphere.vcenter, leash::directory("go-provider")?);
-            let go = start_go(vsphere, &files).await?;
+            let go = vsphere.go_provider(programs::named_by("KEELSON_GO_CAPV")?).await?;
+            go.start().await?;
+            go.register_webhooks().await?;
             let built = build_fleet(vsphere).await;
             let (cluster, mut machines) =
-                built.inspect_err(|_| eprintln!("{}", go.log().unwrap_or_default()))?;
+                built.inspect_err(|_| eprintln!("{}", go.controller.logs().unwrap_or_default()))?;
             vsphere.controller.unset_flag("--watch-filter");
             assert_eq!(plan(vsphere).await?, [""; 0]);
 
-            go.signal(Signal::TERM)?;
-            go.exit().await?;
+            go.controller.terminate()?;
+            go.controller.exit_code().await?;
             let (admin, backup) = (vsphere.controller.replica(), files.path().join("backup.yaml"));
             admin.set_env("KUBECONFIG", &vsphere.installation.plane.kubeconfig().to_string_lossy());
             let fixed =
