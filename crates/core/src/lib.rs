@@ -6,6 +6,7 @@
 
 mod cache;
 mod client;
+pub mod cloud;
 mod conversion;
 pub mod crd;
 mod doctor;

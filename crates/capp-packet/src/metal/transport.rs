@@ -2,9 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use keelson_core::{describe, is_loopback};
+use keelson_core::cloud::{self, Mishap, read_body};
+use keelson_core::is_loopback;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode};
+use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use tracing::debug;
@@ -13,8 +14,6 @@ use url::Url;
 use super::Error;
 use super::key::{ApiKey, UnusableKey};
 
-/// A full page of devices with large userdata has a few MiB.
-const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
 const MAX_ERROR_TEXT_BYTES: usize = 500;
 /// The longest pause that a 429 can impose.
 const MAX_THROTTLE: Duration = Duration::from_secs(3600);
@@ -48,15 +47,8 @@ impl Metal {
         headers.insert("x-consumer-token", HeaderValue::from_static("CAPP-v1beta1"));
         headers.insert("accept", HeaderValue::from_static("application/json"));
 
-        let mut http = Client::builder()
-            .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-            .default_headers(headers)
-            .timeout(timeout)
-            // Shorter, so that a server that cannot be reached is told from one that did not answer.
-            .connect_timeout(timeout / 2)
-            // Either would send a create again, and a redirect would take the key along.
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never());
+        let user_agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+        let mut http = cloud::client(user_agent, timeout).default_headers(headers);
         if base.host_str().is_some_and(is_loopback) {
             http = http.no_proxy();
         }
@@ -69,15 +61,7 @@ impl Metal {
     }
 
     pub(super) fn call<'a>(&'a self, method: Method, path: &[&str]) -> Call<'a> {
-        let mut url = self.base.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(path);
-        }
-        // The URL library would drop such a segment, and so address another resource.
-        let request = match path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
-            Some(segment) => Err(Error::NotSent(format!("{segment:?} is not an ID"))),
-            None => Ok(self.http.request(method, url)),
-        };
+        let request = cloud::join(&self.base, path).map(|url| self.http.request(method, url));
         Call { metal: self, request, secrets: Vec::new() }
     }
 }
@@ -85,7 +69,7 @@ impl Metal {
 /// One request, being put together.
 pub(super) struct Call<'a> {
     metal: &'a Metal,
-    request: Result<RequestBuilder, Error>,
+    request: Result<RequestBuilder, Mishap>,
     /// What an error text must not repeat, besides the key.
     secrets: Vec<&'a str>,
 }
@@ -134,9 +118,9 @@ impl<'a> Call<'a> {
             HeaderValue::from_str(key.expose_secret()).map_err(|error| Error::NotSent(error.to_string()))?;
         token.set_sensitive(true);
         let (client, request) = self.request?.header("x-auth-token", token).build_split();
-        let request = request.map_err(transport_error)?;
+        let request = request.map_err(Mishap::from)?;
         let (method, path) = (request.method().clone(), request.url().path().to_owned());
-        let mut response = client.execute(request).await.map_err(transport_error)?;
+        let mut response = client.execute(request).await.map_err(Mishap::from)?;
         let status = response.status();
         debug!(%method, path, status = status.as_u16(), "called Equinix Metal");
         let body = read_body(&mut response).await?;
@@ -162,21 +146,14 @@ pub(super) fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, Error>
     })
 }
 
-async fn read_body(response: &mut Response) -> Result<Vec<u8>, Error> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(transport_error)? {
-        if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(Error::BadReply(format!("it is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
+impl From<Mishap> for Error {
+    fn from(mishap: Mishap) -> Self {
+        match mishap {
+            Mishap::NotSent(cause) => Self::NotSent(cause),
+            Mishap::NoReply(cause) => Self::NoReply(cause),
+            Mishap::BadReply(cause) => Self::BadReply(cause),
         }
-        body.extend_from_slice(&chunk);
     }
-    Ok(body)
-}
-
-fn transport_error(error: reqwest::Error) -> Error {
-    let (not_sent, timed_out) = (error.is_connect() || error.is_builder(), error.is_timeout());
-    let cause = if timed_out { "the request timed out".into() } else { describe(&error.without_url()) };
-    if not_sent { Error::NotSent(cause) } else { Error::NoReply(cause) }
 }
 
 fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {

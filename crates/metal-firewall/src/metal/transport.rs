@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use keelson_core::{describe, is_loopback};
+use keelson_core::cloud::{self, Mishap, read_body};
+use keelson_core::is_loopback;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Client, Method, Response};
+use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::debug;
@@ -12,8 +13,6 @@ use url::Url;
 
 use super::{Credentials, Error};
 
-/// Searches have no pages. This holds tens of thousands of IPs.
-const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
 const MAX_TEXT_BYTES: usize = 500;
 /// No name or tag is this long, but a key or a piece of user data is.
 const MAX_WORD_BYTES: usize = 160;
@@ -26,16 +25,8 @@ pub struct Connections {
 
 impl Connections {
     pub fn new(timeout: Duration) -> reqwest::Result<Self> {
-        let builder = || {
-            Client::builder()
-                .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-                .timeout(timeout)
-                // Shorter, so that a server that cannot be reached is told from one that did not answer.
-                .connect_timeout(timeout / 2)
-                // Either would send an allocation again, and a redirect would take the credentials along.
-                .redirect(reqwest::redirect::Policy::none())
-                .retry(reqwest::retry::never())
-        };
+        let builder =
+            || cloud::client(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout);
         Ok(Self { proxied: builder().build()?, direct: builder().no_proxy().build()? })
     }
 
@@ -63,16 +54,8 @@ impl Endpoint {
         Ok(Self(url))
     }
 
-    fn join(&self, path: &[&str]) -> Result<Url, Error> {
-        // The URL library would drop such a segment, and so address another resource.
-        if let Some(segment) = path.iter().find(|segment| matches!(**segment, "" | "." | "..")) {
-            return Err(Error::NotSent(format!("{segment:?} is not an ID")));
-        }
-        let mut url = self.0.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(path);
-        }
-        Ok(url)
+    fn join(&self, path: &[&str]) -> Result<Url, Mishap> {
+        cloud::join(&self.0, &[&["v1"], path].concat())
     }
 }
 
@@ -108,7 +91,7 @@ impl Metal {
             request = request.json(&body);
         }
         let mut response =
-            self.credentials.sign(request, method.as_str()).send().await.map_err(transport_error)?;
+            self.credentials.sign(request, method.as_str()).send().await.map_err(Mishap::from)?;
         let status = response.status();
         debug!(%method, path = url.path(), status = status.as_u16(), "called metal-api");
         let body = read_body(&mut response).await?;
@@ -120,21 +103,14 @@ impl Metal {
     }
 }
 
-async fn read_body(response: &mut Response) -> Result<Vec<u8>, Error> {
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await.map_err(transport_error)? {
-        if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(Error::BadReply(format!("it is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
+impl From<Mishap> for Error {
+    fn from(mishap: Mishap) -> Self {
+        match mishap {
+            Mishap::NotSent(cause) => Self::NotSent(cause),
+            Mishap::NoReply(cause) => Self::NoReply(cause),
+            Mishap::BadReply(cause) => Self::BadReply(cause),
         }
-        body.extend_from_slice(&chunk);
     }
-    Ok(body)
-}
-
-fn transport_error(error: reqwest::Error) -> Error {
-    let (not_sent, timed_out) = (error.is_connect() || error.is_builder(), error.is_timeout());
-    let cause = if timed_out { "the request timed out".into() } else { describe(&error.without_url()) };
-    if not_sent { Error::NotSent(cause) } else { Error::NoReply(cause) }
 }
 
 fn refusal(status: u16, body: &[u8], secret: &str) -> Error {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use keelson_core::cloud::{self, Mishap, TIMED_OUT, read_body};
 use keelson_core::{describe, is_loopback};
 use parking_lot::Mutex;
 use reqwest::header::HeaderMap;
@@ -11,22 +12,14 @@ use tokio::time::Instant;
 use super::tls;
 use crate::vcenter::{Endpoint, Error, Result, Settings};
 
-const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
 /// Below vCenter's own limit, so that a change is not sent down a connection that is being closed.
 const MAX_CONNECTION_IDLE: Duration = Duration::from_secs(20);
 
 pub fn client(endpoint: &Endpoint, timeout: Duration) -> Result<Client> {
     let failed = |error: &(dyn std::error::Error + 'static)| Error::NotSent(describe(error));
-    let mut builder = Client::builder()
+    let mut builder = cloud::client(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout)
         .tls_backend_preconfigured(tls::config(endpoint.thumbprint.clone()).map_err(|error| failed(&error))?)
-        .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
-        .timeout(timeout)
-        // Shorter, so that a server that cannot be reached is told from one that did not answer.
-        .connect_timeout(timeout / 2)
-        .pool_idle_timeout(MAX_CONNECTION_IDLE)
-        // Either would send a clone again, and a redirect would take the password along.
-        .redirect(reqwest::redirect::Policy::none())
-        .retry(reqwest::retry::never());
+        .pool_idle_timeout(MAX_CONNECTION_IDLE);
     if endpoint.url.host_str().is_some_and(is_loopback) {
         builder = builder.no_proxy();
     }
@@ -41,30 +34,20 @@ pub struct Reply {
 }
 
 pub async fn send(request: RequestBuilder) -> Result<Reply> {
+    let sort = |error: reqwest::Error| tls::mismatch(&error).unwrap_or_else(|| Mishap::from(error).into());
     let mut response = request.send().await.map_err(sort)?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-    let body = async {
-        let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(sort)? {
-            if body.len() + chunk.len() > MAX_REPLY_BYTES {
-                return Err(Error::BadReply(format!("it is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
-            }
-            body.extend_from_slice(&chunk);
-        }
-        Ok(body)
-    };
-    Ok(Reply { status, headers, body: body.await })
+    Ok(Reply { status, headers, body: read_body(&mut response).await.map_err(Error::from) })
 }
 
-const TIMED_OUT: &str = "the request timed out";
-
-fn sort(error: reqwest::Error) -> Error {
-    if let Some(mismatch) = tls::mismatch(&error) {
-        return mismatch;
+impl From<Mishap> for Error {
+    fn from(mishap: Mishap) -> Self {
+        match mishap {
+            Mishap::NotSent(cause) => Self::NotSent(cause),
+            Mishap::NoReply(cause) => Self::NoReply(cause),
+            Mishap::BadReply(cause) => Self::BadReply(cause),
+        }
     }
-    let not_sent = error.is_connect() || error.is_builder();
-    let cause = if error.is_timeout() { TIMED_OUT.into() } else { describe(&error.without_url()) };
-    if not_sent { Error::NotSent(cause) } else { Error::NoReply(cause) }
 }
 
 /// Keeps a dead service from holding every worker for a whole timeout.
