@@ -100,12 +100,11 @@ struct Run<'a, C: Cycle> {
 
 impl<C: Cycle> Run<'_, C> {
     async fn through_fault(&self) -> Result<()> {
-        let Oracle { fixture, cycle, proxy } = self.oracle;
         for stage in Stage::ALL {
-            cycle.ask_for(fixture, stage).await?;
+            self.ask_for(stage).await?;
             tokio::select! {
                 finished = self.finish(stage, stage == Stage::Delete) => finished?,
-                () = proxy.until_struck() => {
+                () = self.oracle.proxy.until_struck() => {
                     let fault = self.pending.take().context("the fault struck twice")?;
                     let finished = Box::pin(self.endure(fault, stage)).await?;
                     // The state is the undisturbed one again, so only a deletion can show more.
@@ -116,8 +115,16 @@ impl<C: Cycle> Run<'_, C> {
         Ok(())
     }
 
+    async fn ask_for(&self, stage: Stage) -> Result<()> {
+        // A deletion asks for nothing new, so the stage before it sets the bound, finished or not.
+        if stage != Stage::Delete {
+            self.latest_built.set(stage);
+        }
+        self.oracle.cycle.ask_for(self.oracle.fixture, stage).await
+    }
+
     async fn play(&self, stage: Stage) -> Result<()> {
-        self.oracle.cycle.ask_for(self.oracle.fixture, stage).await?;
+        self.ask_for(stage).await?;
         self.finish(stage, true).await
     }
 
@@ -130,7 +137,7 @@ impl<C: Cycle> Run<'_, C> {
                 proxy.release();
                 if fault == Fault::KilledThenDeleted && stage != Stage::Delete {
                     stage = Stage::Delete;
-                    cycle.ask_for(fixture, stage).await?;
+                    self.ask_for(stage).await?;
                 } else if fault == Fault::KilledBefore {
                     // What it prints of work that is half done is searched for secrets with the logs.
                     first.run(&["plan"]).await?;
@@ -178,14 +185,14 @@ impl<C: Cycle> Run<'_, C> {
     }
 
     async fn through_upheaval(&self, upheaval: Upheaval) -> Result<()> {
-        let (Oracle { fixture, cycle, .. }, Replicas { first, link, .. }) = (&self.oracle, &self.replicas);
+        let (fixture, Replicas { first, link, .. }) = (self.oracle.fixture, &self.replicas);
         self.play(Stage::Create).await?;
         if upheaval == Upheaval::ApiServerRestarted {
             self.without_storm(Side::Home, fixture.installation.plane.restart_api_server(&[])).await?;
-            cycle.ask_for(fixture, Stage::Change).await?;
+            self.ask_for(Stage::Change).await?;
         } else {
             link.set_presence(Presence::Refusing).await?;
-            cycle.ask_for(fixture, Stage::Change).await?;
+            self.ask_for(Stage::Change).await?;
             self.until_compacted().await?;
             link.set_presence(Presence::Up).await?;
         }
@@ -223,10 +230,6 @@ impl<C: Cycle> Run<'_, C> {
     /// Nothing prods the controller until it has reached the state, so one that sleeps through its work fails.
     async fn finish(&self, stage: Stage, until_quiet: bool) -> Result<()> {
         let (oracle, expected) = (&self.oracle, &self.baseline.snapshots[stage as usize]);
-        // A deletion makes nothing, so the stage before it sets the bound, whichever that was.
-        if stage != Stage::Delete {
-            self.latest_built.set(stage);
-        }
         let most = &self.baseline.snapshots[self.latest_built.get() as usize];
         let wait = async {
             oracle.cycle.see_through(oracle.fixture, stage).await?;
