@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::wire::xml::{Element, XSD, XSI};
-use super::{Credentials, Endpoint, Result, Session, Sessions};
+use super::{Credentials, Endpoint, MoRef, Result, Session, Sessions, Settings};
 
 pub fn seeded() -> Config {
     Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -56,6 +56,34 @@ pub fn property(request: &Element, name: &str, value: &str) -> Answer {
         <propSet><name>{name}</name><val>{value}</val></propSet></objects></returnval>"#,
         object.kind, object.id
     ))
+}
+
+pub const LONG: Duration = Duration::from_secs(3600);
+
+pub fn settings() -> Settings {
+    Settings { fail_fast: LONG, login_retry: LONG, poll_interval: LONG, ..Settings::default() }
+}
+
+pub fn power_on() -> Element {
+    Element::method("PowerOnVM_Task", &MoRef::new("VirtualMachine", "vm-1"))
+}
+
+pub fn returns(kind: &str, id: &str) -> Answer {
+    Answer::Return(format!(r#"<returnval type="{kind}">{id}</returnval>"#))
+}
+
+pub fn agreeable(request: &Element) -> Answer {
+    match request.name.as_str() {
+        "RetrievePropertiesEx" => property(request, "info", "<state>success</state>"),
+        name if name.ends_with("_Task") => returns("Task", "task-1"),
+        _ => Answer::Http(200, r#"{"value": {"vms": []}}"#),
+    }
+}
+
+pub async fn start(script: impl Fn(&Element) -> Answer + Send + Sync + 'static) -> (Fake, Arc<Session>) {
+    let fake = Fake::start(script).await;
+    let session = fake.log_in(&Sessions::new(settings()), "right").await.unwrap();
+    (fake, session)
 }
 
 #[derive(Default)]
@@ -119,7 +147,7 @@ impl Fake {
 const CONTENT: &str = r#"<returnval><propertyCollector type="PropertyCollector">pc</propertyCollector>
     <sessionManager type="SessionManager">sm</sessionManager><searchIndex type="SearchIndex">si</searchIndex>
     <taskManager type="TaskManager">tm</taskManager><eventManager type="EventManager">em</eventManager>
-    </returnval>"#;
+    <viewManager type="ViewManager">vm</viewManager></returnval>"#;
 const NO_LOGIN: &str = r#"<returnval><objects><obj type="Task">1</obj><missingSet><path>info</path>
     <fault><fault xsi:type="NotAuthenticated"/></fault></missingSet></objects></returnval>"#;
 

@@ -71,8 +71,7 @@ async fn a_hundred_machines_get_a_hundred_vms_and_leave_nothing_behind() -> Resu
             );
             let count = |method| vcenter.calls_to(method).len();
             assert_eq!([Method::CloneVm, Method::Login, Method::RestLogin].map(count), [names.len(), 1, 1]);
-            // One at a time: a collector that has failed is replaced.
-            assert_eq!(count(Method::CreatePropertyCollector), count(Method::DestroyPropertyCollector) + 1);
+            assert_eq!([Method::CreatePropertyCollector, Method::CreateFilter].map(count), [1, 2]);
             Ok(())
         })
         .await

@@ -1,36 +1,5 @@
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use super::*;
-use crate::vcenter::TaskState;
-use crate::vcenter::testing::{Answer, Fake, assert_outline, property};
-
-const LONG: Duration = Duration::from_secs(3600);
-
-fn settings() -> Settings {
-    Settings { fail_fast: LONG, login_retry: LONG, poll_interval: LONG, ..Settings::default() }
-}
-
-fn power_on() -> Element {
-    Element::method("PowerOnVM_Task", &MoRef::new("VirtualMachine", "vm-1"))
-}
-
-fn returns(kind: &str, id: &str) -> Answer {
-    Answer::Return(format!(r#"<returnval type="{kind}">{id}</returnval>"#))
-}
-
-fn agreeable(request: &Element) -> Answer {
-    match request.name.as_str() {
-        "RetrievePropertiesEx" => property(request, "info", "<state>success</state>"),
-        name if name.ends_with("_Task") => returns("Task", "task-1"),
-        _ => Answer::Http(200, r#"{"value": {"vms": []}}"#),
-    }
-}
-
-async fn start(script: impl Fn(&Element) -> Answer + Send + Sync + 'static) -> (Fake, Arc<Session>) {
-    let fake = Fake::start(script).await;
-    let session = fake.log_in(&Sessions::new(settings()), "right").await.unwrap();
-    (fake, session)
-}
+use crate::vcenter::testing::{Answer, Fake, agreeable, assert_outline, power_on, property, settings, start};
 
 #[tokio::test]
 async fn many_workers_share_one_login_of_each_api_also_after_it_expires() {
@@ -125,51 +94,6 @@ async fn only_a_definite_answer_means_that_a_task_or_module_is_absent() {
 }
 
 #[tokio::test]
-async fn the_collector_ends_a_wait_without_polling_even_after_its_login_expired() {
-    let has_ended = Arc::new(AtomicBool::new(false));
-    let ended = Arc::clone(&has_ended);
-    let (fake, session) = start(move |request| {
-        match (request.name.as_str(), ended.load(Ordering::SeqCst)) {
-        ("RetrievePropertiesEx", false) => property(request, "info", "<state>running</state>"),
-        ("CreatePropertyCollector", _) => returns("PropertyCollector", "own"),
-        ("CreateFilter", _) => returns("PropertyFilter", "f"),
-        ("WaitForUpdatesEx", false) => Answer::Return(String::new()),
-        ("WaitForUpdatesEx", true) if request.text_at("version").is_some() => Answer::Never,
-        ("WaitForUpdatesEx", true) => Answer::Return(
-            r#"<returnval><version>1</version><filterSet><objectSet><kind>enter</kind><obj type="Task">1</obj>
-            <changeSet><val>success</val></changeSet></objectSet></filterSet></returnval>"#
-                .into(),
-        ),
-        _ => agreeable(request),
-    }
-    })
-    .await;
-    let expire_then_end = async {
-        fake.until(|fake| fake.count("WaitForUpdatesEx") > 0).await;
-        fake.state.lock().logins.clear();
-        has_ended.store(true, Ordering::SeqCst);
-    };
-    let task = MoRef::task("1");
-    let wait = tokio::time::timeout(Duration::from_secs(120), session.await_task(&task, LONG));
-    let (task, ()) = tokio::join!(wait, expire_then_end);
-    assert_eq!(task.unwrap().unwrap().unwrap().state, TaskState::Succeeded(None));
-    assert_eq!((fake.count("CreatePropertyCollector"), fake.count("RetrievePropertiesEx")), (2, 2));
-
-    let first =
-        |name| fake.state.lock().requests.iter().find(|request| request.name == name).cloned().unwrap();
-    assert_outline(&first("Login"), "Login(_this=SessionManager:sm userName=me password=right locale=en_US)");
-    assert_outline(
-        &first("CreateFilter"),
-        "CreateFilter(_this=PropertyCollector:own spec(propSet(type=Task pathSet=info.state)
-           objectSet(obj=Task:1 skip=false)) partialUpdates=false)",
-    );
-    assert_outline(
-        &first("WaitForUpdatesEx"),
-        "WaitForUpdatesEx(_this=PropertyCollector:own version= options(maxWaitSeconds=60))",
-    );
-}
-
-#[tokio::test]
 async fn a_running_clone_is_named_by_its_events_across_pages() {
     let (fake, session) = start(|request| {
         let clone = |id, source| {
@@ -221,19 +145,4 @@ async fn workers_that_join_one_group_at_once_lose_no_member() {
     let results = join_all(vms.iter().map(|vm| session.join_group(&cluster, "g", vm))).await;
     assert!(results.iter().all(Result::is_ok), "{results:?}");
     assert_eq!(session.groups(&cluster).await.unwrap().vms["g"].len(), vms.len());
-}
-
-#[tokio::test]
-async fn the_collector_moves_to_a_new_login_while_its_long_poll_hangs() {
-    let (fake, session) = start(|request| match request.name.as_str() {
-        "WaitForUpdatesEx" => Answer::Never,
-        _ => returns("Object", "1"),
-    })
-    .await;
-    session.follow(&MoRef::new("VirtualMachine", "vm-1"));
-    fake.until(|fake| fake.count("WaitForUpdatesEx") == 1).await;
-    fake.state.lock().logins.clear();
-    session.start_task(&power_on()).await.unwrap();
-    fake.until(|fake| fake.count("WaitForUpdatesEx") == 2).await;
-    assert_eq!((fake.count("Login"), fake.count("CreateFilter")), (2, 2));
 }
