@@ -9,6 +9,7 @@ mod v1beta2;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_capi_types::contract;
 use keelson_core::crd;
+use kube::CustomResourceExt;
 
 pub use self::v1beta2::*;
 
@@ -28,6 +29,20 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         contract::label_crd(crd, "infrastructure-vsphere", &[("v1beta1", "v1beta1"), ("v1beta2", "v1beta2")]);
     }
     crds.into()
+}
+
+/// The names of [`crds`], for which no schema has to be built.
+fn crd_names() -> Vec<&'static str> {
+    vec![
+        VSphereClusterIdentity::crd_name(),
+        VSphereCluster::crd_name(),
+        VSphereClusterTemplate::crd_name(),
+        VSphereDeploymentZone::crd_name(),
+        VSphereFailureDomain::crd_name(),
+        VSphereMachine::crd_name(),
+        VSphereMachineTemplate::crd_name(),
+        VSphereVM::crd_name(),
+    ]
 }
 
 #[cfg(test)]

@@ -19,6 +19,12 @@ fn undocumented(schema: &Value, path: &str) -> Vec<String> {
 }
 
 #[test]
+fn every_crd_is_named_for_migration() {
+    let names: Vec<_> = crds().into_iter().filter_map(|crd| crd.metadata.name).collect();
+    assert_eq!(names, crd_names());
+}
+
+#[test]
 fn every_field_has_a_description_that_clusterctl_leaves_alone() {
     for kind in crds().into_iter().map(|crd| crd.spec.names.kind) {
         let schema = schema(&kind);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelson_core::{Change, Error, Failure, Result, Step, remote};
-use kube::api::{DeleteParams, Preconditions};
+use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
 use kube::{Api, ResourceExt};
 use tracing::warn;
 
@@ -35,10 +35,11 @@ impl Work<'_> {
         let step = format!("delete Node {}", self.name);
         let kubeconfig = (secret.data.as_ref().and_then(|data| data.get("value")))
             .ok_or_else(|| Failure::new(&step, format!("Secret {key} has no key `value`")))?;
-        let nodes = Api::<Node>::all(remote::connect(&kubeconfig.0, USER_AGENT, TIMEOUT).step(&step)?);
+        let client = remote::connect(&kubeconfig.0, USER_AGENT, TIMEOUT).step(&step)?;
+        let nodes = Api::<DynamicObject>::all_with(client, &ApiResource::erase::<Node>(&()));
 
         let Some(node) = nodes.get_opt(self.name).await.step(&step)? else { return Ok(()) };
-        let provider_id = node.spec.as_ref().and_then(|spec| spec.provider_id.as_deref()).unwrap_or_default();
+        let provider_id = node.data["spec"]["providerID"].as_str().unwrap_or_default();
         if !provider_id.is_empty() && !provider_id.to_lowercase().ends_with(&uuid.to_lowercase()) {
             return Err(Failure::new(step, format!("its provider ID is another VM's, {provider_id}")).into());
         }

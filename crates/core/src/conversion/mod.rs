@@ -14,6 +14,8 @@ pub use self::webhook::WebhookFlags;
 pub struct Conversion {
     /// The version that is served, and no longer stored: `v1beta1`.
     pub older: &'static str,
+    /// The names of the CRDs that have both versions.
+    pub crd_names: fn() -> Vec<&'static str>,
     /// Turns an object of that version into the stored one, but for its `apiVersion`. It cannot fail, since
     /// one refused object would make its whole kind unreadable.
     pub to_stored: fn(&mut Value),

@@ -3,8 +3,11 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
-use kube::{Client, ResourceExt};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition as Crd, CustomResourceDefinitionStatus as CrdStatus,
+};
+use kube::Client;
+use serde::Deserialize;
 use serde_json::json;
 use tracing::{info, warn};
 
@@ -34,8 +37,19 @@ pub(crate) fn objects_of(crd: &Crd) -> Collection {
 }
 
 /// What the cluster has under the name of one of our CRDs.
-pub(crate) async fn installed(client: &Client, ours: &Crd) -> Result<Option<Crd>, Failure> {
-    Collection::of::<Crd>().get(client, &Key::new("", ours.name_any())).await
+pub(crate) async fn installed(client: &Client, name: &str) -> Result<Option<Crd>, Failure> {
+    Collection::of::<Crd>().get(client, &Key::new("", name)).await
+}
+
+/// The [`stored_versions`] of an installed CRD. Decoding its schemas would take megabytes at every start.
+pub(crate) async fn versions_in_etcd(client: &Client, name: &str) -> Result<Vec<String>, Failure> {
+    #[derive(Deserialize)]
+    struct Outline {
+        status: Option<CrdStatus>,
+    }
+
+    let outline: Option<Outline> = Collection::of::<Crd>().get(client, &Key::new("", name)).await?;
+    Ok(outline.and_then(|crd| crd.status?.stored_versions).unwrap_or_default())
 }
 
 /// The writes that migrate a kind, in order. An empty patch has the API server store an object anew.
@@ -49,12 +63,12 @@ pub(crate) async fn migration(client: &Client, crd: &Crd) -> Result<Vec<Edit>, F
 }
 
 /// Migrates every kind, trying each until it has worked. Then it has nothing more to do.
-pub(crate) async fn migrate(client: Client, mut crds: Vec<Crd>) -> Infallible {
+pub(crate) async fn migrate(client: Client, mut crds: Vec<&'static str>) -> Infallible {
     let mut failures = 0;
     while !crds.is_empty() {
         for crd in std::mem::take(&mut crds) {
-            if let Err(failure) = migrate_kind(&client, &crd).await {
-                warn!(kind = crd.spec.names.kind, error = %failure, "cannot migrate the stored objects yet");
+            if let Err(failure) = migrate_kind(&client, crd).await {
+                warn!(crd, error = %failure, "cannot migrate the stored objects yet");
                 crds.push(crd);
             }
         }
@@ -64,8 +78,12 @@ pub(crate) async fn migrate(client: Client, mut crds: Vec<Crd>) -> Infallible {
     std::future::pending().await
 }
 
-async fn migrate_kind(client: &Client, ours: &Crd) -> Result<(), Failure> {
-    let Some(crd) = installed(client, ours).await?.filter(needs_migration) else { return Ok(()) };
+async fn migrate_kind(client: &Client, name: &str) -> Result<(), Failure> {
+    // The version in which new objects are written is always among them.
+    if versions_in_etcd(client, name).await?.len() <= 1 {
+        return Ok(());
+    }
+    let Some(crd) = installed(client, name).await?.filter(needs_migration) else { return Ok(()) };
     for edit in migration(client, &crd).await? {
         edit.send(client).await?;
     }

@@ -16,7 +16,7 @@ const CA_INJECTION: &str = "cert-manager.io/inject-ca-from";
 impl Survey<'_> {
     /// Adds what is installed to `found`.
     pub(super) async fn check_crd(&self, ours: &Crd, found: &mut Vec<Crd>) -> Result<Vec<Finding>, Failure> {
-        let Some(installed) = storage::installed(&self.client, ours).await? else {
+        let Some(installed) = storage::installed(&self.client, &ours.name_any()).await? else {
             return Ok(vec![Finding::new("crd", subject(ours), "it is not installed", APPLY)]);
         };
         let findings = [

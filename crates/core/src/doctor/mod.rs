@@ -2,6 +2,7 @@
 
 mod admission;
 mod crds;
+mod deployment;
 mod diagnosis;
 mod examination;
 mod manifests;

@@ -1,13 +1,12 @@
 //! Asks the API server whether the rights of the manifests are granted.
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::PostParams;
 use kube::core::Request;
 use serde_json::{Value, json};
 
+use super::deployment::Deployment;
 use super::manifests::Right;
-use super::predecessor::is_keelson;
 use super::{Diagnosis, Finding, Survey};
 use crate::{Failure, Key, Step};
 
@@ -29,7 +28,8 @@ impl Survey<'_> {
         let mut rights = self.rbac.rights();
         // Not being allowed to list Deployments shows below.
         let deployments = self.deployments().await.unwrap_or_default();
-        let mut accounts: Vec<_> = deployments.iter().filter(|it| is_keelson(it)).map(account_of).collect();
+        let mut accounts: Vec<_> =
+            deployments.iter().filter(|it| it.is_keelson()).map(Deployment::account).collect();
         if !self.allows(None, REVIEW_OTHERS).await? {
             accounts.clear();
         }
@@ -91,12 +91,6 @@ impl Survey<'_> {
             .step(STEP)?;
         Ok(self.client.request::<Value>(request).await.step(STEP)?["status"]["allowed"] == true)
     }
-}
-
-fn account_of(deployment: &Deployment) -> Key {
-    let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
-    let name = pod.and_then(|pod| pod.service_account_name.as_deref());
-    Key::of(&deployment.metadata).sibling(name.unwrap_or("default"))
 }
 
 fn finding(subject: &str, lacking: &[Right<'_>], remedy: &str) -> Option<Finding> {

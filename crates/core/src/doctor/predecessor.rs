@@ -1,26 +1,24 @@
 //! Whether the Go controller still runs.
 
-use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
 
+use super::deployment::Deployment;
 use super::{Finding, Survey};
 use crate::client::Collection;
 use crate::{Failure, Key};
 
-const PART_OF: &str = "app.kubernetes.io/part-of";
-
 impl Survey<'_> {
     pub(super) async fn deployments(&self) -> Result<Vec<Deployment>, Failure> {
         let labelled = ListParams::default().labels(self.manifests.selector);
-        Collection::of::<Deployment>().list(&self.client, "", labelled).await
+        Collection::new("apps/v1", "deployments").list(&self.client, "", labelled).await
     }
 
     /// By its Deployment, and by its lease, which also shows one that runs elsewhere.
     pub(super) async fn active_predecessors(&self) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
-        for deployment in self.deployments().await?.iter().filter(|it| !is_keelson(it) && has_pods(it)) {
+        for deployment in self.deployments().await?.iter().filter(|it| !it.is_keelson() && it.has_pods()) {
             let key = Key::of(&deployment.metadata);
             let scale =
                 format!("kubectl --namespace {} scale deployment {} --replicas 0", key.namespace, key.name);
@@ -43,16 +41,6 @@ impl Survey<'_> {
         }
         Ok(findings)
     }
-}
-
-pub(super) fn is_keelson(deployment: &Deployment) -> bool {
-    let labels = deployment.spec.as_ref().and_then(|spec| spec.template.metadata.as_ref()?.labels.as_ref());
-    labels.is_some_and(|labels| labels.get(PART_OF).is_some_and(|whole| whole == "keelson"))
-}
-
-fn has_pods(deployment: &Deployment) -> bool {
-    deployment.spec.as_ref().is_some_and(|spec| spec.replicas != Some(0))
-        || deployment.status.as_ref().is_some_and(|status| status.replicas.is_some_and(|count| count > 0))
 }
 
 /// A Go controller is its host's name and a UUID. Ours has 16 hex digits in place of that.

@@ -19,7 +19,8 @@ use self::differences::Difference;
 use self::fields::{lower, raise};
 pub(super) use self::schema::add_to;
 
-pub const CONVERSION: Conversion = Conversion { older: VERSION, to_stored, to_older };
+pub const CONVERSION: Conversion =
+    Conversion { older: VERSION, crd_names: super::crd_names, to_stored, to_older };
 
 const VERSION: &str = "v1beta1";
 /// On a v1beta1 object: the v1beta2 object that it was made of, as Cluster API's providers write it.

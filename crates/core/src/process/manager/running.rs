@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use super::Manager;
 use crate::client::{self, Bounds};
-use crate::conversion::storage;
+use crate::conversion::{Conversion, storage};
 use crate::process::leader::Elector;
 use crate::process::{Leadership, diagnostics, health, listener};
 use crate::reconcile::{Context, Mode};
@@ -110,9 +110,7 @@ impl Manager {
         let Some((conversion, webhook)) = self.conversion.take() else { return Ok(false) };
         let Some(certificate) = webhook.certificate()? else {
             let lack = format!("there is no certificate at {}", webhook.certificate_file().display());
-            self.ensure_none_stored(client, conversion.older)
-                .await
-                .map_err(|why| format!("{lack}, and {why}"))?;
+            ensure_none_stored(client, conversion).await.map_err(|why| format!("{lack}, and {why}"))?;
             warn!("{lack}, so this process does not convert {}", conversion.older);
             return Ok(false);
         };
@@ -120,25 +118,9 @@ impl Manager {
         listener::spawn("webhook", &webhook.address(), conversion.router(), Some(tls)).await?;
         // A shard must not write outside its namespace; `doctor --fix` migrates for it.
         if self.flags.namespace.is_empty() {
-            let crds = self.crds;
-            self.while_leading(move |client| storage::migrate(client, crds()));
+            self.while_leading(move |client| storage::migrate(client, (conversion.crd_names)()));
         }
         Ok(true)
-    }
-
-    async fn ensure_none_stored(&self, client: &Client, version: &str) -> Result<(), BoxError> {
-        for ours in (self.crds)() {
-            let installed = storage::installed(client, &ours).await?;
-            if installed.is_some_and(|crd| storage::stored_versions(&crd).iter().any(|it| it == version)) {
-                let plural = ours.spec.names.plural;
-                let remedy = "install cert-manager and the manifests, or set --webhook-cert-dir";
-                return Err(format!(
-                    "{plural} may still be stored as {version}, which only the conversion webhook can read; {remedy}"
-                )
-                .into());
-            }
-        }
-        Ok(())
     }
 
     async fn listen(&self, reviewer: Client, is_converting: bool) -> Result<(), BoxError> {
@@ -163,6 +145,21 @@ impl Manager {
             warn!("the feature gate {gate} has no effect");
         }
     }
+}
+
+async fn ensure_none_stored(client: &Client, conversion: Conversion) -> Result<(), BoxError> {
+    let version = conversion.older;
+    for crd in (conversion.crd_names)() {
+        if storage::versions_in_etcd(client, crd).await?.iter().any(|stored| stored == version) {
+            let plural = crd.split('.').next().unwrap_or(crd);
+            let remedy = "install cert-manager and the manifests, or set --webhook-cert-dir";
+            return Err(format!(
+                "{plural} may still be stored as {version}, which only the conversion webhook can read; {remedy}"
+            )
+            .into());
+        }
+    }
+    Ok(())
 }
 
 /// Ends on SIGTERM or SIGINT, which are caught from this call on.
