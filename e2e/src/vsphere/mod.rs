@@ -27,6 +27,7 @@ use crate::capi::{self, Machine, Player};
 pub use crate::capi::{BOOTSTRAP_DATA, BOOTSTRAP_MARKER};
 use crate::harness::{
     Api, Fixture, Handle, Installation, Kind, Provider, Scene, cert_manager, eventually, leash, manifests,
+    unless_absent,
 };
 use crate::lock;
 use crate::vcsim::{Settings, Vcenter, Vm};
@@ -170,12 +171,15 @@ impl Fixture for Vsphere {
         // Events about cluster-scoped objects go to `default`.
         let mut others = self.api.within("default").list(Kind::EVENT).await?;
         others.retain(|event| event.text("/regarding/name").starts_with(&self.namespace));
-        for kind in [VSPHERE_CLUSTER_IDENTITY, VSPHERE_DEPLOYMENT_ZONE] {
+        // The Go provider's CRDs have only the older version.
+        let is_older = unless_absent(self.cluster_scope.list(VSPHERE_CLUSTER_IDENTITY).await)?.is_none();
+        let served = |kind| if is_older { at_v1beta1(kind) } else { kind };
+        for kind in [VSPHERE_CLUSTER_IDENTITY, VSPHERE_DEPLOYMENT_ZONE].map(served) {
             let objects = self.cluster_scope.list(kind).await?;
             others.extend(objects.into_iter().filter(|object| object.name().starts_with(&self.namespace)));
         }
-        let kinds = [VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM, capi::CLUSTER, capi::MACHINE];
-        self.ensure_nothing_leaked(&kinds, &others).await
+        let own = [VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM].map(served);
+        self.ensure_nothing_leaked(&[&own[..], &[capi::CLUSTER, capi::MACHINE]].concat(), &others).await
     }
 
     fn far_side_log(&self) -> String {

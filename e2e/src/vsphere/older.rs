@@ -1,13 +1,14 @@
 //! v1beta1, and the webhook that it needs. All of this takes a private control plane.
 
 use std::fs;
+use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::{VSPHERE_VM, Vsphere};
 use crate::harness::compatibility::their_crds;
-use crate::harness::{Controller, Kind, cert_manager, eventually, manifests, merge};
+use crate::harness::{Controller, Kind, cert_manager, eventually, free_port, manifests, merge};
 
 /// The older API version.
 pub const V1BETA1: &str = "infrastructure.cluster.x-k8s.io/v1beta1";
@@ -49,6 +50,14 @@ impl Vsphere {
     pub async fn start_converting(&self, replica: &Controller) -> Result<()> {
         replica.start().await?;
         cert_manager::route(&self.cluster_scope, replica.address("webhook").await?).await
+    }
+
+    /// Makes the controller the one that converts, through all its later starts.
+    pub async fn always_convert(&self) -> Result<()> {
+        let port = free_port()?;
+        self.issue_certificate().await?;
+        self.controller.set_flag("--webhook-port", &port.to_string());
+        cert_manager::route(&self.cluster_scope, (Ipv4Addr::LOCALHOST, port).into()).await
     }
 
     /// Applies the manifests over the Go provider's, and starts the controller for the whole cluster.

@@ -34,7 +34,8 @@ impl Fleet for VsphereFleet {
     }
 
     async fn prepare<'a>(&'a self, vsphere: &'a Vsphere) -> Result<&'a Controller> {
-        vsphere.issue_certificate().await?;
+        // The API server caches v1beta1 too, so the webhook converts every write.
+        vsphere.always_convert().await?;
         Ok(vsphere.controller.run_as_installed())
     }
 
