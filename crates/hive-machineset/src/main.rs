@@ -53,9 +53,9 @@ struct MachinePools {
     /// Longest delay after a failed generation or sync
     #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
     retry_interval: Duration,
-    /// Passes over the pools of one cluster that may run at once [default: 10]
-    #[arg(long, value_name = "N")]
-    machinepool_concurrency: Option<NonZeroUsize>,
+    /// Passes over the pools of one cluster that may run at once
+    #[arg(long, default_value = "1", value_name = "N")]
+    machinepool_concurrency: NonZeroUsize,
     /// Deadline for one look-up in AWS, its retries included
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     aws_timeout: Duration,
@@ -121,7 +121,7 @@ impl Provider for MachinePools {
                 hive_controller,
                 unready_poll_interval: self.unready_poll_interval,
             };
-            manager.control(reconciler, &pools, self.machinepool_concurrency);
+            manager.control(reconciler, &pools, Some(self.machinepool_concurrency));
         } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
             let file = given(self.additional_ca.as_ref()).map(Path::new);
             let additional_authorities = file.map(read_authorities).transpose()?.unwrap_or_default();
