@@ -21,7 +21,7 @@ use keelson_core::values::duration;
 use keelson_core::{About, Manager, Manifests, Provider, remote};
 
 use crate::bootstrap::BootstrapReconciler;
-use crate::controlplane::{PlaneReconciler, Vigil, Waits};
+use crate::controlplane::{PlaneReconciler, Reprieves, Vigil, Waits};
 use crate::doctor::Workloads;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -96,6 +96,7 @@ impl Provider for Crit {
                 pools: pools.clone(),
                 configs: configs.clone(),
                 vigil: Vigil::default(),
+                reprieves: Reprieves::default(),
             };
             let planes = manager.cache();
             manager.control(reconciler, &planes, self.critcontrolplane_concurrency);

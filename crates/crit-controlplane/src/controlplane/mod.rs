@@ -30,6 +30,7 @@ use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 
 use self::factory::Template;
+pub use self::orphans::Reprieves;
 use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
 use self::roster::Machines;
 pub use self::vigil::Vigil;
@@ -72,6 +73,7 @@ pub struct PlaneReconciler {
     pub pools: Cache<MachinePool>,
     pub configs: Cache<CritConfig>,
     pub vigil: Vigil,
+    pub reprieves: Reprieves,
 }
 
 /// What one pass has gathered by the time it takes its step.

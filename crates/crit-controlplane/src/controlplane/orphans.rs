@@ -1,6 +1,7 @@
 //! Removes the parts of Machines that were never created.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::{MachineDetail, contract};
@@ -17,26 +18,51 @@ pub fn is_unclaimed(part: &ObjectMeta, plane: &CritControlPlane) -> bool {
         && contract::owner_name::<MachineDetail>(part).is_none()
 }
 
+/// Until when each plane is known to have no orphan that is old enough. A search takes two live lists,
+/// for which the API server may read the whole namespace.
+#[derive(Default)]
+pub struct Reprieves(Mutex<HashMap<String, Timestamp>>);
+
+impl Reprieves {
+    /// This also forgets the planes that are gone.
+    fn current(&self, now: Timestamp) -> MutexGuard<'_, HashMap<String, Timestamp>> {
+        let mut ends = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        ends.retain(|_, end| *end > now);
+        ends
+    }
+}
+
 impl PlaneReconciler {
     /// Only old ones go: a Machine whose request is still under way may yet refer to a young one.
     pub(super) async fn sweep_orphans(&self, pass: &mut Pass, scene: &Scene<'_>) -> Result<()> {
         let (plane, selector) = (Arc::clone(pass.object()), roster::selector(&scene.cluster.name_any()));
-        let is_orphan = |part: &&ObjectMeta| {
-            let age =
-                part.creation_timestamp.as_ref().map(|created| Timestamp::now().duration_since(created.0));
-            let name = part.name.as_deref().unwrap_or_default();
-            let refers = |machine: &Arc<MachineDetail>| {
+        let (uid, start) = (plane.uid().unwrap_or_default(), Timestamp::now());
+        if self.reprieves.current(start).contains_key(&uid) {
+            return Ok(());
+        }
+        let comes_of_age =
+            |created: Timestamp| created.checked_add(self.waits.orphan_age).unwrap_or(Timestamp::MAX);
+        let is_taken = |name: &str| {
+            scene.machines.iter().any(|machine| {
                 machine.spec.infrastructure_ref.name == name || machine.spec.bootstrap.config_ref.name == name
-            };
-            is_unclaimed(part, &plane)
-                && age.is_some_and(|age| age.is_positive() && age.unsigned_abs() > self.waits.orphan_age)
-                && !scene.machines.iter().any(refers)
+            })
         };
+        let mut reprieve = comes_of_age(start);
         for kind in [&scene.template.kind, &ApiResource::erase::<CritConfig>(&())] {
             let parts = pass.fetch_selected_any(kind, &selector).await?;
-            let orphans: Vec<_> = parts.iter().map(|part| &part.metadata).filter(is_orphan).collect();
+            let mut orphans = Vec::new();
+            for part in parts.iter().filter(|part| is_unclaimed(&part.metadata, &plane)) {
+                let Some(due) = part.creation_timestamp().map(|created| comes_of_age(created.0)) else {
+                    continue;
+                };
+                reprieve = reprieve.min(due);
+                if due < start && !is_taken(&part.name_any()) {
+                    orphans.push(&part.metadata);
+                }
+            }
             pass.delete_any(kind, &orphans, "no Machine was ever made of it").await?;
         }
+        self.reprieves.current(start).insert(uid, reprieve);
         Ok(())
     }
 }

@@ -124,3 +124,26 @@ async fn a_refused_machine_is_reported_and_its_parts_are_swept_once_the_spec_has
     })
     .await
 }
+
+#[tokio::test]
+async fn a_settled_plane_is_searched_for_orphans_only_once_one_could_be_old_enough() -> Result<()> {
+    (Scenario::default().flag("--orphan-age", "1h"))
+        .run(async |crit| {
+            let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).replicas(1).create().await?;
+            plane.until_settled().await?;
+            let lists = |resource: &str| {
+                let mut calls = crit.controller.api_calls()?;
+                calls.retain(|call| {
+                    call.verb == "list" && call.resource == resource && call.uri.contains("labelSelector")
+                });
+                anyhow::Ok(calls.len())
+            };
+
+            let settled = lists("machines")?;
+            eventually("it is polled", async || lists("machines"), |count| *count >= settled + 3).await?;
+
+            assert_eq!([lists("critconfigs")?, lists("rackmachines")?], [1, 1]);
+            Ok(())
+        })
+        .await
+}
