@@ -1,16 +1,17 @@
-//! Limits on every request to an API server: its time, its reply size, its rate and its method.
+//! Limits on the requests to an API server: their time, reply size, rate, number at once and method.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt, StreamExt};
 use http::{Method, Request, Response};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body, Frame};
+use tokio::sync::Semaphore;
 use tower::{BoxError, Layer, Service};
 
 use super::Throttle;
@@ -32,13 +33,16 @@ pub(crate) struct Bounds {
     /// Refuses all but reads, whatever the code above may try.
     pub read_only: bool,
     pub throttle: Option<Arc<Throttle>>,
+    /// One for each request that may be under way. The wait for it counts towards the timeout.
+    pub turns: Option<Arc<Semaphore>>,
     /// Where requests are counted, and the host that they are counted under.
     pub metrics: Option<(Arc<Metrics>, String)>,
 }
 
 impl Bounds {
     pub fn with_timeout(timeout: Duration) -> Self {
-        Self { timeout, max_reply_mib: MAX_REPLY_MIB, read_only: false, throttle: None, metrics: None }
+        let max_reply_mib = MAX_REPLY_MIB;
+        Self { timeout, max_reply_mib, read_only: false, throttle: None, turns: None, metrics: None }
     }
 }
 
@@ -69,7 +73,7 @@ where
     }
 
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
-        let Bounds { timeout, max_reply_mib, read_only, throttle, metrics } = self.bounds.clone();
+        let Bounds { timeout, max_reply_mib, read_only, throttle, turns, metrics } = self.bounds.clone();
         let method = request.method().clone();
         // A review asks what somebody may do, and stores nothing.
         let is_review = request.uri().path().starts_with("/apis/authorization.k8s.io/");
@@ -84,7 +88,10 @@ where
             if let Some(throttle) = throttle {
                 throttle.admit().await;
             }
-            let receiving = async { receive(response.await?, is_watch, max_reply_mib).await };
+            let receiving = async {
+                let _turn = OptionFuture::from(turns.map(Semaphore::acquire_owned)).await.transpose()?;
+                receive(response.await?, is_watch, max_reply_mib).await
+            };
             let received = tokio::time::timeout(timeout, receiving)
                 .await
                 .unwrap_or_else(|_| Err(format!("the API server did not answer within {timeout:?}").into()));

@@ -3,7 +3,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::future::join_all;
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 use http::{Response, StatusCode};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
@@ -11,7 +12,8 @@ use kube::Api;
 use kube::api::{PostParams, WatchParams};
 use serde_json::json;
 use tokio::net::TcpListener;
-use tokio::time::sleep;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep};
 use tower::{BoxError, Layer, service_fn};
 
 use super::*;
@@ -47,6 +49,17 @@ async fn a_quiet_watch_is_not_cut() {
     let api = slow_server(&Bounds::with_timeout(TIMEOUT), Duration::ZERO, AN_HOUR);
     let events = api.watch(&WatchParams::default(), "0").await.unwrap();
     assert_eq!(events.try_collect::<Vec<_>>().await.unwrap().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn requests_take_turns_within_their_timeout_and_open_watches_keep_none() {
+    let bounds = Bounds { turns: Some(Arc::new(Semaphore::new(2))), ..Bounds::with_timeout(TIMEOUT) };
+    let (api, start) = (slow_server(&bounds, Duration::ZERO, Duration::from_secs(12)), Instant::now());
+    let _open = api.watch(&WatchParams::default(), "0").await.unwrap();
+
+    let gets = [(); 5].map(|()| api.get("a").map(|_| start.elapsed().as_secs()));
+
+    assert_eq!(join_all(gets).await, [12, 12, 24, 24, 30]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures::future::{BoxFuture, join_all};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, Config};
+use tokio::sync::Semaphore;
 use tower::BoxError;
 
 use super::About;
@@ -24,6 +25,8 @@ use crate::{Cache, Conversion, Examiner, Kind, OnDemand, Reconciler, Step, Webho
 
 /// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Each takes a connection with its buffers, and passes are limited only for each outside server.
+const REQUESTS_AT_ONCE: usize = 32;
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
 
 type Chore = Box<dyn Fn(Client) -> BoxFuture<'static, Infallible> + Send + Sync>;
@@ -159,7 +162,11 @@ impl Manager {
     fn throttled(&self) -> Bounds {
         let throttle =
             self.flags.kube_api_qps.and_then(|rate| Throttle::new(rate, self.flags.kube_api_burst));
-        Bounds { throttle: throttle.map(Arc::new), ..Bounds::with_timeout(self.flags.kube_api_timeout) }
+        Bounds {
+            throttle: throttle.map(Arc::new),
+            turns: Some(Arc::new(Semaphore::new(REQUESTS_AT_ONCE))),
+            ..Bounds::with_timeout(self.flags.kube_api_timeout)
+        }
     }
 
     fn connect(&self, config: Config, bounds: &Bounds) -> Result<Client, client::ConnectError> {
