@@ -1,5 +1,5 @@
-//! Every call to cargo. All of them select the whole workspace, so that features resolve alike and
-//! one task's artifacts serve the next.
+//! Calls to cargo. They select the whole workspace, so that features resolve alike and one task's
+//! artifacts serve the next.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -34,17 +34,6 @@ pub fn build_for_tests() -> Result<()> {
     command::run(cargo("build").args(["--bins", "--tests"]))
 }
 
-/// Builds for release, with no shared library, and returns the directory of the binaries.
-pub fn build_static(names: &[&str]) -> Result<PathBuf> {
-    // With a target named, the flag does not reach build scripts and macros, which could not take it.
-    let host = command::read(Command::new("rustc").args(["--print", "host-tuple"]))?;
-    let flags = format!("{} -C target-feature=+crt-static", env::var("RUSTFLAGS").unwrap_or_default());
-    let mut build = cargo("build");
-    build.args(["--release", "--target", host.trim()]).env("RUSTFLAGS", flags.trim());
-    command::run(build.args(names.iter().flat_map(|name| ["--bin", name])))?;
-    Ok(target_dir()?.join(host.trim()).join("release"))
-}
-
 /// A provider's version, as its manifest has it.
 pub fn version_of(provider: &str) -> Result<String> {
     let manifest =
@@ -68,8 +57,12 @@ pub fn forbid_ring() -> Result<()> {
 }
 
 fn cargo(subcommand: &str) -> Command {
+    selecting(subcommand, &["--workspace"])
+}
+
+pub fn selecting(subcommand: &str, packages: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
-    cargo.current_dir(workspace_root()).args([subcommand, "--workspace", "--locked"]);
+    cargo.current_dir(workspace_root()).args([subcommand, "--locked"]).args(packages);
     // `cargo run` describes xtask in these. Build scripts that watch them would run again whenever
     // one switches between xtask and plain cargo.
     for (name, _) in env::vars_os() {

@@ -6,6 +6,7 @@ mod crds;
 mod files;
 mod optional;
 mod release;
+mod static_build;
 mod task;
 mod tools;
 
@@ -15,6 +16,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::static_build::StaticBuild;
 use crate::task::{PROVIDERS, Task, USAGE};
 
 fn main() -> ExitCode {
@@ -65,8 +67,10 @@ fn run(task: Task) -> Result<()> {
         }
         Task::Bench { providers, arguments } => {
             tools::provide(&providers)?;
-            let built = cargo::build_static(&[&providers[..], &["bench", "leash"]].concat())?;
-            run_for_each(&built.join("bench"), &providers, &arguments)?;
+            let build = StaticBuild::for_host()?;
+            providers.iter().try_for_each(|provider| build.provider(provider))?;
+            build.benchmark()?;
+            run_for_each(&build.directory()?.join("bench"), &providers, &arguments)?;
         }
         Task::Demo { provider, keep } => {
             tools::provide(&[provider])?;

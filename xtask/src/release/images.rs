@@ -10,6 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::Release;
+use crate::static_build::StaticBuild;
 use crate::{cargo, command, files};
 
 pub const ARCHIVES: &str = "archives";
@@ -36,8 +37,9 @@ impl Builder {
 
     /// The images stay in the builder's own store, and `images.txt` names them.
     pub(super) fn build(&self, releases: &[Release], out: &Path) -> Result<()> {
-        let binaries =
-            cargo::build_static(&releases.iter().map(|release| release.provider).collect::<Vec<_>>())?;
+        let compiler = StaticBuild::for_host()?;
+        releases.iter().try_for_each(|release| compiler.provider(release.provider))?;
+        let binaries = compiler.directory()?;
         let (root, context) = (cargo::workspace_root(), cargo::target_dir()?.join("image"));
         fs::create_dir_all(out.join(ARCHIVES))?;
         let mut images = String::new();
