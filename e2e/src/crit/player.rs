@@ -1,5 +1,6 @@
 //! Plays Cluster API's core for a control-plane and bootstrap provider, and Rack for their machines.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ use crate::harness::{Api, Kind, Object, is_conflict, unless_absent};
 use crate::lock;
 
 const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
+const OWNER_KINDS: [Kind<'static>; 3] = [CLUSTER, CRIT_CONTROL_PLANE, MACHINE_POOL];
 /// Lets a burst of changes share one round.
 const ROUND_INTERVAL: Duration = Duration::from_millis(40);
 
@@ -51,25 +53,31 @@ impl Player {
 }
 
 impl Core {
+    /// Watches are read during a round too. A backlog would bring round after round with nothing to do.
     async fn play(self) {
-        let kinds = [CLUSTER, CRIT_CONTROL_PLANE, MACHINE, MACHINE_POOL, CRIT_CONFIG, self.infra_kind];
-        let mut changes = select_all(kinds.map(|kind| self.api.changes(kind).map(move |_| kind)));
-        let mut owners = None;
-        loop {
-            let mut changed = Vec::new();
-            tokio::select! {
-                kind = changes.next() => changed.extend(kind),
-                () = self.hosts.changed.notified() => {}
+        let owners_changed = AtomicBool::new(false);
+        let listen = async {
+            let kinds = [CLUSTER, CRIT_CONTROL_PLANE, MACHINE, MACHINE_POOL, CRIT_CONFIG, self.infra_kind];
+            let mut changes = select_all(kinds.map(|kind| self.api.changes(kind).map(move |_| kind)));
+            while let Some(kind) = changes.next().await {
+                owners_changed.fetch_or(OWNER_KINDS.contains(&kind), Ordering::Relaxed);
+                self.hosts.changed.notify_one();
             }
-            tokio::time::sleep(ROUND_INTERVAL).await;
-            while let Some(Some(kind)) = changes.next().now_or_never() {
-                changed.push(kind);
+        };
+        let act = async {
+            let mut owners = None;
+            loop {
+                self.hosts.changed.notified().await;
+                tokio::time::sleep(ROUND_INTERVAL).await;
+                // This round covers what came meanwhile.
+                self.hosts.changed.notified().now_or_never();
+                if owners_changed.swap(false, Ordering::Relaxed) {
+                    owners = None;
+                }
+                self.note(self.round(&mut owners).await);
             }
-            if changed.iter().any(|kind| [CLUSTER, CRIT_CONTROL_PLANE, MACHINE_POOL].contains(kind)) {
-                owners = None;
-            }
-            self.note(self.round(&mut owners).await);
-        }
+        };
+        tokio::join!(listen, act);
     }
 
     /// An object that has changed or gone meanwhile brings another round.
@@ -85,7 +93,7 @@ impl Core {
     async fn round(&self, owners: &mut Option<[Vec<Object>; 3]>) -> Result<()> {
         let [clusters, planes, pools] = &*match owners {
             Some(kept) => kept,
-            None => owners.insert(self.list([CLUSTER, CRIT_CONTROL_PLANE, MACHINE_POOL]).await?),
+            None => owners.insert(self.list(OWNER_KINDS).await?),
         };
         let [mut machines, configs, infras] = self.list([MACHINE, CRIT_CONFIG, self.infra_kind]).await?;
         machines.sort_by_key(|machine| machine.text("/metadata/creationTimestamp").to_owned());
