@@ -135,8 +135,12 @@ impl Reconciler for PlaneReconciler {
         }
 
         let snapshot = self.snapshot(pass.object(), &cluster, &wanted, &workload, members, was_initialised);
-        let mut ledger = annotations::ledger(pass.object())?;
+        let recorded = annotations::ledger(pass.object())?;
+        let mut ledger = recorded.clone();
         let step = planner::decide(&snapshot, &mut ledger);
+        if ledger != recorded || matches!(step, Step::Create { .. } | Step::Delete { .. }) {
+            roster::ensure_complete(pass, &cluster, &machines).await?;
+        }
         annotations::store(pass, &ledger).await?;
         status::describe_step(pass, &snapshot, &ledger, &step);
 

@@ -1,7 +1,9 @@
 //! A plane's Machines: which they are, and how each stands.
 //!
-//! They are always listed from the API server. A cache that lags would have more created.
+//! They are always read from the API server: a cache that lags would have more created. A list may cost
+//! that server a whole namespace, so a pass reads the known ones by name, and lists only before it acts.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -9,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::contract::{self, CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
 use keelson_capi_types::{Cluster, MachineDetail};
 use keelson_conditions::Condition;
-use keelson_core::{Error, Failure, Key, Result};
+use keelson_core::{Error, Failure, Index, Key, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -22,6 +24,15 @@ const DELETE_FIRST_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
 const MAX_LABEL_LENGTH: usize = 63;
 
 pub type Machines = Vec<Arc<MachineDetail>>;
+
+/// Files what [`selector`] selects.
+const BY_CLUSTER: Index<MachineDetail> = Index {
+    name: "control-plane labels",
+    term: |meta, _| {
+        let labels = meta.labels.as_ref().filter(|labels| labels.contains_key(CONTROL_PLANE_LABEL))?;
+        labels.get(CLUSTER_NAME_LABEL).cloned()
+    },
+};
 
 pub fn selector(cluster: &str) -> String {
     format!("{CLUSTER_NAME_LABEL}={cluster},{CONTROL_PLANE_LABEL}")
@@ -74,11 +85,54 @@ fn belongs(machine: &ObjectMeta, plane: &CritControlPlane) -> Result<bool, Failu
     }
 }
 
+/// Ends the pass as stale if the plane has more Machines than these, and records them for the next.
+pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines) -> Result<()> {
+    // "None" has come from a list already.
+    if own.is_empty() {
+        return Ok(());
+    }
+    let mut unknown = Vec::new();
+    for listed in pass.fetch_selected::<MachineDetail>(&selector(&cluster.name_any())).await? {
+        let is_known = own.iter().any(|machine| machine.metadata.uid == listed.metadata.uid);
+        if !is_known && belongs(&listed.metadata, pass.object())? {
+            unknown.push(listed.name_any());
+        }
+    }
+    if unknown.is_empty() {
+        return Ok(());
+    }
+    let mut ledger = annotations::ledger(pass.object())?;
+    ledger.members.extend(unknown);
+    annotations::store(pass, &ledger).await?;
+    Err(Error::Stale)
+}
+
+fn recorded_names(pass: &Pass) -> BTreeSet<String> {
+    annotations::ledger(pass.object()).unwrap_or_default().members
+}
+
 impl PlaneReconciler {
     /// The Machines that may be the plane's, among them those it knows that have lost their labels.
     pub(super) async fn candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
-        let mut found = pass.fetch_selected::<MachineDetail>(&selector(cluster)).await?;
-        for name in annotations::ledger(pass.object()).unwrap_or_default().members {
+        let listed = pass.fetch_selected::<MachineDetail>(&selector(cluster)).await?;
+        self.with_named(pass, listed, recorded_names(pass)).await
+    }
+
+    /// Those of the [candidates](Self::candidates) that the ledger or the cache knows of.
+    async fn known_candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
+        let mut names = recorded_names(pass);
+        let cached = pass.look_up(&self.machines, BY_CLUSTER, cluster, |_, _| true)?;
+        names.extend(cached.iter().map(|machine| machine.name_any()));
+        self.with_named(pass, Vec::new(), names).await
+    }
+
+    async fn with_named(
+        &self,
+        pass: &Pass,
+        mut found: Machines,
+        names: BTreeSet<String>,
+    ) -> Result<Machines> {
+        for name in names {
             if !found.iter().any(|machine| machine.name_any() == name) {
                 found.extend(pass.fetch(&pass.key().sibling(name)).await?);
             }
@@ -89,11 +143,24 @@ impl PlaneReconciler {
         Ok(found)
     }
 
-    /// The plane's Machines, each controlled by it and labelled as today's contract has it.
+    /// The plane's Machines, each controlled by it and labelled as today's contract has it. Before
+    /// anything is done or recorded on their word, [`ensure_complete`] must agree.
     pub(super) async fn own_machines(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Machines> {
-        let (plane, cluster) = (Arc::clone(pass.object()), cluster.name_any());
+        let cluster = cluster.name_any();
+        let known = self.known_candidates(pass, &cluster).await?;
+        let own = self.adopt(pass, &cluster, known).await?;
+        if !own.is_empty() {
+            return Ok(own);
+        }
+        // With no Machine, certificates are generated, so only a list may say that there is none.
+        let listed = self.candidates(pass, &cluster).await?;
+        self.adopt(pass, &cluster, listed).await
+    }
+
+    async fn adopt(&self, pass: &mut Pass, cluster: &str, candidates: Machines) -> Result<Machines> {
+        let plane = Arc::clone(pass.object());
         let mut own = Vec::new();
-        for machine in self.candidates(pass, &cluster).await? {
+        for machine in candidates {
             if !belongs(&machine.metadata, &plane)? {
                 continue;
             }
@@ -103,7 +170,7 @@ impl PlaneReconciler {
                 pass.ensure_current().await?;
                 contract::add_owner(&mut adopted.metadata, &*plane, true);
             }
-            label(&mut adopted.metadata, &plane, &cluster);
+            label(&mut adopted.metadata, &plane, cluster);
             own.push(self.store(pass, machine, adopted, "adopt").await?);
         }
         Ok(own)

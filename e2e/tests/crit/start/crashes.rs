@@ -5,6 +5,7 @@ use keelson_e2e::crit::{Crit, NEXT_VERSION, Plane, Scenario, scenario};
 use keelson_e2e::harness::api_fault::{Calls, Outcome, calls, nth_create};
 use keelson_e2e::harness::witness::until_passes;
 use keelson_e2e::harness::{ApiProxy, eventually};
+use serde_json::json;
 
 use super::{census, ensure_order, keyed_cluster, until_all_made};
 
@@ -126,7 +127,27 @@ async fn a_refused_machine_is_reported_and_its_parts_are_swept_once_the_spec_has
 }
 
 #[tokio::test]
-async fn a_settled_plane_is_searched_for_orphans_only_once_one_could_be_old_enough() -> Result<()> {
+async fn a_machine_that_the_cache_has_not_seen_still_counts() -> Result<()> {
+    scenario(async |crit| {
+        let proxy = ApiProxy::interpose(crit).await?;
+        let cluster = keyed_cluster(crit, "alpha").await?;
+        let plane = crit.plane(&cluster).external_etcd().replicas(1).create().await?;
+        plane.until_settled().await?;
+        crit.hosts.hold_boots();
+        proxy.freeze_watches_of("machines");
+        crit.add_machine_as_go_did(&plane, None).await?;
+
+        plane.patch(json!({"spec": {"replicas": 2}})).await?;
+
+        plane.until("counts both", |plane| plane["status"]["replicas"] == 2).await?;
+        until_passes(crit, &[&plane], 3).await?;
+        ensure_order(crit, "++").await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_polls_of_a_settled_plane_list_nothing() -> Result<()> {
     (Scenario::default().flag("--orphan-age", "1h"))
         .run(async |crit| {
             let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).replicas(1).create().await?;
@@ -138,11 +159,12 @@ async fn a_settled_plane_is_searched_for_orphans_only_once_one_could_be_old_enou
                 });
                 anyhow::Ok(calls.len())
             };
-
+            until_passes(crit, &[&plane], 2).await?;
             let settled = lists("machines")?;
-            eventually("it is polled", async || lists("machines"), |count| *count >= settled + 3).await?;
 
-            assert_eq!([lists("critconfigs")?, lists("rackmachines")?], [1, 1]);
+            until_passes(crit, &[&plane], 3).await?;
+
+            assert_eq!([lists("machines")?, lists("critconfigs")?, lists("rackmachines")?], [settled, 1, 1]);
             Ok(())
         })
         .await
