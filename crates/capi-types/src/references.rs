@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta, Version};
 use serde::Deserialize;
 
-use crate::views::view;
+use crate::view;
 
 /// The contracts, the preferred one first.
 const CONTRACT_LABELS: [&str; 2] = ["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];

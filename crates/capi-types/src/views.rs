@@ -10,15 +10,16 @@ use serde::{Deserialize, Serialize};
 use crate::ApiEndpoint;
 
 /// The API group of Cluster API's own kinds.
-pub(crate) const GROUP: &str = "cluster.x-k8s.io";
+pub const GROUP: &str = "cluster.x-k8s.io";
 
 /// Makes a struct with a `metadata` field a kind: namespaced and at v1beta2, unless told otherwise.
+#[macro_export]
 macro_rules! view {
     ($kind:ident, $group:expr, $plural:literal) => {
-        view!($kind as $kind, $group, $plural);
+        $crate::view!($kind as $kind, $group, $plural);
     };
     ($view:ident as $kind:ident, $group:expr, $plural:literal) => {
-        view!($view as $kind, $group, $plural, "v1beta2", NamespaceResourceScope);
+        $crate::view!($view as $kind, $group, $plural, "v1beta2", NamespaceResourceScope);
     };
     ($view:ident as $kind:ident, $group:expr, $plural:literal, $version:literal, $scope:ident) => {
         impl kube::Resource for $view {
@@ -51,8 +52,6 @@ macro_rules! view {
         }
     };
 }
-
-pub(crate) use view;
 
 view!(Cluster, GROUP, "clusters");
 view!(Machine, GROUP, "machines");

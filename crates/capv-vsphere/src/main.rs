@@ -10,6 +10,7 @@ mod placement;
 mod step;
 mod template;
 mod vcenter;
+mod views;
 mod vm;
 mod zone;
 

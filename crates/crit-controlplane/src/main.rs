@@ -8,6 +8,7 @@ mod crit;
 mod doctor;
 mod kubeconfig;
 mod secret;
+mod views;
 
 use std::error::Error;
 use std::num::NonZeroUsize;

@@ -2,10 +2,10 @@
 
 use std::net::IpAddr;
 
-use keelson_capi_types::IPAddress;
 use kube::ResourceExt;
 
 use crate::api::NetworkDevice;
+use crate::views::IPAddress;
 
 /// An IPAddress that cannot be used, and why.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

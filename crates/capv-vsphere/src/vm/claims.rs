@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use keelson_capi_types::contract;
 use keelson_capi_types::indexes::by_owner;
-use keelson_capi_types::{IPAddress, IPAddressClaim, contract};
 use keelson_conditions::{Condition, finalizers};
 use keelson_core::{Cache, Key, Result, Step};
 use kube::ResourceExt;
@@ -13,6 +13,7 @@ use serde_json::json;
 use super::{Pass, addresses};
 use crate::api::{NetworkDevice, PoolRef, VSphereVM};
 use crate::conditions::reason;
+use crate::views::{IPAddress, IPAddressClaim};
 
 pub const FULFILLED: &str = "IPAddressClaimsFulfilled";
 

@@ -1,6 +1,6 @@
 //! What a VM is a member of: its zone's VM group, its owner's cluster module, and its tags.
 
-use keelson_capi_types::{KubeadmControlPlane, contract};
+use keelson_capi_types::contract;
 use keelson_core::{Change, Failure};
 
 use super::{Flow, Work, deletion};
@@ -8,6 +8,7 @@ use crate::api::{VSphereMachine, v1beta1};
 use crate::placement::Placement;
 use crate::step::VCenterStep;
 use crate::vcenter::Vm;
+use crate::views::KubeadmControlPlane;
 
 impl Work<'_> {
     /// In a zone that is a host group, an affinity rule keeps the members of a VM group on its hosts.

@@ -13,8 +13,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
+use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, READY, WatchFilter};
-use keelson_capi_types::{Cluster, MachineDetail, MachinePool};
 use keelson_conditions::Condition;
 use keelson_core::{Admission, Cache, Failure, OnDemand, Outcome, Reconciler, Result, Step, remote};
 use kube::api::ObjectMeta;
@@ -24,6 +24,7 @@ use self::owner::Owner;
 use crate::api::{ConfigInitialization, CritConfig};
 use crate::crit::{Document, Role};
 use crate::kubeconfig;
+use crate::views::{MachineDetail, MachinePool};
 
 type Pass = keelson_core::Pass<CritConfig>;
 

@@ -1,12 +1,13 @@
 //! The Machine or MachinePool that a CritConfig is for.
 
-use keelson_capi_types::{MachineDetail, MachineDetailSpec, MachinePool, contract};
+use keelson_capi_types::contract;
 use keelson_core::Failure;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
 use super::{BootstrapReconciler, Pass};
 use crate::crit::Role;
+use crate::views::{MachineDetail, MachineDetailSpec, MachinePool};
 
 pub struct Owner {
     /// Its kind and name.

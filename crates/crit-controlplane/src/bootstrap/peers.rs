@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_capi_types::{Cluster, MachineDetail};
+use keelson_capi_types::Cluster;
 use keelson_core::{Failure, Index};
 use kube::ResourceExt;
 
@@ -10,6 +10,7 @@ use super::owner::role_of;
 use super::{BootstrapReconciler, Pass};
 use crate::api::CritConfig;
 use crate::crit::Role;
+use crate::views::MachineDetail;
 
 const HOSTS_BY_CLUSTER: Index<MachineDetail> = Index {
     name: "control plane of",

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use keelson_capi_types::contract;
 use keelson_capi_types::indexes::by_cluster;
-use keelson_capi_types::{MachinePool, contract};
 use keelson_core::{Error, Index, Outcome, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use super::{Pass, PlaneReconciler, machine_kind, roster};
+use crate::views::MachinePool;
 
 /// `kubectl delete --cascade=orphan` sets it, until the garbage collector has released the dependents.
 const ORPHAN_FINALIZER: &str = "orphan";

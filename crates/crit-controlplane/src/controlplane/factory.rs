@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use keelson_capi_types::{Cluster, MachineDetail, ProviderRef, contract, references};
+use keelson_capi_types::{Cluster, ProviderRef, contract, references};
 use keelson_core::{Error, Failure, Result};
 use kube::api::{ApiResource, ObjectMeta};
 use kube::core::GroupVersionKind;
@@ -19,6 +19,7 @@ use super::{
     Pass, PlaneReconciler, Scene, Wanted, annotations, digest, in_place, machine_kind, orphans, roster,
 };
 use crate::api::{CritConfig, CritControlPlane};
+use crate::views::MachineDetail;
 
 /// The alphabet and lengths of the names that the API server generates.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";

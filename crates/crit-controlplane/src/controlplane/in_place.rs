@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use keelson_capi_types::MachineDetail;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::digest;
 use crate::api::CritControlPlaneSpec;
+use crate::views::MachineDetail;
 
 /// What the template last set on a Machine, so that its removal can be told from another's addition.
 const ANNOTATION: &str = "keelson/from-template";

@@ -21,9 +21,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
+use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_capi_types::references::CrdMetadata;
-use keelson_capi_types::{Cluster, MachineDetail, MachinePool};
 use keelson_core::values::duration;
 use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Reconciler, Result, remote};
 use kube::Resource;
@@ -37,6 +37,7 @@ pub use self::vigil::Vigil;
 use self::wanted::Wanted;
 use self::workload::Workload;
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
+use crate::views::{MachineDetail, MachinePool};
 use crate::{certificates, kubeconfig, secret};
 
 type Pass = keelson_core::Pass<CritControlPlane>;

@@ -4,13 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use k8s_openapi::jiff::Timestamp;
-use keelson_capi_types::{MachineDetail, contract};
+use keelson_capi_types::contract;
 use keelson_core::Result;
 use kube::ResourceExt;
 use kube::api::{ApiResource, ObjectMeta};
 
 use super::{Pass, PlaneReconciler, Scene, roster};
 use crate::api::{CritConfig, CritControlPlane};
+use crate::views::MachineDetail;
 
 /// Whether the plane made the object, and no Machine has taken it.
 pub fn is_unclaimed(part: &ObjectMeta, plane: &CritControlPlane) -> bool {

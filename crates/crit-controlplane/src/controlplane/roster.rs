@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use k8s_openapi::jiff::Timestamp;
+use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
-use keelson_capi_types::{Cluster, MachineDetail};
 use keelson_conditions::Condition;
 use keelson_core::{Error, Failure, Index, Key, Result};
 use kube::ResourceExt;
@@ -18,6 +18,7 @@ use kube::api::ObjectMeta;
 use super::planner::{Currency, Member, State};
 use super::{Pass, PlaneReconciler, Wanted, Workload, annotations, digest, in_place, takeover};
 use crate::api::{CritConfig, CritControlPlane};
+use crate::views::MachineDetail;
 
 const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
 const DELETE_FIRST_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::READY;
-use keelson_capi_types::{Cluster, MachineDetail};
 use keelson_conditions::Condition;
 use keelson_core::{Failure, Outcome};
 use kube::ResourceExt;
@@ -15,6 +15,7 @@ use super::version::Version;
 use super::{Machines, Pass, Workload, annotations, roster};
 use crate::api::{CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
 use crate::certificates;
+use crate::views::MachineDetail;
 
 const AVAILABLE: &str = "Available";
 const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";

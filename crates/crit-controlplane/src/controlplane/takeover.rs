@@ -1,12 +1,12 @@
 //! Judges the Machines that the Go controller made, whose hash cannot be computed here.
 
-use keelson_capi_types::MachineDetail;
 use serde_json::Value;
 
 use super::version::Version;
 use super::{Wanted, digest, factory};
 use crate::api::CritConfigSpec;
 use crate::crit::Document;
+use crate::views::MachineDetail;
 
 /// Whether the Machine, with its CritConfig, is what the spec would give today.
 pub fn agrees(

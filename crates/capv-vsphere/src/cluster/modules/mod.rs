@@ -7,7 +7,7 @@ mod records;
 use std::sync::Arc;
 
 use keelson_capi_types::indexes::by_cluster;
-use keelson_capi_types::{KubeadmControlPlane, MachineDeployment, ProviderRef, contract};
+use keelson_capi_types::{ProviderRef, contract};
 use keelson_conditions::Condition;
 use keelson_core::{Cache, Error, Failure, Result};
 use kube::api::ObjectMeta;
@@ -19,6 +19,7 @@ use crate::conditions::MISCONFIGURED;
 use crate::logins::{Access, Logins};
 use crate::step::VCenterStep;
 use crate::vcenter::{ResourcePool, Session};
+use crate::views::{KubeadmControlPlane, MachineDeployment};
 
 pub const READY: &str = "ClusterModulesReady";
 

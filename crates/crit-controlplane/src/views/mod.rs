@@ -1,24 +1,24 @@
-//! A fuller view of a Machine, for the providers that create Machines or follow their Nodes.
-//!
-//! It changes far more often than [`Machine`](crate::Machine), which infrastructure providers use.
+//! Views of Cluster API's Machines and MachinePools, with what it takes to create Machines and follow
+//! their Nodes. They change far more often than the view that infrastructure providers use.
+
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelson_capi_types::{GROUP, ProviderRef, view};
 use keelson_conditions::Conditions;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::ProviderRef;
-use crate::views::{GROUP, view};
-
 view!(MachineDetail as Machine, GROUP, "machines");
+view!(MachinePool, GROUP, "machinepools");
 
 /// One node of a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct MachineDetail {
-    /// The object's metadata.
     pub metadata: ObjectMeta,
     /// What is asked for.
     pub spec: MachineDetailSpec,
@@ -83,5 +83,37 @@ impl MachineDetail {
     /// The name of its Node, once it has joined.
     pub fn node_name(&self) -> Option<&str> {
         Some(&*self.status.node_ref.name).filter(|name| !name.is_empty())
+    }
+}
+
+/// A group of workers that the infrastructure provider scales, all from one bootstrap Secret.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct MachinePool {
+    pub metadata: ObjectMeta,
+    spec: PoolSpec,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PoolSpec {
+    cluster_name: String,
+    template: PoolTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct PoolTemplate {
+    spec: MachineDetailSpec,
+}
+
+impl MachinePool {
+    pub fn cluster_name(&self) -> &str {
+        &self.spec.cluster_name
+    }
+
+    /// What each of its machines is like.
+    pub fn machine(&self) -> &MachineDetailSpec {
+        &self.spec.template.spec
     }
 }

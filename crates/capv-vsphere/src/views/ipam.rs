@@ -1,9 +1,8 @@
 //! Views of the kinds through which an IPAM provider hands out addresses.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use keelson_capi_types::view;
 use serde::Deserialize;
-
-use crate::views::view;
 
 const GROUP: &str = "ipam.cluster.x-k8s.io";
 
@@ -14,7 +13,6 @@ view!(IPAddress, GROUP, "ipaddresses");
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct IPAddressClaim {
-    /// The object's metadata.
     pub metadata: ObjectMeta,
     status: ClaimStatus,
 }
@@ -42,7 +40,6 @@ impl IPAddressClaim {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct IPAddress {
-    /// The object's metadata.
     pub metadata: ObjectMeta,
     /// The address and its network.
     pub spec: IpAddressSpec,

@@ -1,0 +1,35 @@
+//! Checks the samples that views are tested with. The providers' tests of their own views include this file.
+
+use kube::Resource;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+/// Decodes `sample`. With `KEELSON_UPSTREAM`, its every field must also be in the kind's real schema.
+pub fn decode<K: Resource<DynamicType = ()> + DeserializeOwned>(sample: &Value) -> K {
+    if let Some(upstream) = std::env::var_os("KEELSON_UPSTREAM") {
+        let file = format!("cluster-api/crds/{}_{}.yaml", K::group(&()), K::plural(&()));
+        let text = std::fs::read_to_string(std::path::Path::new(&upstream).join(file)).unwrap();
+        let crd: Value = serde_saphyr::from_str(&text).unwrap();
+        let versions = crd["spec"]["versions"].as_array().unwrap();
+        let version = versions.iter().find(|version| version["name"] == *K::version(&())).unwrap();
+        assert_fits(sample, &version["schema"]["openAPIV3Schema"], &K::kind(&()));
+    }
+    serde_json::from_value(sample.clone()).unwrap()
+}
+
+fn assert_fits(value: &Value, schema: &Value, path: &str) {
+    let type_ = match value {
+        Value::Object(_) => "object",
+        Value::Array(_) => "array",
+        Value::Bool(_) => "boolean",
+        Value::Number(_) => "integer",
+        Value::String(_) | Value::Null => "string",
+    };
+    assert_eq!(schema["type"], type_, "{path}");
+    for (name, field) in value.as_object().into_iter().flatten() {
+        assert_fits(field, &schema["properties"][name], &format!("{path}.{name}"));
+    }
+    for item in value.as_array().into_iter().flatten() {
+        assert_fits(item, &schema["items"], path);
+    }
+}

@@ -1,0 +1,24 @@
+#[path = "../../../capi-types/tests/sample/mod.rs"]
+mod sample;
+
+use serde_json::json;
+
+use self::sample::decode;
+use super::*;
+
+#[test]
+fn the_machine_template_of_a_group() {
+    let template = json!({"spec": {"infrastructureRef": {"name": "a"}}});
+    let deployment: MachineDeployment = decode(&json!({"spec": {"template": template}}));
+    let control_plane: KubeadmControlPlane = decode(&json!({"spec": {"machineTemplate": template}}));
+    assert_eq!([&deployment.machine_template().name, &control_plane.machine_template().name], ["a", "a"]);
+}
+
+#[test]
+fn a_claim_and_its_address() {
+    let claim: IPAddressClaim = decode(&json!({"status": {"addressRef": {"name": "a"}}}));
+    assert_eq!((claim.address_name(), IPAddressClaim::default().address_name()), (Some("a"), None));
+    let ip: IPAddress =
+        decode(&json!({"spec": {"address": "127.0.0.9", "prefix": 8, "gateway": "127.0.0.1"}}));
+    assert_eq!((&*ip.spec.address, ip.spec.prefix, &*ip.spec.gateway), ("127.0.0.9", Some(8), "127.0.0.1"));
+}
