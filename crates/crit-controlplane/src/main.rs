@@ -49,9 +49,9 @@ struct Crit {
     /// Passes over CritControlPlanes that may run at once [default: 10]
     #[arg(long, value_name = "N")]
     critcontrolplane_concurrency: Option<NonZeroUsize>,
-    /// Passes over CritConfigs that may run at once [default: 10]
-    #[arg(long, value_name = "N")]
-    critconfig_concurrency: Option<NonZeroUsize>,
+    /// Passes over the CritConfigs of one cluster's workers that may run at once; likewise for its plane's
+    #[arg(long, default_value = "2", value_name = "N")]
+    critconfig_concurrency: NonZeroUsize,
     #[command(flatten)]
     filter: WatchFilter,
 }
@@ -117,7 +117,7 @@ impl Provider for Crit {
                 machines,
                 pools,
             };
-            manager.control(reconciler, &configs, self.critconfig_concurrency);
+            manager.control(reconciler, &configs, Some(self.critconfig_concurrency));
         } else {
             manager.do_without_role("cabpc-bootstrap-role");
         }

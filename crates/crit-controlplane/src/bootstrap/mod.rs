@@ -53,9 +53,11 @@ impl Reconciler for BootstrapReconciler {
 
     const FINALIZER: Option<&'static str> = None;
 
+    /// Workers that wait for a dead cluster must not hold up the control-plane host that would revive it.
     fn lane(config: &CritConfig) -> String {
         let cluster = contract::cluster_label(&config.metadata).unwrap_or_default();
-        keelson_core::Key::of(&config.metadata).sibling(cluster).to_string()
+        let role = owner::role_of(&config.metadata).kind();
+        format!("{} {role}", keelson_core::Key::of(&config.metadata).sibling(cluster))
     }
 
     fn ignores(&self, meta: &ObjectMeta) -> Option<String> {

@@ -58,8 +58,9 @@ impl Owner {
     }
 }
 
-pub fn role_of(machine: &ObjectMeta) -> Role {
+/// By the label on a Machine, which a plane puts on its CritConfig too.
+pub fn role_of(meta: &ObjectMeta) -> Role {
     let is_marked =
-        machine.labels.as_ref().is_some_and(|labels| labels.contains_key(contract::CONTROL_PLANE_LABEL));
+        meta.labels.as_ref().is_some_and(|labels| labels.contains_key(contract::CONTROL_PLANE_LABEL));
     if is_marked { Role::ControlPlane } else { Role::Worker }
 }

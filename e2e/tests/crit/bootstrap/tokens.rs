@@ -196,3 +196,23 @@ async fn a_plan_lists_the_token_that_is_due_and_makes_none() -> Result<()> {
         })
         .await
 }
+
+#[tokio::test]
+async fn workers_that_wait_for_a_hanging_cluster_hold_up_no_control_plane_host() -> Result<()> {
+    (alone().flag("--workload-timeout", "1h").flag("--reconcile-timeout", "1h"))
+        .run(async |crit| {
+            let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
+            let hanging = cluster.workload.inject(calls("create", "secrets").hold_reply())?;
+            for name in ["one", "two", "three"] {
+                crit.worker(&cluster, name).create().await?;
+            }
+            hanging.wait_for_hits(2).await?;
+
+            crit.worker(&cluster, "second").control_plane().create().await?.until_data().await?;
+
+            assert_eq!(hanging.hits(), 2);
+            hanging.clear();
+            Ok(())
+        })
+        .await
+}
