@@ -22,7 +22,7 @@ use keelson_core::values::duration;
 use keelson_core::{About, Manager, Manifests, Provider, remote};
 
 use crate::bootstrap::BootstrapReconciler;
-use crate::controlplane::{PlaneReconciler, Reprieves, Vigil, Waits};
+use crate::controlplane::{PlaneReconciler, Rota, Vigil, Waits};
 use crate::doctor::Workloads;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -97,7 +97,7 @@ impl Provider for Crit {
                 pools: pools.clone(),
                 configs: configs.clone(),
                 vigil: Vigil::default(),
-                reprieves: Reprieves::default(),
+                rota: Rota::new(self.waits.orphan_age),
             };
             let planes = manager.cache();
             manager.control(reconciler, &planes, self.critcontrolplane_concurrency);

@@ -9,6 +9,7 @@ mod kube_proxy;
 mod orphans;
 mod planner;
 mod roster;
+mod rota;
 mod status;
 mod takeover;
 mod version;
@@ -30,9 +31,9 @@ use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 
 use self::factory::Template;
-pub use self::orphans::Reprieves;
 use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
 use self::roster::Machines;
+pub use self::rota::Rota;
 pub use self::vigil::Vigil;
 use self::wanted::Wanted;
 use self::workload::Workload;
@@ -57,7 +58,7 @@ pub struct Waits {
     backoff: Duration,
     /// Age at which a CritConfig or infrastructure machine that has no Machine is deleted
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
-    orphan_age: Duration,
+    pub orphan_age: Duration,
     /// How often a workload cluster's health is read; a settled one's a third as often
     #[arg(long = "health-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
     poll: Duration,
@@ -74,7 +75,7 @@ pub struct PlaneReconciler {
     pub pools: Cache<MachinePool>,
     pub configs: Cache<CritConfig>,
     pub vigil: Vigil,
-    pub reprieves: Reprieves,
+    pub rota: Rota,
 }
 
 /// What one pass has gathered by the time it takes its step.

@@ -1,7 +1,6 @@
 //! Removes the parts of Machines that were never created.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::contract;
@@ -19,26 +18,13 @@ pub fn is_unclaimed(part: &ObjectMeta, plane: &CritControlPlane) -> bool {
         && contract::owner_name::<MachineDetail>(part).is_none()
 }
 
-/// Until when each plane is known to have no orphan that is old enough. A search takes two live lists,
-/// for which the API server may read the whole namespace.
-#[derive(Default)]
-pub struct Reprieves(Mutex<HashMap<String, Timestamp>>);
-
-impl Reprieves {
-    /// This also forgets the planes that are gone.
-    fn current(&self, now: Timestamp) -> MutexGuard<'_, HashMap<String, Timestamp>> {
-        let mut ends = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        ends.retain(|_, end| *end > now);
-        ends
-    }
-}
-
 impl PlaneReconciler {
     /// Only old ones go: a Machine whose request is still under way may yet refer to a young one.
     pub(super) async fn sweep_orphans(&self, pass: &mut Pass, scene: &Scene<'_>) -> Result<()> {
         let (plane, selector) = (Arc::clone(pass.object()), roster::selector(&scene.cluster.name_any()));
         let (uid, start) = (plane.uid().unwrap_or_default(), Timestamp::now());
-        if self.reprieves.current(start).contains_key(&uid) {
+        if let Some(wait) = self.rota.wait(&uid, start).filter(|_| !pass.is_plan()) {
+            pass.look_again_in(wait);
             return Ok(());
         }
         let comes_of_age =
@@ -63,7 +49,7 @@ impl PlaneReconciler {
             }
             pass.delete_any(kind, &orphans, "no Machine was ever made of it").await?;
         }
-        self.reprieves.current(start).insert(uid, reprieve);
+        self.rota.postpone(uid, reprieve);
         Ok(())
     }
 }
