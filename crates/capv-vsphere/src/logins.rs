@@ -109,15 +109,7 @@ impl Logins {
             |why: String| no_access(Failure::new("read the credentials", format!("Secret {key} {why}")));
         let secret =
             pass.demand(&self.secrets, &key).await?.ok_or_else(|| unusable("does not exist".into()))?;
-        let entry = |name: &str| {
-            let bytes = secret
-                .data
-                .as_ref()
-                .and_then(|data| data.get(name))
-                .filter(|bytes| !bytes.0.trim_ascii().is_empty());
-            let text = str::from_utf8(&bytes.ok_or_else(|| unusable(format!("has no key `{name}`")))?.0);
-            text.map_err(|_| unusable(format!("has a `{name}` that is not UTF-8 text")))
-        };
+        let entry = |name| secret_text(&secret, name).map_err(unusable);
         Ok(Credentials::new(entry("username")?, entry("password")?))
     }
 
@@ -156,6 +148,16 @@ fn no_access(failure: Failure) -> Failure {
     failure.with_reason(NO_ACCESS)
 }
 
+/// A key's value, without the byte order mark of the file that it may have come from.
+fn secret_text<'a>(secret: &'a Secret, name: &str) -> Result<&'a str, String> {
+    let bytes = secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |bytes| &bytes.0);
+    let text = str::from_utf8(bytes).map_err(|_| format!("has a `{name}` that is not UTF-8 text"))?;
+    match text.trim_start_matches('\u{feff}') {
+        text if text.trim_ascii().is_empty() => Err(format!("has no key `{name}`")),
+        text => Ok(text),
+    }
+}
+
 /// Read on every use, so that a new password needs no restart.
 async fn read_file(path: &Path) -> Result<Credentials, Failure> {
     let step = || format!("read the credentials file {}", path.display());
@@ -182,7 +184,20 @@ fn parse_file(bytes: &[u8]) -> Option<(String, String)> {
 
 #[cfg(test)]
 mod tests {
+    use k8s_openapi::ByteString;
+
     use super::*;
+
+    #[test]
+    fn a_byte_order_mark_is_no_part_of_a_secrets_value() {
+        let read = |value: &[u8]| {
+            let data = Some([("password".into(), ByteString(value.into()))].into());
+            secret_text(&Secret { data, ..Secret::default() }, "password").map(String::from)
+        };
+        assert_eq!(read("\u{feff} pass".as_bytes()).unwrap(), " pass");
+        assert_eq!(read("\u{feff}\r\n".as_bytes()).unwrap_err(), "has no key `password`");
+        assert_eq!(read(b"\xff\xfep\0").unwrap_err(), "has a `password` that is not UTF-8 text");
+    }
 
     #[test]
     fn a_password_stays_the_text_that_was_typed_however_the_file_was_saved() {
