@@ -54,6 +54,30 @@ async fn a_lost_reply_and_a_kill_between_two_creates_still_make_three_sets() -> 
 }
 
 #[tokio::test]
+async fn with_two_workers_a_pool_overtakes_a_stuck_one_and_each_keeps_its_own_sets() -> Result<()> {
+    Scenario::default()
+        .flag("--machinepool-concurrency", "2")
+        .flag("--remote-timeout", "1h")
+        .flag("--reconcile-timeout", "1h")
+        .run(async |hive| {
+            let cluster = hive.cluster("alpha").create().await?;
+            let trap = cluster.remote.inject(nth_create("machinesets", 1).hold_reply());
+            let stuck = cluster.pool("worker").create().await?;
+            trap.wait_for_hits(1).await?;
+
+            let other = cluster.pool("infra").synced("a=2 b=2 c=1").await?;
+            assert_eq!(stuck.spread().await?, "a=2");
+            hive.controller.restart().await?;
+
+            stuck.until_spread("a=2 b=2 c=1").await?;
+            hive.look_again(&[&stuck, &other]).await?;
+            assert_eq!(cluster.remote.writes().len(), 6);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
 async fn a_pool_that_is_deleted_while_the_controller_is_down_loses_the_sets_of_an_unfinished_pass()
 -> Result<()> {
     scenario(async |hive| {
