@@ -93,6 +93,16 @@ impl Reconciler for PlaneReconciler {
 
     const FINALIZER: Option<&'static str> = Some("crit.controlplane.cluster.x-k8s.io");
 
+    /// Clusters that answer share their workers, which bounds the memory. One that was lost has its own,
+    /// and those that never came up share others, since each may hang until the timeout.
+    fn lane(plane: &CritControlPlane) -> String {
+        match plane.status.as_ref().filter(|status| status::is_unreachable(status)) {
+            None => String::new(),
+            Some(status) if status.initialized == Some(true) => Key::of(&plane.metadata).to_string(),
+            Some(_) => "starting".into(),
+        }
+    }
+
     fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }

@@ -94,6 +94,11 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
     });
 }
 
+/// Whether the last pass got no answer from the workload cluster.
+pub fn is_unreachable(status: &CritControlPlaneStatus) -> bool {
+    status.conditions.get(REACHABLE).is_some_and(|condition| !condition.is_true())
+}
+
 fn host_certificates(machines: &Machines, now: Timestamp) -> Condition {
     let is_old = |machine: &&Arc<MachineDetail>| {
         machine.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > HOST_WARNING_AGE)

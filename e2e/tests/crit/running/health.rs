@@ -1,11 +1,12 @@
 //! What the workload cluster must show before a rollout takes a step.
 
 use anyhow::Result;
-use keelson_e2e::crit::{COMPONENTS, NEXT_VERSION, NODE, Turn, scenario};
+use keelson_e2e::crit::{COMPONENTS, NEXT_VERSION, NODE, Scenario, Turn, scenario};
+use keelson_e2e::harness::api_fault::{Calls, Outcome};
 use keelson_e2e::harness::{Event, Object, Presence};
 use serde_json::json;
 
-use super::{draft, run, until_held, until_newcomer, until_provisioned};
+use super::{FOR_EVER, draft, run, until_held, until_newcomer, until_provisioned};
 
 #[tokio::test]
 async fn any_one_pod_or_a_silent_node_holds_a_rollout() -> Result<()> {
@@ -99,4 +100,47 @@ async fn nodes_count_by_their_machines_and_an_outage_is_a_condition() -> Result<
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn clusters_that_are_known_to_hang_hold_up_no_other_plane() -> Result<()> {
+    (Scenario::default().flag("--critcontrolplane-concurrency", "1"))
+        .flag("--workload-timeout", FOR_EVER)
+        .flag("--reconcile-timeout", FOR_EVER)
+        .run(async |crit| {
+            let (healthy, machines) = run(draft(crit).await?.replicas(1)).await?;
+            let mut silent = Vec::new();
+            for (name, comes_up) in [("lost", true), ("also-lost", true), ("never-up", false)] {
+                let cluster = crit.cluster(name).create().await?;
+                cluster.provide_credentials().await?;
+                if !comes_up {
+                    cluster.workload.set_presence(Presence::Refusing).await?;
+                }
+                let plane = crit.plane(&cluster).replicas(1).create().await?;
+                plane.until_machines("it has one", |machines| machines.len() == 1).await?;
+                if comes_up {
+                    plane.until_settled().await?;
+                    cluster.workload.set_presence(Presence::Refusing).await?;
+                }
+                plane.until_reason("WorkloadClusterReachable", "Unreachable").await?;
+                silent.push(plane);
+            }
+
+            crit.controller.kill().await?;
+            let mut hangs = Vec::new();
+            for workload in silent.iter().map(|plane| &plane.cluster.workload) {
+                hangs.push(workload.inject(Calls::all().instead(Outcome::Hang))?);
+                workload.set_presence(Presence::Up).await?;
+            }
+            crit.controller.start().await?;
+            for hang in &hangs {
+                hang.wait_for_hits(1).await?;
+            }
+
+            crit.hosts.break_node(machines[0].name()).await?;
+            healthy.until_reason("MachinesReady", "NotReady").await?;
+            assert!(hangs.iter().all(|hang| hang.hits() == 1));
+            Ok(())
+        })
+        .await
 }
