@@ -29,6 +29,10 @@ impl StaticBuild {
     /// Builds it alone, or it would get the features that the others need, such as the AWS SDK's HTTP/2.
     pub fn provider(&self, name: &str) -> Result<()> {
         let mut build = self.cargo("rustc", &["--package", name, "--bin", name]);
+        if name == "capv-vsphere" {
+            // Shrinks its dependencies too, which the manifest could only do for all five at once.
+            build.args(["--config", "profile.release.opt-level='z'"]);
+        }
         let libc = Command::new("getconf").arg("GNU_LIBC_VERSION").output();
         if libc.is_ok_and(|libc| packs_relocations(&String::from_utf8_lossy(&libc.stdout))) {
             // Unpacked, they are half a MiB that is read once and stays resident.
