@@ -8,8 +8,11 @@ use anyhow::Result;
 use crate::cargo;
 
 /// The module of the scenarios, and the variables that it needs.
-const GROUPS: [(&str, &[&str]); 2] =
-    [("real_core::", &["KEELSON_CLUSTERCTL", "KEELSON_CAPI_CORE"]), ("real_go::", &["KEELSON_GO_CAPV"])];
+const GROUPS: [(&str, &[&str]); 3] = [
+    ("real_core::", &["KEELSON_CLUSTERCTL", "KEELSON_CAPI_CORE"]),
+    ("real_go::", &["KEELSON_GO_CAPV"]),
+    ("last_release::", &["KEELSON_LAST_RELEASE"]),
+];
 
 /// `arguments` are those of the other tests. A run that is narrowed by them leaves these out.
 pub fn run(arguments: &[String]) -> Result<()> {

@@ -9,7 +9,7 @@ const MAX_TEXT_BYTES: usize = 8 * 1024;
 /// The result of a step of a pass.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a pass ended early. Reconcilers create only [`Failure`]s, and hand on the rest with `?`.
+/// Why a pass ended early. Reconcilers create [`Failure`]s and waits, and hand on the rest with `?`.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -19,15 +19,27 @@ pub enum Error {
     /// The object in hand is out of date. The pass is repeated on the current one.
     #[error("the object changed during the pass")]
     Stale,
-    /// An earlier create may still bear fruit, for this much longer.
-    #[error("waiting to see whether an earlier create request took effect")]
-    Unsettled(Duration),
+    /// Something else must happen first. The pass ends as [`Outcome::Waiting`](crate::Outcome::Waiting).
+    #[error("{reason}")]
+    Waiting {
+        /// What is awaited.
+        reason: String,
+        /// When to look again, for what no watch can see.
+        poll: Option<Duration>,
+    },
     /// Under `plan`: a change was recorded, and what follows depends on its result.
     #[error("later steps depend on a planned change")]
     Planned,
     /// This process no longer holds the lease.
     #[error("this process is no longer the leader")]
     NotLeader,
+}
+
+impl Error {
+    /// Ends the pass as waiting, to look again after `interval` at the latest.
+    pub fn polling(reason: impl Into<String>, interval: Duration) -> Self {
+        Self::Waiting { reason: reason.into(), poll: Some(interval) }
+    }
 }
 
 /// Whether, and when, trying again can help.

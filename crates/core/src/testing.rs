@@ -162,6 +162,7 @@ impl Server {
         {
             return Ok(json!({"metadata": {"resourceVersion": "1"}, "items": self.all(plural)}));
         }
+        let is_for_status = path.ends_with("/status");
         let path = path.trim_end_matches("/status");
         let mut object = self.objects.get(path).cloned().ok_or((404, "NotFound"))?;
         if method == Method::GET {
@@ -169,10 +170,17 @@ impl Server {
         }
         let differs =
             |field| body["metadata"].get(field).is_some_and(|given| *given != object["metadata"][field]);
-        if differs("resourceVersion") || differs("uid") {
+        if differs("resourceVersion") {
             return Err((409, "Conflict"));
         }
-        json_patch::merge(&mut object, &body);
+        if is_for_status {
+            // As the real server does, it ignores all else, even a UID that differs.
+            json_patch::merge(&mut object, &json!({"status": body["status"]}));
+        } else if differs("uid") {
+            return Err((422, "Invalid"));
+        } else {
+            json_patch::merge(&mut object, &body);
+        }
         Ok(self.store(path, object))
     }
 

@@ -7,7 +7,6 @@ use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_core::remote::Clients;
 use keelson_core::{Cache, Examination, Examiner, Failure, Pass, Step};
-use kube::Api;
 use kube::api::ListParams;
 
 use crate::api::CritControlPlane;
@@ -34,7 +33,7 @@ impl Examiner for Workloads {
         let step = format!("reach the cluster with Secret {key}");
         let secret =
             pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&step, "it does not exist"))?;
-        let nodes = Api::<Node>::all(self.clients.get(&secret).step(&step)?);
-        nodes.list_metadata(&ListParams::default().limit(1)).await.map(drop).step(step)
+        let nodes = self.clients.get(&secret).step(&step)?.all::<Node>();
+        nodes.list(&ListParams::default().limit(1)).await.map(drop).step(step)
     }
 }

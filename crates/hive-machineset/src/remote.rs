@@ -1,14 +1,16 @@
 //! Reads and writes a remote cluster's Machine API.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_core::remote::{Clients, Connection, Route, Subject};
-use keelson_core::{Error, Failure, OnDemand, Pass, Permit, Reconciled, Result, describe};
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
-use kube::core::{NamespaceResourceScope, Request};
-use kube::{Api, Resource};
+use keelson_core::{
+    BookkeepingPermit, Error, Failure, OnDemand, Pass, Reconciled, Result, describe, past_plan,
+};
+use kube::Resource;
+use kube::api::{ListParams, ObjectMeta, Patch, Preconditions};
+use kube::core::NamespaceResourceScope;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::api::remote::{Machine, MachineAutoscaler, MachineSet, NAMESPACE, POOL_LABEL};
@@ -96,82 +98,77 @@ impl Remote {
     }
 
     pub async fn has_cluster_autoscaler(&self) -> Result<bool, Failure> {
-        let read = async {
-            let request = Request::new(CLUSTER_AUTOSCALERS).get(CLUSTER_AUTOSCALER, &GetParams::default());
-            self.connection.client().request::<IgnoredAny>(request.map_err(kube::Error::BuildRequest)?).await
-        };
-        match read.await {
-            Ok(_) => Ok(true),
-            Err(error) if code(&error) == Some(404) => Ok(false),
-            Err(error) => {
-                Err(failure("read the remote ClusterAutoscaler", &error, CLUSTER_AUTOSCALER_SYNC_FAILED))
-            }
-        }
+        let read =
+            self.connection.client().at::<IgnoredAny>(CLUSTER_AUTOSCALERS).get_opt(CLUSTER_AUTOSCALER).await;
+        read.map(|found| found.is_some()).map_err(|error| {
+            failure("read the remote ClusterAutoscaler", &error, CLUSTER_AUTOSCALER_SYNC_FAILED)
+        })
     }
 
     /// In one piece, so that the limit on a reply's size holds for the whole list. Sorted by name.
     async fn list<T>(&self, selector: &str) -> kube::Result<Vec<T>>
     where
-        T: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
+        T: Resource<DynamicType = (), Scope = NamespaceResourceScope> + DeserializeOwned,
     {
         let label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
-        let api = Api::<T>::namespaced(self.connection.client().clone(), NAMESPACE);
-        let mut objects = api.list(&ListParams { label_selector, ..ListParams::default() }).await?.items;
+        let api = self.connection.client().namespaced::<T>(NAMESPACE);
+        let mut objects = api.list(&ListParams { label_selector, ..ListParams::default() }).await?;
         objects.sort_by(|one, other| one.meta().name.cmp(&other.meta().name));
         Ok(objects)
     }
 
     /// Sends the steps through the gate, and stops at the first that fails.
     pub async fn carry_out<K: Reconciled>(&self, pass: &mut Pass<K>, steps: &[Step]) -> Result<()> {
-        let mut changes = Vec::new();
-        for step in steps {
-            let send = move |permit| self.send(permit, step);
-            if step.is_bookkeeping {
-                pass.bookkeeping(step.change(), send).await?;
-            } else {
-                changes.push((step.change(), send));
-            }
+        let (bookkeeping, changes): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.is_bookkeeping);
+        for step in bookkeeping.into_iter().chain(changes.iter().copied()) {
+            past_plan(self.send(pass, step).await)?;
         }
-        pass.change_in_order(changes).await
+        if pass.is_plan() && !changes.is_empty() { Err(Error::Planned) } else { Ok(()) }
     }
 
-    async fn send(&self, _: Permit, step: &Step) -> Result<()> {
+    async fn send<K: Reconciled>(&self, pass: &mut Pass<K>, step: &Step) -> Result<()> {
         let (path, reason) = match step.target {
             Target::Set => (MachineSet::url_path(&(), Some(NAMESPACE)), SET_SYNC_FAILED),
             Target::Autoscaler => (MachineAutoscaler::url_path(&(), Some(NAMESPACE)), AUTOSCALER_SYNC_FAILED),
             Target::ClusterAutoscaler => (CLUSTER_AUTOSCALERS.into(), CLUSTER_AUTOSCALER_SYNC_FAILED),
         };
-        let (objects, field_manager) = (Request::new(path), Some(env!("CARGO_PKG_NAME").to_owned()));
-        let (verb, request) = match &step.write {
-            Write::Create(object) => (
-                "create",
-                objects.create(&PostParams { field_manager, dry_run: false }, object.to_string().into()),
-            ),
-            Write::Patch(patch) => {
-                let params = PatchParams { field_manager, ..PatchParams::default() };
-                ("update", objects.patch(&step.name, &params, &Patch::Merge(patch)))
+        let (api, change, name) =
+            (self.connection.client().at::<IgnoredAny>(path), step.change(), &step.name);
+        let (verb, sent) = match &step.write {
+            Write::Create(object) => {
+                ("create", pass.change(change, async |permit| api.create(permit, object).await).await?)
             }
-            Write::Delete(unchanged) => (
-                "delete",
-                objects.delete(&step.name, &DeleteParams::default().preconditions(unchanged.clone())),
-            ),
+            Write::Patch(patch) if step.is_bookkeeping => {
+                let label = async |permit: BookkeepingPermit<'_>| {
+                    let sent = api.patch_metadata(permit, name, &patch["metadata"]).await;
+                    sent.map_err(|error| refusal(step, "update", reason, &error))
+                };
+                return pass.bookkeeping(change, label).await;
+            }
+            Write::Patch(patch) => {
+                let patch = Patch::Merge(patch);
+                ("update", pass.change(change, async |permit| api.patch(permit, name, &patch).await).await?)
+            }
+            Write::Delete(Preconditions { uid, resource_version }) => {
+                let (name, uid, resource_version) =
+                    (Some(name.clone()), uid.clone(), resource_version.clone());
+                let judged = ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() };
+                ("delete", pass.delete_remote(change, &api, &judged).await?)
+            }
         };
-        let sent = async {
-            self.connection.client().request_text(request.map_err(kube::Error::BuildRequest)?).await
-        };
-        let Err(error) = sent.await else { return Ok(()) };
-        let what = excerpt(&format!("{verb} {} {}", step.target.kind(), step.name), MAX_ERROR_LENGTH);
-        match (code(&error), &step.write) {
-            (Some(404), Write::Delete(_)) => Ok(()),
-            (Some(409), _) | (Some(404), Write::Patch(_)) => Err(Error::Stale),
-            (Some(404), Write::Create(_)) => Err(Failure::new(
-                what,
-                format!("the remote cluster lacks that kind, or the namespace {NAMESPACE}"),
-            )
-            .with_reason(reason)
-            .into()),
-            _ => Err(failure(&what, &error, reason).into()),
+        sent.map_err(|error| refusal(step, verb, reason, &error))
+    }
+}
+
+fn refusal(step: &Step, verb: &str, reason: &'static str, error: &kube::Error) -> Error {
+    let what = excerpt(&format!("{verb} {} {}", step.target.kind(), step.name), MAX_ERROR_LENGTH);
+    match (code(error), &step.write) {
+        (Some(409), _) | (Some(404), Write::Patch(_)) => Error::Stale,
+        (Some(404), Write::Create(_)) => {
+            let cause = format!("the remote cluster lacks that kind, or the namespace {NAMESPACE}");
+            Failure::new(what, cause).with_reason(reason).into()
         }
+        _ => failure(&what, error, reason).into(),
     }
 }
 

@@ -33,6 +33,8 @@ struct Settings {
     flags: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     short_waits: Vec<&'static str>,
+    /// Runs in place of the built binary.
+    other_binary: Option<PathBuf>,
 }
 
 /// What the replicas of one scenario have in common.
@@ -72,6 +74,17 @@ impl Controller {
     /// A folder that lasts as long as it does.
     pub(crate) fn directory(&self) -> &Path {
         self.shared.directory.path()
+    }
+
+    /// Starts the last release, from the folder that `KEELSON_LAST_RELEASE` names. Every later start is of
+    /// the built binary again.
+    pub async fn start_last_release(&self) -> Result<()> {
+        let folder = std::env::var_os("KEELSON_LAST_RELEASE").context("KEELSON_LAST_RELEASE is not set")?;
+        let binary = Path::new(&folder).join(self.shared.binary.file_name().unwrap_or_default());
+        lock(&self.settings).other_binary = Some(binary);
+        let started = self.start().await;
+        lock(&self.settings).other_binary = None;
+        started
     }
 
     /// Another replica, not yet started, with the same settings and token.
@@ -236,7 +249,7 @@ impl Controller {
 
     fn command(&self, arguments: &[&str]) -> Result<Command> {
         let settings = lock(&self.settings);
-        let mut command = leash::command(&self.shared.binary)?;
+        let mut command = leash::command(settings.other_binary.as_ref().unwrap_or(&self.shared.binary))?;
         command.args(arguments).args(settings.flags.iter().map(|(flag, value)| format!("{flag}={value}")));
         command.envs(&settings.environment);
         Ok(command)

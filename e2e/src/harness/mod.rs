@@ -4,6 +4,7 @@ mod api;
 pub mod api_fault;
 mod api_proxy;
 mod audit;
+pub mod backup;
 pub mod cert_manager;
 pub mod compatibility;
 mod control_plane;

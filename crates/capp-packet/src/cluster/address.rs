@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use keelson_capi_types::{ApiEndpoint, contract};
-use keelson_core::{Change, Failure, Key, Result, has_intent};
+use keelson_core::{Change, Failure, Key, Permit, Result, has_intent};
 
 use super::{ClusterReconciler, Pass, status};
 use crate::api::{PacketCluster, PacketClusterSpec, VipManager, set};
@@ -58,7 +58,7 @@ impl ClusterReconciler {
         };
         let endpoint = ApiEndpoint { host: address.to_string(), port: API_SERVER_PORT };
         pass.record("record the control-plane endpoint", |object| {
-            object.spec.control_plane_endpoint = Some(endpoint);
+            object.spec.control_plane_endpoint = Some(endpoint.clone());
         })
         .await?;
         Ok(address)
@@ -77,7 +77,9 @@ impl ClusterReconciler {
             format!("in {location}, tagged {tag}"),
             "the cluster has no address",
         );
-        let reserve = |permit| self.metal.reserve_elastic_ip(permit, spec.project(), location, &tag);
+        let reserve = async |permit: Permit<'_>| {
+            self.metal.reserve_elastic_ip(permit, spec.project(), location, &tag).await
+        };
         match pass.change(change, reserve).await? {
             Ok(reserved) => Ok(reserved),
             Err(error) if error.is_refusal() => {

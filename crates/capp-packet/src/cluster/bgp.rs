@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_core::{Change, Failure, Result};
+use keelson_core::{Change, Failure, Permit, Result};
 use secrecy::SecretString;
 
 use super::{ClusterReconciler, Pass};
@@ -34,7 +34,9 @@ impl ClusterReconciler {
             format!("for project {project}, with local ASN {asn}"),
             "kube-vip needs one",
         );
-        let enable = |permit| self.metal.enable_project_bgp(permit, project, asn, self.bgp.password.as_ref());
+        let enable = async |permit: Permit<'_>| {
+            self.metal.enable_project_bgp(permit, project, asn, self.bgp.password.as_ref()).await
+        };
         Ok(pass.change(change, enable).await?.step(STEP)?)
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelson_capi_types::indexes::{by_cluster, by_owner};
 use keelson_capi_types::{Machine, contract};
-use keelson_core::{Change, Failure, Outcome, Result, has_intent, values};
+use keelson_core::{Change, Failure, Outcome, Permit, Result, has_intent, values};
 use kube::ResourceExt;
 
 use super::address::rival;
@@ -88,7 +88,7 @@ impl ClusterReconciler {
             );
             return Ok(());
         }
-        let release = |permit| self.metal.release_elastic_ip(permit, &ip.id);
+        let release = async |permit: Permit<'_>| self.metal.release_elastic_ip(permit, &ip.id).await;
         pass.change(
             Change::destroy("elastic IP", host, "its cluster is being deleted, and asks for that"),
             release,

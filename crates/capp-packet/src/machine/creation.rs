@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::{MachineAddress, contract};
-use keelson_core::{Change, Error, Failure, Outcome, Result};
+use keelson_core::{Change, Error, Failure, Outcome, Permit, Result};
 use kube::ResourceExt;
 use tracing::debug;
 
@@ -121,7 +121,7 @@ impl MachineReconciler {
         request.hardware_reservation_id = remaining.next();
         let mut curable = None;
         loop {
-            let create = |permit| self.metal.create_device(permit, project, &request);
+            let create = async |permit: Permit<'_>| self.metal.create_device(permit, project, &request).await;
             let error = match pass.change(change(&request), create).await? {
                 Ok(device) => return Ok(Ok(device)),
                 Err(error) if !error.is_refusal() => return Ok(Err(Unfulfilled::Unknown(error))),

@@ -88,17 +88,20 @@ impl MachineReconciler {
     /// Does not wait for the devices to be wiped.
     async fn destroy(&self, pass: &mut Pass, devices: &[Device]) -> Result<Outcome> {
         let doomed: Vec<_> = devices.iter().filter(|device| !device.is_leaving()).collect();
-        let mut changes = Vec::new();
-        for device in &doomed {
+        let mut outcome = Outcome::Done;
+        for device in doomed {
             let change = Change::destroy(
                 "device",
                 format!("{} ({})", device.hostname, device.id),
                 "its machine is being deleted",
             );
-            changes.push((change, |permit| self.metal.delete_device(permit, &device.id)));
-        }
-        let mut outcome = Outcome::Done;
-        for (device, result) in doomed.iter().zip(pass.change_each(changes).await?) {
+            let result = match pass
+                .change(change, async |permit| self.metal.delete_device(permit, &device.id).await)
+                .await
+            {
+                Err(keelson_core::Error::Planned) => continue,
+                sent => sent?,
+            };
             match result {
                 Ok(()) => {}
                 Err(error) if error.is_api(422) && error.mentions(&["provisioning"]) => {

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use keelson_capi_types::contract;
-use keelson_core::{Change, Error, Failure, Result};
+use keelson_core::{Change, Error, Failure, Permit, Result};
 use kube::ResourceExt;
 
 use super::{Family, MachineReconciler, Pass, status};
@@ -47,9 +47,11 @@ impl MachineReconciler {
             if !self.metal.has_ipv4_bgp_session(&device.id).await.step(step())? {
                 let change =
                     Change::create("BGP session", format!("for device {}", device.id), "kube-vip needs one");
-                pass.change(change, |permit| self.metal.create_ipv4_bgp_session(permit, &device.id))
-                    .await?
-                    .step(step())?;
+                pass.change(change, async |permit| {
+                    self.metal.create_ipv4_bgp_session(permit, &device.id).await
+                })
+                .await?
+                .step(step())?;
             }
             Ok(())
         };
@@ -95,7 +97,8 @@ impl MachineReconciler {
             format!("{address}: assign it to device {}", device.id),
             "no device has it",
         );
-        let assign = |permit| self.metal.assign_elastic_ip(permit, address, &device.id);
+        let assign =
+            async |permit: Permit<'_>| self.metal.assign_elastic_ip(permit, address, &device.id).await;
         pass.change(change, assign).await?.step(format!("assign elastic IP {address}"))?;
         // The device has one more address now. Without this, the next resync would change the status.
         let device = self.metal.device(&device.id).await.step(format!("read device {}", device.id))?;

@@ -12,7 +12,7 @@ mod types;
 use std::net::IpAddr;
 
 use keelson_core::Permit;
-use reqwest::Method;
+use keelson_core::cloud::Verb;
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -26,7 +26,7 @@ pub use self::types::{Device, ElasticIp, Id, Location, NewDevice, SshKey};
 
 impl Metal {
     pub async fn device(&self, id: &Id) -> Result<Device, Error> {
-        let call = self.call(Method::GET, &["devices", id.as_str()]).query(&[("include", "facility,metro")]);
+        let call = self.call(Verb::Get, &["devices", id.as_str()]).query(&[("include", "facility,metro")]);
         let device: Device = call.receive().await?;
         if device.id == *id { Ok(device) } else { Err(Error::BadReply("it describes another device".into())) }
     }
@@ -48,17 +48,20 @@ impl Metal {
 
     pub async fn create_device(
         &self,
-        _: Permit,
+        permit: Permit<'_>,
         project: &str,
         device: &NewDevice<'_>,
     ) -> Result<Device, Error> {
-        let call = self.call(Method::POST, &["projects", project, "devices"]).json(device);
+        let call = self.call(Verb::Post(&permit), &["projects", project, "devices"]).json(device);
         call.keeping_secret(device.userdata).receive().await
     }
 
     /// A device that is gone already counts as deleted.
-    pub async fn delete_device(&self, _: Permit, id: &Id) -> Result<(), Error> {
-        self.call(Method::DELETE, &["devices", id.as_str()]).query(&[("force_delete", "true")]).delete().await
+    pub async fn delete_device(&self, permit: Permit<'_>, id: &Id) -> Result<(), Error> {
+        self.call(Verb::Delete(&permit), &["devices", id.as_str()])
+            .query(&[("force_delete", "true")])
+            .delete()
+            .await
     }
 
     /// The IDs of the reservations that seem free. The list can be out of date.
@@ -77,7 +80,7 @@ impl Metal {
 
     pub async fn reserve_elastic_ip(
         &self,
-        _: Permit,
+        permit: Permit<'_>,
         project: &str,
         location: Location<'_>,
         tag: &str,
@@ -88,29 +91,34 @@ impl Metal {
             Location::Metro(code) => request["metro"] = code.into(),
             Location::Facility([code]) => request["facility"] = code.into(),
         }
-        let call = self.call(Method::POST, &["projects", project, "ips"]).json(&request);
+        let call = self.call(Verb::Post(&permit), &["projects", project, "ips"]).json(&request);
         call.receive::<IpReservation>().await?.try_into()
     }
 
-    pub async fn assign_elastic_ip(&self, _: Permit, address: IpAddr, device: &Id) -> Result<(), Error> {
-        let call =
-            self.call(Method::POST, &["devices", device.as_str(), "ips"]).json(&json!({"address": address}));
+    pub async fn assign_elastic_ip(
+        &self,
+        permit: Permit<'_>,
+        address: IpAddr,
+        device: &Id,
+    ) -> Result<(), Error> {
+        let call = self
+            .call(Verb::Post(&permit), &["devices", device.as_str(), "ips"])
+            .json(&json!({"address": address}));
         call.receive::<IgnoredAny>().await.map(drop)
     }
 
-    pub async fn release_elastic_ip(&self, _: Permit, id: &Id) -> Result<(), Error> {
-        self.call(Method::DELETE, &["ips", id.as_str()]).delete().await
+    pub async fn release_elastic_ip(&self, permit: Permit<'_>, id: &Id) -> Result<(), Error> {
+        self.call(Verb::Delete(&permit), &["ips", id.as_str()]).delete().await
     }
 
     pub async fn project_has_bgp(&self, project: &str) -> Result<bool, Error> {
-        let config: BgpConfig =
-            self.call(Method::GET, &["projects", project, "bgp-config"]).receive().await?;
+        let config: BgpConfig = self.call(Verb::Get, &["projects", project, "bgp-config"]).receive().await?;
         Ok(config.is_usable())
     }
 
     pub async fn enable_project_bgp(
         &self,
-        _: Permit,
+        permit: Permit<'_>,
         project: &str,
         asn: u32,
         password: Option<&SecretString>,
@@ -120,18 +128,18 @@ impl Metal {
         if let Some(password) = password {
             request["md5"] = password.expose_secret().into();
         }
-        let call = self.call(Method::POST, &["projects", project, "bgp-configs"]).json(&request);
+        let call = self.call(Verb::Post(&permit), &["projects", project, "bgp-configs"]).json(&request);
         call.keeping_secret(password.map_or("", ExposeSecret::expose_secret)).expect_no_content().await
     }
 
     pub async fn has_ipv4_bgp_session(&self, device: &Id) -> Result<bool, Error> {
-        let call = self.call(Method::GET, &["devices", device.as_str(), "bgp", "sessions"]);
+        let call = self.call(Verb::Get, &["devices", device.as_str(), "bgp", "sessions"]);
         Ok(call.receive::<BgpSessions>().await?.has_ipv4())
     }
 
     /// A session that is there already counts as created.
-    pub async fn create_ipv4_bgp_session(&self, _: Permit, device: &Id) -> Result<(), Error> {
-        let call = self.call(Method::POST, &["devices", device.as_str(), "bgp", "sessions"]);
+    pub async fn create_ipv4_bgp_session(&self, permit: Permit<'_>, device: &Id) -> Result<(), Error> {
+        let call = self.call(Verb::Post(&permit), &["devices", device.as_str(), "bgp", "sessions"]);
         match call.json(&json!({"address_family": "ipv4"})).receive::<IgnoredAny>().await {
             Err(error) if error.is_api(422) && error.mentions(&["already has session"]) => Ok(()),
             created => created.map(drop),

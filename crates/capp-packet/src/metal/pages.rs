@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use reqwest::Method;
+use keelson_core::cloud::Verb;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
@@ -62,7 +62,7 @@ impl Metal {
     ) -> Result<Vec<T>, Error> {
         collect(|page| async move {
             let call =
-                self.call(Method::GET, path).query(filter).query(&[("page", page), ("per_page", PAGE_SIZE)]);
+                self.call(Verb::Get, path).query(filter).query(&[("page", page), ("per_page", PAGE_SIZE)]);
             split(&call.send().await?, field)
         })
         .await

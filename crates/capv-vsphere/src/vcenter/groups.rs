@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelson_core::Permit;
+use keelson_core::cloud::Verb;
 
 use super::properties::{start_at, step, wanted};
 use super::wire::xml::Element;
@@ -60,12 +61,24 @@ impl Session {
     }
 
     /// Returns once the VM is seen in the group.
-    pub async fn add_to_group(&self, _: Permit, cluster: &MoRef, group: &str, vm: &MoRef) -> Result<()> {
-        self.join_group(cluster, group, vm).await
+    pub async fn add_to_group(
+        &self,
+        permit: Permit<'_>,
+        cluster: &MoRef,
+        group: &str,
+        vm: &MoRef,
+    ) -> Result<()> {
+        self.join_group(Verb::Post(&permit), cluster, group, vm).await
     }
 
     /// An edit replaces the whole list of members, so edits of one group take turns.
-    pub(super) async fn join_group(&self, cluster: &MoRef, group: &str, vm: &MoRef) -> Result<()> {
+    pub(super) async fn join_group(
+        &self,
+        verb: Verb<'_>,
+        cluster: &MoRef,
+        group: &str,
+        vm: &MoRef,
+    ) -> Result<()> {
         let _turn = self.group_locks.lock((self.link.url.clone(), cluster.clone(), group.into())).await;
         self.await_earlier_edits(cluster).await?;
         let groups = self.groups(cluster).await?;
@@ -73,7 +86,7 @@ impl Session {
         if members.contains(vm) {
             return Ok(());
         }
-        let task = self.start_task(&set_members(cluster, group, members.iter().chain([vm]))).await?;
+        let task = self.start_task(verb, &set_members(cluster, group, members.iter().chain([vm]))).await?;
         let unknown =
             |error: Error| Error::NoReply(format!("the change of the group is unconfirmed: {error}"));
         let task = self.await_task(&task, self.link.settings.timeout).await.map_err(unknown)?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use keelson_core::Permit;
+use keelson_core::cloud::Verb;
 
 use super::wire::xml::Element;
 use super::{MoRef, PciDevice, PolicyId, Result, Session, Vm, devices};
@@ -11,49 +12,58 @@ impl Session {
     /// Sets these keys and leaves the others. An empty value removes its key.
     pub async fn set_extra_config(
         &self,
-        _: Permit,
+        permit: Permit<'_>,
         vm: &MoRef,
         entries: &BTreeMap<String, String>,
     ) -> Result<MoRef> {
-        self.start_task(&reconfigure(vm, extra_config(entries))).await
+        self.start_task(Verb::Post(&permit), &reconfigure(vm, extra_config(entries))).await
     }
 
-    pub async fn add_pci_devices(&self, _: Permit, vm: &MoRef, devices: &[PciDevice]) -> Result<MoRef> {
-        self.start_task(&reconfigure(vm, pci_additions(devices))).await
+    pub async fn add_pci_devices(
+        &self,
+        permit: Permit<'_>,
+        vm: &MoRef,
+        devices: &[PciDevice],
+    ) -> Result<MoRef> {
+        self.start_task(Verb::Post(&permit), &reconfigure(vm, pci_additions(devices))).await
     }
 
     /// Applies a storage policy to the VM, and to its disks with these keys.
     pub async fn apply_policy(
         &self,
-        _: Permit,
+        permit: Permit<'_>,
         vm: &Vm,
         policy: &PolicyId,
         disk_keys: &[i32],
     ) -> Result<MoRef> {
-        self.start_task(&reconfigure(&vm.moref, policy_changes(vm, policy, disk_keys))).await
-    }
-
-    /// `version` is the number in `vmx-19`.
-    pub async fn upgrade_hardware(&self, _: Permit, vm: &MoRef, version: u32) -> Result<MoRef> {
-        self.start_task(&Element::method("UpgradeVM_Task", vm).field("version", format!("vmx-{version:02}")))
+        self.start_task(Verb::Post(&permit), &reconfigure(&vm.moref, policy_changes(vm, policy, disk_keys)))
             .await
     }
 
-    pub async fn power_on(&self, _: Permit, vm: &MoRef) -> Result<MoRef> {
-        self.start_task(&Element::method("PowerOnVM_Task", vm)).await
+    /// `version` is the number in `vmx-19`.
+    pub async fn upgrade_hardware(&self, permit: Permit<'_>, vm: &MoRef, version: u32) -> Result<MoRef> {
+        self.start_task(
+            Verb::Post(&permit),
+            &Element::method("UpgradeVM_Task", vm).field("version", format!("vmx-{version:02}")),
+        )
+        .await
     }
 
-    pub async fn power_off(&self, _: Permit, vm: &MoRef) -> Result<MoRef> {
-        self.start_task(&Element::method("PowerOffVM_Task", vm)).await
+    pub async fn power_on(&self, permit: Permit<'_>, vm: &MoRef) -> Result<MoRef> {
+        self.start_task(Verb::Post(&permit), &Element::method("PowerOnVM_Task", vm)).await
+    }
+
+    pub async fn power_off(&self, permit: Permit<'_>, vm: &MoRef) -> Result<MoRef> {
+        self.start_task(Verb::Post(&permit), &Element::method("PowerOffVM_Task", vm)).await
     }
 
     /// Asks the guest to shut down. vCenter gives no task for this: watch the power state.
-    pub async fn shut_down_guest(&self, _: Permit, vm: &MoRef) -> Result<()> {
-        self.change(&Element::method("ShutdownGuest", vm)).await.map(drop)
+    pub async fn shut_down_guest(&self, permit: Permit<'_>, vm: &MoRef) -> Result<()> {
+        self.change(Verb::Post(&permit), &Element::method("ShutdownGuest", vm)).await.map(drop)
     }
 
-    pub async fn destroy(&self, _: Permit, vm: &MoRef) -> Result<MoRef> {
-        self.start_task(&Element::method("Destroy_Task", vm)).await
+    pub async fn destroy(&self, permit: Permit<'_>, vm: &MoRef) -> Result<MoRef> {
+        self.start_task(Verb::Post(&permit), &Element::method("Destroy_Task", vm)).await
     }
 }
 

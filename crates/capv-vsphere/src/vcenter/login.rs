@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use keelson_core::cloud::{Http, Request, Verb};
 use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
-use reqwest::{Client, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -108,7 +108,7 @@ pub(super) struct Link {
     pub url: Url,
     pub credentials: Credentials,
     pub settings: Settings,
-    pub http: Client,
+    pub http: Http,
     vim: Breaker,
     pbm: Breaker,
     login: tokio::sync::Mutex<Slot<Login>>,
@@ -157,7 +157,7 @@ impl Link {
             cookie: "".into(),
             has_ended: watch::Sender::default(),
         };
-        let response = self.call_as(&login, Service::Vim, &request).await?;
+        let response = self.call_as(&login, Service::Vim, Verb::Query, &request).await?;
         login.content = Content(response.at("returnval").ok_or_else(|| Error::lacks("content"))?.clone());
 
         let request = Element::method("Login", &login.content.object("sessionManager")?)
@@ -165,7 +165,7 @@ impl Link {
             .field("password", self.credentials.password.expose_secret())
             // Fault texts are shown on objects, and should not depend on the server's language.
             .field("locale", "en_US");
-        let reply = self.vim.send(self.post(&login, Service::Vim, &request)?).await?;
+        let reply = self.vim.send(self.post(&login, Service::Vim, Verb::Query, &request)?).await?;
         login.cookie = session_cookie(&reply).unwrap_or_default().into();
         let has_cookie = !login.cookie.expose_secret().is_empty();
         match soap::response(&request, reply, login.bare_cookie()) {
@@ -210,34 +210,53 @@ impl Link {
     }
 
     /// Makes a call, and makes it again under a new login if vCenter refused it for want of one.
-    pub async fn call(self: &Arc<Self>, service: Service, request: &Element) -> Result<Element> {
+    pub async fn call(
+        self: &Arc<Self>,
+        service: Service,
+        verb: Verb<'_>,
+        request: &Element,
+    ) -> Result<Element> {
         let login = self.login(None).await?;
-        match self.call_as(&login, service, request).await {
+        match self.call_as(&login, service, verb, request).await {
             Err(Error::NotAuthenticated) => {
-                self.call_as(&*self.login(Some(login)).await?, service, request).await
+                self.call_as(&*self.login(Some(login)).await?, service, verb, request).await
             }
             result => result,
         }
     }
 
-    async fn call_as(&self, login: &Login, service: Service, request: &Element) -> Result<Element> {
+    async fn call_as(
+        &self,
+        login: &Login,
+        service: Service,
+        verb: Verb<'_>,
+        request: &Element,
+    ) -> Result<Element> {
         let breaker = match service {
             Service::Vim => &self.vim,
             Service::Pbm => &self.pbm,
         };
         // Boxed, or every caller's future would grow by a whole HTTP exchange.
-        let reply = Box::pin(breaker.send(self.post(login, service, request)?)).await?;
+        let reply = Box::pin(breaker.send(self.post(login, service, verb, request)?)).await?;
         debug!(method = request.name, status = reply.status.as_u16(), "called vCenter");
         soap::response(request, reply, login.bare_cookie())
     }
 
     /// Makes a call that no worker waits for, so its failure makes no other call fail fast.
     pub async fn call_aside(&self, login: &Login, request: &Element, timeout: Duration) -> Result<Element> {
-        let reply = http::send(self.post(login, Service::Vim, request)?.timeout(timeout)).await?;
+        let reply =
+            http::send(self.post(login, Service::Vim, Verb::Query, request)?.with(|it| it.timeout(timeout)))
+                .await?;
         soap::response(request, reply, login.bare_cookie())
     }
 
-    fn post(&self, login: &Login, service: Service, request: &Element) -> Result<RequestBuilder> {
+    fn post<'a>(
+        &self,
+        login: &Login,
+        service: Service,
+        verb: Verb<'a>,
+        request: &Element,
+    ) -> Result<Request<'a>> {
         let mut url = self.url.clone();
         let (namespace, version, header) = match service {
             Service::Vim => ("urn:vim25", login.content.api_version(), None),
@@ -246,13 +265,18 @@ impl Link {
                 ("urn:pbm", "2.0", Some(Element::new("vcSessionCookie").with_text(login.bare_cookie())))
             }
         };
-        let post = (self.http.post(url))
-            .header(CONTENT_TYPE, "text/xml; charset=utf-8")
-            .header("soapaction", format!("{namespace}/{version}"))
-            .body(soap::envelope(namespace, header, request)?);
+        let body = soap::envelope(namespace, header, request)?;
+        let post = self.http.request(verb, url).with(|post| {
+            post.header(CONTENT_TYPE, "text/xml; charset=utf-8")
+                .header("soapaction", format!("{namespace}/{version}"))
+                .body(body)
+        });
         Ok(match login.cookie.expose_secret() {
             "" => post,
-            cookie => post.header(COOKIE, sensitive(&format!("{COOKIE_NAME}={cookie}"))?),
+            cookie => {
+                let cookie = sensitive(&format!("{COOKIE_NAME}={cookie}"))?;
+                post.with(|post| post.header(COOKIE, cookie))
+            }
         })
     }
 }

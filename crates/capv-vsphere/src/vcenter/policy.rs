@@ -1,5 +1,7 @@
 //! Storage policies, and the choice of a datastore.
 
+use keelson_core::cloud::Verb;
+
 use super::login::Service;
 use super::properties::{start_at, step, wanted};
 use super::wire::soap::localized_error;
@@ -117,7 +119,8 @@ impl Session {
     }
 
     async fn pbm(&self, request: &Element) -> Result<Element> {
-        let response = Box::pin(self.link.call(Service::Pbm, request)).await.map_err(Error::of_read);
+        let response =
+            Box::pin(self.link.call(Service::Pbm, Verb::Query, request)).await.map_err(Error::of_read);
         if matches!(response, Err(Error::Fault(_))) {
             self.forget_inventory();
         }

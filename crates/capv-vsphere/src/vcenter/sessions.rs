@@ -7,6 +7,7 @@ use std::time::Duration;
 use aws_lc_rs::digest::{SHA256, digest};
 use futures::future::join_all;
 use keelson_core::KeyedLock;
+use keelson_core::cloud::Verb;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
@@ -201,15 +202,15 @@ impl Session {
     }
 
     pub(super) async fn read(&self, request: &Element) -> Result<Element> {
-        Box::pin(self.link.call(Service::Vim, request)).await.map_err(Error::of_read)
+        Box::pin(self.link.call(Service::Vim, Verb::Query, request)).await.map_err(Error::of_read)
     }
 
-    pub(super) async fn change(&self, request: &Element) -> Result<Element> {
-        Box::pin(self.link.call(Service::Vim, request)).await
+    pub(super) async fn change(&self, verb: Verb<'_>, request: &Element) -> Result<Element> {
+        Box::pin(self.link.call(Service::Vim, verb, request)).await
     }
 
-    pub(super) async fn start_task(&self, request: &Element) -> Result<MoRef> {
-        self.change(request).await?.require_ref("returnval")
+    pub(super) async fn start_task(&self, verb: Verb<'_>, request: &Element) -> Result<MoRef> {
+        self.change(verb, request).await?.require_ref("returnval")
     }
 
     async fn close(&self) {

@@ -1,6 +1,6 @@
 //! Clones an object's VM, at most once.
 
-use keelson_core::{Change, Failure};
+use keelson_core::{Change, Failure, Permit};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -54,7 +54,7 @@ impl Work<'_> {
                     format!("for VM {} at key provider {provider}", self.name),
                     "cryptoKeyID asks for one",
                 );
-                let generate = |permit| session.generate_key(permit, provider);
+                let generate = async |permit: Permit<'_>| session.generate_key(permit, provider).await;
                 Some(self.pass.change(change, generate).await?.step("generate an encryption key")?)
             }
             None => None,
@@ -76,14 +76,17 @@ impl Work<'_> {
             format!("{} as a {kind} clone of {}", self.name, spec.template),
             "it does not exist yet",
         );
-        let task =
-            match self.pass.change(change, |permit| session.clone_vm(permit, &plan, key.as_ref())).await? {
-                Err(error) if error.is_refusal() => {
-                    self.pass.settle_intent("withdraw the intent to clone", |_| {}).await?;
-                    return Err(failure(STEP, &error).into());
-                }
-                task => task,
-            };
+        let task = match self
+            .pass
+            .change(change, async |permit| session.clone_vm(permit, &plan, key.as_ref()).await)
+            .await?
+        {
+            Err(error) if error.is_refusal() => {
+                self.pass.settle_intent("withdraw the intent to clone", |_| {}).await?;
+                return Err(failure(STEP, &error).into());
+            }
+            task => task,
+        };
         self.report_origin();
         let task = task.map_err(|error| {
             Failure::new(

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use keelson_conditions::Condition;
-use keelson_core::{Change, Failure};
+use keelson_core::{Change, Failure, Permit};
 
 use super::bootstrap::{self, METADATA_KEY};
 use super::claims::Addressed;
@@ -59,7 +59,7 @@ impl Work<'_> {
                 format!("{name}: add {} PCI device(s)", missing.len()),
                 "pciDevices names them",
             );
-            let add = |permit| session.add_pci_devices(permit, &vm.moref, &missing);
+            let add = async |permit: Permit<'_>| session.add_pci_devices(permit, &vm.moref, &missing).await;
             self.run_task(vm, "add PCI devices", change, add).await?;
         }
         let devices =
@@ -69,7 +69,8 @@ impl Work<'_> {
         self.join_group(vm).await?;
         self.join_module(vm).await?;
         let change = Change::update("VM", format!("{name}: power it on"), "it is off");
-        self.run_task(vm, "power on the VM", change, |permit| session.power_on(permit, &vm.moref)).await
+        self.run_task(vm, "power on the VM", change, async |permit| session.power_on(permit, &vm.moref).await)
+            .await
     }
 
     async fn upgrade_hardware(&mut self, vm: &Vm) -> Flow {
@@ -89,7 +90,10 @@ impl Work<'_> {
                 "its hardware version is older",
             ),
         );
-        self.run_task(vm, STEP, change, |permit| session.upgrade_hardware(permit, &vm.moref, wanted)).await
+        self.run_task(vm, STEP, change, async |permit| {
+            session.upgrade_hardware(permit, &vm.moref, wanted).await
+        })
+        .await
     }
 
     /// It names the NICs by their MAC addresses, so it cannot be part of the clone.
@@ -110,7 +114,10 @@ impl Work<'_> {
             format!("{}: write its host name and network settings", self.name),
             "its guestinfo.metadata differs from the spec",
         );
-        self.run_task(vm, STEP, change, |permit| session.set_extra_config(permit, &vm.moref, &entries)).await
+        self.run_task(vm, STEP, change, async |permit| {
+            session.set_extra_config(permit, &vm.moref, &entries).await
+        })
+        .await
     }
 
     /// Only before the first start. Later the VM has CSI volumes, whose policies are their own.
@@ -127,7 +134,10 @@ impl Work<'_> {
             return Ok(());
         }
         let change = Change::update("VM", format!("{}: {step}", self.name), "some of its disks lack it");
-        self.run_task(vm, &step, change, |permit| session.apply_policy(permit, vm, &policy, &disks)).await
+        self.run_task(vm, &step, change, async |permit| {
+            session.apply_policy(permit, vm, &policy, &disks).await
+        })
+        .await
     }
 
     async fn observe(&mut self, vm: &Vm) -> Flow {

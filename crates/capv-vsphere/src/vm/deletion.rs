@@ -77,7 +77,7 @@ impl Work<'_> {
     }
 
     /// An outage of its storage hides a VM from searches, but not from a read by its reference.
-    async fn confirm_gone(&self) -> Flow {
+    async fn confirm_gone(&mut self) -> Flow {
         self.pass.ensure_settled()?;
         match self.read(self.recorded_vm()).await? {
             // vCenter may name a VM that it cannot read after the path of its files.
@@ -106,7 +106,8 @@ impl Work<'_> {
         self.leave_module(vm).await?;
         let (session, change) =
             (self.session, Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id), REASON));
-        self.run_task(vm, "destroy the VM", change, |permit| session.destroy(permit, &vm.moref)).await?;
+        self.run_task(vm, "destroy the VM", change, async |permit| session.destroy(permit, &vm.moref).await)
+            .await?;
         // A restart of vCenter forgets a task, whether or not it did its work.
         match self.read(Some(vm.moref.clone())).await? {
             Some(_) => Err(Failure::new("destroy the VM", "its task is over, but it still exists").into()),
@@ -119,7 +120,10 @@ impl Work<'_> {
             self.session,
             Change::update("VM", format!("{}: power it off, to destroy it", vm.name), REASON).destructive(),
         );
-        self.run_task(vm, "power off the VM", change, |permit| session.power_off(permit, &vm.moref)).await
+        self.run_task(vm, "power off the VM", change, async |permit| {
+            session.power_off(permit, &vm.moref).await
+        })
+        .await
     }
 
     /// Ends only once the VM is off.
@@ -146,7 +150,11 @@ impl Work<'_> {
                 REASON,
             )
             .destructive();
-            match self.pass.change(change, |permit| session.shut_down_guest(permit, &vm.moref)).await? {
+            match self
+                .pass
+                .change(change, async |permit| session.shut_down_guest(permit, &vm.moref).await)
+                .await?
+            {
                 // A guest that hangs can go on being listed with Tools running.
                 Err(error) if error.is_fault("ToolsUnavailable") => shutdown = decide(power_off, false, None),
                 reply => reply.step("shut down the guest")?,

@@ -1,7 +1,7 @@
 //! What a VM is a member of: its zone's VM group, its owner's cluster module, and its tags.
 
 use keelson_capi_types::contract;
-use keelson_core::{Change, Failure};
+use keelson_core::{Change, Failure, Permit};
 
 use super::{Flow, Work, deletion};
 use crate::api::{VSphereMachine, v1beta1};
@@ -34,7 +34,7 @@ impl Work<'_> {
             format!("{group}: add VM {}", self.name),
             "its failure domain names the group",
         );
-        let add = |permit| session.add_to_group(permit, &cluster, group, &vm.moref);
+        let add = async |permit: Permit<'_>| session.add_to_group(permit, &cluster, group, &vm.moref).await;
         Ok(self.pass.change(change, add).await?.step(step)?)
     }
 
@@ -68,7 +68,7 @@ impl Work<'_> {
                 "its owner has the module",
             );
             self.pass
-                .change(change, |permit| session.add_to_module(permit, &module, &vm.moref))
+                .change(change, async |permit| session.add_to_module(permit, &module, &vm.moref).await)
                 .await?
                 .step(step)?;
         }
@@ -102,7 +102,7 @@ impl Work<'_> {
             self.session,
             Change::update("cluster module", format!("{module}: remove VM {}", self.name), deletion::REASON),
         );
-        let remove = |permit| session.remove_from_module(permit, &module, &vm.moref);
+        let remove = async |permit: Permit<'_>| session.remove_from_module(permit, &module, &vm.moref).await;
         self.pass
             .change(change, remove)
             .await?
@@ -129,7 +129,7 @@ impl Work<'_> {
         );
         Ok(self
             .pass
-            .change(change, |permit| session.attach_tags(permit, &vm.moref, &missing))
+            .change(change, async |permit| session.attach_tags(permit, &vm.moref, &missing).await)
             .await?
             .step(STEP)?)
     }

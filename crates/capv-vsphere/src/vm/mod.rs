@@ -229,7 +229,9 @@ impl Work<'_> {
             Finding::Stranger(clash) => return Err(clash.into()),
         };
         let uuid = self.object.spec.bios_uuid.clone().or_else(|| vm.bios_uuid.clone());
-        self.pass.settle_intent("record the VM's BIOS UUID", |object| object.spec.bios_uuid = uuid).await?;
+        self.pass
+            .settle_intent("record the VM's BIOS UUID", |object| object.spec.bios_uuid.clone_from(&uuid))
+            .await?;
         self.pass.status_mut().vm_ref = Some(vm.moref.to_string());
         self.report_origin();
         self.configure(*vm, addressed).await

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Secret};
 use keelson_core::{Change, Error, Failure, Result, Step, remote};
-use kube::api::{ApiResource, DeleteParams, DynamicObject, Preconditions};
-use kube::{Api, ResourceExt};
+use kube::api::{DynamicObject, ObjectMeta};
+use kube::{Resource, ResourceExt};
 use tracing::warn;
 
 use super::Work;
@@ -36,22 +36,21 @@ impl Work<'_> {
         let kubeconfig = (secret.data.as_ref().and_then(|data| data.get("value")))
             .ok_or_else(|| Failure::new(&step, format!("Secret {key} has no key `value`")))?;
         let client = remote::connect(&kubeconfig.0, USER_AGENT, TIMEOUT).step(&step)?;
-        let nodes = Api::<DynamicObject>::all_with(client, &ApiResource::erase::<Node>(&()));
+        let nodes = client.at::<DynamicObject>(Node::url_path(&(), None));
 
         let Some(node) = nodes.get_opt(self.name).await.step(&step)? else { return Ok(()) };
         let provider_id = node.data["spec"]["providerID"].as_str().unwrap_or_default();
         if !provider_id.is_empty() && !provider_id.to_lowercase().ends_with(&uuid.to_lowercase()) {
             return Err(Failure::new(step, format!("its provider ID is another VM's, {provider_id}")).into());
         }
-        let params =
-            DeleteParams::default().preconditions(Preconditions { uid: node.uid(), resource_version: None });
+        // A Node changes often, and its provider ID never.
+        let same_node = ObjectMeta { resource_version: None, ..node.metadata };
         let change = Change::destroy(
             "Node",
             format!("{} of cluster {}", self.name, cluster.name_any()),
             deletion::REASON,
         );
-        let name = self.name;
-        self.pass.change(change, |_permit| nodes.delete(name, &params)).await?.step(step)?;
+        self.pass.delete_remote(change, &nodes, &same_node).await?.step(step)?;
         Ok(())
     }
 }

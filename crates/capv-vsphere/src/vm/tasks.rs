@@ -41,16 +41,13 @@ impl Work<'_> {
     }
 
     /// Starts a task on the VM through the gate, and waits for it a while. `step` completes "failed to …".
-    pub(super) async fn run_task<Start>(
+    pub(super) async fn run_task(
         &mut self,
         vm: &Vm,
         step: &str,
         change: Change,
-        start: impl FnOnce(Permit) -> Start,
-    ) -> Flow
-    where
-        Start: Future<Output = vcenter::Result<MoRef>>,
-    {
+        start: impl AsyncFnOnce(Permit<'_>) -> vcenter::Result<MoRef>,
+    ) -> Flow {
         self.ensure_idle(vm).await?;
         let moref = self.pass.change(change, start).await?.step(step)?;
         self.pass.status_mut().task_ref = Some(moref.id.clone());

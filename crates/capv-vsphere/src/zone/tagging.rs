@@ -35,20 +35,23 @@ async fn attach(pass: &mut Pass, session: &Session, survey: &Survey<'_>, tag: &D
         Some(category) if category.takes(kind) => category.id,
         Some(category) => {
             let change = Change::update("tag category", format!("{name}: let it take a {kind}"), REASON);
-            pass.change(change, |permit| session.extend_category(permit, &category, kind))
+            pass.change(change, async |permit| session.extend_category(permit, &category, kind).await)
                 .await?
                 .step(&step)?;
             category.id
         }
         None => {
             let change = Change::create("tag category", name, REASON);
-            pass.change(change, |permit| session.create_category(permit, name, kind)).await?.step(&step)?
+            pass.change(change, async |permit| session.create_category(permit, name, kind).await)
+                .await?
+                .step(&step)?
         }
     };
     let id = match session.tag_id(name, &tag.name).await {
         Err(vcenter::Error::NotFound { .. }) => {
             let change = Change::create("tag", &title, REASON);
-            pass.change(change, |permit| session.create_tag(permit, &category_id, &tag.name)).await?
+            pass.change(change, async |permit| session.create_tag(permit, &category_id, &tag.name).await)
+                .await?
         }
         found => found,
     };
@@ -56,7 +59,8 @@ async fn attach(pass: &mut Pass, session: &Session, survey: &Survey<'_>, tag: &D
     for bearer in &bearers {
         if !session.attached_tags(bearer).await.step(&step)?.contains(&ids[0]) {
             let change = Change::update("tag", format!("{title}: attach it to {bearer}"), REASON);
-            let attached = pass.change(change, |permit| session.attach_tags(permit, bearer, &ids)).await?;
+            let attached =
+                pass.change(change, async |permit| session.attach_tags(permit, bearer, &ids).await).await?;
             // The id may be that of a tag which has been deleted since.
             attached.inspect_err(|_| session.forget_inventory()).step(&step)?;
         }

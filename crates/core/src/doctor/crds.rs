@@ -71,11 +71,12 @@ fn outdated(ours: &Crd, installed: &Crd) -> Option<Finding> {
     (!is_served).then(|| Finding::new("crd", subject(ours), format!("it does not serve {needed}"), APPLY))
 }
 
-/// The labels that are named after an API version, by which other controllers choose one of ours.
+/// The labels by which Cluster API chooses one of our versions, such as `cluster.x-k8s.io/v1beta1`.
 fn contract_labels(crd: &Crd) -> impl Iterator<Item = (&String, &String)> {
     crd.labels().iter().filter(|(key, _)| {
-        let version = key.split_once("/v").map_or("", |(_, version)| version);
-        version.starts_with(|first: char| first.is_ascii_digit())
+        let contract = key.strip_prefix("cluster.x-k8s.io/v").unwrap_or_default();
+        let numbers = contract.split_once("alpha").or(contract.split_once("beta")).unwrap_or((contract, "0"));
+        <[&str; 2]>::from(numbers).iter().all(|number| number.parse::<u32>().is_ok())
     })
 }
 

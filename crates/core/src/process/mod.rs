@@ -5,6 +5,7 @@ mod flags;
 mod health;
 mod ignored_flags;
 mod leader;
+mod leases;
 mod listener;
 mod logging;
 mod manager;
@@ -23,6 +24,7 @@ use tower::BoxError;
 
 use self::flags::Flags;
 pub(crate) use self::leader::Leadership;
+pub use self::leases::Leases;
 pub use self::manager::Manager;
 use crate::doctor::Diagnosis;
 use crate::plan::Plan;

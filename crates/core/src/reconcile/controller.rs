@@ -16,8 +16,9 @@ use tracing::{Instrument, Span, debug, error, error_span};
 
 use super::backoff::jittered;
 use super::driver::Finished;
-use super::intent::Sighting;
+use super::intent::EmptySearch;
 use super::queue::Priority;
+use super::stale::StaleStreak;
 use super::{Backoff, Ending, Outcome, Queue, Reconciler, Recorder};
 use crate::cache::Decoded;
 use crate::metrics::Metrics;
@@ -93,7 +94,8 @@ pub(crate) struct Controller<R: Reconciler> {
 #[derive(Default)]
 struct Memory {
     failures: u32,
-    intent: Option<Sighting>,
+    empty_search: Option<EmptySearch>,
+    stale: Option<StaleStreak>,
     _subscriptions: Vec<Subscription>,
 }
 
@@ -140,14 +142,19 @@ impl<R: Reconciler> Controller<R> {
             let lane = Self::lane(Some(&object));
             Arc::new(move || queue.wake(&key, &lane))
         };
-        let finished = self.drive(context, object, waker, memory.intent).await;
+        let finished = self.drive(context, object, waker, memory.empty_search).await;
         context.metrics.count_pass(&R::Object::kind(&()), &finished.ending, queued_for, started.elapsed());
 
         let (priority, delay) = context.pacing.next_pass(&finished.ending, memory.failures);
         let delay = finished.journal.next_look.map_or(delay, |latest| delay.min(latest));
+        let mut stale = None;
         match &finished.ending {
             Ending::Failed(failure) => error!(error = %failure, next_in = ?delay, "the pass failed"),
-            Ending::Stale => self.refresh(context, key).await,
+            Ending::Stale => {
+                self.refresh(context, key).await;
+                let refused_write = finished.journal.refused_write.as_deref();
+                stale = Some(self.note_stale(context, key, memory.stale, refused_write).await);
+            }
             ending => debug!(?ending, next_in = ?delay, "the pass ended"),
         }
         let failed = matches!(finished.ending, Ending::Failed(_) | Ending::Stale);
@@ -155,7 +162,12 @@ impl<R: Reconciler> Controller<R> {
             self.queue.set_waiting(key, matches!(finished.ending, Ending::Reached(Outcome::Waiting { .. })));
         }
         let failures = if failed { memory.failures.saturating_add(1) } else { 0 };
-        let memory = Memory { failures, intent: finished.intent, _subscriptions: finished.subscriptions };
+        let memory = Memory {
+            failures,
+            empty_search: finished.empty_search,
+            stale,
+            _subscriptions: finished.subscriptions,
+        };
         self.memories.lock().insert(key.clone(), memory);
         self.finish(key, Some((priority, delay)), finished.version.as_deref());
     }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use tracing::error;
 
 use super::events::Note;
-use super::intent::Sighting;
+use super::intent::EmptySearch;
 use super::pass::Journal;
 use super::writer::{Precondition, Write};
 use super::{Admission, Context, Controller, Mode, Outcome, Pass, Reconciler, Report};
@@ -39,7 +39,7 @@ impl From<Error> for Ending {
     fn from(error: Error) -> Self {
         match error {
             Error::Failed(failure) => Self::Failed(failure),
-            Error::Unsettled(remaining) => Self::Reached(Outcome::polling(error.to_string(), remaining)),
+            Error::Waiting { reason, poll } => Self::Reached(Outcome::Waiting { reason, poll }),
             Error::Planned => Self::Planned,
             Error::Stale | Error::NotLeader => Self::Stale,
         }
@@ -52,7 +52,7 @@ pub(super) struct Finished {
     pub journal: Journal,
     /// The last version of the object that the pass took into account.
     pub version: Option<String>,
-    pub intent: Option<Sighting>,
+    pub empty_search: Option<EmptySearch>,
     pub subscriptions: Vec<Subscription>,
 }
 
@@ -71,13 +71,13 @@ impl<R: Reconciler> Controller<R> {
         context: &Arc<Context>,
         object: Decoded<R::Object>,
         waker: Waker,
-        intent: Option<Sighting>,
+        empty_search: Option<EmptySearch>,
     ) -> Finished {
         let mut finished = Finished {
             ending: Ending::Stale,
             journal: Journal::default(),
             version: object.meta().resource_version.clone(),
-            intent,
+            empty_search,
             subscriptions: Vec::new(),
         };
         match (self.reconciler.ignores(object.meta()), &object) {
@@ -87,13 +87,11 @@ impl<R: Reconciler> Controller<R> {
                 finished.ending = reported.map_or_else(Ending::from, Ending::Failed);
             }
             (None, Decoded::Valid(object)) => {
-                finished = self.reconcile(context, Arc::clone(object), waker, finished.intent).await;
+                finished = self.reconcile(context, Arc::clone(object), waker, finished.empty_search).await;
             }
         }
-        if matches!(context.mode, Mode::Live(_)) {
-            for note in finished.journal.notes.drain(..) {
-                context.recorder.publish(&context.client, object.object_ref(&()), note).await;
-            }
+        for note in finished.journal.notes.drain(..) {
+            context.publish(object.object_ref(&()), note).await;
         }
         finished
     }
@@ -103,12 +101,11 @@ impl<R: Reconciler> Controller<R> {
         context: &Arc<Context>,
         object: Arc<R::Object>,
         waker: Waker,
-        intent: Option<Sighting>,
+        empty_search: Option<EmptySearch>,
     ) -> Finished {
-        let intent = Sighting::of(&*object, intent);
         let settle_time = self.reconciler.settle_time();
         let mut pass =
-            Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, intent.as_ref());
+            Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, empty_search);
         let progress = self.guarded(&mut pass).await;
         pass.journal.is_partial = matches!(progress, Err(Error::Planned));
         let progress = match progress {
@@ -120,8 +117,8 @@ impl<R: Reconciler> Controller<R> {
         let ending = self.report(&mut pass, progress).await;
         Finished {
             ending,
-            version: pass.object.meta().resource_version.clone().filter(|_| !pass.overtaken),
-            intent: Sighting::of(&*pass.object, intent),
+            version: pass.object.meta().resource_version.clone().filter(|_| pass.overtaken.is_none()),
+            empty_search: pass.empty_search,
             journal: pass.journal,
             subscriptions: pass.subscriptions.into_inner(),
         }
@@ -170,7 +167,7 @@ impl<R: Reconciler> Controller<R> {
             return Ok(Progress::Worked(outcome));
         }
         pass.ensure_settled()?;
-        if pass.overtaken {
+        if pass.overtaken.is_some() {
             return Err(Error::Stale);
         }
         pass.save("remove the finalizer", Self::edit_finalizer(finalizers::remove)).await?;
@@ -249,7 +246,7 @@ impl<R: Reconciler> Controller<R> {
     }
 }
 
-fn failure_note(failure: &Failure) -> Note {
+pub(super) fn failure_note(failure: &Failure) -> Note {
     Note { warning: true, reason: "ReconcileFailed", text: failure.to_string() }
 }
 

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
+use super::{Context, Mode};
 use crate::describe;
 
 /// The API server's limit.
@@ -37,13 +38,22 @@ pub(crate) struct Recorder {
     warned: Mutex<HashMap<(Option<String>, Note), Instant>>,
 }
 
+impl Context {
+    /// Sends an event, unless the process is planning or no longer leads.
+    pub(super) async fn publish(&self, regarding: ObjectReference, note: Note) {
+        if matches!(&self.mode, Mode::Live(leadership) if leadership.check().is_ok()) {
+            self.recorder.publish(&self.client, regarding, note).await;
+        }
+    }
+}
+
 impl Recorder {
     pub fn new(controller: &'static str, instance: String) -> Self {
         Self { controller, instance, warned: Mutex::default() }
     }
 
     /// Sends one event. That it could not be sent is logged and fails nothing.
-    pub async fn publish(&self, client: &Client, regarding: ObjectReference, mut note: Note) {
+    async fn publish(&self, client: &Client, regarding: ObjectReference, mut note: Note) {
         note.text.truncate(note.text.floor_char_boundary(MAX_NOTE_BYTES));
         if note.warning && self.is_repeat(regarding.uid.clone(), &note) {
             return;

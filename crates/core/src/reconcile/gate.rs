@@ -3,17 +3,13 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 
+use kube::api::{ObjectMeta, Preconditions};
 use serde::Serialize;
 use tracing::{info, warn};
 
 use super::events::Note;
-use super::{Mode, Pass, Reconciled};
-use crate::{Error, Result};
-
-/// Leave to make one changing call. Only the gate hands it out, so a client whose changing methods
-/// take one cannot be used by a standby, or under `plan`.
-#[derive(Debug)]
-pub struct Permit(());
+use super::{BookkeepingPermit, Mode, Pass, Permit, Reconciled};
+use crate::{Error, Result, remote};
 
 /// What a change does to its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -74,6 +70,11 @@ impl Change {
         Self { action, resource, detail, reason: reason.into(), is_destructive: action == Action::Destroy }
     }
 
+    /// The sentence without its reason, to complete "failed to …".
+    pub(super) fn step(&self) -> String {
+        format!("{} {} {}", self.action.verb(), self.resource, self.detail)
+    }
+
     /// The sentence without its verb.
     fn predicate(&self) -> String {
         let Self { resource, detail, reason, .. } = self;
@@ -110,80 +111,56 @@ impl<K: Reconciled> Pass<K> {
     ///
     /// The outer error ends the pass: this process does not lead, or it is planning, and the change
     /// was recorded instead.
-    pub async fn change<T, E, Call>(
+    pub async fn change<T, E: Display>(
         &mut self,
         change: Change,
-        call: impl FnOnce(Permit) -> Call,
-    ) -> Result<Result<T, E>>
-    where
-        E: Display,
-        Call: Future<Output = Result<T, E>>,
-    {
+        call: impl AsyncFnOnce(Permit<'_>) -> Result<T, E>,
+    ) -> Result<Result<T, E>> {
         let Mode::Live(leadership) = &self.context.mode else {
             self.journal.changes.push(change);
             return Err(Error::Planned);
         };
         leadership.check()?;
-        let result = call(Permit(())).await;
+        let result = call(Permit(leadership)).await;
         self.context.metrics.count_change(&K::kind(&()), change.action, &change.resource, result.is_ok());
         match &result {
             Ok(_) => {
                 info!(%change, "changed");
                 self.journal.notes.extend(change.event());
             }
-            Err(error) => warn!(%change, %error, "a change did not succeed"),
+            Err(error) => {
+                warn!(%change, %error, "a change did not succeed");
+                self.journal.refused_write = Some(change.step());
+            }
         }
         Ok(result)
     }
 
-    /// Makes a change that only keeps books, such as a label in another cluster. A plan lists it apart,
-    /// and goes on.
-    pub async fn bookkeeping<Call>(&mut self, change: Change, call: impl FnOnce(Permit) -> Call) -> Result<()>
-    where
-        Call: Future<Output = Result<()>>,
-    {
+    /// Edits the metadata of an object in another cluster. A plan lists that apart, and goes on.
+    pub async fn bookkeeping(
+        &mut self,
+        change: Change,
+        call: impl AsyncFnOnce(BookkeepingPermit<'_>) -> Result<()>,
+    ) -> Result<()> {
         if self.is_plan() {
             self.journal.bookkeeping.push(change.to_string());
             return Ok(());
         }
-        self.change(change, call).await?
+        self.change(change, async |permit| call(BookkeepingPermit(permit)).await).await?
     }
 
-    /// Makes changes one after the other, and stops at the first that fails. A plan lists them all.
-    pub async fn change_in_order<Call>(
+    /// Deletes an object in another cluster, as [`change`](Self::change) would. `judged` is its metadata
+    /// as it was when it was found to be ours, and the API server refuses with a 409 unless the UID and
+    /// the version given there still hold.
+    pub async fn delete_remote<T>(
         &mut self,
-        changes: Vec<(Change, impl FnOnce(Permit) -> Call)>,
-    ) -> Result<()>
-    where
-        Call: Future<Output = Result<()>>,
-    {
-        if self.is_plan() {
-            return self.change_each(changes).await.map(drop);
-        }
-        for (change, call) in changes {
-            self.change(change, call).await??;
-        }
-        Ok(())
-    }
-
-    /// Makes changes that do not depend on each other. One that fails does not stop the rest, and a
-    /// plan lists them all.
-    pub async fn change_each<T, E, Call>(
-        &mut self,
-        changes: Vec<(Change, impl FnOnce(Permit) -> Call)>,
-    ) -> Result<Vec<Result<T, E>>>
-    where
-        E: Display,
-        Call: Future<Output = Result<T, E>>,
-    {
-        let mut results = Vec::new();
-        let mut planned = false;
-        for (change, call) in changes {
-            match self.change(change, call).await {
-                Err(Error::Planned) => planned = true,
-                made => results.push(made?),
-            }
-        }
-        if planned { Err(Error::Planned) } else { Ok(results) }
+        change: Change,
+        api: &remote::Api<T>,
+        judged: &ObjectMeta,
+    ) -> Result<kube::Result<()>> {
+        let proof =
+            Preconditions { uid: judged.uid.clone(), resource_version: judged.resource_version.clone() };
+        let name = judged.name.as_deref().unwrap_or_default();
+        self.change(change, async |permit| api.delete(permit, name, proof).await).await
     }
 }

@@ -14,78 +14,115 @@ use crate::{Error, Result};
 
 /// Holds the time of the request.
 pub(super) const ANNOTATION: &str = "keelson/create-intent";
+/// Says what the request was for, on an object that creates several resources.
+const TARGET_ANNOTATION: &str = "keelson/create-target";
+/// The resource usually appears long before the settle time is over, and should be found then.
+const SEARCHES_PER_SETTLE_TIME: u32 = 10;
 
 /// Whether a create was announced on the object and its result has not been seen yet.
 pub fn has_intent(object: &impl kube::Resource) -> bool {
     object.annotations().contains_key(ANNOTATION)
 }
 
-/// Since when this process has known of an intent, with no request of its own under way.
-///
-/// The wait is counted from here and not from the stored time: the request may have been in flight
-/// long after that, and the clock that wrote it was another host's.
-#[derive(Clone, Debug)]
-pub(super) struct Sighting {
-    intent: String,
-    since: Instant,
+/// What the open intent is for. It is empty on an object that creates only one resource.
+pub(super) fn target(object: &impl kube::Resource) -> Option<&str> {
+    has_intent(object).then(|| object.annotations().get(TARGET_ANNOTATION).map_or("", String::as_str))
 }
 
-impl Sighting {
-    /// The sighting of the object's intent, which goes on from `earlier` if that was of the same one.
-    pub fn of<K: Reconciled>(object: &K, earlier: Option<Self>) -> Option<Self> {
-        let intent = object.annotations().get(ANNOTATION)?;
-        let same = earlier.filter(|earlier| earlier.intent == *intent);
-        Some(same.unwrap_or_else(|| Self { intent: intent.clone(), since: Instant::now() }))
+pub(super) fn declare(object: &mut impl kube::Resource, target: &str) {
+    withdraw(object);
+    object.annotations_mut().insert(ANNOTATION.into(), Timestamp::now().to_string());
+    if !target.is_empty() {
+        object.annotations_mut().insert(TARGET_ANNOTATION.into(), target.into());
     }
+}
 
-    /// How much longer the resource may yet appear.
-    pub fn remaining(&self, settle_time: Duration, mode: &Mode) -> Option<Duration> {
-        let age = match mode {
-            Mode::Live(_) => self.since.elapsed(),
-            // A plan has no past, and it risks nothing by trusting the stored time.
-            Mode::Plan => self.stored_age().unwrap_or(Duration::MAX),
-        };
-        settle_time.checked_sub(age).filter(|remaining| !remaining.is_zero())
+pub(super) fn withdraw(object: &mut impl kube::Resource) {
+    if let Some(annotations) = &mut object.meta_mut().annotations {
+        annotations.remove(ANNOTATION);
+        annotations.remove(TARGET_ANNOTATION);
     }
+}
 
-    fn stored_age(&self) -> Option<Duration> {
-        let age = Timestamp::now().duration_since(self.intent.parse().ok()?);
-        Some(age.try_into().unwrap_or_default())
-    }
+/// The first search of this process that did not find what an intent announces.
+///
+/// The settle time is counted from here and not from the stored time: the request may have been in
+/// flight long after that, and the clock that wrote it was another host's.
+#[derive(Clone, Debug)]
+pub(super) struct EmptySearch {
+    intent: String,
+    ended: Instant,
 }
 
 impl<K: Reconciled> Pass<K> {
-    /// Ends the pass as waiting if "not found" cannot be trusted yet.
-    ///
-    /// This is judged as of the start of the pass, so a search that came up empty began after the wait.
-    pub fn ensure_settled(&self) -> Result<()> {
-        self.unsettled.map_or(Ok(()), |remaining| Err(Error::Unsettled(remaining)))
+    /// Starts the settle time, unless it is running.
+    pub(super) fn note_empty_search(&mut self) {
+        if self.first_empty_search().is_none() {
+            let intent = self.object.annotations().get(ANNOTATION).cloned();
+            self.empty_search = intent.map(|intent| EmptySearch { intent, ended: Instant::now() });
+        }
     }
 
-    /// Announces a create, and stores `edit` in the same write. Success also proves that the object in
-    /// hand is current. Call it after a search that found nothing.
+    fn first_empty_search(&self) -> Option<&EmptySearch> {
+        let intent = self.object.annotations().get(ANNOTATION)?;
+        self.empty_search.as_ref().filter(|search| search.intent == *intent)
+    }
+
+    /// How much longer the announced resource may yet appear. This is judged as of the start of the
+    /// pass, so a search that counts began after the wait.
+    pub(super) fn unsettled(&self) -> Option<Duration> {
+        let intent = self.object.annotations().get(ANNOTATION)?;
+        let waited = match self.context.mode {
+            Mode::Live(_) => {
+                self.first_empty_search().map_or(Duration::ZERO, |search| self.started - search.ended)
+            }
+            // A plan has no past, and it risks nothing by trusting the stored time.
+            Mode::Plan => intent.parse().map_or(Duration::MAX, |stored| {
+                Timestamp::now().duration_since(stored).try_into().unwrap_or_default()
+            }),
+        };
+        self.settle_time.checked_sub(waited).filter(|remaining| !remaining.is_zero())
+    }
+
+    /// Ends the pass as waiting while an earlier create may still have succeeded unseen. Call it after a
+    /// search that found nothing.
+    pub fn ensure_settled(&mut self) -> Result<()> {
+        let Some(remaining) = self.unsettled() else { return Ok(()) };
+        self.note_empty_search();
+        Err(Error::polling(
+            "waiting to see whether an earlier create request took effect",
+            remaining.min(self.settle_time / SEARCHES_PER_SETTLE_TIME),
+        ))
+    }
+
+    /// Says that the cloud is still working on the create. The settle time then runs from the first
+    /// empty search after the last such word.
+    pub fn note_create_in_progress(&mut self) {
+        self.empty_search = None;
+    }
+
+    /// Withdraws the intent with no search: the cloud has reported that the create failed, or the
+    /// resource has become another object's to look after.
+    pub async fn withdraw_intent(&mut self) -> Result<()> {
+        self.record("withdraw the intent to create", withdraw).await
+    }
+
+    /// Announces a create.
     pub async fn declare_intent(&mut self, edit: impl FnOnce(&mut K)) -> Result<()> {
         self.ensure_settled()?;
         self.save("record the intent to create", |object| {
-            object.annotations_mut().insert(ANNOTATION.into(), Timestamp::now().to_string());
+            declare(object, "");
             edit(object);
         })
-        .await?;
-        self.unsettled = Some(self.settle_time);
-        Ok(())
+        .await
     }
 
-    /// Withdraws the intent, because the resource has been seen or the request was refused, and
-    /// stores `edit` in the same write. Writes nothing if there is nothing to change.
-    pub async fn settle_intent(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
+    /// Withdraws the intent.
+    pub async fn settle_intent(&mut self, what: &str, edit: impl Fn(&mut K)) -> Result<()> {
         self.record(what, |object| {
-            if let Some(annotations) = &mut object.meta_mut().annotations {
-                annotations.remove(ANNOTATION);
-            }
+            withdraw(object);
             edit(object);
         })
-        .await?;
-        self.unsettled = None;
-        Ok(())
+        .await
     }
 }

@@ -15,6 +15,38 @@ pub fn between(old: &Value, new: &Value) -> Option<Value> {
     (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
+/// `theirs` with the changes that lead from `base` to `ours`. Conditions are merged by their type. Where
+/// both have changed any other list, theirs stands; where both have changed a single value, ours does.
+pub(super) fn rebase(base: &Value, ours: &Value, theirs: &Value) -> Value {
+    if ours == base || theirs == base {
+        return if ours == base { theirs } else { ours }.clone();
+    }
+    match (ours, theirs) {
+        (Value::Object(our_fields), Value::Object(their_fields)) => {
+            let names = our_fields.keys().chain(their_fields.keys());
+            let fields = names.map(|name| (name.clone(), rebase(&base[name], &ours[name], &theirs[name])));
+            Value::Object(fields.filter(|(_, value)| !value.is_null()).collect())
+        }
+        (Value::Array(our_items), Value::Array(their_items)) => {
+            let items = their_items.iter().chain(our_items);
+            let types = items.map(|item| item.get("status").and(item["type"].as_str()));
+            let Some(types) = types.collect::<Option<Vec<_>>>() else {
+                return theirs.clone();
+            };
+            let mut merged: Vec<Value> = Vec::new();
+            for kind in types {
+                let [base, ours, theirs] = [base, ours, theirs].map(|list| {
+                    list.as_array().and_then(|items| items.iter().find(|item| item["type"] == kind))
+                });
+                let condition = if ours == base { theirs } else { ours };
+                merged.extend(condition.filter(|condition| !merged.contains(condition)).cloned());
+            }
+            Value::Array(merged)
+        }
+        _ => ours.clone(),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
@@ -29,6 +61,17 @@ mod tests {
         let new = json!({"a": {"same": 1, "edited": 2}, "list": [1]});
         assert_eq!(between(&old, &new), Some(json!({"a": {"edited": 2, "removed": null}})));
         assert_eq!(between(&old, &old), None);
+    }
+
+    #[test]
+    fn a_rebase_keeps_the_changes_of_both_writers() {
+        let status = |ready, health, id, list| {
+            let conditions =
+                [json!({"type": "Ready", "status": ready}), json!({"type": "Health", "status": health})];
+            json!({"conditions": conditions, "id": id, "list": [list]})
+        };
+        let (base, ours, theirs) = (status(0, 0, 0, 0), status(1, 0, 7, 1), status(0, 2, 0, 2));
+        assert_eq!(rebase(&base, &ours, &theirs), status(1, 2, 7, 2));
     }
 
     fn document() -> impl Strategy<Value = Value> {

@@ -10,8 +10,11 @@ mod live;
 pub mod merge_patch;
 mod objects;
 mod pass;
+mod permit;
 mod queue;
 mod report;
+mod resource;
+mod stale;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -26,12 +29,14 @@ pub(crate) use self::backoff::Backoff;
 pub(crate) use self::controller::{Context, Control, Controller, Mode, Pacing};
 pub(crate) use self::driver::Ending;
 pub(crate) use self::events::Recorder;
-pub use self::gate::{Action, Change, Permit, past_plan};
+pub use self::gate::{Action, Change, past_plan};
 pub use self::intent::has_intent;
 pub use self::live::Uncached;
 pub use self::pass::Pass;
+pub use self::permit::{BookkeepingPermit, CreatePermit, DestroyPermit, Permit};
 pub(crate) use self::queue::{Queue, QueueLoad};
 pub use self::report::{HasConditions, Report, SYNCED};
+pub use self::resource::{Creator, Destroyer, Ensured, Locator, Observation, Ownership};
 use crate::{Kind, Result};
 
 /// A kind that has a controller.
@@ -60,9 +65,9 @@ pub trait Reconciler: Send + Sync + 'static {
     }
 
     /// How long a resource may stay unseen after the request that created it. It matters only
-    /// to a reconciler that [declares intents](Pass::declare_intent).
+    /// to a reconciler that [creates in a cloud](Pass::ensure).
     fn settle_time(&self) -> Duration {
-        Duration::from_secs(30)
+        Duration::from_mins(5)
     }
 
     /// Why the object is not this process's to touch. It then gets no write at all.

@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::writer::{Precondition, Write, collection};
-use super::{Change, Mode, Pass, Reconciled};
+use super::{Change, Mode, Pass, Permit, Reconciled};
 use crate::cache::Decoded;
 use crate::{Error, Failure, Key, Kind, Result, Source, Step, describe};
 
@@ -37,31 +37,25 @@ impl<K: Reconciled> Pass<K> {
         objects: Vec<(&ApiResource, ObjectMeta, Value)>,
         why: &str,
     ) -> Result<()> {
-        let context = &*Arc::clone(&self.context);
-        let mut changes = Vec::new();
+        let context = Arc::clone(&self.context);
+        let mut results = Vec::new();
         for (kind, metadata, mut body) in objects {
             let key = Key::of(&metadata);
             body["apiVersion"] = json!(kind.api_version);
             body["kind"] = json!(kind.kind);
             body["metadata"] = json!(metadata);
-            changes.push((
-                Change::create(kind.kind.clone(), key.to_string(), why),
-                move |_permit| async move {
-                    let step = format!("create {} {key}", kind.kind);
-                    let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
-                    let request = collection(kind, &key.namespace)
-                        .create(&params, body.to_string().into())
-                        .step(&step)?;
-                    context
-                        .client
-                        .request::<IgnoredAny>(request)
-                        .await
-                        .map(drop)
-                        .map_err(|error| refused(step, &error))
-                },
-            ));
+            let step = format!("create {} {key}", kind.kind);
+            let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
+            let request =
+                collection(kind, &key.namespace).create(&params, body.to_string().into()).step(&step)?;
+            let send = async |_: Permit<'_>| {
+                context.client.request::<IgnoredAny>(request).await.map_err(|error| refused(step, &error))
+            };
+            results.push(
+                self.change(Change::create(kind.kind.clone(), key.to_string(), why), send).await.flatten(),
+            );
         }
-        self.change_each(changes).await?.into_iter().collect()
+        results.into_iter().try_for_each(|result| result.map(drop))
     }
 
     /// Stores an edit of another object through the gate, unless it changes nothing.
@@ -77,8 +71,9 @@ impl<K: Reconciled> Pass<K> {
         let what = format!("update {} {key}", kind.kind);
         let Some(write) = Write::between(&what, object, &edited)? else { return Ok(()) };
         let context = Arc::clone(&self.context);
-        let send =
-            |_permit| write.send::<Decoded<T>>(&context, &kind, object.meta(), Precondition::Unchanged);
+        let send = async |_: Permit<'_>| {
+            write.send::<Decoded<T>>(&context, &kind, object.meta(), Precondition::Unchanged).await
+        };
         let stored = self.change(Change::update(T::kind(&()), key.to_string(), why), send).await??;
         source.written(stored.into_valid()?);
         Ok(())
@@ -110,26 +105,24 @@ impl<K: Reconciled> Pass<K> {
         objects: &[&ObjectMeta],
         why: &str,
     ) -> Result<Vec<Reply>> {
-        let context = &*Arc::clone(&self.context);
-        let mut changes = Vec::new();
+        let context = Arc::clone(&self.context);
+        let mut results = Vec::new();
         for meta in objects.iter().filter(|meta| meta.deletion_timestamp.is_none()) {
-            let (key, uid) = (Key::of(meta), meta.uid.clone());
-            changes.push((
-                Change::destroy(kind.kind.clone(), key.to_string(), why),
-                move |_permit| async move {
-                    let step = format!("delete {} {key}", kind.kind);
-                    let params =
-                        DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
-                    let request = collection(kind, &key.namespace).delete(&key.name, &params).step(&step)?;
-                    match context.client.request_status::<Reply>(request).await {
-                        Ok(reply) => Ok(reply.left()),
-                        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-                        Err(error) => Err(refused(step, &error)),
-                    }
-                },
-            ));
+            let key = Key::of(meta);
+            let step = format!("delete {} {key}", kind.kind);
+            let same = Preconditions { uid: meta.uid.clone(), resource_version: None };
+            let params = DeleteParams::default().preconditions(same);
+            let request = collection(kind, &key.namespace).delete(&key.name, &params).step(&step)?;
+            let send = async |_: Permit<'_>| match context.client.request_status::<Reply>(request).await {
+                Ok(reply) => Ok(reply.left()),
+                Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+                Err(error) => Err(refused(step, &error)),
+            };
+            results.push(
+                self.change(Change::destroy(kind.kind.clone(), key.to_string(), why), send).await.flatten(),
+            );
         }
-        self.change_each(changes).await?.into_iter().filter_map(Result::transpose).collect()
+        results.into_iter().filter_map(Result::transpose).collect()
     }
 
     /// Stores an edit of another object's labels, annotations, owners or finalizers, unless it changes
@@ -187,9 +180,8 @@ impl<K: Reconciled> Pass<K> {
             self.journal.bookkeeping.push(write.what.into());
             return Ok(None);
         }
-        let precondition =
-            if write.replaces_a_list() { Precondition::Unchanged } else { Precondition::SameObject };
-        write.send(&self.context, kind, meta, precondition).await.map(Some)
+        let reply = write.send(&self.context, kind, meta, write.precondition()).await;
+        reply.map(Some).inspect_err(|_| self.journal.refused_write = Some(write.what.into()))
     }
 }
 

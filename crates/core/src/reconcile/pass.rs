@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::events::Note;
-use super::intent::Sighting;
-use super::writer::OnConflict;
+use super::intent::EmptySearch;
 use super::{Change, Context, Mode, Reconciled};
 use crate::cache::{Decoded, Topic};
 use crate::remote::{Subject, Watch};
@@ -26,13 +26,14 @@ pub struct Pass<K: Reconciled> {
     pub(super) cache: Cache<K>,
     pub(super) object: Arc<K>,
     pub(super) status: K::Status,
-    pub(super) status_on_conflict: OnConflict,
+    /// The status holds a fact that must be stored even if someone else has changed the object.
+    pub(super) status_is_record: bool,
     pub(super) journal: Journal,
     pub(super) settle_time: Duration,
-    /// How much longer an announced create may still bear fruit.
-    pub(super) unsettled: Option<Duration>,
-    /// A write found that someone else had changed the object, and went through all the same.
-    pub(super) overtaken: bool,
+    pub(super) started: Instant,
+    pub(super) empty_search: Option<EmptySearch>,
+    /// The object that the pass worked from, once a write has found that someone else had changed it.
+    pub(super) overtaken: Option<Arc<K>>,
     pub(super) subscriptions: Mutex<Vec<Subscription>>,
     key: Key,
     waker: Waker,
@@ -50,6 +51,8 @@ pub(super) struct Journal {
     pub bookkeeping: Vec<String>,
     /// Under `plan`, the pass stopped at a change whose result it needed.
     pub is_partial: bool,
+    /// The last write that did not go through. It completes "failed to …".
+    pub refused_write: Option<String>,
 }
 
 impl<K: Reconciled> Pass<K> {
@@ -59,15 +62,16 @@ impl<K: Reconciled> Pass<K> {
         object: Arc<K>,
         waker: Waker,
         settle_time: Duration,
-        intent: Option<&Sighting>,
+        empty_search: Option<EmptySearch>,
     ) -> Self {
         Self {
             key: Key::of(object.meta()),
             status: object.status().cloned().unwrap_or_default(),
-            unsettled: intent.and_then(|intent| intent.remaining(settle_time, &context.mode)),
+            started: Instant::now(),
+            empty_search,
             journal: Journal::default(),
-            overtaken: false,
-            status_on_conflict: OnConflict::Repeat,
+            overtaken: None,
+            status_is_record: false,
             subscriptions: Mutex::default(),
             context,
             cache,

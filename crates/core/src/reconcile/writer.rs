@@ -23,14 +23,8 @@ pub(super) enum Precondition {
     SameObject,
 }
 
-/// What becomes of the status of a pass if someone else has changed the object meanwhile.
-#[derive(Clone, Copy)]
-pub(super) enum OnConflict {
-    /// It is dropped, and the pass repeated.
-    Repeat,
-    StoreWithoutLists,
-    StoreWhole,
-}
+/// How often a fact is written again over somebody else's changes.
+const MAX_CONFLICTS: u32 = 8;
 
 /// A merge patch for one object, and what it is for.
 pub(super) struct Write<'a> {
@@ -63,9 +57,18 @@ impl<'a> Write<'a> {
         Ok(Self::between(what, old, &new)?.map(|write| Self { patch: json!({field: write.patch}), ..write }))
     }
 
-    /// Whether it replaces a list, and would so undo what others have added since it was read.
-    pub fn replaces_a_list(&self) -> bool {
-        without_lists(&self.patch) != self.patch
+    /// The weakest precondition under which it can neither undo what others have added to a list, nor
+    /// reach a namesake. The API server ignores a UID in a patch of the status.
+    pub fn precondition(&self) -> Precondition {
+        if self.is_for_status() || has_list(&self.patch) {
+            Precondition::Unchanged
+        } else {
+            Precondition::SameObject
+        }
+    }
+
+    fn is_for_status(&self) -> bool {
+        self.patch.get("status").is_some()
     }
 
     pub async fn send<Reply: DeserializeOwned>(
@@ -85,7 +88,7 @@ impl<'a> Write<'a> {
         let key = Key::of(target);
         let objects = collection(kind, &key.namespace);
         let params = PatchParams { field_manager: Some(context.name.into()), ..PatchParams::default() };
-        let request = if patch.get("status").is_some() {
+        let request = if self.is_for_status() {
             objects.patch_subresource("status", &key.name, &params, &Patch::Merge(patch))
         } else {
             objects.patch(&key.name, &params, &Patch::Merge(patch))
@@ -105,10 +108,8 @@ pub(super) fn collection(kind: &ApiResource, namespace: &str) -> Request {
     Request::new(DynamicObject::url_path(kind, Some(namespace).filter(|namespace| !namespace.is_empty())))
 }
 
-fn without_lists(patch: &Value) -> Value {
-    let Value::Object(fields) = patch else { return patch.clone() };
-    let kept = fields.iter().filter(|(_, value)| !value.is_array());
-    kept.map(|(name, value)| (name.clone(), without_lists(value))).collect()
+fn has_list(patch: &Value) -> bool {
+    patch.is_array() || patch.as_object().is_some_and(|fields| fields.values().any(has_list))
 }
 
 impl<K: Reconciled> Pass<K> {
@@ -116,54 +117,78 @@ impl<K: Reconciled> Pass<K> {
     /// An edit that changes nothing writes nothing. `what` completes "failed to …".
     pub async fn save(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
         let Some(write) = self.draft(what, edit)? else { return Ok(()) };
-        self.store(&write, Precondition::Unchanged).await
+        if self.overtaken.is_some() {
+            return Err(Error::Stale);
+        }
+        self.store(&write).await
     }
 
     /// Like [`save`](Self::save), for a fact that must not be lost, such as the ID of what was just
-    /// created: it is stored even if the object has changed meanwhile, though then without its lists.
-    pub async fn record(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
-        let Some(write) = self.draft(what, edit)? else { return Ok(()) };
-        self.store_or(write, OnConflict::StoreWithoutLists).await
+    /// created. If the object has changed meanwhile, `edit` is made again to the current one.
+    pub async fn record(&mut self, what: &str, mut edit: impl FnMut(&mut K)) -> Result<()> {
+        for _ in 0..MAX_CONFLICTS {
+            let Some(write) = self.draft(what, &mut edit)? else { return Ok(()) };
+            match self.store(&write).await {
+                Err(Error::Stale) => self.catch_up().await?,
+                stored => return stored,
+            }
+        }
+        Err(Error::Stale)
     }
 
-    /// Has the status of this pass stored as [`record`](Self::record) would, because it holds such a fact.
+    /// Says that the status of this pass holds such a fact. If the object has changed meanwhile, what the
+    /// pass changed in the status is stored beside what the other writer did.
     pub fn record_status(&mut self) {
-        self.status_on_conflict = OnConflict::StoreWithoutLists;
+        self.status_is_record = true;
     }
 
-    /// Like [`record_status`](Self::record_status), lists included. Nobody else may write those lists.
-    pub fn record_whole_status(&mut self) {
-        self.status_on_conflict = OnConflict::StoreWhole;
-    }
-
-    async fn store_or(&mut self, write: Write<'_>, on_conflict: OnConflict) -> Result<()> {
-        let patch = match (self.store(&write, Precondition::Unchanged).await, on_conflict) {
-            (Err(Error::Stale), OnConflict::StoreWithoutLists) => without_lists(&write.patch),
-            (Err(Error::Stale), OnConflict::StoreWhole) => write.patch,
-            (stored, _) => return stored,
-        };
-        self.overtaken = true;
-        self.store(&Write { patch, what: write.what }, Precondition::SameObject).await
+    /// Takes the current version in hand, unless the object is gone or has been replaced by a namesake.
+    async fn catch_up(&mut self) -> Result<()> {
+        let current = self.fetch::<K>(self.key()).await?;
+        let current = current.filter(|current| current.meta().uid == self.object.meta().uid);
+        let outdated = std::mem::replace(&mut self.object, current.ok_or(Error::Stale)?);
+        self.overtaken.get_or_insert(outdated);
+        Ok(())
     }
 
     /// Stores the draft status now, because it must precede the next step. Ends the pass if the object is
     /// stale; a status that is a [record](Self::record_status) has been stored even then.
     pub async fn store_status(&mut self) -> Result<()> {
         self.save_status().await?;
-        if self.overtaken { Err(Error::Stale) } else { Ok(()) }
+        if self.overtaken.is_some() { Err(Error::Stale) } else { Ok(()) }
     }
 
-    /// Stores the draft status, if it differs from the stored one. Returns whether it did.
+    /// Stores what the pass has changed in the status. Returns whether there was anything.
     pub(super) async fn save_status(&mut self) -> Result<bool> {
-        let stored = self.object.status().cloned().unwrap_or_default();
-        self.status.stamp(&stored, self.object.meta().generation);
-        let Some(write) = Write::of_status(&stored, &self.status)? else { return Ok(false) };
+        const WHAT: &str = "update the status";
+        let status_of = |object: &K| object.status().cloned().unwrap_or_default();
+        let seen = self.overtaken.as_ref().unwrap_or(&self.object);
+        let base = status_of(seen);
+        self.status.stamp(&base, seen.meta().generation);
+        let Some(write) = Write::of_status(&base, &self.status)? else { return Ok(false) };
         if matches!(self.context.mode, Mode::Plan) {
-            self.journal.bookkeeping.push(write.what.into());
-        } else {
-            self.store_or(write, self.status_on_conflict).await?;
+            self.journal.bookkeeping.push(WHAT.into());
+            return Ok(true);
         }
-        Ok(true)
+        if self.overtaken.is_none() {
+            match self.store(&write).await {
+                Err(Error::Stale) if self.status_is_record => self.catch_up().await?,
+                stored => return stored.map(|()| true),
+            }
+        }
+        if !self.status_is_record {
+            return Err(Error::Stale);
+        }
+        for _ in 0..MAX_CONFLICTS {
+            let theirs = json!(status_of(&self.object));
+            let merged = merge_patch::rebase(&json!(base), &json!(self.status), &theirs);
+            let Some(patch) = merge_patch::between(&theirs, &merged) else { return Ok(true) };
+            match self.store(&Write { what: WHAT, patch: json!({"status": patch}) }).await {
+                Err(Error::Stale) => self.catch_up().await?,
+                stored => return stored.map(|()| true),
+            }
+        }
+        Err(Error::Stale)
     }
 
     /// The write that `edit` calls for. Under `plan` the edit is made to the copy in hand instead.
@@ -179,9 +204,11 @@ impl<K: Reconciled> Pass<K> {
         Ok(write)
     }
 
-    async fn store(&mut self, write: &Write<'_>, precondition: Precondition) -> Result<()> {
+    async fn store(&mut self, write: &Write<'_>) -> Result<()> {
         let kind = ApiResource::erase::<K>(&());
-        let stored: Decoded<K> = write.send(&self.context, &kind, self.object.meta(), precondition).await?;
+        let reply = write.send(&self.context, &kind, self.object.meta(), Precondition::Unchanged).await;
+        let stored: Decoded<K> =
+            reply.inspect_err(|_| self.journal.refused_write = Some(write.what.into()))?;
         self.cache.refresh(stored.clone());
         self.object = stored.into_valid()?;
         Ok(())

@@ -88,7 +88,7 @@ impl BootstrapReconciler {
     }
 
     async fn tokens(&self, pass: &Pass, cluster: &Cluster) -> Result<Tokens, Failure> {
-        Ok(Tokens::new(self.workload(pass, cluster).await?, self.token_ttl))
+        Ok(Tokens::new(&self.workload(pass, cluster).await?, self.token_ttl))
     }
 }
 

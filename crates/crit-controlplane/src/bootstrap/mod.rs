@@ -16,9 +16,10 @@ use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, READY, WatchFilter};
 use keelson_conditions::Condition;
+use keelson_core::remote::Client;
 use keelson_core::{Admission, Cache, Failure, OnDemand, Outcome, Reconciler, Result, Step, remote};
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use kube::{Client, ResourceExt};
 
 use self::owner::Owner;
 use crate::api::{ConfigInitialization, CritConfig};

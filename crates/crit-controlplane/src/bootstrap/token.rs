@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
-use keelson_core::{Change, Failure, Result, Step};
-use kube::api::{ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Api, Client};
+use keelson_core::remote::{Api, Client};
+use keelson_core::{Change, Failure, Permit, Result, Step};
+use kube::api::{ObjectMeta, Patch};
 use serde_json::json;
 
 use super::Pass;
@@ -95,8 +95,8 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    pub fn new(workload: Client, ttl: Duration) -> Self {
-        Self { api: Api::namespaced(workload, "kube-system"), ttl }
+    pub fn new(workload: &Client, ttl: Duration) -> Self {
+        Self { api: workload.namespaced("kube-system"), ttl }
     }
 
     pub async fn get(&self, id: &str) -> Result<Option<Registered>, Failure> {
@@ -125,8 +125,8 @@ impl Tokens {
             ])),
             ..Secret::default()
         };
-        let create = |_permit| async {
-            let created = self.api.create(&PostParams::default(), &secret).await;
+        let create = async |permit: Permit<'_>| {
+            let created = self.api.create(permit, &secret).await;
             created.step("create the bootstrap token in the workload cluster")
         };
         pass.change(
@@ -145,9 +145,9 @@ impl Tokens {
         let meta = &registered.0.metadata;
         let data = secret_data([("expiration", self.expiry()?.as_str())]);
         let patch = Patch::Merge(json!({"metadata": {"uid": meta.uid}, "data": data}));
-        let renew = |_permit| async {
+        let renew = async |permit: Permit<'_>| {
             let name = meta.name.as_deref().unwrap_or_default();
-            let renewed = self.api.patch(name, &PatchParams::default(), &patch).await;
+            let renewed = self.api.patch(permit, name, &patch).await;
             renewed.step("renew the bootstrap token in the workload cluster")
         };
         pass.change(

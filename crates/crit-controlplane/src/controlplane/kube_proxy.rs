@@ -3,8 +3,8 @@
 use k8s_openapi::api::apps::v1::DaemonSet;
 use keelson_conditions::Condition;
 use keelson_core::{Change, Result, Step, describe};
-use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
+use kube::api::Patch;
 use serde_json::json;
 
 use super::planner::Ledger;
@@ -24,7 +24,7 @@ pub async fn follow_version(
     ledger: &mut Ledger,
 ) -> Result<()> {
     let Ok(client) = &workload.client else { return Ok(()) };
-    let daemon_sets = Api::<DaemonSet>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+    let daemon_sets = client.namespaced::<DaemonSet>(SYSTEM_NAMESPACE);
     let image = if pass.object().annotations().contains_key(SKIP_ANNOTATION) {
         None
     } else {
@@ -48,15 +48,12 @@ pub async fn follow_version(
             let patch = Patch::Strategic(
                 json!({"spec": {"template": {"spec": {"containers": [{"name": NAME, "image": wanted}]}}}}),
             );
-            let (change, params) = (
-                Change::update(
-                    "DaemonSet",
-                    format!("{NAME}: from {image} to {wanted}"),
-                    "the control plane has been upgraded",
-                ),
-                PatchParams::default(),
+            let change = Change::update(
+                "DaemonSet",
+                format!("{NAME}: from {image} to {wanted}"),
+                "the control plane has been upgraded",
             );
-            pass.change(change, |_permit| daemon_sets.patch(NAME, &params, &patch))
+            pass.change(change, async |permit| daemon_sets.patch(permit, NAME, &patch).await)
                 .await?
                 .step("update kube-proxy")?;
             Condition::yes(UP_TO_DATE, "UpToDate")

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Node, Pod};
 use keelson_capi_types::Cluster;
+use keelson_core::remote::{Api, Client};
 use keelson_core::{Result, describe};
+use kube::ResourceExt;
 use kube::api::ListParams;
-use kube::{Api, Client, ResourceExt};
 
 use super::{Machines, Pass, PlaneReconciler};
 use crate::kubeconfig;
@@ -76,14 +77,14 @@ impl PlaneReconciler {
 async fn read(client: Client, machines: &Machines, is_initialised: bool) -> kube::Result<Workload> {
     let mut nodes = BTreeMap::new();
     for role in ROLE_LABELS {
-        let listed = Api::<Node>::all(client.clone()).list(&ListParams::default().labels(role)).await?;
+        let listed = client.all::<Node>().list(&ListParams::default().labels(role)).await?;
         nodes.extend(listed.into_iter().map(|node| (node.name_any(), node)));
     }
     let own: Vec<_> = machines.iter().filter_map(|machine| nodes.remove(machine.node_name()?)).collect();
-    let pods = Api::<Pod>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+    let pods = client.namespaced::<Pod>(SYSTEM_NAMESPACE);
     let reads: Vec<_> = own.iter().map(|node| health(&pods, node)).collect();
     let healths = try_join_all(reads).await?;
-    let settings = Api::<ConfigMap>::namespaced(client.clone(), SYSTEM_NAMESPACE);
+    let settings = client.namespaced::<ConfigMap>(SYSTEM_NAMESPACE);
     Ok(Workload {
         has_crit_config: is_initialised || settings.get_opt("crit-config").await?.is_some(),
         stray_node: nodes.into_keys().next(),

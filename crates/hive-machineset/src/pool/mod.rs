@@ -97,7 +97,7 @@ impl Reconciler for PoolReconciler {
         }
         pass.status_mut().show_synced(summaries, owned_by(&pool), pool.size.autoscaled);
         // Were an edit of the spec to void this status, a label that was just applied would stay for good.
-        pass.record_whole_status();
+        pass.record_status();
         Ok(Outcome::Done)
     }
 

@@ -3,12 +3,9 @@
 use std::num::NonZeroU16;
 use std::time::Duration;
 
-use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use keelson_core::{Failure, Manager, Step};
-use kube::Api;
-use kube::api::PostParams;
+use keelson_core::{Failure, Leases, Manager, Step};
 use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
@@ -32,14 +29,15 @@ impl Heartbeat {
             return;
         };
         let seconds = self.heartbeat_renew_interval_seconds.get();
-        manager.while_leading(move |client| {
-            let (namespace, leases) = (namespace.clone(), Api::namespaced(client, &namespace));
+        manager.while_leading(move |leases| {
+            let namespace = namespace.clone();
             async move {
                 let mut beats = tokio::time::interval(Duration::from_secs(seconds.into()));
                 beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 loop {
                     beats.tick().await;
-                    if let Err(failure) = renew(&leases, seconds.max(MIN_DURATION_SECONDS)).await {
+                    if let Err(failure) = renew(&leases, &namespace, seconds.max(MIN_DURATION_SECONDS)).await
+                    {
                         warn!(namespace, "{failure}");
                     }
                 }
@@ -48,9 +46,9 @@ impl Heartbeat {
     }
 }
 
-async fn renew(leases: &Api<Lease>, duration_seconds: u16) -> Result<(), Failure> {
+async fn renew(leases: &Leases, namespace: &str, duration_seconds: u16) -> Result<(), Failure> {
     const STEP: &str = "renew the heartbeat";
-    let mut lease = leases.get_opt(LEASE).await.step(STEP)?.unwrap_or_default();
+    let mut lease = leases.get(namespace, LEASE).await.step(STEP)?.unwrap_or_default();
     let spec = lease.spec.get_or_insert_default();
     if let Some(other) = spec.holder_identity.as_deref().filter(|holder| !["", HOLDER].contains(holder)) {
         let cause =
@@ -60,10 +58,5 @@ async fn renew(leases: &Api<Lease>, duration_seconds: u16) -> Result<(), Failure
     spec.holder_identity = Some(HOLDER.into());
     spec.lease_duration_seconds = Some(duration_seconds.into());
     spec.renew_time = Some(MicroTime(Timestamp::now()));
-    let params = PostParams::default();
-    let written = match lease.metadata.name.replace(LEASE.into()) {
-        Some(_) => leases.replace(LEASE, &params, &lease).await,
-        None => leases.create(&params, &lease).await,
-    };
-    written.map(drop).step(STEP)
+    leases.store(namespace, LEASE, lease).await.step(STEP)
 }

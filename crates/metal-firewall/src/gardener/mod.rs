@@ -222,6 +222,6 @@ async fn accept(pass: &mut Pass, operation: Operation, cluster_generation: Optio
     })
     .await?;
     // From here on the status tells what was done, which a later edit does not undo.
-    pass.record_whole_status();
+    pass.record_status();
     Ok(())
 }

@@ -15,16 +15,13 @@ const TARGET: &str = "keelson/create-target";
 pub const NETWORK: &str = "network";
 
 /// Call it only after a search that did not find `target`. The intent stays unless the request was refused.
-pub async fn allocate<T, Call>(
+pub async fn allocate<T>(
     pass: &mut Pass,
     target: &str,
     change: Change,
     step: &str,
-    call: impl FnOnce(Permit) -> Call,
-) -> Result<T>
-where
-    Call: Future<Output = Result<T, metal::Error>>,
-{
+    call: impl AsyncFnOnce(Permit<'_>) -> Result<T, metal::Error>,
+) -> Result<T> {
     pass.declare_intent(|object| drop(object.annotations_mut().insert(TARGET.into(), target.into()))).await?;
     match pass.change(change, call).await? {
         Err(error) if !error.is_refusal() => {

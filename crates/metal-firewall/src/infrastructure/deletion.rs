@@ -71,7 +71,7 @@ async fn release_service_ip(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr)
         None => Ok(()),
         Some(Release::Free) => {
             let change = Change::destroy("IP", address.to_string(), "only this shoot's Services used it");
-            pass.change(change, |permit| shoot.metal.free_ip(permit, address)).await?
+            pass.change(change, async |permit| shoot.metal.free_ip(permit, address).await).await?
         }
         Some(Release::Keep(tags)) => {
             let change = Change::update(
@@ -79,7 +79,10 @@ async fn release_service_ip(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr)
                 format!("{address}: remove this shoot's tags"),
                 "the shoot is being deleted, and others use it",
             );
-            if_found(pass.change(change, |permit| shoot.metal.set_tags(permit, &ip, &tags)).await?).map(drop)
+            if_found(
+                pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &tags).await).await?,
+            )
+            .map(drop)
         }
     };
     Ok(released.step(step)?)
@@ -112,7 +115,7 @@ async fn free_network(pass: &mut Pass, shoot: &Shoot<'_>, id: &str) -> Result<()
         format!("{id} ({})", listed(&network.prefixes)),
         "the shoot is being deleted",
     );
-    Ok(pass.change(change, |permit| shoot.metal.free_network(permit, id)).await?.step(step)?)
+    Ok(pass.change(change, async |permit| shoot.metal.free_network(permit, id).await).await?.step(step)?)
 }
 
 /// A network that the user brought has the node CIDR too, but not the label.

@@ -98,7 +98,10 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
         [ip] => {
             let change =
                 Change::update("IP", format!("{address}: add the egress tag"), "an egress rule names it");
-            return Ok(pass.change(change, |permit| metal.set_tags(permit, ip, &tags)).await?.step(step)?);
+            return Ok(pass
+                .change(change, async |permit| metal.set_tags(permit, ip, &tags).await)
+                .await?
+                .step(step)?);
         }
     };
     Err(coded(code::RETRYABLE_CONFIGURATION, step, fault).into())
@@ -113,7 +116,8 @@ async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
     let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
     let change =
         Change::update("IP", format!("{address}: remove the egress tag"), "the shoot no longer needs it");
-    if_found(pass.change(change, |permit| shoot.metal.set_tags(permit, &ip, &others)).await?).step(step)?;
+    if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &others).await).await?)
+        .step(step)?;
     Ok(())
 }
 

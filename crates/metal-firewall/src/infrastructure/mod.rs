@@ -83,7 +83,8 @@ impl Actuator for MetalStack {
             }
         };
         match &outcome {
-            Ok(Outcome::Waiting { poll: Some(delay), .. }) | Err(Error::Unsettled(delay)) => {
+            Ok(Outcome::Waiting { poll: Some(delay), .. })
+            | Err(Error::Waiting { poll: Some(delay), .. }) => {
                 pass.look_again_in(*delay);
             }
             Err(Error::Failed(failure)) => failures.push(failure.clone()),

@@ -1,6 +1,6 @@
 //! The node network.
 
-use keelson_core::{Change, Failure, Result};
+use keelson_core::{Change, Failure, Permit, Result};
 use kube::ResourceExt;
 
 use super::allocation::{self, NETWORK};
@@ -96,6 +96,6 @@ async fn allocate(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Network> {
         format!("{name} in partition {partition}, for the nodes"),
         "the shoot has none",
     );
-    let call = |permit| metal.allocate_network(permit, &request);
+    let call = async |permit: Permit<'_>| metal.allocate_network(permit, &request).await;
     allocation::allocate(pass, NETWORK, change, "allocate the node network", call).await
 }

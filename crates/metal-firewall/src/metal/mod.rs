@@ -11,7 +11,7 @@ mod types;
 use std::net::IpAddr;
 
 use keelson_core::Permit;
-use reqwest::Method;
+use keelson_core::cloud::Verb;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -58,7 +58,7 @@ pub struct IpFilter<'a> {
 
 impl Metal {
     pub async fn firewalls(&self, project: &str, tag: &str) -> Result<Vec<Firewall>, Error> {
-        self.post(&["firewall", "find"], json!({"allocation_project": project, "tags": [tag]})).await
+        self.query(&["firewall", "find"], json!({"allocation_project": project, "tags": [tag]})).await
     }
 
     /// Every shoot's, and those of none.
@@ -75,7 +75,11 @@ impl Metal {
         }
     }
 
-    pub async fn allocate_firewall(&self, _: Permit, new: &NewFirewall<'_>) -> Result<Firewall, Error> {
+    pub async fn allocate_firewall(
+        &self,
+        permit: Permit<'_>,
+        new: &NewFirewall<'_>,
+    ) -> Result<Firewall, Error> {
         let networks: Vec<_> =
             new.networks.iter().map(|id| json!({"networkid": id, "autoacquire": true})).collect();
         let request = json!({
@@ -91,7 +95,7 @@ impl Metal {
             "tags": new.tags,
             "user_data": new.user_data,
         });
-        let firewall: Firewall = self.post(&["firewall", "allocate"], request).await?;
+        let firewall: Firewall = self.post(&permit, &["firewall", "allocate"], request).await?;
         if firewall.allocation.is_none() {
             return Err(Error::BadReply(format!("machine {} has no allocation", firewall.id)));
         }
@@ -99,8 +103,9 @@ impl Metal {
     }
 
     /// Frees whatever is on the machine: the server does not ask whose it is.
-    pub async fn free_machine(&self, _: Permit, machine: &str) -> Result<(), Error> {
-        if_found(self.call::<Reference>(Method::DELETE, &["machine", machine, "free"], None).await).map(drop)
+    pub async fn free_machine(&self, permit: Permit<'_>, machine: &str) -> Result<(), Error> {
+        if_found(self.call::<Reference>(Verb::Delete(&permit), &["machine", machine, "free"], None).await)
+            .map(drop)
     }
 
     /// The image that an allocation would make of this name.
@@ -114,7 +119,7 @@ impl Metal {
 
     pub async fn has_free_machine(&self, project: &str, partition: &str, size: &str) -> Result<bool, Error> {
         let request = json!({"id": partition, "sizeid": size, "projectid": project});
-        let capacities: Vec<Capacity> = self.post(&["partition", "capacity"], request).await?;
+        let capacities: Vec<Capacity> = self.query(&["partition", "capacity"], request).await?;
         let mut servers = capacities.iter().filter(|of| of.id == partition).flat_map(|of| &of.servers);
         Ok(servers.any(|servers| servers.size == size && servers.free > 0))
     }
@@ -137,7 +142,7 @@ impl Metal {
         self.find("network", json!({"projectid": project, "prefixes": [prefix]})).await
     }
 
-    pub async fn allocate_network(&self, _: Permit, new: &NewNetwork<'_>) -> Result<Network, Error> {
+    pub async fn allocate_network(&self, permit: Permit<'_>, new: &NewNetwork<'_>) -> Result<Network, Error> {
         let NewNetwork { name, description, project, partition, label: (key, value) } = *new;
         let request = json!({
             "name": name,
@@ -146,12 +151,12 @@ impl Metal {
             "partitionid": partition,
             "labels": {key: value},
         });
-        self.post(&["network", "allocate"], request).await
+        self.post(&permit, &["network", "allocate"], request).await
     }
 
     /// A 404 is no error here, but only a new search shows that the network is gone.
-    pub async fn free_network(&self, _: Permit, id: &str) -> Result<(), Error> {
-        self.free("network", id).await
+    pub async fn free_network(&self, permit: Permit<'_>, id: &str) -> Result<(), Error> {
+        self.free(&permit, "network", id).await
     }
 
     pub async fn ips(&self, project: &str, filter: IpFilter<'_>) -> Result<Vec<Ip>, Error> {
@@ -162,23 +167,27 @@ impl Metal {
     }
 
     /// Replaces all tags, with no check that they are still those of `ip`.
-    pub async fn set_tags(&self, _: Permit, ip: &Ip, tags: &[String]) -> Result<(), Error> {
-        self.post::<Reference>(&["ip"], json!({"ipaddress": ip.address, "type": ip.kind, "tags": tags}))
-            .await
-            .map(drop)
+    pub async fn set_tags(&self, permit: Permit<'_>, ip: &Ip, tags: &[String]) -> Result<(), Error> {
+        self.post::<Reference>(
+            &permit,
+            &["ip"],
+            json!({"ipaddress": ip.address, "type": ip.kind, "tags": tags}),
+        )
+        .await
+        .map(drop)
     }
 
     /// An IP that is gone already counts as freed.
-    pub async fn free_ip(&self, _: Permit, address: IpAddr) -> Result<(), Error> {
-        self.free("ip", &address.to_string()).await
+    pub async fn free_ip(&self, permit: Permit<'_>, address: IpAddr) -> Result<(), Error> {
+        self.free(&permit, "ip", &address.to_string()).await
     }
 
-    async fn free(&self, resource: &str, id: &str) -> Result<(), Error> {
+    async fn free(&self, permit: &Permit<'_>, resource: &str, id: &str) -> Result<(), Error> {
         let path = [resource, "free", id];
-        let freed = match self.call::<Reference>(Method::DELETE, &path, None).await {
+        let freed = match self.call::<Reference>(Verb::Delete(permit), &path, None).await {
             // Servers from before April 2022.
             Err(Error::Api { status: 405, .. } | Error::Foreign(405)) => {
-                self.call(Method::POST, &path, None).await
+                self.call(Verb::Post(permit), &path, None).await
             }
             freed => freed,
         };
@@ -189,15 +198,24 @@ impl Metal {
         if let Value::Object(fields) = &mut query {
             fields.retain(|_, value| !value.is_null());
         }
-        self.post(&[resource, "find"], query).await
+        self.query(&[resource, "find"], query).await
     }
 
     async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Error> {
-        self.call(Method::GET, path, None).await
+        self.call(Verb::Get, path, None).await
     }
 
-    async fn post<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> Result<T, Error> {
-        self.call(Method::POST, path, Some(body)).await
+    async fn query<T: DeserializeOwned>(&self, path: &[&str], body: Value) -> Result<T, Error> {
+        self.call(Verb::Query, path, Some(body)).await
+    }
+
+    async fn post<T: DeserializeOwned>(
+        &self,
+        permit: &Permit<'_>,
+        path: &[&str],
+        body: Value,
+    ) -> Result<T, Error> {
+        self.call(Verb::Post(permit), path, Some(body)).await
     }
 }
 

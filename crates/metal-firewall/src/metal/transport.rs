@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use keelson_core::cloud::{self, Mishap, read_body};
+use keelson_core::cloud::{self, Http, Mishap, Verb, read_body};
 use keelson_core::is_loopback;
+use reqwest::ClientBuilder;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
-use reqwest::{Client, Method};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::debug;
@@ -19,15 +19,17 @@ const MAX_WORD_BYTES: usize = 160;
 
 /// The connections to every metal-api that the process talks to.
 pub struct Connections {
-    proxied: Client,
-    direct: Client,
+    proxied: Http,
+    direct: Http,
 }
 
 impl Connections {
     pub fn new(timeout: Duration) -> reqwest::Result<Self> {
-        let builder =
-            || cloud::client(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout);
-        Ok(Self { proxied: builder().build()?, direct: builder().no_proxy().build()? })
+        const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
+        Ok(Self {
+            proxied: Http::new(USER_AGENT, timeout, |client| client)?,
+            direct: Http::new(USER_AGENT, timeout, ClientBuilder::no_proxy)?,
+        })
     }
 
     pub fn open(&self, endpoint: Endpoint, credentials: Credentials) -> Metal {
@@ -61,7 +63,7 @@ impl Endpoint {
 
 /// One metal-api, as one caller.
 pub struct Metal {
-    http: Client,
+    http: Http,
     endpoint: Endpoint,
     credentials: Credentials,
 }
@@ -70,28 +72,28 @@ impl Metal {
     /// Sends the request once. The error quotes nothing of a successful reply.
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
-        method: Method,
+        verb: Verb<'_>,
         path: &[&str],
         body: Option<Value>,
     ) -> Result<T, Error> {
-        serde_json::from_slice(&self.exchange(method, path, body).await?).map_err(|error| {
+        serde_json::from_slice(&self.exchange(verb, path, body).await?).map_err(|error| {
             let fault =
                 if error.is_data() { "it does not have the expected fields" } else { "it is not JSON" };
             Error::BadReply(fault.into())
         })
     }
 
-    async fn exchange(&self, method: Method, path: &[&str], body: Option<Value>) -> Result<Vec<u8>, Error> {
-        let url = self.endpoint.join(path)?;
-        // The routes that take a POST without a body are declared to consume JSON too.
-        let mut request = (self.http.request(method.clone(), url.clone()))
-            .header(ACCEPT, "application/json")
-            .header(CONTENT_TYPE, "application/json");
-        if let Some(body) = body {
-            request = request.json(&body);
-        }
-        let mut response =
-            self.credentials.sign(request, method.as_str()).send().await.map_err(Mishap::from)?;
+    async fn exchange(&self, verb: Verb<'_>, path: &[&str], body: Option<Value>) -> Result<Vec<u8>, Error> {
+        let (url, method) = (self.endpoint.join(path)?, verb.method());
+        let request = self.http.request(verb, url.clone()).with(|mut request| {
+            // The routes that take a POST without a body are declared to consume JSON too.
+            request = request.header(ACCEPT, "application/json").header(CONTENT_TYPE, "application/json");
+            if let Some(body) = body {
+                request = request.json(&body);
+            }
+            self.credentials.sign(request, method.as_str())
+        });
+        let mut response = request.send().await.map_err(Mishap::from)?;
         let status = response.status();
         debug!(%method, path = url.path(), status = status.as_u16(), "called metal-api");
         let body = read_body(&mut response).await?;

@@ -49,7 +49,7 @@ pub async fn create(pass: &mut Pass, session: &Session, group: &Group, compute: 
     let change = Change::create(RESOURCE, format!("for {owner}"), "it has none");
     let module = ClusterModule {
         module_uuid: pass
-            .change(change, |permit| session.create_module(permit, compute))
+            .change(change, async |permit| session.create_module(permit, compute).await)
             .await?
             .step(step)?,
         control_plane: group.control_plane,
@@ -58,7 +58,10 @@ pub async fn create(pass: &mut Pass, session: &Session, group: &Group, compute: 
     let what = format!("record the cluster module of {owner}");
     let Err(unsaved) = pass.save(&what, |object| add(object, module.clone())).await else { return Ok(()) };
     let text = serde_json::json!(module).to_string();
-    if pass.record(&what, |object| drop(object.annotations_mut().insert(PENDING.into(), text))).await.is_err()
+    if pass
+        .record(&what, |object| drop(object.annotations_mut().insert(PENDING.into(), text.clone())))
+        .await
+        .is_err()
     {
         // Nobody would find it again. Should a write have landed after all, the module is made anew.
         delete(pass, session, &module).await?;
@@ -82,5 +85,5 @@ async fn delete(pass: &mut Pass, session: &Session, module: &ClusterModule) -> R
     let detail = format!("{id} of {}", title(module.control_plane, &module.target_object_name));
     let step = format!("destroy cluster module {detail}");
     let change = Change::destroy(RESOURCE, detail, "its machines are gone");
-    Ok(pass.change(change, |permit| session.delete_module(permit, id)).await?.step(step)?)
+    Ok(pass.change(change, async |permit| session.delete_module(permit, id).await).await?.step(step)?)
 }

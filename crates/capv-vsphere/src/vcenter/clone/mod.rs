@@ -10,6 +10,7 @@ mod tests;
 use std::collections::BTreeMap;
 
 use keelson_core::Permit;
+use keelson_core::cloud::Verb;
 
 pub use self::template::Template;
 use super::error::presentable;
@@ -110,11 +111,16 @@ pub struct CryptoKey {
 
 impl Session {
     /// Starts the clone, encrypted if there is a `key`. The VM is left off.
-    pub async fn clone_vm(&self, _: Permit, plan: &ClonePlan, key: Option<&CryptoKey>) -> Result<MoRef> {
+    pub async fn clone_vm(
+        &self,
+        permit: Permit<'_>,
+        plan: &ClonePlan,
+        key: Option<&CryptoKey>,
+    ) -> Result<MoRef> {
         if !self.about().await?.is_vcenter {
             return Err(Error::Invalid("the server is an ESXi host, and only a vCenter can clone".into()));
         }
-        let task = self.start_task(&plan.to_request(key)).await;
+        let task = self.start_task(Verb::Post(&permit), &plan.to_request(key)).await;
         if matches!(task, Err(Error::Fault(_) | Error::Gone(_))) {
             self.forget_inventory();
         }
@@ -122,10 +128,10 @@ impl Session {
     }
 
     /// Has the key provider with this id make a new key.
-    pub async fn generate_key(&self, _: Permit, provider: &str) -> Result<CryptoKey> {
+    pub async fn generate_key(&self, permit: Permit<'_>, provider: &str) -> Result<CryptoKey> {
         let request = Element::method("GenerateKey", &self.well_known("cryptoManager").await?)
             .with(Element::new("keyProvider").field("id", provider));
-        let response = self.change(&request).await?;
+        let response = self.change(Verb::Post(&permit), &request).await?;
         if !response.require::<bool>("returnval/success")? {
             let text = presentable(response.text_at("returnval/reason").unwrap_or_default(), &[]);
             return Err(Error::Fault(Fault { kind: "KeyNotGenerated".into(), text }));

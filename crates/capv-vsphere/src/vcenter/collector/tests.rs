@@ -1,3 +1,4 @@
+use keelson_core::cloud::Verb;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
@@ -76,7 +77,7 @@ async fn the_collector_moves_to_a_new_login_while_its_long_poll_hangs() {
     session.follow(&MoRef::new("VirtualMachine", "vm-1"));
     fake.until(|fake| fake.count("WaitForUpdatesEx") == 1).await;
     fake.state.lock().logins.clear();
-    session.start_task(&power_on()).await.unwrap();
+    session.start_task(Verb::Query, &power_on()).await.unwrap();
     fake.until(|fake| fake.count("WaitForUpdatesEx") == 2).await;
     assert_eq!((fake.count("Login"), fake.count("ModifyListView")), (2, 2));
 }

@@ -5,7 +5,8 @@ mod tags;
 
 use std::sync::Arc;
 
-use reqwest::{Method, RequestBuilder, StatusCode};
+use keelson_core::cloud::{Request, Verb};
+use reqwest::StatusCode;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -20,16 +21,16 @@ use super::{Error, Fault, Result};
 const TOKEN_HEADER: &str = "vmware-api-session-id";
 
 /// One request.
-struct Call {
-    method: Method,
+struct Call<'a> {
+    verb: Verb<'a>,
     path: Vec<String>,
     query: Option<String>,
     body: Option<Value>,
 }
 
-impl Call {
-    fn new(method: Method, path: &str) -> Self {
-        Self { method, path: path.split('/').map(Into::into).collect(), query: None, body: None }
+impl<'a> Call<'a> {
+    fn new(verb: Verb<'a>, path: &str) -> Self {
+        Self { verb, path: path.split('/').map(Into::into).collect(), query: None, body: None }
     }
 
     /// Appends one segment, whatever characters it holds.
@@ -46,8 +47,8 @@ impl Call {
         Self { body: Some(body), ..self }
     }
 
-    fn session(method: Method) -> Self {
-        Self::new(method, "com/vmware/cis/session")
+    fn session(verb: Verb<'a>) -> Self {
+        Self::new(verb, "com/vmware/cis/session")
     }
 }
 
@@ -62,12 +63,12 @@ impl Rest {
         Self { breaker: Breaker::new(&link.settings), token: tokio::sync::Mutex::default(), link }
     }
 
-    async fn read<T: DeserializeOwned>(self: &Arc<Self>, call: Call) -> Result<T> {
+    async fn read<T: DeserializeOwned>(self: &Arc<Self>, call: Call<'_>) -> Result<T> {
         value(&self.send(call).await.map_err(Error::of_read)?)
     }
 
     /// The body of a successful reply. A 401 is answered by one new login and one more attempt.
-    async fn send(self: &Arc<Self>, call: Call) -> Result<Vec<u8>> {
+    async fn send(self: &Arc<Self>, call: Call<'_>) -> Result<Vec<u8>> {
         let token = self.token(None).await?;
         match self.send_as(&token, &call).await {
             Err(Error::NotAuthenticated) => self.send_as(&*self.token(Some(token)).await?, &call).await,
@@ -75,14 +76,19 @@ impl Rest {
         }
     }
 
-    async fn send_as(&self, token: &SecretString, call: &Call) -> Result<Vec<u8>> {
-        let request = self.request(call)?.header(TOKEN_HEADER, sensitive(token.expose_secret())?);
+    async fn send_as(&self, token: &SecretString, call: &Call<'_>) -> Result<Vec<u8>> {
+        let request = self.request_as(token, call)?;
         let reply = Box::pin(self.breaker.send(request)).await?;
-        debug!(method = %call.method, path = call.path.join("/"), status = reply.status.as_u16(), "called vCenter");
+        debug!(method = %call.verb.method(), path = call.path.join("/"), status = reply.status.as_u16(), "called vCenter");
         sort(reply, token)
     }
 
-    fn request(&self, call: &Call) -> Result<RequestBuilder> {
+    fn request_as<'a>(&self, token: &SecretString, call: &Call<'a>) -> Result<Request<'a>> {
+        let token = sensitive(token.expose_secret())?;
+        Ok(self.request(call)?.with(|request| request.header(TOKEN_HEADER, token)))
+    }
+
+    fn request<'a>(&self, call: &Call<'a>) -> Result<Request<'a>> {
         // The URL library would drop such a segment, and so address another resource.
         if let Some(segment) = call.path.iter().find(|segment| matches!(segment.as_str(), "" | "." | "..")) {
             return Err(Error::Invalid(format!("{segment:?} is not an id")));
@@ -92,11 +98,13 @@ impl Rest {
             segments.clear().push("rest").extend(&call.path);
         }
         url.set_query(call.query.as_deref());
-        let request = self.link.http.request(call.method.clone(), url).header("accept", "application/json");
-        Ok(match &call.body {
-            Some(body) => request.json(body),
-            None => request.body(""),
-        })
+        Ok(self.link.http.request(call.verb, url).with(|request| {
+            let request = request.header("accept", "application/json");
+            match &call.body {
+                Some(body) => request.json(body),
+                None => request.body(""),
+            }
+        }))
     }
 
     async fn token(self: &Arc<Self>, stale: Option<Arc<SecretString>>) -> Result<Arc<SecretString>> {
@@ -111,8 +119,8 @@ impl Rest {
 
     async fn log_in(&self) -> Result<SecretString> {
         let credentials = &self.link.credentials;
-        let request = (self.request(&Call::session(Method::POST))?)
-            .basic_auth(&credentials.username, Some(credentials.password.expose_secret()));
+        let request = (self.request(&Call::session(Verb::Query))?)
+            .with(|it| it.basic_auth(&credentials.username, Some(credentials.password.expose_secret())));
         match sort(self.breaker.send(request).await?, &credentials.password) {
             Ok(body) => value::<String>(&body).map(Into::into),
             Err(Error::NotAuthenticated) => Err(self.link.refused("the REST API answered 401".into())),
@@ -127,8 +135,8 @@ impl Rest {
     pub async fn log_out(&self) {
         let Some(token) = self.token.lock().await.current.take() else { return };
         let attempt = async {
-            let request = self.request(&Call::session(Method::DELETE))?.timeout(LOGOUT_TIMEOUT);
-            sort(http::send(request.header(TOKEN_HEADER, sensitive(token.expose_secret())?)).await?, &token)
+            let request = self.request_as(&token, &Call::session(Verb::Logout))?;
+            sort(http::send(request.with(|it| it.timeout(LOGOUT_TIMEOUT))).await?, &token)
         };
         if let Err(error) = attempt.await {
             debug!(server = %self.link.url, %error, "could not log out of vCenter's REST API");

@@ -1,7 +1,7 @@
 //! Cluster modules: sets of VMs that vCenter tries to keep on different hosts.
 
 use keelson_core::Permit;
-use reqwest::Method;
+use keelson_core::cloud::Verb;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -12,14 +12,15 @@ const MODULES: &str = "vcenter/cluster/modules";
 
 impl Session {
     /// Returns the new module's id.
-    pub async fn create_module(&self, _: Permit, cluster: &MoRef) -> Result<String> {
-        let call = Call::new(Method::POST, MODULES).body(json!({"spec": {"cluster": cluster.id}}));
+    pub async fn create_module(&self, permit: Permit<'_>, cluster: &MoRef) -> Result<String> {
+        let call = Call::new(Verb::Post(&permit), MODULES).body(json!({"spec": {"cluster": cluster.id}}));
         value(&self.rest.send(call).await?)
     }
 
     /// Succeeds if the module is gone afterwards, whether or not it was there.
-    pub async fn delete_module(&self, _: Permit, module: &str) -> Result<()> {
-        unless_absent(self.rest.send(Call::new(Method::DELETE, MODULES).segment(module)).await).map(drop)
+    pub async fn delete_module(&self, permit: Permit<'_>, module: &str) -> Result<()> {
+        unless_absent(self.rest.send(Call::new(Verb::Delete(&permit), MODULES).segment(module)).await)
+            .map(drop)
     }
 
     /// The ids of the modules that the account can see.
@@ -32,7 +33,7 @@ impl Session {
         struct List {
             summaries: Option<Vec<Summary>>,
         }
-        let List { summaries } = self.rest.read(Call::new(Method::GET, MODULES)).await?;
+        let List { summaries } = self.rest.read(Call::new(Verb::Get, MODULES)).await?;
         Ok(summaries.into_iter().flatten().map(|summary| summary.module).collect())
     }
 
@@ -47,19 +48,19 @@ impl Session {
         struct Members {
             vms: Option<Vec<String>>,
         }
-        let members = unless_absent(self.rest.read(members(Method::GET, module)).await)?;
+        let members = unless_absent(self.rest.read(members(Verb::Get, module)).await)?;
         Ok(members.map(|Members { vms }| {
             vms.into_iter().flatten().map(|id| MoRef::new("VirtualMachine", id)).collect()
         }))
     }
 
-    pub async fn add_to_module(&self, _: Permit, module: &str, vm: &MoRef) -> Result<()> {
-        self.edit_members(module, "add", vm).await
+    pub async fn add_to_module(&self, permit: Permit<'_>, module: &str, vm: &MoRef) -> Result<()> {
+        self.edit_members(&permit, module, "add", vm).await
     }
 
     /// Succeeds if the VM is not in the module afterwards, also when there is no such module.
-    pub async fn remove_from_module(&self, _: Permit, module: &str, vm: &MoRef) -> Result<()> {
-        match unless_absent(self.edit_members(module, "remove", vm).await) {
+    pub async fn remove_from_module(&self, permit: Permit<'_>, module: &str, vm: &MoRef) -> Result<()> {
+        match unless_absent(self.edit_members(&permit, module, "remove", vm).await) {
             // vCenter also reports failure for a VM that was no member.
             Err(error) if error.is_fault("Unsuccessful") => {
                 let members = self.module_members(module).await?.unwrap_or_default();
@@ -69,13 +70,14 @@ impl Session {
         }
     }
 
-    async fn edit_members(&self, module: &str, action: &str, vm: &MoRef) -> Result<()> {
-        let call =
-            members(Method::POST, module).query(format!("action={action}")).body(json!({"vms": [vm.id]}));
+    async fn edit_members(&self, permit: &Permit<'_>, module: &str, action: &str, vm: &MoRef) -> Result<()> {
+        let call = members(Verb::Post(permit), module)
+            .query(format!("action={action}"))
+            .body(json!({"vms": [vm.id]}));
         check_success(&self.rest.send(call).await?)
     }
 }
 
-fn members(method: Method, module: &str) -> Call {
-    Call::new(method, MODULES).segment("vm").segment(module).segment("members")
+fn members<'a>(verb: Verb<'a>, module: &str) -> Call<'a> {
+    Call::new(verb, MODULES).segment("vm").segment(module).segment("members")
 }

@@ -1,7 +1,7 @@
 //! Tags, which are known by their ids, since names repeat across categories.
 
 use keelson_core::Permit;
-use reqwest::Method;
+use keelson_core::cloud::Verb;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -31,28 +31,33 @@ impl Category {
 
 impl Session {
     pub async fn category(&self, name: &str) -> Result<Option<Category>> {
-        let ids = self.rest.read(tagging(Method::GET, "category")).await?;
+        let ids = self.rest.read(tagging(Verb::Get, "category")).await?;
         let Some(id) = self.id_named("category", ids, name).await? else { return Ok(None) };
-        self.rest.read(tagging(Method::GET, "category").segment(format!("id:{id}"))).await.map(Some)
+        self.rest.read(tagging(Verb::Get, "category").segment(format!("id:{id}"))).await.map(Some)
     }
 
     /// For objects of `kind`, each of which may have several of its tags. Returns its id.
-    pub async fn create_category(&self, _: Permit, name: &str, kind: &str) -> Result<String> {
+    pub async fn create_category(&self, permit: Permit<'_>, name: &str, kind: &str) -> Result<String> {
         let spec = json!({"name": name, "description": DESCRIPTION, "cardinality": "MULTIPLE", "associable_types": [kind]});
-        value(&self.rest.send(tagging(Method::POST, "category").body(json!({"create_spec": spec}))).await?)
+        value(
+            &self
+                .rest
+                .send(tagging(Verb::Post(&permit), "category").body(json!({"create_spec": spec})))
+                .await?,
+        )
     }
 
-    pub async fn extend_category(&self, _: Permit, category: &Category, kind: &str) -> Result<()> {
+    pub async fn extend_category(&self, permit: Permit<'_>, category: &Category, kind: &str) -> Result<()> {
         let kinds: Vec<_> =
             category.associable_types.iter().flatten().map(String::as_str).chain([kind]).collect();
-        let call = tagging(Method::PATCH, "category").segment(format!("id:{}", category.id));
+        let call = tagging(Verb::Patch(&permit), "category").segment(format!("id:{}", category.id));
         self.rest.send(call.body(json!({"update_spec": {"associable_types": kinds}}))).await.map(drop)
     }
 
     /// Returns its id.
-    pub async fn create_tag(&self, _: Permit, category_id: &str, name: &str) -> Result<String> {
+    pub async fn create_tag(&self, permit: Permit<'_>, category_id: &str, name: &str) -> Result<String> {
         let spec = json!({"name": name, "description": DESCRIPTION, "category_id": category_id});
-        value(&self.rest.send(tagging(Method::POST, "tag").body(json!({"create_spec": spec}))).await?)
+        value(&self.rest.send(tagging(Verb::Post(&permit), "tag").body(json!({"create_spec": spec}))).await?)
     }
 
     /// The id of the tag with this name in this category. The answer is cached.
@@ -60,7 +65,7 @@ impl Session {
         let lookup = async {
             let category_id = (self.category(category).await?.map(|category| category.id))
                 .ok_or_else(|| Error::NotFound { kind: "tag category", sought: category.into() })?;
-            let list = tagging(Method::POST, "tag").segment(format!("id:{category_id}"));
+            let list = tagging(Verb::Query, "tag").segment(format!("id:{category_id}"));
             let tags = self.rest.read(list.query("~action=list-tags-for-category")).await?;
             (self.id_named("tag", tags, name).await?)
                 .ok_or_else(|| Error::NotFound { kind: "tag", sought: format!("{category}/{name}") })
@@ -70,13 +75,15 @@ impl Session {
 
     /// The ids of the tags that are attached to `object`.
     pub async fn attached_tags(&self, object: &MoRef) -> Result<Vec<String>> {
-        let call = association("list-attached-tags", json!({"object_id": object_id(object)}));
+        let call = association(Verb::Query, "list-attached-tags", json!({"object_id": object_id(object)}));
         Ok(self.rest.read::<Ids>(call).await?.unwrap_or_default())
     }
 
-    pub async fn attach_tags(&self, _: Permit, object: &MoRef, tag_ids: &[String]) -> Result<()> {
+    pub async fn attach_tags(&self, permit: Permit<'_>, object: &MoRef, tag_ids: &[String]) -> Result<()> {
         let body = json!({"object_id": object_id(object), "tag_ids": tag_ids});
-        check_success(&self.rest.send(association("attach-multiple-tags-to-object", body)).await?)
+        check_success(
+            &self.rest.send(association(Verb::Post(&permit), "attach-multiple-tags-to-object", body)).await?,
+        )
     }
 
     /// The API has no search, so this reads one after another.
@@ -86,7 +93,7 @@ impl Session {
             name: String,
         }
         for id in ids.unwrap_or_default() {
-            let call = tagging(Method::GET, collection).segment(format!("id:{id}"));
+            let call = tagging(Verb::Get, collection).segment(format!("id:{id}"));
             if id == wanted
                 || unless_absent(self.rest.read(call).await)?.is_some_and(|Named { name }| name == wanted)
             {
@@ -97,12 +104,12 @@ impl Session {
     }
 }
 
-fn tagging(method: Method, collection: &str) -> Call {
-    Call::new(method, "com/vmware/cis/tagging").segment(collection)
+fn tagging<'a>(verb: Verb<'a>, collection: &str) -> Call<'a> {
+    Call::new(verb, "com/vmware/cis/tagging").segment(collection)
 }
 
-fn association(action: &str, body: Value) -> Call {
-    tagging(Method::POST, "tag-association").query(format!("~action={action}")).body(body)
+fn association<'a>(verb: Verb<'a>, action: &str, body: Value) -> Call<'a> {
+    tagging(verb, "tag-association").query(format!("~action={action}")).body(body)
 }
 
 fn object_id(object: &MoRef) -> Value {

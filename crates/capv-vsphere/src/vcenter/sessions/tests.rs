@@ -20,7 +20,7 @@ async fn many_workers_share_one_login_of_each_api_also_after_it_expires() {
 async fn a_change_is_sent_again_only_if_it_was_refused_for_want_of_a_login() {
     let (fake, session) = start(|_| Answer::Http(502, "<html>")).await;
     fake.state.lock().logins.clear();
-    assert!(!session.start_task(&power_on()).await.unwrap_err().is_refusal());
+    assert!(!session.start_task(Verb::Query, &power_on()).await.unwrap_err().is_refusal());
     assert_eq!(fake.count("PowerOnVM_Task"), 2);
 }
 
@@ -32,9 +32,9 @@ async fn after_a_timeout_nothing_is_sent_for_a_while() {
         tokio::time::pause();
     };
     let request = power_on();
-    let (first, ()) = tokio::join!(session.start_task(&request), skip_the_wait);
+    let (first, ()) = tokio::join!(session.start_task(Verb::Query, &request), skip_the_wait);
     assert!(matches!(first, Err(Error::NoReply(_))), "{first:?}");
-    assert!(matches!(session.start_task(&request).await, Err(Error::NotSent(_))));
+    assert!(matches!(session.start_task(Verb::Query, &request).await, Err(Error::NotSent(_))));
     assert_eq!(fake.count("PowerOnVM_Task"), 1);
 }
 
@@ -61,7 +61,7 @@ async fn logins_that_are_half_made_replaced_or_left_at_shutdown_are_ended() {
 
     session.module_exists("m").await.unwrap();
     sessions.logout_all().await;
-    assert!(session.start_task(&power_on()).await.is_err());
+    assert!(session.start_task(Verb::Query, &power_on()).await.is_err());
     assert!(fake.state.lock().logins.is_empty());
 }
 
@@ -71,7 +71,7 @@ async fn a_session_is_logged_out_once_nobody_uses_it() {
     let sessions = Sessions::new(Settings { idle: Duration::from_millis(10), ..settings() });
     let session = fake.log_in(&sessions, "right").await.unwrap();
     sleep(Duration::from_millis(50)).await;
-    session.start_task(&power_on()).await.unwrap();
+    session.start_task(Verb::Query, &power_on()).await.unwrap();
     drop(session);
     fake.until(|fake| fake.state.lock().logins.is_empty()).await;
 }
@@ -142,7 +142,7 @@ async fn workers_that_join_one_group_at_once_lose_no_member() {
     .await;
     let cluster = MoRef::new("ClusterComputeResource", "c");
     let vms = ["1", "2", "3", "4"].map(|id| MoRef::new("VirtualMachine", id));
-    let results = join_all(vms.iter().map(|vm| session.join_group(&cluster, "g", vm))).await;
+    let results = join_all(vms.iter().map(|vm| session.join_group(Verb::Query, &cluster, "g", vm))).await;
     assert!(results.iter().all(Result::is_ok), "{results:?}");
     assert_eq!(session.groups(&cluster).await.unwrap().vms["g"].len(), vms.len());
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use keelson_core::cloud::{self, Mishap, TIMED_OUT, read_body};
+use keelson_core::cloud::{Http, Mishap, Request, SendError, TIMED_OUT, read_body};
 use keelson_core::{describe, is_loopback};
 use parking_lot::Mutex;
+use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
-use reqwest::{Client, RequestBuilder, StatusCode};
 use tokio::time::Instant;
 
 use super::tls;
@@ -15,15 +15,15 @@ use crate::vcenter::{Endpoint, Error, Result, Settings};
 /// Below vCenter's own limit, so that a change is not sent down a connection that is being closed.
 const MAX_CONNECTION_IDLE: Duration = Duration::from_secs(20);
 
-pub fn client(endpoint: &Endpoint, timeout: Duration) -> Result<Client> {
+pub fn client(endpoint: &Endpoint, timeout: Duration) -> Result<Http> {
     let failed = |error: &(dyn std::error::Error + 'static)| Error::NotSent(describe(error));
-    let mut builder = cloud::client(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout)
-        .tls_backend_preconfigured(tls::config(endpoint.thumbprint.clone()).map_err(|error| failed(&error))?)
-        .pool_idle_timeout(MAX_CONNECTION_IDLE);
-    if endpoint.url.host_str().is_some_and(is_loopback) {
-        builder = builder.no_proxy();
-    }
-    builder.build().map_err(|error| failed(&error))
+    let tls = tls::config(endpoint.thumbprint.clone()).map_err(|error| failed(&error))?;
+    let http =
+        Http::new(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout, |client| {
+            let client = client.tls_backend_preconfigured(tls).pool_idle_timeout(MAX_CONNECTION_IDLE);
+            if endpoint.url.host_str().is_some_and(is_loopback) { client.no_proxy() } else { client }
+        });
+    http.map_err(|error| failed(&error))
 }
 
 pub struct Reply {
@@ -33,8 +33,11 @@ pub struct Reply {
     pub body: Result<Vec<u8>>,
 }
 
-pub async fn send(request: RequestBuilder) -> Result<Reply> {
-    let sort = |error: reqwest::Error| tls::mismatch(&error).unwrap_or_else(|| Mishap::from(error).into());
+pub async fn send(request: Request<'_>) -> Result<Reply> {
+    let sort = |error| match &error {
+        SendError::Http(cause) if let Some(mismatch) = tls::mismatch(cause) => mismatch,
+        _ => Mishap::from(error).into(),
+    };
     let mut response = request.send().await.map_err(sort)?;
     let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
     Ok(Reply { status, headers, body: read_body(&mut response).await.map_err(Error::from) })
@@ -63,7 +66,7 @@ impl Breaker {
         Self { pause: settings.fail_fast, timeout: settings.timeout, outage: Mutex::default() }
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Result<Reply> {
+    pub async fn send(&self, request: Request<'_>) -> Result<Reply> {
         if let Some((until, error)) = &mut *self.outage.lock() {
             if Instant::now() < *until {
                 return Err(error.clone());

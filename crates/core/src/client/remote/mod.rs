@@ -2,6 +2,7 @@
 //!
 //! Whoever wrote the Secret also chose the server, so neither is trusted.
 
+mod api;
 mod route;
 #[cfg(test)]
 mod tests;
@@ -13,9 +14,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
-use kube::Client;
 use parking_lot::Mutex;
 
+pub use self::api::{Api, Client};
 pub use self::route::{Authorities, Route};
 pub use self::vetting::KubeconfigRefused;
 use self::vetting::malformed;
@@ -45,8 +46,10 @@ fn connect_by(
         throttle: Throttle::new(REQUESTS_PER_SECOND, BURST).map(Arc::new),
         ..Bounds::with_timeout(timeout)
     };
-    super::connect(route.configure(kubeconfig)?, user_agent, &bounds)
-        .map_err(|_| malformed("its CA, client certificate, key or token is not valid"))
+    let inner = super::connect(route.configure(kubeconfig)?, user_agent, &bounds)
+        .map_err(|_| malformed("its CA, client certificate, key or token is not valid"))?;
+    let program = user_agent.split_once('/').map_or(user_agent, |(program, _version)| program);
+    Ok(Client { inner, field_manager: program.into() })
 }
 
 /// Keeps one client for each kubeconfig Secret, so that connections are reused.

@@ -58,7 +58,7 @@ impl Connection {
         if let Some(running) = slot.upgrade() {
             return running;
         }
-        let (api, readers) = (metadata_api::<Decoded<T>>(&self.client, namespace), Arc::default());
+        let (api, readers) = (metadata_api::<Decoded<T>>(&self.client.inner, namespace), Arc::default());
         let changes =
             Changes { readers: Arc::clone(&readers), due: Mutex::default(), arrived: Notify::new() };
         let work = async move {

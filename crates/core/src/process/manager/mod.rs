@@ -14,8 +14,8 @@ use kube::{Client, Config};
 use tokio::sync::Semaphore;
 use tower::BoxError;
 
-use super::About;
 use super::flags::Flags;
+use super::{About, Leases};
 use crate::cache::Feed;
 use crate::client::{self, Bounds, Throttle};
 use crate::doctor::{Examine, Examining};
@@ -29,7 +29,7 @@ const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 const REQUESTS_AT_ONCE: usize = 32;
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
 
-type Chore = Box<dyn Fn(Client) -> BoxFuture<'static, Infallible> + Send + Sync>;
+type Chore = Box<dyn Fn(Leases) -> BoxFuture<'static, Infallible> + Send + Sync>;
 
 /// Where a provider registers its caches and controllers.
 pub struct Manager {
@@ -115,11 +115,11 @@ impl Manager {
 
     /// Runs `chore` beside the controllers, so never on a standby or under `plan`. It is for a record of
     /// the process itself, such as a heartbeat; a change to the world belongs in a pass.
-    pub fn while_leading<Running>(&mut self, chore: impl Fn(Client) -> Running + Send + Sync + 'static)
+    pub fn while_leading<Running>(&mut self, chore: impl Fn(Leases) -> Running + Send + Sync + 'static)
     where
         Running: Future<Output = Infallible> + Send + 'static,
     {
-        self.chores.push(Box::new(move |client| Box::pin(chore(client))));
+        self.chores.push(Box::new(move |leases| Box::pin(chore(leases))));
     }
 
     /// Runs `farewell` before the process exits, for a few seconds at most. It is for logging out.

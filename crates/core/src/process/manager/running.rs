@@ -11,6 +11,7 @@ use tower::BoxError;
 use tracing::{info, warn};
 
 use super::Manager;
+use crate::Leases;
 use crate::client::{self, Bounds};
 use crate::conversion::{Conversion, storage};
 use crate::process::leader::Elector;
@@ -92,7 +93,11 @@ impl Manager {
         let mut controllers: JoinSet<()> = (self.controllers.iter())
             .map(|controller| Arc::clone(controller).run(Arc::clone(&context), stopped.clone()))
             .collect();
-        let mut chores: JoinSet<_> = self.chores.iter().map(|chore| chore(context.client.clone())).collect();
+        let mut chores = JoinSet::new();
+        if let Mode::Live(leadership) = &context.mode {
+            let leases = || Leases { client: context.client.clone(), leadership: leadership.clone() };
+            chores.extend(self.chores.iter().map(|chore| chore(leases())));
+        }
         tokio::select! {
             Some(_) = chores.join_next() => return Err("a background task has stopped for good".into()),
             Some(_) = controllers.join_next() => return Err("a controller has stopped for good".into()),
@@ -118,7 +123,9 @@ impl Manager {
         listener::spawn("webhook", &webhook.address(), conversion.router(), Some(tls)).await?;
         // A shard must not write outside its namespace; `doctor --fix` migrates for it.
         if self.flags.namespace.is_empty() {
-            self.while_leading(move |client| storage::migrate(client, (conversion.crd_names)()));
+            self.while_leading(move |Leases { client, .. }| {
+                storage::migrate(client, (conversion.crd_names)())
+            });
         }
         Ok(true)
     }

@@ -30,9 +30,65 @@ async fn an_unsettled_intent_holds_the_finalizer() {
     let mut object = widget_with("a", &deleting());
     object["metadata"]["annotations"] = json!({ANNOTATION: "2026-01-01T00:00:00Z"});
     let bench = Bench::with([object]).await;
-    bench.run(done);
-    after(SETTLE_TIME + 1).await;
-    assert_eq!((bench.api.get(&path("a")), bench.runs_of("a")), (None, vec![0, SETTLE_TIME]));
+    bench.run_on(&Cloud::default());
+    after(SETTLE_TIME - 1).await;
+    assert!(bench.api.get(&path("a")).is_some());
+    after(2).await;
+    assert_eq!(bench.api.get(&path("a")), None);
+}
+
+/// Deletes a Widget that records gear 7, and says whether it went.
+async fn delete_with(cloud: &Cloud) -> (bool, Bench) {
+    let mut object = widget_with("a", &deleting());
+    object["spec"]["id"] = json!("7");
+    let bench = Bench::with([object]).await;
+    bench.run_on(cloud);
+    after(RESYNC).await;
+    (bench.api.get(&path("a")).is_none(), bench)
+}
+
+fn gears(ids: &[&str]) -> Vec<String> {
+    ids.iter().map(ToString::to_string).collect()
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unlisted_resource_is_destroyed_by_its_id_and_one_more_search_finds_its_duplicate() {
+    let cloud = Cloud::with(|cloud| (cloud.gears, cloud.unlisted) = (gears(&["7", "8"]), gears(&["7", "8"])));
+    assert!(delete_with(&cloud).await.0);
+    assert_eq!(cloud.state().gears, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_destroy_that_was_only_acknowledged_keeps_the_finalizer() {
+    let cloud = Cloud::with(|cloud| (cloud.gears, cloud.ignores_destroys) = (gears(&["7"]), true));
+    let (went, bench) = delete_with(&cloud).await;
+    assert_eq!(
+        (went, &bench.synced("a")["message"]),
+        (false, &json!("failed to destroy gear 7: it still exists"))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn anothers_resource_is_left_alone_and_holds_nothing_up() {
+    let cloud = Cloud::with(|cloud| (cloud.gears, cloud.foreign) = (gears(&["7"]), gears(&["7"])));
+    let (went, bench) = delete_with(&cloud).await;
+    assert_eq!((went, cloud.state().gears.len()), (true, 1));
+    assert_eq!(bench.notes(), ["Not destroyed: failed to use it: it is b's"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_search_keeps_the_finalizer_but_not_the_recorded_resource() {
+    let cloud = Cloud::with(|cloud| (cloud.gears, cloud.refuses_searches) = (gears(&["7"]), true));
+    assert!(!delete_with(&cloud).await.0);
+    assert_eq!(cloud.state().gears, [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_object_that_announced_nothing_goes_even_if_the_cloud_refuses() {
+    let bench = Bench::with([widget_with("a", &deleting())]).await;
+    bench.run_on(&Cloud::with(|cloud| cloud.refuses_searches = true));
+    after(1).await;
+    assert_eq!(bench.api.get(&path("a")), None);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,6 +1,7 @@
 use futures::FutureExt;
 
 use super::*;
+use crate::Error;
 
 /// Keeps books, then makes three changes of which the second fails.
 fn label_then_turn(made: Arc<Mutex<Vec<&'static str>>>) -> Script {
@@ -8,16 +9,17 @@ fn label_then_turn(made: Arc<Mutex<Vec<&'static str>>>) -> Script {
         let made = Arc::clone(&made);
         async move {
             let make = |name: &'static str| {
-                let made = Arc::clone(&made);
-                move |_permit| async move {
-                    made.lock().push(name);
-                    if name == "second" { Err(Failure::new("turn", "stuck").into()) } else { Ok(()) }
-                }
+                made.lock().push(name);
+                if name == "second" { Err(Error::from(Failure::new("turn", "stuck"))) } else { Ok(()) }
             };
-            pass.bookkeeping(Change::update("gear", "label", "it is due"), make("label")).await?;
-            let changes = ["first", "second", "third"]
-                .map(|name| (Change::update("gear", name, "it is due"), make(name)));
-            pass.change_in_order(changes.into()).await?;
+            pass.bookkeeping(Change::update("gear", "label", "it is due"), async |_| make("label")).await?;
+            for name in ["first", "second", "third"] {
+                past_plan(
+                    pass.change(Change::update("gear", name, "it is due"), async |_| make(name))
+                        .await
+                        .flatten(),
+                )?;
+            }
             Ok(Outcome::Done)
         }
         .boxed()

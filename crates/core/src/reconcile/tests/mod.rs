@@ -1,5 +1,7 @@
 //! The framework's promises, shown on a scripted reconciler with a paused clock.
 
+mod cloud;
+mod conflicts;
 mod creating;
 mod deleting;
 mod gate;
@@ -17,6 +19,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
+use self::cloud::Cloud;
 use super::*;
 use crate::cache::Feed;
 use crate::metrics::Metrics;
@@ -144,6 +147,10 @@ impl Bench {
         script: impl for<'a> Fn(&'a mut Pass<Widget>) -> BoxFuture<'a, Result<Outcome>> + Send + Sync + 'static,
     ) -> tokio::task::JoinHandle<()> {
         self.run_as(Leadership::uncontested(), Box::new(script))
+    }
+
+    fn run_on(&self, cloud: &Cloud) -> tokio::task::JoinHandle<()> {
+        self.run_as(Leadership::uncontested(), cloud.script())
     }
 
     /// Changes an object on the server alone, as if the watch were frozen.

@@ -109,13 +109,13 @@ async fn an_optional_kind_that_is_not_installed_is_empty() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_whole_record_survives_a_conflict_with_its_lists() {
+async fn a_recorded_status_survives_a_conflict_with_its_conditions() {
     let bench = Bench::with([widget_with("a", &json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;
     bench.edit_unseen("a", &json!({"spec": {"size": 2}}));
     bench.run(|pass| {
         if pass.object().spec.size == 1 {
             pass.status_mut().conditions.set(keelson_conditions::Condition::yes("Turned", "Turned"));
-            pass.record_whole_status();
+            pass.record_status();
         }
         async { Ok(Outcome::Done) }.boxed()
     });

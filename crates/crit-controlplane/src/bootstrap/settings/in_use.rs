@@ -3,7 +3,7 @@
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelson_capi_types::{Cluster, contract};
 use keelson_core::{Failure, Result, Step};
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use super::{complete, for_new_cluster};
 use crate::bootstrap::peers::Peer;
@@ -58,7 +58,7 @@ impl BootstrapReconciler {
     /// From the configuration that crit stores in the cluster at the end of a control-plane host's start.
     async fn uploaded(&self, pass: &Pass, cluster: &Cluster) -> Result<Settings, Failure> {
         const STEP: &str = "read ConfigMap kube-system/crit-config in the workload cluster";
-        let config_maps = Api::<ConfigMap>::namespaced(self.workload(pass, cluster).await?, "kube-system");
+        let config_maps = self.workload(pass, cluster).await?.namespaced::<ConfigMap>("kube-system");
         let data = config_maps.get("crit-config").await.step(STEP)?.data.unwrap_or_default();
         let document = Document::parse(data.get("config").map_or("", String::as_str)).step(STEP)?;
         match document.role() {

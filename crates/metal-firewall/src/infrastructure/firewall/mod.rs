@@ -218,7 +218,10 @@ pub async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &st
         return Err(coded(code::DEPENDENCIES, step, cause).into());
     }
     let change = Change::destroy("firewall", found.to_string(), why);
-    Ok(pass.change(change, |permit| shoot.metal.free_machine(permit, &found.id)).await?.step(step)?)
+    Ok(pass
+        .change(change, async |permit| shoot.metal.free_machine(permit, &found.id).await)
+        .await?
+        .step(step)?)
 }
 
 fn too_many(found: &[Firewall], recorded: &FirewallStatus) -> Failure {

@@ -58,8 +58,10 @@ impl<'a> Order<'a> {
         let shown = if pass.is_plan() { &format!("{}-firewall-*", pass.key().namespace) } else { name };
         let change =
             Change::create("firewall", format!("{shown} ({size}, {image}) in partition {partition}"), why);
-        allocation::allocate(pass, name, change, STEP, |permit| metal.allocate_firewall(permit, &request))
-            .await
+        allocation::allocate(pass, name, change, STEP, async |permit| {
+            metal.allocate_firewall(permit, &request).await
+        })
+        .await
     }
 }
 
