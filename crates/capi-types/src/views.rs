@@ -166,6 +166,8 @@ pub struct MachineSpec {
     pub version: String,
     /// How the node joins its cluster.
     pub bootstrap: Bootstrap,
+    /// Its infrastructure provider's object.
+    pub infrastructure_ref: ProviderRef,
     /// The failure domain to place it in, or empty.
     pub failure_domain: String,
 }

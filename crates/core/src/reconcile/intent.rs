@@ -50,7 +50,7 @@ pub(super) fn withdraw(object: &mut impl kube::Resource) {
 /// flight long after that, and the clock that wrote it was another host's.
 #[derive(Clone, Debug)]
 pub(super) struct EmptySearch {
-    intent: String,
+    intent: Option<String>,
     ended: Instant,
 }
 
@@ -59,13 +59,17 @@ impl<K: Reconciled> Pass<K> {
     pub(super) fn note_empty_search(&mut self) {
         if self.first_empty_search().is_none() {
             let intent = self.object.annotations().get(ANNOTATION).cloned();
-            self.empty_search = intent.map(|intent| EmptySearch { intent, ended: Instant::now() });
+            self.empty_search = Some(EmptySearch { intent, ended: Instant::now() });
         }
     }
 
     fn first_empty_search(&self) -> Option<&EmptySearch> {
-        let intent = self.object.annotations().get(ANNOTATION)?;
-        self.empty_search.as_ref().filter(|search| search.intent == *intent)
+        let intent = self.object.annotations().get(ANNOTATION);
+        self.empty_search.as_ref().filter(|search| search.intent.as_ref() == intent)
+    }
+
+    fn since_first_empty_search(&self) -> Duration {
+        self.first_empty_search().map_or(Duration::ZERO, |search| self.started - search.ended)
     }
 
     /// How much longer the announced resource may yet appear. This is judged as of the start of the
@@ -73,9 +77,7 @@ impl<K: Reconciled> Pass<K> {
     pub(super) fn unsettled(&self) -> Option<Duration> {
         let intent = self.object.annotations().get(ANNOTATION)?;
         let waited = match self.context.mode {
-            Mode::Live(_) => {
-                self.first_empty_search().map_or(Duration::ZERO, |search| self.started - search.ended)
-            }
+            Mode::Live(_) => self.since_first_empty_search(),
             // A plan has no past, and it risks nothing by trusting the stored time.
             Mode::Plan => intent.parse().map_or(Duration::MAX, |stored| {
                 Timestamp::now().duration_since(stored).try_into().unwrap_or_default()
@@ -91,6 +93,20 @@ impl<K: Reconciled> Pass<K> {
         self.note_empty_search();
         Err(Error::polling(
             "waiting to see whether an earlier create request took effect",
+            remaining.min(self.settle_time / SEARCHES_PER_SETTLE_TIME),
+        ))
+    }
+
+    /// Like [`ensure_settled`](Self::ensure_settled), for a resource that may exist with no intent and no ID
+    /// to read it by, as when a Go controller made it.
+    pub fn ensure_searched_twice(&mut self) -> Result<()> {
+        let remaining = self.settle_time.saturating_sub(self.since_first_empty_search());
+        if remaining.is_zero() || self.is_plan() {
+            return Ok(());
+        }
+        self.note_empty_search();
+        Err(Error::polling(
+            "a search found nothing; waiting for the settle time to pass before another confirms it",
             remaining.min(self.settle_time / SEARCHES_PER_SETTLE_TIME),
         ))
     }

@@ -159,6 +159,16 @@ impl<K: Reconciled> Pass<K> {
         select(cache.list(namespace), concerns)
     }
 
+    /// Like [`list`](Self::list) in all namespaces, but no change wakes the object. It is for a check that
+    /// nearly always finds nothing, and fails the pass if it does.
+    pub fn scan<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    ) -> Result<Vec<Arc<T>>, Failure> {
+        select(cache.list(""), concerns)
+    }
+
     /// Like [`list`](Self::list), among the objects of the object's own namespace that `index` files under
     /// `term`. No other is gone through, or wakes the object.
     pub fn look_up<T: Kind>(
