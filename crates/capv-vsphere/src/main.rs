@@ -198,6 +198,7 @@ impl VSphere {
             zones: shared.zones.clone(),
             vsphere_clusters: shared.vsphere_clusters.clone(),
             vms: shared.vms.clone(),
+            namespaces: shared.logins.namespaces.clone(),
         };
         manager.control(reconciler, &shared.vsphere_machines, self.workers.machines);
     }

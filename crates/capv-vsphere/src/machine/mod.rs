@@ -1,5 +1,6 @@
 //! The VSphereMachine controller. It keeps one VSphereVM for each machine, and never calls vCenter.
 
+mod deletion;
 mod desired;
 mod host_label;
 mod naming;
@@ -8,6 +9,7 @@ mod status;
 use std::sync::Arc;
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Namespace;
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
 use keelson_conditions::finalizers;
@@ -19,9 +21,12 @@ use serde_json::json;
 use crate::api::{VSphereCluster, VSphereMachine, VSphereVM, VSphereVMSpec};
 use crate::conditions::reason;
 use crate::placement::Zones;
-use crate::vm;
+use crate::vm::{self, RECORD, VmRecord};
 
 type Pass = keelson_core::Pass<VSphereMachine>;
+
+/// Names the machine of a VSphereVM, since a restore drops the owner reference.
+const MACHINE_ANNOTATION: &str = "keelson/machine";
 
 pub struct MachineReconciler {
     pub filter: WatchFilter,
@@ -31,6 +36,7 @@ pub struct MachineReconciler {
     pub vsphere_clusters: Cache<VSphereCluster>,
     pub zones: Zones,
     pub vms: Cache<VSphereVM>,
+    pub namespaces: Cache<Namespace>,
 }
 
 impl Reconciler for MachineReconciler {
@@ -83,14 +89,11 @@ impl Reconciler for MachineReconciler {
         }
     }
 
-    async fn cleanup(&self, pass: &mut Pass, _: MachineOwners) -> Result<Outcome> {
+    async fn cleanup(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
         if contract::is_being_moved(&pass.object().metadata) {
             return Ok(Outcome::Done);
         }
-        let Some(vm) = self.own_vm(pass).await? else { return Ok(Outcome::Done) };
-        self.hand_on_power_off(pass, &vm).await?;
-        pass.delete(&self.vms, &vm.metadata, "its machine is being deleted").await?;
-        Ok(Outcome::waiting(status::deletion_progress(&vm)))
+        self.delete(pass, owners).await
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
@@ -111,16 +114,39 @@ impl MachineReconciler {
             status::wait(pass.status_mut(), reason, message);
             return Ok(Outcome::waiting(message));
         }
+        let object = pass.object();
+        if object.spec.provider_id.is_some()
+            && let Some(refusal) = vm::refuse_copy(&object.metadata, "VSphereMachine")?
+        {
+            return Err(refusal.into());
+        }
         let spec = self.desired_spec(pass, machine, cluster)?;
+        self.create_vm(pass, machine, key, &spec, "the machine has none").await?;
+        Ok(status::start(pass.status_mut()))
+    }
+
+    async fn create_vm(
+        &self,
+        pass: &mut Pass,
+        machine: &Machine,
+        key: Key,
+        spec: &VSphereVMSpec,
+        why: &str,
+    ) -> Result<()> {
+        let object = pass.object();
         let mut metadata =
             ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
-        mark(&mut metadata, pass.object(), machine);
+        mark(&mut metadata, object, machine);
+        let record = match spec.bios_uuid {
+            Some(_) => VmRecord::of(&object.metadata)?,
+            None => VmRecord { clone_id: object.uid(), ..VmRecord::default() },
+        };
+        RECORD.write(&mut metadata, &record);
         // With it from the start, the VM's controller need not write it.
         finalizers::add(&mut metadata, vm::FINALIZER);
         // A stale copy of a machine that is being deleted must not bring its VM back.
         pass.ensure_current().await?;
-        pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))], "the machine has none").await?;
-        Ok(status::start(pass.status_mut()))
+        pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))], why).await
     }
 
     async fn follow(
@@ -132,9 +158,7 @@ impl MachineReconciler {
     ) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         let name = vm.name_any();
-        if let Some(other) =
-            contract::owner_names::<VSphereMachine>(&vm.metadata).find(|owner| *owner != object.name_any())
-        {
+        if let Some(other) = machines_of(&vm.metadata).find(|owner| *owner != object.name_any()) {
             let cause =
                 format!("it belongs to VSphereMachine {other}; the two machines need different VM names");
             return Err(Failure::new(format!("use VSphereVM {name}"), cause).into());
@@ -199,28 +223,20 @@ impl MachineReconciler {
         let placement = self.zones.placement(pass, &machine.spec.failure_domain)?;
         desired::spec(&pass.object().spec, &machine.spec, &vsphere_cluster.spec, placement.as_ref())
     }
+}
 
-    /// The VSphereVM that the machine owns. Its name comes from the Machine's, which the owner
-    /// reference keeps; without that, all are searched.
-    async fn own_vm(&self, pass: &Pass) -> Result<Option<Arc<VSphereVM>>> {
-        let (object, key) = (pass.object(), pass.key());
-        let is_own = |meta: &ObjectMeta| contract::owner_name::<VSphereMachine>(meta) == Some(&key.name);
-        if let Some(machine) = contract::owner_name::<Machine>(&object.metadata)
-            && let Ok(name) = naming::vm_name(&object.spec, machine).await
-        {
-            return Ok(pass.find(&self.vms, &key.sibling(name)).await?.filter(|vm| is_own(&vm.metadata)));
-        }
-        let Some(vm) = pass.fetch_all::<VSphereVM>(&key.namespace, |meta, _| is_own(meta)).await?.pop()
-        else {
-            return Ok(None);
-        };
-        Ok(pass.find(&self.vms, &Key::of(&vm.metadata)).await?)
-    }
+/// The names of the machines that a VSphereVM says it belongs to.
+fn machines_of(vm: &ObjectMeta) -> impl Iterator<Item = &str> {
+    let is_unowned = contract::owner_name::<VSphereMachine>(vm).is_none();
+    let annotated =
+        vm.annotations.as_ref().and_then(|all| all.get(MACHINE_ANNOTATION)).filter(|_| is_unowned);
+    contract::owner_names::<VSphereMachine>(vm).chain(annotated.map(String::as_str))
 }
 
 /// Gives a VSphereVM its owner and its labels.
 fn mark(vm: &mut ObjectMeta, owner: &VSphereMachine, machine: &Machine) {
     contract::add_owner(vm, owner, false);
+    vm.annotations.get_or_insert_default().insert(MACHINE_ANNOTATION.into(), owner.name_any());
     contract::inherit_labels(vm, &machine.metadata);
     contract::inherit_labels(vm, &owner.metadata);
 }

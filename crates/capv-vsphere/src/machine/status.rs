@@ -11,6 +11,7 @@ use kube::ResourceExt;
 use super::{Pass, desired};
 use crate::api::{VSphereMachineStatus, VSphereVM, VSphereVMStatus};
 use crate::conditions::{self, DELETING, PROVISIONED, reason};
+use crate::vm::{RECORD, VmRecord};
 
 pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructureReady";
 
@@ -48,7 +49,7 @@ pub fn stop(status: &mut VSphereMachineStatus, failure: &str) -> Outcome {
     )
 }
 
-/// Repeats what the VSphereVM reports, and stores the provider ID once it is ready.
+/// Repeats what the VSphereVM reports, and stores its record and the provider ID once it is ready.
 pub async fn mirror(pass: &mut Pass, vm: &VSphereVM, progress_delay: Duration) -> Result<Outcome> {
     let reported = vm.status.clone().unwrap_or_default();
     if let Some(old) = reported.deprecated.as_ref().and_then(|deprecated| deprecated.v1beta1.as_ref())
@@ -61,7 +62,12 @@ pub async fn mirror(pass: &mut Pass, vm: &VSphereVM, progress_delay: Duration) -
     }
     if reported.ready == Some(true) {
         let provider_id = desired::provider_id(vm.spec.bios_uuid.as_deref().unwrap_or_default())?;
+        // A record that cannot be read is the VSphereVM's to report.
+        let record = VmRecord::of(&vm.metadata).ok().filter(|record| record.reference.is_some());
         pass.save("record the provider ID", |object| {
+            if let Some(record) = &record {
+                RECORD.write(&mut object.metadata, record);
+            }
             // It must equal the Node's, so another spelling of the same ID is left as it is.
             if !object.spec.provider_id.as_ref().is_some_and(|known| known.eq_ignore_ascii_case(&provider_id))
             {

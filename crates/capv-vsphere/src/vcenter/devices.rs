@@ -9,6 +9,19 @@ pub struct Disk {
     pub(super) device: Element,
 }
 
+impl Disk {
+    /// Such as `[ds] worker/worker.vmdk`.
+    pub fn file(&self) -> &str {
+        self.device.text_at("backing/fileName").unwrap_or_default()
+    }
+
+    /// Whether it is a first-class disk, as CSI's volumes are, or independent, as older volumes are.
+    pub(super) fn has_life_of_its_own(&self) -> bool {
+        self.device.at("vDiskId").is_some()
+            || self.device.text_at("backing/diskMode").is_some_and(|mode| mode.starts_with("independent"))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum PciDevice {
     Vgpu {

@@ -52,6 +52,15 @@ pub struct Fault {
     pub text: String,
 }
 
+impl Fault {
+    /// Whether a task that failed so may have been carried out all the same, by a host that vCenter lost
+    /// touch with.
+    pub fn leaves_outcome_open(&self) -> bool {
+        ["HostCommunication", "HostNotConnected", "HostNotReachable", "SystemError", "Timedout"]
+            .contains(&self.kind.as_str())
+    }
+}
+
 impl Error {
     /// Whether it is certain that the call changed nothing.
     pub fn is_refusal(&self) -> bool {
@@ -64,6 +73,11 @@ impl Error {
             self,
             Self::Login { .. } | Self::NotAuthenticated | Self::Certificate { .. } | Self::NotSent(_)
         )
+    }
+
+    /// Whether a name stands for no object that the account can see, or for several.
+    pub fn is_unresolved_name(&self) -> bool {
+        matches!(self, Self::NotFound { .. } | Self::Ambiguous { .. })
     }
 
     pub fn is_fault(&self, kind: &str) -> bool {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use keelson_core::Permit;
 use keelson_core::cloud::Verb;
+use keelson_core::{DestroyPermit, Permit};
 
 use super::wire::xml::Element;
-use super::{MoRef, PciDevice, PolicyId, Result, Session, Vm, devices};
+use super::{Disk, MoRef, PciDevice, PolicyId, Result, Session, Vm, devices};
 
 impl Session {
     /// Sets these keys and leaves the others. An empty value removes its key.
@@ -62,7 +62,19 @@ impl Session {
         self.change(Verb::Post(&permit), &Element::method("ShutdownGuest", vm)).await.map(drop)
     }
 
-    pub async fn destroy(&self, permit: Permit<'_>, vm: &MoRef) -> Result<MoRef> {
+    /// Merges each snapshot's changes into its disks, so no data is lost.
+    pub async fn remove_snapshots(&self, permit: Permit<'_>, vm: &MoRef) -> Result<MoRef> {
+        self.start_task(Verb::Post(&permit), &Element::method("RemoveAllSnapshots_Task", vm)).await
+    }
+
+    /// The request has no file operation, so their files are kept.
+    pub async fn detach_disks(&self, permit: Permit<'_>, vm: &MoRef, disks: &[Disk]) -> Result<MoRef> {
+        let removals: Vec<_> = disks.iter().map(|disk| devices::change("remove", &disk.device)).collect();
+        self.start_task(Verb::Post(&permit), &reconfigure(vm, removals)).await
+    }
+
+    /// Deletes the VM's files, and those of every disk that it has.
+    pub async fn destroy(&self, permit: DestroyPermit<'_>, vm: &MoRef) -> Result<MoRef> {
         self.start_task(Verb::Post(&permit), &Element::method("Destroy_Task", vm)).await
     }
 }

@@ -26,7 +26,9 @@ mod vm;
 mod wire;
 
 pub use self::census::Listed;
-pub use self::clone::{Allocation, CloneMode, ClonePlan, CloneRequest, DataDisk, NewNic, Provisioning};
+pub use self::clone::{
+    Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning,
+};
 pub use self::devices::{Disk, PciDevice};
 pub use self::endpoint::{Credentials, Endpoint};
 pub use self::error::{Error, Fault, Result};

@@ -13,6 +13,7 @@ const PROPERTIES: &[&str] = &[
     "config.instanceUuid",
     "config.version",
     "config.template",
+    "config.files.vmPathName",
     "config.extraConfig",
     "config.hardware.device",
     "runtime.powerState",
@@ -51,6 +52,8 @@ pub struct Vm {
     /// The number in `vmx-19`.
     pub hardware_version: Option<u32>,
     pub is_template: bool,
+    /// Its configuration file, such as `[ds] worker/worker.vmx`.
+    pub config_file: String,
     pub extra_config: BTreeMap<String, String>,
     pub power_state: PowerState,
     pub host: Option<MoRef>,
@@ -65,6 +68,26 @@ pub struct Vm {
 }
 
 impl Vm {
+    pub fn has_bios_uuid(&self, uuid: Option<&str>) -> bool {
+        is_same_uuid(self.bios_uuid.as_deref(), uuid)
+    }
+
+    pub fn has_instance_uuid(&self, uuid: Option<&str>) -> bool {
+        is_same_uuid(self.instance_uuid.as_deref(), uuid)
+    }
+
+    /// The disks that were not made for this VM, to judge by their kind and their place.
+    pub fn attached_disks(&self) -> impl Iterator<Item = &Disk> {
+        self.disks.iter().filter(|disk| disk.has_life_of_its_own() || !self.keeps_files_beside(disk.file()))
+    }
+
+    /// A VM has a folder for its configuration, and one of that name or its own on any other datastore
+    /// that holds a disk of its.
+    fn keeps_files_beside(&self, file: &str) -> bool {
+        let ((home_datastore, home), (datastore, folder)) = (place_of(&self.config_file), place_of(file));
+        !folder.is_empty() && (folder == home || datastore != home_datastore && folder == self.name)
+    }
+
     fn parse(moref: &MoRef, properties: &Element) -> Result<Self> {
         let devices = properties.items("config.hardware.device");
         let text = |element: &Element, path: &str| element.get::<String>(path).unwrap_or_default();
@@ -83,6 +106,7 @@ impl Vm {
             instance_uuid: properties.get("config.instanceUuid"),
             hardware_version: version.and_then(|number| number.parse().ok()),
             is_template: properties.get("config.template") == Some(true),
+            config_file: text(properties, "config.files.vmPathName"),
             // Of several entries with one key, the last stays.
             extra_config: options.map(|option| (text(option, "key"), text(option, "value"))).collect(),
             power_state: match properties.text_at("runtime.powerState") {
@@ -107,6 +131,16 @@ impl Vm {
     }
 }
 
+fn is_same_uuid(one: Option<&str>, other: Option<&str>) -> bool {
+    one.zip(other).is_some_and(|(one, other)| one.eq_ignore_ascii_case(other))
+}
+
+/// The datastore and the folder of a path such as `[ds] folder/file`.
+fn place_of(path: &str) -> (&str, &str) {
+    let (datastore, file) = path.split_once("] ").unwrap_or_default();
+    (datastore, file.rsplit_once('/').unwrap_or_default().0)
+}
+
 impl Session {
     /// `None` only if vCenter says that there is no such object.
     pub async fn vm(&self, vm: &MoRef) -> Result<Option<Vm>> {
@@ -114,13 +148,19 @@ impl Session {
         properties.map(|properties| Vm::parse(vm, &properties)).transpose()
     }
 
-    pub async fn find_vm_by_bios_uuid(&self, datacenter: &Datacenter, uuid: &str) -> Result<Option<MoRef>> {
-        self.find_by_uuid(datacenter, uuid, false).await
+    pub async fn has_snapshots(&self, vm: &MoRef) -> Result<bool> {
+        Ok(self.properties(vm, &["snapshot"]).await?.at("snapshot/rootSnapshotList").is_some())
     }
 
+    /// In every datacenter. Of several that share the UUID, it gives any one.
+    pub async fn find_vm_by_bios_uuid(&self, uuid: &str) -> Result<Option<MoRef>> {
+        self.find_by_uuid(None, uuid, false).await
+    }
+
+    /// In one datacenter, or in all.
     pub async fn find_vm_by_instance_uuid(
         &self,
-        datacenter: &Datacenter,
+        datacenter: Option<&Datacenter>,
         uuid: &str,
     ) -> Result<Option<MoRef>> {
         self.find_by_uuid(datacenter, uuid, true).await
@@ -128,12 +168,12 @@ impl Session {
 
     async fn find_by_uuid(
         &self,
-        datacenter: &Datacenter,
+        datacenter: Option<&Datacenter>,
         uuid: &str,
         is_instance: bool,
     ) -> Result<Option<MoRef>> {
         let request = Element::method("FindByUuid", &self.well_known("searchIndex").await?)
-            .reference("datacenter", &datacenter.moref)
+            .references("datacenter", datacenter.map(|datacenter| &datacenter.moref))
             .field("uuid", uuid)
             .field("vmSearch", true)
             .field("instanceUuid", is_instance);
@@ -171,6 +211,28 @@ mod tests {
         assert_eq!(vm.extra_config["k"], "new");
         assert_eq!(vm.macs, ["bb", "aa"]);
         assert_eq!((vm.hardware_version, vm.disks[0].key, vm.bios_uuid), (Some(9), 2000, None));
+    }
+
+    #[test]
+    fn a_disk_counts_as_attached_by_its_kind_or_by_its_place() {
+        let is_attached = |file: &str, mode: &str, more: &str| {
+            let properties = xml(&format!(
+                r#"<p><name>a</name><runtime.powerState>poweredOff</runtime.powerState>
+                <config.files.vmPathName>[ds] a_1/a.vmx</config.files.vmPathName>
+                <config.hardware.device><d xsi:type="VirtualDisk"><key>2000</key>
+                  <backing><fileName>{file}</fileName><diskMode>{mode}</diskMode></backing>{more}
+                </d></config.hardware.device></p>"#
+            ));
+            Vm::parse(&MoRef::default(), &properties).unwrap().attached_disks().count() == 1
+        };
+        for own in ["[ds] a_1/a.vmdk", "[ds] a_1/a-000001.vmdk", "[other] a_1/a.vmdk", "[other] a/a_2.vmdk"] {
+            assert!(!is_attached(own, "persistent", ""), "{own}");
+        }
+        for foreign in ["[ds] kubevols/a.vmdk", "[ds] a/a.vmdk", "[ds] a.vmdk", "[ds] a_1/sub/a.vmdk", ""] {
+            assert!(is_attached(foreign, "persistent", ""), "{foreign}");
+        }
+        assert!(is_attached("[ds] a_1/a.vmdk", "independent_persistent", ""));
+        assert!(is_attached("[ds] a_1/a.vmdk", "persistent", "<vDiskId><id>7</id></vDiskId>"));
     }
 
     #[test]

@@ -1,15 +1,10 @@
 //! A VM's bootstrap data, and the `guestinfo` keys that carry it to the guest.
 
-use std::collections::BTreeMap;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use k8s_openapi::api::core::v1::Secret;
 use keelson_core::Failure;
 
 use super::Pass;
-
-/// The reason of a failure that lies in the Secret, and not in reaching it.
-pub const UNUSABLE: &str = "BootstrapDataUnusable";
 
 pub const METADATA_KEY: &str = "guestinfo.metadata";
 const CLOUD_CONFIG_KEY: &str = "guestinfo.userdata";
@@ -26,9 +21,7 @@ impl Bootstrap {
     pub async fn read(pass: &Pass) -> Result<Option<Self>, Failure> {
         let Some(reference) = &pass.object().spec.bootstrap_ref else { return Ok(None) };
         let key = pass.key().sibling(&reference.name);
-        let unusable = |why: String| {
-            Failure::new("read the bootstrap data", format!("Secret {key} {why}")).with_reason(UNUSABLE)
-        };
+        let unusable = |why: String| Failure::new("read the bootstrap data", format!("Secret {key} {why}"));
         let secret = pass.fetch::<Secret>(&key).await?.ok_or_else(|| unusable("does not exist".into()))?;
         Self::from_secret(&secret).map(Some).map_err(unusable)
     }
@@ -46,11 +39,6 @@ impl Bootstrap {
 
     pub fn extra_config(&self) -> [(String, String); 2] {
         encode(self.key, &self.data)
-    }
-
-    /// Whether a VM with this extra configuration was cloned with this very data.
-    pub fn is_in(&self, extra_config: &BTreeMap<String, String>) -> bool {
-        extra_config.get(self.key).is_some_and(|stored| unwrap_base64(stored.as_bytes()) == self.data)
     }
 }
 
@@ -98,15 +86,5 @@ mod tests {
     #[test]
     fn a_secret_without_data_or_of_another_format_is_refused() {
         assert!(from(&[("value", "")]).is_err() && from(&[("value", "#"), ("format", "shell")]).is_err());
-    }
-
-    #[test]
-    fn only_the_same_data_proves_a_vm() {
-        let ours = from(&[("value", "#ours")]).unwrap();
-        assert!(ours.is_in(&ours.extra_config().into()));
-        assert!(
-            !ours.is_in(&from(&[("value", "#theirs")]).unwrap().extra_config().into())
-                && !ours.is_in(&BTreeMap::new())
-        );
     }
 }

@@ -1,16 +1,21 @@
 //! Clones an object's VM, at most once.
 
-use keelson_core::{Change, Failure, Permit};
+use keelson_core::{Change, CreatePermit, Creator, Failure, Permit, Result};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bootstrap::Bootstrap;
-use super::{Flow, Stop, Work};
-use crate::api::{self, Amounts, CloneSpec, Quantity, Resources};
+use super::lookup::VmResource;
+use super::proof::{CLONE_ID_KEY, OWNER_KEY};
+use super::record::VmRecord;
+use super::{Pass, Work};
+use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
 use crate::conditions::{self, reason};
 use crate::step::{VCenterStep, failure};
-use crate::vcenter::{self, Allocation, CloneMode, ClonePlan, CloneRequest, DataDisk, NewNic, Provisioning};
+use crate::vcenter::{
+    self, Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, MoRef, NewNic, Provisioning,
+};
 
 const STEP: &str = "clone the VM";
 const HERTZ_PER_MHZ: u32 = 1_000_000;
@@ -26,7 +31,68 @@ struct Origin {
     snapshot: Option<String>,
 }
 
+/// A clone that is ready to be sent.
+pub(super) struct PreparedClone {
+    plan: ClonePlan,
+    /// The object's record, with all that the clone is marked with.
+    record: VmRecord,
+}
+
+impl Creator<VSphereVM> for VmResource<'_> {
+    type Request = PreparedClone;
+    type Reply = MoRef;
+    type Error = vcenter::Error;
+
+    async fn prepare(&mut self, pass: &mut Pass) -> Result<PreparedClone> {
+        self.work(pass).ensure_never_found()?;
+        self.earlier.ensure_over(pass)?;
+        self.work(pass).prepare_clone().await
+    }
+
+    fn announce(&self, PreparedClone { plan, record }: &PreparedClone, object: &mut VSphereVM) {
+        let mode = match plan.mode {
+            CloneMode::Linked => api::CloneMode::LinkedClone,
+            CloneMode::Full => api::CloneMode::FullClone,
+        };
+        let origin = Origin { mode, snapshot: plan.snapshot.as_ref().map(|snapshot| snapshot.id.clone()) };
+        object.annotations_mut().insert(ORIGIN_ANNOTATION.into(), json!(origin).to_string());
+        VmRecord::edit(&mut object.metadata, |stored| stored.clone_from(record));
+    }
+
+    fn describe(&self, clone: &PreparedClone) -> Change {
+        let kind = match clone.plan.mode {
+            CloneMode::Linked => "linked",
+            CloneMode::Full => "full",
+        };
+        let detail = format!("{} as a {kind} clone of {}", self.name, self.object.spec.clone.template);
+        Change::create("VM", detail, "it does not exist yet")
+    }
+
+    async fn create(&self, permit: CreatePermit<'_>, clone: &PreparedClone) -> vcenter::Result<MoRef> {
+        self.session.clone_vm(permit, &clone.plan, clone.record.encryption_key.as_ref()).await
+    }
+
+    fn is_refusal(error: &vcenter::Error) -> bool {
+        error.is_refusal()
+    }
+
+    /// The task goes into the status. Without it, the clone is found among its template's tasks.
+    fn record_reply(&self, _: &MoRef, _: &mut VSphereVM) {}
+
+    fn explain(&self, _: &mut Pass, _: &PreparedClone, error: &vcenter::Error) -> Failure {
+        failure(STEP, error)
+    }
+}
+
 impl Work<'_> {
+    /// A VM that was ever found is never cloned again: an outage of its storage can hide it for hours.
+    pub(super) fn ensure_never_found(&self) -> Result<(), Failure> {
+        let Some(uuid) = self.bios_uuid() else { return Ok(()) };
+        let cause =
+            format!("no VM has the BIOS UUID {uuid}; it may come back, and no other is cloned in its place");
+        Err(Failure::new("find the VM", cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID))
+    }
+
     /// Says in the status how the VM was cloned, if that was done here.
     pub(super) fn report_origin(&mut self) {
         let stored = self.pass.object().annotations().get(ORIGIN_ANNOTATION);
@@ -36,72 +102,52 @@ impl Work<'_> {
         }
     }
 
-    /// Call it only after a search that found nothing. Returns the wait for the clone.
-    pub(super) async fn start_clone(&mut self) -> Flow<Stop> {
-        self.pass.ensure_settled()?;
-        let (session, spec) = (self.session, &self.object.spec.clone);
-        let mut request = request(spec)?;
+    async fn prepare_clone(&mut self) -> Result<PreparedClone> {
+        let spec = &self.object.spec.clone;
+        if let Some(index) = spec.network.devices.iter().position(NetworkDevice::awaits_static_address) {
+            let message = format!(
+                "network device {index} has no DHCP, address or pool; waiting for its ipAddrs to be filled in"
+            );
+            return Err(self.wait(reason::WAITING_FOR_STATIC_IP, message, None));
+        }
+        let (mut request, mut record) = (request(spec)?, VmRecord::of(&self.pass.object().metadata)?);
+        let uid = self.object.uid().unwrap_or_default();
         request.name = self.name.into();
-        request.instance_uuid = self.object.metadata.uid.clone().unwrap_or_default();
-        request
-            .extra_config
-            .extend(Bootstrap::read(self.pass).await?.iter().flat_map(Bootstrap::extra_config));
+        // A move changes the UID, and an attempt from before it must still be known when it turns up.
+        request.instance_uuid.clone_from(record.instance_uuid.get_or_insert_with(|| uid.clone()));
+        let bootstrap = Bootstrap::read(self.pass).await?;
+        request.extra_config.extend(bootstrap.iter().flat_map(Bootstrap::extra_config));
+        request.extra_config.insert(CLONE_ID_KEY.into(), record.clone_id.get_or_insert(uid).clone());
+        request.extra_config.insert(OWNER_KEY.into(), self.pass.key().to_string());
         let plan = self.resolve(request).await.step(STEP)?;
-        let key = match &spec.crypto_key_id {
-            Some(provider) => {
-                let change = Change::create(
-                    "encryption key",
-                    format!("for VM {} at key provider {provider}", self.name),
-                    "cryptoKeyID asks for one",
-                );
-                let generate = async |permit: Permit<'_>| session.generate_key(permit, provider).await;
-                Some(self.pass.change(change, generate).await?.step("generate an encryption key")?)
-            }
-            None => None,
-        };
+        if let (Some(provider), None) = (&spec.crypto_key_id, &record.encryption_key) {
+            record.encryption_key = Some(self.generate_key(provider).await?);
+        }
+        Ok(PreparedClone { plan, record })
+    }
 
-        let (mode, kind) = match plan.mode {
-            CloneMode::Linked => (api::CloneMode::LinkedClone, "linked"),
-            CloneMode::Full => (api::CloneMode::FullClone, "full"),
-        };
-        let origin =
-            json!(Origin { mode, snapshot: plan.snapshot.as_ref().map(|snapshot| snapshot.id.clone()) });
+    /// A key cannot be searched for, so it is recorded at once, whatever has become of the object.
+    async fn generate_key(&mut self, provider: &str) -> Result<CryptoKey> {
+        let detail = format!("for VM {} at key provider {provider}", self.name);
+        let (session, change) =
+            (self.session, Change::create("encryption key", detail, "cryptoKeyID asks for one"));
+        let generate = async |permit: Permit<'_>| session.generate_key(permit, provider).await;
+        let key = self.pass.change(change, generate).await?.step("generate an encryption key")?;
         self.pass
-            .declare_intent(|object| {
-                object.annotations_mut().insert(ORIGIN_ANNOTATION.into(), origin.to_string());
+            .record("record the encryption key", |object| {
+                VmRecord::edit(&mut object.metadata, |record| record.encryption_key = Some(key.clone()));
             })
             .await?;
-        let change = Change::create(
-            "VM",
-            format!("{} as a {kind} clone of {}", self.name, spec.template),
-            "it does not exist yet",
-        );
-        let task = match self
-            .pass
-            .change(change, async |permit| session.clone_vm(permit, &plan, key.as_ref()).await)
-            .await?
-        {
-            Err(error) if error.is_refusal() => {
-                self.pass.settle_intent("withdraw the intent to clone", |_| {}).await?;
-                return Err(failure(STEP, &error).into());
-            }
-            task => task,
-        };
+        Ok(key)
+    }
+
+    /// Returns the wait for a clone that has just been started.
+    pub(super) fn await_clone(&mut self, task: &MoRef) -> keelson_core::Error {
         self.report_origin();
-        let task = task.map_err(|error| {
-            Failure::new(
-                STEP,
-                format!("{error}; the clone may be running, and is looked for before another attempt"),
-            )
-        })?;
         self.pass.status_mut().task_ref = Some(task.id.clone());
         self.pass.record_status();
-        self.follow(&task);
-        Ok(self.wait(
-            reason::WAITING_FOR_CLONE,
-            conditions::cloning().message,
-            Some(self.reconciler.waits.poll),
-        ))
+        self.follow(task);
+        self.wait(reason::WAITING_FOR_CLONE, conditions::cloning().message, Some(self.reconciler.waits.poll))
     }
 
     /// Looks up all that the spec names in the inventory.

@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 
 use keelson_conditions::Condition;
-use keelson_core::{Change, Failure, Permit};
+use keelson_core::{Change, Failure, Permit, Result};
 
 use super::bootstrap::{self, METADATA_KEY};
 use super::claims::Addressed;
-use super::{Flow, Work, metadata, network, status};
+use super::{Work, metadata, network, status};
 use crate::api::{self, NetworkDevice};
 use crate::conditions::{self, reason};
 use crate::step::VCenterStep;
@@ -18,7 +18,7 @@ use crate::vcenter::{PciDevice, PowerState, Vm};
 const PCI_DEVICES_DETACHED: &str = "PCIDevicesDetached";
 
 impl Work<'_> {
-    pub(super) async fn configure(&mut self, mut vm: Vm, addressed: Addressed) -> Flow {
+    pub(super) async fn configure(&mut self, mut vm: Vm, addressed: Addressed) -> Result<()> {
         match (vm.power_state, addressed) {
             (PowerState::Suspended, _) => {
                 let cause = "it is suspended; resume it or power it off";
@@ -31,7 +31,7 @@ impl Work<'_> {
                     "the VM is being powered on",
                 );
                 self.prepare(&vm, addressed).await?;
-                let started = self.read(Some(vm.moref)).await?;
+                let started = self.read(&vm.moref).await?;
                 vm = started.ok_or_else(|| Failure::new("power on the VM", "it has vanished"))?;
             }
             (PowerState::On, addressed) => {
@@ -49,7 +49,7 @@ impl Work<'_> {
     }
 
     /// Does all that needs the VM to be off, and powers it on.
-    async fn prepare(&mut self, vm: &Vm, addressed: Addressed) -> Flow {
+    async fn prepare(&mut self, vm: &Vm, addressed: Addressed) -> Result<()> {
         let (session, name) = (self.session, self.name);
         self.upgrade_hardware(vm).await?;
         let missing = missing_pci_devices(&self.object.spec.clone.pci_devices, &vm.pci_devices)?;
@@ -73,7 +73,7 @@ impl Work<'_> {
             .await
     }
 
-    async fn upgrade_hardware(&mut self, vm: &Vm) -> Flow {
+    async fn upgrade_hardware(&mut self, vm: &Vm) -> Result<()> {
         const STEP: &str = "upgrade the VM's hardware";
         let Some(text) = &self.object.spec.clone.hardware_version else { return Ok(()) };
         let wanted = (text.strip_prefix("vmx-").and_then(|number| number.parse().ok())).ok_or_else(|| {
@@ -97,7 +97,7 @@ impl Work<'_> {
     }
 
     /// It names the NICs by their MAC addresses, so it cannot be part of the clone.
-    async fn write_metadata(&mut self, vm: &Vm, devices: &[NetworkDevice]) -> Flow {
+    async fn write_metadata(&mut self, vm: &Vm, devices: &[NetworkDevice]) -> Result<()> {
         const STEP: &str = "write the guest's metadata";
         let macs: Vec<_> = vm.macs.iter().map(String::as_str).collect();
         let wanted = metadata::render(self.name, devices, &self.object.spec.clone.network.routes, &macs)
@@ -121,7 +121,7 @@ impl Work<'_> {
     }
 
     /// Only before the first start. Later the VM has CSI volumes, whose policies are their own.
-    async fn apply_policy(&mut self, vm: &Vm) -> Flow {
+    async fn apply_policy(&mut self, vm: &Vm) -> Result<()> {
         let session = self.session;
         let is_new = self.pass.status().ready != Some(true);
         let Some(name) = self.object.spec.clone.storage_policy_name.as_ref().filter(|_| is_new) else {
@@ -140,7 +140,7 @@ impl Work<'_> {
         .await
     }
 
-    async fn observe(&mut self, vm: &Vm) -> Flow {
+    async fn observe(&mut self, vm: &Vm) -> Result<()> {
         if let Some(host) = &vm.host {
             let name = self.session.host_name(host).await.step("read the VM's host")?;
             self.pass.status_mut().host = Some(name);

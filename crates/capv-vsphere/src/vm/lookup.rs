@@ -1,152 +1,179 @@
-//! Finds an object's VM, and proves that it is the object's.
+//! Reads an object's VM by its reference, or else searches for it.
 
-use keelson_core::{Failure, has_intent};
+use keelson_core::{Failure, Locator, Ownership, Result, has_intent};
 
-use super::bootstrap::{self, Bootstrap};
-use super::{Flow, Work};
+use super::record::VmRecord;
+use super::tasks::EarlierClone;
+use super::{Pass, Relatives, VmReconciler, Work};
 use crate::api::VSphereVM;
-use crate::conditions::reason;
 use crate::step::{VCenterStep, failure};
-use crate::vcenter::{self, Datacenter, MoRef, Vm};
+use crate::vcenter::{self, Datacenter, MoRef, Session, Vm};
 
 const STEP: &str = "look for the VM";
+const VM: &str = "VirtualMachine";
 
-pub(super) enum Finding {
-    Ours(Box<Vm>),
-    Absent,
-    /// A VM has the name or the BIOS UUID, but nothing shows that it is ours. The failure says so.
-    Stranger(Failure),
+/// An object's VM, as the framework finds, creates and destroys it.
+pub(super) struct VmResource<'a> {
+    reconciler: &'a VmReconciler,
+    pub session: &'a Session,
+    relatives: &'a Relatives,
+    pub object: &'a VSphereVM,
+    pub name: &'a str,
+    pub earlier: EarlierClone,
+    /// A VM that has the spec's BIOS UUID has been judged to be another's.
+    pub has_left_alone: bool,
 }
 
-impl Work<'_> {
+impl VmResource<'_> {
+    pub fn work<'p>(&'p self, pass: &'p mut Pass) -> Work<'p> {
+        let Self { reconciler, session, relatives, object, name, .. } = *self;
+        Work { reconciler, pass, session, relatives, object, name, is_idle: false }
+    }
+}
+
+impl Locator<VSphereVM> for VmResource<'_> {
+    type Resource = Vm;
+
+    fn id(vm: &Vm) -> String {
+        vm.moref.id.clone()
+    }
+
+    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+        let made = self.earlier.result().map(|vm| vm.id.clone());
+        Ok(recorded_vm(pass)?.into_iter().chain(made).collect())
+    }
+
+    async fn read(&mut self, pass: &mut Pass, id: &str) -> Result<Option<Vm>> {
+        let moref = MoRef::new(VM, id);
+        let read = self.work(pass).read(&moref).await;
+        // vCenter forgets the task long before somebody grants the missing permission.
+        if read.is_err() && self.earlier.result() == Some(&moref) {
+            pass.record("record the result of the clone", |object| {
+                VmRecord::edit(&mut object.metadata, |record| record.reference = Some(id.into()));
+            })
+            .await?;
+        }
+        Ok(read?)
+    }
+
+    async fn search(&mut self, pass: &mut Pass) -> Result<Vec<Vm>> {
+        self.work(pass).search(&self.earlier).await
+    }
+
+    async fn prove(&mut self, pass: &mut Pass, vm: &Vm) -> Result<Ownership> {
+        let ownership = self.work(pass).judge(vm, self.earlier.result()).await?;
+        self.has_left_alone |= matches!(ownership, Ownership::Foreign(_))
+            && vm.has_bios_uuid(self.object.spec.bios_uuid.as_deref());
+        Ok(ownership)
+    }
+
+    fn record(&self, ours: &[Vm], object: &mut VSphereVM) {
+        let Some(vm) = ours.first() else { return };
+        let is_new = object.spec.bios_uuid.is_none() && has_intent(object);
+        object.spec.bios_uuid = object.spec.bios_uuid.take().or_else(|| vm.bios_uuid.clone());
+        VmRecord::edit(&mut object.metadata, |record| {
+            (record.reference, record.instance_uuid) = (Some(vm.moref.id.clone()), vm.instance_uuid.clone());
+            if is_new {
+                record.cloned_disks = vm.attached_disks().map(|disk| disk.file().into()).collect();
+            }
+        });
+    }
+}
+
+/// The reference of the VM that the object had when it was last found.
+pub(super) fn recorded_vm(pass: &Pass) -> Result<Option<String>, Failure> {
+    let recorded = VmRecord::of(&pass.object().metadata)?.reference;
+    Ok(recorded.or_else(|| vm_in_status(pass).map(|vm| vm.id)))
+}
+
+fn vm_in_status(pass: &Pass) -> Option<MoRef> {
+    let (kind, id) = pass.status().vm_ref.as_ref()?.split_once(':')?;
+    Some(MoRef::new(kind, id))
+}
+
+impl<'a> Work<'a> {
+    pub(super) fn resource(&self, earlier: EarlierClone) -> VmResource<'a> {
+        let Self { reconciler, session, relatives, object, name, .. } = *self;
+        VmResource { reconciler, session, relatives, object, name, earlier, has_left_alone: false }
+    }
+
     pub(super) async fn datacenter(&self) -> vcenter::Result<Datacenter> {
         self.session.datacenter(self.object.spec.clone.datacenter()).await
     }
 
-    /// `cloned` is what the object's clone task says that it made.
-    pub(super) async fn find(&mut self, cloned: Option<MoRef>) -> Flow<Finding> {
-        let (session, spec) = (self.session, &self.object.spec);
-        let datacenter = self.datacenter().await.step(STEP)?;
-        if let Some(uuid) = &spec.bios_uuid {
-            return self.find_by_bios_uuid(&datacenter, uuid).await;
-        }
-
-        let uid = self.object.metadata.uid.as_deref().unwrap_or_default();
-        let has_uid = |vm: &Vm| vm.instance_uuid.as_deref() == Some(uid) && vm.bios_uuid.is_some();
-        // The task's word comes first, since vCenter's search index can lag behind it.
-        if let Some(vm) = self.read(cloned).await?.filter(has_uid) {
-            return ours(vm);
-        }
-        if has_intent(&**self.pass.object()) {
-            self.await_unrecorded_clone(&datacenter).await?;
-        }
-        let found = session.find_vm_by_instance_uuid(&datacenter, uid).await.step(STEP)?;
-        if let Some(vm) = self.read(found).await?.filter(has_uid) {
-            return ours(vm);
-        }
-        match self.namesake(&datacenter).await? {
-            Some(vm) if has_uid(&vm) => ours(vm),
-            Some(vm) => self.judge_namesake(vm).await,
-            None => Ok(Finding::Absent),
-        }
+    /// With the writes of this pass.
+    pub(super) fn bios_uuid(&self) -> Option<&str> {
+        self.pass.object().spec.bios_uuid.as_deref()
     }
 
-    /// A replica or a restored backup can have the same BIOS UUID, and a search gives only one of them.
-    async fn find_by_bios_uuid(&self, datacenter: &Datacenter, uuid: &str) -> Flow<Finding> {
-        let has_uuid = |vm: &Vm| vm.bios_uuid.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(uuid));
-        let found = self.session.find_vm_by_bios_uuid(datacenter, uuid).await.step(STEP)?;
-        let (mut found, recorded) = (self.read(found).await?.filter(has_uuid), self.recorded_vm());
-        let is_original = |vm: &mut Vm| {
-            recorded.as_ref() == Some(&vm.moref) || vm.instance_uuid == self.object.metadata.uid
-        };
-        if let Some(vm) = found.take_if(is_original) {
-            return ours(vm);
+    pub(super) fn vm_in_status(&self) -> Option<MoRef> {
+        vm_in_status(self.pass)
+    }
+
+    pub(super) async fn read(&self, vm: &MoRef) -> Result<Option<Vm>, Failure> {
+        self.session.vm(vm).await.step(format!("read {vm}"))
+    }
+
+    async fn search(&mut self, earlier: &EarlierClone) -> Result<Vec<Vm>> {
+        let (session, record) = (self.session, VmRecord::of(&self.pass.object().metadata)?);
+        let has_reference = recorded_vm(self.pass)?.is_some() || earlier.result().is_some();
+        let is_announced = has_intent(&**self.pass.object());
+        if is_announced && !has_reference {
+            self.await_unrecorded_clone().await?;
         }
-        if let Some(vm) = self.read(recorded.clone()).await?.filter(has_uuid) {
-            return ours(vm);
+
+        let mut found = Vec::new();
+        if let Some(uuid) = record.instance_uuid.as_ref().or(self.object.metadata.uid.as_ref()) {
+            found.extend(session.find_vm_by_instance_uuid(None, uuid).await.step(STEP)?);
         }
-        if let Some(vm) = self.namesake(datacenter).await?.filter(has_uuid) {
-            return ours(vm);
+        if let Some(uuid) = self.bios_uuid() {
+            found.extend(session.find_vm_by_bios_uuid(uuid).await.step(STEP)?);
         }
-        match found {
-            // A VM that is registered anew gets another reference.
-            Some(vm) if recorded.is_none() || vm.name == self.name => ours(vm),
-            Some(vm) => {
-                let cause = format!(
-                    "only {} ({}) has the BIOS UUID {uuid}, and it is a copy; it is left alone unless it is renamed to {}",
-                    vm.moref, vm.name, self.name
-                );
-                let failure = Failure::new("find the VM", cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID);
-                Ok(Finding::Stranger(failure))
+        // The index of UUIDs lags, and gives only one of the VMs that share one.
+        let may_exist = is_announced || earlier.is_in_doubt() || self.bios_uuid().is_some();
+        match self.look_in_folder().await {
+            // vCenter leaves out what the account may not see, so a folder that is missing proves nothing.
+            Err(error) if error.is_unresolved_name() && may_exist && !has_reference && found.is_empty() => {
+                let advice =
+                    "the VM may be there, so let the account see it or, if it is gone, create it again";
+                return Err(failure(STEP, &error).and(advice).into());
             }
-            None => Ok(Finding::Absent),
+            Err(error) if error.is_unresolved_name() => {}
+            namesake => found.extend(namesake.step(STEP)?),
         }
+
+        let mut vms: Vec<Vm> = Vec::new();
+        for moref in found {
+            if vms.iter().all(|vm| vm.moref != moref) {
+                vms.extend(self.read(&moref).await?);
+            }
+        }
+        Ok(vms)
     }
 
     /// The VM that has the object's name, in its folder.
-    async fn namesake(&self, datacenter: &Datacenter) -> Result<Option<Vm>, Failure> {
-        let folder = self.object.spec.clone.folder.as_deref().unwrap_or_default();
-        let found = match self.session.folder(datacenter, folder).await {
-            Ok(folder) => self.session.find_vm_by_name(&folder, self.name).await.step(STEP)?,
-            // No folder, no VM in it. A clone says what is wrong with the folder.
-            Err(vcenter::Error::NotFound { .. } | vcenter::Error::Ambiguous { .. }) => None,
-            Err(error) => return Err(failure(STEP, &error)),
-        };
-        self.read(found).await
+    pub(super) async fn namesake(&self) -> Result<Option<MoRef>, Failure> {
+        match self.look_in_folder().await {
+            Err(error) if error.is_unresolved_name() => Ok(None),
+            found => found.step(STEP),
+        }
     }
 
-    /// The VM that the object had when it was last found.
-    pub(super) fn recorded_vm(&self) -> Option<MoRef> {
-        let (kind, id) = self.pass.status().vm_ref.as_ref()?.split_once(':')?;
-        Some(MoRef::new(kind, id))
-    }
-
-    pub(super) async fn read(&self, vm: Option<MoRef>) -> Result<Option<Vm>, Failure> {
-        let Some(vm) = vm else { return Ok(None) };
-        self.session.vm(&vm).await.step(format!("read {vm}"))
-    }
-
-    /// A move changes the object's UID, so the VM's bootstrap data may be the only proof left.
-    async fn judge_namesake(&self, vm: Vm) -> Flow<Finding> {
-        let clash = |why: &str| {
-            let cause = format!(
-                "{} has that name already, {why}; it is left alone, so rename one of the two",
-                vm.moref
-            );
-            Failure::new(format!("create VM {}", self.name), cause)
-        };
-        if vm.bios_uuid.is_none() && has_intent(&**self.pass.object()) {
-            return Err(Failure::new(
-                STEP,
-                format!("vCenter cannot read {} yet, which may be its clone", vm.moref),
-            )
-            .into());
-        }
-        let owners = self.pass.list(&self.reconciler.vms, "", |meta, other| {
-            let names_it =
-                |other: &VSphereVM| other.spec.bios_uuid.is_some() && other.spec.bios_uuid == vm.bios_uuid;
-            meta.uid != self.object.metadata.uid
-                && other.is_some_and(|other| meta.uid == vm.instance_uuid || names_it(other))
-        })?;
-        if !owners.is_empty() {
-            return Ok(Finding::Stranger(clash("and belongs to another VSphereVM")));
-        }
-        match Bootstrap::read(self.pass).await {
-            Ok(Some(bootstrap)) if bootstrap.is_in(&vm.extra_config) => ours(vm),
-            Ok(_) => Ok(Finding::Stranger(clash("and does not hold this machine's bootstrap data"))),
-            Err(failure) if failure.reason() == Some(bootstrap::UNUSABLE) && self.pass.is_deleting() => {
-                Ok(Finding::Stranger(clash("and the bootstrap data that could prove it ours is gone")))
-            }
-            Err(failure) => Err(failure.into()),
-        }
+    async fn look_in_folder(&self) -> vcenter::Result<Option<MoRef>> {
+        let name = self.object.spec.clone.folder.as_deref().unwrap_or_default();
+        let folder = self.session.folder(&self.datacenter().await?, name).await?;
+        self.session.find_vm_by_name(&folder, self.name).await
     }
 
     /// Waits for any clone that may be the one whose reply was lost. Its VM can appear minutes later.
-    async fn await_unrecorded_clone(&mut self, datacenter: &Datacenter) -> Flow {
+    async fn await_unrecorded_clone(&mut self) -> Result<()> {
         const STEP: &str = "look for an earlier clone task";
-        let template = match self.session.find_template(datacenter, &self.object.spec.clone.template).await {
+        let template = async {
+            self.session.find_template(&self.datacenter().await?, &self.object.spec.clone.template).await
+        };
+        let template = match template.await {
             // It may have been renamed since.
-            Err(vcenter::Error::NotFound { .. } | vcenter::Error::Ambiguous { .. }) => None,
+            Err(error) if error.is_unresolved_name() => None,
             template => Some(template.step(STEP)?),
         };
         for clone in self.session.recent_clones(template.as_ref()).await.step(STEP)? {
@@ -169,15 +196,4 @@ impl Work<'_> {
         })?;
         Ok(!others.is_empty())
     }
-}
-
-fn ours(vm: Vm) -> Flow<Finding> {
-    if vm.is_template {
-        return Err(Failure::new(
-            STEP,
-            format!("{} is a template, and is left alone; convert it back to a VM", vm.moref),
-        )
-        .into());
-    }
-    Ok(Finding::Ours(Box::new(vm)))
 }

@@ -1,9 +1,9 @@
 //! What a VM is a member of: its zone's VM group, its owner's cluster module, and its tags.
 
 use keelson_capi_types::contract;
-use keelson_core::{Change, Failure, Permit};
+use keelson_core::{Change, Failure, Permit, Result};
 
-use super::{Flow, Work, deletion};
+use super::{Work, deletion};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::placement::Placement;
 use crate::step::VCenterStep;
@@ -12,7 +12,7 @@ use crate::views::KubeadmControlPlane;
 
 impl Work<'_> {
     /// In a zone that is a host group, an affinity rule keeps the members of a VM group on its hosts.
-    pub(super) async fn join_group(&mut self, vm: &Vm) -> Flow {
+    pub(super) async fn join_group(&mut self, vm: &Vm) -> Result<()> {
         let Some(Placement { domain, .. }) = self.reconciler.zones.placement(self.pass, &self.zone()?)?
         else {
             return Ok(());
@@ -52,7 +52,7 @@ impl Work<'_> {
         Ok(zone.as_str().unwrap_or_default().into())
     }
 
-    pub(super) async fn join_module(&mut self, vm: &Vm) -> Flow {
+    pub(super) async fn join_module(&mut self, vm: &Vm) -> Result<()> {
         let Some(module) =
             self.module().filter(|module| self.pass.status().module_uuid.as_ref() != Some(module))
         else {
@@ -96,7 +96,7 @@ impl Work<'_> {
         Some(module.module_uuid.clone())
     }
 
-    pub(super) async fn leave_module(&mut self, vm: &Vm) -> Flow {
+    pub(super) async fn leave_module(&mut self, vm: &Vm) -> Result<()> {
         let Some(module) = self.pass.status().module_uuid.clone() else { return Ok(()) };
         let (session, change) = (
             self.session,
@@ -112,7 +112,7 @@ impl Work<'_> {
     }
 
     /// Tags are never detached: others may have attached them too.
-    pub(super) async fn attach_tags(&mut self, vm: &Vm) -> Flow {
+    pub(super) async fn attach_tags(&mut self, vm: &Vm) -> Result<()> {
         const STEP: &str = "attach the VM's tags";
         let (session, mut missing) = (self.session, self.object.spec.clone.tag_ids.clone());
         if !missing.is_empty() {

@@ -12,6 +12,9 @@ mod membership;
 mod metadata;
 mod network;
 mod node;
+mod proof;
+mod record;
+mod shutdown;
 mod status;
 mod tasks;
 
@@ -21,13 +24,13 @@ use std::time::Duration;
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
 use keelson_core::values::duration;
-use keelson_core::{Admission, Cache, Error, Failure, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Cache, Ensured, Error, Failure, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
 pub use self::claims::Claims;
 pub use self::doctor::VCenters;
-use self::lookup::Finding;
-use crate::api::{NetworkDevice, VSphereCluster, VSphereMachine, VSphereVM};
+pub use self::record::{RECORD, VmRecord, refuse_copy};
+use crate::api::{VSphereCluster, VSphereMachine, VSphereVM};
 use crate::conditions::reason;
 use crate::logins::{Access, Logins};
 use crate::placement::Zones;
@@ -40,7 +43,7 @@ pub const FINALIZER: &str = "vspherevm.infrastructure.cluster.x-k8s.io";
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Waits {
     /// How long to look for a VM after a clone request whose outcome is unknown
-    #[arg(long = "create-settle-time", default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    #[arg(long = "create-settle-time", default_value = "5m", value_parser = duration, value_name = "DURATION")]
     pub settle: Duration,
     /// How often a task or a booting VM is read, in case vCenter does not announce a change
     #[arg(long = "poll-interval", default_value = "10s", value_parser = duration, value_name = "DURATION")]
@@ -85,20 +88,6 @@ struct Work<'a> {
     name: &'a str,
     /// It is known that no task of anybody's is running on the VM.
     is_idle: bool,
-}
-
-/// Why the steps of a pass go no further. Any of them may have to wait for vCenter.
-enum Stop {
-    Waiting(Outcome),
-    Error(Error),
-}
-
-type Flow<T = ()> = Result<T, Stop>;
-
-impl<E: Into<Error>> From<E> for Stop {
-    fn from(error: E) -> Self {
-        Self::Error(error.into())
-    }
 }
 
 impl Reconciler for VmReconciler {
@@ -148,14 +137,38 @@ impl Reconciler for VmReconciler {
             let cause = "the Cluster's infrastructureRef does not name a VSphereCluster that exists";
             return Err(Failure::new("choose the credentials", cause).into());
         }
-        self.work(pass, &relatives).await
+        if let Some(refusal) = refusal_of_copy(pass)? {
+            return Err(refusal.with_reason(reason::NOT_PROVISIONED).into());
+        }
+        let (object, session) = (Arc::clone(pass.object()), self.connect(pass, &relatives).await?);
+        self.work(pass, &session, &relatives, &object).provision().await?;
+        Ok(Outcome::Done)
     }
 
     async fn cleanup(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
-        if contract::is_being_moved(&pass.object().metadata) {
+        let object = Arc::clone(pass.object());
+        if contract::is_being_moved(&object.metadata) {
+            pass.withdraw_intent().await?;
             return Ok(Outcome::Done);
         }
-        self.work(pass, &relatives).await
+        if let Some(refusal) = refusal_of_copy(pass)? {
+            pass.warn("LeftAlone", format!("Not destroyed: {refusal}"));
+        } else {
+            match self.connect(pass, &relatives).await {
+                Ok(session) => self.work(pass, &session, &relatives, &object).delete().await?,
+                Err(failure) if deletion::may_have_vm(pass)? => return Err(failure.into()),
+                Err(failure) => {
+                    pass.warn(
+                        "NotSearched",
+                        format!("No clone was announced, so the deletion goes on: {failure}"),
+                    );
+                }
+            }
+        }
+        // An address must not go back to its pool while a clone may still bring a VM that has it.
+        pass.ensure_settled()?;
+        self.claims.release(pass).await?;
+        Ok(Outcome::Done)
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
@@ -193,73 +206,71 @@ impl VmReconciler {
         Ok(pass.list(&self.vsphere_clusters, &pass.key().namespace, of_cluster)?.pop())
     }
 
-    async fn work(&self, pass: &mut Pass, relatives: &Relatives) -> Result<Outcome> {
-        let (object, name) = (Arc::clone(pass.object()), pass.key().name.clone());
+    async fn connect(&self, pass: &mut Pass, relatives: &Relatives) -> Result<Arc<Session>, Failure> {
+        let object = Arc::clone(pass.object());
         let access = Access {
             server: object.spec.clone.server.as_deref().unwrap_or_default(),
             thumbprint: object.spec.clone.thumbprint.as_deref(),
             cluster: relatives.vsphere_cluster.as_deref(),
         };
-        let session = self.logins.connect(pass, access).await?;
-        let mut work = Work {
-            reconciler: self,
-            pass,
-            session: &session,
-            relatives,
-            object: &object,
-            name: &name,
-            is_idle: false,
-        };
-        match if work.pass.is_deleting() { work.delete().await } else { work.provision().await } {
-            Ok(()) => Ok(Outcome::Done),
-            Err(Stop::Waiting(outcome)) => Ok(outcome),
-            Err(Stop::Error(error)) => Err(error),
-        }
+        self.logins.connect(pass, access).await
+    }
+
+    fn work<'a>(
+        &'a self,
+        pass: &'a mut Pass,
+        session: &'a Session,
+        relatives: &'a Relatives,
+        object: &'a VSphereVM,
+    ) -> Work<'a> {
+        let name = object.metadata.name.as_deref().unwrap_or_default();
+        Work { reconciler: self, pass, session, relatives, object, name, is_idle: false }
     }
 }
 
+/// A copy whose spec names no VM is not refused: it gets one of its own.
+fn refusal_of_copy(pass: &Pass) -> Result<Option<Failure>, Failure> {
+    let object = pass.object();
+    Ok(refuse_copy(&object.metadata, "VSphereVM")?.filter(|_| object.spec.bios_uuid.is_some()))
+}
+
 impl Work<'_> {
-    async fn provision(&mut self) -> Flow {
+    async fn provision(&mut self) -> Result<()> {
         let addressed = self.reconciler.claims.ensure(self.pass).await?;
-        let cloned = self.resume_task().await?;
+        let earlier = self.resume_task().await?;
         self.await_retry()?;
-        let vm = match self.find(cloned).await? {
-            Finding::Ours(vm) => vm,
-            Finding::Absent => return Err(self.clone_if_new().await?),
-            Finding::Stranger(clash) => return Err(clash.into()),
+        let mut resource = self.resource(earlier);
+        let vm = match self.pass.ensure(&mut resource).await? {
+            Ensured::Found { resource, .. } => resource,
+            Ensured::Created(task) => return Err(self.await_clone(&task)),
+            Ensured::Gone => return self.forget_vanished_clone().await,
         };
-        let uuid = self.object.spec.bios_uuid.clone().or_else(|| vm.bios_uuid.clone());
-        self.pass
-            .settle_intent("record the VM's BIOS UUID", |object| object.spec.bios_uuid.clone_from(&uuid))
-            .await?;
-        self.pass.status_mut().vm_ref = Some(vm.moref.to_string());
+        let status = self.pass.status_mut();
+        (status.vm_ref, status.task_ref) = (Some(vm.moref.to_string()), None);
+        if !vm.has_bios_uuid(self.bios_uuid()) {
+            // The node's provider ID names the old one, so the VM is only kept to be destroyed.
+            self.ensure_never_found()?;
+        }
         self.report_origin();
-        self.configure(*vm, addressed).await
+        self.configure(vm, addressed).await
     }
 
-    /// A VM that was ever found is never cloned again: an outage of its storage can hide it for hours.
-    async fn clone_if_new(&mut self) -> Flow<Stop> {
-        if let Some(uuid) = &self.object.spec.bios_uuid {
-            let cause = format!(
-                "no VM has the BIOS UUID {uuid}; it may come back, and no other is cloned in its place"
-            );
-            return Err(Failure::new("find the VM", cause)
-                .with_reason(reason::NOT_FOUND_BY_BIOS_UUID)
-                .into());
-        }
-        let devices = &self.object.spec.clone.network.devices;
-        if let Some(index) = devices.iter().position(NetworkDevice::awaits_static_address) {
-            let message = format!(
-                "network device {index} has no DHCP, address or pool; waiting for its ipAddrs to be filled in"
-            );
-            return Ok(self.wait(reason::WAITING_FOR_STATIC_IP, message, None));
-        }
-        self.start_clone().await
+    /// Only a VM that was removed before it could be read at all is cloned again.
+    async fn forget_vanished_clone(&mut self) -> Result<()> {
+        self.ensure_never_found()?;
+        let status = self.pass.status_mut();
+        (status.vm_ref, status.task_ref) = (None, None);
+        self.pass
+            .save("forget the result of the clone", |object| {
+                VmRecord::edit(&mut object.metadata, |record| record.reference = None);
+            })
+            .await?;
+        Err(Error::polling("the clone's VM has been removed, so another is cloned", Duration::ZERO))
     }
 
     /// Says on the object why the VM is not provisioned yet.
-    fn wait(&mut self, reason: &str, message: String, poll: Option<Duration>) -> Stop {
+    fn wait(&mut self, reason: &str, message: String, poll: Option<Duration>) -> Error {
         status::mark_unprovisioned(self.pass.status_mut(), reason, &message);
-        Stop::Waiting(Outcome::Waiting { reason: message, poll })
+        Error::Waiting { reason: message, poll }
     }
 }

@@ -5,38 +5,83 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use keelson_core::{Change, Failure, Outcome, Permit};
+use keelson_core::{Change, Error, Failure, Permit, Result, has_intent};
 
-use super::{Flow, Stop, Work, status};
+use super::{Pass, Work, status};
 use crate::conditions::{self, PROVISIONED, reason};
-use crate::step::VCenterStep;
+use crate::step::{VCenterStep, failure};
 use crate::vcenter::{self, Fault, MoRef, Task, TaskState, Vm};
 
-impl Work<'_> {
-    /// Sees the recorded task to its end. Returns the VM that it made, if it was a clone.
-    pub(super) async fn resume_task(&mut self) -> Flow<Option<MoRef>> {
-        let Some(moref) = self.pass.status().task_ref.as_deref().map(MoRef::task) else { return Ok(None) };
-        // Only vCenter's own "no such task" lets go of it. Any other error keeps the record.
-        let task = self.session.task(&moref).await.step(format!("read task {}", moref.id))?;
-        if let Some(task) = task.as_ref().filter(|task| !task.has_ended()) {
-            return Err(self.wait_for(task));
+const NO_PERMISSION: &str = "NoPermission";
+
+/// What `status.taskRef` says of an object whose VM has not been found yet.
+pub(super) enum EarlierClone {
+    None,
+    /// It ended well, and this is its result.
+    Made(MoRef),
+    /// The account may not read it.
+    Unreadable(Failure),
+    /// vCenter has forgotten it, and no intent stands for it: the Go controller stores none.
+    Forgotten,
+}
+
+impl EarlierClone {
+    pub fn result(&self) -> Option<&MoRef> {
+        if let Self::Made(vm) = self { Some(vm) } else { None }
+    }
+
+    pub fn is_in_doubt(&self) -> bool {
+        matches!(self, Self::Unreadable(_) | Self::Forgotten)
+    }
+
+    /// Ends the pass while the clone may still bring a VM. Call it after a search that found none.
+    pub fn ensure_over(&self, pass: &mut Pass) -> Result<()> {
+        match self {
+            Self::Unreadable(failure) => return Err(failure.clone().into()),
+            Self::Forgotten => pass.ensure_searched_twice()?,
+            Self::None | Self::Made(_) => {}
         }
-        self.pass.status_mut().task_ref = None;
-        let Some(task) = task else { return Ok(None) };
-        match &task.state {
-            TaskState::Failed(fault) => {
-                if task.is_clone() {
-                    self.pass.settle_intent("withdraw the intent to clone", |_| {}).await?;
-                }
-                // What failed before a deletion does not matter to it.
-                if self.pass.is_deleting() && task.is_clone() {
-                    Ok(None)
-                } else {
-                    Err(self.failed(&task, fault))
-                }
+        pass.status_mut().task_ref = None;
+        Ok(())
+    }
+}
+
+impl Work<'_> {
+    /// Sees the recorded task to its end. A clone's stays in the status until its VM is recorded.
+    pub(super) async fn resume_task(&mut self) -> Result<EarlierClone> {
+        let Some(moref) = self.pass.status().task_ref.as_deref().map(MoRef::task) else {
+            return Ok(EarlierClone::None);
+        };
+        let step = format!("read task {}", moref.id);
+        // Once there is a VM, its own state says what became of a task.
+        let awaits_vm = self.bios_uuid().is_none();
+        let task = match self.session.task(&moref).await {
+            Err(error) if error.is_fault(NO_PERMISSION) && awaits_vm => {
+                return Ok(EarlierClone::Unreadable(failure(step, &error)));
             }
-            TaskState::Succeeded(made) => Ok(made.clone().filter(|_| task.is_clone())),
-            TaskState::Queued | TaskState::Running => Ok(None),
+            task => unless_hidden(task).step(step)?,
+        };
+        match &task {
+            Some(task) if !task.has_ended() => return Err(self.wait_for(task)),
+            Some(task @ Task { state: TaskState::Succeeded(Some(vm)), .. })
+                if awaits_vm && task.is_clone() =>
+            {
+                return Ok(EarlierClone::Made(vm.clone()));
+            }
+            None if awaits_vm && !has_intent(self.object) => return Ok(EarlierClone::Forgotten),
+            _ => self.pass.status_mut().task_ref = None,
+        }
+        let Some(task @ Task { state: TaskState::Failed(fault), .. }) = &task else {
+            return Ok(EarlierClone::None);
+        };
+        if task.is_clone() && !fault.leaves_outcome_open() {
+            self.pass.withdraw_intent().await?;
+        }
+        // What failed before a deletion does not matter to it.
+        if self.pass.is_deleting() && task.is_clone() {
+            Ok(EarlierClone::None)
+        } else {
+            Err(self.failed(task, fault))
         }
     }
 
@@ -47,11 +92,17 @@ impl Work<'_> {
         step: &str,
         change: Change,
         start: impl AsyncFnOnce(Permit<'_>) -> vcenter::Result<MoRef>,
-    ) -> Flow {
+    ) -> Result<()> {
         self.ensure_idle(vm).await?;
-        let moref = self.pass.change(change, start).await?.step(step)?;
+        let task = self.pass.change(change, start).await?.step(step)?;
+        self.await_task(&task, step).await
+    }
+
+    /// A task that can no longer be read counts as over, so check its effect where that matters.
+    pub(super) async fn await_task(&mut self, moref: &MoRef, step: &str) -> Result<()> {
         self.pass.status_mut().task_ref = Some(moref.id.clone());
-        let task = self.session.await_task(&moref, self.reconciler.waits.poll).await.step(step)?;
+        let task =
+            unless_hidden(self.session.await_task(moref, self.reconciler.waits.poll).await).step(step)?;
         if let Some(task) = task.as_ref().filter(|task| !task.has_ended()) {
             return Err(self.wait_for(task));
         }
@@ -63,7 +114,7 @@ impl Work<'_> {
     }
 
     /// Waits for a task that was started before a restart, or by someone else.
-    pub(super) async fn ensure_idle(&mut self, vm: &Vm) -> Flow {
+    pub(super) async fn ensure_idle(&mut self, vm: &Vm) -> Result<()> {
         if self.is_idle {
             return Ok(());
         }
@@ -77,8 +128,9 @@ impl Work<'_> {
         Ok(())
     }
 
-    pub(super) fn wait_for(&mut self, task: &Task) -> Stop {
+    pub(super) fn wait_for(&mut self, task: &Task) -> Error {
         let message = if task.is_clone() {
+            self.pass.note_create_in_progress();
             conditions::cloning().message
         } else {
             format!("waiting for vCenter's task {} ({})", task.moref.id, task.description_id)
@@ -86,7 +138,7 @@ impl Work<'_> {
         self.follow(&task.moref);
         let poll = self.reconciler.waits.poll;
         if self.pass.status().conditions.is_true(PROVISIONED) && !self.pass.is_deleting() {
-            return Stop::Waiting(Outcome::polling(message, poll));
+            return Error::polling(message, poll);
         }
         self.wait(
             if task.is_clone() { reason::WAITING_FOR_CLONE } else { reason::POWERING_ON },
@@ -101,7 +153,7 @@ impl Work<'_> {
         self.session.follow(object);
     }
 
-    fn failed(&mut self, task: &Task, fault: &Fault) -> Stop {
+    fn failed(&mut self, task: &Task, fault: &Fault) -> Error {
         let failure = Failure::new(format!("run the task {}", task.description_id), fault);
         if self.pass.is_deleting() {
             return failure.into();
@@ -116,7 +168,7 @@ impl Work<'_> {
     }
 
     /// Holds the VM back for a while after a failed task, whatever wakes it.
-    pub(super) fn await_retry(&mut self) -> Flow {
+    pub(super) fn await_retry(&mut self) -> Result<()> {
         let status = self.pass.status_mut();
         let remaining = status.retry_after.as_ref().map(|at| at.0.duration_since(Timestamp::now()));
         let Some(remaining) = remaining.filter(SignedDuration::is_positive) else {
@@ -126,5 +178,13 @@ impl Work<'_> {
         let message =
             status.conditions.get(PROVISIONED).map(|failed| failed.message.clone()).unwrap_or_default();
         Err(self.wait(reason::TASK_FAILED, message, Some(remaining.unsigned_abs())))
+    }
+}
+
+/// The right to read a task comes from its VM, and ends when that is destroyed.
+fn unless_hidden(task: vcenter::Result<Option<Task>>) -> vcenter::Result<Option<Task>> {
+    match task {
+        Err(error) if error.is_fault(NO_PERMISSION) => Ok(None),
+        task => task,
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::Admin;
 use crate::vcsim::xml::{Ref, Xml};
-use crate::vcsim::{DATASTORE, FOLDER, NETWORK, RESOURCE_POOL};
+use crate::vcsim::{DATACENTER, DATASTORE, FOLDER, NETWORK, RESOURCE_POOL};
 
 const PROPERTIES: [&str; 11] = [
     "name",
@@ -143,6 +143,11 @@ impl Vm {
         self.devices.iter().filter(|device| device.xsi_type == kind).collect()
     }
 
+    /// The file of each disk.
+    pub fn disk_files(&self) -> Vec<&str> {
+        self.devices_of("VirtualDisk").into_iter().map(|disk| disk.text("backing/fileName")).collect()
+    }
+
     /// The decoded value of a base64 key such as `guestinfo.userdata`.
     pub fn decoded(&self, key: &str) -> Result<String> {
         let value = self.extra_config.get(key).with_context(|| format!("{} has no {key}", self.name))?;
@@ -223,6 +228,34 @@ impl Admin {
         self.vm(&template).await
     }
 
+    /// Gives a VM a new disk at this unit. An empty `file` is put in the VM's folder. `more` is added to
+    /// the device.
+    pub async fn add_disk(
+        &self,
+        vm: &Ref,
+        unit: u8,
+        file: &str,
+        mode: &str,
+        more: Option<Xml>,
+    ) -> Result<()> {
+        if let Some((folder, _)) = file.rsplit_once('/') {
+            let make = Xml::call("MakeDirectory", &self.service("fileManager")?).leaf("name", folder);
+            let make = make.link("datacenter", &self.find(DATACENTER).await?);
+            self.invoke(&make.leaf("createParentDirectories", true)).await?;
+        }
+        let backing = Xml::new("backing").typed("VirtualDiskFlatVer2BackingInfo").leaf("fileName", file);
+        let disk = Xml::new("device")
+            .typed("VirtualDisk")
+            .leaf("key", 2000 + usize::from(unit))
+            .with(backing.leaf("diskMode", mode))
+            .leaf("controllerKey", SCSI_CONTROLLER_KEY)
+            .leaf("unitNumber", unit)
+            .leaf("capacityInKB", 1024)
+            .with_all(more);
+        let add = Xml::new("deviceChange").leaf("operation", "add").leaf("fileOperation", "create");
+        self.set_options(vm, [add.with(disk)]).await
+    }
+
     /// Powers a VM on. Its guest reports nothing by itself.
     pub async fn power_on(&self, vm: &Ref) -> Result<()> {
         self.run_task(&Xml::call("PowerOnVM_Task", vm)).await.map(drop)
@@ -256,6 +289,15 @@ impl Admin {
     /// Tools and the first address come in one change, so that a scenario which has seen one has both.
     pub(in crate::vcsim) async fn boot(&self, vm: &Vm, address: &str) -> Result<()> {
         self.set_options(&vm.id, tools(true, true).into_iter().chain([guest_net(vm, &[&[address]])])).await
+    }
+
+    /// vcsim lets a template and all its clones share one record of each disk, so that they all name the
+    /// files of the latest clone. An edit gives the VM a record of its own.
+    pub(in crate::vcsim) async fn separate_disks(&self, vm: &Ref) -> Result<()> {
+        let devices = self.property(vm, "config.hardware.device").await?.children;
+        let disks = devices.into_iter().filter(|device| device.xsi_type == "VirtualDisk");
+        let edit = |disk: Xml| Xml::new("deviceChange").leaf("operation", "edit").with(disk.named("device"));
+        self.set_options(vm, disks.map(edit)).await
     }
 
     async fn set_options(&self, vm: &Ref, options: impl IntoIterator<Item = Xml>) -> Result<()> {

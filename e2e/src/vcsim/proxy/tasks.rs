@@ -186,7 +186,7 @@ impl Proxy {
         match (refusal, rule) {
             (Some(fault), _) => self.end(&id, Ending::Error(fault.to_error())),
             (None, Some((_, rule))) => self.follow(&rule, id),
-            (None, None) => self.conclude(&id, call, &self.admin.ended_task(&response).await?),
+            (None, None) => self.conclude(&id, call, &self.finish(call, &response).await?),
         }
         reply.edit(request.namespace(), |response| response.name = format!("{}Response", call.name))
     }
@@ -223,9 +223,18 @@ impl Proxy {
         } else {
             let response = self.admin.invoke(&real_work(&call)).await?;
             self.state().hidden.extend(response.reference("returnval"));
-            self.conclude(id, &call, &self.admin.ended_task(&response).await?);
+            self.conclude(id, &call, &self.finish(&call, &response).await?);
         }
         Ok(())
+    }
+
+    /// Waits for vcsim's task, and returns its `info`.
+    async fn finish(&self, call: &Call, response: &Xml) -> Result<Xml> {
+        let info = self.admin.ended_task(response).await?;
+        if let (Method::CloneVm, Some(clone)) = (call.method, info.reference("result")) {
+            self.admin.separate_disks(&clone).await?;
+        }
+        Ok(info)
     }
 
     /// Why vCenter would fail a task that vcsim lets succeed. `own` is the task, if it has started.

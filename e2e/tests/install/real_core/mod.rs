@@ -8,8 +8,8 @@ mod management;
 use anyhow::{Context, Result, ensure};
 use keelson_e2e::capi::{CLUSTER, CLUSTER_NAME_LABEL, MACHINE};
 use keelson_e2e::harness::{Controller, Object, eventually, manifests, merge};
-use keelson_e2e::vcsim::Vcenter;
-use keelson_e2e::vsphere::{KUBEADM_CONTROL_PLANE, VSPHERE_CLUSTER};
+use keelson_e2e::vcsim::{Calls, Method, Vcenter};
+use keelson_e2e::vsphere::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, VSPHERE_CLUSTER, VSPHERE_VM};
 use keelson_e2e::{crit, metal, vcsim};
 use serde_json::{Value, json};
 
@@ -79,13 +79,8 @@ async fn until_machines(management: &Management, count: usize, phase: &str) -> R
     reached.await.with_context(|| management.logs().unwrap_or_default())
 }
 
-/// Creates a cluster of three Machines, moves it, and deletes it. `changes` counts what the cloud was asked to do.
-async fn create_move_and_delete(
-    source: &Management,
-    target: &Management,
-    mut objects: Vec<Value>,
-    changes: impl Fn() -> usize,
-) -> Result<()> {
+/// Creates a cluster of three Machines, and waits until they run.
+async fn create(source: &Management, mut objects: Vec<Value>) -> Result<()> {
     let kubeconfig = source.plane.kubectl(&["config", "view", "--flatten"]).await?.success()?.stdout;
     objects.insert(0, secret("alpha-kubeconfig", &kubeconfig));
     source.plane.apply(&objects).await?;
@@ -104,7 +99,17 @@ async fn create_move_and_delete(
     // Core watches no Nodes until the control plane is initialised; kubeadm's controller would wake it.
     source.plane.kubectl(&["annotate", "machines", "--all", "keelson.example/nudge=1"]).await?.success()?;
     until_machines(source, 3, "Running").await?;
-    source.api.object(CLUSTER, "alpha").until_true("ControlPlaneInitialized").await?;
+    source.api.object(CLUSTER, "alpha").until_true("ControlPlaneInitialized").await.map(drop)
+}
+
+/// `changes` counts what the cloud was asked to do.
+async fn create_move_and_delete(
+    source: &Management,
+    target: &Management,
+    objects: Vec<Value>,
+    changes: impl Fn() -> usize,
+) -> Result<()> {
+    create(source, objects).await?;
     let before = changes();
 
     source.clusterctl(&["move", "--to-kubeconfig", &target.plane.kubeconfig().to_string_lossy()]).await?;
@@ -209,5 +214,37 @@ async fn a_vsphere_cluster_is_provisioned_and_moved_with_no_vm_touched_and_the_c
     source.api.handle(&infra).until_true("Ready").await?;
     let plane = source.api.list(KUBEADM_CONTROL_PLANE).await?.pop().context("no control plane")?.to_string();
     assert!(plane.contains("vip_arp") && plane.contains("admin: laptop"), "{plane}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs KEELSON_CLUSTERCTL and KEELSON_CAPI_CORE"]
+async fn a_vsphere_machine_that_is_moved_in_mid_clone_gets_that_vm_and_no_other() -> Result<()> {
+    let vcenter =
+        Vcenter::start(vcsim::Settings { allow_duplicate_names: true, ..Default::default() }).await?;
+    let (providers, values) =
+        ([&["--infrastructure", "vsphere"][..], &NO_KUBEADM].concat(), Values::on_vcenter(&vcenter));
+    let (source, target) = (
+        Management::init(&providers, &values, |_| {}).await?,
+        Management::init(&providers, &values, |_| {}).await?,
+    );
+    create(&source, without_kubeadm(generate(&source, &[]).await?)?).await?;
+    let clone = vcenter.hold_tasks(Calls::to(Method::CloneVm).times(1));
+    let workers = source.api.list(MACHINE_DEPLOYMENT).await?.pop().context("no MachineDeployment")?;
+    source.api.handle(&workers).patch(json!({"spec": {"replicas": 3}})).await?;
+    clone.wait_for_tasks(1).await?;
+    let name = vcenter.running_tasks().pop().context("no clone")?.xml.text("name").to_owned();
+    // clusterctl refuses to start while a Machine has no Node.
+    source.api.object(MACHINE, &name).patch_status(json!({"nodeRef": {"name": name}})).await?;
+
+    source.clusterctl(&["move", "--to-kubeconfig", &target.plane.kubeconfig().to_string_lossy()]).await?;
+
+    target.api.object(VSPHERE_VM, &name).until_reason("VirtualMachineProvisioned", "WaitingForClone").await?;
+    clone.release().await?;
+    until_machines(&target, 4, "Provisioned").await?;
+    let cluster = target.api.object(CLUSTER, "alpha");
+    cluster.delete().await?;
+    cluster.until_gone().await.with_context(|| target.logs().unwrap_or_default())?;
+    assert_eq!((vcenter.calls_to(Method::CloneVm).len(), vcenter.vms().await?.len()), (4, 0));
     Ok(())
 }

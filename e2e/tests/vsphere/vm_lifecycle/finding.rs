@@ -1,12 +1,11 @@
 //! Which VM is an object's, and which is left alone.
 
 use anyhow::Result;
-use keelson_e2e::vcsim::{Calls, Method, Outcome, Vm, VmSeed, Xml};
-use keelson_e2e::vsphere::{BOOTSTRAP_DATA, Vsphere};
+use keelson_e2e::vcsim::{Calls, Method, Outcome, VmSeed, Xml};
 
 use super::{
-    PROVISIONED, another_pass, changes_to, clones, rename, running, until_error, until_ready, until_shown,
-    vm_names, watchful,
+    PROVISIONED, another_pass, changes_to, clones, cloning, reconfigure, remove_by_hand, rename, running,
+    until_error, until_ready, until_shown, vm_names, watchful,
 };
 
 #[tokio::test]
@@ -34,7 +33,7 @@ async fn a_strangers_vm_of_the_same_name_is_reported_and_never_touched() -> Resu
 
             let stranger = vsphere.vm_of(&machines[1]).await?;
             // vcsim would give a clone in the same directory the same BIOS UUID.
-            set_bios_uuid(vsphere, &stranger, "42000000-0000-4000-8000-000000000001").await?;
+            reconfigure(vsphere, &stranger, "uuid", "42000000-0000-4000-8000-000000000001").await?;
             rename(vsphere, &stranger.id, "renamed").await?;
             assert_ne!(until_ready(vsphere, &machines[1]).await?.id, stranger.id);
             machines[1].delete().await?;
@@ -46,19 +45,37 @@ async fn a_strangers_vm_of_the_same_name_is_reported_and_never_touched() -> Resu
 }
 
 #[tokio::test]
-async fn a_vm_of_the_same_name_is_adopted_if_it_holds_the_bootstrap_data() -> Result<()> {
+async fn a_clone_that_lacks_its_instance_uuid_is_known_by_its_task_or_by_its_mark() -> Result<()> {
     watchful()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
-            let extra_config = [("guestinfo.userdata".into(), BOOTSTRAP_DATA.into())].into();
-            let earlier =
-                vsphere.vcenter.add_vm(&VmSeed { extra_config, nics: 1, ..VmSeed::named("worker") }).await?;
+            for (number, proof) in ["task", "mark"].into_iter().enumerate() {
+                let clone = vsphere.vcenter.hold_tasks(cloning(&format!("by-{proof}")));
+                let machine = vsphere.machine(&cluster, &format!("by-{proof}")).create().await?;
+                let (task, object) = (clone.wait_for_tasks(1).await?.remove(0), vsphere.vsphere_vm(&machine));
+                object.until("records its task", |it| it.text("/status/taskRef") == task.id).await?;
+                vsphere.controller.kill().await?;
+                clone.release().await?;
+                let vm = vsphere.vm_of(&machine).await?;
+                reconfigure(
+                    vsphere,
+                    &vm,
+                    "instanceUuid",
+                    &format!("50000000-0000-4000-8000-00000000000{number}"),
+                )
+                .await?;
+                vsphere.vcenter.set_extra_config(&vm.id, "guestinfo.userdata", "Y2xlYXJlZA==").await?;
+                match proof {
+                    "task" => vsphere.vcenter.set_extra_config(&vm.id, "keelson.cloneID", "lost").await?,
+                    _ => vsphere.vcenter.hide(&task),
+                }
 
-            let (machine, vm) = running(vsphere, &cluster, "worker").await?;
+                vsphere.controller.start().await?;
 
-            assert_eq!((vm.id, clones(vsphere, "worker")), (earlier.id, 0));
-            machine.delete().await?;
-            assert_eq!(vsphere.vcenter.vms().await?.len(), 0);
+                assert_eq!(until_ready(vsphere, &machine).await?.id, vm.id);
+                machine.delete().await?;
+                assert_eq!((vm_names(vsphere).await?.len(), clones(vsphere, machine.name())), (0, 1));
+            }
             Ok(())
         })
         .await
@@ -101,7 +118,8 @@ async fn a_search_that_fails_is_not_taken_for_absence() -> Result<()> {
             for machine in [&new, &old] {
                 until_shown(vsphere, machine, "The index is being rebuilt.").await?;
             }
-            assert_eq!(vm_names(vsphere).await?, ["old"]);
+            // The VM that is recorded goes at once, but only a search shows that it had no duplicate.
+            assert_eq!((vm_names(vsphere).await?.len(), old.infra.find().await?.is_some()), (0, true));
             outage.clear();
             until_ready(vsphere, &new).await?;
             old.infra.until_gone().await?;
@@ -120,12 +138,11 @@ async fn a_renamed_vm_stays_ours_and_a_replica_with_its_bios_uuid_does_not_becom
             let object = vsphere.vsphere_vm(&machine);
             rename(vsphere, &vm.id, "pet").await?;
             let replica = vsphere.vcenter.add_vm(&VmSeed::named("worker_replica")).await?;
-            set_bios_uuid(vsphere, &replica, &vm.bios_uuid).await?;
+            reconfigure(vsphere, &replica, "uuid", &vm.bios_uuid).await?;
             assert!(another_pass(vsphere, &object).await?.is("Ready"));
 
             vsphere.controller.kill().await?;
-            vsphere.vcenter.power_off(&vm.id).await?;
-            vsphere.vcenter.destroy(&vm.id).await?;
+            remove_by_hand(vsphere, &vm).await?;
             vsphere.controller.start().await?;
             until_error(&object, "it is a copy").await?;
             machine.delete().await?;
@@ -156,9 +173,4 @@ async fn a_vm_that_was_made_a_template_is_not_destroyed() -> Result<()> {
             Ok(())
         })
         .await
-}
-
-async fn set_bios_uuid(vsphere: &Vsphere, vm: &Vm, uuid: &str) -> Result<()> {
-    let call = Xml::call("ReconfigVM_Task", &vm.id).with(Xml::new("spec").leaf("uuid", uuid));
-    vsphere.vcenter.run_task(&call).await.map(drop)
 }

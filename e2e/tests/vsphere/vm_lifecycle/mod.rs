@@ -1,24 +1,35 @@
 //! Scenarios for finding, cloning and destroying VMs, and the steps that they share.
 
+mod absence;
 mod cloning;
+mod copies;
 mod crashes;
 mod deletion;
+mod disks;
 mod finding;
 mod fleet;
+mod last_release;
 mod moving;
+mod restores;
 mod shutdown;
 mod troubles;
+
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use keelson_e2e::capi::{Cluster, Machine};
 use keelson_e2e::harness::witness::until_passes;
 use keelson_e2e::harness::{Handle, Object};
-use keelson_e2e::vcsim::{Call, Calls, Method, Ref, Settings, Vm, Xml};
+use keelson_e2e::vcsim::{Call, Calls, Injected, Method, Outcome, Ref, Settings, Vm, VmSeed, Xml};
 use keelson_e2e::vsphere::{Scenario, Vsphere};
 use serde_json::{Value, json};
 
 const PROVISIONED: &str = "VirtualMachineProvisioned";
 const INTENT: &str = "keelson/create-intent";
+const RECORD: &str = "keelson/vm";
+const DENIED: &str = "Permission was denied.";
+/// That of the fixture.
+const SETTLE_TIME: Duration = Duration::from_secs(2);
 /// A wait that no scenario outlasts.
 const FOR_EVER: &str = "1h";
 
@@ -85,6 +96,38 @@ async fn vm_names(vsphere: &Vsphere) -> Result<Vec<String>> {
 
 async fn rename(vsphere: &Vsphere, entity: &Ref, name: &str) -> Result<()> {
     vsphere.vcenter.run_task(&Xml::call("Rename_Task", entity).leaf("newName", name)).await.map(drop)
+}
+
+/// Sets a field of a VM's configuration, such as `uuid`.
+async fn reconfigure(vsphere: &Vsphere, vm: &Vm, field: &str, value: &str) -> Result<()> {
+    let call = Xml::call("ReconfigVM_Task", &vm.id).with(Xml::new("spec").leaf(field, value));
+    vsphere.vcenter.run_task(&call).await.map(drop)
+}
+
+/// A VM in a folder of its own, with the original's name, BIOS UUID and settings.
+async fn replicate(vsphere: &Vsphere, original: &Vm) -> Result<Vm> {
+    let folder = format!("/DC0/vm/replicas-of-{}", original.name);
+    vsphere.vcenter.add_folder(&folder).await?;
+    let seed = VmSeed {
+        folder,
+        nics: 1,
+        extra_config: original.extra_config.clone(),
+        ..VmSeed::named(&original.name)
+    };
+    let replica = vsphere.vcenter.add_vm(&seed).await?;
+    reconfigure(vsphere, &replica, "uuid", &original.bios_uuid).await.map(|()| replica)
+}
+
+/// Destroys a VM that is on, as an administrator.
+async fn remove_by_hand(vsphere: &Vsphere, vm: &Vm) -> Result<()> {
+    vsphere.vcenter.power_off(&vm.id).await?;
+    vsphere.vcenter.destroy(&vm.id).await
+}
+
+/// Refuses every read of a VM or a task.
+fn deny_reads(vsphere: &Vsphere, object: &Ref) -> Injected {
+    let reads = Calls::to(Method::RetrievePropertiesEx).containing(&object.id);
+    vsphere.vcenter.inject(reads.instead(Outcome::fault("NoPermission", DENIED)))
 }
 
 fn annotated(key: &str, value: impl Into<Value>) -> Value {

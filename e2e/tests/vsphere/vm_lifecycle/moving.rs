@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::{Cluster, Machine};
-use keelson_e2e::harness::{Handle, Object, merge};
+use keelson_e2e::harness::{Object, merge};
 use keelson_e2e::vcsim::{Calls, Method};
 use keelson_e2e::vsphere::Vsphere;
 use serde_json::{Value, json};
@@ -145,7 +145,8 @@ async fn move_machine(vsphere: &Vsphere, cluster: &Cluster, machine: &Machine, l
     cluster.set_paused(true).await?;
     let (infra, vm) = (machine.infra.until_true("Paused").await?, object.until_true("Paused").await?);
     for original in [&object, &machine.infra] {
-        force_out(original).await?;
+        original.patch(annotated(FOR_MOVE, "")).await?;
+        original.force_out().await?;
     }
     let owner = vsphere.api.create(copy_of(&infra)).await?.get().await?.as_owner();
     let mut vm = copy_of(&vm);
@@ -153,13 +154,6 @@ async fn move_machine(vsphere: &Vsphere, cluster: &Cluster, machine: &Machine, l
     merge(&mut vm, lost);
     vsphere.api.create(vm).await?;
     cluster.set_paused(false).await
-}
-
-async fn force_out(object: &Handle) -> Result<()> {
-    object.patch(annotated(FOR_MOVE, "")).await?;
-    object.delete().await?;
-    object.patch(json!({"metadata": {"finalizers": null}})).await?;
-    object.until_gone().await
 }
 
 fn copy_of(object: &Object) -> Value {

@@ -9,8 +9,9 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use keelson_core::Permit;
 use keelson_core::cloud::Verb;
+use keelson_core::{CreatePermit, Permit};
+use serde::{Deserialize, Serialize};
 
 pub use self::template::Template;
 use super::error::presentable;
@@ -103,7 +104,8 @@ pub struct ClonePlan {
     disk_locators: Vec<Element>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The name of a key, which is no secret.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct CryptoKey {
     id: String,
     provider: String,
@@ -113,7 +115,7 @@ impl Session {
     /// Starts the clone, encrypted if there is a `key`. The VM is left off.
     pub async fn clone_vm(
         &self,
-        permit: Permit<'_>,
+        permit: CreatePermit<'_>,
         plan: &ClonePlan,
         key: Option<&CryptoKey>,
     ) -> Result<MoRef> {

@@ -96,7 +96,7 @@ impl Session {
     pub async fn find_template(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
         let lookup = async {
             if is_uuid(name)
-                && let Some(template) = self.find_vm_by_instance_uuid(datacenter, name).await?
+                && let Some(template) = self.find_vm_by_instance_uuid(Some(datacenter), name).await?
             {
                 return Ok(template);
             }

@@ -1,0 +1,99 @@
+//! Deletes a machine's VSphereVM, also after a restore that lost the link to it, or the object itself.
+
+use std::sync::Arc;
+
+use keelson_capi_types::{Machine, MachineOwners, contract};
+use keelson_core::{Failure, Key, Outcome, Result};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use super::{MachineReconciler, Pass, desired, machines_of, naming, status};
+use crate::api::{VSphereMachine, VSphereVM};
+use crate::vm::{RECORD, VmRecord};
+
+impl MachineReconciler {
+    pub(super) async fn delete(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
+        let machine = match owners.machine {
+            None => self.referring_machine(pass)?,
+            owner => owner,
+        };
+        let Some(vm) = self.own_vm(pass, machine.as_deref()).await? else {
+            return self.recreate_vm(pass, MachineOwners { machine, ..owners }).await;
+        };
+        // From here on, a VSphereVM that is missing has done its work.
+        pass.save("leave the record of the VM to the VSphereVM", |object| {
+            RECORD.remove(&mut object.metadata);
+        })
+        .await?;
+        self.hand_on_power_off(pass, &vm).await?;
+        pass.delete(&self.vms, &vm.metadata, "its machine is being deleted").await?;
+        Ok(Outcome::waiting(status::deletion_progress(&vm)))
+    }
+
+    /// The Machine whose infrastructureRef names the object. Core does not become its owner while paused.
+    fn referring_machine(&self, pass: &Pass) -> Result<Option<Arc<Machine>>, Failure> {
+        let key = pass.key();
+        let refers = |machine: &Machine| {
+            machine.spec.infrastructure_ref.name_of::<VSphereMachine>() == Some(key.name.as_str())
+        };
+        let found = pass.scan(&self.core.machines, |meta, machine| {
+            meta.namespace.as_ref() == Some(&key.namespace) && machine.is_some_and(refers)
+        })?;
+        Ok(found.into_iter().next())
+    }
+
+    /// The VSphereVM's name comes from the Machine's. Without that, all are searched.
+    async fn own_vm(&self, pass: &Pass, machine: Option<&Machine>) -> Result<Option<Arc<VSphereVM>>> {
+        let (object, key) = (pass.object(), pass.key());
+        let is_own = |meta: &ObjectMeta| machines_of(meta).next() == Some(&key.name);
+        let machine =
+            contract::owner_name::<Machine>(&object.metadata).or_else(|| machine?.metadata.name.as_deref());
+        // Core gives both objects the same name.
+        if let Ok(name) = naming::vm_name(&object.spec, machine.unwrap_or(&key.name)).await {
+            let named = pass.find(&self.vms, &key.sibling(name)).await?;
+            let named = named.filter(|vm| is_own(&vm.metadata) || is_unclaimed_match(object, vm));
+            if named.is_some() || machine.is_some() {
+                return Ok(named);
+            }
+        }
+        let Some(vm) = pass.fetch_all::<VSphereVM>(&key.namespace, |meta, _| is_own(meta)).await?.pop()
+        else {
+            return Ok(None);
+        };
+        Ok(pass.find(&self.vms, &Key::of(&vm.metadata)).await?)
+    }
+
+    /// Only a VSphereVM can destroy the VM that the machine has recorded, or find that it is gone.
+    async fn recreate_vm(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
+        let object = Arc::clone(pass.object());
+        let (Some(vm), Some(_)) = (VmRecord::of(&object.metadata)?.reference, &object.spec.provider_id)
+        else {
+            return Ok(Outcome::Done);
+        };
+        let namespace = pass.get(&self.namespaces, &Key::new("", &pass.key().namespace))?;
+        let admits_objects =
+            namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_none());
+        if let MachineOwners { machine: Some(machine), cluster: Some(cluster) } = owners
+            && admits_objects
+            && let Ok(spec) = self.desired_spec(pass, &machine, &cluster)
+        {
+            let key = pass.key().sibling(naming::vm_name(&object.spec, &machine.name_any()).await?);
+            self.create_vm(pass, &machine, key, &spec, "the machine's VM must be destroyed").await?;
+            return Ok(Outcome::waiting("waiting for a new VSphereVM to destroy the VM"));
+        }
+        let text = format!(
+            "Its VSphereVM is gone, and no other can be made. If that was lost and not deleted, remove {vm} by hand"
+        );
+        pass.warn("NotSearched", text);
+        Ok(Outcome::Done)
+    }
+}
+
+/// Whether a VSphereVM that names no machine, as in a backup of the Go controller's, can be this one's.
+fn is_unclaimed_match(machine: &VSphereMachine, vm: &VSphereVM) -> bool {
+    let agrees = |own: &String| {
+        let of_vm = vm.spec.bios_uuid.as_deref().and_then(|uuid| desired::provider_id(uuid).ok());
+        of_vm.is_some_and(|of_vm| of_vm.eq_ignore_ascii_case(own.trim()))
+    };
+    machines_of(&vm.metadata).next().is_none() && machine.spec.provider_id.as_ref().is_none_or(agrees)
+}

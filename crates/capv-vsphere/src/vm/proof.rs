@@ -1,0 +1,149 @@
+//! Judges whether a VM is an object's. Its name, its BIOS UUID and its bootstrap data are all copied along
+//! with it or with the object, so none of them is enough.
+
+use keelson_core::{Claim, Failure, Key, Ownership, Recorded, Result, has_intent};
+use kube::api::ObjectMeta;
+
+use super::Work;
+use super::record::{RECORD, VmRecord};
+use crate::api::VSphereVM;
+use crate::conditions::reason;
+use crate::vcenter::{MoRef, Vm};
+
+const STEP: &str = "find the VM";
+/// The key of the extra configuration that holds the record's clone ID.
+pub const CLONE_ID_KEY: &str = "keelson.cloneID";
+/// The key that holds the namespace and name of the VSphereVM that the VM was cloned for.
+pub const OWNER_KEY: &str = "keelson.owner";
+
+impl Work<'_> {
+    /// `cloned` is what the object's clone task says that it made.
+    pub(super) async fn judge(&self, vm: &Vm, cloned: Option<&MoRef>) -> Result<Ownership> {
+        let record = VmRecord::of(&self.pass.object().metadata)?;
+        if vm.bios_uuid.is_none() {
+            return self.judge_unreadable(vm, &record, cloned);
+        }
+        let claim = match self.claim_by_record(vm, &record, cloned) {
+            None if self.is_claimed_by_spec(vm, &record).await? => Some(Claim::Spec),
+            claim => claim,
+        };
+        if let Some(rival) = self.rival(vm, claim)? {
+            let cause = format!("{} belongs to VSphereVM {rival}, and is left alone", vm.moref);
+            let failure = Failure::new(format!("use VM {}", vm.name), cause);
+            return Ok(Ownership::Foreign(failure.with_reason(reason::NOT_PROVISIONED)));
+        }
+        if claim.is_none() {
+            return Ok(Ownership::Foreign(self.why_foreign(vm, &record)));
+        }
+        if vm.is_template {
+            let cause = format!("{} is a template, and is left alone; convert it back to a VM", vm.moref);
+            return Err(Failure::new(STEP, cause).into());
+        }
+        Ok(Ownership::Ours)
+    }
+
+    /// A VM has no configuration early in its clone, and during an outage of its storage.
+    fn judge_unreadable(&self, vm: &Vm, record: &VmRecord, cloned: Option<&MoRef>) -> Result<Ownership> {
+        if record.names(&vm.moref) || self.vm_in_status().as_ref() == Some(&vm.moref) {
+            let cause = format!(
+                "{} still exists, but vCenter cannot read it; restore its storage, or remove it by hand",
+                vm.moref
+            );
+            return Err(Failure::new(STEP, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID).into());
+        }
+        if cloned == Some(&vm.moref) || has_intent(&**self.pass.object()) || self.bios_uuid().is_some() {
+            let cause = format!("vCenter cannot read {} yet, which may be this object's", vm.moref);
+            return Err(Failure::new(STEP, cause).into());
+        }
+        Ok(Ownership::Foreign(self.why_foreign(vm, record)))
+    }
+
+    fn claim_by_record(&self, vm: &Vm, record: &VmRecord, cloned: Option<&MoRef>) -> Option<Claim> {
+        if vm.has_instance_uuid(self.object.metadata.uid.as_deref()) {
+            return Some(Claim::Marks);
+        }
+        // A reference alone is not enough: a vCenter that is restored from a backup gives it out again.
+        let is_recorded = if self.bios_uuid().is_some() {
+            record.names(&vm.moref) && vm.has_bios_uuid(self.bios_uuid())
+        } else {
+            let is_marked =
+                record.clone_id.is_some() && vm.extra_config.get(CLONE_ID_KEY) == record.clone_id.as_ref();
+            vm.name == self.name && (is_marked || record.names(&vm.moref) || cloned == Some(&vm.moref))
+        };
+        (is_recorded || vm.has_instance_uuid(record.instance_uuid.as_deref())).then_some(Claim::Record)
+    }
+
+    /// For an object with no record yet, such as one of the Go controller's after a move.
+    async fn is_claimed_by_spec(&self, vm: &Vm, record: &VmRecord) -> Result<bool> {
+        if record.reference.is_some() || !vm.has_bios_uuid(self.bios_uuid()) || self.other_owner(vm).is_some()
+        {
+            return Ok(false);
+        }
+        Ok(self.vm_in_status().as_ref() == Some(&vm.moref)
+            || vm.name == self.name && self.namesake().await?.as_ref() == Some(&vm.moref))
+    }
+
+    /// The VSphereVM that the VM's mark names, unless that is this one. It may be another shard's.
+    fn other_owner<'v>(&self, vm: &'v Vm) -> Option<&'v String> {
+        vm.extra_config.get(OWNER_KEY).filter(|owner| **owner != self.pass.key().to_string())
+    }
+
+    /// Another object that keeps this one from the VM.
+    fn rival(&self, vm: &Vm, own: Option<Claim>) -> Result<Option<Key>> {
+        if own == Some(Claim::Marks) {
+            return Ok(None);
+        }
+        let others = self.pass.scan(&self.reconciler.vms, |meta, other| {
+            meta.uid != self.object.metadata.uid && claim_of(meta, other, vm).is_some()
+        })?;
+        let claims = (others.iter())
+            .filter_map(|other| Some((claim_of(&other.metadata, Some(other), vm)?, &other.metadata)));
+        Ok(own.unwrap_or(Claim::Spec).rival(claims))
+    }
+
+    fn why_foreign(&self, vm: &Vm, record: &VmRecord) -> Failure {
+        let (moref, name) = (&vm.moref, &vm.name);
+        let Some(uuid) = self.bios_uuid() else {
+            let cause = format!(
+                "{moref} has that name already, and was not cloned for this object; it is left alone, \
+                 so rename one of the two"
+            );
+            return Failure::new(format!("create VM {}", self.name), cause);
+        };
+        let only = format!("only {moref} ({name}) has the BIOS UUID {uuid}, and");
+        let cause = if !vm.has_bios_uuid(Some(uuid)) {
+            format!("no VM has the BIOS UUID {uuid}; {moref} is another VM, {name}, and is left alone")
+        } else if let Some(owner) = self.other_owner(vm) {
+            format!("{only} it was cloned for VSphereVM {owner}; it is left alone")
+        } else if record.reference.is_some() {
+            format!(
+                "{only} it is a copy, with another instance UUID; it is left alone unless it is put in the \
+                 VM's place and the annotation {} is removed",
+                RECORD.annotation()
+            )
+        } else {
+            format!(
+                "{only} it may be a copy; it is left alone unless it is named {} in spec.folder",
+                self.name
+            )
+        };
+        Failure::new(STEP, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID)
+    }
+}
+
+/// What another VSphereVM can show. Of an undecodable one, `object` is `None`.
+fn claim_of(meta: &ObjectMeta, object: Option<&VSphereVM>, vm: &Vm) -> Option<Claim> {
+    if vm.has_instance_uuid(meta.uid.as_deref()) {
+        return Some(Claim::Marks);
+    }
+    if !vm.has_bios_uuid(object?.spec.bios_uuid.as_deref()) {
+        return None;
+    }
+    match RECORD.read(meta) {
+        Ok(Recorded::Copied { .. }) => None,
+        Ok(Recorded::Own(record)) if record.reference.is_some() => {
+            vm.has_instance_uuid(record.instance_uuid.as_deref()).then_some(Claim::Record)
+        }
+        _ => (meta.name.as_ref() == Some(&vm.name)).then_some(Claim::Spec),
+    }
+}
