@@ -6,6 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::{Cluster, contract};
+use keelson_conditions::Condition;
 use keelson_core::{Failure, Result, Step};
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
@@ -19,6 +20,8 @@ use crate::secret;
 
 const VALUE: &str = "value";
 const FORMAT: &str = "format";
+/// There only while it is false.
+const DATA_RESTORED: &str = "DataSecretRestored";
 /// The API server's limit for a Secret, less some room for its other key.
 const MAX_DATA_BYTES: usize = 1023 * 1024;
 
@@ -47,6 +50,22 @@ impl BootstrapReconciler {
         Ok(Some(secret))
     }
 
+    /// A restore drops the Secret's owner, and the keys in it would then outlive the Machine.
+    pub(super) async fn take_back_data(&self, pass: &mut Pass) -> Result<()> {
+        let (config, key) = (Arc::clone(pass.object()), pass.key().clone());
+        let message = format!("Secret {key} has not been found since the restore");
+        pass.status_mut().conditions.set(Condition::no(DATA_RESTORED, "NotFound", message));
+        let Some(secret) = secret::find(pass, &self.secrets, &key).await? else { return Ok(()) };
+        if secret.owner_references().is_empty() && document_in(&secret).is_some() {
+            pass.ensure_current().await?;
+            let adopt = |meta: &mut _| contract::add_owner(meta, &*config, true);
+            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("take back Secret {key}"), adopt)
+                .await?;
+        }
+        pass.status_mut().conditions.remove(DATA_RESTORED);
+        Ok(())
+    }
+
     pub(super) async fn store_data(
         &self,
         pass: &mut Pass,
@@ -73,6 +92,11 @@ impl BootstrapReconciler {
         metadata.owner_references = Some(config.controller_owner_ref(&()).into_iter().collect());
         create_secret(pass, metadata, data).await
     }
+}
+
+/// Whether the status was lost, and the data Secret has not been seen since.
+pub fn may_lack_its_owner(pass: &Pass) -> bool {
+    pass.status().data_secret_name.is_none() || pass.status().conditions.get(DATA_RESTORED).is_some()
 }
 
 /// The crit configuration that hosts get from a data Secret.

@@ -69,6 +69,10 @@ impl Reconciler for BootstrapReconciler {
         let Some(owner) = self.owner(pass)? else {
             return Ok(Admission::Waiting("no Machine or MachinePool owns it yet".into()));
         };
+        if let Some(objection) = owner.objection(&pass.key().name) {
+            pass.status_mut().conditions.set(Condition::no(READY, "NotReferenced", &objection));
+            return Ok(Admission::Skipped(objection));
+        }
         let Some(cluster) = pass.get(&self.clusters, &pass.key().sibling(&owner.cluster_name))? else {
             return Ok(Admission::Waiting(format!("Cluster {} does not exist", owner.cluster_name)));
         };
@@ -83,8 +87,13 @@ impl Reconciler for BootstrapReconciler {
         // A move or a restore loses the status, but not the owner's copy of the name.
         let announced = pass.status().data_secret_name.clone().or_else(|| owner.data_secret_name.clone());
         if let Some(name) = &announced {
+            let may_be_restored = data::may_lack_its_owner(pass) && *name == pass.key().name;
             announce(pass, name);
+            if may_be_restored {
+                self.take_back_data(pass).await?;
+            }
             if owner.role == Role::ControlPlane {
+                self.take_back_settings(pass, cluster).await?;
                 self.secure_certificates(pass, cluster).await?;
             }
             if !owner.awaits_joining || *name != pass.key().name {

@@ -1,11 +1,12 @@
 //! The Machine or MachinePool that a CritConfig is for.
 
-use keelson_capi_types::contract;
+use keelson_capi_types::{ProviderRef, contract};
 use keelson_core::Failure;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
 use super::{BootstrapReconciler, Pass};
+use crate::api::CritConfig;
 use crate::crit::Role;
 use crate::views::{MachineDetail, MachineDetailSpec, MachinePool};
 
@@ -16,6 +17,7 @@ pub struct Owner {
     pub role: Role,
     /// The Kubernetes version, or empty.
     pub version: String,
+    config: ProviderRef,
     pub data_secret_name: Option<String>,
     pub is_pool: bool,
     pub is_deleting: bool,
@@ -43,6 +45,18 @@ impl BootstrapReconciler {
 }
 
 impl Owner {
+    /// Why the CritConfig of this name is not the owner's, if it is not. Owner references get copied.
+    pub fn objection(&self, config: &str) -> Option<String> {
+        let (owner, ProviderRef { kind, name, .. }) = (&self.title, &self.config);
+        if self.config.name_of::<CritConfig>() == Some(config) {
+            None
+        } else if name.is_empty() {
+            Some(format!("{owner} has no bootstrap.configRef, so this config does nothing"))
+        } else {
+            Some(format!("{kind} {name} is the bootstrap config of {owner}, so this one does nothing"))
+        }
+    }
+
     fn of<K: Resource<DynamicType = ()>>(object: &K, spec: &MachineDetailSpec, role: Role) -> Self {
         let is_deleting = object.meta().deletion_timestamp.is_some();
         Self {
@@ -50,6 +64,7 @@ impl Owner {
             cluster_name: spec.cluster_name.clone(),
             role,
             version: spec.version.clone(),
+            config: spec.bootstrap.config_ref.clone(),
             data_secret_name: Some(spec.bootstrap.data_secret_name.clone()).filter(|name| !name.is_empty()),
             is_pool: false,
             is_deleting,

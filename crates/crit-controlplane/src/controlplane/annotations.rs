@@ -1,5 +1,7 @@
 //! The annotations on a plane: the user's permissions, and our own records.
 
+use std::collections::BTreeSet;
+
 use keelson_capi_types::Cluster;
 use keelson_core::{Failure, Result, values};
 use kube::ResourceExt;
@@ -19,10 +21,14 @@ pub fn allows(plane: &CritControlPlane, permission: &str) -> bool {
     value.is_some_and(|value| value.is_empty() || values::boolean(value) == Ok(true))
 }
 
+pub fn has_run(plane: &CritControlPlane) -> bool {
+    plane.annotations().contains_key(INITIALISED)
+}
+
 /// Whether the cluster has ever run. Any sign of it counts, and is recorded where a move keeps it:
 /// forgetting it would start an empty cluster in place of a lost one.
 pub async fn note_initialised(pass: &mut Pass, cluster: &Cluster, machines: &Machines) -> Result<bool> {
-    let was_initialised = pass.object().annotations().contains_key(INITIALISED)
+    let was_initialised = has_run(pass.object())
         || pass.status().initialized == Some(true)
         || cluster.status.initialization.control_plane_initialized
         || machines.iter().any(|machine| machine.node_name().is_some());
@@ -42,6 +48,20 @@ pub fn ledger(plane: &CritControlPlane) -> Result<Ledger, Failure> {
             format!("{error}; restore it, or remove it once no Machine has been deleted for the settle time");
         Failure::new(format!("read the annotation {LEDGER}"), cause).permanent()
     })
+}
+
+pub fn has_ledger(plane: &CritControlPlane) -> bool {
+    plane.annotations().contains_key(LEDGER)
+}
+
+/// The Machines in the ledger. One that cannot be read has none here, and stops the planner instead.
+pub fn recorded_machines(plane: &CritControlPlane) -> BTreeSet<String> {
+    ledger(plane).unwrap_or_default().members
+}
+
+/// Drops what a copy has brought along of its original's past.
+pub fn forget_history(plane: &mut CritControlPlane) {
+    plane.annotations_mut().retain(|name, _| ![LEDGER, INITIALISED, ALLOW_RECREATE].contains(&name.as_str()));
 }
 
 /// A recreation uses up its permission in the same write that begins it.

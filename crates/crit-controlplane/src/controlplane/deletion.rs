@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
-use keelson_capi_types::contract;
+use keelson_capi_types::Cluster;
+use keelson_capi_types::contract::{self, CONTROL_PLANE_LABEL};
 use keelson_capi_types::indexes::by_cluster;
 use keelson_core::{Error, Index, Outcome, Result};
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
 
-use super::{Pass, PlaneReconciler, machine_kind, roster};
+use super::claims::{Claims, is_controlled};
+use super::origin::{self, Origin};
+use super::{Pass, PlaneReconciler, machine_kind};
 use crate::views::MachinePool;
 
 /// `kubectl delete --cascade=orphan` sets it, until the garbage collector has released the dependents.
@@ -22,25 +24,37 @@ const POOLS_BY_CLUSTER: Index<MachinePool> = Index {
 };
 
 impl PlaneReconciler {
-    pub(super) async fn delete(&self, pass: &mut Pass) -> Result<Outcome> {
+    pub(super) async fn delete(&self, pass: &mut Pass, cluster: Option<&Cluster>) -> Result<Outcome> {
         let plane = Arc::clone(pass.object());
         let spares_machines = contract::is_being_moved(&plane.metadata)
             || plane.finalizers().iter().any(|name| name == ORPHAN_FINALIZER);
+        let is_displaced = cluster.is_some_and(|cluster| !origin::is_named_by(cluster, &plane));
         let cluster = contract::cluster_name(&plane.metadata).filter(|_| !spares_machines);
         let Some(cluster) = cluster else { return Ok(Outcome::Done) };
         let mut own = self.candidates(pass, cluster).await?;
-        // Only what the plane controls is destroyed. Nothing is adopted for that.
-        own.retain(|machine| roster::is_controlled(&machine.metadata, &plane));
+        // Only a restore explains a Machine without its owner. Otherwise it was orphaned on purpose.
+        if !is_displaced && origin::of(&plane)? == Origin::Restored {
+            let claims = Claims::judge(&plane, cluster, &own);
+            own = self.adopt(pass, cluster, claims.own.clone()).await?;
+            if let Some(awaited) = self.complete_restore(pass, &claims, None).await? {
+                return Ok(Outcome::polling(awaited, self.waits.poll));
+            }
+        } else {
+            own.retain(|machine| is_controlled(&machine.metadata, &plane));
+        }
         pass.status_mut().replicas = own.len().try_into().ok();
         if own.is_empty() {
             return Ok(Outcome::Done);
         }
-        // Workers are drained through the API server, so it goes last.
-        let is_worker =
-            |meta: &ObjectMeta, _: Option<&_>| !own.iter().any(|machine| machine.metadata.name == meta.name);
-        let has_workers = !pass.look_up(&self.machines, by_cluster(), cluster, is_worker)?.is_empty()
+        let others = pass.look_up(&self.machines, by_cluster(), cluster, |meta, _| {
+            !own.iter().any(|machine| machine.metadata.name == meta.name)
+        })?;
+        let (hosts, workers): (Vec<_>, Vec<_>) =
+            others.iter().partition(|machine| machine.labels().contains_key(CONTROL_PLANE_LABEL));
+        let has_workers = !workers.is_empty()
             || !pass.look_up(&self.pools, POOLS_BY_CLUSTER, cluster, |_, _| true)?.is_empty();
-        if has_workers {
+        // Workers are drained through the API server, so it goes last, unless another plane runs it.
+        if has_workers && (!is_displaced || hosts.is_empty()) {
             return Ok(Outcome::waiting(
                 "waiting for the cluster's other Machines and its MachinePools to be deleted",
             ));

@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 use super::planner::{Ledger, Purpose};
 use super::{
-    Pass, PlaneReconciler, Scene, Wanted, annotations, digest, in_place, machine_kind, orphans, roster,
+    Pass, PlaneReconciler, Scene, Wanted, age, annotations, digest, in_place, machine_kind, orphans, roster,
 };
 use crate::api::{CritConfig, CritControlPlane};
 use crate::views::MachineDetail;
@@ -231,6 +231,7 @@ fn machine(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names, domain: &
     spec.infrastructure_ref = reference(&clone.group, &clone.kind, &names.infrastructure);
     spec.bootstrap.config_ref = reference(&CritConfig::group(&()), &CritConfig::kind(&()), &names.config);
     in_place::apply(&mut machine, &plane.spec);
+    age::record(&mut machine);
 
     let mut spec = json!(machine.spec);
     // Core counts a Machine as available only once its owner has said how long to wait.

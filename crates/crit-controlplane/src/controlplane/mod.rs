@@ -1,13 +1,17 @@
 //! The CritControlPlane controller: certificates, the kubeconfig, and the control-plane Machines.
 
+mod age;
 mod annotations;
+mod claims;
 mod deletion;
 mod digest;
 mod factory;
 mod in_place;
 mod kube_proxy;
+mod origin;
 mod orphans;
 mod planner;
+mod restore;
 mod roster;
 mod rota;
 mod status;
@@ -31,6 +35,7 @@ use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 
 use self::factory::Template;
+use self::origin::Origin;
 use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
 use self::roster::Machines;
 pub use self::rota::Rota;
@@ -43,6 +48,7 @@ use crate::{certificates, kubeconfig, secret};
 
 type Pass = keelson_core::Pass<CritControlPlane>;
 
+const FINALIZER: &str = "crit.controlplane.cluster.x-k8s.io";
 /// A settled plane is polled this many times less often.
 const SETTLED_POLL_FACTOR: u32 = 3;
 /// How late a poll may come before the plane counts as having been out of sight.
@@ -59,6 +65,9 @@ pub struct Waits {
     /// Age at which a CritConfig or infrastructure machine that has no Machine is deleted
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
     pub orphan_age: Duration,
+    /// How long a restored plane waits for its Machines and Secrets before it takes them for lost
+    #[arg(long = "restore-settle-time", default_value = "15m", value_parser = duration, value_name = "DURATION")]
+    restore: Duration,
     /// How often a workload cluster's health is read; a settled one's a third as often
     #[arg(long = "health-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
     poll: Duration,
@@ -91,7 +100,7 @@ impl Reconciler for PlaneReconciler {
     /// The Cluster, which a deletion does not need.
     type Scope = Option<Arc<Cluster>>;
 
-    const FINALIZER: Option<&'static str> = Some("crit.controlplane.cluster.x-k8s.io");
+    const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
     /// Clusters that answer share their workers, which bounds the memory. One that was lost has its own,
     /// and those that never came up share others, since each may hang until the timeout.
@@ -109,26 +118,46 @@ impl Reconciler for PlaneReconciler {
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
         let (cluster, admission) = keelson_capi_types::admit_for_cluster(pass, &self.clusters).await?;
+        if !pass.is_deleting() {
+            let objection = origin::objection(pass.object(), cluster.as_deref())?;
+            status::describe_objection(pass.status_mut(), objection.as_deref());
+            if let Some(objection) = objection {
+                return Ok(Admission::Skipped(objection));
+            }
+        }
         let is_ready =
             cluster.as_ref().is_some_and(|cluster| cluster.status.initialization.infrastructure_provisioned);
-        Ok(match admission {
+        let admission = match admission {
             Admission::Active(_) if is_ready || pass.is_deleting() => Admission::Active(cluster),
             Admission::Active(_) => Admission::Waiting("waiting for the Cluster's infrastructure".into()),
             Admission::Held(reason) => Admission::Held(reason),
             Admission::Skipped(reason) => Admission::Skipped(reason),
             Admission::Waiting(reason) => Admission::Waiting(reason),
-        })
+        };
+        if matches!(admission, Admission::Active(_) | Admission::Held(_)) && !pass.is_deleting() {
+            origin::record(pass).await?;
+        }
+        Ok(admission)
     }
 
     async fn apply(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
         let Some(cluster) = cluster else { return Ok(Outcome::waiting("no Cluster owns it yet")) };
         pass.look_again_in(self.waits.poll * SETTLED_POLL_FACTOR);
         // Observation comes first, so that the status stays true while the spec is broken.
-        let machines = self.own_machines(pass, &cluster).await?;
-        let workload = self.observe(pass, &cluster, &machines).await?;
-        status::describe(pass, &cluster, &machines, &workload);
-        let was_initialised = annotations::note_initialised(pass, &cluster, &machines).await?;
+        let is_restored = origin::of(pass.object())? == Origin::Restored;
+        let claims = self.own_machines(pass, &cluster).await?;
+        let workload = self.observe(pass, &cluster, &claims.own, is_restored).await?;
+        status::describe(pass, &cluster, &claims.own, &workload);
+        status::describe_copies(pass.status_mut(), &claims.copies);
+        let was_initialised = annotations::note_initialised(pass, &cluster, &claims.own).await?;
+        if is_restored
+            && let Some(awaited) =
+                self.complete_restore(pass, &claims, workload.stray_node.as_deref()).await?
+        {
+            return Ok(status::wait(pass.status_mut(), "WaitingForRestore", &awaited));
+        }
 
+        let machines = claims.own;
         let may_generate = machines.is_empty() && !was_initialised;
         let (wanted, members, template) = match self.read_spec(pass, &cluster, &machines, &workload).await {
             Err(Error::Failed(failure)) if was_initialised => {
@@ -138,7 +167,9 @@ impl Reconciler for PlaneReconciler {
             }
             read => read?,
         };
-        if !self.ensure_secrets(pass, &cluster, may_generate).await? {
+        let has_endpoint = self.ensure_secrets(pass, &cluster, may_generate).await?;
+        self.record_secrets(pass, &cluster).await?;
+        if !has_endpoint {
             return Ok(status::wait(
                 pass.status_mut(),
                 "WaitingForEndpoint",
@@ -163,8 +194,8 @@ impl Reconciler for PlaneReconciler {
         self.take(pass, &scene, step, ledger).await
     }
 
-    async fn cleanup(&self, pass: &mut Pass, _: Self::Scope) -> Result<Outcome> {
-        self.delete(pass).await
+    async fn cleanup(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
+        self.delete(pass, cluster.as_deref()).await
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
@@ -284,11 +315,13 @@ impl PlaneReconciler {
     }
 }
 
-/// No Machine is created or deleted on the word of a cached plane, or of a Cluster that may be paused by now.
+/// No Machine is created or deleted on the word of a cached plane, or of a Cluster that may be paused by now,
+/// or name another plane.
 async fn confirm(pass: &Pass, cluster: &Cluster) -> Result<()> {
     pass.ensure_current().await?;
     let live = pass.fetch::<Cluster>(&Key::of(&cluster.metadata)).await?;
-    if live.is_some_and(|live| !live.spec.paused) { Ok(()) } else { Err(Error::Stale) }
+    let is_active = live.is_some_and(|live| !live.spec.paused && origin::is_named_by(&live, pass.object()));
+    if is_active { Ok(()) } else { Err(Error::Stale) }
 }
 
 fn machine_kind() -> ApiResource {

@@ -11,16 +11,17 @@ use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
 use keelson_conditions::Condition;
-use keelson_core::{Error, Failure, Index, Key, Result};
+use keelson_core::{Error, Index, Key, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
+use super::claims::{Claims, is_controlled};
 use super::planner::{Currency, Member, State};
-use super::{Pass, PlaneReconciler, Wanted, Workload, annotations, digest, in_place, takeover};
+use super::{Pass, PlaneReconciler, Wanted, Workload, age, annotations, digest, in_place, takeover};
 use crate::api::{CritConfig, CritControlPlane};
 use crate::views::MachineDetail;
 
-const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
+pub const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
 const DELETE_FIRST_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
 const MAX_LABEL_LENGTH: usize = 63;
 
@@ -51,7 +52,7 @@ pub fn label(meta: &mut ObjectMeta, plane: &CritControlPlane, cluster: &str) {
 }
 
 /// A name that is too long for a label is hashed as Cluster API does it, with 32-bit FNV-1a.
-fn label_value(name: &str) -> String {
+pub fn label_value(name: &str) -> String {
     if name.len() <= MAX_LABEL_LENGTH {
         return name.into();
     }
@@ -60,45 +61,22 @@ fn label_value(name: &str) -> String {
     format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
 }
 
-pub fn is_controlled(machine: &ObjectMeta, plane: &CritControlPlane) -> bool {
-    let mut owners = machine.owner_references.iter().flatten();
-    owners.any(|owner| owner.controller == Some(true) && Some(&owner.uid) == plane.metadata.uid.as_ref())
-}
-
-/// Whether the Machine is the plane's, or is to be. The Go controller had the name in the other label.
-fn belongs(machine: &ObjectMeta, plane: &CritControlPlane) -> Result<bool, Failure> {
-    let (name, labels) = (plane.name_any(), machine.labels.clone().unwrap_or_default());
-    let is_labelled =
-        labels.get(NAME_LABEL) == Some(&label_value(&name)) || labels.get(CONTROL_PLANE_LABEL) == Some(&name);
-    match machine.owner_references.iter().flatten().find(|owner| owner.controller == Some(true)) {
-        None => Ok(is_labelled),
-        // The UID may be that of an earlier life, before a restore. Adoption repairs it.
-        Some(owner)
-            if contract::owner_name::<CritControlPlane>(machine) == Some(&name) && owner.name == name =>
-        {
-            Ok(true)
-        }
-        Some(other) if is_labelled => {
-            let cause = format!("it has this plane's labels, but {} {} controls it", other.kind, other.name);
-            Err(Failure::new(format!("adopt Machine {}", machine.name.as_deref().unwrap_or_default()), cause))
-        }
-        Some(_) => Ok(false),
-    }
-}
-
 /// Ends the pass as stale if the plane has more Machines than these, and records them for the next.
 pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines) -> Result<()> {
     // "None" has come from a list already.
     if own.is_empty() {
         return Ok(());
     }
-    let mut unknown = Vec::new();
-    for listed in pass.fetch_selected::<MachineDetail>(&selector(&cluster.name_any())).await? {
-        let is_known = own.iter().any(|machine| machine.metadata.uid == listed.metadata.uid);
-        if !is_known && belongs(&listed.metadata, pass.object())? {
-            unknown.push(listed.name_any());
-        }
+    let cluster = cluster.name_any();
+    let is_known = |machine: &MachineDetail| own.iter().any(|it| it.metadata.uid == machine.metadata.uid);
+    let mut all = pass.fetch_selected::<MachineDetail>(&selector(&cluster)).await?;
+    all.retain(|listed| !is_known(listed));
+    all.extend(own.iter().cloned());
+    let claims = Claims::judge(pass.object(), &cluster, &all);
+    if let Some(dispute) = claims.dispute {
+        return Err(dispute.into());
     }
+    let unknown: Vec<_> = claims.own.iter().filter(|it| !is_known(it)).map(|it| it.name_any()).collect();
     if unknown.is_empty() {
         return Ok(());
     }
@@ -108,20 +86,16 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
     Err(Error::Stale)
 }
 
-fn recorded_names(pass: &Pass) -> BTreeSet<String> {
-    annotations::ledger(pass.object()).unwrap_or_default().members
-}
-
 impl PlaneReconciler {
     /// The Machines that may be the plane's, among them those it knows that have lost their labels.
     pub(super) async fn candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
         let listed = pass.fetch_selected::<MachineDetail>(&selector(cluster)).await?;
-        self.with_named(pass, listed, recorded_names(pass)).await
+        self.with_named(pass, listed, annotations::recorded_machines(pass.object())).await
     }
 
     /// Those of the [candidates](Self::candidates) that the ledger or the cache knows of.
     async fn known_candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
-        let mut names = recorded_names(pass);
+        let mut names = annotations::recorded_machines(pass.object());
         let cached = pass.look_up(&self.machines, BY_CLUSTER, cluster, |_, _| true)?;
         names.extend(cached.iter().map(|machine| machine.name_any()));
         self.with_named(pass, Vec::new(), names).await
@@ -146,25 +120,25 @@ impl PlaneReconciler {
 
     /// The plane's Machines, each controlled by it and labelled as today's contract has it. Before
     /// anything is done or recorded on their word, [`ensure_complete`] must agree.
-    pub(super) async fn own_machines(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Machines> {
+    pub(super) async fn own_machines(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Claims> {
         let cluster = cluster.name_any();
-        let known = self.known_candidates(pass, &cluster).await?;
-        let own = self.adopt(pass, &cluster, known).await?;
-        if !own.is_empty() {
-            return Ok(own);
+        let mut claims =
+            Claims::judge(pass.object(), &cluster, &self.known_candidates(pass, &cluster).await?);
+        if claims.own.is_empty() {
+            // With no Machine, certificates are generated, so only a list may say that there is none.
+            claims = Claims::judge(pass.object(), &cluster, &self.candidates(pass, &cluster).await?);
         }
-        // With no Machine, certificates are generated, so only a list may say that there is none.
-        let listed = self.candidates(pass, &cluster).await?;
-        self.adopt(pass, &cluster, listed).await
+        if let Some(dispute) = claims.dispute {
+            return Err(dispute.into());
+        }
+        claims.own = self.adopt(pass, &cluster, claims.own).await?;
+        Ok(claims)
     }
 
-    async fn adopt(&self, pass: &mut Pass, cluster: &str, candidates: Machines) -> Result<Machines> {
+    pub(super) async fn adopt(&self, pass: &mut Pass, cluster: &str, machines: Machines) -> Result<Machines> {
         let plane = Arc::clone(pass.object());
         let mut own = Vec::new();
-        for machine in candidates {
-            if !belongs(&machine.metadata, &plane)? {
-                continue;
-            }
+        for machine in machines {
             let mut adopted = MachineDetail::clone(&machine);
             if !is_controlled(&machine.metadata, &plane) {
                 // The garbage collector would delete a Machine that was given to a plane which has gone.
@@ -172,6 +146,7 @@ impl PlaneReconciler {
                 contract::add_owner(&mut adopted.metadata, &*plane, true);
             }
             label(&mut adopted.metadata, &plane, cluster);
+            age::record(&mut adopted);
             own.push(self.store(pass, machine, adopted, "adopt").await?);
         }
         Ok(own)
@@ -282,7 +257,7 @@ pub fn state(machine: &MachineDetail, workload: &Workload) -> State {
 }
 
 fn member(machine: &MachineDetail, plane: &CritControlPlane, wanted: &Wanted, workload: &Workload) -> Member {
-    let created = machine.creation_timestamp().map_or(Timestamp::MAX, |time| time.0);
+    let created = age::created(machine).unwrap_or(Timestamp::MAX);
     let has_expired =
         plane.spec.rollout_after().is_some_and(|after| created < after && after <= Timestamp::now());
     let is_false =

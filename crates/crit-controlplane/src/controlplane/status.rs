@@ -12,7 +12,7 @@ use kube::ResourceExt;
 
 use super::planner::{Currency, Ledger, Member, Snapshot, State, Step};
 use super::version::Version;
-use super::{Machines, Pass, Workload, annotations, roster};
+use super::{Machines, Pass, Workload, age, annotations, roster};
 use crate::api::{CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
 use crate::certificates;
 use crate::views::MachineDetail;
@@ -22,6 +22,10 @@ const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
 /// False with what the controller is doing, or waits for.
 const CONVERGED: &str = "Converged";
 const DELETING: &str = "Deleting";
+/// There only while it is true.
+const DUPLICATE_MACHINES: &str = "DuplicateMachines";
+/// The reason of a plane that its Cluster does not name.
+const NOT_REFERENCED: &str = "NotReferenced";
 const REACHABLE: &str = "WorkloadClusterReachable";
 
 /// A host's certificates last a year, and nothing renews them. This leaves 60 days.
@@ -66,7 +70,9 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
     status.available_replicas = count(machines.iter().filter(is_ready).filter(is_healthy));
     status.unavailable_replicas = count(machines.iter().filter(|machine| !is_ready(machine)));
     status.ready = Some(machines.iter().any(|machine| is_ready(&machine)));
-    if *status.initialized.insert(status.initialized == Some(true) || workload.has_crit_config) {
+    // A restore loses the status, and the cluster may be down just then.
+    let was_initialised = status.initialized.unwrap_or(annotations::has_run(&plane) && !machines.is_empty());
+    if *status.initialized.insert(was_initialised || workload.has_crit_config) {
         status.initialization = Some(PlaneInitialization { control_plane_initialized: Some(true) });
         describe_versions(status, machines);
     }
@@ -94,6 +100,30 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
     });
 }
 
+/// Shows why the plane does nothing, or takes that back.
+pub fn describe_objection(status: &mut CritControlPlaneStatus, objection: Option<&str>) {
+    for type_ in [AVAILABLE, READY, CONVERGED] {
+        if let Some(message) = objection {
+            status.conditions.set(Condition::no(type_, NOT_REFERENCED, message));
+        } else if status.conditions.get(type_).is_some_and(|shown| shown.reason == NOT_REFERENCED) {
+            status.conditions.remove(type_);
+        }
+    }
+}
+
+pub fn describe_copies(status: &mut CritControlPlaneStatus, copies: &[(String, String)]) {
+    if copies.is_empty() {
+        return status.conditions.remove(DUPLICATE_MACHINES);
+    }
+    let pairs: Vec<_> = copies.iter().map(|(copy, original)| format!("{copy} of {original}")).collect();
+    let message = format!(
+        "these Machines are copies, and are left alone: {}; Cluster API would destroy the original's server \
+         with a copy, so annotate the copy with cluster.x-k8s.io/paused, delete it, and remove its finalizer",
+        pairs.join(", ")
+    );
+    status.conditions.set(Condition::yes(DUPLICATE_MACHINES, "Copied").with_message(message));
+}
+
 /// Whether the last pass got no answer from the workload cluster.
 pub fn is_unreachable(status: &CritControlPlaneStatus) -> bool {
     status.conditions.get(REACHABLE).is_some_and(|condition| !condition.is_true())
@@ -101,7 +131,7 @@ pub fn is_unreachable(status: &CritControlPlaneStatus) -> bool {
 
 fn host_certificates(machines: &Machines, now: Timestamp) -> Condition {
     let is_old = |machine: &&Arc<MachineDetail>| {
-        machine.creation_timestamp().is_some_and(|created| now.duration_since(created.0) > HOST_WARNING_AGE)
+        age::created(machine).is_some_and(|created| now.duration_since(created) > HOST_WARNING_AGE)
     };
     let expiry = "these Machines' certificates expire when they are a year old; replace them through \
                   spec.rollout.after";

@@ -56,8 +56,10 @@ impl PlaneReconciler {
         pass: &Pass,
         cluster: &Cluster,
         machines: &Machines,
+        is_restored: bool,
     ) -> Result<Workload> {
-        if machines.is_empty() {
+        // The hosts of a restored plane run whether or not their Machines are back.
+        if machines.is_empty() && !is_restored {
             return Ok(Workload::unreachable("there is no Machine".into()));
         }
         let key = kubeconfig::key(cluster);

@@ -38,6 +38,9 @@ pub struct MachineDetailSpec {
     /// The failure domain to place it in.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub failure_domain: String,
+    /// Its server, once there is one.
+    #[serde(rename = "providerID", skip_serializing_if = "String::is_empty")]
+    pub provider_id: String,
     /// The infrastructure provider's object.
     pub infrastructure_ref: ProviderRef,
     /// How the node joins its cluster.

@@ -12,7 +12,7 @@ fn a_machine_in_detail_is_written_as_it_is_read() {
     let spec = json!({
         "clusterName": "c", "version": "v1.18.0", "failureDomain": "f", "infrastructureRef": reference,
         "bootstrap": {"configRef": reference, "dataSecretName": "s"}, "deletion": {"nodeDrainTimeoutSeconds": 1},
-        "readinessGates": [{"conditionType": "A"}], "taints": [{"key": "k"}],
+        "readinessGates": [{"conditionType": "A"}], "taints": [{"key": "k"}], "providerID": "p",
     });
     let condition =
         json!({"type": "A", "status": "True", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});

@@ -1,9 +1,13 @@
-//! A plane's first start, its Secrets, its takeover from the Go controller, and its deletion.
+//! A plane's first start, its Secrets, its takeover, its copies and restores, and its deletion.
 
+mod copies;
 mod crashes;
 mod deletion;
 mod first;
 mod flags;
+mod last_release;
+mod reads;
+mod restores;
 mod secrets;
 mod takeover;
 
@@ -23,6 +27,22 @@ async fn keyed_cluster(crit: &Crit, name: &str) -> Result<Cluster> {
 /// A running plane of the Go controller's. Ours must be stopped.
 async fn inherited_plane(crit: &Crit, name: &str, replicas: usize) -> Result<Plane> {
     crit.plane(&crit.cluster(name).create().await?).replicas(replicas).create_as_go_did().await
+}
+
+/// Such a plane with external etcd, which replaces a missing Machine at once. Starts our controller on it.
+async fn adopted_plane(crit: &Crit, replicas: usize) -> Result<Plane> {
+    let cluster = crit.cluster("alpha").create().await?;
+    let plane = crit.plane(&cluster).external_etcd().replicas(replicas).create_as_go_did().await?;
+    crit.controller.start().await?;
+    plane.until_settled().await?;
+    Ok(plane)
+}
+
+/// Every create and delete that the controller has asked the management cluster for, events aside.
+fn acts(crit: &Crit) -> Result<Vec<String>> {
+    let mut calls = crit.controller.api_writes()?;
+    calls.retain(|call| call.verb != "patch" && call.resource != "events");
+    Ok(calls.iter().map(|call| format!("{} {} {}", call.verb, call.resource, call.name)).collect())
 }
 
 /// How many infrastructure machines, CritConfigs and Machines a Cluster has.

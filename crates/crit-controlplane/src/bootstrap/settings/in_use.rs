@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelson_capi_types::{Cluster, contract};
-use keelson_core::{Failure, Result, Step};
+use keelson_core::{Failure, Key, Result, Step};
 use kube::ResourceExt;
 
 use super::{complete, for_new_cluster};
@@ -11,6 +11,8 @@ use crate::bootstrap::{BootstrapReconciler, Pass, data};
 use crate::crit::{Document, Role, Setting, Settings};
 use crate::secret;
 
+/// The ending of the name of the Secret that records the settings.
+const RECORD: &str = "crit-settings";
 /// On the record: the CritConfig that chose the values.
 const CHOSEN_BY: &str = "keelson/chosen-by";
 
@@ -25,7 +27,7 @@ impl BootstrapReconciler {
         cluster: &Cluster,
         document: &Document,
     ) -> Result<Settings> {
-        let key = secret::key(cluster, "crit-settings");
+        let key = secret::key(cluster, RECORD);
         let record = secret::find(pass, &self.secrets, &key).await?;
         let mut peers = self.peers(pass, cluster)?;
         let is_running = cluster.status.initialization.control_plane_initialized
@@ -53,6 +55,23 @@ impl BootstrapReconciler {
             self.record(pass, cluster, &key.name, record.as_deref(), &settings).await?;
         }
         Ok(settings)
+    }
+
+    /// A restore drops the record's owner, and it would then neither move nor go with the Cluster.
+    pub(in crate::bootstrap) async fn take_back_settings(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+    ) -> Result<()> {
+        let key = secret::key(cluster, RECORD);
+        let Some(record) = pass.demand(&self.secrets, &key).await? else { return Ok(()) };
+        if !record.owner_references().is_empty() || !record.annotations().contains_key(CHOSEN_BY) {
+            return Ok(());
+        }
+        // The garbage collector would delete a Secret that was given to a Cluster which has gone.
+        let Some(cluster) = pass.fetch::<Cluster>(&Key::of(&cluster.metadata)).await? else { return Ok(()) };
+        let adopt = |meta: &mut _| contract::add_owner(meta, &*cluster, false);
+        pass.edit_metadata(&self.secrets, &record.metadata, &format!("take back Secret {key}"), adopt).await
     }
 
     /// From the configuration that crit stores in the cluster at the end of a control-plane host's start.
