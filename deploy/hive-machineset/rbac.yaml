@@ -21,7 +21,14 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
-  # To see whether Hive's own controller, `hive-machinepool`, is running.
+  # To see whether Hive is in maintenance, and whether its own controller is switched off and has stopped.
+  - apiGroups: [hive.openshift.io]
+    resources: [hiveconfigs]
+    verbs: [get, list, watch]
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [hive-controllers]
+    verbs: [get]
   - apiGroups: [apps]
     resources: [statefulsets]
     verbs: [get, list, watch]

@@ -24,10 +24,11 @@ use keelson_core::remote::{Authorities, Clients};
 use keelson_core::values::{Switch, duration, duration_or_never};
 use keelson_core::{About, Key, Manager, Manifests, Provider};
 
+use crate::api::config::DEFAULT_NAMESPACE;
 use crate::api::{v1, v1alpha1};
 use crate::aws::Aws;
 use crate::compute::ComputeReconciler;
-use crate::pool::{Clusters, PoolReconciler};
+use crate::pool::{Clusters, Hub, Interlock, PoolReconciler};
 use crate::remote::Remotes;
 use crate::repairs::Repairs;
 use crate::resolve::Accounts;
@@ -102,31 +103,35 @@ impl Provider for MachinePools {
         manager.default_sync_period(
             poll_interval.map_err(|cause| format!("cannot use --poll-interval: {cause}"))?,
         );
-        let hive_namespace = given(self.hive_namespace.as_ref()).unwrap_or("hive");
+        let hive_namespace = given(self.hive_namespace.as_ref()).unwrap_or(DEFAULT_NAMESPACE);
         let services = Arc::new(self.services(manager, hive_namespace)?);
 
         if manager.serves::<v1::MachinePool>().await? {
             let (deployments, pools) = (manager.cache(), manager.cache());
-            let hive_controller = Key::new(hive_namespace, "hive-machinepool");
+            let interlock = Interlock {
+                configs: manager.optional_cache(),
+                stateful_sets: manager.on_demand(hive_namespace),
+                hive_namespace: hive_namespace.into(),
+            };
             let clusters = Clusters {
                 services: Arc::clone(&services),
                 pools: pools.clone(),
-                hive_controller: hive_controller.clone(),
+                interlock: interlock.clone(),
             };
             manager.examine(clusters, &deployments);
             let reconciler = PoolReconciler {
                 services,
-                deployments,
-                stateful_sets: manager.on_demand(hive_namespace),
-                hive_controller,
+                hub: Hub { deployments, pools: pools.clone() },
+                interlock,
                 unready_poll_interval: self.unready_poll_interval,
             };
             manager.control(reconciler, &pools, Some(self.machinepool_concurrency));
         } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
             let file = given(self.additional_ca.as_ref()).map(Path::new);
             let additional_authorities = file.map(read_authorities).transpose()?.unwrap_or_default();
-            let (reconciler, deployments) =
-                (ComputeReconciler { services, additional_authorities }, manager.cache());
+            let deployments = manager.cache();
+            let reconciler =
+                ComputeReconciler { services, deployments: deployments.clone(), additional_authorities };
             manager.examine(reconciler.clone(), &deployments);
             manager.control(reconciler, &deployments, None);
         } else {

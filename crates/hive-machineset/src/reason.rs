@@ -9,6 +9,7 @@ pub const GENERATION_FAILED: &str = "MachineSetGenerationFailed";
 pub const SET_SYNC_FAILED: &str = "MachineSetSyncFailed";
 pub const AUTOSCALER_SYNC_FAILED: &str = "MachineAutoscalerSyncFailed";
 pub const CLUSTER_AUTOSCALER_SYNC_FAILED: &str = "ClusterAutoscalerSyncFailed";
+pub const OWNERSHIP_CONFLICT: &str = "OwnershipConflict";
 pub const REMOTE_UNAVAILABLE: &str = "RemoteUnavailable";
 
 pub const WRONG_NUMBER_OF_SUBNETS: &str = "WrongNumberOfSubnets";

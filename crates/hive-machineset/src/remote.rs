@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use keelson_core::remote::{Clients, Connection, Route, Subject};
+use keelson_core::remote::{Api, Clients, Connection, Route, Subject};
 use keelson_core::{
     BookkeepingPermit, Error, Failure, OnDemand, Pass, Reconciled, Result, describe, past_plan,
 };
 use kube::Resource;
-use kube::api::{ListParams, ObjectMeta, Patch, Preconditions};
+use kube::api::{ListParams, Patch};
 use kube::core::NamespaceResourceScope;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -74,21 +74,45 @@ impl Remote {
         }
     }
 
-    /// Read afresh for each pass, since ownership is judged from it.
-    pub async fn sets(&self) -> Result<Vec<MachineSet>, Failure> {
-        self.list("")
-            .await
-            .map_err(|error| failure("list the remote MachineSets", &error, REMOTE_UNAVAILABLE))
+    /// Read afresh for each pass, since ownership is judged from it. The `known` names are
+    /// [confirmed](Self::confirm_absence) if the list lacks them.
+    pub async fn sets(&self, known: &[String]) -> Result<Vec<MachineSet>, Failure> {
+        const STEP: &str = "list the remote MachineSets";
+        let sets = self.list("").await.map_err(|error| failure(STEP, &error, REMOTE_UNAVAILABLE))?;
+        self.confirm_absence(known, &sets, REMOTE_UNAVAILABLE).await?;
+        Ok(sets)
     }
 
-    /// A cluster without the kind has none.
-    pub async fn autoscalers(&self) -> Result<Vec<MachineAutoscaler>, Failure> {
-        match self.list("").await {
-            Err(error) if code(&error) == Some(404) => Ok(Vec::new()),
-            listed => listed.map_err(|error| {
-                failure("list the remote MachineAutoscalers", &error, AUTOSCALER_SYNC_FAILED)
-            }),
+    /// As [`Self::sets`]. A cluster without the kind has none.
+    pub async fn autoscalers(&self, known: &[String]) -> Result<Vec<MachineAutoscaler>, Failure> {
+        const STEP: &str = "list the remote MachineAutoscalers";
+        let autoscalers = match self.list("").await {
+            Err(error) if code(&error) == Some(404) => Vec::new(),
+            listed => listed.map_err(|error| failure(STEP, &error, AUTOSCALER_SYNC_FAILED))?,
+        };
+        self.confirm_absence(known, &autoscalers, AUTOSCALER_SYNC_FAILED).await?;
+        Ok(autoscalers)
+    }
+
+    /// Reads each known object that a list lacks. Were the list believed, the object would be made a
+    /// second time under another name, or be left behind.
+    async fn confirm_absence<T: RemoteKind>(
+        &self,
+        known: &[String],
+        listed: &[T],
+        reason: &'static str,
+    ) -> Result<(), Failure> {
+        let is_listed = |name: &String| listed.iter().any(|object| object.meta().name.as_ref() == Some(name));
+        for name in known.iter().filter(|name| !is_listed(name)) {
+            let step = excerpt(&format!("confirm that {} {name} is gone", T::kind(&())), MAX_ERROR_LENGTH);
+            let found =
+                self.api::<T>().get_opt(name).await.map_err(|error| failure(&step, &error, reason))?;
+            if found.is_some() {
+                let cause = "it exists, but the cluster's list lacks it; waiting for a complete list";
+                return Err(Failure::new(step, cause).with_reason(reason));
+            }
         }
+        Ok(())
     }
 
     pub async fn machines(&self, selector: &str) -> Result<Vec<Machine>, Failure> {
@@ -106,20 +130,21 @@ impl Remote {
     }
 
     /// In one piece, so that the limit on a reply's size holds for the whole list. Sorted by name.
-    async fn list<T>(&self, selector: &str) -> kube::Result<Vec<T>>
-    where
-        T: Resource<DynamicType = (), Scope = NamespaceResourceScope> + DeserializeOwned,
-    {
+    async fn list<T: RemoteKind>(&self, selector: &str) -> kube::Result<Vec<T>> {
         let label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
-        let api = self.connection.client().namespaced::<T>(NAMESPACE);
-        let mut objects = api.list(&ListParams { label_selector, ..ListParams::default() }).await?;
+        let mut objects =
+            self.api::<T>().list(&ListParams { label_selector, ..ListParams::default() }).await?;
         objects.sort_by(|one, other| one.meta().name.cmp(&other.meta().name));
         Ok(objects)
     }
 
+    fn api<T: RemoteKind>(&self) -> Api<T> {
+        self.connection.client().namespaced(NAMESPACE)
+    }
+
     /// Sends the steps through the gate, and stops at the first that fails.
     pub async fn carry_out<K: Reconciled>(&self, pass: &mut Pass<K>, steps: &[Step]) -> Result<()> {
-        let (bookkeeping, changes): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.is_bookkeeping);
+        let (bookkeeping, changes): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.is_bookkeeping());
         for step in bookkeeping.into_iter().chain(changes.iter().copied()) {
             past_plan(self.send(pass, step).await)?;
         }
@@ -127,47 +152,56 @@ impl Remote {
     }
 
     async fn send<K: Reconciled>(&self, pass: &mut Pass<K>, step: &Step) -> Result<()> {
-        let (path, reason) = match step.target {
-            Target::Set => (MachineSet::url_path(&(), Some(NAMESPACE)), SET_SYNC_FAILED),
-            Target::Autoscaler => (MachineAutoscaler::url_path(&(), Some(NAMESPACE)), AUTOSCALER_SYNC_FAILED),
-            Target::ClusterAutoscaler => (CLUSTER_AUTOSCALERS.into(), CLUSTER_AUTOSCALER_SYNC_FAILED),
+        let path = match step.target {
+            Target::Set => MachineSet::url_path(&(), Some(NAMESPACE)),
+            Target::Autoscaler => MachineAutoscaler::url_path(&(), Some(NAMESPACE)),
+            Target::ClusterAutoscaler => CLUSTER_AUTOSCALERS.into(),
         };
-        let (api, change, name) =
-            (self.connection.client().at::<IgnoredAny>(path), step.change(), &step.name);
-        let (verb, sent) = match &step.write {
+        let api = self.connection.client().at::<IgnoredAny>(path);
+        let (change, name) = (step.change(), &step.name);
+        let sent = match &step.write {
             Write::Create(object) => {
-                ("create", pass.change(change, async |permit| api.create(permit, object).await).await?)
-            }
-            Write::Patch(patch) if step.is_bookkeeping => {
-                let label = async |permit: BookkeepingPermit<'_>| {
-                    let sent = api.patch_metadata(permit, name, &patch["metadata"]).await;
-                    sent.map_err(|error| refusal(step, "update", reason, &error))
-                };
-                return pass.bookkeeping(change, label).await;
+                pass.change(change, async |permit| api.create(permit, object).await).await?
             }
             Write::Patch(patch) => {
-                let patch = Patch::Merge(patch);
-                ("update", pass.change(change, async |permit| api.patch(permit, name, &patch).await).await?)
+                pass.change(change, async |permit| api.patch(permit, name, &Patch::Merge(patch)).await)
+                    .await?
             }
-            Write::Delete(Preconditions { uid, resource_version }) => {
-                let (name, uid, resource_version) =
-                    (Some(name.clone()), uid.clone(), resource_version.clone());
-                let judged = ObjectMeta { name, uid, resource_version, ..ObjectMeta::default() };
-                ("delete", pass.delete_remote(change, &api, &judged).await?)
+            Write::Delete(judged) => pass.delete_remote(change, &api, judged).await?,
+            Write::Bookkeeping(metadata) => {
+                let mark = async |permit: BookkeepingPermit<'_>| {
+                    api.patch_metadata(permit, name, metadata).await.map_err(|error| refusal(step, &error))
+                };
+                return pass.bookkeeping(change, mark).await;
             }
         };
-        sent.map_err(|error| refusal(step, verb, reason, &error))
+        sent.map_err(|error| refusal(step, &error))
     }
 }
 
-fn refusal(step: &Step, verb: &str, reason: &'static str, error: &kube::Error) -> Error {
+/// A kind in the namespace of the Machine API.
+trait RemoteKind: Resource<DynamicType = (), Scope = NamespaceResourceScope> + DeserializeOwned {}
+
+impl<T: Resource<DynamicType = (), Scope = NamespaceResourceScope> + DeserializeOwned> RemoteKind for T {}
+
+fn refusal(step: &Step, error: &kube::Error) -> Error {
+    let verb = match step.write {
+        Write::Create(_) => "create",
+        Write::Patch(_) | Write::Bookkeeping(_) => "update",
+        Write::Delete(_) => "delete",
+    };
+    let reason = match step.target {
+        Target::Set => SET_SYNC_FAILED,
+        Target::Autoscaler => AUTOSCALER_SYNC_FAILED,
+        Target::ClusterAutoscaler => CLUSTER_AUTOSCALER_SYNC_FAILED,
+    };
     let what = excerpt(&format!("{verb} {} {}", step.target.kind(), step.name), MAX_ERROR_LENGTH);
     match (code(error), &step.write) {
-        (Some(409), _) | (Some(404), Write::Patch(_)) => Error::Stale,
         (Some(404), Write::Create(_)) => {
             let cause = format!("the remote cluster lacks that kind, or the namespace {NAMESPACE}");
             Failure::new(what, cause).with_reason(reason).into()
         }
+        (Some(404 | 409), _) => Error::Stale,
         _ => failure(&what, error, reason).into(),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use keelson_core::{Error, Failure, Pass, Reconciled, Result, Retry};
 
-use crate::reason::REMOTE_UNAVAILABLE;
+use crate::reason::{REMOTE_UNAVAILABLE, invalid};
 use crate::remote::{Remote, Remotes};
 use crate::repairs::Repairs;
 use crate::resolve::Accounts;
@@ -42,6 +42,14 @@ impl Services {
             pass.look_again_in(self.retry_interval);
         }
     }
+}
+
+/// For a pool that has machines, and does not say how many it wants.
+pub fn unsized_pool(pool: &str) -> Failure {
+    invalid(
+        pool,
+        "it gives no size, so its sets keep theirs; set replicas to a number, or to 0 to remove its machines",
+    )
 }
 
 pub fn warn_of_unset_replicas<K: Reconciled>(pass: &mut Pass<K>, pool: &str) {

@@ -11,6 +11,8 @@ pub const CLUSTER_DEPLOYMENT: Kind = Kind::new("hive.openshift.io/v1", "ClusterD
 pub const OLD_CLUSTER_DEPLOYMENT: Kind = Kind::new("hive.openshift.io/v1alpha1", "ClusterDeployment");
 /// Hive's MachinePool.
 pub const MACHINE_POOL: Kind = Kind::new("hive.openshift.io/v1", "MachinePool");
+/// The settings of a Hive.
+pub const HIVE_CONFIG: Kind = Kind::new("hive.openshift.io/v1", "HiveConfig");
 
 /// A remote's MachineSet.
 pub const MACHINE_SET: Kind = Kind::new("machine.openshift.io/v1beta1", "MachineSet");
@@ -26,7 +28,11 @@ pub const POOL_LABEL: &str = "hive.openshift.io/machine-pool";
 pub const FINALIZER: &str = "hive.openshift.io/remotemachineset";
 
 pub(super) fn hub_crds() -> Result<Vec<Value>> {
-    [CLUSTER_DEPLOYMENT, MACHINE_POOL].into_iter().map(|kind| crd("crds-v1", kind, json!({}))).collect()
+    Ok(vec![
+        crd("crds-v1", CLUSTER_DEPLOYMENT, json!({}))?,
+        crd("crds-v1", MACHINE_POOL, json!({}))?,
+        crd("crds-v1", HIVE_CONFIG, json!({"scope": "Cluster"}))?,
+    ])
 }
 
 pub(super) fn old_hub_crds() -> Vec<Value> {

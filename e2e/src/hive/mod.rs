@@ -20,7 +20,8 @@ use self::aws::{Aws, Key};
 pub use self::cluster::{Cluster, ClusterDraft};
 pub use self::installer::{INSTALLER_AMI, INSTANCE_TYPE, MASTER_AMI, named};
 pub use self::kinds::{
-    CLUSTER_DEPLOYMENT, FINALIZER, MACHINE, MACHINE_AUTOSCALER, MACHINE_POOL, MACHINE_SET, POOL_LABEL,
+    CLUSTER_DEPLOYMENT, FINALIZER, HIVE_CONFIG, MACHINE, MACHINE_AUTOSCALER, MACHINE_POOL, MACHINE_SET,
+    POOL_LABEL,
 };
 pub use self::pool::{Pool, PoolDraft, provider_spec, zone_of};
 use self::remote::Remote;

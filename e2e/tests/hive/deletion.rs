@@ -3,10 +3,11 @@
 use anyhow::Result;
 use keelson_e2e::harness::Presence;
 use keelson_e2e::harness::api_fault::{Outcome, calls};
+use keelson_e2e::hive::remote::Call;
 use keelson_e2e::hive::{FINALIZER, MACHINE_AUTOSCALER, POOL_LABEL, Pool, scenario};
 use serde_json::json;
 
-use crate::{SYNCED, on_gcp, provider_patch};
+use crate::{GENERATED, SYNCED, on_gcp, provider_patch};
 
 async fn until_released(pool: &Pool) -> Result<()> {
     pool.until("has no finalizer", |pool| pool.finalizers().is_empty()).await.map(drop)
@@ -29,6 +30,8 @@ async fn a_deletion_asks_aws_nothing_and_does_not_wait_for_machines_to_drain() -
         let deletes = ["machinesets", "machineautoscalers"]
             .map(|kind| ["a", "b"].map(|zone| format!("delete {kind} {}", pool.set(zone).name())));
         assert_eq!(cluster.remote.changes()[written..], deletes.concat());
+        let is_pinned = |call: &Call| call.body["preconditions"]["uid"].is_string();
+        assert!(cluster.remote.writes()[written..].iter().all(is_pinned));
         assert!(pool.set("a").get().await?.is_deleting());
         assert_eq!(cluster.remote.api.list(MACHINE_AUTOSCALER).await?, []);
         assert_eq!(hive.aws.calls(), asked);
@@ -42,8 +45,9 @@ async fn the_finalizer_stays_until_the_sets_can_be_deleted() -> Result<()> {
     scenario(async |hive| {
         let pool = hive.synced_pool("alpha").await?;
         let cluster = &pool.cluster;
-        let ensure_held = async || {
-            hive.look_again(&[&pool]).await?;
+        let ensure_held = async |cause: &str| {
+            pool.until(&format!("says {cause:?}"), |pool| pool.condition(SYNCED).message.contains(cause))
+                .await?;
             assert_eq!(
                 (pool.get().await?.finalizers(), &*pool.spread().await?),
                 (vec![FINALIZER], "a=2 b=2 c=1")
@@ -54,19 +58,21 @@ async fn the_finalizer_stays_until_the_sets_can_be_deleted() -> Result<()> {
 
         pool.remove().await?;
 
-        ensure_held().await?;
-        cluster.set_condition("Unreachable", "True").await?;
+        ensure_held("syncset-pause").await?;
+        cluster.deployment.patch(json!({"spec": {"powerState": "Hibernating"}})).await?;
         cluster.annotate("syncset-pause", None).await?;
-        ensure_held().await?;
+        ensure_held("hibernating").await?;
 
+        // Hive's report may be old, so the deletion finds out for itself.
         cluster.remote.set_presence(Presence::Refusing).await?;
-        cluster.set_condition("Unreachable", "False").await?;
+        cluster.set_condition("Unreachable", "True").await?;
+        cluster.deployment.patch(json!({"spec": {"powerState": "Running"}})).await?;
         pool.until_reason(SYNCED, "RemoteUnavailable").await?;
-        ensure_held().await?;
+        ensure_held("list the remote MachineSets").await?;
 
         let refusal = cluster.remote.inject(calls("delete", "machinesets").instead(Outcome::Status(500)));
         cluster.remote.set_presence(Presence::Up).await?;
-        ensure_held().await?;
+        ensure_held("delete MachineSet").await?;
         pool.until_reason(SYNCED, "MachineSetSyncFailed").await?;
 
         refusal.clear();
@@ -150,17 +156,18 @@ async fn a_pool_on_another_cloud_is_not_synced_but_its_deletion_is_finished() ->
 }
 
 #[tokio::test]
-async fn a_pool_that_was_renamed_to_claim_anothers_sets_goes_without_them() -> Result<()> {
+async fn a_pool_that_was_renamed_to_claim_anothers_sets_goes_with_its_own() -> Result<()> {
     scenario(async |hive| {
         let worker = hive.synced_pool("alpha").await?;
         let thief = worker.cluster.pool("thief").zones(&["a"]).synced("a=5").await?;
-        thief.edit(json!({"name": "worker"})).await?;
+        let before = worker.sets().await?;
+        thief.edit(json!({"name": "worker", "clusterDeploymentRef": {"name": "mistyped"}})).await?;
+        thief.until_failed(GENERATED, "must be named").await?;
 
         thief.remove().await?;
 
         thief.until_gone().await?;
-        thief.until_event("says so", |event| event.reason == "SetsLeftBehind").await?;
-        assert!(worker.cluster.remote.writes().iter().all(|call| call.request.verb == "create"));
+        assert_eq!(worker.cluster.sets().await?, before);
         Ok(())
     })
     .await

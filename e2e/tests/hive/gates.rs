@@ -46,25 +46,25 @@ async fn ensure_synced(hive: &Hive, states: impl IntoIterator<Item = Value>) -> 
 async fn a_machine_pool_says_what_it_waits_for_and_nobody_is_called() -> Result<()> {
     scenario(async |hive| {
         let cases = [
-            (annotated("syncset-pause", "T"), "syncset-pause", false),
-            (annotated("reconcile-pause", "1"), "reconcile-pause", false),
-            (annotated("relocate", ""), "relocate", false),
-            (json!({"spec": {"installed": false}}), "installed", false),
-            (json!({"spec": {"clusterMetadata": null}}), "installed", false),
-            (annotated("fake-cluster", "true"), "fake", true),
-            (json!({"spec": {"powerState": "Hibernating"}}), "hibernating", true),
-            (unreachable("True"), "reachable", true),
-            (unreachable("Unknown"), "reachable", true),
-            (json!({"status": {"conditions": []}}), "reachable", true),
+            (annotated("syncset-pause", "T"), "syncset-pause"),
+            (annotated("reconcile-pause", "1"), "reconcile-pause"),
+            (annotated("relocate", ""), "relocate"),
+            (json!({"spec": {"installed": false}}), "installed"),
+            (json!({"spec": {"clusterMetadata": null}}), "installed"),
+            (annotated("fake-cluster", "true"), "fake"),
+            (json!({"spec": {"powerState": "Hibernating"}}), "hibernating"),
+            (unreachable("True"), "reachable"),
+            (unreachable("Unknown"), "reachable"),
+            (json!({"status": {"conditions": []}}), "reachable"),
         ];
 
-        let pools = ensure_left_alone(hive, cases.iter().map(|(state, ..)| state.clone())).await?;
+        let pools = ensure_left_alone(hive, cases.iter().map(|(state, _)| state.clone())).await?;
 
-        for (pool, (_, cause, has_finalizer)) in pools.iter().zip(cases) {
+        for (pool, (_, cause)) in pools.iter().zip(cases) {
             let synced = pool.condition(SYNCED);
             assert!(synced.status == "Unknown" && synced.message.contains(cause), "{pool:?}");
             assert_eq!(pool.items("/status/conditions").count(), 6);
-            assert_eq!(pool.finalizers().len(), usize::from(has_finalizer), "{pool:?}");
+            assert_eq!(pool.finalizers(), [""; 0], "{pool:?}");
         }
         ensure_synced(hive, [annotated("syncset-pause", "yes"), annotated("reconcile-pause", "false")]).await
     })

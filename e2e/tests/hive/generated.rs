@@ -52,7 +52,13 @@ async fn a_created_set_holds_what_hive_would_write_and_nothing_else() -> Result<
             metadata["labels"],
             json!({CLUSTER: "alpha-x7k2p", POOL_LABEL: "infra", "hive.openshift.io/managed": "true"})
         );
-        assert!(metadata["annotations"].is_null() && metadata["ownerReferences"].is_null(), "{metadata}");
+        let mut annotations = json!({"keelson/cluster-deployment": format!("{}/alpha", hive.namespace)});
+        if hive.generation == Generation::V1 {
+            let applied: Value = serde_json::from_str(set.annotation("keelson/applied").unwrap_or_default())?;
+            assert_eq!(applied["ownedLabels"], json!(["node-role.kubernetes.io/infra"]));
+            annotations["keelson/applied"] = json!(applied.to_string());
+        }
+        assert_eq!((&metadata["annotations"], &metadata["ownerReferences"]), (&annotations, &Value::Null));
         assert_eq!(hive.aws.calls_to("DescribeAvailabilityZones"), []);
         Ok(())
     })

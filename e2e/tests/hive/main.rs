@@ -1,9 +1,12 @@
 //! Scenarios for `hive-machineset`. They are modules of one binary so that they share their servers: a hub
 //! of each generation, one API server for all remote clusters, and moto.
 
+mod absence;
 mod at_rest;
 mod autoscaling;
 mod bad_input;
+mod conflicts;
+mod copies;
 mod credentials;
 mod deletion;
 mod doctor;
@@ -11,12 +14,16 @@ mod drift;
 mod gates;
 mod generated;
 mod images;
+mod interlock;
+mod last_release;
 mod lifecycle;
 mod limits;
 mod networks;
 mod ownership;
 mod plan;
 mod reaching;
+mod restores;
+mod slips;
 mod status;
 mod subnets;
 mod takeover;

@@ -1,10 +1,9 @@
 //! The names that Hive guesses for subnets, security groups and the instance profile.
 
-use std::time::Duration;
-
 use anyhow::Result;
+use keelson_e2e::harness::inspection::plan;
 use keelson_e2e::hive::aws::{Calls, Outcome};
-use keelson_e2e::hive::{named, provider_spec, scenario};
+use keelson_e2e::hive::{MASTER_AMI, Scenario, named, provider_spec, scenario};
 use serde_json::{Value, json};
 
 use crate::{GENERATED, provider_patch};
@@ -27,35 +26,68 @@ fn own_network(subnet: &str, owner: &str) -> Value {
 }
 
 #[tokio::test]
-async fn in_an_existing_vpc_the_network_is_copied_from_the_oldest_worker_set() -> Result<()> {
+async fn a_new_pool_gets_none_of_the_rights_of_an_administrators_set() -> Result<()> {
     scenario(async |hive| {
-        let cluster = hive.cluster("alpha").subnets_in(&[]).create().await?;
-        cluster.add_set("storage", "storage", "c", own_network("subnet-0c", "storage")).await?;
-        cluster.add_set("older", "worker", "a", own_network("subnet-0a", "older")).await?;
-        // Creation times count whole seconds.
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        cluster.add_set("newer-in-a", "worker", "a", own_network("subnet-1a", "newer")).await?;
-        cluster.add_set("newer-in-b", "worker", "b", own_network("subnet-0b", "newer")).await?;
+        let cluster = hive.cluster("alpha").create().await?;
+        cluster.add_set("admin", "worker", "a", own_network("subnet-0a", "privileged")).await?;
 
-        let pool = cluster.pool("infra").synced("a=3 b=2").await?;
+        let set = cluster.pool("infra").zones(&["a"]).synced("a=5").await?.set("a").get().await?;
 
-        for (zone, subnet) in [("a", "subnet-0a"), ("b", "subnet-0b")] {
-            let set = pool.set(zone).get().await?;
-            let spec = provider_spec(&set);
-            assert_eq!(spec["subnet"], json!({"id": subnet}));
-            assert_eq!(spec["securityGroups"], json!([{"id": "sg-older"}]));
-            assert_eq!(spec["iamInstanceProfile"], json!({"id": "older-profile"}));
-        }
+        assert_eq!(provider_spec(&set)["iamInstanceProfile"], json!({"id": "alpha-x7k2p-worker-profile"}));
 
-        let stranded = cluster.pool("stranded").zones(&["a", "c"]).create().await?;
-
-        stranded.until_failed(GENERATED, "us-east-2c").await?;
-        let invalid = stranded.get().await?.condition("InvalidSubnets");
-        assert_eq!((&*invalid.status, &*invalid.reason), ("True", "NoSubnetForAvailabilityZone"));
-        assert_eq!(stranded.spread().await?, "");
+        // Not even where the installer's names find nothing.
+        let bare = hive.cluster("beta").subnets_in(&[]).create().await?;
+        bare.add_set("admin", "worker", "a", own_network("subnet-0a", "privileged")).await?;
+        bare.pool("infra").create().await?.until_failed(GENERATED, "set additionalSecurityGroupIDs").await?;
+        assert_eq!(bare.remote.changes(), [""; 0]);
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn in_an_existing_vpc_the_network_is_copied_from_the_installers_sets_and_the_plan_says_so() -> Result<()>
+{
+    Scenario::default()
+        .stopped()
+        .run(async |hive| {
+            let cluster = hive.cluster("alpha").subnets_in(&[]).create().await?;
+            let installed = cluster.set_name("worker", "a");
+            cluster.add_set("storage", "storage", "c", own_network("subnet-0c", "storage")).await?;
+            cluster.add_set("admin-in-a", "worker", "a", own_network("subnet-1a", "admin")).await?;
+            cluster.add_set("admin-in-b", "worker", "b", own_network("subnet-0b", "admin")).await?;
+            cluster.add_set(&installed, "worker", "a", own_network("subnet-0a", "installed")).await?;
+
+            let pool = cluster.pool("infra").create().await?;
+
+            let planned = plan(hive).await?;
+            for copied in [
+                "subnet subnet-0b from MachineSet admin-in-b".into(),
+                format!("AMI {MASTER_AMI} from Machine alpha-x7k2p-master-0"),
+                format!(r#"security groups [{{"id":"sg-installed"}}] from MachineSet {installed}"#),
+                format!("instance profile installed-profile from MachineSet {installed}"),
+            ] {
+                assert!(planned[1].contains(&copied), "{copied} is not in {planned:?}");
+            }
+            hive.controller.start().await?;
+            pool.until_spread("a=3 b=2").await?;
+            for (zone, subnet) in [("a", "subnet-0a"), ("b", "subnet-0b")] {
+                let set = pool.set(zone).get().await?;
+                let spec = provider_spec(&set);
+                assert_eq!(spec["subnet"], json!({"id": subnet}));
+                assert_eq!(spec["securityGroups"], json!([{"id": "sg-installed"}]));
+                assert_eq!(spec["iamInstanceProfile"], json!({"id": "installed-profile"}));
+            }
+
+            let stranded = cluster.pool("stranded").zones(&["a", "c"]).create().await?;
+
+            stranded.until_failed(GENERATED, "us-east-2c").await?;
+            let invalid = stranded.get().await?.condition("InvalidSubnets");
+            assert_eq!((&*invalid.status, &*invalid.reason), ("True", "NoSubnetForAvailabilityZone"));
+            assert_eq!(stranded.spread().await?, "");
+            Ok(())
+        })
+        .await
 }
 
 #[tokio::test]
@@ -128,7 +160,7 @@ async fn groups_that_ec2_does_not_have_are_not_copied_from_a_set_that_names_them
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").subnets_in(&[]).create().await?;
         cluster.vpc.subnet("a", "alpha-x7k2p-private-us-east-2a").await?;
-        cluster.add_set("installed", "worker", "a", json!({})).await?;
+        cluster.add_set(&cluster.set_name("worker", "a"), "worker", "a", json!({})).await?;
 
         let pool = cluster.pool("infra").create().await?;
 

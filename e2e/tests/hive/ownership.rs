@@ -141,9 +141,10 @@ async fn what_others_wrote_on_a_set_survives_our_edits() -> Result<()> {
         expected["template"]["spec"]["taints"] = taints;
         assert_eq!(without_zeros(&after["spec"]), without_zeros(&expected));
         assert_eq!(provider_spec(&after), provider_spec(&before));
-        for field in ["labels", "annotations", "uid"] {
+        for field in ["labels", "uid"] {
             assert_eq!(after["metadata"][field], before["metadata"][field]);
         }
+        assert_eq!(after.annotation("machine.openshift.io/vCPU"), Some("4"));
         Ok(())
     })
     .await
@@ -183,7 +184,7 @@ async fn a_machine_pool_removes_only_the_labels_and_taints_that_it_applied() -> 
 }
 
 #[tokio::test]
-async fn an_old_pool_has_nowhere_to_record_what_it_applied_and_so_replaces_labels_and_taints() -> Result<()> {
+async fn an_old_pool_replaces_labels_and_taints_as_the_hive_of_its_time_did() -> Result<()> {
     Scenario::v1alpha1()
         .run(async |hive| {
             let draft = hive.cluster("alpha").create().await?.pool("worker").zones(&["a"]);

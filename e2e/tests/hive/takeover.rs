@@ -1,10 +1,10 @@
-//! Starting on pools that Hive has synced, and beside a Hive that is still at work.
+//! Starting on pools that Hive has synced.
 
 use anyhow::Result;
-use keelson_e2e::harness::Handle;
-use keelson_e2e::harness::inspection::{doctor, plan};
+use keelson_e2e::harness::backup::Backup;
+use keelson_e2e::harness::inspection::plan;
 use keelson_e2e::harness::witness::stop;
-use keelson_e2e::hive::{Cluster, FINALIZER, Hive, POOL_LABEL, Scenario, in_both_generations};
+use keelson_e2e::hive::{Cluster, FINALIZER, Hive, POOL_LABEL, Pool, Scenario, in_both_generations};
 use serde_json::json;
 
 use crate::{SYNCED, node_patch, provider_patch, taint};
@@ -58,6 +58,7 @@ async fn pools_that_hive_has_synced_get_no_remote_write_until_one_drifts() -> Re
             assert_eq!(plan(hive).await?, [format!("update MachineSet {drifted}: spec.replicas 3 -> 1")]);
             assert!(hive.controller.run(&["plan"]).await?.stdout.contains("pool) [destructive]\n\n"));
             hive.controller.start().await?;
+            worker.until_spread("a=2 b=2 c=1").await?;
             hive.look_again(&[&worker, &batch]).await?;
             assert_eq!(cluster.remote.changes(), [format!("patch machinesets {drifted}")]);
             Ok(())
@@ -73,7 +74,7 @@ async fn add_autoscaled_set(cluster: &Cluster) -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_old_clusters_sets_are_adopted_by_name_and_get_only_two_labels() -> Result<()> {
+async fn an_old_clusters_sets_are_adopted_by_name_and_get_only_their_marks() -> Result<()> {
     Scenario::v1alpha1()
         .stopped()
         .run(async |hive| {
@@ -141,64 +142,46 @@ async fn default_zones_which_hive_ignored_cost_an_old_pool_no_set() -> Result<()
         .await
 }
 
+/// Five replicas, as Hive spreads them if EC2 lists the zones as c, b, a.
+async fn pool_in_ec2s_order(hive: &Hive) -> Result<Pool> {
+    let cluster = hive.cluster("alpha").create().await?;
+    for (zone, replicas) in [("c", 2), ("b", 2), ("a", 1)] {
+        let size = json!({"spec": {"replicas": replicas}});
+        cluster.add_pools_set(&cluster.set_name("worker", zone), "worker", zone, size).await?;
+    }
+    cluster.pool("worker").create().await
+}
+
 #[tokio::test]
-async fn nothing_is_written_while_hives_own_controller_wants_or_has_replicas() -> Result<()> {
+async fn zones_keep_the_order_in_hives_status_through_a_restore() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |hive| {
-            add_stateful_set(hive, "hive-clustersync").await?;
-            let rival = add_stateful_set(hive, "hive-machinepool").await?;
-            let cluster = hive.cluster("alpha").create().await?;
-            let pool = cluster.pool("worker").create().await?;
-            let ensure_idle = async || {
-                hive.look_again(&[&pool]).await?;
-                assert_eq!(cluster.remote.changes(), [""; 0]);
-                assert_eq!(hive.controller.api_writes()?.iter().find(|call| call.resource != "events"), None);
-                anyhow::Ok(())
-            };
+            let pool = pool_in_ec2s_order(hive).await?;
+            let entry = |zone| json!({"name": pool.set(zone).name(), "replicas": 0, "minReplicas": 0, "maxReplicas": 0});
+            pool.patch_status(json!({"machineSets": (["c", "b", "a"].map(entry))})).await?;
 
+            assert_eq!(plan(hive).await?, [""; 0]);
             hive.controller.start().await?;
+            pool.until_true(SYNCED).await?;
+            assert_eq!(pool.cluster.remote.changes(), [""; 0]);
 
-            let why = pool
-                .until_event("says why", |event| event.is_warning && event.reason == "HiveIsActive")
-                .await?;
-            assert!(why.note.contains("hive-machinepool"), "{why:?}");
-            ensure_idle().await?;
-            assert_eq!(hive.controller.run(&["plan", "-o", "json"]).await?.json()?["summary"]["changes"], 3);
-            let findings = doctor(hive).await?.findings();
-            assert!(
-                matches!(&findings[..], [only] if only.starts_with("go-controller: StatefulSet")),
-                "{findings:?}"
-            );
-
-            rival.patch_status(json!({"replicas": 1})).await?;
-            rival.patch(json!({"spec": {"replicas": 0}})).await?;
-            ensure_idle().await?;
-
-            rival.patch_status(json!({"replicas": 0})).await?;
-            pool.until_spread("a=2 b=2 c=1").await?;
-
-            // Hive comes back. A deletion too is now for it to carry out.
-            rival.patch(json!({"spec": {"replicas": 1}})).await?;
-            hive.look_again(&[&pool]).await?;
-            pool.remove().await?;
-            hive.look_again(&[&pool]).await?;
-            assert_eq!(pool.spread().await?, "a=2 b=2 c=1");
-
-            rival.delete().await?;
-            pool.until_spread("").await.map(drop)
+            stop(hive).await?;
+            Backup::of(&[&pool]).await?.restore(&hive.api).await?;
+            pool.edit(json!({"replicas": 4})).await?;
+            hive.controller.start().await?;
+            pool.until_spread("a=1 b=1 c=2").await.map(drop)
         })
         .await
 }
 
-async fn add_stateful_set(hive: &Hive, name: &str) -> Result<Handle> {
-    let labels = json!({"control-plane": name});
-    let pod = json!({"containers": [{"name": "manager", "image": "registry.example/hive"}]});
-    let manifest = json!({
-        "apiVersion": "apps/v1",
-        "kind": "StatefulSet",
-        "metadata": {"name": name},
-        "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}},
-    });
-    hive.hive_namespace.create(manifest).await
+#[tokio::test]
+async fn without_a_status_the_spread_itself_shows_which_zones_came_first() -> Result<()> {
+    in_both_generations(Scenario::stopped, async |hive| {
+        pool_in_ec2s_order(hive).await?;
+
+        assert_eq!(plan(hive).await?, [""; 0]);
+        Ok(())
+    })
+    .await
 }

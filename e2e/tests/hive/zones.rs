@@ -32,8 +32,11 @@ async fn discovery_passes_over_edge_zones_and_zones_without_a_subnet_and_never_r
         cluster.pool("edge").zones(&["-chi-1a"]).synced("-chi-1a=5").await?;
 
         cluster.vpc.subnet("b", "alpha-x7k2p-private-us-east-2b").await?;
-        hive.look_again(&[&pool]).await?;
-        pool.until_spread("a=2 b=2 c=1").await?;
+        // One edit, since a stream of them would keep outdating the pass that has to write.
+        pool.patch(json!({"metadata": {"labels": {"keelson.example/edited": "once"}}})).await?;
+        // A MachinePool knows the order of its zones, and a new one comes last.
+        pool.until_spread(if hive.generation == Generation::V1 { "a=2 b=1 c=2" } else { "a=2 b=2 c=1" })
+            .await?;
 
         hive.aws.inject(Calls::to("DescribeSubnets").instead(Outcome::Empty));
         pool.edit(json!({"replicas": 6})).await?;

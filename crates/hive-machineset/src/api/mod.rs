@@ -1,5 +1,6 @@
 //! Narrow views of Hive's and OpenShift's kinds. All writes are patches, so other fields survive.
 
+pub mod config;
 pub mod platform;
 pub mod remote;
 pub mod status;

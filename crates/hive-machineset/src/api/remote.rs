@@ -9,7 +9,7 @@ use super::{Labels, Taint, nullable};
 
 pub const NAMESPACE: &str = "openshift-machine-api";
 
-/// The only proof that a set or an autoscaler is a pool's.
+/// Without it, no set or autoscaler is a pool's.
 pub const POOL_LABEL: &str = "hive.openshift.io/machine-pool";
 pub const MANAGED_LABEL: &str = "hive.openshift.io/managed";
 pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
@@ -17,6 +17,11 @@ pub const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 pub const ROLE_LABEL: &str = "machine.openshift.io/cluster-api-machine-role";
 pub const TYPE_LABEL: &str = "machine.openshift.io/cluster-api-machine-type";
 const OS_LABEL: &str = "machine.openshift.io/os-id";
+
+/// The namespace and name of the ClusterDeployment on whose behalf a set was last written.
+pub const HOLDER_ANNOTATION: &str = "keelson/cluster-deployment";
+/// The labels and taints that a pool has applied to a set.
+pub const APPLIED_ANNOTATION: &str = "keelson/applied";
 
 pub const AWS_KIND: &str = "AWSMachineProviderConfig";
 
@@ -102,6 +107,10 @@ impl MachineSpec {
 impl MachineSet {
     pub fn pool(&self) -> Option<&str> {
         self.labels().get(POOL_LABEL).map(String::as_str)
+    }
+
+    pub fn holder(&self) -> Option<&str> {
+        self.annotations().get(HOLDER_ANNOTATION).map(String::as_str)
     }
 
     pub fn zone(&self) -> Option<&str> {

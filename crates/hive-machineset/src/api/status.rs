@@ -36,6 +36,22 @@ pub struct Owned {
     pub taints: Vec<TaintId>,
 }
 
+impl Owned {
+    /// All that either lists.
+    pub fn with(mut self, more: &Self) -> Self {
+        self.labels.extend_from_slice(&more.labels);
+        self.machine_labels.extend_from_slice(&more.machine_labels);
+        self.taints.extend_from_slice(&more.taints);
+        self
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.labels.iter().all(|key| self.labels.contains(key))
+            && other.machine_labels.iter().all(|key| self.machine_labels.contains(key))
+            && other.taints.iter().all(|taint| self.taints.contains(taint))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SetSummary {

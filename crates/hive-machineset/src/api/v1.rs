@@ -55,6 +55,11 @@ impl Report for ClusterStatus {
 }
 
 impl ClusterDeployment {
+    /// Empty until the cluster is installed.
+    pub fn infra_id(&self) -> &str {
+        self.spec.cluster_metadata.as_ref().map_or("", |metadata| &metadata.infra_id)
+    }
+
     pub fn condition(&self, type_: &str) -> Option<bool> {
         self.status.as_ref()?.conditions.get(type_)
     }

@@ -15,8 +15,7 @@ pub struct ClusterDeploymentSpec {
     pub installed: bool,
     pub platform: ClusterPlatform,
     pub platform_secrets: PlatformSecrets,
-    #[serde(deserialize_with = "nullable")]
-    pub compute: Vec<ComputePool>,
+    pub compute: Option<Vec<ComputePool>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

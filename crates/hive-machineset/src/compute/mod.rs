@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_core::remote::{Authorities, Route, Subject};
-use keelson_core::{Admission, Examination, Examiner, Failure, Key, Outcome, Reconciler, Result, past_plan};
+use keelson_core::{
+    Admission, Cache, Claim, Examination, Examiner, Failure, Key, Outcome, Reconciler, Result, past_plan,
+};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use crate::api::platform::{AwsCluster, AwsPool, RootVolume};
+use crate::api::remote::MachineSet;
 use crate::api::v1alpha1::{ClusterDeployment, ClusterStatus, ComputePool};
 use crate::api::{SYNCSET_PAUSE, UNREACHABLE};
 use crate::reason::{UNSUPPORTED_PLATFORM, invalid};
 use crate::resolve::{Credentials, Resolver};
-use crate::services::{Services, warn_of_unset_replicas};
-use crate::sets::{Cluster, Generation, Pool, Rules, Size, Wanted};
+use crate::services::{Services, unsized_pool, warn_of_unset_replicas};
+use crate::sets::{Claimant, Cluster, Generation, Pool, Rival, Rules, Size, Wanted, refuse};
 
 type Pass = keelson_core::Pass<ClusterDeployment>;
 
@@ -25,6 +28,7 @@ const MAX_POOLS: usize = 100;
 #[derive(Clone)]
 pub struct ComputeReconciler {
     pub services: Arc<Services>,
+    pub deployments: Cache<ClusterDeployment>,
     pub additional_authorities: Authorities,
 }
 
@@ -64,15 +68,13 @@ impl Reconciler for ComputeReconciler {
     async fn apply(&self, pass: &mut Pass, aws: AwsCluster) -> Result<Outcome> {
         let deployment = Arc::clone(pass.object());
         let ClusterStatus { infra_id, admin_kubeconfig_secret, .. } = pass.status().clone();
-        let compute = &deployment.spec.compute;
+        let compute = deployment.spec.compute.as_deref().unwrap_or_default();
         if compute.len() > MAX_POOLS {
             let cause = format!("it has {} pools, and the limit is {MAX_POOLS}", compute.len());
             return Err(Failure::new("read spec.compute", cause).permanent().into());
         }
         let pools = compute.iter().map(|pool| read_pool(pool, &aws)).collect::<Result<Vec<_>, _>>()?;
         refuse_repeats(pools.iter().map(|pool| pool.name.clone()), "two pools have that name")?;
-        let untyped = pools.iter().filter(|pool| pool.aws.instance_type.is_empty());
-        let untyped: Vec<&str> = untyped.map(|pool| pool.name.as_str()).collect();
 
         let remote = self
             .services
@@ -80,14 +82,19 @@ impl Reconciler for ComputeReconciler {
             .open(pass, &admin_kubeconfig_secret.name, |secret| self.route(secret))
             .await?;
         remote.wake_on(pass, [Subject::Any]);
-        let sets = remote.sets().await?;
+        let sets = remote.sets(&[]).await?;
+        if deployment.spec.compute.is_none() && sets.iter().any(|set| set.pool().is_some()) {
+            let cause =
+                "it is missing, so the sets stay; list the pools, or give an empty list to remove them all";
+            return Err(Failure::new("read spec.compute", cause).permanent().into());
+        }
         let cluster = Cluster {
             generation: Generation::V1alpha1,
+            deployment: pass.key().to_string(),
             infra_id,
             region: aws.region,
             user_tags: aws.user_tags,
         };
-        let rules = Rules::WholeCluster { spared: &untyped };
         let resolver = Resolver {
             accounts: &self.services.accounts,
             credentials: Credentials {
@@ -97,28 +104,36 @@ impl Reconciler for ComputeReconciler {
             cluster: &cluster,
             remote: &remote,
             sets: &sets,
-            rules,
+            known_sets: &[],
+            rules: Rules::WholeCluster { spared: &[] },
         };
+        // A pool with one of these faults keeps its sets, and holds no other up.
+        let fault = |pool: &Pool| {
+            if resolver.would_empty(pool) {
+                return Some(unsized_pool(&pool.name));
+            }
+            let cause = "it has no platform.aws.type, and the cluster no default";
+            pool.aws.instance_type.is_empty().then(|| invalid(&pool.name, cause))
+        };
+        let spared = pools.iter().filter(|pool| fault(pool).is_some());
+        let spared: Vec<&str> = spared.map(|pool| pool.name.as_str()).collect();
+        let sized: Vec<&Pool> = pools.iter().filter(|pool| !resolver.would_empty(pool)).collect();
         let mut wanted: Vec<Wanted> = Vec::new();
-        for pool in &pools {
+        for pool in &sized {
             wanted.extend(resolver.wanted(pass, pool).await?);
         }
         refuse_repeats(wanted.iter().map(|wanted| wanted.set.name_any()), "two pools give a set that name")?;
 
-        let steps = rules.diff(&wanted, &sets)?.steps;
+        let steps = Rules::WholeCluster { spared: &spared }.diff(&wanted, &sets)?.steps;
         if !steps.is_empty() {
+            refuse(self.rival(pass, &cluster, &wanted, &sets)?)?;
             pass.ensure_current().await?;
-            for pool in compute.iter().filter(|pool| pool.replicas.is_none()) {
+            for pool in sized.iter().filter(|pool| pool.has_no_size) {
                 warn_of_unset_replicas(pass, &pool.name);
             }
             past_plan(self.services.write(pass, &remote, &steps).await)?;
         }
-        match untyped.first() {
-            Some(pool) => {
-                Err(invalid(pool, "it has no platform.aws.type, and the cluster no default").into())
-            }
-            None => Ok(Outcome::Done),
-        }
+        pools.iter().find_map(fault).map_or(Ok(Outcome::Done), |failure| Err(failure.into()))
     }
 
     async fn cleanup(&self, _: &mut Pass, _: AwsCluster) -> Result<Outcome> {
@@ -140,13 +155,42 @@ impl Examiner for ComputeReconciler {
             spec.installed && !pass.is_deleting() && status.conditions.get(UNREACHABLE) != Some(true);
         let Some(aws) = spec.platform.aws.as_ref().filter(|_| is_running) else { return Ok(()) };
         let (services, secret) = (&self.services, &status.admin_kubeconfig_secret.name);
-        services.remotes.open(pass, secret, |secret| self.route(secret)).await?.sets().await?;
+        services.remotes.open(pass, secret, |secret| self.route(secret)).await?.sets(&[]).await?;
         let credentials = Credentials { secret: &spec.platform_secrets.aws.credentials.name, role: None };
         services.accounts.try_out(pass, credentials, &aws.region).await
     }
 }
 
 impl ComputeReconciler {
+    /// Who else may own the sets that the pass could write to. Until one of them names its ClusterDeployment,
+    /// nothing tells a copy from its original, so neither may write.
+    fn rival(
+        &self,
+        pass: &Pass,
+        cluster: &Cluster,
+        wanted: &[Wanted],
+        sets: &[MachineSet],
+    ) -> Result<Option<Rival>, Failure> {
+        let claimant = Claimant {
+            deployment: cluster.deployment.clone(),
+            moved_from: None,
+            infra_id: &cluster.infra_id,
+        };
+        let is_wanted =
+            |set: &MachineSet| wanted.iter().any(|wanted| wanted.set.metadata.name == set.metadata.name);
+        let marked = claimant.rival(sets.iter().filter(|set| set.pool().is_some() || is_wanted(set)));
+        if marked.is_some() || sets.iter().any(|set| claimant.holds(set)) {
+            return Ok(marked);
+        }
+        let is_twin = |meta: &ObjectMeta, other: Option<&ClusterDeployment>| {
+            let status = other.and_then(|other| other.status.as_ref());
+            status.is_some_and(|status| status.infra_id == cluster.infra_id) && Key::of(meta) != *pass.key()
+        };
+        let twins = pass.list(&self.deployments, "", is_twin)?;
+        let twin = Claim::Spec.rival(twins.iter().map(|twin| (Claim::Spec, &twin.metadata)));
+        Ok(twin.map(|key| Rival::Twin(format!("ClusterDeployment {key}"))))
+    }
+
     fn route(&self, secret: &Secret) -> Route {
         let has_raw = secret.data.as_ref().is_some_and(|data| data.contains_key(RAW_KUBECONFIG));
         let data_key = if has_raw { RAW_KUBECONFIG } else { "kubeconfig" };
@@ -169,6 +213,7 @@ fn read_pool(pool: &ComputePool, cluster: &AwsCluster) -> Result<Pool, Failure> 
     Ok(Pool {
         name: pool.name.clone(),
         size: Size::fixed(pool.replicas).map_err(|cause| invalid(&pool.name, cause))?,
+        has_no_size: pool.replicas.is_none(),
         node_labels: pool.labels.clone(),
         taints: pool.taints.clone(),
         aws: AwsPool {

@@ -41,9 +41,9 @@ impl PoolStatus {
         self.controlled_by_replica = Some(0);
     }
 
-    /// Says why a pool has not been synced yet. One that has been keeps its last word.
-    pub(super) fn explain_delay(&mut self, why: &str) {
-        if self.is(SYNCED, UNKNOWN) {
+    /// Says why a pool has not been synced yet. One that has been keeps its last word, until it is deleted.
+    pub(super) fn explain_delay(&mut self, why: &str, is_deleting: bool) {
+        if is_deleting || self.is(SYNCED, UNKNOWN) {
             self.set(SYNCED, UNKNOWN, INITIALIZED, why);
         }
     }
@@ -139,6 +139,14 @@ impl Report for PoolStatus {
             condition.last_transition_time =
                 before.map_or_else(|| now.clone(), |before| before.last_transition_time.clone());
             condition.last_probe_time = same.map_or_else(|| now.clone(), |same| same.last_probe_time.clone());
+        }
+        // An older CRD drops these fields, and each pass would write them again. So where they are missing,
+        // they are written only along with something else.
+        if stored.controlled_by_replica.is_none() {
+            let owned = if stored.owned == Owned::default() { Owned::default() } else { self.owned.clone() };
+            if *stored == (Self { owned, controlled_by_replica: None, ..self.clone() }) {
+                self.clone_from(stored);
+            }
         }
     }
 }

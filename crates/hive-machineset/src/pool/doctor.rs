@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
-use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Key};
+use keelson_core::{Cache, Examination, Examiner, Failure, Finding};
 use kube::ResourceExt;
 
+use super::interlock::{Hold, Interlock};
 use super::{gates, spec};
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::resolve::Credentials;
@@ -16,8 +16,7 @@ type Pass = keelson_core::Pass<ClusterDeployment>;
 pub struct Clusters {
     pub services: Arc<Services>,
     pub pools: Cache<MachinePool>,
-    /// The StatefulSet of Hive's own controller.
-    pub hive_controller: Key,
+    pub interlock: Interlock,
 }
 
 impl Examiner for Clusters {
@@ -25,7 +24,7 @@ impl Examiner for Clusters {
 
     async fn examine(&self, pass: &Pass, examination: &Examination) -> Result<(), Failure> {
         if examination.is_first_at("the hub") {
-            examination.report(self.active_hive(pass).await?);
+            examination.report(self.interlock.hold(pass).await?.as_ref().map(finding));
         }
         let (deployment, key) = (pass.object(), pass.key());
         let is_of_cluster =
@@ -41,12 +40,15 @@ impl Examiner for Clusters {
             }));
             return Ok(());
         };
-        if !deployment.spec.installed || pass.is_deleting() || gates::out_of_reach(deployment).is_some() {
+        if !deployment.spec.installed
+            || pass.is_deleting()
+            || gates::out_of_reach(deployment, false).is_some()
+        {
             return Ok(());
         }
 
         let (secret, route) = spec::access(deployment)?;
-        let sets = self.services.remotes.open(pass, secret, |_| route).await?.sets().await?;
+        let sets = self.services.remotes.open(pass, secret, |_| route).await?.sets(&[]).await?;
         let pools = pass.fetch_all::<MachinePool>(&key.namespace, is_of_cluster).await?;
         examination.report(sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()).filter_map(
             |set| {
@@ -63,15 +65,7 @@ impl Examiner for Clusters {
     }
 }
 
-impl Clusters {
-    async fn active_hive(&self, pass: &Pass) -> Result<Option<Finding>, Failure> {
-        let controller = pass.fetch::<StatefulSet>(&self.hive_controller).await?;
-        Ok(controller.filter(|controller| gates::has_pods(controller)).map(|_| {
-            Finding::go_controller(
-                format!("StatefulSet {}", self.hive_controller),
-                "it wants or has replicas",
-                "Once plan shows what you expect, give the controller machinepool 0 replicas in HiveConfig.",
-            )
-        }))
-    }
+fn finding(hold: &Hold) -> Finding {
+    let remedy = format!("Once plan shows what you expect, {}.", hold.remedy());
+    Finding::go_controller(hold.subject(), format!("it {}", hold.problem()), remedy)
 }

@@ -1,28 +1,34 @@
 //! The controller for v1, which syncs one MachinePool at a time.
 
+mod claim;
 mod conditions;
 mod doctor;
 mod gates;
+mod interlock;
+mod record;
 mod spec;
 mod summary;
+mod sync;
 
+use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::apps::v1::StatefulSet;
 use keelson_core::remote::Subject;
-use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Reconciler, Result, past_plan};
-use kube::ResourceExt;
+use keelson_core::{Admission, Error, Failure, Key, Outcome, Reconciler, Result, past_plan};
 use kube::api::ObjectMeta;
 
+pub use self::claim::Hub;
+use self::claim::Target;
 pub use self::doctor::Clusters;
-use self::gates::Scope;
+use self::interlock::Hold;
+pub use self::interlock::Interlock;
+use self::sync::Decision;
 use crate::api::remote::MachineSet;
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::remote::Remote;
-use crate::resolve::{Credentials, Resolver};
-use crate::services::{Services, warn_of_unset_replicas};
-use crate::sets::{Diff, Pool, Rules, Size, Step, Wanted, autoscalers, owned_by};
+use crate::services::Services;
+use crate::sets::{Diff, Rival, Step, autoscalers};
 
 type Pass = keelson_core::Pass<MachinePool>;
 
@@ -31,11 +37,17 @@ const FINALIZER: &str = "hive.openshift.io/remotemachineset";
 
 pub struct PoolReconciler {
     pub services: Arc<Services>,
-    pub deployments: Cache<ClusterDeployment>,
-    pub stateful_sets: OnDemand<StatefulSet>,
-    /// The StatefulSet of Hive's own controller.
-    pub hive_controller: Key,
+    pub hub: Hub,
+    pub interlock: Interlock,
     pub unready_poll_interval: Duration,
+}
+
+/// What an admitted pass is to do.
+pub enum Scope {
+    Sync(Box<Decision>),
+    Remove(Box<Target>),
+    /// There is nothing that the pool may clean up, so it just goes.
+    Detached,
 }
 
 impl Reconciler for PoolReconciler {
@@ -52,62 +64,52 @@ impl Reconciler for PoolReconciler {
         None
     }
 
+    /// A pool is admitted only once its sets are known, so one that never got so far can always be deleted.
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
-        if let Some(reason) = self.interlock(pass).await? {
+        if let Some(reason) = self.held_by_hive(pass).await {
             return Ok(Admission::Skipped(reason));
         }
         pass.status_mut().initialise();
         let admission = self.gates(pass).await?;
-        if let Admission::Waiting(reason) | Admission::Held(reason) | Admission::Skipped(reason) = &admission
-        {
-            pass.status_mut().explain_delay(reason);
+        if let Admission::Waiting(reason) | Admission::Skipped(reason) = &admission {
+            let is_deleting = pass.is_deleting();
+            pass.status_mut().explain_delay(reason, is_deleting);
         }
         Ok(admission)
     }
 
     async fn apply(&self, pass: &mut Pass, scope: Scope) -> Result<Outcome> {
-        let Scope::Remote(deployment) = scope else { return Ok(Outcome::Done) };
-        let (pool, owned) = (spec::pool(pass.object())?, pass.status().owned.clone());
-        pass.status_mut().show_supported();
-        let rules = Rules::OnePool { pool: &pool, owned: &owned };
-
-        let (remote, sets) = self.observe(pass, &deployment).await?;
-        rules.check(&sets)?;
-        let wanted = self.resolve(pass, &deployment, &pool, (&remote, &sets), rules).await?;
-        pass.status_mut().show_generated();
-        // A set that loses its label, or gives up a wanted name, is known by its name alone.
-        let own = sets.iter().filter(|set| set.pool() == Some(&pool.name));
-        let named = own.chain(wanted.iter().map(|wanted| &wanted.set));
-        remote.wake_on(pass, named.map(|set| Subject::Named(set.name_any())));
-
-        let Diff { steps, sets: sized } = rules.diff(&wanted, &sets)?;
-        if !steps.is_empty() && !pool.size.autoscaled && pass.object().spec.replicas.is_none() {
-            warn_of_unset_replicas(pass, &pool.name);
+        if let Scope::Sync(decision) = scope {
+            self.sync(pass, *decision).await?;
         }
-        let scaling = scaling_steps(&remote, &pool.name, &sized).await;
-        match self.write(pass, &deployment, &remote, steps, scaling).await {
-            // A plan has every step by now. Only the status would depend on their result.
-            Err(Error::Planned) => return Ok(Outcome::Done),
-            written => written?,
-        }
-
-        let summaries = summary::of_sets(&remote, &sized).await;
-        if summaries.iter().any(|set| set.ready_replicas != set.replicas) {
-            pass.look_again_in(self.unready_poll_interval);
-        }
-        pass.status_mut().show_synced(summaries, owned_by(&pool), pool.size.autoscaled);
-        // Were an edit of the spec to void this status, a label that was just applied would stay for good.
-        pass.record_status();
         Ok(Outcome::Done)
     }
 
     /// Asks AWS nothing, and does not wait for Machines to drain.
     async fn cleanup(&self, pass: &mut Pass, scope: Scope) -> Result<Outcome> {
-        let Scope::Remote(deployment) = scope else { return Ok(Outcome::Done) };
-        let (remote, sets) = self.observe(pass, &deployment).await?;
-        let name = &pass.object().spec.name;
-        let (steps, scaling) = (Diff::removal(name, &sets), scaling_steps(&remote, name, &[]).await);
-        past_plan(self.write(pass, &deployment, &remote, steps, scaling).await)?;
+        let Scope::Remove(target) = scope else { return Ok(Outcome::Done) };
+        let (remote, sets) = self.observe(pass, &target).await?;
+        let claimant = target.claimant();
+        let rival = match claimant.rival(target.labelled(&sets)) {
+            // The recorded sets are in another cluster, so their absence from this one proves nothing.
+            Some(rival @ Rival::Cluster { .. }) if target.provenance.record().is_some() => {
+                return Err(Failure::from(rival).into());
+            }
+            Some(rival) => Some(rival),
+            None => self.hub.twin(pass, &target, &sets)?,
+        };
+        let (steps, scaling) = if let Some(rival) = rival {
+            warn_of_sets_left_behind(pass, Failure::from(rival));
+            (Diff::removal(target.labelled(&sets).filter(|set| claimant.holds(set))), Ok(Vec::new()))
+        } else {
+            // An autoscaler has the name of its set.
+            let found = remote.autoscalers(&target.known_sets(pass)).await;
+            (
+                Diff::removal(target.labelled(&sets)),
+                found.map(|found| autoscalers::diff(&target.pool, &[], &found)),
+            )
+        };
+        past_plan(self.write(pass, &target.deployment, &remote, steps, scaling).await)?;
         Ok(Outcome::Done)
     }
 
@@ -117,39 +119,29 @@ impl Reconciler for PoolReconciler {
 }
 
 impl PoolReconciler {
-    async fn observe(
-        &self,
-        pass: &Pass,
-        deployment: &ClusterDeployment,
-    ) -> Result<(Remote, Vec<MachineSet>), Failure> {
-        let (secret, route) = spec::access(deployment)?;
-        let remote = self.services.remotes.open(pass, secret, |_| route).await?;
-        remote.wake_on(pass, [Subject::Labelled(pass.object().spec.name.clone())]);
-        let sets = remote.sets().await?;
-        Ok((remote, sets))
+    /// Why the pool gets no write at all. Not even a failure to find that out may show in its status.
+    async fn held_by_hive(&self, pass: &mut Pass) -> Option<String> {
+        if pass.is_plan() {
+            return None;
+        }
+        let reason = match self.interlock.hold(pass).await.transpose()? {
+            // Not even an event.
+            Ok(hold @ Hold::Maintenance) => return Some(hold.to_string()),
+            Ok(hold) => hold.to_string(),
+            Err(failure) => format!("nothing is written while Hive's own controller may run: {failure}"),
+        };
+        pass.warn("HiveIsActive", reason.clone());
+        // Only the StatefulSet in `--hive-namespace` is watched.
+        pass.look_again_in(self.services.retry_interval);
+        Some(reason)
     }
 
-    async fn resolve(
-        &self,
-        pass: &mut Pass,
-        deployment: &ClusterDeployment,
-        pool: &Pool,
-        (remote, sets): (&Remote, &[MachineSet]),
-        rules: Rules<'_>,
-    ) -> Result<Vec<Wanted>, Failure> {
-        let aws = deployment.spec.platform.aws.clone().unwrap_or_default();
-        let resolver = Resolver {
-            accounts: &self.services.accounts,
-            credentials: Credentials {
-                secret: &aws.credentials_secret_ref.name,
-                role: Some(&aws.credentials_assume_role),
-            },
-            cluster: &spec::cluster(deployment, &aws),
-            remote,
-            sets,
-            rules,
-        };
-        resolver.wanted(pass, pool).await
+    async fn observe(&self, pass: &Pass, target: &Target) -> Result<(Remote, Vec<MachineSet>), Failure> {
+        let (secret, route) = spec::access(&target.deployment)?;
+        let remote = self.services.remotes.open(pass, secret, |_| route).await?;
+        remote.wake_on(pass, [Subject::Labelled(target.pool.clone())]);
+        let sets = remote.sets(&target.known_sets(pass)).await?;
+        Ok((remote, sets))
     }
 
     /// The sets are written even if the autoscalers could not be read.
@@ -162,11 +154,13 @@ impl PoolReconciler {
         scaling: Result<Vec<Step>, Failure>,
     ) -> Result<()> {
         let unread = scaling.map(|more| steps.extend(more)).err();
-        // An edit or a pause that the caches have not seen yet must still stop a write.
+        // An edit, a pause or a maintenance that began during the pass must still stop a write.
         if !steps.is_empty() && !pass.is_plan() {
             pass.ensure_current().await?;
             let live = pass.fetch::<ClusterDeployment>(&Key::of(&deployment.metadata)).await?;
-            if !live.is_some_and(|live| gates::still_admits(deployment, &live)) {
+            if !live.is_some_and(|live| gates::still_admits(deployment, &live, pass.is_deleting()))
+                || !matches!(self.interlock.hold(pass).await, Ok(None))
+            {
                 return Err(Error::Stale);
             }
         }
@@ -178,14 +172,6 @@ impl PoolReconciler {
     }
 }
 
-async fn scaling_steps(
-    remote: &Remote,
-    pool: &str,
-    sets: &[(MachineSet, Size)],
-) -> Result<Vec<Step>, Failure> {
-    let mut steps = autoscalers::diff(pool, sets, &remote.autoscalers().await?);
-    if sets.iter().any(|(_, size)| size.autoscaled) && !remote.has_cluster_autoscaler().await? {
-        steps.push(autoscalers::create_cluster_autoscaler());
-    }
-    Ok(steps)
+fn warn_of_sets_left_behind(pass: &mut Pass, cause: impl Display) {
+    pass.warn("SetsLeftBehind", format!("sets with the label of this pool are left in place: {cause}"));
 }

@@ -1,10 +1,11 @@
 //! Reads a MachinePool and its ClusterDeployment, and checks again what Hive's webhook should have.
 
-use keelson_core::Failure;
 use keelson_core::remote::Route;
+use keelson_core::{Failure, Key};
 use kube::ResourceExt;
 
 use super::gates::is_set;
+use super::record::PoolRecord;
 use crate::api::platform::AwsCluster;
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::reason::{REMOTE_UNAVAILABLE, SECURITY_GROUP_CONFLICT, invalid};
@@ -15,8 +16,7 @@ const EXTRA_SECURITY_GROUP: &str = "hive.openshift.io/extra-worker-security-grou
 const OVERRIDE_PLATFORM: &str = "hive.openshift.io/override-machinepool-platform";
 const RESERVED_NAMES: [&str; 3] = ["", "master", "w"];
 
-/// The rule for the object's name is all that keeps two pools from claiming the same sets. So a pool that
-/// breaks it touches nothing, even when it is deleted.
+/// The rule for the object's name keeps two pools of one ClusterDeployment from claiming the same sets.
 pub(super) fn check_name(pool: &MachinePool) -> Result<(), Failure> {
     let name = &pool.spec.name;
     if RESERVED_NAMES.contains(&name.as_str()) {
@@ -30,6 +30,18 @@ pub(super) fn check_name(pool: &MachinePool) -> Result<(), Failure> {
         return Err(invalid(name, cause));
     }
     Ok(())
+}
+
+/// One object name can be split in two ways, so it does not by itself hold the pool to its sets.
+pub(super) fn check_unchanged(pool: &MachinePool, record: &PoolRecord) -> Result<(), Failure> {
+    if pool.spec.name == record.pool {
+        return Ok(());
+    }
+    let cause = format!(
+        "it has the sets of pool {} of {}; restore spec.name and spec.clusterDeploymentRef",
+        record.pool, record.cluster_deployment
+    );
+    Err(invalid(&pool.spec.name, cause))
 }
 
 pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
@@ -64,6 +76,7 @@ pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
     Ok(Pool {
         name: spec.name.clone(),
         size,
+        has_no_size: spec.autoscaling.is_none() && spec.replicas.is_none(),
         node_labels: spec.labels.clone(),
         machine_labels: spec.machine_labels.clone(),
         taints: spec.taints.clone(),
@@ -77,7 +90,8 @@ pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
 pub(super) fn cluster(deployment: &ClusterDeployment, aws: &AwsCluster) -> Cluster {
     Cluster {
         generation: Generation::V1,
-        infra_id: deployment.spec.cluster_metadata.clone().unwrap_or_default().infra_id,
+        deployment: Key::of(&deployment.metadata).to_string(),
+        infra_id: deployment.infra_id().into(),
         region: aws.region.clone(),
         user_tags: aws.user_tags.clone(),
     }

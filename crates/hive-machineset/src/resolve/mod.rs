@@ -5,16 +5,18 @@
 
 mod accounts;
 mod examples;
+mod order;
 mod subnets;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keelson_core::{Failure, Pass, Reconciled};
+use kube::ResourceExt;
 use serde_json::Value;
 
 pub use self::accounts::{Accounts, Credentials};
-use self::examples::{Examples, ami_of_master, goes_by};
+use self::examples::{Example, Examples, ami_of_master, credit, goes_by};
 use crate::api::remote::{MachineSet, TYPE_LABEL};
 use crate::aws::{self, Ec2, Subnet};
 use crate::reason::{GENERATION_FAILED, NO_SUBNET_FOR_ZONE, SET_SYNC_FAILED, invalid, ungenerated};
@@ -29,6 +31,8 @@ pub struct Resolver<'a> {
     pub cluster: &'a Cluster,
     pub remote: &'a Remote,
     pub sets: &'a [MachineSet],
+    /// The names of the pool's sets, in the order of an earlier sync.
+    pub known_sets: &'a [String],
     pub rules: Rules<'a>,
 }
 
@@ -36,6 +40,12 @@ pub struct Resolver<'a> {
 type NamedSubnets = Option<Vec<Subnet>>;
 
 impl Resolver<'_> {
+    /// Whether the pool has machines and gives no size. Hive takes that for 0, but it is most likely a slip.
+    pub fn would_empty(&self, pool: &Pool) -> bool {
+        let examples = Examples { cluster: self.cluster, pool, sets: self.sets };
+        pool.has_no_size && examples.own().any(|set| set.spec.replicas != Some(0))
+    }
+
     /// The sets that the pool should have. One without an instance type can only keep those it has.
     pub async fn wanted<K: Reconciled>(
         &self,
@@ -89,18 +99,23 @@ impl<K: Reconciled> Resolution<'_, K> {
         if zones_to_write.is_empty() {
             return Ok(wanted);
         }
-        if resources.ami.is_null() && wanted.iter().any(is_new) {
-            resources.ami = self.ami().await?;
+        let creates = wanted.iter().any(is_new);
+        if resources.ami.is_null() && creates {
+            let (ami, credit) = self.ami().await?;
+            resources.ami = ami;
+            resources.copied.push(credit);
         }
         // Such a pool has always worked without AWS credentials, and its installer used the guessed names.
         let has_zones = !pool.aws.zones.is_empty() || !pool.default_zones.is_empty();
         let needs_no_aws = cluster.generation == Generation::V1alpha1 && has_zones;
         if !needs_no_aws {
             self.correct_subnets(&mut resources.sites, &zones_to_write).await?;
-            self.correct_security_groups(&mut resources.security_groups).await?;
+            self.correct_security_groups(&mut resources, creates).await?;
         }
-        if let Some(profile) = self.examples.values("iamInstanceProfile", None).next() {
-            resources.instance_profile = profile.clone();
+        let profile = self.examples.rights("iamInstanceProfile").next();
+        if let Some(profile) = profile.filter(|profile| *profile.value != resources.instance_profile) {
+            resources.instance_profile = profile.value.clone();
+            resources.copied.push(profile.credit("instance profile"));
         }
         generate(cluster, pool, &resources)
     }
@@ -130,7 +145,8 @@ impl<K: Reconciled> Resolution<'_, K> {
 
     /// The zones of a pool that lists none. Its present ones always stay, so no answer of EC2 can cost it a set.
     async fn unlisted_zones(&mut self) -> Result<Vec<String>, Failure> {
-        let mut zones: BTreeSet<String> = self.examples.own_zones().collect();
+        let present = self.examples.own().filter_map(|set| self.examples.zone_of(set));
+        let mut zones: BTreeSet<String> = present.map(String::from).collect();
         if self.pool.default_zones.is_empty() {
             zones.extend(self.discover_zones(&zones).await?);
         }
@@ -138,11 +154,7 @@ impl<K: Reconciled> Resolution<'_, K> {
         if zones.is_empty() {
             return Err(no_subnet(self.resolver.cluster, "any zone"));
         }
-        // By name alone, `us-west-2-lax-1a` would come first and take the remainder from `us-west-2a`.
-        let is_edge = |zone: &String| zone.len() != self.resolver.cluster.region.len() + 1;
-        let mut zones = Vec::from_iter(zones);
-        zones.sort_by_key(is_edge);
-        Ok(zones)
+        Ok(order::arrange(zones, &self.examples, self.resolver.known_sets))
     }
 
     /// The region's other zones in which the cluster has a subnet.
@@ -156,8 +168,8 @@ impl<K: Reconciled> Resolution<'_, K> {
             // A pool that is running must not move replicas to a zone on an unchecked guess.
             let needs_example = named.is_none() && !present.is_empty();
             further.retain(|zone| {
-                self.subnet(zone, &named).is_some()
-                    && !(needs_example && self.examples.values("subnet", Some(zone)).next().is_none())
+                self.site(zone, &named).is_some()
+                    && !(needs_example && self.examples.subnets(zone).next().is_none())
             });
         }
         Ok(further.into_iter().map(String::from).collect())
@@ -175,18 +187,24 @@ impl<K: Reconciled> Resolution<'_, K> {
 
     /// The guess if EC2 has it, else what a worker set in that zone uses. A set that the pool has already
     /// keeps its subnet unless a better one is known.
-    fn subnet(&self, zone: &str, named: &NamedSubnets) -> Option<Value> {
+    fn site(&self, zone: &str, named: &NamedSubnets) -> Option<Site> {
         let names = subnet_names(self.resolver.cluster, zone);
         let fits = |subnet: &Subnet| {
             subnet.zone == zone && subnet.tags.get("Name").is_some_and(|name| names.contains(name))
         };
         let present = self.examples.own_values("subnet", Some(zone)).next();
+        let guessed = Site::guessed(self.resolver.cluster, zone);
+        let copy = |example: Example| Site {
+            zone: zone.into(),
+            subnet: example.value.clone(),
+            copied: Some(example.credit("subnet")),
+        };
         match named {
-            None => Some(present.cloned().unwrap_or_else(|| by_name(&names, None))),
-            Some(subnets) if subnets.iter().any(fits) => Some(by_name(&names, None)),
+            None => Some(present.map_or(guessed, copy)),
+            Some(subnets) if subnets.iter().any(fits) => Some(guessed),
             Some(_) => {
-                let mut examples = self.examples.values("subnet", Some(zone));
-                examples.find(|subnet| !goes_by(subnet, &names)).or(present).cloned()
+                let mut examples = self.examples.subnets(zone);
+                examples.find(|subnet| !goes_by(subnet.value, &names)).or(present).map(copy)
             }
         }
     }
@@ -197,14 +215,17 @@ impl<K: Reconciled> Resolution<'_, K> {
         }
         let named = self.named_subnets(zones).await?;
         for site in sites.iter_mut().filter(|site| zones.contains(&site.zone.as_str())) {
-            site.subnet = self
-                .subnet(&site.zone, &named)
-                .ok_or_else(|| no_subnet(self.resolver.cluster, &site.zone))?;
+            *site =
+                self.site(&site.zone, &named).ok_or_else(|| no_subnet(self.resolver.cluster, &site.zone))?;
         }
         Ok(())
     }
 
-    async fn correct_security_groups(&mut self, groups: &mut Vec<Value>) -> Result<(), Failure> {
+    async fn correct_security_groups(
+        &mut self,
+        resources: &mut Resources,
+        creates: bool,
+    ) -> Result<(), Failure> {
         const STEP: &str = "find the workers' security groups";
         let (names, vpc) = (security_group_names(self.resolver.cluster), self.vpc.clone());
         let vpc = vpc.as_deref();
@@ -219,27 +240,32 @@ impl<K: Reconciled> Resolution<'_, K> {
         }
         let tried: Vec<_> = names.iter().chain(&self.pool.extra_security_group).cloned().collect();
         let is_guess = |group: &Value| goes_by(group, &tried);
-        let present = self.examples.own_values("securityGroups", None).find_map(Value::as_array);
+        let present = self.examples.own_values("securityGroups", None).next();
+        let present_groups = present.and_then(|example| example.value.as_array());
         // Unchecked, the guess must not replace groups that the pool's machines are known to work with.
-        if exists.unwrap_or_else(|| present.is_none_or(|groups| groups.iter().any(is_guess))) {
+        if exists.unwrap_or_else(|| present_groups.is_none_or(|groups| groups.iter().any(is_guess))) {
             return Ok(());
         }
         let mut added = additional_security_groups(self.pool);
         added.extend(self.pool.extra_security_group.clone().map(|name| by_name(&[name], vpc)));
-        let mut examples = self.examples.values("securityGroups", None).filter_map(Value::as_array);
-        match examples.find(|groups| !groups.iter().all(is_guess)) {
-            Some(copied) => {
-                added.retain(|group| !copied.contains(group));
-                *groups = [copied.clone(), added].concat();
+        // The pool's sets may keep the groups that they have, but lend them to no new one.
+        let examples = self.examples.rights("securityGroups").chain(present.filter(|_| !creates));
+        let mut examples = examples.filter_map(|example| Some((example, example.value.as_array()?)));
+        match examples.find(|(_, groups)| !groups.iter().all(is_guess)) {
+            Some((example, groups)) => {
+                added.retain(|group| !groups.contains(group));
+                resources.security_groups = [groups.clone(), added].concat();
+                resources.copied.push(example.credit("security groups"));
             }
             // The Machine API passes over filters that match nothing, provided something else does.
             None if !added.is_empty() => {}
             None => {
-                let names = names.join(", ");
-                return Err(ungenerated(
-                    STEP,
-                    format!("none has the Name {names}, and no worker set has others to copy"),
-                ));
+                let cause = format!(
+                    "none was found with the Name {}, and no set of the installer or of the pool worker has \
+                     others to copy; set additionalSecurityGroupIDs",
+                    names.join(", ")
+                );
+                return Err(ungenerated(STEP, cause));
             }
         }
         Ok(())
@@ -252,7 +278,8 @@ impl<K: Reconciled> Resolution<'_, K> {
         self.pass.warn("LookupDenied", text);
     }
 
-    async fn ami(&self) -> Result<Value, Failure> {
+    /// The AMI for new sets, and a text that says where it is from.
+    async fn ami(&self) -> Result<(Value, String), Failure> {
         let cluster = self.resolver.cluster;
         if let Some(ami) = self.examples.ami().filter(|_| cluster.generation == Generation::V1alpha1) {
             return Ok(ami);
@@ -271,7 +298,11 @@ impl<K: Reconciled> Resolution<'_, K> {
         };
         masters
             .first()
-            .and_then(|master| ami_of_master(cluster, master))
+            .and_then(|master| {
+                let ami = ami_of_master(cluster, master)?;
+                let credit = credit("AMI", &ami, &format!("Machine {}", master.name_any()));
+                Some((ami, credit))
+            })
             .ok_or_else(|| ungenerated("choose an AMI", advice))
     }
 }

@@ -87,7 +87,7 @@ fn sites(subnets: &[&Subnet], zones: &[String]) -> Result<Vec<Site>, Failure> {
         return Err(Failure::new(STEP, cause).with_reason(NOT_ENOUGH_SUBNETS));
     }
     let site = |zone: &String| match by_zone.get(zone.as_str()).and_then(|ids| ids.first()) {
-        Some(id) => Ok(Site { zone: zone.clone(), subnet: by_id(id) }),
+        Some(id) => Ok(Site { zone: zone.clone(), subnet: by_id(id), copied: None }),
         None => Err(Failure::new(STEP, format!("none is in {zone}")).with_reason(NO_SUBNET_FOR_ZONE)),
     };
     zones.iter().map(site).collect()

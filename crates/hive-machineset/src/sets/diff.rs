@@ -4,9 +4,9 @@ use keelson_core::Failure;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{Pool, Size, Step, Target, Wanted, merge, platform_override};
+use super::{Pool, Size, Step, Target, Wanted, applied, merge, owned_by, platform_override};
 use crate::api::Taint;
-use crate::api::remote::{MachineSet, POOL_LABEL, SET_LABEL};
+use crate::api::remote::{APPLIED_ANNOTATION, MachineSet, POOL_LABEL, SET_LABEL};
 use crate::api::status::Owned;
 use crate::reason::SET_SYNC_FAILED;
 use crate::text::excerpt;
@@ -14,8 +14,8 @@ use crate::text::excerpt;
 /// Which remote sets are ours, and how far we edit them.
 #[derive(Clone, Copy)]
 pub enum Rules<'a> {
-    /// v1alpha1: the sets of all pools, matched by name. There is nowhere to record which node labels and
-    /// taints are ours, so they all are. No set of the `spared` pools is deleted.
+    /// v1alpha1: the sets of all pools, matched by name. As in the Hive of that time, all node labels and
+    /// taints are ours. No set of the `spared` pools is deleted.
     WholeCluster { spared: &'a [&'a str] },
     /// v1: the sets with one pool's label, matched by zone, since installers have changed their names.
     OnePool { pool: &'a Pool, owned: &'a Owned },
@@ -84,10 +84,10 @@ impl Rules<'_> {
                 continue;
             };
             let edited = self.edit(found, wanted);
-            updates.extend(Step::update(Target::Set, found, &edited).map(|mut step| {
-                step.is_bookkeeping = matches!(self, Self::WholeCluster { .. }) && edited.spec == found.spec;
-                step
-            }));
+            let is_bookkeeping = edited.spec == found.spec
+                && (matches!(self, Self::WholeCluster { .. }) || edited.labels() == found.labels());
+            let update = Step::update(Target::Set, found, &edited);
+            updates.extend(if is_bookkeeping { update.map(Step::into_bookkeeping) } else { update });
             diff.sets.push((edited, wanted.size));
         }
         let is_kept =
@@ -125,6 +125,7 @@ impl Rules<'_> {
                 machine.metadata.labels.clone_from(&ours.spec.metadata.labels);
             }
             Self::OnePool { pool, owned } => {
+                let owned = applied::read(found, &pool.name).with(owned);
                 machine.taints = merge::taints(&machine.taints, &ours.spec.taints, &owned.taints);
                 merge::labels(&mut machine.metadata.labels, &ours.spec.metadata.labels, &owned.labels);
                 if pool.overrides_platform {
@@ -139,14 +140,35 @@ impl Rules<'_> {
                 restore_selected_labels(&mut set, found);
             }
         }
+        if set != *found || self.needs_marks(found) {
+            set.annotations_mut().remove(APPLIED_ANNOTATION);
+            set.annotations_mut().extend(wanted.set.annotations().clone());
+        }
         set
+    }
+
+    /// Whether a set's annotations are worth a write of their own. One that Hive has synced is spared that
+    /// for as long as the pool's status says what it has applied.
+    fn needs_marks(self, found: &MachineSet) -> bool {
+        match self {
+            Self::WholeCluster { .. } => true,
+            Self::OnePool { pool, owned } => {
+                found.holder().is_some()
+                    || found.annotations().contains_key(APPLIED_ANNOTATION)
+                    || !owned.covers(&owned_by(pool))
+            }
+        }
     }
 }
 
 impl Diff {
-    /// Deletes every set of a pool.
-    pub fn removal(pool: &str, remote: &[MachineSet]) -> Vec<Step> {
-        let own = remote.iter().filter(|set| set.pool() == Some(pool));
+    /// The names of the sets that will be there.
+    pub fn names(&self) -> Vec<String> {
+        self.sets.iter().map(|(set, _)| set.name_any()).collect()
+    }
+
+    /// Deletes the sets of a pool that is being deleted.
+    pub fn removal<'s>(own: impl Iterator<Item = &'s MachineSet>) -> Vec<Step> {
         own.filter_map(|set| {
             Step::delete(
                 Target::Set,
@@ -185,8 +207,9 @@ fn create(wanted: &Wanted, remote: &[MachineSet]) -> Result<Step, Failure> {
     }
     let instance_type =
         set.spec.template.spec.provider_spec.value["instanceType"].as_str().unwrap_or_default();
-    let detail = format!("{} of {instance_type} in {}", replicas(set), wanted.zone);
-    Ok(Step::create(Target::Set, name, json!(set), detail))
+    let mut detail = vec![format!("{} of {instance_type} in {}", replicas(set), wanted.zone)];
+    detail.extend_from_slice(&wanted.copied);
+    Ok(Step::create(Target::Set, name, json!(set), detail.join(", ")))
 }
 
 fn replicas(set: &MachineSet) -> String {

@@ -6,10 +6,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelson_core::Failure;
 
 use super::merge::distinct;
-use super::{Cluster, Pool, Resources, Site, Size, provider_spec};
+use super::{Cluster, Generation, Pool, Resources, Site, Size, applied, provider_spec};
 use crate::api::remote::{
-    CLUSTER_LABEL, Labelled, MANAGED_LABEL, MachineSet, MachineSetSpec, MachineSpec, NAMESPACE, POOL_LABEL,
-    ProviderSpec, ROLE_LABEL, SET_LABEL, TYPE_LABEL, Template,
+    CLUSTER_LABEL, HOLDER_ANNOTATION, Labelled, MANAGED_LABEL, MachineSet, MachineSetSpec, MachineSpec,
+    NAMESPACE, POOL_LABEL, ProviderSpec, ROLE_LABEL, SET_LABEL, TYPE_LABEL, Template,
 };
 use crate::api::status::Owned;
 use crate::api::{Labels, Taint};
@@ -27,6 +27,8 @@ pub struct Wanted {
     pub set: MachineSet,
     pub zone: String,
     pub size: Size,
+    /// What it takes from other objects of the cluster, in words.
+    pub copied: Vec<String>,
 }
 
 pub fn set_name(cluster: &Cluster, pool: &Pool, zone: &str) -> String {
@@ -37,7 +39,9 @@ pub fn generate(cluster: &Cluster, pool: &Pool, resources: &Resources) -> Result
     check(cluster, pool, &resources.sites).map_err(|cause| invalid(&pool.name, cause))?;
     let wanted = resources.sites.iter().enumerate().map(|(index, site)| {
         let size = pool.size.share(index, resources.sites.len());
-        Wanted { set: machine_set(cluster, pool, resources, site, size.min), zone: site.zone.clone(), size }
+        let copied = site.copied.iter().chain(&resources.copied).cloned().collect();
+        let set = machine_set(cluster, pool, resources, site, size.min);
+        Wanted { set, zone: site.zone.clone(), size, copied }
     });
     Ok(wanted.collect())
 }
@@ -117,6 +121,10 @@ fn machine_set(
     set.metadata.namespace = Some(NAMESPACE.into());
     set.metadata.labels =
         Some(labels([(CLUSTER_LABEL, &cluster.infra_id), (POOL_LABEL, &pool.name), (MANAGED_LABEL, "true")]));
+    set.metadata.annotations = Some(labels([(HOLDER_ANNOTATION, &cluster.deployment)]));
+    if cluster.generation == Generation::V1 {
+        applied::write(&mut set, &pool.name, owned_by(pool));
+    }
     set
 }
 

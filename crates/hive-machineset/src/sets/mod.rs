@@ -1,6 +1,8 @@
 //! Which sets a pool should have, and what must be written to get there. Nothing here does I/O.
 
+mod applied;
 pub mod autoscalers;
+mod claim;
 mod diff;
 mod generate;
 mod merge;
@@ -12,6 +14,7 @@ pub mod tests;
 
 use serde_json::Value;
 
+pub use self::claim::{Claimant, Rival, refuse};
 pub use self::diff::{Diff, Rules};
 pub use self::generate::{Wanted, generate, owned_by, set_name};
 pub use self::platform_override::essence;
@@ -30,6 +33,8 @@ pub enum Generation {
 #[derive(Clone, Debug)]
 pub struct Cluster {
     pub generation: Generation,
+    /// The namespace and name of its ClusterDeployment.
+    pub deployment: String,
     pub infra_id: String,
     pub region: String,
     pub user_tags: Labels,
@@ -40,6 +45,8 @@ pub struct Cluster {
 pub struct Pool {
     pub name: String,
     pub size: Size,
+    /// It gives neither replicas nor autoscaling, so `size` is 0 by default and not by choice.
+    pub has_no_size: bool,
     pub node_labels: Labels,
     pub machine_labels: Labels,
     pub taints: Vec<Taint>,
@@ -99,6 +106,8 @@ pub struct Resources {
     pub instance_profile: Value,
     /// Null if the pool names none, and no set has to be created.
     pub ami: Value,
+    /// Which of these come from other objects of the cluster, in words.
+    pub copied: Vec<String>,
 }
 
 /// Where one set goes.
@@ -106,4 +115,6 @@ pub struct Resources {
 pub struct Site {
     pub zone: String,
     pub subnet: Value,
+    /// If the subnet comes from another set, that in words.
+    pub copied: Option<String>,
 }

@@ -98,6 +98,7 @@ impl Resources {
             security_groups,
             instance_profile: by_id(&format!("{}-worker-profile", cluster.infra_id)),
             ami: if pool.aws.ami_id.is_empty() { Value::Null } else { by_id(&pool.aws.ami_id) },
+            copied: Vec::new(),
         }
     }
 }
@@ -105,6 +106,6 @@ impl Resources {
 impl Site {
     /// A zone whose subnet goes by the installer's names.
     pub fn guessed(cluster: &Cluster, zone: &str) -> Self {
-        Self { zone: zone.into(), subnet: by_name(&subnet_names(cluster, zone), None) }
+        Self { zone: zone.into(), subnet: by_name(&subnet_names(cluster, zone), None), copied: None }
     }
 }

@@ -1,7 +1,7 @@
 //! One write to a remote cluster, complete enough that whoever sends it decides nothing.
 
 use keelson_core::{Change, merge_patch};
-use kube::api::{ObjectMeta, Preconditions};
+use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -34,7 +34,10 @@ impl Target {
 pub enum Write {
     Create(Value),
     Patch(Value),
-    Delete(Preconditions),
+    /// A patch of the metadata that only records whose the set is.
+    Bookkeeping(Value),
+    /// The object as it was judged. Its UID and version are the preconditions.
+    Delete(Box<ObjectMeta>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,54 +45,45 @@ pub struct Step {
     pub target: Target,
     pub name: String,
     pub write: Write,
-    /// It only marks a set as a pool's.
-    pub is_bookkeeping: bool,
     removes_machines: bool,
     detail: String,
 }
 
 impl Step {
     pub(super) fn create(target: Target, name: String, object: Value, detail: String) -> Self {
-        Self {
-            target,
-            name,
-            write: Write::Create(object),
-            is_bookkeeping: false,
-            removes_machines: false,
-            detail,
-        }
+        Self { target, name, write: Write::Create(object), removes_machines: false, detail }
     }
 
     /// The patch from `found` to `edited`, if they differ.
     pub(super) fn update<T: Resource + Serialize>(target: Target, found: &T, edited: &T) -> Option<Self> {
         let before = json!(found);
         let mut patch = merge_patch::between(&before, &json!(edited))?;
-        let detail = differences("", &before, &patch).join(", ");
+        let detail = differences("", &before, &without_marks(&patch)).join(", ");
         let replicas = |set: &Value| set["spec"]["replicas"].as_i64();
         let removes_machines = replicas(&patch).is_some_and(|after| Some(after) < replicas(&before));
         patch["metadata"]["resourceVersion"] = json!(found.resource_version());
-        Some(Self {
-            target,
-            name: found.name_any(),
-            write: Write::Patch(patch),
-            is_bookkeeping: false,
-            removes_machines,
-            detail,
-        })
+        Some(Self { target, name: found.name_any(), write: Write::Patch(patch), removes_machines, detail })
     }
 
     /// `None` for an object that is going already.
     pub(super) fn delete(target: Target, found: &ObjectMeta, why: &str) -> Option<Self> {
-        let unchanged =
-            Preconditions { uid: found.uid.clone(), resource_version: found.resource_version.clone() };
         found.deletion_timestamp.is_none().then(|| Self {
             target,
             name: found.name.clone().unwrap_or_default(),
-            write: Write::Delete(unchanged),
-            is_bookkeeping: false,
+            write: Write::Delete(Box::new(found.clone())),
             removes_machines: target == Target::Set,
             detail: why.into(),
         })
+    }
+
+    /// For an update that only marks a set.
+    pub(super) fn into_bookkeeping(self) -> Self {
+        let Write::Patch(patch) = &self.write else { return self };
+        Self { write: Write::Bookkeeping(patch["metadata"].clone()), ..self }
+    }
+
+    pub fn is_bookkeeping(&self) -> bool {
+        matches!(self.write, Write::Bookkeeping(_))
     }
 
     pub fn change(&self) -> Change {
@@ -101,8 +95,18 @@ impl Step {
                 let change = Change::update(kind, described, "it differs from the pool");
                 if self.removes_machines { change.destructive() } else { change }
             }
+            Write::Bookkeeping(_) => Change::update(kind, described, "it is the pool's"),
             Write::Delete(_) => Change::destroy(kind, &self.name, &detail),
         }
+    }
+}
+
+/// The annotations ride along with a change of the spec, and would only crowd its description.
+fn without_marks(patch: &Value) -> Value {
+    let has_only_marks = patch["metadata"].get("labels").is_none();
+    match patch.get("spec") {
+        Some(spec) if has_only_marks => json!({"spec": spec}),
+        _ => patch.clone(),
     }
 }
 

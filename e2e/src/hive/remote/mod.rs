@@ -56,6 +56,8 @@ pub enum Quirk {
     NoDefaultReplicas,
     /// Its list of sets takes 80 MiB.
     OversizedLists,
+    /// Its lists of this resource, such as `machinesets`, are empty whatever it has.
+    ListsNo(&'static str),
 }
 
 /// The real server, started by the first to ask.

@@ -101,6 +101,10 @@ impl Proxy {
         {
             self.complain(call, "left template labels that the selector does not match");
         }
+        if call.request.verb == "list" && matches!(quirk, Some(Quirk::ListsNo(hidden)) if hidden == resource)
+        {
+            reply = without_items(&reply)?;
+        }
         match quirk.filter(|_| (call.request.verb.as_str(), resource) == ("list", "machinesets")) {
             Some(Quirk::NoDefaultReplicas) => reply = without_default_replicas(&reply)?,
             Some(Quirk::OversizedLists) => return Ok(Response::from_parts(head, padded(reply))),
@@ -133,8 +137,8 @@ fn is_expected(Call { request, body, .. }: &Call) -> bool {
     match (request.resource.as_str(), request.verb.as_str()) {
         // The Machine API's webhook refuses a new selector.
         ("machinesets", "patch") => is_inside && body.pointer("/spec/selector").is_none(),
-        ("machinesets", "list" | "watch" | "create" | "delete")
-        | ("machineautoscalers", "list" | "create" | "patch" | "delete")
+        ("machinesets", "get" | "list" | "watch" | "create" | "delete")
+        | ("machineautoscalers", "get" | "list" | "create" | "patch" | "delete")
         | ("machines", "list") => is_inside,
         (CLUSTER_AUTOSCALERS, "get") => request.name == "default",
         (CLUSTER_AUTOSCALERS, "create") => body["metadata"]["name"] == "default",
@@ -145,6 +149,12 @@ fn is_expected(Call { request, body, .. }: &Call) -> bool {
 fn misses_its_selector(set: &Value) -> bool {
     let mut selector = set["spec"]["selector"]["matchLabels"].as_object().into_iter().flatten();
     selector.any(|(key, value)| set["spec"]["template"]["metadata"]["labels"][key] != *value)
+}
+
+fn without_items(list: &str) -> Result<String> {
+    let mut list: Value = serde_json::from_str(list)?;
+    list["items"] = Value::Array(Vec::new());
+    Ok(list.to_string())
 }
 
 fn without_default_replicas(list: &str) -> Result<String> {

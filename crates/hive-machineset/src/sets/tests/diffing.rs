@@ -42,7 +42,7 @@ fn an_unlabelled_namesake_is_adopted_only_in_v1alpha1() {
     assert!(refusal.to_string().contains(&format!("add the label {POOL_LABEL}=infra")), "{refusal}");
 
     let adoption = Rules::WholeCluster { spared: &[] }.diff(&wanted(&pool), &remote).unwrap().steps;
-    assert!(matches!(&adoption[..], [step] if step.is_bookkeeping));
+    assert!(matches!(&adoption[..], [step] if step.is_bookkeeping()));
     assert_eq!(after(&adoption, &remote)[0].pool(), Some("infra"));
 }
 
@@ -60,6 +60,27 @@ fn only_what_the_pool_applied_is_taken_away() {
     let machine = json!(after(&steps(&pool, &owned, &remote), &remote)[0].spec.template.spec);
     assert_eq!(machine["metadata"]["labels"], json!({"kept": "ours", "theirs": ""}));
     assert_eq!(machine["taints"], json!([taint("theirs")]));
+}
+
+#[test]
+fn a_set_of_hives_is_marked_only_if_the_status_lacks_what_the_pool_applies() {
+    let labelled = Pool { node_labels: read(json!({"tier": "web"})), ..pool(1, &["a"]) };
+    let remote = [existing(&labelled, 0, &json!({"metadata": {"annotations": null}}))];
+    assert_eq!(steps(&labelled, &owned_by(&labelled), &remote), []);
+
+    let marking = steps(&labelled, &Owned::default(), &remote);
+    assert!(matches!(&marking[..], [step] if step.is_bookkeeping()));
+    let marked = after(&marking, &remote);
+    let emptied = after(&steps(&pool(1, &["a"]), &Owned::default(), &marked), &marked);
+    assert_eq!(emptied[0].spec.template.spec.metadata.labels, Labels::new());
+}
+
+#[test]
+fn a_set_that_is_relabelled_keeps_what_its_first_pool_gave_it() {
+    let first = Pool { name: "first".into(), node_labels: read(json!({"tier": "web"})), ..pool(1, &["a"]) };
+    let remote = [existing(&first, 0, &json!({"metadata": {"labels": {POOL_LABEL: "infra"}}}))];
+    let adopted = after(&steps(&pool(1, &["a"]), &Owned::default(), &remote), &remote);
+    assert_eq!(adopted[0].spec.template.spec.metadata.labels, first.node_labels);
 }
 
 #[test]

@@ -22,7 +22,13 @@ fn read<T: DeserializeOwned>(value: Value) -> T {
 }
 
 fn cluster(generation: Generation) -> Cluster {
-    Cluster { generation, infra_id: "c1".into(), region: "us-east-1".into(), user_tags: Labels::new() }
+    Cluster {
+        generation,
+        deployment: "tenant/c1".into(),
+        infra_id: "c1".into(),
+        region: "us-east-1".into(),
+        user_tags: Labels::new(),
+    }
 }
 
 fn pool(replicas: i64, zones: &[&str]) -> Pool {
@@ -69,6 +75,9 @@ fn after(steps: &[Step], remote: &[MachineSet]) -> Vec<MachineSet> {
         match (&step.write, position) {
             (Write::Create(set), None) => sets.push(set.clone()),
             (Write::Patch(patch), Some(at)) => json_patch::merge(&mut sets[at], patch),
+            (Write::Bookkeeping(metadata), Some(at)) => {
+                json_patch::merge(&mut sets[at]["metadata"], metadata);
+            }
             (Write::Delete(_), Some(at)) => drop(sets.remove(at)),
             _ => panic!("the remote would refuse {step:?}"),
         }

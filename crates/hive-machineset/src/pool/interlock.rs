@@ -1,0 +1,151 @@
+//! Keeps this controller still while Hive's own may run, and while Hive is in maintenance.
+//!
+//! Two controllers would undo each other's writes, to a pool's status too.
+
+use std::fmt::{self, Display};
+use std::sync::Arc;
+
+use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
+use keelson_core::{Cache, Failure, Key, OnDemand, Pass, Reconciled};
+
+use crate::api::config::{CONFIG_NAME, CONTROLLER, HiveConfig, HiveConfigSpec, names_controller};
+
+const STATEFUL_SET: &str = "hive-machinepool";
+/// Until July 2024, the controller ran in this Deployment with Hive's others.
+const DEPLOYMENT: &str = "hive-controllers";
+
+#[derive(Clone)]
+pub struct Interlock {
+    pub configs: Cache<HiveConfig>,
+    pub stateful_sets: OnDemand<StatefulSet>,
+    /// The namespace whose StatefulSets are watched.
+    pub hive_namespace: String,
+}
+
+/// Why nothing may be written.
+#[derive(Debug, PartialEq)]
+pub enum Hold {
+    Maintenance,
+    SwitchedOn,
+    /// A StatefulSet exists, and no HiveConfig says that it will stay as it is.
+    Unconfigured(Key),
+    StatefulSetRuns(Key),
+    DeploymentRuns(Key),
+}
+
+impl Interlock {
+    pub async fn hold<K: Reconciled>(&self, pass: &Pass<K>) -> Result<Option<Hold>, Failure> {
+        // The cache only wakes the object, since maintenance that it has not seen yet must stop a write too.
+        let key = Key::new("", CONFIG_NAME);
+        pass.get(&self.configs, &key)?;
+        let config = pass.fetch::<HiveConfig>(&key).await?;
+        if config.as_ref().is_some_and(|config| config.spec.maintenance_mode) {
+            return Ok(Some(Hold::Maintenance));
+        }
+
+        let key = Key::new(&self.hive_namespace, STATEFUL_SET);
+        let watched = pass.demand(&self.stateful_sets, &key).await?;
+        // This holds for a Hive that is moving to another namespace as well.
+        if watched.as_deref().is_some_and(has_pods) {
+            return Ok(Some(Hold::StatefulSetRuns(key)));
+        }
+        match config {
+            Some(config) => self.hold_by_config(pass, &config.spec, watched).await,
+            None => Ok(watched.map(|_| Hold::Unconfigured(key))),
+        }
+    }
+
+    async fn hold_by_config<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        config: &HiveConfigSpec,
+        watched: Option<Arc<StatefulSet>>,
+    ) -> Result<Option<Hold>, Failure> {
+        let key = Key::new(config.namespace(), STATEFUL_SET);
+        let stateful_set =
+            if key.namespace == self.hive_namespace { watched } else { pass.fetch(&key).await? };
+        if stateful_set.as_deref().is_some_and(has_pods) {
+            return Ok(Some(Hold::StatefulSetRuns(key)));
+        }
+        let unless_scaled_to_zero = (!config.scales_controller_to_zero()).then_some(Hold::SwitchedOn);
+        if stateful_set.is_some() {
+            return Ok(unless_scaled_to_zero);
+        }
+
+        // Either this Hive is older than the StatefulSet, or its operator is about to make that anew.
+        let key = key.sibling(DEPLOYMENT);
+        let deployment = pass.fetch::<Deployment>(&key).await?;
+        let disabled = deployment.as_deref().map(disabled_controllers).unwrap_or_default();
+        // An operator that deploys the StatefulSet ends this list with the controller. Older ones never do.
+        if disabled.last() == Some(&CONTROLLER) || deployment.is_none() && !config.disables_controller() {
+            return Ok(unless_scaled_to_zero);
+        }
+        if !config.disables_controller() {
+            return Ok(Some(Hold::SwitchedOn));
+        }
+        let is_disabled = disabled.into_iter().any(names_controller);
+        let runs = deployment.is_some_and(|deployment| !is_disabled || !is_rolled_out(&deployment));
+        Ok(runs.then_some(Hold::DeploymentRuns(key)))
+    }
+}
+
+impl Hold {
+    /// The object that stands in the way.
+    pub fn subject(&self) -> String {
+        match self {
+            Self::Maintenance | Self::SwitchedOn => format!("HiveConfig {CONFIG_NAME}"),
+            Self::Unconfigured(key) | Self::StatefulSetRuns(key) => format!("StatefulSet {key}"),
+            Self::DeploymentRuns(key) => format!("Deployment {key}"),
+        }
+    }
+
+    pub fn problem(&self) -> &'static str {
+        match self {
+            Self::Maintenance => "has maintenanceMode set",
+            Self::SwitchedOn => "does not switch Hive's own controller off",
+            Self::Unconfigured(_) => "exists without a HiveConfig that switches it off",
+            Self::StatefulSetRuns(_) => "wants or has replicas",
+            Self::DeploymentRuns(_) => "may have pods that run Hive's own controller",
+        }
+    }
+
+    pub fn remedy(&self) -> &'static str {
+        match self {
+            Self::Maintenance => "wait for the maintenance to end",
+            Self::SwitchedOn => {
+                "give the controller machinepool 0 replicas there or, if Hive is from before July 2024, \
+                 add remotemachineset to disabledControllers"
+            }
+            Self::Unconfigured(_) => "restore the HiveConfig, or delete the StatefulSet",
+            Self::StatefulSetRuns(_) => "give the controller machinepool 0 replicas in HiveConfig",
+            Self::DeploymentRuns(_) => "wait for Hive's operator to roll it out",
+        }
+    }
+}
+
+impl Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "nothing is written while {} {}; {}", self.subject(), self.problem(), self.remedy())
+    }
+}
+
+fn has_pods(controller: &StatefulSet) -> bool {
+    controller.spec.as_ref().and_then(|spec| spec.replicas) != Some(0)
+        || controller.status.as_ref().is_some_and(|status| status.replicas > 0)
+}
+
+fn disabled_controllers(deployment: &Deployment) -> Vec<&str> {
+    let pod = deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref());
+    let containers = pod.into_iter().flat_map(|pod| &pod.containers);
+    let arguments = containers.flat_map(|container| container.args.iter().flatten());
+    let list = arguments.skip_while(|argument| *argument != "--disabled-controllers").nth(1);
+    list.into_iter().flat_map(|list| list.split(',')).collect()
+}
+
+/// Whether no pod of an earlier template is left.
+fn is_rolled_out(deployment: &Deployment) -> bool {
+    deployment.status.as_ref().is_some_and(|status| {
+        status.observed_generation >= deployment.metadata.generation
+            && status.replicas.unwrap_or(0) == status.updated_replicas.unwrap_or(0)
+    })
+}
