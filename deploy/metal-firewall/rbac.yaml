@@ -47,7 +47,7 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # For `doctor`, which only reads.
+  # To see whether provider-metal's own infrastructure controller runs, and for `doctor`.
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list]

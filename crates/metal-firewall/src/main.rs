@@ -90,6 +90,8 @@ impl Provider for MetalFirewall {
             firewalls: self.firewalls,
             connections,
             ip_locks: KeyedLock::default(),
+            metal_timeout: self.metal_timeout,
+            settle_time: self.contract.create_settle_time,
         });
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
         manager.examine(Projects(Arc::clone(&actuator)), &infrastructures);

@@ -1,3 +1,4 @@
+# For Gardener v1.96 or later. "With Gardener" in the manual has the form for an older one.
 apiVersion: core.gardener.cloud/v1
 kind: ControllerDeployment
 metadata:

@@ -54,7 +54,7 @@ impl<'a> ShootDraft<'a> {
                     "kind": "Shoot",
                     "metadata": {"name": SHOOT, "namespace": "garden-acme", "uid": UID},
                     "spec": {"dns": {"domain": DOMAIN}, "networking": {"type": "calico"}},
-                    "status": {"lastOperation": {"type": "Create", "state": "Processing"}},
+                    "status": {"technicalID": namespace, "lastOperation": {"type": "Create", "state": "Processing"}},
                 },
             },
         });

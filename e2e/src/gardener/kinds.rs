@@ -17,6 +17,8 @@ pub const FIREWALL_DEPLOYMENT: Kind = Kind::new("firewall.metal-stack.io/v2", "F
 pub const PROVIDER_VERSION: &str = "metal.provider.extensions.gardener.cloud/v1alpha1";
 /// The finalizer of an Infrastructure.
 pub const FINALIZER: &str = "extensions.gardener.cloud/infrastructure";
+/// The annotation in which the controller records what a shoot has.
+pub const INVENTORY: &str = "keelson/inventory";
 /// The annotation by which gardenlet asks for an operation.
 pub const OPERATION: &str = "gardener.cloud/operation";
 

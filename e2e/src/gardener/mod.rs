@@ -147,7 +147,8 @@ impl Gardener {
         ensure!(self.networks().is_empty(), "left: {:#?}", self.networks());
         let (names, service) = (self.history().0, format!("={UID}/"));
         for ip in self.metal.ips().iter().filter(|ip| ip.project == PROJECT) {
-            let is_tagged = ip.tags.iter().any(|tag| *tag == egress_tag(UID) || tag.contains(&service));
+            let is_tagged =
+                ip.tags.iter().any(|tag| tag.ends_with(&format!("={UID}")) || tag.contains(&service));
             // The services of a static IP are not the controller's to untag.
             let is_ours = if ip.is_static { ip.tags.contains(&egress_tag(UID)) } else { is_tagged };
             ensure!(!is_ours && names.iter().all(|step| step.name != ip.name), "left: {ip:#?}");

@@ -4,7 +4,9 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::kinds::FIREWALL_DEPLOYMENT;
-use super::{CLUSTER_LABEL, Gardener, KUBECONFIG_PATH, NEIGHBOUR_UID, cluster_tag, egress_tag, service_tag};
+use super::{
+    CLUSTER_LABEL, Gardener, KUBECONFIG_PATH, NEIGHBOUR_UID, UID, cluster_tag, egress_tag, service_tag,
+};
 use crate::harness::{Handle, merge};
 use crate::metal_stack::catalog::{IMAGE, INTERNET, PARTITION, PROJECT, SIZE};
 use crate::metal_stack::{Boot, Firewall, Network};
@@ -14,6 +16,13 @@ impl Gardener {
     pub fn add_network(&self, uid: Option<&str>) -> Result<Network> {
         let labels: Value = uid.into_iter().map(|uid| (CLUSTER_LABEL, uid)).collect();
         self.metal.add_network(&json!({"projectid": PROJECT, "partitionid": PARTITION, "labels": labels}))
+    }
+
+    /// The shoot's node network, as a controller allocates it.
+    pub fn add_node_network(&self) -> Result<Network> {
+        let network = self.add_network(Some(UID))?;
+        self.metal.edit_network(&network.id, |network| network.description = UID.into())?;
+        Ok(network)
     }
 
     /// A firewall that boots, as the default shoot would have it. `changes` apply to the request for it.

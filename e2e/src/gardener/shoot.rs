@@ -30,7 +30,8 @@ pub struct Shoot {
 }
 
 impl Shoot {
-    pub(super) fn at(gardener: &Gardener, namespace: &str, name: &str) -> Self {
+    /// The shoot in this namespace whose Infrastructure has this name.
+    pub fn at(gardener: &Gardener, namespace: &str, name: &str) -> Self {
         let api = gardener.api.within(namespace);
         Self {
             cluster: api.cluster_scope().object(CLUSTER, namespace),

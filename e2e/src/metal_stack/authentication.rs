@@ -14,6 +14,8 @@ pub const TOKEN: &str = "eyJhbGciOiJub25lIn0.keelson-test-token";
 /// The key of `Metal-Admin`. Those of `Metal-Edit` and `Metal-View` add `-edit` and `-view` to it.
 pub const HMAC_KEY: &str = "keelson-test-key";
 
+const NO_MEMBER: &str = "you are not member in one of [k8s_kaas-edit k8s_kaas-admin]";
+
 /// What a client with the right credentials may do.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
@@ -25,6 +27,8 @@ pub enum Access {
     ReadOnly,
     /// Nothing, since its tenant is not allowed.
     TenantRefused,
+    /// Nothing with a token, since the server cannot fetch the keys of its OIDC provider.
+    ProviderDown,
 }
 
 /// The signature of a request. It covers neither the path nor the body.
@@ -41,19 +45,25 @@ pub(super) fn admit(settings: &Settings, request: &Request) -> Result<(), Reply>
     let (scheme, proof) = request.header("authorization").split_once(' ').unwrap_or_default();
     let verify = |suffix, lifetime| verify_signature(settings, request, proof, suffix, lifetime);
     match scheme {
+        "Bearer" if !proof.contains('.') => {
+            return Err(Reply::error(403, "error parsing token: compact JWS format must have three parts"));
+        }
+        "Bearer" if settings.access == Access::ProviderDown => {
+            return Err(unverified("fetching keys oidc: get keys failed: 503 Service Unavailable"));
+        }
         "Bearer" if proof == TOKEN && settings.access != Access::HmacOnly => {}
-        // The wording is assumed.
-        "Bearer" => return Err(Reply::error(403, "the token's signature is invalid")),
+        "Bearer" => return Err(unverified("failed to verify id token signature")),
         "Metal-Admin" => verify("", 90)?,
         "Metal-Edit" => verify("-edit", 30)?,
         "Metal-View" => verify("-view", 30)?,
-        _ => return Err(no_member("view")),
+        // The caller passes for a guest, who has no tenant.
+        _ => return Err(Reply { status: 403, body: "tenant  not allowed".into() }),
     }
     if settings.access == Access::TenantRefused {
         return Err(Reply { status: 403, body: "tenant acme not allowed".into() });
     }
     let may_edit = settings.access != Access::ReadOnly && scheme != "Metal-View";
-    if request.operation.is_write() && !may_edit { Err(no_member("edit")) } else { Ok(()) }
+    if request.operation.is_write() && !may_edit { Err(Reply::error(403, NO_MEMBER)) } else { Ok(()) }
 }
 
 fn verify_signature(
@@ -73,6 +83,6 @@ fn verify_signature(
     is_right.then_some(()).ok_or_else(|| Reply::error(403, "Wrong HMAC found"))
 }
 
-fn no_member(right: &str) -> Reply {
-    Reply::error(403, format!("you are not member in one of [k8s_kaas-{right} k8s_kaas-admin]"))
+fn unverified(cause: &str) -> Reply {
+    Reply::error(403, format!("failed to verify signature: {cause}"))
 }

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::catalog;
 use super::history::{Step, Turn};
-use super::model::{BOOT_EVENTS, Boot, Firewall, Ip, Machine, Network, Settings};
+use super::model::{BOOT_EVENTS, Boot, Firewall, Ip, Machine, Network, RESTART_EVENT, Settings};
 
 /// How the tag starts by which the server ties an IP to a machine.
 pub(super) const MACHINE_TAG: &str = "machine.metal-stack.io/id=";
@@ -32,6 +32,7 @@ impl Cloud {
             log: vec![(BOOT_EVENTS[0], Timestamp::now())],
             firewall: None,
             freed: None,
+            is_in_crash_loop: false,
         });
         Self {
             machines: machines.collect(),
@@ -59,8 +60,14 @@ impl Cloud {
                 firewall.stage += 1;
                 machine.log.push((firewall.last_event(), Timestamp::now()));
                 if firewall.has_phoned_home() {
+                    machine.is_in_crash_loop = false;
                     self.history.push(step(Turn::PhonedHome, firewall));
                 }
+            }
+            let is_in_kernel = machine.log.last().is_some_and(|(event, _)| *event == BOOT_EVENTS[2]);
+            if firewall.boot == Boot::CrashLoop && is_in_kernel {
+                machine.is_in_crash_loop = true;
+                machine.log.push((RESTART_EVENT, Timestamp::now()));
             }
         }
         self.ips.retain_mut(|ip| {

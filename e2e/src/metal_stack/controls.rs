@@ -1,12 +1,13 @@
 //! What a test sees and does behind the controller's back. None of it is logged as a request.
 
 use anyhow::{Context, Result, anyhow};
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use super::Simulator;
 use super::api::{Reply, firewalls, networks};
 use super::history::History;
-use super::model::{Firewall, Ip, Network, Settings};
+use super::model::{BOOT_EVENTS, Firewall, Ip, Network, RESTART_EVENT, Settings};
 
 impl Simulator {
     /// Changes how it behaves from now on.
@@ -91,6 +92,14 @@ impl Simulator {
         let mut cloud = self.shared.cloud();
         let ip = cloud.ips.iter_mut().find(|ip| ip.address == address);
         ip.map(edit).with_context(|| format!("there is no IP {address}"))
+    }
+
+    /// Has every machine of the pool restart unasked and wait again, which leaves it with `crash_loop` set.
+    pub fn restart_spare_machines(&self) {
+        for machine in self.shared.cloud().machines.iter_mut().filter(|machine| machine.firewall.is_none()) {
+            machine.is_in_crash_loop = true;
+            machine.log.extend([RESTART_EVENT, BOOT_EVENTS[0]].map(|event| (event, Timestamp::now())));
+        }
     }
 
     /// Frees a machine, as an operator would.

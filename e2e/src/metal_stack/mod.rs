@@ -1,6 +1,6 @@
 //! A stateful simulator of metal-stack's metal-api, served on a loopback port.
 //!
-//! It is written by hand from what the server is known to do, and shares no type with the client under
+//! Its replies follow the server's source, and it shares no type with the client under
 //! test. It has never been compared with a live server.
 //!
 //! ```

@@ -69,7 +69,7 @@ pub enum Boot {
     Normal,
     /// It gets no further than `Installing`.
     Stuck,
-    /// It gets no further than `Booting New Kernel`, and has `crash_loop` set.
+    /// After `Booting New Kernel` it is `PXE Booting` again, which sets `crash_loop`.
     CrashLoop,
 }
 
@@ -81,7 +81,12 @@ pub(super) struct Machine {
     pub log: Vec<(&'static str, Timestamp)>,
     pub firewall: Option<Firewall>,
     pub freed: Option<Instant>,
+    /// Only phoning home or a free clears it. An allocation does not.
+    pub is_in_crash_loop: bool,
 }
+
+/// The event that the server takes for a crash, unless it follows a free.
+pub(super) const RESTART_EVENT: &str = "PXE Booting";
 
 /// One allocation of a machine.
 #[derive(Clone, Debug, PartialEq)]

@@ -34,6 +34,8 @@ pub enum Operation {
     AllocateNetwork,
     /// `DELETE` or `POST /v1/network/free/{id}`
     FreeNetwork,
+    /// `GET /v1/ip/{id}`
+    GetIp,
     /// `POST /v1/ip/find`
     FindIps,
     /// `POST /v1/ip`
@@ -68,6 +70,7 @@ impl Operation {
             ("POST", ["network", "find"]) => (Self::FindNetworks, ""),
             ("POST", ["network", "allocate"]) => (Self::AllocateNetwork, ""),
             ("DELETE" | "POST", ["network", "free", id]) => (Self::FreeNetwork, id),
+            ("GET", ["ip", id]) => (Self::GetIp, id),
             ("POST", ["ip", "find"]) => (Self::FindIps, ""),
             ("POST", ["ip"]) => (Self::UpdateIp, ""),
             ("DELETE" | "POST", ["ip", "free", id]) => (Self::FreeIp, id),

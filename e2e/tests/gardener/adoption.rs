@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use keelson_e2e::gardener::{
-    FINALIZER, NEIGHBOUR_UID, PROVIDER_VERSION, Scenario, UID, cluster_tag, egress_tag, machine_id, scenario,
+    FINALIZER, INVENTORY, NEIGHBOUR_UID, PROVIDER_VERSION, Scenario, UID, cluster_tag, egress_tag,
+    machine_id, scenario,
 };
 use keelson_e2e::harness::inspection::plan;
 use keelson_e2e::metal_stack::Operation::{FindFirewalls, FreeMachine};
@@ -35,9 +36,17 @@ async fn a_shoot_that_the_go_controller_built_is_untouched_until_it_drifts() -> 
             let at_rest = json!({"metadata": {"annotations": null, "finalizers": [FINALIZER]}});
             let shoot = gardener.shoot().infra(at_rest).status(status).create().await?;
 
+            let before = shoot.get().await?;
+
             gardener.controller.start().await?;
+
+            let recorded = shoot.until("has its record", |infra| infra["status"]["state"].is_object()).await?;
+            let record = recorded.annotation(INVENTORY).unwrap_or_default();
+            assert!(record.contains(&network.id) && record.contains(&firewall.name), "{record}");
+            assert_eq!(recorded["status"]["lastOperation"], before["status"]["lastOperation"]);
+            let calls = gardener.metal.requests().len();
             look_again(gardener, &shoot).await?;
-            assert!(gardener.metal.requests().is_empty() && gardener.controller.api_writes()?.is_empty());
+            assert_eq!((gardener.metal.requests().len(), gardener.metal.writes()), (calls, vec![]));
             gardener.controller.run(&["plan"]).await?.success()?;
 
             assert_names(&shoot.reconcile().await?, &firewall, true);

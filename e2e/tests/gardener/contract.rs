@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelson_e2e::gardener::{FINALIZER, OPERATION, Scenario, Trail, is_ready, operation, scenario};
 use keelson_e2e::harness::api_fault::calls;
-use keelson_e2e::harness::{ApiProxy, witness};
+use keelson_e2e::harness::{ApiProxy, merge, witness};
 use keelson_e2e::metal_stack::Operation::{FindFirewalls, FindNetworks};
 use keelson_e2e::metal_stack::catalog::{LARGER_SIZE, NEXT_IMAGE};
 use keelson_e2e::metal_stack::{Calls, Outcome};
@@ -34,7 +34,8 @@ async fn processing_is_written_before_the_request_is_taken_and_others_status_is_
             assert_eq!(outline[1..], expected);
         }
 
-        let status = &shoot.get().await?["status"];
+        let mut status = shoot.get().await?["status"].clone();
+        merge(&mut status, json!({"state": {"keelson": null}}));
         assert_eq!(json!({"state": status["state"], "resources": status["resources"], "conditions": status["conditions"]}), theirs);
         Ok(())
     })
@@ -45,7 +46,7 @@ async fn processing_is_written_before_the_request_is_taken_and_others_status_is_
 async fn an_object_of_another_type_or_class_or_that_waits_for_its_state_gets_no_write() -> Result<()> {
     scenario(async |gardener| {
         let named = |name: &str| gardener.shoot().infra(json!({"metadata": {"name": name}}));
-        let of_seed = named("seed").infra(json!({"spec": {"class": "seed"}})).create().await?;
+        let of_seed = gardener.shoot().infra(json!({"spec": {"class": "seed"}})).create().await?;
         let on_aws = named("aws").infra(json!({"spec": {"type": "aws"}})).create().await?;
         let waiting = named("waiting").asking_for("wait-for-state").create().await?;
 

@@ -11,10 +11,10 @@ use keelson_e2e::metal_stack::catalog::{INTERNET, LARGER_SIZE, SIZE};
 use keelson_e2e::metal_stack::{Boot, Calls, Outcome};
 use serde_json::json;
 
-use crate::{NO_CODE, assert_names, look_again};
+use crate::{assert_names, look_again, unlisted};
 
 /// More than any operation makes.
-const MAX_CALLS: usize = 60;
+const MAX_CALLS: usize = 80;
 
 /// Runs `operation` again and again: killed after its first call to metal-api, then after its second, and
 /// so on until it gets through. It must check how it ends.
@@ -103,12 +103,10 @@ async fn an_allocation_that_is_still_under_way_holds_back_a_second_one_and_the_d
     Scenario::default()
         .flag("--create-settle-time", "1h")
         .run(async |gardener| {
-            let unseen = gardener
-                .metal
-                .inject(Calls::to(FindFirewalls).instead(Outcome::Edited(|found| *found = json!([]))));
+            let unseen = unlisted(gardener, Calls::to(FindFirewalls));
             gardener.metal.inject(Calls::to(AllocateFirewall).after_work(Outcome::Cut));
             let shoot = gardener.shoot().create().await?;
-            shoot.until_error("it may exist", NO_CODE).await?;
+            shoot.until_event("says so", |event| event.note.contains("it may exist")).await?;
             gardener.controller.restart().await?;
             shoot
                 .until("waits", |infra| {
@@ -193,4 +191,25 @@ async fn a_stale_cache_does_not_free_the_firewall_that_an_edit_has_chosen_to_kee
         Ok(())
     })
     .await
+}
+
+/// 422 is also what metal-api answers when its database fails after the allocation is stored.
+#[tokio::test]
+async fn a_422_that_is_no_known_refusal_is_waited_out() -> Result<()> {
+    Scenario::default()
+        .flag("--create-settle-time", "1h")
+        .run(async |gardener| {
+            let unseen = unlisted(gardener, Calls::to(FindFirewalls));
+            let fault = Outcome::Error(422, "cannot find image in database");
+            gardener.metal.inject(Calls::to(AllocateFirewall).times(1).after_work(fault));
+            let shoot = gardener.shoot().create().await?;
+            shoot.until_event("says so", |event| event.note.contains("in database")).await?;
+
+            look_again(gardener, &shoot).await?;
+
+            assert_eq!(gardener.history().order(), "+^");
+            unseen.clear();
+            shoot.reconcile().await.map(drop)
+        })
+        .await
 }

@@ -34,7 +34,8 @@ async fn missing_or_wrong_credentials_are_final_write_nothing_and_are_read_afres
 
         for (credentials, cause) in [
             (json!({"metalAPIURL": "https://metal.invalid"}), "neither"),
-            (json!({"metalAPIKey": "not-the-right-key"}), "signature is invalid"),
+            (json!({"metalAPIKey": "not-the-right-key"}), "error parsing token"),
+            (json!({"metalAPIKey": "a.not-the-right-key.c"}), "id token signature"),
             (json!({"metalAPIHMac": "not-the-right-key"}), "Wrong HMAC"),
             (json!({"metalAPIKey": "not-the-right-key\nX-Other: header"}), "no token has"),
         ] {
@@ -68,6 +69,20 @@ async fn a_lack_of_rights_is_final_and_clock_skew_is_not() -> Result<()> {
 
         assert_eq!(gardener.networks(), []);
         Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_outage_of_the_oidc_provider_is_retried() -> Result<()> {
+    scenario(async |gardener| {
+        gardener.metal.set(|metal| metal.access = Access::ProviderDown);
+        let shoot = gardener.shoot().create().await?;
+
+        shoot.until_error("fetching keys", NO_CODE).await?;
+
+        gardener.metal.set(|metal| metal.access = Access::Granted);
+        shoot.until_ready().await.map(drop)
     })
     .await
 }

@@ -3,13 +3,17 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use keelson_e2e::gardener::{NEIGHBOUR_UID, Scenario, UID, cluster_tag, operation, scenario, service_tag};
-use keelson_e2e::metal_stack::Operation::{FindFirewalls, FindIps, FreeIp, FreeMachine, FreeNetwork};
-use keelson_e2e::metal_stack::catalog::{INTERNET, PROJECT};
+use keelson_e2e::gardener::{
+    CLUSTER_LABEL, NEIGHBOUR_UID, Scenario, UID, cluster_tag, operation, scenario, service_tag,
+};
+use keelson_e2e::metal_stack::Operation::{
+    FindFirewalls, FindIps, FreeIp, FreeMachine, FreeNetwork, UpdateIp,
+};
+use keelson_e2e::metal_stack::catalog::{INTERNET, OTHER_PROJECT, PARTITION, PROJECT};
 use keelson_e2e::metal_stack::{Calls, Outcome, Settings};
 use serde_json::json;
 
-use crate::{DEPENDENCIES, NO_CODE, RETRYABLE, in_both_modes};
+use crate::{DEPENDENCIES, NO_CODE, RETRYABLE, UNAUTHENTICATED, in_both_modes};
 
 #[tokio::test]
 async fn only_ephemeral_ips_that_nobody_else_uses_are_freed() -> Result<()> {
@@ -40,7 +44,7 @@ async fn an_ip_that_another_shoot_takes_up_after_the_search_is_not_freed() -> Re
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let address = gardener.metal.add_ip(PROJECT, INTERNET, &[&service_tag(UID, "web")])?;
-        let slow = gardener.metal.inject(Calls::to(FindIps).containing("ephemeral").hold_reply());
+        let slow = gardener.metal.inject(Calls::to(FindIps).containing("ephemeral").skip(1).hold_reply());
         shoot.delete().await?;
         slow.wait_for_hits(1).await?;
 
@@ -58,7 +62,8 @@ async fn an_ip_that_another_shoot_takes_up_after_the_search_is_not_freed() -> Re
 async fn a_machine_that_changes_hands_after_the_search_is_not_freed() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
-        let slow = gardener.metal.inject(Calls::to(FindFirewalls).hold_reply());
+        // The last search before the free.
+        let slow = gardener.metal.inject(Calls::to(FindFirewalls).skip(1).hold_reply());
         shoot.delete().await?;
         slow.wait_for_hits(1).await?;
 
@@ -120,7 +125,7 @@ async fn a_404_for_a_network_that_is_still_there_does_not_end_the_deletion() -> 
 
         shoot.delete().await?;
 
-        shoot.until_error("still there", NO_CODE).await?;
+        shoot.until_error("still exists", NO_CODE).await?;
         lie.clear();
         shoot.until_gone().await?;
         gardener.ensure_nothing_left()
@@ -187,6 +192,96 @@ async fn a_forced_deletion_needs_no_credentials_and_calls_nobody() -> Result<()>
 
         shoot.until_gone().await?;
         assert_eq!(gardener.metal.requests().len(), calls);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn of_the_networks_with_the_shoots_label_only_the_node_network_is_freed() -> Result<()> {
+    in_both_modes(async |gardener| {
+        let labelled = |shared| {
+            let labels = json!({CLUSTER_LABEL: UID});
+            let order =
+                json!({"projectid": PROJECT, "partitionid": PARTITION, "labels": labels, "shared": shared});
+            gardener.metal.add_network(&order)
+        };
+        let shoot = gardener.shoot().ready().await?;
+        let others = [labelled(true)?, labelled(false)?];
+        shoot.reconcile().await?;
+
+        shoot.destroy().await?;
+
+        assert_eq!(gardener.networks(), others);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_ephemeral_ip_with_only_the_cluster_tag_is_freed() -> Result<()> {
+    in_both_modes(async |gardener| {
+        let shoot = gardener.shoot().ready().await?;
+        let address = gardener.metal.add_ip(PROJECT, INTERNET, &[&cluster_tag(UID)])?;
+
+        shoot.destroy().await?;
+
+        assert_eq!(gardener.metal.ip(&address), None);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_tag_that_another_seed_puts_back_on_a_shared_ip_is_noticed() -> Result<()> {
+    scenario(async |gardener| {
+        let shoot = gardener.shoot().ready().await?;
+        let ours = service_tag(UID, "web");
+        let address = gardener.metal.add_ip(PROJECT, INTERNET, &[&ours, &service_tag("elsewhere", "web")])?;
+        let slow = gardener.metal.inject(Calls::to(UpdateIp).hold_reply());
+        shoot.delete().await?;
+        slow.wait_for_hits(1).await?;
+
+        // The other seed had read both tags, and removes its own.
+        gardener.metal.edit_ip(&address, |ip| ip.tags = vec![ours])?;
+        slow.clear();
+
+        shoot.until_gone().await?;
+        assert_eq!(gardener.metal.ip(&address), None);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_deletion_goes_by_the_record_whatever_has_become_of_the_configuration() -> Result<()> {
+    for config in [json!({"projectID": OTHER_PROJECT}), json!({"firewall": 7}), json!(null)] {
+        scenario(async |gardener| {
+            let shoot = gardener.shoot().ready().await?;
+            shoot.patch(json!({"spec": {"providerConfig": config}})).await?;
+            shoot.change_shoot(json!({"metadata": {"uid": "after-a-restore-of-the-garden"}})).await?;
+
+            shoot.destroy().await?;
+
+            gardener.ensure_nothing_left()
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_shoot_for_which_nothing_was_announced_goes_without_credentials_or_a_cluster() -> Result<()> {
+    in_both_modes(async |gardener| {
+        for loses_cluster in [false, true] {
+            let shoot = gardener.shoot().credentials(json!({"metalAPIHMac": "misspelt"})).create().await?;
+            shoot.until_error("Wrong HMAC", UNAUTHENTICATED).await?;
+            if loses_cluster {
+                shoot.cluster.delete().await?;
+            }
+
+            shoot.destroy().await?;
+        }
         Ok(())
     })
     .await

@@ -63,7 +63,10 @@ async fn each_unusable_ip_is_named_and_stops_neither_the_others_nor_the_firewall
         for (ip, why) in &unusable {
             shoot.until_error(&format!("{ip} for egress: {why}"), RETRYABLE).await?;
         }
-        assert_eq!((gardener.tags_of(&good)?, gardener.tags_of(&old)?), (vec![egress_tag(UID)], vec![]));
+        assert_eq!(
+            [gardener.tags_of(&good)?, gardener.tags_of(&old)?],
+            [[egress_tag(UID)], [egress_tag(UID)]]
+        );
         shoot
             .until("has a firewall", |infra| {
                 infra["status"]["providerStatus"]["firewall"]["succeeded"] == true
@@ -131,6 +134,27 @@ async fn an_ip_that_is_found_twice_is_not_tagged_and_a_conflict_is_retried() -> 
         twice.clear();
         shoot.until_ready().await?;
         assert_eq!((conflict.hits(), gardener.tags_of(&egress)?), (1, vec![egress_tag(UID)]));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_slip_to_an_address_that_does_not_exist_costs_the_one_in_use_nothing() -> Result<()> {
+    scenario(async |gardener| {
+        let (in_use, meant) =
+            (gardener.add_static_ip(INTERNET, &[])?, gardener.add_static_ip(INTERNET, &[])?);
+        let shoot = gardener.shoot().egress(&[&in_use]).ready().await?;
+        let before = shoot.get().await?;
+
+        shoot.reconfigure(rules(&["203.0.113.177"])).await?;
+
+        shoot.until_error("203.0.113.177 for egress: it is not found", RETRYABLE).await?;
+        assert_eq!(gardener.tags_of(&in_use)?, [egress_tag(UID)]);
+        assert_eq!(shoot.get().await?["status"]["egressCIDRs"], before["status"]["egressCIDRs"]);
+        shoot.reconfigure(rules(&[&meant])).await?;
+        shoot.until_ready().await?;
+        assert_eq!((gardener.tags_of(&in_use)?, gardener.tags_of(&meant)?), (vec![], vec![egress_tag(UID)]));
         Ok(())
     })
     .await

@@ -32,7 +32,7 @@ async fn a_new_shoot_gets_one_network_its_egress_tags_and_one_firewall_and_leave
         let mut cidrs = [format!("{v4}/32"), format!("{v6}/128"), format!("{egress}/32")];
         cidrs.sort();
         assert_eq!(infra["status"]["egressCIDRs"], json!(cidrs));
-        assert!(!infra["metadata"]["annotations"].to_string().contains("keelson/"), "{infra:?}");
+        assert!(!infra["metadata"]["annotations"].to_string().contains("keelson/create"), "{infra:?}");
 
         shoot.destroy().await?;
 

@@ -1,19 +1,23 @@
 //! Scenarios for `metal-firewall`. They are modules of one binary so that they share a control plane.
 
+mod absence;
 mod access;
 mod adoption;
 mod bad_input;
 mod contract;
+mod copies;
 mod crashes;
 mod credentials;
 mod deletion;
 mod doctor;
 mod egress;
 mod external;
+mod last_release;
 mod lifecycle;
 mod moving;
 mod network;
 mod plan;
+mod predecessor;
 mod process;
 mod readiness;
 mod rollover;
@@ -21,7 +25,7 @@ mod rollover;
 use anyhow::Result;
 use keelson_e2e::gardener::{Gardener, Scenario, Shoot, machine_id};
 use keelson_e2e::harness::{Object, witness};
-use keelson_e2e::metal_stack::{Boot, Firewall, Settings};
+use keelson_e2e::metal_stack::{Boot, Calls, Firewall, Injected, Outcome, Settings};
 use serde_json::json;
 
 const UNAUTHENTICATED: &[&str] = &["ERR_INFRA_UNAUTHENTICATED"];
@@ -42,6 +46,11 @@ async fn in_both_modes(body: impl AsyncFn(&Gardener) -> Result<()>) -> Result<()
 /// A set-up in which no firewall phones home until the scenario lets it.
 fn stuck() -> Scenario {
     Scenario::default().metal(Settings { boot: Boot::Stuck, ..Settings::default() })
+}
+
+/// Has these searches answer `[]`.
+fn unlisted(gardener: &Gardener, searches: Calls) -> Injected {
+    gardener.metal.inject(searches.instead(Outcome::Edited(|found| *found = json!([]))))
 }
 
 #[track_caller]

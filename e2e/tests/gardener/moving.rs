@@ -3,10 +3,12 @@
 use anyhow::Result;
 use keelson_e2e::gardener::{Gardener, OPERATION, Shoot, Trail, is_ready, operation, scenario};
 use keelson_e2e::harness::{Handle, Object};
+use keelson_e2e::metal_stack::Calls;
+use keelson_e2e::metal_stack::Operation::{FindFirewalls, FindIps, FindNetworks};
 use keelson_e2e::metal_stack::catalog::INTERNET;
 use serde_json::json;
 
-use crate::{assert_names, in_both_modes, look_again};
+use crate::{assert_names, in_both_modes, look_again, unlisted};
 
 const MACHINE_CONTROLLER: &str = "machine.sapcloud.io/machine-controller";
 
@@ -88,6 +90,29 @@ async fn a_restore_on_a_new_seed_adopts_what_exists_and_allocates_nothing() -> R
             assert_eq!(after["status"][field], before["status"][field]);
         }
         assert_names(&after, &gardener.firewall()?, true);
+        assert_eq!(gardener.metal.writes(), writes);
+        new.destroy().await?;
+        gardener.ensure_nothing_left()
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_state_lets_a_new_seed_read_what_no_search_lists() -> Result<()> {
+    scenario(async |gardener| {
+        let draft = gardener.shoot().egress(&[&gardener.add_static_ip(INTERNET, &[])?]);
+        let old = draft.clone().ready().await?;
+        migrate(&old).await?;
+        let (state, writes) = (old.get().await?["status"]["state"].clone(), gardener.metal.writes());
+        old.destroy().await?;
+        for search in [FindFirewalls, FindNetworks, FindIps] {
+            unlisted(gardener, Calls::to(search));
+        }
+
+        let new = draft.asking_for("wait-for-state").status(json!({"state": state})).create().await?;
+        new.ask_for("restore").await?;
+
+        assert_names(&new.until_ready().await?, &gardener.firewall()?, true);
         assert_eq!(gardener.metal.writes(), writes);
         new.destroy().await?;
         gardener.ensure_nothing_left()

@@ -44,7 +44,7 @@ async fn silence_and_a_crash_loop_are_errors_and_the_machine_is_kept() -> Result
             gardener
                 .metal
                 .edit_firewall(&gardener.firewall()?.id, |firewall| firewall.boot = Boot::CrashLoop)?;
-            assert!(shoot.until_error("crash loop", NO_CODE).await?.contains("Booting New Kernel"));
+            assert!(shoot.until_error("crash loop", NO_CODE).await?.contains("PXE Booting"));
 
             gardener.boot(&gardener.firewall()?)?;
             shoot.until_ready().await?;
@@ -126,4 +126,21 @@ async fn fields_that_the_server_leaves_out_are_no_drift_and_a_reply_without_an_a
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_crash_loop_from_before_the_allocation_is_no_error() -> Result<()> {
+    stuck()
+        .run(async |gardener| {
+            gardener.metal.restart_spare_machines();
+            let shoot = gardener.shoot().create().await?;
+
+            let described = "/status/lastOperation/description";
+            let booting = shoot.until("boots", |infra| infra.text(described).contains("Installing")).await?;
+
+            assert_eq!(operation(&booting), "Create Processing");
+            gardener.boot(&gardener.firewall()?)?;
+            shoot.until_ready().await.map(drop)
+        })
+        .await
 }

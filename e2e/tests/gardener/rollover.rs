@@ -9,7 +9,7 @@ use keelson_e2e::metal_stack::catalog::{
 use keelson_e2e::metal_stack::{Boot, Calls, Firewall, Outcome, Settings};
 use serde_json::json;
 
-use crate::{CONFIGURATION, DEPENDENCIES, DEPLETED, NO_CODE, QUOTA, RETRYABLE, assert_names};
+use crate::{CONFIGURATION, DEPENDENCIES, DEPLETED, NO_CODE, QUOTA, RETRYABLE, assert_names, look_again};
 
 fn delete_first() -> Scenario {
     Scenario::default().flag("--firewall-rollover", "delete-first")
@@ -125,7 +125,7 @@ async fn a_refused_successor_leaves_the_old_firewall_running_and_says_why() -> R
             shoot.reconfigure(json!({"image": NEXT_IMAGE})).await?;
             shoot.until_error("no machine available", DEPLETED).await?;
             shoot.reconfigure(json!({"size": STORAGE_SIZE})).await?;
-            shoot.until_error("not compatible", RETRYABLE).await?;
+            shoot.until_error("image constraint", RETRYABLE).await?;
             gardener.metal.set(|metal| metal.quota = Some(2));
             shoot.reconfigure(json!({"size": LARGER_SIZE})).await?;
             shoot.until_error("quota", QUOTA).await?;
@@ -233,6 +233,56 @@ async fn delete_first_needs_no_spare_machine_except_of_a_new_size() -> Result<()
             shoot.until_ready().await?;
             assert_eq!(gardener.history().order(), "+^-+^");
             Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_quota_error_is_cleared_once_the_successor_is_allocated() -> Result<()> {
+    scenario(async |gardener| {
+        let shoot = gardener.shoot().ready().await?;
+        gardener.metal.set(|metal| (metal.quota, metal.boot) = (Some(2), Boot::Stuck));
+        shoot.reconfigure(json!({"image": NEXT_IMAGE})).await?;
+        shoot.until_error("quota", QUOTA).await?;
+
+        gardener.metal.set(|metal| metal.quota = None);
+
+        let described = "/status/lastOperation/description";
+        let booting = shoot.until("waits", |infra| infra.text(described).contains("phone home")).await?;
+        assert!(booting["status"]["lastError"].is_null(), "{booting:?}");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_rollover_is_finished_although_the_shoot_has_failed() -> Result<()> {
+    scenario(async |gardener| {
+        let (shoot, [_, successor]) = halfway(gardener).await?;
+        shoot.change_shoot(json!({"status": {"lastOperation": {"state": "Failed"}}})).await?;
+        look_again(gardener, &shoot).await?;
+
+        gardener.boot(&successor)?;
+
+        assert_names(&shoot.until_ready().await?, &successor, true);
+        assert_eq!(gardener.history().order(), "+^+^-");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_network_without_a_free_ip_is_a_refusal_with_its_code() -> Result<()> {
+    Scenario::default()
+        .flag("--create-settle-time", "1h")
+        .run(async |gardener| {
+            gardener.metal.edit_network(INTERNET, |network| network.is_full = true)?;
+            let shoot = gardener.shoot().create().await?;
+
+            shoot.until_error("no ips left", DEPLETED).await?;
+
+            gardener.metal.edit_network(INTERNET, |network| network.is_full = false)?;
+            shoot.until_ready().await.map(drop)
         })
         .await
 }

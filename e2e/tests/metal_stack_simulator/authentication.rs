@@ -50,10 +50,12 @@ async fn every_refusal_is_a_403_and_changes_nothing() -> Result<()> {
     let api = Api::start(Settings { access: Access::ReadOnly, ..Settings::default() }).await?;
     let get = || api.anonymous(Method::GET, &format!("size/{SIZE}"));
 
-    send(get()).await?.assert_refused(403, "not member");
+    assert_eq!(*send(get()).await?.body, "tenant  not allowed");
     send(get().bearer_auth("another")).await?.assert_refused(403, "token");
     api.allocate(json!({})).await?.assert_refused(403, "not member");
     assert_eq!(*api.firewalls().await?, json!([]));
+    api.metal.set(|settings| settings.access = Access::ProviderDown);
+    api.allocate(json!({})).await?.assert_refused(403, "fetching keys");
     api.metal.set(|settings| settings.access = Access::TenantRefused);
     assert_eq!(*api.firewalls().await?, "tenant acme not allowed");
     api.assert_conforms();

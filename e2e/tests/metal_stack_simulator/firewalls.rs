@@ -24,7 +24,7 @@ async fn a_firewall_boots_without_ever_having_succeeded() -> Result<()> {
     assert_eq!(types, ["privateprimaryunshared", "external", "privatesecondaryshared", "underlay"]);
     assert_eq!(api.metal.ips().len(), 4);
     for (boot, event) in
-        [(Boot::Stuck, "Installing"), (Boot::CrashLoop, "Booting New Kernel"), (Boot::Normal, "Phoned Home")]
+        [(Boot::Stuck, "Installing"), (Boot::CrashLoop, "PXE Booting"), (Boot::Normal, "Phoned Home")]
     {
         api.metal.edit_firewall(allocated.text("/id"), |firewall| firewall.boot = boot)?;
         let found = &api.firewalls().await?[0];
@@ -88,7 +88,7 @@ async fn refusals_come_in_the_servers_order_and_leave_nothing_allocated() -> Res
         (json!({"partitionid": "typo", "projectid": ""}), 400, "no partition"),
         (json!({"projectid": "", "ssh_pub_keys": [""]}), 422, "project id"),
         (json!({"ssh_pub_keys": [""], "sizeid": STORAGE_SIZE}), 422, "invalid public SSH key"),
-        (json!({"sizeid": STORAGE_SIZE, "projectid": "typo"}), 422, "not compatible"),
+        (json!({"sizeid": STORAGE_SIZE, "projectid": "typo"}), 422, "image constraint"),
         (json!({"projectid": "typo", "partitionid": OTHER_PARTITION}), 404, "no project"),
         (json!({"partitionid": OTHER_PARTITION, "networks": wishes(&["typo"])}), 422, "no machine available"),
         (with(&[UNDERLAY, "typo"]), 404, "no network"),
@@ -98,8 +98,9 @@ async fn refusals_come_in_the_servers_order_and_leave_nothing_allocated() -> Res
         (with(&[MPLS]), 422, "no private network"),
         (with(&[&foreign, ours]), 422, "multiple private networks"),
         (with(&[&foreign, MPLS]), 422, "does not belong"),
+        (with(&[STORAGE, MPLS]), 422, "does not belong"),
         (with(&[&elsewhere, MPLS]), 422, "partition"),
-        (with(&[ours, INTERNET, MPLS]), 422, "no ip left"),
+        (with(&[ours, INTERNET, MPLS]), 500, "no ips left"),
     ] {
         api.allocate(order).await?.assert_refused(status, complaint);
     }

@@ -44,6 +44,8 @@ async fn an_update_replaces_tags_unless_they_are_absent() -> Result<()> {
 
     assert_eq!(update(json!({"type": "static"})).await?.body["tags"], json!(["a", "b"]));
     assert_eq!(update(json!({"type": "static", "tags": ["c"]})).await?.body["tags"], json!(["c"]));
+    assert_eq!(api.call(Method::GET, &format!("ip/{address}")).await?.body["tags"], json!(["c"]));
+    api.call(Method::GET, "ip/192.0.2.1").await?.assert_refused(404, "no ip");
     update(json!({"type": "ephemeral", "tags": []})).await?.assert_refused(400, "static to ephemeral");
     assert_eq!(update(json!({"type": "static", "tags": []})).await?.body.get("tags"), None);
     api.assert_conforms();

@@ -20,8 +20,9 @@ pub(super) fn write_registration(release: &Release, folder: &Path) -> Result<()>
         return Ok(());
     }
     let (chart, packed) = (folder.join(provider), folder.join("chart.tgz"));
+    // Older versions of gardenlet render charts with Helm 2, which refuses v2.
     let description =
-        format!("apiVersion: v2\nname: {provider}\nversion: {}\n", version.trim_start_matches('v'));
+        format!("apiVersion: v1\nname: {provider}\nversion: {}\n", version.trim_start_matches('v'));
     files::write(&chart.join("Chart.yaml"), description)?;
     files::write(
         &chart.join("values.schema.json"),

@@ -1,6 +1,6 @@
 //! Gardener's `Cluster`, which carries the shoot and its cloud profile as raw JSON.
 
-use keelson_core::values;
+use keelson_core::{Key, values};
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -25,6 +25,13 @@ impl Cluster {
 
     pub fn shoot_name(&self) -> Option<&str> {
         self.of_shoot("/metadata/name")
+    }
+
+    /// The Infrastructure that gardenlet makes for the shoot.
+    pub fn infrastructure(&self) -> Option<Key> {
+        // A shoot that hosts its own control plane has it there.
+        let self_hosted = self.metadata.name.as_deref().filter(|name| *name == "kube-system");
+        Some(Key::new(self_hosted.or(self.of_shoot("/status/technicalID"))?, self.shoot_name()?))
     }
 
     /// The user's own, or the one that gardenlet has copied from our status.

@@ -35,6 +35,8 @@ pub struct InfrastructureStatus {
     pub last_error: Option<LastError>,
     pub observed_generation: Option<i64>,
     pub provider_status: Value,
+    /// What gardenlet takes along to another seed.
+    pub state: Value,
     #[serde(rename = "nodesCIDR")]
     pub nodes_cidr: Option<String>,
     #[serde(rename = "egressCIDRs")]

@@ -14,6 +14,7 @@ use keelson_core::values::{Switch, duration};
 use keelson_core::{Admission, Cache, Error, Failure, Key, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
+use tracing::warn;
 
 use self::operation::{Operation, Request};
 use crate::api::{Cluster, Infrastructure, Metadata};
@@ -32,10 +33,31 @@ pub trait Actuator: Send + Sync + 'static {
     /// See [`Reconciler::lane`].
     fn lane(object: &Infrastructure) -> String;
 
+    /// Why nothing may be done: another controller looks after the same objects.
+    fn other_controller(&self, pass: &Pass) -> impl Future<Output = Result<Option<String>, Failure>> + Send;
+
+    /// Gives the object its record, unless it has one. `has_past` says that another controller has worked on
+    /// it, and that its status does not tell how far that got.
+    fn open_record(&self, object: &mut Infrastructure, has_past: bool);
+
+    /// Whether [`survey`](Self::survey) could add to the object's record.
+    fn needs_survey(object: &Infrastructure) -> bool;
+
+    /// Records what an object has in the cloud, and changes nothing there.
+    fn survey(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<()>> + Send;
+
+    /// Whether the object is in the middle of a change that must not be left half done.
+    fn is_midway(object: &Infrastructure) -> bool;
+
     /// Creates, reconciles or restores.
     fn reconcile(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<Outcome>> + Send;
 
-    fn delete(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<()>> + Send;
+    /// An object that has nothing in the cloud does not need its Cluster.
+    fn delete(
+        &self,
+        pass: &mut Pass,
+        cluster: Result<&Cluster, Failure>,
+    ) -> impl Future<Output = Result<()>> + Send;
 
     /// Lets go of the shoot, which moves to another seed with everything that it has in the cloud.
     fn migrate(&self, pass: &mut Pass) -> impl Future<Output = Result<()>> + Send;
@@ -54,8 +76,8 @@ pub struct Settings {
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     retry_interval: Duration,
     /// How long to search for a firewall or network after an allocation whose outcome is unknown
-    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
-    create_settle_time: Duration,
+    #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
+    pub create_settle_time: Duration,
 }
 
 pub struct Extension<A> {
@@ -63,6 +85,11 @@ pub struct Extension<A> {
     pub settings: Settings,
     /// Only to be woken by. Clusters are large, and one that is acted on must be current.
     pub clusters: Cache<Metadata<Cluster>>,
+}
+
+/// Whether an Infrastructure controller, this or another, has taken the object up.
+pub fn is_taken_up(object: &Infrastructure) -> bool {
+    finalizers::has(&object.metadata, FINALIZER)
 }
 
 /// An operation that is due.
@@ -138,19 +165,75 @@ impl<A: Actuator> Extension<A> {
         }
     }
 
-    async fn gather(&self, pass: &Pass, operation: Operation) -> Result<Admission<Task>> {
+    async fn gather(&self, pass: &mut Pass, operation: Operation) -> Result<Admission<Task>> {
+        const AT_REST: &str = "no operation is requested";
         let key = Key::new("", &pass.key().namespace);
         let cluster_generation = (pass.get(&self.clusters, &key)?)
             .filter(|_| self.settings.ignore_operation_annotation)
             .and_then(|cluster| Some(cluster.metadata.generation?.to_string()));
-        if !pass.is_plan() && !self.is_triggered(pass.object(), cluster_generation.as_ref()) {
-            return Ok(Admission::Skipped("no operation is requested".into()));
+        let is_due = pass.is_plan() || self.is_triggered(pass.object(), cluster_generation.as_ref());
+        let needs_survey = is_taken_up(pass.object()) && A::needs_survey(pass.object());
+        if !is_due && !needs_survey {
+            return Ok(Admission::Skipped(AT_REST.into()));
         }
-        let cluster = pass.fetch::<Cluster>(&key).await?;
-        if cluster.as_ref().is_some_and(|cluster| cluster.shoot_has_failed()) {
+        if let Some(reason) = self.reason_to_hold(pass).await {
+            pass.look_again_in(self.settings.retry_interval);
+            if is_due {
+                pass.warn("OtherController", format!("Nothing is done: {reason}"));
+            }
+            return Ok(Admission::Skipped(reason));
+        }
+        let cluster = pass.fetch::<Cluster>(&key).await;
+        let has_failed = matches!(&cluster, Ok(Some(cluster)) if cluster.shoot_has_failed());
+        if let Ok(Some(cluster)) = &cluster
+            && needs_survey
+            && (has_failed || !is_due)
+        {
+            self.survey(pass, cluster, operation).await?;
+        }
+        if !is_due {
+            return Ok(Admission::Skipped(AT_REST.into()));
+        }
+        let is_building = !matches!(operation, Operation::Delete | Operation::Migrate);
+        if has_failed && !(is_building && A::is_midway(pass.object())) {
             return Ok(Admission::Skipped("the shoot's last operation has failed".into()));
         }
-        Ok(Admission::Active(Task { operation, cluster, cluster_generation }))
+        self.take_up(pass, operation).await?;
+        Ok(Admission::Active(Task { operation, cluster: cluster?, cluster_generation }))
+    }
+
+    /// While there is one, even the status is the other controller's to write. A plan looks past it.
+    async fn reason_to_hold(&self, pass: &Pass) -> Option<String> {
+        if pass.is_plan() {
+            return None;
+        }
+        let other = self.actuator.other_controller(pass).await;
+        other.unwrap_or_else(|failure| Some(format!("another controller cannot be ruled out: {failure}")))
+    }
+
+    /// Stores the finalizer and the record in one write, so a finalizer without a record is another
+    /// controller's.
+    async fn take_up(&self, pass: &mut Pass, operation: Operation) -> Result<()> {
+        pass.save("add the finalizer and the record", |object| {
+            let has_status = object.status.as_ref().is_some_and(|status| status.last_operation.is_some());
+            let has_past = operation == Operation::Restore || is_taken_up(object) && !has_status;
+            self.actuator.open_record(object, has_past);
+            finalizers::add(&mut object.metadata, FINALIZER);
+        })
+        .await
+    }
+
+    /// Nobody has asked for it, so a failure must not show as the shoot's. The next resync tries again.
+    async fn survey(&self, pass: &mut Pass, cluster: &Cluster, operation: Operation) -> Result<()> {
+        let surveyed = match self.take_up(pass, operation).await {
+            Ok(()) => self.actuator.survey(pass, cluster).await,
+            refused => refused,
+        };
+        if let Err(Error::Failed(failure)) = surveyed {
+            warn!(%failure, "cannot record what the shoot has");
+            return Ok(());
+        }
+        surveyed
     }
 
     fn is_triggered(&self, object: &Infrastructure, cluster_generation: Option<&String>) -> bool {
@@ -180,17 +263,16 @@ impl<A: Actuator> Extension<A> {
                 pass.status_mut().succeed(generation);
             }
             Operation::Delete => {
-                let cluster = cluster?;
-                if cluster.forces_deletion() {
-                    pass.settle_intent("give up on the last create", |_| {}).await?;
+                if cluster.as_ref().is_ok_and(|cluster| cluster.forces_deletion()) {
+                    pass.withdraw_intent().await?;
                 } else {
-                    self.actuator.delete(pass, &cluster).await?;
+                    self.actuator.delete(pass, cluster.as_deref().map_err(Failure::clone)).await?;
                 }
                 pass.status_mut().succeed(generation);
                 pass.store_status().await?;
             }
             Operation::Migrate => {
-                // The next seed knows nothing of a create that may still bear fruit.
+                // The next seed knows nothing of a create that may still succeed.
                 pass.ensure_settled()?;
                 self.actuator.migrate(pass).await?;
                 pass.status_mut().succeed(generation);

@@ -58,8 +58,10 @@ impl InfrastructureStatus {
         }
     }
 
-    /// Says what the operation waits for.
+    /// Says what the operation waits for. The step that had failed is behind it, and gardenlet would fail the
+    /// shoot for an error that stayed.
     pub(super) fn describe(&mut self, reason: &str) {
+        self.last_error = None;
         self.set(self.operation(), State::Processing, capitalised(reason));
     }
 
@@ -83,7 +85,6 @@ impl InfrastructureStatus {
 }
 
 impl Report for InfrastructureStatus {
-    /// `lastError` outlasts a pass that merely goes well. Only success removes it.
     fn show(&mut self, failure: Option<&Failure>) {
         let Some(failure) = failure else { return };
         let operation = self.operation();
@@ -158,10 +159,10 @@ mod tests {
     }
 
     #[test]
-    fn processing_keeps_the_error_and_the_generation_and_success_replaces_both() {
+    fn a_wait_clears_the_error_and_only_success_replaces_the_generation() {
         let failed = InfrastructureStatus { observed_generation: Some(1), ..failed_long_ago() };
         let waiting = after(&failed, |status| status.describe("waiting"));
-        assert_eq!((&waiting.last_error, waiting.observed_generation), (&failed.last_error, Some(1)));
+        assert_eq!((&waiting.last_error, waiting.observed_generation), (&None, Some(1)));
         assert_eq!(after(&waiting, |_| {}), waiting);
 
         let done = after(&failed, |status| status.succeed(Some(6)));

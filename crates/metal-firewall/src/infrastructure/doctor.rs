@@ -3,17 +3,13 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use k8s_openapi::api::apps::v1::Deployment;
 use keelson_core::{Examination, Examiner, Failure, Finding, Key};
-use kube::api::DynamicObject;
 
 use super::failure::{MetalStep, listed};
 use super::shoot::Shoot;
-use super::{MetalStack, network, owner};
+use super::{MetalStack, owner, predecessor};
 use crate::api::{Cluster, Infrastructure};
 use crate::gardener::{Actuator, Pass};
-
-const GO_EXTENSION: &str = "app.kubernetes.io/name=gardener-extension-provider-metal";
 
 pub struct Projects(pub Arc<MetalStack>);
 
@@ -25,13 +21,10 @@ impl Examiner for Projects {
             return Ok(());
         }
         if examination.is_first_at("the seed") {
-            let extensions = examination.everywhere::<Deployment>(GO_EXTENSION).await?;
-            examination.report(extensions.iter().filter(|it| runs_its_own_controller(it)).map(|extension| {
-                Finding::go_controller(
-                    format!("Deployment {}", Key::of(&extension.metadata)),
-                    "its own infrastructure controller is on",
-                    "Once plan shows what you expect, set disableControllers: [infrastructure] in its chart's values.",
-                )
+            let remedy = format!("Once plan shows what you expect, {}.", predecessor::REMEDY);
+            examination.report(predecessor::running(pass).await?.iter().map(|key| {
+                let problem = "its own infrastructure controller is on, and this one does nothing meanwhile";
+                Finding::go_controller(format!("Deployment {key}"), problem, &remedy)
             }));
         }
         let name = &pass.key().namespace;
@@ -39,23 +32,13 @@ impl Examiner for Projects {
         let cluster =
             cluster.ok_or_else(|| Failure::new(format!("read Cluster {name}"), "it does not exist"))?;
         let shoot = Shoot::read(pass, &cluster, &self.0).await?;
-        network::labelled(&shoot, None).await?;
-        if examination.is_first_at(&shoot.owner.project) {
+        let Shoot { metal, owner, .. } = &shoot;
+        metal.networks_labelled(&owner.project, owner.label()).await.step("find the node network")?;
+        if examination.is_first_at(&owner.project) {
             examination.report(orphans(&shoot, examination).await?);
         }
         Ok(())
     }
-}
-
-fn runs_its_own_controller(extension: &DynamicObject) -> bool {
-    let spec = &extension.data["spec"];
-    let containers = spec["template"]["spec"]["containers"].as_array().into_iter().flatten();
-    let lists = containers.flat_map(|container| [&container["command"], &container["args"]]);
-    let words: Vec<_> =
-        lists.filter_map(|list| list.as_array()).flatten().filter_map(|word| word.as_str()).collect();
-    let line = words.join(" ").replace("--disable-controllers ", "--disable-controllers=");
-    let disabled = line.split(' ').filter_map(|word| word.strip_prefix("--disable-controllers="));
-    spec["replicas"] != 0 && disabled.flat_map(|names| names.split(',')).all(|name| name != "infrastructure")
 }
 
 /// Firewalls of firewall-controller-manager are its own to account for.

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use keelson_core::{Change, Failure, Result};
+use keelson_core::{Change, Error, Failure, Result};
 
 use super::failure::{self, MetalStep, coded, listed, misconfigured, set_aside};
+use super::inventory::Inventory;
 use super::shoot::{Shoot, require};
 use crate::api::documents::EgressRule;
 use crate::gardener::{Pass, code};
@@ -47,46 +48,72 @@ pub fn wanted(rules: &[EgressRule]) -> Wanted<'_> {
 /// One bad address does not stop the others.
 pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) -> Result<Egress> {
     let mut failures = wanted.malformed.clone();
-    let mut tagged = match search(shoot, Some(Ip::STATIC)).await {
-        Ok(tagged) => tagged,
-        Err(failure) => return Ok(Egress { tagged: None, failures: [failures, vec![failure]].concat() }),
+    let mut tagged = match find(pass, shoot).await {
+        Err(Error::Failed(failure)) => {
+            return Ok(Egress { tagged: None, failures: [failures, vec![failure]].concat() });
+        }
+        found => found?,
     };
     for (&address, network) in &wanted.addresses {
         if !tagged.contains(&address) && set_aside(tag(pass, shoot, address, network).await, &mut failures)? {
             tagged.insert(address);
         }
     }
-    // A malformed entry may be a slip for an address that is in use.
-    let is_surplus =
-        |address: &IpAddr| wanted.malformed.is_empty() && !wanted.addresses.contains_key(address);
-    for address in tagged.clone().into_iter().filter(is_surplus) {
-        if set_aside(untag(pass, shoot, address).await, &mut failures)? {
-            tagged.remove(&address);
+    // An entry that cannot be put in place may be a slip for an address that is in use.
+    if failures.is_empty() {
+        for address in tagged.clone().into_iter().filter(|address| !wanted.addresses.contains_key(address)) {
+            if set_aside(untag(pass, shoot, address).await, &mut failures)? {
+                tagged.remove(&address);
+            }
         }
+    }
+    if failures.is_empty() {
+        record(pass, &tagged).await?;
     }
     Ok(Egress { tagged: Some(tagged), failures })
 }
 
 pub async fn untag_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
     let mut failures = Vec::new();
-    for address in search(shoot, None).await? {
+    for address in find(pass, shoot).await? {
         set_aside(untag(pass, shoot, address).await, &mut failures)?;
     }
     Ok(failure::all(failures)?)
 }
 
-async fn search(shoot: &Shoot<'_>, kind: Option<&str>) -> Result<BTreeSet<IpAddr>, Failure> {
-    let tag = shoot.owner.egress_tag();
-    let filter = IpFilter { kind, tag: Some(&tag), ..IpFilter::default() };
-    let found = shoot.metal.ips(&shoot.owner.project, filter).await.step("find the egress IPs")?;
-    Ok(found.iter().filter(|ip| ip.tags.contains(&tag)).map(|ip| ip.address).collect())
+/// The addresses that have the tag, which it records. A recorded one that the search misses is read.
+pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<BTreeSet<IpAddr>> {
+    const STEP: &str = "find the egress IPs";
+    let Shoot { metal, owner, .. } = shoot;
+    let tag = owner.egress_tag();
+    let is_tagged = |ip: &Ip| ip.kind == Ip::STATIC && ip.project == owner.project && ip.tags.contains(&tag);
+    let filter = IpFilter { kind: Some(Ip::STATIC), tag: Some(&tag), ..IpFilter::default() };
+    let found = metal.ips(&owner.project, filter).await.step(STEP)?;
+    let mut tagged: BTreeSet<_> = found.iter().filter(|ip| is_tagged(ip)).map(|ip| ip.address).collect();
+    let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
+    for &address in &recorded {
+        if !tagged.contains(&address) && metal.ip(address).await.step(STEP)?.is_some_and(|ip| is_tagged(&ip))
+        {
+            tagged.insert(address);
+        }
+    }
+    // None is dropped here, or an update that keeps failing would cost two writes for each retry.
+    recorded.extend(&tagged);
+    record(pass, &recorded).await.map(|()| tagged)
+}
+
+async fn record(pass: &mut Pass, addresses: &BTreeSet<IpAddr>) -> Result<()> {
+    pass.save("record the egress IPs", |object| {
+        Inventory::edit(object, |inventory| inventory.resources.egress_ips.clone_from(addresses));
+    })
+    .await
 }
 
 async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str) -> Result<()> {
     let Shoot { metal, owner, .. } = shoot;
     let (step, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
     let filter = IpFilter { address: Some(address), network: Some(network), ..IpFilter::default() };
-    let _turn = shoot.ip_locks.lock(address).await;
+    let _turn = shoot.stack.ip_locks.lock(address).await;
     let found = metal.ips(&owner.project, filter).await.step(&step)?;
     let fault = match found.as_slice() {
         [] => format!("it is not found in project {} and network {network}", owner.project),
@@ -96,6 +123,9 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
             format!("it has other tags: {}", listed(&ip.tags))
         }
         [ip] => {
+            let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
+            recorded.insert(address);
+            record(pass, &recorded).await?;
             let change =
                 Change::update("IP", format!("{address}: add the egress tag"), "an egress rule names it");
             return Ok(pass
@@ -109,8 +139,9 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
 
 async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
     let (step, ours) = (format!("remove the egress tag from IP {address}"), shoot.owner.egress_tag());
-    let _turn = shoot.ip_locks.lock(address).await;
-    let Some(ip) = reread(shoot, address, &step).await?.filter(|ip| ip.tags.contains(&ours)) else {
+    let _turn = shoot.stack.ip_locks.lock(address).await;
+    // An update replaces all tags and checks no version, so each follows a read of its own.
+    let Some(ip) = shoot.metal.ip(address).await.step(&step)?.filter(|ip| ip.tags.contains(&ours)) else {
         return Ok(());
     };
     let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
@@ -119,13 +150,6 @@ async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &others).await).await?)
         .step(step)?;
     Ok(())
-}
-
-/// An update replaces all tags and checks no version, so each follows a read of its own, under the IP's lock.
-pub async fn reread(shoot: &Shoot<'_>, address: IpAddr, step: &str) -> Result<Option<Ip>, Failure> {
-    let filter = IpFilter { address: Some(address), ..IpFilter::default() };
-    let found = shoot.metal.ips(&shoot.owner.project, filter).await.step(step)?;
-    Ok(found.into_iter().find(|ip| ip.address == address))
 }
 
 #[cfg(test)]

@@ -11,29 +11,33 @@ use crate::metal;
 const MAX_NAMED: usize = 20;
 
 /// metal-api has no error codes. The first row counts whose status matches and whose phrases are all there.
-const CODES: [(u16, &[&str], Option<&str>); 21] = [
-    // Clock skew, which passes.
-    (403, &["timestamp"], None),
-    (403, &["not member"], Some(code::UNAUTHORIZED)),
-    (403, &["not allowed"], Some(code::UNAUTHORIZED)),
-    (403, &[], Some(code::UNAUTHENTICATED)),
-    (422, &["quota", "reached"], Some(code::QUOTA_EXCEEDED)),
-    (422, &["no machine available"], Some(code::RESOURCES_DEPLETED)),
-    (422, &["no prefix found"], Some(code::RESOURCES_DEPLETED)),
-    (422, &["no more ips"], Some(code::RESOURCES_DEPLETED)),
-    (422, &["no ip "], Some(code::RESOURCES_DEPLETED)),
-    (422, &["has ips"], Some(code::DEPENDENCIES)),
-    (422, &["is locked"], Some(code::DEPENDENCIES)),
-    (422, &["ssh key"], Some(code::RETRYABLE_CONFIGURATION)),
-    (422, &["size", "image"], Some(code::RETRYABLE_CONFIGURATION)),
-    (400, &["no partition with id"], Some(code::CONFIGURATION)),
-    (404, &["no partition with id"], Some(code::CONFIGURATION)),
-    (400, &["image"], Some(code::RETRYABLE_CONFIGURATION)),
-    (400, &["size"], Some(code::RETRYABLE_CONFIGURATION)),
-    (404, &["image"], Some(code::RETRYABLE_CONFIGURATION)),
-    (404, &["size"], Some(code::RETRYABLE_CONFIGURATION)),
-    (404, &["network"], Some(code::RETRYABLE_CONFIGURATION)),
-    (404, &["project"], Some(code::RETRYABLE_CONFIGURATION)),
+const CODES: &[(u16, &[&str], &str)] = &[
+    // Any other 403 may pass: clock skew, or an OIDC provider that metal-api cannot reach.
+    (403, &["not member"], code::UNAUTHORIZED),
+    (403, &["not allowed"], code::UNAUTHORIZED),
+    (403, &["wrong hmac"], code::UNAUTHENTICATED),
+    (403, &["error parsing token"], code::UNAUTHENTICATED),
+    (403, &["token is expired"], code::UNAUTHENTICATED),
+    (403, &["failed to verify id token signature"], code::UNAUTHENTICATED),
+    (403, &["signature is invalid"], code::UNAUTHENTICATED),
+    (422, &["quota", "reached"], code::QUOTA_EXCEEDED),
+    (422, &["no machine available"], code::RESOURCES_DEPLETED),
+    (422, &["no prefix found"], code::RESOURCES_DEPLETED),
+    (422, &["no ips left"], code::RESOURCES_DEPLETED),
+    (500, &["no ips left"], code::RESOURCES_DEPLETED),
+    (422, &["unable to gather networks"], code::RETRYABLE_CONFIGURATION),
+    (422, &["has ips"], code::DEPENDENCIES),
+    (422, &["is locked"], code::DEPENDENCIES),
+    (422, &["ssh key"], code::RETRYABLE_CONFIGURATION),
+    (422, &["size", "image"], code::RETRYABLE_CONFIGURATION),
+    (400, &["no partition with id"], code::CONFIGURATION),
+    (404, &["no partition with id"], code::CONFIGURATION),
+    (400, &["image"], code::RETRYABLE_CONFIGURATION),
+    (400, &["size"], code::RETRYABLE_CONFIGURATION),
+    (404, &["image"], code::RETRYABLE_CONFIGURATION),
+    (404, &["size"], code::RETRYABLE_CONFIGURATION),
+    (404, &["network"], code::RETRYABLE_CONFIGURATION),
+    (404, &["project"], code::RETRYABLE_CONFIGURATION),
 ];
 
 fn code_of(error: &metal::Error) -> Option<&'static str> {
@@ -41,7 +45,7 @@ fn code_of(error: &metal::Error) -> Option<&'static str> {
     let text = text.to_lowercase();
     let applies =
         |of: &u16, phrases: &[&str]| of == status && phrases.iter().all(|phrase| text.contains(phrase));
-    CODES.iter().find(|(of, phrases, _)| applies(of, phrases))?.2
+    CODES.iter().find(|(of, phrases, _)| applies(of, phrases)).map(|(.., code)| *code)
 }
 
 /// Like [`keelson_core::Step`], with the code that the error calls for.
@@ -52,11 +56,12 @@ pub trait MetalStep<T> {
 
 impl<T> MetalStep<T> for Result<T, metal::Error> {
     fn step(self, step: impl Into<String>) -> Result<T, Failure> {
-        self.map_err(|error| match code_of(&error) {
-            Some(code) => coded(code, step, error),
-            None => Failure::new(step, error),
-        })
+        self.map_err(|error| of_call(step, &error))
     }
+}
+
+pub fn of_call(step: impl Into<String>, error: &metal::Error) -> Failure {
+    code_of(error).into_iter().fold(Failure::new(step, error), Failure::with_reason)
 }
 
 pub fn coded(code: &'static str, step: impl Into<String>, cause: impl Display) -> Failure {
@@ -105,6 +110,9 @@ mod tests {
         let cases = [
             (403, "Wrong HMAC found", Some(code::UNAUTHENTICATED)),
             (403, "the timestamp in your header is too old: 2m", None),
+            (403, "oidc: token is expired (Token Expiry: 2026-01-01)", Some(code::UNAUTHENTICATED)),
+            (403, "failed to verify signature: fetching keys oidc: get keys failed: 503", None),
+            (403, "issuer/clientid not found", None),
             (403, "you are not member in one of [edit]", Some(code::UNAUTHORIZED)),
             (403, "tenant t not allowed", Some(code::UNAUTHORIZED)),
             (422, "project quota for machines reached max:1", Some(code::QUOTA_EXCEEDED)),

@@ -1,29 +1,216 @@
 //! The node network.
 
-use keelson_core::{Change, Failure, Permit, Result};
+use keelson_core::{
+    Change, CreatePermit, Creator, DestroyPermit, Destroyer, Ensured, Failure, Locator, Ownership, Result,
+};
 use kube::ResourceExt;
 
-use super::allocation::{self, NETWORK};
 use super::cidr::Cidr;
-use super::failure::{MetalStep, coded, listed};
+use super::failure::{self, MetalStep, coded, listed};
+use super::inventory::{self, Allocated, Inventory};
 use super::shoot::Shoot;
+use crate::api::Infrastructure;
 use crate::gardener::{Pass, code};
-use crate::metal::{Network, NewNetwork};
+use crate::metal::{self, Network, NewNetwork, if_found};
 
 const FIND: &str = "find the node network";
+/// The target of an intent to allocate it. A firewall's is its name.
+pub const TARGET: &str = "network";
+
+/// The network that was allocated for a shoot's nodes, and any duplicate of it.
+pub struct NodeNetwork<'a> {
+    shoot: &'a Shoot<'a>,
+    /// The node CIDR, if it is known.
+    cidr: Option<Cidr>,
+    recorded: Vec<String>,
+    is_deleting: bool,
+    /// The networks that the last search saw and that are not the shoot's, though they have its label or
+    /// its CIDR.
+    pub others: Vec<Network>,
+}
+
+impl<'a> NodeNetwork<'a> {
+    pub fn new(pass: &Pass, shoot: &'a Shoot<'a>) -> Self {
+        let inventory = Inventory::of(pass.object());
+        let known = inventory.nodes().or_else(|| Cidr::parse(pass.status().nodes_cidr.as_deref()?));
+        let given = shoot.cluster.node_cidr().and_then(Cidr::parse);
+        let is_deleting = pass.is_deleting();
+        let cidr = if is_deleting { known.or(given) } else { given.or(known) };
+        Self { shoot, cidr, recorded: inventory.resources.networks, is_deleting, others: Vec::new() }
+    }
+
+    fn holds_nodes(&self, network: &Network) -> bool {
+        self.cidr.is_some_and(|cidr| cidr.is_among(&network.prefixes))
+    }
+
+    /// This controller and the Go one both describe it by the shoot's UID.
+    fn was_allocated_for_nodes(&self, network: &Network) -> bool {
+        self.recorded.contains(&network.id) || network.description == self.shoot.owner.uid && !network.shared
+    }
+
+    /// The label alone proves nothing: people also put it on the networks that a shoot only attaches to.
+    fn is_ours(&self, network: &Network) -> bool {
+        let owner = &self.shoot.owner;
+        let is_adoptable = self.cidr.is_none() && !self.is_deleting && network.partition == owner.partition;
+        owner.has_marked(network)
+            && (self.was_allocated_for_nodes(network)
+                || self.holds_nodes(network) && network.description == owner.uid
+                || !network.shared && (self.holds_nodes(network) || is_adoptable))
+    }
+}
+
+impl Locator<Infrastructure> for NodeNetwork<'_> {
+    type Resource = Network;
+
+    const ALWAYS_SEARCHES: bool = true;
+
+    fn id(network: &Network) -> String {
+        network.id.clone()
+    }
+
+    fn recorded(&self, _: &Pass) -> Result<Vec<String>> {
+        Ok(self.recorded.clone())
+    }
+
+    async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<Network>> {
+        Ok(if_found(self.shoot.metal.network(id).await).step(format!("read network {id}"))?)
+    }
+
+    async fn search(&mut self, _: &mut Pass) -> Result<Vec<Network>> {
+        let Shoot { metal, owner, .. } = self.shoot;
+        let mut found = metal.networks_labelled(&owner.project, owner.label()).await.step(FIND)?;
+        if let Some(cidr) = self.cidr.filter(|_| !found.iter().any(|network| self.holds_nodes(network))) {
+            found.extend(metal.networks_with_prefix(&owner.project, &cidr.to_string()).await.step(FIND)?);
+        }
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        let (ours, others) = found.into_iter().partition(|network| self.is_ours(network));
+        self.others = others;
+        Ok(ours)
+    }
+
+    async fn prove(&mut self, _: &mut Pass, network: &Network) -> Result<Ownership> {
+        if self.is_ours(network) {
+            return Ok(Ownership::Ours);
+        }
+        let cause = format!("network {} does not have this shoot's project and label", network.id);
+        Ok(Ownership::Foreign(Failure::new(FIND, cause)))
+    }
+
+    fn record(&self, ours: &[Network], object: &mut Infrastructure) {
+        // Of several that could be adopted, none is until the user has chosen.
+        let is_certain = |network: &&Network| {
+            ours.len() == 1 || self.holds_nodes(network) || self.was_allocated_for_nodes(network)
+        };
+        Inventory::edit(object, |inventory| {
+            inventory.resources.networks = ours.iter().filter(is_certain).map(Self::id).collect();
+            if !ours.is_empty() || self.others.iter().any(|network| self.holds_nodes(network)) {
+                inventory.account_for(Allocated::Network);
+            }
+        });
+    }
+
+    fn covers(&self, target: &str) -> bool {
+        target == TARGET
+    }
+}
+
+impl Creator<Infrastructure> for NodeNetwork<'_> {
+    /// The network's name.
+    type Request = String;
+    type Reply = Network;
+    type Error = metal::Error;
+
+    async fn prepare(&mut self, pass: &mut Pass) -> Result<String> {
+        // There can be no firewall without it.
+        let both = [Allocated::Network, Allocated::Firewall];
+        inventory::confirm_absence(pass, &both).await?;
+        Ok(self.shoot.cluster.shoot_name().map_or_else(|| pass.object().name_any(), String::from))
+    }
+
+    fn target(&self, _: &String) -> String {
+        TARGET.into()
+    }
+
+    fn describe(&self, name: &String) -> Change {
+        let detail = format!("{name} in partition {}, for the nodes", self.shoot.owner.partition);
+        Change::create("network", detail, "the shoot has none")
+    }
+
+    async fn create(&self, permit: CreatePermit<'_>, name: &String) -> Result<Network, metal::Error> {
+        let Shoot { metal, owner, .. } = self.shoot;
+        let request = NewNetwork {
+            name,
+            description: &owner.uid,
+            project: &owner.project,
+            partition: &owner.partition,
+            label: owner.label(),
+        };
+        metal.allocate_network(permit, &request).await
+    }
+
+    fn is_refusal(error: &metal::Error) -> bool {
+        error.is_refusal()
+    }
+
+    fn record_reply(&self, network: &Network, object: &mut Infrastructure) {
+        Inventory::edit(object, |inventory| {
+            inventory.resources.networks = vec![network.id.clone()];
+            inventory.resources.nodes_cidr = Cidr::primary(&network.prefixes).map(|cidr| cidr.to_string());
+        });
+    }
+
+    fn explain(&self, _: &mut Pass, _: &String, error: &metal::Error) -> Failure {
+        failure::of_call("allocate the node network", error)
+    }
+}
+
+impl Destroyer<Infrastructure> for NodeNetwork<'_> {
+    type Accepted = ();
+
+    fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
+        !inventory::has_nothing(pass.object())
+    }
+
+    fn describe_destroy(&self, network: &Network) -> Change {
+        let detail = format!("{} ({})", network.id, listed(&network.prefixes));
+        Change::destroy("network", detail, "the shoot is being deleted")
+    }
+
+    async fn destroy(&self, permit: DestroyPermit<'_>, network: &Network) -> Result<()> {
+        let freed = self.shoot.metal.free_network(permit, &network.id).await;
+        Ok(freed.step(format!("free network {}", network.id))?)
+    }
+}
 
 /// Finds or allocates it. Its CIDR is stored when this returns.
 pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
-    let cidr = match shoot.cluster.node_cidr() {
-        Some(given) => Cidr::parse(given).ok_or_else(|| {
-            coded(
-                code::CONFIGURATION,
-                FIND,
-                format!("the shoot's spec.networking.nodes {given:?} is no CIDR"),
-            )
-        })?,
-        None => own(pass, shoot).await?,
+    let given = shoot.cluster.node_cidr();
+    if let Some(given) = given.filter(|given| Cidr::parse(given).is_none()) {
+        let cause = format!("the shoot's spec.networking.nodes {given:?} is no CIDR");
+        return Err(coded(code::CONFIGURATION, FIND, cause).into());
+    }
+    let mut locator = NodeNetwork::new(pass, shoot);
+    let cidr = if let Some(cidr) = locator.cidr {
+        let ours = pass.observe(&mut locator).await?.ours;
+        // The nodes have their addresses from it, so another network would be no substitute.
+        if given.is_none() && !ours.iter().any(|network| locator.holds_nodes(network)) {
+            let cause = format!("the node network disappeared: none with this shoot's label holds {cidr}");
+            return Err(Failure::new(FIND, cause).into());
+        }
+        for Network { id, .. } in ours.iter().filter(|network| !locator.holds_nodes(network)) {
+            let text = format!("Network {id} was allocated for the nodes too, and is freed with the shoot");
+            pass.warn("DuplicateNetwork", text);
+        }
+        cidr
+    } else {
+        let network = find_or_allocate(pass, &mut locator).await?;
+        Cidr::primary(&network.prefixes)
+            .ok_or_else(|| Failure::new(FIND, format!("network {} has no prefix", network.id)))?
     };
+    pass.save("record the node CIDR", |object| {
+        Inventory::edit(object, |inventory| inventory.resources.nodes_cidr = Some(cidr.to_string()));
+    })
+    .await?;
     if pass.status().nodes_cidr.as_deref().and_then(Cidr::parse) != Some(cidr) {
         pass.status_mut().nodes_cidr = Some(cidr.to_string());
         pass.store_status().await?;
@@ -31,40 +218,21 @@ pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
     Ok(cidr)
 }
 
-async fn own(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
-    let mut found = labelled(shoot, Some(&shoot.partition)).await?;
-    let recorded = pass.status().nodes_cidr.clone().filter(|cidr| !cidr.is_empty());
-    if found.is_empty() && recorded.is_none() {
-        found.push(allocate(pass, shoot).await?);
-    }
-    if !found.is_empty() {
-        allocation::seen(pass, &[NETWORK]).await?;
-    }
-    let cidr = match (recorded, found.as_slice()) {
-        // The nodes have their addresses from it, so another network would be no substitute.
-        (Some(recorded), _) => Cidr::parse(&recorded)
-            .filter(|cidr| found.iter().any(|network| cidr.is_among(&network.prefixes)))
-            .ok_or_else(|| {
-                format!("the node network disappeared: none with this shoot's label holds {recorded}")
-            }),
-        (None, [only]) => {
-            Cidr::primary(&only.prefixes).ok_or_else(|| format!("network {} has no prefix", only.id))
+async fn find_or_allocate(pass: &mut Pass, locator: &mut NodeNetwork<'_>) -> Result<Network> {
+    let cause = match pass.ensure(locator).await? {
+        Ensured::Found { resource, duplicates } if duplicates.is_empty() => return Ok(resource),
+        Ensured::Created(network) => {
+            // It can be read by its ID from the moment of the reply.
+            pass.withdraw_intent().await?;
+            return Ok(network);
         }
-        (None, several) => {
-            let ids = listed(several.iter().map(|network| &network.id));
-            Err(format!("several networks have this shoot's label: {ids}; free those that are not in use"))
+        Ensured::Found { resource, duplicates } => {
+            let ids = listed([&resource].into_iter().chain(&duplicates).map(|network| &network.id));
+            format!("several networks have this shoot's label: {ids}; free those that are not in use")
         }
+        Ensured::Gone => "it was freed before it was used, and the next attempt allocates another".into(),
     };
-    Ok(cidr.map_err(|cause| Failure::new(FIND, cause))?)
-}
-
-/// The networks with the shoot's label, in one partition or in all.
-pub async fn labelled(shoot: &Shoot<'_>, partition: Option<&str>) -> Result<Vec<Network>, Failure> {
-    let Shoot { metal, owner, .. } = shoot;
-    let mut found = metal.networks_labelled(&owner.project, partition, owner.label()).await.step(FIND)?;
-    found.retain(|network| owner.owns_network(network));
-    found.sort_by(|a, b| a.id.cmp(&b.id));
-    Ok(found)
+    Err(Failure::new(FIND, cause).into())
 }
 
 /// The ID of the one network of the project that holds the CIDR, whoever made it.
@@ -79,23 +247,4 @@ pub async fn holding(shoot: &Shoot<'_>, cidr: Cidr) -> Result<String, Failure> {
         }
     };
     Err(coded(code::RETRYABLE_CONFIGURATION, FIND, cause))
-}
-
-async fn allocate(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Network> {
-    let Shoot { metal, owner, partition, cluster, .. } = shoot;
-    let name = &cluster.shoot_name().map_or_else(|| pass.object().name_any(), String::from);
-    let request = NewNetwork {
-        name,
-        description: &owner.uid,
-        project: &owner.project,
-        partition,
-        label: owner.label(),
-    };
-    let change = Change::create(
-        "network",
-        format!("{name} in partition {partition}, for the nodes"),
-        "the shoot has none",
-    );
-    let call = async |permit: Permit<'_>| metal.allocate_network(permit, &request).await;
-    allocation::allocate(pass, NETWORK, change, "allocate the node network", call).await
 }

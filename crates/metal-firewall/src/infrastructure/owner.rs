@@ -1,5 +1,9 @@
 //! The marks by which a resource is a shoot's.
 
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
 use crate::metal::{Firewall, Ip, Label, Network};
 
 const CLUSTER: &str = "cluster.metal-stack.io/id";
@@ -10,13 +14,21 @@ const MANAGER: &str = "firewall.metal-stack.io/managed-by=firewall-controller-ma
 /// firewall-controller-manager spells it with a dot.
 const MANAGER_SET: &str = "firewall.metal.stack.io/set";
 
-/// A shoot, as metal-stack knows it. Neither field is empty.
+/// A shoot, as metal-stack knows it. No field is empty.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Owner {
     pub project: String,
+    pub partition: String,
     pub uid: String,
 }
 
-/// What becomes of an IP that one of the shoot's Services held.
+impl Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the shoot UID {} in project {} and partition {}", self.uid, self.project, self.partition)
+    }
+}
+
+/// What becomes of an IP that has a tag of the shoot.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Release {
     Free,
@@ -37,23 +49,29 @@ impl Owner {
         format!("{EGRESS}={}", self.uid)
     }
 
-    pub fn owns_network(&self, network: &Network) -> bool {
+    pub fn has_marked(&self, network: &Network) -> bool {
         network.project == self.project && network.labels.get(CLUSTER) == Some(&self.uid)
+    }
+
+    /// In another project, even the shoot's tag proves nothing.
+    pub fn has_tagged(&self, firewall: &Firewall) -> bool {
+        firewall.project().is_none_or(|project| *project == self.project)
+            && firewall.tags.contains(&self.cluster_tag())
     }
 
     /// Whether a fresh read of the machine still shows the firewall that a search found, and that as ours.
     pub fn may_free(&self, found: &Firewall, fresh: &Firewall) -> bool {
         fresh.id == found.id
             && fresh.name() == found.name()
-            && fresh.allocation.as_ref().is_some_and(|allocation| allocation.project == self.project)
-            && fresh.tags.contains(&self.cluster_tag())
+            && fresh.allocation.is_some()
+            && self.has_tagged(fresh)
             && !is_managed_elsewhere(fresh)
     }
 
     /// `None` for an IP that is to get no write.
     pub fn release_of(&self, ip: &Ip) -> Option<Release> {
         let is_ours = |tag: &&String| shoot_of(tag) == Some(&self.uid);
-        let held = ip.tags.iter().filter(is_ours).any(|tag| key_of(tag) == SERVICE);
+        let held = ip.tags.iter().any(|tag| is_ours(&tag));
         if !held || ip.kind != Ip::EPHEMERAL || ip.project != self.project {
             return None;
         }
@@ -95,7 +113,7 @@ mod tests {
     fn release(kind: &str, tags: &[String]) -> Option<Release> {
         let ip =
             Ip { address: [192, 0, 2, 1].into(), project: "p".into(), kind: kind.into(), tags: tags.into() };
-        Owner { project: "p".into(), uid: "ours".into() }.release_of(&ip)
+        Owner { project: "p".into(), partition: "a".into(), uid: "ours".into() }.release_of(&ip)
     }
 
     fn service(uid: &str, name: &str) -> String {
@@ -106,6 +124,7 @@ mod tests {
     fn an_ip_of_any_number_of_our_services_is_freed() {
         let tags = [service("ours", "a"), service("ours", "b"), "note=x".into()];
         assert_eq!(release(Ip::EPHEMERAL, &tags), Some(Release::Free));
+        assert_eq!(release(Ip::EPHEMERAL, &[format!("{CLUSTER}=ours")]), Some(Release::Free));
     }
 
     #[test]

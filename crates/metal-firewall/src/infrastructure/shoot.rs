@@ -1,12 +1,11 @@
 //! What every operation on metal-stack needs, read and checked before the first call.
 
-use std::net::IpAddr;
-
 use k8s_openapi::api::core::v1::Secret;
-use keelson_core::{Failure, Key, KeyedLock};
+use keelson_core::{Failure, Key};
 
 use super::MetalStack;
 use super::failure::{coded, misconfigured};
+use super::inventory::Inventory;
 use super::owner::Owner;
 use crate::api::Cluster;
 use crate::api::documents::{CloudProfileConfig, Document, FirewallConfig, InfrastructureConfig};
@@ -19,28 +18,56 @@ const HMAC: &str = "metalAPIHMac";
 pub struct Shoot<'a> {
     pub cluster: &'a Cluster,
     pub owner: Owner,
-    pub partition: String,
     pub firewall: FirewallConfig,
     pub metal: Metal,
-    pub ip_locks: &'a KeyedLock<IpAddr>,
+    pub stack: &'a MetalStack,
 }
 
 impl<'a> Shoot<'a> {
     pub async fn read(pass: &Pass, cluster: &'a Cluster, stack: &'a MetalStack) -> Result<Self, Failure> {
         let InfrastructureConfig { partition, project, firewall } =
             InfrastructureConfig::decode(&pass.object().spec.provider_config).map_err(misconfigured)?;
-        require(&[("projectID", &project), ("partitionID", &partition)])?;
-
-        let step = format!("read Cluster {}", pass.key().namespace);
-        let uid = cluster.shoot_uid().ok_or_else(|| {
-            Failure::new(&step, if cluster.has_shoot() { "its shoot has no UID" } else { "it has no shoot" })
-        })?;
-        let endpoint =
-            endpoint(cluster, &partition).map_err(|fault| coded(code::CONFIGURATION, step, fault))?;
-        let metal = stack.connections.open(endpoint, credentials(pass).await?);
-        let owner = Owner { project, uid: uid.into() };
-        Ok(Self { cluster, owner, partition, firewall, metal, ip_locks: &stack.ip_locks })
+        let owner = owner(pass, cluster, project, partition)?;
+        Self::connect(pass, cluster, stack, owner, firewall).await
     }
+
+    /// Goes by the record, whatever has become of the configuration and of the shoot in the Cluster.
+    pub async fn for_deletion(
+        pass: &Pass,
+        cluster: &'a Cluster,
+        stack: &'a MetalStack,
+    ) -> Result<Self, Failure> {
+        let field = |name: &str| pass.object().spec.provider_config[name].as_str().unwrap_or_default().into();
+        let owner = match Inventory::binding_owner(pass.object()) {
+            Some(recorded) => recorded,
+            None => owner(pass, cluster, field("projectID"), field("partitionID"))?,
+        };
+        Self::connect(pass, cluster, stack, owner, FirewallConfig::default()).await
+    }
+
+    async fn connect(
+        pass: &Pass,
+        cluster: &'a Cluster,
+        stack: &'a MetalStack,
+        owner: Owner,
+        firewall: FirewallConfig,
+    ) -> Result<Self, Failure> {
+        let endpoint = endpoint(cluster, &owner.partition)
+            .map_err(|fault| coded(code::CONFIGURATION, cluster_step(pass), fault))?;
+        let metal = stack.connections.open(endpoint, credentials(pass).await?);
+        Ok(Self { cluster, owner, firewall, metal, stack })
+    }
+}
+
+fn owner(pass: &Pass, cluster: &Cluster, project: String, partition: String) -> Result<Owner, Failure> {
+    require(&[("projectID", &project), ("partitionID", &partition)])?;
+    let fault = if cluster.has_shoot() { "its shoot has no UID" } else { "it has no shoot" };
+    let uid = cluster.shoot_uid().ok_or_else(|| Failure::new(cluster_step(pass), fault))?;
+    Ok(Owner { project, partition, uid: uid.into() })
+}
+
+fn cluster_step(pass: &Pass) -> String {
+    format!("read Cluster {}", pass.key().namespace)
 }
 
 /// Fails at the first field of the configuration that is empty.

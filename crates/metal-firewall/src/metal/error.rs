@@ -17,10 +17,32 @@ pub enum Error {
     BadReply(String),
 }
 
+/// 422 is the server's answer to any error that it has no other status for, even to one of its database after
+/// an allocation is stored. These are the ones that come before that, or after a rollback.
+const REFUSALS: [&str; 12] = [
+    "must be specified",
+    "invalid public SSH key",
+    "image constraint",
+    "project quota",
+    "matching filesystemLayout",
+    "no machine available",
+    "too many parallel",
+    "unable to check for fsl match",
+    "unable to gather networks",
+    "unable to make networks",
+    "could not acquire a vrf",
+    "cannot allocate free child prefix",
+];
+
 impl Error {
-    /// Whether it is certain that the request changed nothing.
+    /// Whether it is certain that a request to allocate has left nothing.
     pub fn is_refusal(&self) -> bool {
-        matches!(self, Self::Api { status: 400..=407 | 410..=498, .. } | Self::NotSent(_))
+        match self {
+            Self::Api { status: 422 | 500, text } => REFUSALS.iter().any(|phrase| text.contains(phrase)),
+            Self::Api { status, .. } => matches!(status, 400..=407 | 410..=498),
+            Self::NotSent(_) => true,
+            Self::Foreign(_) | Self::NoReply(_) | Self::BadReply(_) => false,
+        }
     }
 
     pub fn is_not_found(&self) -> bool {

@@ -10,8 +10,8 @@ mod types;
 
 use std::net::IpAddr;
 
-use keelson_core::Permit;
 use keelson_core::cloud::Verb;
+use keelson_core::{CreatePermit, DestroyPermit, Permit};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -20,8 +20,8 @@ pub use self::error::Error;
 pub use self::transport::{Connections, Endpoint, Metal};
 use self::types::Capacity;
 #[cfg(test)]
-pub use self::types::{Allocation, Event, Events};
-pub use self::types::{AttachedNetwork, Firewall, Image, Ip, Network, Reference};
+pub use self::types::{Allocation, Events};
+pub use self::types::{AttachedNetwork, Event, Firewall, Image, Ip, Network, Reference};
 
 /// A label's key and value.
 pub type Label<'a> = (&'a str, &'a str);
@@ -77,7 +77,7 @@ impl Metal {
 
     pub async fn allocate_firewall(
         &self,
-        permit: Permit<'_>,
+        permit: CreatePermit<'_>,
         new: &NewFirewall<'_>,
     ) -> Result<Firewall, Error> {
         let networks: Vec<_> =
@@ -103,7 +103,7 @@ impl Metal {
     }
 
     /// Frees whatever is on the machine: the server does not ask whose it is.
-    pub async fn free_machine(&self, permit: Permit<'_>, machine: &str) -> Result<(), Error> {
+    pub async fn free_machine(&self, permit: DestroyPermit<'_>, machine: &str) -> Result<(), Error> {
         if_found(self.call::<Reference>(Verb::Delete(&permit), &["machine", machine, "free"], None).await)
             .map(drop)
     }
@@ -131,18 +131,20 @@ impl Metal {
     pub async fn networks_labelled(
         &self,
         project: &str,
-        partition: Option<&str>,
         (key, value): Label<'_>,
     ) -> Result<Vec<Network>, Error> {
-        self.find("network", json!({"projectid": project, "partitionid": partition, "labels": {key: value}}))
-            .await
+        self.find("network", json!({"projectid": project, "labels": {key: value}})).await
     }
 
     pub async fn networks_with_prefix(&self, project: &str, prefix: &str) -> Result<Vec<Network>, Error> {
         self.find("network", json!({"projectid": project, "prefixes": [prefix]})).await
     }
 
-    pub async fn allocate_network(&self, permit: Permit<'_>, new: &NewNetwork<'_>) -> Result<Network, Error> {
+    pub async fn allocate_network(
+        &self,
+        permit: CreatePermit<'_>,
+        new: &NewNetwork<'_>,
+    ) -> Result<Network, Error> {
         let NewNetwork { name, description, project, partition, label: (key, value) } = *new;
         let request = json!({
             "name": name,
@@ -154,9 +156,14 @@ impl Metal {
         self.post(&permit, &["network", "allocate"], request).await
     }
 
-    /// A 404 is no error here, but only a new search shows that the network is gone.
-    pub async fn free_network(&self, permit: Permit<'_>, id: &str) -> Result<(), Error> {
+    /// A 404 is no error here, but only a new read shows that the network is gone.
+    pub async fn free_network(&self, permit: DestroyPermit<'_>, id: &str) -> Result<(), Error> {
         self.free(&permit, "network", id).await
+    }
+
+    pub async fn ip(&self, address: impl ToString) -> Result<Option<Ip>, Error> {
+        let address = address.to_string();
+        if_found(self.get(&["ip", &address]).await)
     }
 
     pub async fn ips(&self, project: &str, filter: IpFilter<'_>) -> Result<Vec<Ip>, Error> {
@@ -178,7 +185,7 @@ impl Metal {
     }
 
     /// An IP that is gone already counts as freed.
-    pub async fn free_ip(&self, permit: Permit<'_>, address: IpAddr) -> Result<(), Error> {
+    pub async fn free_ip(&self, permit: DestroyPermit<'_>, address: IpAddr) -> Result<(), Error> {
         self.free(&permit, "ip", &address.to_string()).await
     }
 

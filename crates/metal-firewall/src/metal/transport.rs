@@ -151,7 +151,7 @@ mod tests {
         for body in ["<html>", r#"{"message": "no route"}"#, r#""gone""#, "[]", ""] {
             assert_eq!(sorted(404, body), Error::Foreign(404), "{body}");
         }
-        for status in [408, 409, 500, 504] {
+        for status in [408, 409, 422, 500, 504] {
             assert!(!sorted(status, r#"{"statuscode": 0, "message": "x"}"#).is_refusal(), "{status}");
         }
     }

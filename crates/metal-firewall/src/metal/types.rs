@@ -39,6 +39,10 @@ impl Firewall {
         self.allocation.as_ref().map_or("", |allocation| &allocation.name)
     }
 
+    pub fn project(&self) -> Option<&String> {
+        self.allocation.as_ref().map(|allocation| &allocation.project)
+    }
+
     pub fn networks(&self) -> &[AttachedNetwork] {
         self.allocation.as_ref().map_or(&[], |allocation| &allocation.networks)
     }
@@ -66,16 +70,17 @@ pub struct Events {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct Event {
-    #[serde(deserialize_with = "nullable")]
-    pub event: String,
+    #[serde(rename = "event", deserialize_with = "nullable")]
+    pub name: String,
     pub message: Option<String>,
+    pub time: Option<Timestamp>,
 }
 
 impl Event {
     pub fn with_message(&self) -> String {
         match self.message.as_deref().map(presentable).filter(|message| !message.is_empty()) {
-            Some(message) => format!("{} ({message})", self.event),
-            None => self.event.clone(),
+            Some(message) => format!("{} ({message})", self.name),
+            None => self.name.clone(),
         }
     }
 }
@@ -114,6 +119,12 @@ pub struct AttachedNetwork {
 #[derive(Debug, Deserialize)]
 pub struct Network {
     pub id: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub description: String,
+    #[serde(default, rename = "partitionid", deserialize_with = "nullable")]
+    pub partition: String,
+    #[serde(default, deserialize_with = "nullable")]
+    pub shared: bool,
     #[serde(default, rename = "projectid", deserialize_with = "nullable")]
     pub project: String,
     #[serde(default, deserialize_with = "nullable")]

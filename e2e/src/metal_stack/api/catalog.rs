@@ -36,7 +36,8 @@ pub(super) fn resolve_image<'a>(cloud: &'a Cloud, id: &str) -> Result<&'a str, R
         });
         candidates.max()
     });
-    best.map(|(_, image)| image).ok_or_else(|| Reply::not_found("image", id))
+    best.map(|(_, image)| image)
+        .ok_or_else(|| Reply::error(404, format!("NotFound no image for id:{id} found")))
 }
 
 pub(super) fn is_for_firewalls(image: &str) -> bool {

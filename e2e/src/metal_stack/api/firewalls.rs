@@ -70,7 +70,13 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
     // The lowest place first, so that an ID comes back as soon as it can.
     let spare = cloud.spare_machines(&order.partitionid, &order.sizeid).first().copied();
     let place = spare.ok_or_else(|| Reply::error(422, "no machine available"))?;
-    let typed = check_networks(cloud, &order)?;
+    let typed =
+        check_networks(cloud, &order).map_err(|refusal| refusal.after("unable to gather networks:"))?;
+    if let Some((Network { id, .. }, _)) = typed.iter().find(|(network, _)| network.is_full) {
+        let cause = "Internal cannot allocate free ip in ipam, no ips left";
+        let complaint = format!("unable to make networks:unable to allocate an ip in network: {id} {cause}");
+        return Err(Reply::error(500, complaint));
+    }
 
     let id = cloud.machines[place].id.clone();
     let networks = typed.into_iter().map(|(network, type_)| attach(cloud, &order, &id, &network, type_));
@@ -102,10 +108,11 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
 /// Checks neither the project nor anything else about whose machine it is.
 pub(in crate::metal_stack) fn free(cloud: &mut Cloud, id: &str) -> Result<Reply, Reply> {
     let place = place_of(cloud, id)?;
-    let Machine { firewall, log, freed, .. } = &mut cloud.machines[place];
+    let Machine { firewall, log, freed, is_in_crash_loop, .. } = &mut cloud.machines[place];
     refuse_if(firewall.as_ref().is_some_and(|firewall| firewall.is_locked), 422, "machine is locked")?;
     if let Some(firewall) = firewall.take() {
         *freed = Some(Instant::now());
+        *is_in_crash_loop = false;
         log.extend(RECLAIM_EVENTS.map(|event| (event, Timestamp::now())));
         let tag = format!("{MACHINE_TAG}{id}");
         for ip in cloud.ips.iter_mut().filter(|ip| ip.tags.contains(&tag)) {
@@ -126,15 +133,22 @@ fn check_catalog<'a>(cloud: &'a Cloud, order: &Order) -> Result<&'a str, Reply> 
     let image = catalog::resolve_image(cloud, &order.imageid).map_err(Reply::into_bad_request)?;
     let complaint = "given image is not usable for a firewall, features: machine";
     refuse_if(!catalog::is_for_firewalls(image), 400, complaint)?;
-    catalog::size(&order.sizeid).map_err(Reply::into_bad_request)?;
-    catalog::partition(&order.partitionid).map_err(Reply::into_bad_request)?;
+    for (kind, id, found) in [
+        ("size", &order.sizeid, catalog::size(&order.sizeid)),
+        ("partition", &order.partitionid, catalog::partition(&order.partitionid)),
+    ] {
+        found.map_err(|refusal| refusal.after(&format!("{kind}:{id} not found err:")).into_bad_request())?;
+    }
     Ok(image)
 }
 
 fn check_project(cloud: &Cloud, order: &Order) -> Result<(), Reply> {
     refuse_if(order.projectid.is_empty(), 422, "project id must be specified")?;
     refuse_if(!order.ssh_pub_keys.iter().all(|key| is_ssh_key(key)), 422, "invalid public SSH key")?;
-    let complaint = format!("given size:{} is not compatible with image:{}", order.sizeid, order.imageid);
+    let complaint = format!(
+        "given size:{} with image:{} does violate image constraint:firewall",
+        order.sizeid, order.imageid
+    );
     refuse_if(order.sizeid == STORAGE_SIZE, 422, complaint)?;
     catalog::project(&order.projectid)?;
     let Some(quota) = cloud.settings.quota else { return Ok(()) };
@@ -164,21 +178,20 @@ fn check_networks(cloud: &Cloud, order: &Order) -> Result<Vec<(Network, &'static
     let private: Vec<_> = listed.iter().filter(|network| !network.parent.is_empty()).collect();
     let unshared: Vec<_> = private.iter().copied().filter(|network| !network.is_shared).collect();
     let ((_, [primary]) | ([primary], [])) = (private.as_slice(), unshared.as_slice()) else {
-        let complaint = if private.is_empty() { "no private network" } else { "multiple private networks" };
-        return Err(Reply::error(422, format!("{complaint} given")));
+        let complaint = if private.is_empty() {
+            "no private network given"
+        } else {
+            "multiple private networks are specified"
+        };
+        return Err(Reply::error(422, complaint));
     };
-    let is_foreign = !primary.is_shared && primary.project != order.projectid;
+    let is_foreign = primary.project != order.projectid;
     refuse_if(is_foreign, 422, "the given private network does not belong to the project")?;
     let is_elsewhere = private.iter().any(|network| network.partition != order.partitionid);
     refuse_if(is_elsewhere, 422, "private network must be located in the partition of the machine")?;
 
     let all = listed.iter().copied().chain(cloud.network(UNDERLAY));
     let typed = all.map(|network| {
-        refuse_if(
-            network.is_full,
-            422,
-            format!("cannot allocate free ip in ipam, no ip left in {}", network.id),
-        )?;
         let type_ = match (network.id == primary.id, network.is_shared) {
             (true, false) => "privateprimaryunshared",
             (true, true) => "privateprimaryshared",
@@ -186,9 +199,9 @@ fn check_networks(cloud: &Cloud, order: &Order) -> Result<Vec<(Network, &'static
             _ if network.is_underlay => "underlay",
             _ => "external",
         };
-        Ok((network.clone(), type_))
+        (network.clone(), type_)
     });
-    typed.collect()
+    Ok(typed.collect())
 }
 
 fn attach(

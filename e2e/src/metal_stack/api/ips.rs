@@ -27,6 +27,10 @@ struct Update {
     tags: Option<Vec<String>>,
 }
 
+pub(super) fn get(cloud: &Cloud, address: &str) -> Result<Reply, Reply> {
+    Ok(Reply::ok(render::ip(&cloud.ips[place_of(cloud, address)?])))
+}
+
 /// Compares addresses as text, so only the canonical form finds an IPv6 one.
 pub(super) fn find(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
     let search: Search = decode(body)?;

@@ -36,6 +36,11 @@ impl Reply {
     fn into_bad_request(self) -> Self {
         Self::error(400, self.body["message"].as_str().unwrap_or_default())
     }
+
+    /// The same refusal, as a caller passes it on.
+    fn after(self, prefix: &str) -> Self {
+        Self::error(self.status, format!("{prefix}{}", self.body["message"].as_str().unwrap_or_default()))
+    }
 }
 
 pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Result<Reply, Reply> {
@@ -57,6 +62,7 @@ pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Result<Reply, Repl
         Operation::FindNetworks => networks::find(cloud, body),
         Operation::AllocateNetwork => networks::allocate(cloud, body),
         Operation::FreeNetwork => networks::free(cloud, id),
+        Operation::GetIp => ips::get(cloud, id),
         Operation::FindIps => ips::find(cloud, body),
         Operation::UpdateIp => ips::update(cloud, body),
         Operation::FreeIp => ips::free(cloud, id),

@@ -65,7 +65,8 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
     let mut children = (0..).map_while(|n| child_prefixes(parent, n)).take(cloud.settings.private_networks);
     let [v6, v4] = children
         .find(|prefixes| prefixes.iter().all(|prefix| !taken.contains(prefix)))
-        .ok_or_else(|| Reply::error(422, format!("no prefix found in {}", parent.prefixes.join(", "))))?;
+        .ok_or_else(|| Reply::error(422, format!("no prefix found in {}", parent.prefixes.join(", "))))
+        .map_err(|refusal| refusal.after("cannot allocate free child prefix in ipam: "))?;
     let network = Network {
         id: new_id(),
         name: order.name,
@@ -85,7 +86,9 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
 
 pub(in crate::metal_stack) fn free(cloud: &mut Cloud, id: &str) -> Result<Reply, Reply> {
     let network = get(cloud, id)?;
-    let complaint = format!("prefix {} has ips, deletion not possible", network.prefixes.join(", "));
+    let prefixes = network.prefixes.join(", ");
+    let complaint =
+        format!("error releasing child prefix in ipam: prefix {prefixes} has ips, deletion not possible");
     refuse_if(cloud.ips.iter().any(|ip| ip.network == id), 422, complaint)?;
     let body = render::network(network);
     cloud.networks.retain(|network| network.id != id);

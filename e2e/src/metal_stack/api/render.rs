@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::catalog::is_for_firewalls;
 use crate::metal_stack::catalog::PARTITION;
 use crate::metal_stack::cloud::Cloud;
-use crate::metal_stack::model::{Attachment, Boot, Firewall, Ip, Machine, Network};
+use crate::metal_stack::model::{Attachment, Firewall, Ip, Machine, Network};
 
 /// The server's own tags, which it mixes with the client's.
 const MACHINE_TAGS: [&str; 2] =
@@ -26,7 +26,7 @@ pub(super) fn machine(cloud: &Cloud, machine: &Machine) -> Value {
             "metal_hammer_version": "",
         },
         "events": {
-            "crash_loop": firewall.is_some_and(|firewall| firewall.boot == Boot::CrashLoop),
+            "crash_loop": machine.is_in_crash_loop,
             "failed_machine_reclaim": false,
             "log": log.collect::<Value>(),
         },

@@ -4,6 +4,7 @@ mod access;
 mod decision;
 mod drift;
 mod ignition;
+mod machines;
 #[cfg(test)]
 mod model;
 mod order;
@@ -15,23 +16,20 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::values::duration;
-use keelson_core::{Change, Failure, Outcome, Result, past_plan};
-use kube::ResourceExt;
+use keelson_core::{Failure, Outcome, Result};
 
 use self::decision::{Lineup, Rollover, Step};
 use self::drift::Wanted;
-use self::order::Order;
-use super::allocation;
+use self::machines::{STEP, free};
+pub use self::machines::{find, free_all, search};
+use self::order::{Order, Role};
 use super::cidr::Cidr;
-use super::failure::{MetalStep, coded, listed};
-use super::owner::is_managed_elsewhere;
+use super::failure::{coded, listed};
+use super::inventory::{self, Allocated};
 use super::shoot::{Shoot, require};
 use crate::api::documents::FirewallStatus;
-use crate::api::{FirewallDeployment, Metadata};
 use crate::gardener::{Pass, code};
 use crate::metal::Firewall;
-
-const STEP: &str = "look after the firewall";
 
 #[derive(clap::Args)]
 pub struct FirewallSettings {
@@ -56,7 +54,7 @@ pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, is_new: bool) -> R
     }
     match order::check(pass, shoot).await {
         // The status may only be lost, and a running firewall outlives the entry of its image.
-        Err(failure) if search(pass, shoot).await?.is_empty() => Err(failure.into()),
+        Err(failure) if search(shoot).await?.is_empty() => Err(failure.into()),
         _ => Ok(()),
     }
 }
@@ -72,8 +70,7 @@ pub struct Firewalls<'a> {
 
 impl Firewalls<'_> {
     pub async fn reconcile(&self, pass: &mut Pass, recorded: &FirewallStatus) -> Result<Outcome> {
-        let found = search(pass, self.shoot).await?;
-        ensure_no_other_manager(pass, &found).await?;
+        let found = find(pass, self.shoot).await?;
         let lineup = Lineup::of(&found).ok_or_else(|| too_many(&found, recorded))?;
         let was_ready = lineup.was_ready(recorded);
         tell_of_adoption(pass, lineup.serving(), recorded);
@@ -94,24 +91,26 @@ impl Firewalls<'_> {
             }
             Step::Await(firewall) => self.wait_for(firewall),
             Step::Create => {
+                inventory::confirm_absence(pass, &[Allocated::Firewall]).await?;
                 if recorded.machine().is_some() {
                     // The same machine may be handed out again, and must not inherit `succeeded`.
                     pass.store_status().await?;
                 }
                 let order = Order::prepare(pass, self.shoot, self.nodes).await?;
-                let new = order.place(pass, None, "the shoot has none").await?;
+                let new = order.place(pass, Role::First, "the shoot has none").await?;
                 self.record(pass, Lineup::One(&new), false);
                 self.wait_for(&new)
             }
             Step::AddSuccessor { old, drift } => {
                 let order = Order::prepare(pass, self.shoot, self.nodes).await?;
-                let successor =
-                    &order.place(pass, Some(old), &format!("it replaces {old}, for {drift}")).await?;
+                let successor = &order
+                    .place(pass, Role::SuccessorOf(old), &format!("it replaces {old}, for {drift}"))
+                    .await?;
                 self.record(pass, Lineup::Pair { old, successor }, was_ready);
                 self.wait_for(successor)
             }
             Step::Retire { old, successor } => {
-                past_plan(free(pass, self.shoot, old, &format!("{successor} has taken over")).await)?;
+                free(pass, self.shoot, old, &format!("{successor} has taken over")).await?;
                 self.record(pass, Lineup::One(successor), true);
                 Ok(Outcome::Done)
             }
@@ -129,10 +128,12 @@ impl Firewalls<'_> {
                 if drift.size.is_some() {
                     order::ensure_spare_machine(self.shoot).await?;
                 }
-                past_plan(free(pass, self.shoot, old, &drift.to_string()).await)?;
+                free(pass, self.shoot, old, &drift.to_string()).await?;
                 self.record(pass, Lineup::Empty, false);
                 pass.store_status().await?;
-                let new = order.place(pass, None, &format!("it replaces {old}, for {drift}")).await?;
+                let new = order
+                    .place(pass, Role::InPlaceOf(old), &format!("it replaces {old}, for {drift}"))
+                    .await?;
                 self.record(pass, Lineup::One(&new), false);
                 self.wait_for(&new)
             }
@@ -168,7 +169,7 @@ impl Firewalls<'_> {
         let status = pass.status_mut();
         let serving = lineup.serving().map_or_else(FirewallStatus::cleared, |firewall| {
             let partition = Some(&firewall.partition.id).filter(|id| !id.is_empty());
-            FirewallStatus::of(partition.unwrap_or(&self.shoot.partition), &firewall.id, was_ready)
+            FirewallStatus::of(partition.unwrap_or(&self.shoot.owner.partition), &firewall.id, was_ready)
         });
         serving.write_into(&mut status.provider_status);
 
@@ -180,48 +181,6 @@ impl Firewalls<'_> {
         let cidrs: BTreeSet<String> = addresses.map(|address| Cidr::host(address).to_string()).collect();
         status.egress_cidrs = (!cidrs.is_empty()).then(|| cidrs.into_iter().collect());
     }
-}
-
-/// Every firewall of the project with the cluster tag, whatever the status says.
-pub async fn search(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
-    let tag = shoot.owner.cluster_tag();
-    let mut found = shoot.metal.firewalls(&shoot.owner.project, &tag).await.step("find the firewalls")?;
-    found.retain(|firewall| firewall.tags.contains(&tag));
-    found.sort_by(|a, b| a.id.cmp(&b.id));
-    let names: Vec<&str> = found.iter().map(Firewall::name).collect();
-    allocation::seen(pass, &names).await?;
-    Ok(found)
-}
-
-/// Two managers would adopt and replace each other's firewalls.
-pub async fn ensure_no_other_manager(pass: &Pass, found: &[Firewall]) -> Result<(), Failure> {
-    let evidence = if let Some(firewall) = found.iter().find(|firewall| is_managed_elsewhere(firewall)) {
-        format!("firewall {firewall}")
-    } else if let Some(deployment) = pass.fetch_installed::<Metadata<FirewallDeployment>>().await?.first() {
-        format!("FirewallDeployment {}", deployment.name_any())
-    } else {
-        return Ok(());
-    };
-    let cause =
-        format!("{evidence} is firewall-controller-manager's; run with --firewall-mode=external beside it");
-    Err(coded(code::DEPENDENCIES, STEP, cause))
-}
-
-/// Frees a firewall that a search found, if the machine still carries it.
-pub async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &str) -> Result<()> {
-    pass.ensure_current().await?;
-    let step = format!("free firewall {found}");
-    let Some(fresh) = shoot.metal.firewall(&found.id).await.step(&step)? else { return Ok(()) };
-    if !shoot.owner.may_free(found, &fresh) {
-        let cause =
-            "a fresh read does not show this shoot's project, tag and firewall name, so it is left alone";
-        return Err(coded(code::DEPENDENCIES, step, cause).into());
-    }
-    let change = Change::destroy("firewall", found.to_string(), why);
-    Ok(pass
-        .change(change, async |permit| shoot.metal.free_machine(permit, &found.id).await)
-        .await?
-        .step(step)?)
 }
 
 fn too_many(found: &[Firewall], recorded: &FirewallStatus) -> Failure {

@@ -113,7 +113,7 @@ fn is_ours(firewall: &Firewall) -> bool {
 impl World {
     fn new(rollover: Rollover) -> Self {
         Self {
-            owner: Owner { project: "project".into(), uid: "uid".into() },
+            owner: Owner { project: "project".into(), partition: "p".into(), uid: "uid".into() },
             rollover,
             config: config(0, 0, 0),
             machines: Default::default(),
@@ -162,7 +162,7 @@ impl World {
     fn set_health(&mut self, machine: usize, liveliness: &str) {
         if let Some(firewall) = &mut self.machines[machine] {
             firewall.liveliness = liveliness.into();
-            let log = vec![Event { event: "Phoned Home".into(), message: None }];
+            let log = vec![Event { name: "Phoned Home".into(), ..Event::default() }];
             firewall.events = Events { crash_loop: false, log };
         }
     }

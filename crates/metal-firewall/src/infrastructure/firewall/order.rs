@@ -2,15 +2,18 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use keelson_core::{Change, Failure, Result};
+use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
 use super::decision::successor_tag;
+use super::machines::{Machines, Selection, entry_of};
 use super::{access, ignition};
+use crate::api::Infrastructure;
 use crate::gardener::{Pass, code};
 use crate::infrastructure::cidr::Cidr;
-use crate::infrastructure::failure::{MetalStep, coded};
+use crate::infrastructure::failure::{self, MetalStep, coded};
+use crate::infrastructure::inventory::Inventory;
+use crate::infrastructure::network;
 use crate::infrastructure::shoot::Shoot;
-use crate::infrastructure::{allocation, network};
 use crate::metal::{self, Firewall, Image, NewFirewall};
 
 const STEP: &str = "allocate a firewall";
@@ -20,6 +23,22 @@ pub struct Order<'a> {
     networks: Vec<String>,
     ssh_key: Option<String>,
     user_data: String,
+}
+
+/// How a new firewall stands to the one before it.
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    First,
+    /// That one serves until this one is up.
+    SuccessorOf(&'a Firewall),
+    /// That one has been freed, or under `plan` would have been.
+    InPlaceOf(&'a Firewall),
+}
+
+/// The job of allocating one.
+struct Allocate<'a> {
+    request: NewFirewall<'a>,
+    change: Change,
 }
 
 impl<'a> Order<'a> {
@@ -38,8 +57,14 @@ impl<'a> Order<'a> {
     }
 
     /// Sends it, once. `why` ends the sentence of the change.
-    pub async fn place(self, pass: &mut Pass, succeeds: Option<&Firewall>, why: &str) -> Result<Firewall> {
-        let Shoot { metal, owner, partition, firewall: config, .. } = self.shoot;
+    pub async fn place(self, pass: &mut Pass, role: Role<'a>, why: &str) -> Result<Firewall> {
+        let Shoot { owner, firewall: config, .. } = self.shoot;
+        let partition = &owner.partition;
+        let (selection, succeeds) = match role {
+            Role::First => (Selection::All, None),
+            Role::SuccessorOf(old) => (Selection::Besides(old), Some(old)),
+            Role::InPlaceOf(old) => (Selection::Besides(old), None),
+        };
         let name = new_name(&pass.key().namespace, succeeds);
         let request = NewFirewall {
             description: format!("{name} created by Gardener"),
@@ -58,10 +83,52 @@ impl<'a> Order<'a> {
         let shown = if pass.is_plan() { &format!("{}-firewall-*", pass.key().namespace) } else { name };
         let change =
             Change::create("firewall", format!("{shown} ({size}, {image}) in partition {partition}"), why);
-        allocation::allocate(pass, name, change, STEP, async |permit| {
-            metal.allocate_firewall(permit, &request).await
-        })
-        .await
+        match pass.ensure(&mut Machines::new(self.shoot, selection, Allocate { request, change })).await? {
+            // It can be read by its ID from the moment of the reply.
+            Ensured::Created(firewall) => pass.withdraw_intent().await.map(|()| firewall),
+            Ensured::Found { .. } | Ensured::Gone => {
+                let reason = "the shoot's firewalls changed between two searches";
+                Err(Error::polling(reason, self.shoot.stack.firewalls.poll_interval))
+            }
+        }
+    }
+}
+
+impl Creator<Infrastructure> for Machines<'_, Allocate<'_>> {
+    /// The job has it.
+    type Request = ();
+    type Reply = Firewall;
+    type Error = metal::Error;
+
+    async fn prepare(&mut self, _: &mut Pass) -> Result<()> {
+        Ok(())
+    }
+
+    fn target(&self, (): &()) -> String {
+        self.job.request.name.clone()
+    }
+
+    fn describe(&self, (): &()) -> Change {
+        self.job.change.clone()
+    }
+
+    async fn create(&self, permit: CreatePermit<'_>, (): &()) -> Result<Firewall, metal::Error> {
+        self.shoot.metal.allocate_firewall(permit, &self.job.request).await
+    }
+
+    fn is_refusal(error: &metal::Error) -> bool {
+        error.is_refusal()
+    }
+
+    fn record_reply(&self, firewall: &Firewall, object: &mut Infrastructure) {
+        Inventory::edit(object, |inventory| {
+            inventory.resources.firewalls.push(entry_of(firewall));
+            inventory.resources.firewalls.sort();
+        });
+    }
+
+    fn explain(&self, _: &mut Pass, (): &(), error: &metal::Error) -> Failure {
+        failure::of_call(STEP, error)
     }
 }
 
@@ -132,7 +199,8 @@ async fn check_network(shoot: &Shoot<'_>, id: &str) -> Result<(), Failure> {
 
 /// The old machine is of no use for another size.
 pub async fn ensure_spare_machine(shoot: &Shoot<'_>) -> Result<(), Failure> {
-    let Shoot { metal, owner, partition, firewall: config, .. } = shoot;
+    let Shoot { metal, owner, firewall: config, .. } = shoot;
+    let partition = &owner.partition;
     if metal
         .has_free_machine(&owner.project, partition, &config.size)
         .await

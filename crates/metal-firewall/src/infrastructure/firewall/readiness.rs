@@ -4,17 +4,32 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-use crate::metal::Firewall;
+use crate::metal::{Event, Firewall};
+
+/// The events for which the server sets `crash_loop`. None is part of an installation.
+const RESTARTS: [&str; 3] = ["PXE Booting", "Preparing", "Crashed"];
+
+/// Newest first. The log is the hardware's, and goes back to its earlier tenants.
+fn events_since_allocation(firewall: &Firewall) -> impl Iterator<Item = &Event> {
+    let created = firewall.allocation.as_ref().and_then(|allocation| allocation.created);
+    firewall.events.log.iter().take_while(move |event| event.time.is_none() || event.time >= created)
+}
+
+/// A flag from the machine's time in the pool stays set until it phones home.
+fn is_in_crash_loop(firewall: &Firewall) -> bool {
+    firewall.events.crash_loop
+        && events_since_allocation(firewall).any(|event| RESTARTS.contains(&&*event.name))
+}
 
 pub fn is_ready(firewall: &Firewall) -> bool {
     firewall.liveliness == "Alive"
-        && !firewall.events.crash_loop
-        && firewall.events.log.first().is_some_and(|last| last.event == "Phoned Home")
+        && !is_in_crash_loop(firewall)
+        && events_since_allocation(firewall).next().is_some_and(|last| last.name == "Phoned Home")
 }
 
 /// Why waiting alone will not make it ready.
 pub fn hopeless(firewall: &Firewall, timeout: Duration, now: Timestamp) -> Option<String> {
-    if firewall.events.crash_loop {
+    if is_in_crash_loop(firewall) {
         return Some("it is in a crash loop".into());
     }
     let age = Duration::try_from(now.duration_since(firewall.allocation.as_ref()?.created?)).ok()?;
@@ -22,9 +37,9 @@ pub fn hopeless(firewall: &Firewall, timeout: Duration, now: Timestamp) -> Optio
 }
 
 pub fn describe(firewall: &Firewall) -> String {
-    let event = match firewall.events.log.first() {
+    let event = match events_since_allocation(firewall).next() {
         // A heartbeat's message changes with each beat.
-        Some(last) if last.event == "Phoned Home" => format!("its last event is {}", last.event),
+        Some(last) if last.name == "Phoned Home" => format!("its last event is {}", last.name),
         Some(last) => format!("its last event is {}", last.with_message()),
         None => "it has no event yet".into(),
     };
@@ -55,15 +70,28 @@ mod tests {
         assert!(is_ready(&firewall("Alive", false, &["Phoned Home", "Installing"])));
         assert!(!is_ready(&firewall("Alive", false, &["Waiting", "Phoned Home"])));
         assert!(!is_ready(&firewall("Dead", false, &["Phoned Home"])));
-        assert!(!is_ready(&firewall("Alive", true, &["Phoned Home"])));
+        assert!(!is_ready(&firewall("Alive", true, &["Phoned Home", "Preparing"])));
         assert!(!is_ready(&firewall("Alive", false, &[])));
+    }
+
+    #[test]
+    fn events_from_before_the_allocation_do_not_count() {
+        for earlier in ["PXE Booting", "Phoned Home"] {
+            let mut firewall = firewall("Alive", true, &[earlier]);
+            firewall.events.log[0].time = "2026-01-01T00:00:00Z".parse().ok();
+            assert!(!is_in_crash_loop(&firewall) && !is_ready(&firewall), "{earlier}");
+        }
     }
 
     #[test]
     fn a_crash_loop_ends_the_wait_at_once_and_silence_after_the_timeout() {
         let hopeless = |crash_loop, time: &str| {
-            hopeless(&firewall("Alive", crash_loop, &[]), Duration::from_secs(1200), time.parse().unwrap())
-                .is_some()
+            hopeless(
+                &firewall("Alive", crash_loop, &["PXE Booting"]),
+                Duration::from_secs(1200),
+                time.parse().unwrap(),
+            )
+            .is_some()
         };
         assert!(hopeless(true, "2026-01-01T00:00:01Z") && hopeless(false, "2026-01-01T00:20:01Z"));
         assert!(!hopeless(false, "2026-01-01T00:19:59Z") && !hopeless(false, "2025-01-01T00:00:00Z"));

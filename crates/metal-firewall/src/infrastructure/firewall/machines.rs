@@ -1,0 +1,205 @@
+//! Finds and frees a shoot's firewalls. A machine's ID names hardware, which goes to another tenant once it
+//! is freed, so the allocation on it is judged anew at each read.
+
+use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Ownership, Result};
+use kube::ResourceExt;
+
+use crate::api::{FirewallDeployment, Infrastructure, Metadata};
+use crate::gardener::{Pass, code};
+use crate::infrastructure::failure::{MetalStep, coded};
+use crate::infrastructure::inventory::{self, Allocated, FirewallEntry, Inventory};
+use crate::infrastructure::owner::is_managed_elsewhere;
+use crate::infrastructure::shoot::Shoot;
+use crate::infrastructure::{machine_in, network};
+use crate::metal::Firewall;
+
+pub(super) const STEP: &str = "look after the firewall";
+
+/// Some of a shoot's firewalls, and what is to be done about them.
+pub(super) struct Machines<'a, Job> {
+    pub shoot: &'a Shoot<'a>,
+    pub job: Job,
+    selection: Selection<'a>,
+    /// The machines that still carry a recorded firewall whose marks have been changed.
+    disputed: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Selection<'a> {
+    All,
+    /// A new firewall is due although this one exists.
+    Besides(&'a Firewall),
+    Only(&'a Firewall),
+}
+
+/// The job of freeing them, with its reason.
+struct Free<'a>(&'a str);
+
+impl Selection<'_> {
+    fn includes(self, machine: &str, name: &str) -> bool {
+        let is = |firewall: &Firewall| firewall.id == machine && firewall.name() == name;
+        match self {
+            Self::All => true,
+            Self::Besides(firewall) => !is(firewall),
+            Self::Only(firewall) => is(firewall),
+        }
+    }
+}
+
+impl<'a, Job> Machines<'a, Job> {
+    pub fn new(shoot: &'a Shoot<'a>, selection: Selection<'a>, job: Job) -> Self {
+        Self { shoot, job, selection, disputed: Vec::new() }
+    }
+}
+
+pub(super) fn entry_of(firewall: &Firewall) -> FirewallEntry {
+    FirewallEntry { machine: firewall.id.clone(), name: firewall.name().into() }
+}
+
+impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
+    type Resource = Firewall;
+
+    const ALWAYS_SEARCHES: bool = true;
+
+    fn id(firewall: &Firewall) -> String {
+        firewall.id.clone()
+    }
+
+    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+        let entries = Inventory::of(pass.object()).resources.firewalls.into_iter();
+        let selected = entries.filter(|entry| self.selection.includes(&entry.machine, &entry.name));
+        // Another controller may have had its turn since the record was written.
+        let named = machine_in(pass.status()).filter(|_| matches!(self.selection, Selection::All));
+        Ok(selected.map(|entry| entry.machine).chain(named).collect())
+    }
+
+    /// A machine that carries somebody else's firewall shows that ours is gone.
+    async fn read(&mut self, pass: &mut Pass, machine: &str) -> Result<Option<Firewall>> {
+        let Shoot { metal, owner, .. } = self.shoot;
+        let read = metal.firewall(machine).await.step(format!("read machine {machine}"))?;
+        let recorded = Inventory::of(pass.object()).resources.firewalls;
+        Ok(read.filter(|firewall| {
+            let is_recorded = !firewall.name().is_empty()
+                && firewall.project() == Some(&owner.project)
+                && recorded.contains(&entry_of(firewall));
+            self.selection.includes(&firewall.id, firewall.name())
+                && (is_recorded || owner.has_tagged(firewall))
+        }))
+    }
+
+    async fn search(&mut self, _: &mut Pass) -> Result<Vec<Firewall>> {
+        let mut found = search(self.shoot).await?;
+        found.retain(|firewall| self.selection.includes(&firewall.id, firewall.name()));
+        Ok(found)
+    }
+
+    async fn prove(&mut self, _: &mut Pass, firewall: &Firewall) -> Result<Ownership> {
+        let owner = &self.shoot.owner;
+        let why = if is_managed_elsewhere(firewall) {
+            other_manager(&format!("firewall {firewall}"))
+        } else if owner.has_tagged(firewall) {
+            return Ok(Ownership::Ours);
+        } else {
+            let tag = owner.cluster_tag();
+            let cause =
+                format!("firewall {firewall} has lost the tag {tag}; put it back, or free the machine");
+            coded(code::DEPENDENCIES, STEP, cause)
+        };
+        self.disputed.push(firewall.id.clone());
+        Ok(Ownership::Foreign(why))
+    }
+
+    fn record(&self, ours: &[Firewall], object: &mut Infrastructure) {
+        Inventory::edit(object, |inventory| {
+            let entries = &mut inventory.resources.firewalls;
+            entries.retain(|entry| {
+                !self.selection.includes(&entry.machine, &entry.name)
+                    || self.disputed.contains(&entry.machine)
+            });
+            entries.extend(ours.iter().map(entry_of));
+            entries.sort();
+            if !ours.is_empty() {
+                inventory.account_for(Allocated::Firewall);
+            }
+        });
+    }
+
+    fn covers(&self, target: &str) -> bool {
+        target != network::TARGET && !matches!(self.selection, Selection::Only(_))
+    }
+
+    fn settles(&self, firewall: &Firewall, target: &str) -> bool {
+        firewall.name() == target
+    }
+}
+
+impl Destroyer<Infrastructure> for Machines<'_, Free<'_>> {
+    type Accepted = ();
+
+    fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
+        !inventory::has_nothing(pass.object())
+    }
+
+    /// The server frees whatever is on the machine, so no other call may come between a read and the free.
+    async fn prepare_destroy(&mut self, _: &mut Pass, found: &Firewall) -> Result<()> {
+        let step = format!("free firewall {found}");
+        let fresh = self.shoot.metal.firewall(&found.id).await.step(&step)?;
+        if fresh.is_some_and(|fresh| self.shoot.owner.may_free(found, &fresh)) {
+            return Ok(());
+        }
+        let cause =
+            "a fresh read does not show this shoot's project, tag and firewall name, so it is left alone";
+        Err(coded(code::DEPENDENCIES, step, cause).into())
+    }
+
+    fn describe_destroy(&self, firewall: &Firewall) -> Change {
+        Change::destroy("firewall", firewall.to_string(), self.job.0)
+    }
+
+    async fn destroy(&self, permit: DestroyPermit<'_>, firewall: &Firewall) -> Result<()> {
+        let freed = self.shoot.metal.free_machine(permit, &firewall.id).await;
+        Ok(freed.step(format!("free firewall {firewall}"))?)
+    }
+}
+
+/// Every firewall of the project with the cluster tag.
+pub async fn search(shoot: &Shoot<'_>) -> Result<Vec<Firewall>, Failure> {
+    let Shoot { metal, owner, .. } = shoot;
+    let mut found = metal.firewalls(&owner.project, &owner.cluster_tag()).await.step("find the firewalls")?;
+    found.retain(|firewall| owner.has_tagged(firewall));
+    Ok(found)
+}
+
+/// Reads, searches for and records the shoot's firewalls. It fails beside another manager, since the two
+/// would adopt and replace each other's.
+pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
+    let observation = pass.observe(&mut Machines::new(shoot, Selection::All, ())).await?;
+    if let Some(why) = observation.foreign.into_iter().next() {
+        return Err(why.into());
+    }
+    if let Some(deployment) = pass.fetch_installed::<Metadata<FirewallDeployment>>().await?.first() {
+        return Err(other_manager(&format!("FirewallDeployment {}", deployment.name_any())).into());
+    }
+    let mut found = observation.ours;
+    found.sort_by(|a, b| a.id.cmp(&b.id));
+    Ok(found)
+}
+
+fn other_manager(evidence: &str) -> Failure {
+    let cause =
+        format!("{evidence} is firewall-controller-manager's; run with --firewall-mode=external beside it");
+    coded(code::DEPENDENCIES, STEP, cause)
+}
+
+/// Frees one firewall that was found, if the machine still carries it.
+pub(super) async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &str) -> Result<()> {
+    let mut machines = Machines::new(shoot, Selection::Only(found), Free(why));
+    pass.destroy(&mut machines).await?;
+    pass.record("record that a firewall is freed", |object| machines.record(&[], object)).await
+}
+
+/// It waits for one that is still being allocated, which needs its network.
+pub async fn free_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
+    find(pass, shoot).await?;
+    pass.destroy(&mut Machines::new(shoot, Selection::All, Free("its shoot is deleted"))).await
+}
