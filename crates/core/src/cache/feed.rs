@@ -83,11 +83,25 @@ impl<K: Kind> Feed for Cache<K> {
 
 /// Hands on the events of a kind for ever. `when_absent` is told when the kind is not installed, and
 /// says whether that is in order.
-pub(crate) async fn follow<T>(api: Api<T>, mut take_in: impl FnMut(Event<T>), when_absent: impl Fn() -> bool)
+pub(crate) async fn follow<T>(api: Api<T>, take_in: impl FnMut(Event<T>), when_absent: impl Fn() -> bool)
 where
     T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).boxed();
+    follow_named(api, None, take_in, when_absent).await;
+}
+
+/// [`follow`], for the one object that has `name`, if that is given.
+pub(super) async fn follow_named<T>(
+    api: Api<T>,
+    name: Option<&str>,
+    mut take_in: impl FnMut(Event<T>),
+    when_absent: impl Fn() -> bool,
+) where
+    T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+{
+    let mut config = watcher::Config::default().page_size(PAGE_SIZE);
+    config.field_selector = name.map(|name| format!("metadata.name={name}"));
+    let mut events = watcher::watcher(api, config).boxed();
     let (kind, mut failures, mut last_failure) = (T::kind(&()), 0, Instant::now());
     while let Some(event) = events.next().await {
         match event {

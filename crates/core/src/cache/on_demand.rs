@@ -14,7 +14,7 @@ use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
-use super::feed::follow;
+use super::feed::follow_named;
 use super::{Decoded, Feed, Source};
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind, Notifier};
@@ -28,6 +28,8 @@ type Copy<K> = Arc<OnceCell<Option<Arc<K>>>>;
 struct Shelf<K> {
     /// A namespace to watch besides the process's own.
     also_in: String,
+    /// The only object to watch, which is in that namespace.
+    name: Option<String>,
     copies: Mutex<HashMap<Key, Copy<K>>>,
     readers: Notifier<Key>,
     loaded: watch::Sender<bool>,
@@ -41,8 +43,22 @@ impl<K> Clone for OnDemand<K> {
 
 impl<K: Kind> OnDemand<K> {
     pub(crate) fn new(also_in: String) -> Self {
+        Self::with(also_in, None)
+    }
+
+    pub(crate) fn single(key: Key) -> Self {
+        Self::with(key.namespace, Some(key.name))
+    }
+
+    fn with(also_in: String, name: Option<String>) -> Self {
         let loaded = watch::Sender::new(false);
-        Self(Arc::new(Shelf { also_in, copies: Mutex::default(), readers: Notifier::default(), loaded }))
+        Self(Arc::new(Shelf {
+            also_in,
+            name,
+            copies: Mutex::default(),
+            readers: Notifier::default(),
+            loaded,
+        }))
     }
 
     pub(crate) fn readers(&self) -> &Notifier<Key> {
@@ -102,15 +118,23 @@ impl<K: Kind> Feed for OnDemand<K> {
     }
 
     fn watch<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, ()> {
+        let name = self.0.name.as_deref();
+        let namespace = if name.is_some() { &self.0.also_in } else { namespace };
         let namespace = if K::Scope::NAMESPACED { namespace } else { "" };
         let apart = !namespace.is_empty() && !self.0.also_in.is_empty() && namespace != self.0.also_in;
         let watches = [namespace].into_iter().chain(apart.then_some(&*self.0.also_in)).map(|namespace| {
-            follow(metadata_api::<Decoded<K>>(client, namespace), |event| self.take_in(event), || false)
+            follow_named(
+                metadata_api::<Decoded<K>>(client, namespace),
+                name,
+                |event| self.take_in(event),
+                || false,
+            )
         });
         join_all(watches).map(drop).boxed()
     }
 
     fn load<'a>(&'a self, _: &'a Client, _: &'a str) -> BoxFuture<'a, Result<(), Failure>> {
+        self.0.copies.lock().clear();
         std::future::ready(Ok(())).boxed()
     }
 }

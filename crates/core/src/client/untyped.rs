@@ -2,7 +2,8 @@
 
 use kube::Client;
 use kube::api::{
-    DeleteParams, DynamicObject, GetParams, ListParams, ObjectMeta, Patch, PatchParams, Preconditions,
+    DeleteParams, DynamicObject, GetParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams,
+    Preconditions,
 };
 use kube::core::Request;
 use serde::de::DeserializeOwned;
@@ -29,9 +30,13 @@ pub(crate) struct Edit {
 
 #[derive(Clone, Debug)]
 pub(crate) enum EditKind {
+    /// An object that has the name already is left as it is.
+    Create(Value),
     Merge(Value),
     MergeStatus(Value),
-    Delete { uid: Option<String> },
+    Delete {
+        uid: Option<String>,
+    },
 }
 
 impl Collection {
@@ -112,6 +117,7 @@ impl Edit {
         let step = format!("write to {} {}", self.collection.plural, self.key);
         let params = PatchParams::default();
         let request = match &self.kind {
+            EditKind::Create(object) => objects.create(&PostParams::default(), object.to_string().into()),
             EditKind::Merge(patch) => objects.patch(name, &params, &Patch::Merge(patch)),
             EditKind::MergeStatus(patch) => {
                 objects.patch_subresource("status", name, &params, &Patch::Merge(patch))
@@ -121,7 +127,11 @@ impl Edit {
                 objects.delete(name, &DeleteParams::default().preconditions(same))
             }
         };
-        unless_absent(client.request_text(request.step(&step)?).await).map(drop).step(step)
+        let is_create = matches!(self.kind, EditKind::Create(_));
+        match client.request_text(request.step(&step)?).await {
+            Err(kube::Error::Api(status)) if status.code == if is_create { 409 } else { 404 } => Ok(()),
+            reply => reply.map(drop).step(step),
+        }
     }
 }
 

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 
 use clap::builder::styling::Style;
 use serde::Serialize;
+use serde_json::json;
 
-use super::repair::Repair;
-use crate::Failure;
+use super::repair::{Repair, Stage};
+use crate::client::{Collection, EditKind};
 use crate::terminal::{GOOD, GRAVE, HEADING, NOTABLE, Page, counted};
+use crate::{Failure, Kind};
 
 /// The result of `doctor`. Its JSON form is a stable interface.
 #[derive(Default, Serialize)]
@@ -45,6 +47,18 @@ impl Finding {
         Self::new("orphan", resource, format!("{marks}, but belongs to no object here"), remedy)
     }
 
+    /// An object with which the controller cannot log in.
+    pub fn credentials(subject: impl Display, problem: impl Display, remedy: impl Display) -> Self {
+        Self::new("credentials", subject, problem, remedy)
+    }
+
+    /// Has `--fix` merge `part` into the object of its name, or create it. `done` is then printed.
+    pub fn repaired_by_merging<K: Kind + Serialize>(self, part: &K, done: String) -> Self {
+        let edits = [EditKind::Create(json!(part)), EditKind::Merge(json!(part))];
+        let edits = edits.map(|kind| Collection::of::<K>().edit(part.meta(), kind)).into();
+        self.repaired_by(Some(Repair { stage: Stage::Metadata, done, edits }))
+    }
+
     /// The controller that is to be replaced still runs.
     pub fn go_controller(subject: impl Display, problem: impl Display, remedy: impl Display) -> Self {
         Self::new("go-controller", subject, problem, remedy)
@@ -73,6 +87,8 @@ impl Finding {
 impl Diagnosis {
     /// In an order that does not depend on which server answered first.
     pub fn add(&mut self, mut findings: Vec<Finding>) {
+        // Of two equal findings, the one that can be repaired stays.
+        findings.sort_by_key(|finding| finding.repair.is_none());
         findings.sort_by(|a, b| (a.check, &a.subject, &a.problem).cmp(&(b.check, &b.subject, &b.problem)));
         findings.dedup_by(|a, b| (&a.subject, &a.problem) == (&b.subject, &b.problem));
         self.findings.extend(findings);

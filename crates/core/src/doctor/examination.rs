@@ -98,7 +98,7 @@ impl<E: Examiner> Examining<E> {
         let remedy =
             "Correct its credentials or its server's address, and see that this host can reach that.";
         let failure = examined.unwrap_or_else(too_slow).err();
-        examination.report(failure.map(|failure| Finding::new("credentials", subject, failure, remedy)));
+        examination.report(failure.map(|failure| Finding::credentials(subject, failure, remedy)));
     }
 }
 

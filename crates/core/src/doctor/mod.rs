@@ -20,6 +20,7 @@ pub use self::examination::{Examination, Examiner};
 pub(crate) use self::examination::{Examine, Examining};
 pub use self::manifests::Manifests;
 use self::manifests::Rbac;
+pub(crate) use self::repair::Backup;
 
 /// The checks that need only Kubernetes, and are the same for every provider. Each module adds its own.
 pub(crate) struct Survey<'a> {

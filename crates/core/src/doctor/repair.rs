@@ -1,6 +1,6 @@
 //! `doctor --fix`: makes the repairs that findings come with, after saving what they touch.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
@@ -10,7 +10,7 @@ use kube::Client;
 use serde_json::{Value, json};
 use tower::BoxError;
 
-use super::{Diagnosis, Survey};
+use super::{Diagnosis, Finding, Survey};
 use crate::Failure;
 use crate::client::Edit;
 
@@ -39,8 +39,7 @@ pub(super) enum Stage {
 impl Survey<'_> {
     /// Returns the hazards that are left. It looks afresh after each stage: one repair can allow another,
     /// as when a dead admission webhook refuses the migration.
-    pub async fn repair(&self, writer: &Client, backup: PathBuf) -> Result<Diagnosis, BoxError> {
-        let mut backup = Backup { path: backup, file: None, saved: HashSet::new() };
+    pub async fn repair(&self, writer: &Client, backup: &mut Backup) -> Result<Diagnosis, BoxError> {
         let (mut done, mut failures) = (Vec::new(), HashMap::<String, Failure>::new());
         let mut diagnosis = self.hazards().await;
         for _ in 0..MAX_ROUNDS {
@@ -69,8 +68,31 @@ impl Survey<'_> {
             }
         }
         diagnosis.repairs = done;
-        diagnosis.backup = backup.file.map(|_| backup.path);
+        diagnosis.backup = backup.written();
         Ok(diagnosis)
+    }
+}
+
+impl Diagnosis {
+    /// Makes the repairs of a provider's own `findings`, each once. Returns whether any was made.
+    pub async fn repair(
+        &mut self,
+        findings: &[Finding],
+        writer: &Client,
+        backup: &mut Backup,
+    ) -> Result<bool, BoxError> {
+        let repairs = findings.iter().filter_map(|finding| finding.repair.as_ref());
+        let due: BTreeMap<_, _> = repairs.map(|repair| (&repair.done, repair)).collect();
+        let done_before = self.repairs.len();
+        for (done, repair) in due {
+            backup.save(writer, repair.edits.iter()).await?;
+            match repair.carry_out(writer).await {
+                Ok(()) => self.repairs.push(done.clone()),
+                Err(failure) => self.note("the result of a repair", Err(failure)),
+            }
+        }
+        self.backup = backup.written();
+        Ok(self.repairs.len() > done_before)
     }
 }
 
@@ -84,7 +106,7 @@ impl Repair {
 }
 
 /// A YAML stream of objects as they were before their first edit. The file is made when it is first needed.
-struct Backup {
+pub(crate) struct Backup {
     path: PathBuf,
     file: Option<File>,
     /// By resource and key.
@@ -92,6 +114,14 @@ struct Backup {
 }
 
 impl Backup {
+    pub fn new(path: PathBuf) -> Self {
+        Self { path, file: None, saved: HashSet::new() }
+    }
+
+    fn written(&self) -> Option<PathBuf> {
+        self.file.as_ref().map(|_| self.path.clone())
+    }
+
     async fn save(&mut self, client: &Client, edits: impl Iterator<Item = &Edit>) -> Result<(), BoxError> {
         let mut text = String::new();
         for Edit { collection, key, .. } in edits {

@@ -9,7 +9,7 @@ use tower::BoxError;
 use super::Manager;
 use crate::client::{self, Bounds};
 use crate::conversion::translation;
-use crate::doctor::{Diagnosis, Examination, Survey};
+use crate::doctor::{Backup, Diagnosis, Examination, Finding, Survey};
 use crate::plan::Plan;
 use crate::reconcile::Mode;
 use crate::terminal::Progress;
@@ -41,20 +41,30 @@ impl Manager {
             rbac: manifests.rbac(&self.unused_roles)?,
             manifests,
         };
-        let mut diagnosis = match backup {
-            Some(backup) => survey.repair(&self.inspector(false).await?, backup).await?,
+        let mut fix = match backup {
+            Some(path) => Some((self.inspector(false).await?, Backup::new(path))),
+            None => None,
+        };
+        let mut diagnosis = match &mut fix {
+            Some((writer, backup)) => survey.repair(writer, backup).await?,
             None => survey.hazards().await,
         };
         survey.permissions(&mut diagnosis).await;
-        self.examine_objects(client, &mut diagnosis).await;
+        let mut findings = self.examine_objects(client.clone(), &mut diagnosis).await;
+        if let Some((writer, backup)) = &mut fix
+            && diagnosis.repair(&findings, writer, backup).await?
+        {
+            findings = self.examine_objects(client, &mut diagnosis).await;
+        }
+        diagnosis.add(findings);
         Ok(diagnosis)
     }
 
-    async fn examine_objects(&self, client: Client, diagnosis: &mut Diagnosis) {
+    async fn examine_objects(&self, client: Client, diagnosis: &mut Diagnosis) -> Vec<Finding> {
         let loads = self.feeds.iter().map(|feed| feed.load(&client, &self.flags.namespace));
         let loads = join_all(loads).await;
         if !diagnosis.note_loads(self.feeds.iter().map(|feed| feed.kind()).zip(loads)) {
-            return;
+            return Vec::new();
         }
         let (examination, progress) = (Examination::new(client.clone()), Progress::default());
         let (context, workers) =
@@ -62,7 +72,7 @@ impl Manager {
         let visits =
             self.examiners.iter().map(|one| one.visit_all(&context, &examination, &progress, workers));
         progress.shown_during(join_all(visits)).await;
-        diagnosis.add(examination.into_findings());
+        examination.into_findings()
     }
 
     /// A client that cannot write, and that reads our version of a kind before our CRDs are installed.

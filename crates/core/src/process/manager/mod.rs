@@ -11,23 +11,27 @@ use std::time::Duration;
 use futures::future::{BoxFuture, join_all};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, Config};
+use serde::Serialize;
+use serde_json::json;
 use tokio::sync::Semaphore;
 use tower::BoxError;
+use tracing::warn;
 
 use super::flags::Flags;
 use super::{About, Leases};
 use crate::cache::Feed;
-use crate::client::{self, Bounds, Throttle};
+use crate::client::{self, Bounds, Collection, EditKind, Throttle};
 use crate::doctor::{Examine, Examining};
 use crate::metrics::Metrics;
 use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
-use crate::{Cache, Conversion, Examiner, Kind, OnDemand, Reconciler, Step, WebhookFlags};
+use crate::{Cache, Conversion, Examiner, Key, Kind, OnDemand, Reconciler, Step, WebhookFlags};
 
 /// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each takes a connection with its buffers, and passes are limited only for each outside server.
 const REQUESTS_AT_ONCE: usize = 32;
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
+const CREATION_RETRY: Duration = Duration::from_secs(5);
 
 type Chore = Box<dyn Fn(Leases) -> BoxFuture<'static, Infallible> + Send + Sync>;
 
@@ -84,6 +88,11 @@ impl Manager {
         self.feed(OnDemand::new(also_in.into()))
     }
 
+    /// Like [`on_demand`](Self::on_demand), for one object. It needs no right to any other of its kind.
+    pub fn single<K: Kind>(&mut self, key: Key) -> OnDemand<K> {
+        self.feed(OnDemand::single(key))
+    }
+
     fn feed<F: Feed + Clone + 'static>(&mut self, feed: F) -> F {
         self.feeds.push(Arc::new(feed.clone()));
         feed
@@ -120,6 +129,29 @@ impl Manager {
         Running: Future<Output = Infallible> + Send + 'static,
     {
         self.chores.push(Box::new(move |leases| Box::pin(chore(leases))));
+    }
+
+    /// Has the leader create `object` unless one of its name exists. It is for a setting that starts with
+    /// a value from the installation, and is the administrator's from then on.
+    pub fn create_if_absent<K: Kind + Serialize>(&mut self, object: &K) {
+        let creation = Collection::of::<K>().edit(object.meta(), EditKind::Create(json!(object)));
+        self.while_leading(move |Leases { client, leadership }| {
+            let creation = creation.clone();
+            async move {
+                while leadership.check().is_ok()
+                    && let Err(error) = creation.send(&client).await
+                {
+                    warn!(%error, "cannot create an initial setting; retrying");
+                    tokio::time::sleep(CREATION_RETRY).await;
+                }
+                std::future::pending().await
+            }
+        });
+    }
+
+    /// Where the process keeps its Leases, if a flag or the pod says so.
+    pub fn lease_namespace(&self) -> Option<&str> {
+        self.flags.election.lease_namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
 
     /// Runs `farewell` before the process exits, for a few seconds at most. It is for logging out.
