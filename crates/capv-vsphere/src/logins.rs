@@ -127,6 +127,18 @@ impl Logins {
         if identity.status.as_ref().and_then(|status| status.ready) != Some(true) {
             return Err(Failure::new(step(), "it is not ready; its conditions say why"));
         }
+        self.ensure_allowed(pass, &identity, namespace)?;
+        Ok(Key::new(&self.own_namespace, &identity.spec.secret_name))
+    }
+
+    /// Fails unless clusters in `namespace` may use the identity.
+    pub fn ensure_allowed<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        identity: &VSphereClusterIdentity,
+        namespace: &str,
+    ) -> Result<(), Failure> {
+        let step = || format!("use VSphereClusterIdentity {}", identity.name_any());
         let allowed = identity.spec.allowed_namespaces.as_ref();
         let allowed = allowed
             .ok_or_else(|| Failure::new(step(), "it has no allowedNamespaces, so no namespace may use it"))?;
@@ -140,7 +152,7 @@ impl Logins {
                 format!("its allowedNamespaces do not select the namespace {namespace}"),
             ));
         }
-        Ok(Key::new(&self.own_namespace, &identity.spec.secret_name))
+        Ok(())
     }
 }
 

@@ -28,7 +28,7 @@ use keelson_core::values::{Switch, duration};
 use keelson_core::{About, Cache, Manager, Manifests, Provider, WebhookFlags};
 
 use crate::api::{VSphereCluster, VSphereMachine, VSphereMachineTemplate, VSphereVM};
-use crate::cluster::{ClusterReconciler, MachineGroups};
+use crate::cluster::{ClusterReconciler, LostModules, MachineGroups, Unrecorded};
 use crate::identity::IdentityReconciler;
 use crate::logins::Logins;
 use crate::machine::MachineReconciler;
@@ -156,6 +156,8 @@ impl VSphere {
             logins: Arc::clone(&shared.logins),
             core: shared.core.clone(),
             zones: shared.zones.zones.clone(),
+            vsphere_clusters: shared.vsphere_clusters.clone(),
+            unrecorded: Unrecorded::default(),
             vsphere_machines: shared.vsphere_machines.clone(),
             vms: shared.vms.clone(),
             groups: shared.anti_affinity.then(|| MachineGroups {
@@ -165,11 +167,17 @@ impl VSphere {
             }),
         };
         manager.control(reconciler, &shared.vsphere_clusters, self.workers.clusters);
+        let (filter, logins) = (self.filter.clone(), Arc::clone(&shared.logins));
+        let lost_modules = LostModules { filter, logins, anti_affinity: shared.anti_affinity };
+        manager.examine(lost_modules, &shared.vsphere_clusters);
     }
 
     fn control_identities(&self, manager: &mut Manager, shared: &Shared) {
-        let reconciler =
-            IdentityReconciler { filter: self.filter.clone(), logins: Arc::clone(&shared.logins) };
+        let reconciler = IdentityReconciler {
+            filter: self.filter.clone(),
+            logins: Arc::clone(&shared.logins),
+            vsphere_clusters: shared.vsphere_clusters.clone(),
+        };
         manager.control(reconciler, &shared.logins.identities, self.workers.identities);
     }
 

@@ -5,6 +5,7 @@ mod modules;
 mod status;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_capi_types::indexes::by_cluster;
@@ -13,7 +14,7 @@ use keelson_conditions::Condition;
 use keelson_core::{Admission, Cache, Failure, Kind, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
-pub use self::modules::MachineGroups;
+pub use self::modules::{LostModules, MachineGroups, Unrecorded, own_modules};
 use crate::api::{IdentityKind, VSphereCluster, VSphereDeploymentZone, VSphereMachine, VSphereVM};
 use crate::conditions::VCENTER_AVAILABLE;
 use crate::identity::secret::Claim;
@@ -29,10 +30,12 @@ pub struct ClusterReconciler {
     pub logins: Arc<Logins>,
     pub core: CoreKinds,
     pub zones: Cache<VSphereDeploymentZone>,
+    pub vsphere_clusters: Cache<VSphereCluster>,
     pub vsphere_machines: Cache<VSphereMachine>,
     pub vms: Cache<VSphereVM>,
     /// Only with the feature NodeAntiAffinity.
     pub groups: Option<MachineGroups>,
+    pub unrecorded: Unrecorded,
 }
 
 impl Reconciler for ClusterReconciler {
@@ -44,6 +47,11 @@ impl Reconciler for ClusterReconciler {
 
     fn lane(object: &VSphereCluster) -> String {
         object.spec.server.clone()
+    }
+
+    /// No search finds a module whose ID was lost, so a wait would gain nothing.
+    fn settle_time(&self) -> Duration {
+        Duration::ZERO
     }
 
     fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
@@ -70,7 +78,7 @@ impl Reconciler for ClusterReconciler {
             return Ok(Outcome::waiting(awaited));
         }
         match self.groups.as_ref().filter(|_| object.spec.allows_cluster_modules()) {
-            Some(groups) => groups.keep_modules(pass, &session, &cluster, &version).await?,
+            Some(groups) => self.keep_modules(pass, &session, groups, &cluster, &version).await?,
             None => status.conditions.remove(modules::READY),
         }
         pass.status_mut().initialization = Some(Initialization::PROVISIONED);
@@ -79,16 +87,24 @@ impl Reconciler for ClusterReconciler {
 
     async fn cleanup(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
-        if !contract::is_being_moved(&object.metadata) {
-            if has_any(pass, &self.vsphere_machines, &cluster).await? {
+        if contract::is_being_moved(&object.metadata) {
+            self.claim(&object).give_up(pass, None).await?;
+            return Ok(Outcome::Done);
+        }
+        // A copy has the original's labels and owner, but the machines and the Secret are not its own.
+        let core = pass.related(&self.core.clusters, &pass.key().sibling(&cluster)).await?;
+        let in_use = core.as_ref().and_then(|core| core.spec.infrastructure_ref.name_of::<VSphereCluster>());
+        let cluster = in_use.is_none_or(|name| name == pass.key().name).then_some(&*cluster);
+        if let Some(cluster) = cluster {
+            if has_any(pass, &self.vsphere_machines, cluster).await? {
                 return Ok(Outcome::waiting("waiting for its VSphereMachines to be deleted"));
             }
-            if has_any(pass, &self.vms, &cluster).await? {
+            if has_any(pass, &self.vms, cluster).await? {
                 return Ok(Outcome::waiting("waiting for its VSphereVMs, which need its credentials"));
             }
-            modules::remove_all(pass, &self.logins).await?;
         }
-        self.claim(&object).give_up(pass).await?;
+        self.remove_modules(pass).await?;
+        self.claim(&object).give_up(pass, cluster).await?;
         Ok(Outcome::Done)
     }
 
@@ -100,11 +116,10 @@ impl Reconciler for ClusterReconciler {
 
 impl ClusterReconciler {
     fn claim<'a>(&'a self, object: &'a VSphereCluster) -> Claim<'a> {
-        let identity = object.spec.identity_ref.as_ref();
         Claim {
             secrets: &self.logins.secrets,
             namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
-            name: identity.filter(|identity| identity.kind == IdentityKind::Secret).map(|it| &*it.name),
+            name: object.spec.identity(IdentityKind::Secret),
         }
     }
 }

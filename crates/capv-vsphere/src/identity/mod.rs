@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_conditions::Condition;
-use keelson_core::{Admission, Failure, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Cache, Failure, Key, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
 use self::secret::Claim;
-use crate::api::VSphereClusterIdentity;
+use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 use crate::conditions::DELETING;
 use crate::logins::Logins;
 
@@ -21,6 +21,7 @@ const AVAILABLE: &str = "Available";
 pub struct IdentityReconciler {
     pub filter: WatchFilter,
     pub logins: Arc<Logins>,
+    pub vsphere_clusters: Cache<VSphereCluster>,
 }
 
 impl Reconciler for IdentityReconciler {
@@ -45,17 +46,26 @@ impl Reconciler for IdentityReconciler {
     }
 
     async fn cleanup(&self, pass: &mut Pass, identity: Self::Scope) -> Result<Outcome> {
-        self.claim(&identity).give_up(pass).await?;
+        if !contract::is_being_moved(&identity.metadata)
+            && let Some(user) = self.user_of(pass, &identity).await?
+        {
+            // Without it, they could not even delete their VMs.
+            self.claim(&identity).hold(pass).await?;
+            return Ok(Outcome::waiting(format!(
+                "it is deleted once no cluster uses it; VSphereCluster {user} does"
+            )));
+        }
+        self.claim(&identity).give_up(pass, None).await?;
         Ok(Outcome::Done)
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
         let available = match result {
-            Ok(_) => Condition::yes(AVAILABLE, AVAILABLE),
+            Ok(Outcome::Waiting { reason, .. }) => Condition::yes(AVAILABLE, DELETING).with_message(reason),
+            Ok(Outcome::Done) => Condition::yes(AVAILABLE, AVAILABLE),
             Err(failure) => {
-                let reason = if pass.is_deleting() { Some(DELETING) } else { secret::refusal(failure) };
                 // A hiccup of the API server must not lock out every cluster that uses the identity.
-                let Some(reason) = reason else { return };
+                let Some(reason) = secret::refusal(failure) else { return };
                 Condition::no(AVAILABLE, reason, failure.to_string())
             }
         };
@@ -66,6 +76,20 @@ impl Reconciler for IdentityReconciler {
 }
 
 impl IdentityReconciler {
+    /// A cluster that names the identity, and may. The API server has the last word on "none".
+    async fn user_of(&self, pass: &Pass, identity: &VSphereClusterIdentity) -> Result<Option<Key>> {
+        let uses_it = |meta: &ObjectMeta, cluster: Option<&VSphereCluster>| {
+            let named = cluster.and_then(|it| it.spec.identity(IdentityKind::VSphereClusterIdentity));
+            named == Some(&pass.key().name)
+                && self.logins.ensure_allowed(pass, identity, &Key::of(meta).namespace).is_ok()
+        };
+        let user = match pass.list(&self.vsphere_clusters, "", uses_it)?.pop() {
+            None => pass.fetch_all("", uses_it).await?.pop(),
+            cached => cached,
+        };
+        Ok(user.map(|cluster| Key::of(&cluster.metadata)))
+    }
+
     fn claim<'a>(&'a self, identity: &'a VSphereClusterIdentity) -> Claim<'a> {
         let Logins { secrets, own_namespace, .. } = &*self.logins;
         Claim { secrets, namespace: own_namespace, name: Some(&identity.spec.secret_name) }

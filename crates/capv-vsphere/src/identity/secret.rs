@@ -11,7 +11,7 @@ use keelson_core::{Error, Failure, Key, OnDemand, Pass, Reconciled, Result, Retr
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use crate::api::{VSphereCluster, VSphereClusterIdentity};
+use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 
 const FINALIZER: &str = "vspherecluster/infrastructure.cluster.x-k8s.io";
 /// On the owner, the name of its Secret. It leads back to one that the spec no longer names.
@@ -49,13 +49,23 @@ impl Claim<'_> {
         }
     }
 
-    /// For an object that is being deleted. Its Secret goes with it, unless `clusterctl move` is at work.
-    pub async fn give_up<K: Reconciled>(&self, pass: &mut Pass<K>) -> Result<()> {
+    /// For an object that is being deleted. The Secret goes with it only if it was made for `cluster`, as
+    /// the templates make it, and nothing else uses it. Any other is the user's, and is released.
+    pub async fn give_up<K: Reconciled>(&self, pass: &mut Pass<K>, cluster: Option<&str>) -> Result<()> {
         self.release_former(pass).await?;
         let Some(secret) = self.read(pass, self.name).await? else { return Ok(()) };
         let (object, meta) = (Arc::clone(pass.object()), &secret.metadata);
         let is_ours_alone = is_owner(&*object, meta) && rival(&*object, meta).is_none();
-        if !is_ours_alone || contract::is_being_moved(object.meta()) {
+        let is_made_for_it =
+            cluster.is_some() && [self.name, contract::cluster_label(meta)].contains(&cluster);
+        let also_names_it = |meta: &ObjectMeta, other: Option<&VSphereCluster>| {
+            meta.uid != object.meta().uid
+                && other.is_some_and(|other| other.spec.identity(IdentityKind::Secret) == self.name)
+        };
+        if !is_ours_alone
+            || !is_made_for_it
+            || !pass.fetch_all(self.namespace, also_names_it).await?.is_empty()
+        {
             return self.release(pass, meta).await;
         }
         // The owner reference stays to the end, as the proof for a pass that has to finish this.

@@ -39,9 +39,7 @@ impl Work<'_> {
                     self.write_metadata(&vm, &devices).await?;
                 }
                 self.join_module(&vm).await?;
-                if self.pass.status().ready != Some(true) {
-                    self.join_group(&vm).await?;
-                }
+                self.join_group(&vm).await?;
             }
         }
         self.attach_tags(&vm).await?;

@@ -5,17 +5,24 @@ use keelson_core::{Change, Failure, Permit, Result};
 
 use super::{Work, deletion};
 use crate::api::{VSphereMachine, v1beta1};
+use crate::cluster::own_modules;
 use crate::placement::Placement;
 use crate::step::VCenterStep;
 use crate::vcenter::Vm;
 use crate::views::KubeadmControlPlane;
 
+const POLLS_UNTIL_READ_BACK: u32 = 3;
+
 impl Work<'_> {
     /// In a zone that is a host group, an affinity rule keeps the members of a VM group on its hosts.
+    ///
+    /// An edit replaces the whole group, so another shard's can undo ours. Every pass reads it back.
     pub(super) async fn join_group(&mut self, vm: &Vm) -> Result<()> {
-        let Some(Placement { domain, .. }) = self.reconciler.zones.placement(self.pass, &self.zone()?)?
-        else {
-            return Ok(());
+        let domain = match self.reconciler.zones.placement(self.pass, &self.zone()?) {
+            Ok(Some(Placement { domain, .. })) => domain,
+            Err(failure) if self.pass.status().ready != Some(true) => return Err(failure.into()),
+            // A machine that is in service does not depend on its zone.
+            _ => return Ok(()),
         };
         let (session, topology) = (self.session, &domain.spec.topology);
         let Some(group) = topology.hosts.as_ref().map(|hosts| &hosts.vm_group_name) else { return Ok(()) };
@@ -26,7 +33,13 @@ impl Work<'_> {
             .ok_or_else(|| Failure::new(&step, "its failure domain has no computeCluster"))?;
         let cluster =
             session.compute_cluster(&self.datacenter().await.step(&step)?, name).await.step(&step)?;
-        if session.groups(&cluster).await.step(&step)?.vm_group(group).step(&step)?.contains(&vm.moref) {
+        let is_member =
+            session.groups(&cluster).await.step(&step)?.vm_group(group).step(&step)?.contains(&vm.moref);
+        if !is_member || self.pass.status().ready != Some(true) {
+            // An edit that raced with ours has ended by then, long before the next resync.
+            self.pass.look_again_in(self.reconciler.waits.poll * POLLS_UNTIL_READ_BACK);
+        }
+        if is_member {
             return Ok(());
         }
         let change = Change::update(
@@ -90,10 +103,10 @@ impl Work<'_> {
         } else {
             contract::deployment_name(machine)?
         };
-        let mut modules = cluster.spec.cluster_modules.iter();
+        let mut modules = own_modules(cluster).into_iter();
         let module = modules
             .find(|module| module.control_plane == control_plane && module.target_object_name == owner)?;
-        Some(module.module_uuid.clone())
+        Some(module.module_uuid)
     }
 
     pub(super) async fn leave_module(&mut self, vm: &Vm) -> Result<()> {

@@ -1,6 +1,6 @@
 //! Tags, groups with their rules, and cluster modules.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use http::Method;
 use serde_json::{Value, json};
 
@@ -74,6 +74,12 @@ impl Admin {
         self.add_to(cluster, "groupSpec", vms.iter().fold(group, |group, vm| group.link("vm", vm))).await
     }
 
+    /// Takes every VM out of a group, as an edit from an outdated read does.
+    pub async fn empty_vm_group(&self, cluster: &Ref, name: &str) -> Result<()> {
+        self.edit(cluster, "groupSpec", "edit", Xml::new("info").typed("ClusterVmGroup").leaf("name", name))
+            .await
+    }
+
     /// Adds a rule that keeps a VM group on a host group.
     pub async fn add_affinity_rule(
         &self,
@@ -124,6 +130,14 @@ impl Admin {
         self.create(MODULES, &json!({"spec": {"cluster": cluster.id}})).await
     }
 
+    /// Adds a VM to a cluster module.
+    pub async fn add_to_module(&self, id: &str, vm: &Ref) -> Result<()> {
+        let path = format!("{MODULES}/vm/{id}/members?action=add");
+        let reply = self.rest(Method::POST, &path, &json!({"vms": [vm.id]})).await?;
+        ensure!(reply["success"] == true, "the module did not take the VM: {reply}");
+        Ok(())
+    }
+
     /// Deletes a cluster module.
     pub async fn delete_module(&self, id: &str) -> Result<()> {
         self.rest(Method::DELETE, &format!("{MODULES}/{id}"), &Value::Null).await.map(drop)
@@ -139,9 +153,13 @@ impl Admin {
     }
 
     async fn add_to(&self, cluster: &Ref, list: &str, info: Xml) -> Result<()> {
+        self.edit(cluster, list, "add", info).await
+    }
+
+    async fn edit(&self, cluster: &Ref, list: &str, operation: &str, info: Xml) -> Result<()> {
         let spec = Xml::new("spec")
             .typed("ClusterConfigSpecEx")
-            .with(Xml::new(list).leaf("operation", "add").with(info));
+            .with(Xml::new(list).leaf("operation", operation).with(info));
         let call = Xml::call("ReconfigureComputeResource_Task", cluster).with(spec).leaf("modify", true);
         self.run_task(&call).await.map(drop)
     }

@@ -12,7 +12,7 @@ use super::{
 };
 
 #[tokio::test]
-async fn an_identity_holds_its_own_secret_and_deletes_no_other() -> Result<()> {
+async fn an_identity_holds_its_own_secret_and_releases_it_in_the_end() -> Result<()> {
     scenario(async |vsphere| {
         let owner = vsphere.identity("shared", json!({})).await?;
         assert_eq!(owner.until_true("Available").await?["status"]["ready"], true);
@@ -39,7 +39,7 @@ async fn an_identity_holds_its_own_secret_and_deletes_no_other() -> Result<()> {
         owner.until_true("Available").await?;
 
         delete(&owner).await?;
-        assert_eq!((late.find().await?, vsphere.vcenter.calls().len()), (None, 0));
+        assert_eq!((is_unclaimed(&late.get().await?), vsphere.vcenter.calls().len()), (true, 0));
         Ok(())
     })
     .await
@@ -75,9 +75,33 @@ async fn a_cluster_uses_an_identity_only_while_its_namespace_is_allowed() -> Res
         assert!(is_intact(identity.get().await?));
         assert!(is_intact(vsphere.api.object(Kind::SECRET, "shared").get().await?));
 
+        // A cluster that may not use it does not hold it.
+        allow(json!(null)).await?;
         delete(&identity).await?;
         until_false(&cluster.infra, "Ready", "does not exist").await?;
         cluster.delete().await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_deleted_identity_serves_its_clusters_until_they_are_gone() -> Result<()> {
+    scenario(async |vsphere| {
+        let identity = vsphere.identity("shared", json!({})).await?;
+        let cluster = vsphere.cluster_with_identity("alpha", &identity).create().await?;
+        let machine = vsphere.machine(&cluster, "worker").create().await?;
+        machine.infra.until_true("Ready").await?;
+
+        identity.delete().await?;
+
+        let waiting = identity.until_reason("Available", "Deleting").await?.condition("Available");
+        assert!(waiting.status == "True" && waiting.message.contains("/alpha"), "{waiting:?}");
+        machine.delete().await?;
+        assert_eq!(vsphere.vcenter.vms().await?.len(), 0);
+        cluster.delete().await?;
+        identity.until_gone().await?;
+        assert!(is_unclaimed(&vsphere.api.object(Kind::SECRET, "shared").get().await?));
+        Ok(())
     })
     .await
 }

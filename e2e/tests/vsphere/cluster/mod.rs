@@ -1,7 +1,10 @@
 //! VSphereCluster, and the kinds around it: identities, zones and machine templates.
 
 mod contract;
+mod copies;
+mod groups;
 mod identities;
+mod last_release;
 mod limits;
 mod logins;
 mod modules;
@@ -20,6 +23,14 @@ const PAUSED: &str = "cluster.x-k8s.io/paused";
 /// For changes in vCenter, which no watch sees.
 fn resyncing() -> Scenario {
     Scenario::default().flag("--sync-period", "300ms")
+}
+
+fn gate_on() -> Scenario {
+    Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true")
+}
+
+fn naming(secret: &str) -> Value {
+    json!({"identityRef": {"kind": "Secret", "name": secret}})
 }
 
 fn annotated(key: &str) -> Value {

@@ -2,34 +2,39 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::{Cluster, is_provisioned};
-use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop, until_passes};
+use keelson_e2e::harness::inspection::doctor;
+use keelson_e2e::harness::witness::{ensure_only_read, new_token, nudge, stop, until_passes};
 use keelson_e2e::harness::{Handle, Kind, Object};
-use keelson_e2e::vcsim::{COMPUTE_CLUSTER, Calls, Method, Outcome, STANDALONE_POOL, Settings};
-use keelson_e2e::vsphere::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, Scenario, Vsphere};
+use keelson_e2e::vcsim::{COMPUTE_CLUSTER, Calls, Method, Outcome, STANDALONE_POOL, Settings, VmSeed};
+use keelson_e2e::vsphere::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, Vsphere};
 use serde_json::{Value, json};
 
-use super::{annotated, delete, is_unclaimed, refuse_updates, until_false};
+use super::{annotated, delete, gate_on, is_unclaimed, refuse_updates, until_false};
 
-const READY: &str = "ClusterModulesReady";
-
-fn gate_on() -> Scenario {
-    Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true")
-}
+pub const READY: &str = "ClusterModulesReady";
 
 /// The recorded UUIDs, sorted.
-fn recorded(infra: &Object) -> Vec<String> {
+pub fn recorded(infra: &Object) -> Vec<String> {
     let ids = infra.items("/spec/clusterModules").filter_map(|module| module["moduleUUID"].as_str());
     let mut ids: Vec<_> = ids.map(String::from).collect();
     ids.sort();
     ids
 }
 
-async fn existing(vsphere: &Vsphere) -> Result<Vec<String>> {
+pub async fn existing(vsphere: &Vsphere) -> Result<Vec<String>> {
     Ok(vsphere.vcenter.modules().await?.into_iter().map(|module| module.id).collect())
 }
 
+/// A module with a VM that is no object's here.
+pub async fn module_of_strangers(vsphere: &Vsphere) -> Result<String> {
+    let vcenter = &vsphere.vcenter;
+    let module = vcenter.add_module(&vcenter.find(COMPUTE_CLUSTER).await?).await?;
+    let vm = vcenter.add_vm(&VmSeed::named("stranger")).await?;
+    vcenter.add_to_module(&module, &vm.id).await.map(|()| module)
+}
+
 /// Waits until the cluster has `count` modules, and checks that vCenter has just those.
-async fn until_modules(vsphere: &Vsphere, cluster: &Cluster, count: usize) -> Result<Object> {
+pub async fn until_modules(vsphere: &Vsphere, cluster: &Cluster, count: usize) -> Result<Object> {
     let has_them = |infra: &Object| recorded(infra).len() == count && infra.is(READY);
     let infra = cluster.infra.until(&format!("has {count} modules"), has_them).await?;
     assert_eq!(recorded(&infra), existing(vsphere).await?);
@@ -37,7 +42,7 @@ async fn until_modules(vsphere: &Vsphere, cluster: &Cluster, count: usize) -> Re
 }
 
 /// A cluster whose control plane and MachineDeployment share a name, and that MachineDeployment.
-async fn cluster_with_two_modules(vsphere: &Vsphere) -> Result<(Cluster, Handle)> {
+pub async fn cluster_with_two_modules(vsphere: &Vsphere) -> Result<(Cluster, Handle)> {
     let cluster = vsphere.ready_cluster("alpha").await?;
     let template = vsphere.machine_template("nodes", json!({})).await?;
     vsphere.control_plane(&cluster, "same", &template).await?;
@@ -151,8 +156,7 @@ async fn an_edit_or_a_deletion_during_a_create_does_not_lose_the_module() -> Res
             let slow = start_creating("first").await?;
             cluster.infra.patch(annotated("example.com/touched")).await?;
             slow.clear();
-            let infra = until_modules(vsphere, &cluster, 1).await?;
-            assert_eq!(infra.annotation("keelson/pending-cluster-module"), None);
+            until_modules(vsphere, &cluster, 1).await?;
 
             let slow = start_creating("second").await?;
             cluster.infra.delete().await?;
@@ -168,18 +172,64 @@ async fn an_edit_or_a_deletion_during_a_create_does_not_lose_the_module() -> Res
 }
 
 #[tokio::test]
-async fn a_module_that_cannot_be_recorded_is_destroyed_again() -> Result<()> {
+async fn a_module_that_cannot_be_recorded_at_once_is_recorded_later() -> Result<()> {
     let gate_on = gate_on();
     gate_on
         .run(async |vsphere| {
-            let cluster = vsphere.ready_cluster("alpha").await?;
+            let (cluster, vcenter) = (vsphere.ready_cluster("alpha").await?, &vsphere.vcenter);
             let template = vsphere.machine_template("nodes", json!({})).await?;
+            let slow = vcenter.inject(Calls::to(Method::CreateModule).hold_reply());
+            vsphere.machine_deployment(&cluster, "workers", &template).await?;
+            slow.wait_for_hits(1).await?;
             let freeze = refuse_updates(vsphere, "vsphereclusters", &cluster.infra).await?;
 
-            vsphere.machine_deployment(&cluster, "workers", &template).await?;
+            slow.clear();
 
             until_false(&cluster.infra, READY, "it is frozen").await?;
             freeze.delete().await?;
+            until_modules(vsphere, &cluster, 1).await?;
+            assert_eq!(vcenter.calls_to(Method::CreateModule).len(), 1);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn doctor_lists_the_module_of_a_lost_reply_and_none_that_is_recorded_or_in_use() -> Result<()> {
+    let gate_on = gate_on();
+    gate_on
+        .run(async |vsphere| {
+            let (cluster, vcenter) = (vsphere.ready_cluster("alpha").await?, &vsphere.vcenter);
+            let template = vsphere.machine_template("nodes", json!({})).await?;
+            vcenter.inject(Calls::to(Method::CreateModule).times(1).after_work(Outcome::Cut));
+            vsphere.machine_deployment(&cluster, "workers", &template).await?;
+            let kept = recorded(&cluster.infra.until_true(READY).await?);
+            let lost: Vec<_> = existing(vsphere).await?.into_iter().filter(|id| !kept.contains(id)).collect();
+            module_of_strangers(vsphere).await?;
+
+            let findings = doctor(vsphere).await?.findings();
+
+            assert_eq!(findings, [format!("orphan: cluster module {} on {}", lost[0], vcenter.server())]);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_module_of_a_deleted_group_goes_with_its_last_vm() -> Result<()> {
+    let gate_on = gate_on();
+    gate_on
+        .run(async |vsphere| {
+            let (cluster, deployment) = cluster_with_two_modules(vsphere).await?;
+            let machine =
+                vsphere.in_deployment(vsphere.machine(&cluster, "node"), &deployment).create().await?;
+            machine.infra.until_true("Ready").await?;
+
+            delete(&deployment).await?;
+
+            nudge(vsphere, &[&cluster.infra]).await?;
+            assert_eq!(existing(vsphere).await?.len(), 2);
+            machine.delete().await?;
             until_modules(vsphere, &cluster, 1).await.map(drop)
         })
         .await

@@ -1,17 +1,13 @@
 //! The Secret that a cluster names as its identity.
 
 use anyhow::Result;
-use keelson_e2e::capi::is_provisioned;
+use keelson_e2e::capi::{CLUSTER_NAME_LABEL, is_provisioned};
 use keelson_e2e::harness::Kind;
 use keelson_e2e::vcsim::{PASSWORD, USERNAME};
 use keelson_e2e::vsphere::scenario;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{SECRET_FINALIZER, delete, is_unclaimed, until_false};
-
-fn naming(secret: &str) -> Value {
-    json!({"identityRef": {"kind": "Secret", "name": secret}})
-}
+use super::{SECRET_FINALIZER, delete, is_unclaimed, naming, until_false};
 
 #[tokio::test]
 async fn a_missing_secret_is_awaited_then_adopted_and_kept_while_it_is_needed() -> Result<()> {
@@ -105,6 +101,29 @@ async fn an_orphaning_deletion_leaves_the_secret_without_a_finalizer() -> Result
 
         cluster.infra.until_gone().await?;
         assert!(is_unclaimed(&secret.get().await?));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn only_a_secret_with_the_clusters_name_or_label_is_deleted_with_it() -> Result<()> {
+    scenario(async |vsphere| {
+        for (name, secret, label, is_kept) in [
+            ("alpha", "alpha", None, false),
+            ("beta", "generated", Some("beta"), false),
+            ("gamma", "of-the-team", None, true),
+            ("delta", "of-another", Some("alpha"), true),
+        ] {
+            let secret = vsphere.api.create(vsphere.credentials(secret, USERNAME, PASSWORD)).await?;
+            secret.patch(json!({"metadata": {"labels": {CLUSTER_NAME_LABEL: label}}})).await?;
+            let cluster = vsphere.cluster_without_identity(name).spec(naming(secret.name())).create().await?;
+            cluster.until_provisioned().await?;
+
+            cluster.delete().await?;
+
+            assert_eq!(secret.find().await?.map(|it| is_unclaimed(&it)), is_kept.then_some(true), "{name}");
+        }
         Ok(())
     })
     .await

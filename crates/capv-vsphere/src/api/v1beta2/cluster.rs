@@ -100,7 +100,8 @@ pub struct Endpoint {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct IdentityRef {
     /// Secret, for one in the cluster's namespace with the keys username and password, or
-    /// VSphereClusterIdentity. A Secret is deleted with the cluster.
+    /// VSphereClusterIdentity. A Secret is deleted with the cluster only if it has the Cluster's name or
+    /// its cluster-name label.
     pub kind: IdentityKind,
     /// The name of that object.
     #[schemars(length(min = 1, max = 253))]
@@ -169,6 +170,11 @@ pub struct FailureDomain {
 }
 
 impl VSphereClusterSpec {
+    /// The name in `identityRef`, if that is of this kind.
+    pub fn identity(&self, kind: IdentityKind) -> Option<&str> {
+        self.identity_ref.as_ref().filter(|identity| identity.kind == kind).map(|identity| &*identity.name)
+    }
+
     pub fn allows_cluster_modules(&self) -> bool {
         self.disable_cluster_module != Some(true)
     }

@@ -37,7 +37,7 @@ use super::{Deprecated, OldStatus, schema};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct VSphereClusterIdentitySpec {
-    /// A Secret in the controller's namespace, with the keys username and password. It is deleted with the
+    /// A Secret in the controller's namespace, with the keys username and password. It outlives the
     /// identity.
     #[schemars(length(min = 1, max = 253))]
     pub secret_name: String,

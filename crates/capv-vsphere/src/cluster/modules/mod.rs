@@ -1,22 +1,28 @@
 //! Cluster modules: one for the control plane and one for each MachineDeployment, so that vCenter keeps
 //! their VMs on different hosts.
 
+mod doctor;
 mod plan;
 mod records;
+mod resource;
 
 use std::sync::Arc;
 
 use keelson_capi_types::indexes::by_cluster;
 use keelson_capi_types::{ProviderRef, contract};
 use keelson_conditions::Condition;
-use keelson_core::{Cache, Error, Failure, Result};
+use keelson_core::{Cache, Error, Failure, Ownership, Result};
 use kube::api::ObjectMeta;
 
+pub use self::doctor::LostModules;
 use self::plan::{Group, title};
-use super::Pass;
-use crate::api::{ClusterModule, VSphereMachineTemplate};
+pub use self::records::own as own_modules;
+pub use self::resource::Unrecorded;
+use self::resource::{Claimed, Purpose, Wanted};
+use super::{ClusterReconciler, Pass};
+use crate::api::{ClusterModule, VSphereCluster, VSphereMachineTemplate};
 use crate::conditions::MISCONFIGURED;
-use crate::logins::{Access, Logins};
+use crate::logins::Access;
 use crate::step::VCenterStep;
 use crate::vcenter::{ResourcePool, Session};
 use crate::views::{KubeadmControlPlane, MachineDeployment};
@@ -30,12 +36,13 @@ pub struct MachineGroups {
     pub templates: Cache<VSphereMachineTemplate>,
 }
 
-impl MachineGroups {
+impl ClusterReconciler {
     /// Gives each group of the Cluster its module, and sets the condition.
     pub(super) async fn keep_modules(
         &self,
         pass: &mut Pass,
         session: &Session,
+        groups: &MachineGroups,
         cluster: &str,
         version: &str,
     ) -> Result<()> {
@@ -43,7 +50,7 @@ impl MachineGroups {
             pass.status_mut().conditions.set(Condition::no(READY, "InvalidVCenterVersion", why));
             return Ok(());
         }
-        let result = self.converge(pass, session, cluster).await;
+        let result = self.converge(pass, session, groups, cluster).await;
         let has_modules = !pass.object().spec.cluster_modules.is_empty();
         let conditions = &mut pass.status_mut().conditions;
         match &result {
@@ -61,33 +68,108 @@ impl MachineGroups {
     }
 
     /// Returns the groups that are on a standalone host.
-    async fn converge(&self, pass: &mut Pass, session: &Session, cluster: &str) -> Result<Vec<String>> {
-        let groups = self.groups(pass, cluster)?;
-        let mut setbacks = Setbacks::default();
-        setbacks.note(forget_vanished(pass, session).await)?;
-        let modules = records::all(pass).await?;
+    async fn converge(
+        &self,
+        pass: &mut Pass,
+        session: &Session,
+        kinds: &MachineGroups,
+        cluster: &str,
+    ) -> Result<Vec<String>> {
+        let modules = self.observe_modules(pass, session).await?;
+        let groups = kinds.groups(pass, cluster)?;
         let plan = plan::plan(&groups, &modules)?;
+        let mut setbacks = Setbacks::default();
         for module in plan.destroy {
-            if has_lost_its_group(pass, module, cluster).await? {
-                setbacks.note(records::destroy(pass, session, module).await)?;
-            }
+            setbacks.note(self.retire(pass, session, module, cluster).await)?;
         }
         let mut standalone = Vec::new();
         for group in plan.create {
-            let Some(pool) = setbacks.note(self.pool(pass, session, group).await)?.flatten() else {
+            let Some(pool) = setbacks.note(kinds.pool(pass, session, group).await)?.flatten() else {
                 continue;
             };
-            let Some(compute) = pool.compute_cluster() else {
+            let Some(compute_cluster) = pool.compute_cluster() else {
                 standalone.push(title(group.control_plane, &group.name));
                 continue;
             };
-            // Only one module at a time can await its record.
-            records::all(pass).await?;
-            setbacks.note(records::create(pass, session, group, compute).await)?;
+            let mut wanted = Wanted { session, group, compute_cluster, unrecorded: &self.unrecorded };
+            if setbacks.note(pass.ensure(&mut wanted).await)?.is_some() {
+                self.unrecorded.record(pass).await?;
+                // The recorded reply is all the proof that a module can have.
+                pass.withdraw_intent().await?;
+            }
         }
         setbacks.into_result().map(|()| standalone)
     }
 
+    /// The modules that exist, now recorded. Those that vCenter says are gone are dropped, to be made anew.
+    /// A cluster that names another's module is refused.
+    async fn observe_modules(&self, pass: &mut Pass, session: &Session) -> Result<Vec<ClusterModule>> {
+        self.unrecorded.record(pass).await?;
+        let modules = records::claimed(pass.object())?;
+        let clusters = if modules == records::own(pass.object()) {
+            Vec::new()
+        } else {
+            pass.list(&self.vsphere_clusters, "", |_, cluster| cluster.is_some())?
+        };
+        for module in &modules {
+            if let Ownership::Foreign(why) = records::judge(pass.object(), &module.module_uuid, &clusters)? {
+                return Err(why.into());
+            }
+        }
+        // The list only saves a call for each module. Nothing but a 404 proves that one is gone.
+        let listed =
+            if modules.is_empty() { Vec::new() } else { session.modules().await.unwrap_or_default() };
+        let purpose = Purpose::Keep { listed };
+        let seen =
+            pass.observe(&mut Claimed { session, modules: &modules, clusters: &clusters, purpose }).await?;
+        for id in &seen.missing {
+            forget(pass, id).await?;
+        }
+        Ok(seen.ours)
+    }
+
+    /// Destroys the module of a group that is gone, once the group's VMs have left it.
+    async fn retire(
+        &self,
+        pass: &mut Pass,
+        session: &Session,
+        module: &ClusterModule,
+        cluster: &str,
+    ) -> Result<()> {
+        if !has_lost_its_group(pass, module, cluster).await? {
+            return Ok(());
+        }
+        // Reading them has the cluster woken when one goes.
+        pass.look_up(&self.vms, by_cluster(), cluster, |_, _| false)?;
+        let id = &module.module_uuid;
+        if session.module_has_vms(id).await.step(format!("check cluster module {id}"))? {
+            return Ok(());
+        }
+        let clusters = all_clusters(pass).await?;
+        destroy(pass, session, module, &clusters).await
+    }
+
+    /// For a cluster that is being deleted, whatever the feature gate says now. One that has no module of
+    /// its own needs no vCenter.
+    pub(super) async fn remove_modules(&self, pass: &mut Pass) -> Result<()> {
+        self.unrecorded.record(pass).await?;
+        let object = Arc::clone(pass.object());
+        let modules = records::claimed(&object)?;
+        let clusters = if modules.is_empty() { Vec::new() } else { all_clusters(pass).await? };
+        let mut setbacks = Setbacks::default();
+        for module in &modules {
+            if let Ownership::Foreign(why) = records::judge(&object, &module.module_uuid, &clusters)? {
+                pass.warn("LeftAlone", format!("Not destroyed: {why}"));
+                continue;
+            }
+            let session = self.logins.session(pass, Access::of(&object)).await?;
+            setbacks.note(destroy(pass, &session, module, &clusters).await)?;
+        }
+        setbacks.into_result()
+    }
+}
+
+impl MachineGroups {
     fn groups(&self, pass: &Pass, cluster: &str) -> Result<Vec<Group>, Failure> {
         let planes =
             pass.look_up(&self.control_planes, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
@@ -121,19 +203,24 @@ impl MachineGroups {
     }
 }
 
-/// For a cluster that is being deleted, whatever the feature gate says now.
-pub async fn remove_all(pass: &mut Pass, logins: &Logins) -> Result<()> {
-    let modules = records::all(pass).await?;
-    if modules.is_empty() {
-        return Ok(());
-    }
-    let object = Arc::clone(pass.object());
-    let session = logins.session(pass, Access::of(&object)).await?;
-    let mut setbacks = Setbacks::default();
-    for module in &modules {
-        setbacks.note(records::destroy(pass, &session, module).await)?;
-    }
-    setbacks.into_result()
+/// The record stays until the module is gone.
+async fn destroy(
+    pass: &mut Pass,
+    session: &Session,
+    module: &ClusterModule,
+    clusters: &[Arc<VSphereCluster>],
+) -> Result<()> {
+    let modules = std::slice::from_ref(module);
+    pass.destroy(&mut Claimed { session, modules, clusters, purpose: Purpose::Destroy }).await?;
+    forget(pass, &module.module_uuid).await
+}
+
+async fn forget(pass: &mut Pass, id: &str) -> Result<()> {
+    pass.save(&format!("drop the record of cluster module {id}"), |object| records::remove(object, id)).await
+}
+
+async fn all_clusters(pass: &Pass) -> Result<Vec<Arc<VSphereCluster>>, Failure> {
+    pass.fetch_all("", |_, cluster| cluster.is_some()).await
 }
 
 fn counts(group: &ObjectMeta, cluster: &str) -> bool {
@@ -148,23 +235,6 @@ async fn has_lost_its_group(pass: &Pass, module: &ClusterModule, cluster: &str) 
     } else {
         pass.fetch::<MachineDeployment>(&key).await?.is_none_or(|it| !counts(&it.metadata, cluster))
     })
-}
-
-/// Drops the records of modules that vCenter no longer has, so that they are made anew.
-async fn forget_vanished(pass: &mut Pass, session: &Session) -> Result<()> {
-    let modules = records::all(pass).await?;
-    if modules.is_empty() {
-        return Ok(());
-    }
-    // The list only saves a call for each module. Nothing but a 404 proves that one is gone.
-    let listed = session.modules().await.unwrap_or_default();
-    for module in modules.iter().filter(|module| !listed.contains(&module.module_uuid)) {
-        let id = &module.module_uuid;
-        if !session.module_exists(id).await.step(format!("check cluster module {id}"))? {
-            records::forget(pass, module).await?;
-        }
-    }
-    Ok(())
 }
 
 /// Lets the other modules have their turn when one fails, or has a change planned.

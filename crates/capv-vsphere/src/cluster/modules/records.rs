@@ -1,89 +1,146 @@
-//! Creates and destroys modules in step with `spec.clusterModules`.
+//! Which modules a VSphereCluster claims, and whose they are.
 //!
-//! A module bears no mark, so that list is all that leads to it.
+//! A module bears no mark. `spec.clusterModules` leads to it, but specs get copied, so a module is a
+//! cluster's own only once an annotation has recorded it for that very object.
 
-use keelson_core::{Change, Failure, Result};
+use std::sync::Arc;
+
+use keelson_core::{Claim, Failure, Key, Ownership, Record, Recorded};
 use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 
-use super::plan::{Group, title};
 use crate::api::{ClusterModule, VSphereCluster};
-use crate::cluster::Pass;
-use crate::conditions::MISCONFIGURED;
-use crate::step::VCenterStep;
-use crate::vcenter::{MoRef, Session};
 
-/// Holds a new entry of the list that lost a race with another writer. Unlike a list, an annotation can
-/// be stored whatever else has changed.
+const RECORD: Record<Facts> = Record::new("keelson/cluster-modules");
+/// Objects from earlier releases may hold one entry here that has not reached the spec.
 const PENDING: &str = "keelson/pending-cluster-module";
-/// What the schema accepts.
-const MAX_MODULES: usize = 512;
-const RESOURCE: &str = "cluster module";
 
-/// All the cluster's modules, once a pending one has been moved into the list.
-pub async fn all(pass: &mut Pass) -> Result<Vec<ClusterModule>> {
-    pass.save("record a cluster module", |object| {
-        let pending = object.metadata.annotations.as_mut().and_then(|all| all.remove(PENDING));
-        if let Some(module) = pending.and_then(|text| serde_json::from_str(&text).ok()) {
-            add(object, module);
-        }
-    })
-    .await?;
-    Ok(pass.object().spec.cluster_modules.clone())
+#[derive(Default, Deserialize, Serialize)]
+struct Facts {
+    modules: Vec<ClusterModule>,
 }
 
-fn add(object: &mut VSphereCluster, module: ClusterModule) {
-    if !object.spec.cluster_modules.contains(&module) {
-        object.spec.cluster_modules.push(module);
-    }
+/// The modules that are recorded as the cluster's own.
+pub fn own(cluster: &VSphereCluster) -> Vec<ClusterModule> {
+    RECORD.read(&cluster.metadata).ok().and_then(Recorded::own).unwrap_or_default().modules
 }
 
-pub async fn create(pass: &mut Pass, session: &Session, group: &Group, compute: &MoRef) -> Result<()> {
-    let owner = title(group.control_plane, &group.name);
-    let step = format!("create a cluster module for {owner}");
-    if pass.object().spec.cluster_modules.len() >= MAX_MODULES {
-        let cause = format!("a cluster can have at most {MAX_MODULES}");
-        return Err(Failure::new(step, cause).with_reason(MISCONFIGURED).into());
+/// Its own modules, and then those that it only names. A record that cannot be read may hide some.
+pub fn claimed(cluster: &VSphereCluster) -> Result<Vec<ClusterModule>, Failure> {
+    RECORD.read(&cluster.metadata).map(|_| named(cluster))
+}
+
+fn named(cluster: &VSphereCluster) -> Vec<ClusterModule> {
+    let pending = cluster.annotations().get(PENDING).and_then(|text| serde_json::from_str(text).ok());
+    let mut modules = own(cluster);
+    for module in cluster.spec.cluster_modules.iter().chain(&pending) {
+        insert(&mut modules, module);
     }
-    // A stale copy may lack the record of this very module, or the news of a deletion.
-    pass.ensure_current().await?;
-    let change = Change::create(RESOURCE, format!("for {owner}"), "it has none");
-    let module = ClusterModule {
-        module_uuid: pass
-            .change(change, async |permit| session.create_module(permit, compute).await)
-            .await?
-            .step(step)?,
-        control_plane: group.control_plane,
-        target_object_name: group.name.clone(),
+    modules
+}
+
+/// Judges the cluster's claim to a module. `all` are the VSphereClusters that may claim it too.
+pub fn judge(cluster: &VSphereCluster, id: &str, all: &[Arc<VSphereCluster>]) -> Result<Ownership, Failure> {
+    let foreign = |whose: String| {
+        let cause = format!("{whose}; remove it from spec.clusterModules of the one that is a copy");
+        Ownership::Foreign(Failure::new(format!("use cluster module {id}"), cause))
     };
-    let what = format!("record the cluster module of {owner}");
-    let Err(unsaved) = pass.save(&what, |object| add(object, module.clone())).await else { return Ok(()) };
-    let text = serde_json::json!(module).to_string();
-    if pass
-        .record(&what, |object| drop(object.annotations_mut().insert(PENDING.into(), text.clone())))
-        .await
-        .is_err()
+    if let Recorded::Copied { from, facts } = RECORD.read(&cluster.metadata)?
+        && lists(&facts.modules, id)
     {
-        // Nobody would find it again. Should a write have landed after all, the module is made anew.
-        delete(pass, session, &module).await?;
+        return Ok(foreign(format!("it was recorded for VSphereCluster {from}")));
     }
-    Err(unsaved)
+    let others = all.iter().filter(|other| Key::of(&other.metadata) != Key::of(&cluster.metadata));
+    let claims = others.filter_map(|other| Some((claim(other, id)?, &other.metadata)));
+    Ok(match claim(cluster, id).unwrap_or(Claim::Spec).rival(claims) {
+        Some(rival) => foreign(format!("VSphereCluster {rival} claims it")),
+        None => Ownership::Ours,
+    })
 }
 
-/// The record stays until the module is gone.
-pub async fn destroy(pass: &mut Pass, session: &Session, module: &ClusterModule) -> Result<()> {
-    delete(pass, session, module).await?;
-    forget(pass, module).await
+/// An object whose record shows it to be a copy has none.
+fn claim(cluster: &VSphereCluster, id: &str) -> Option<Claim> {
+    match RECORD.read(&cluster.metadata) {
+        Ok(Recorded::Own(facts)) if lists(&facts.modules, id) => Some(Claim::Record),
+        Ok(Recorded::Copied { facts, .. }) if lists(&facts.modules, id) => None,
+        _ => lists(&named(cluster), id).then_some(Claim::Spec),
+    }
 }
 
-pub async fn forget(pass: &mut Pass, module: &ClusterModule) -> Result<()> {
-    let what = format!("drop the record of cluster module {}", module.module_uuid);
-    pass.save(&what, |object| object.spec.cluster_modules.retain(|other| other != module)).await
+/// Makes the module the cluster's own, in the record and in the spec.
+pub fn add(cluster: &mut VSphereCluster, module: &ClusterModule) {
+    let mut modules = own(cluster);
+    insert(&mut modules, module);
+    RECORD.write(&mut cluster.metadata, &Facts { modules });
+    insert(&mut cluster.spec.cluster_modules, module);
+    drop_pending(cluster, &module.module_uuid);
 }
 
-async fn delete(pass: &mut Pass, session: &Session, module: &ClusterModule) -> Result<()> {
-    let id = &module.module_uuid;
-    let detail = format!("{id} of {}", title(module.control_plane, &module.target_object_name));
-    let step = format!("destroy cluster module {detail}");
-    let change = Change::destroy(RESOURCE, detail, "its machines are gone");
-    Ok(pass.change(change, async |permit| session.delete_module(permit, id).await).await?.step(step)?)
+pub fn remove(cluster: &mut VSphereCluster, id: &str) {
+    let mut modules = own(cluster);
+    if lists(&modules, id) {
+        modules.retain(|module| module.module_uuid != id);
+        RECORD.write(&mut cluster.metadata, &Facts { modules });
+    }
+    cluster.spec.cluster_modules.retain(|module| module.module_uuid != id);
+    drop_pending(cluster, id);
+}
+
+fn drop_pending(cluster: &mut VSphereCluster, id: &str) {
+    if cluster.annotations().get(PENDING).is_some_and(|text| text.contains(id)) {
+        cluster.annotations_mut().remove(PENDING);
+    }
+}
+
+fn insert(modules: &mut Vec<ClusterModule>, module: &ClusterModule) {
+    if !lists(modules, &module.module_uuid) {
+        modules.push(module.clone());
+    }
+}
+
+fn lists(modules: &[ClusterModule], id: &str) -> bool {
+    modules.iter().any(|module| module.module_uuid == id)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn module() -> ClusterModule {
+        ClusterModule { control_plane: true, target_object_name: "plane".into(), module_uuid: "m-1".into() }
+    }
+
+    fn naming_it(name: &str) -> VSphereCluster {
+        let spec = json!({"server": "vc", "clusterModules": [module()]});
+        from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
+    }
+
+    fn is_owner(cluster: &VSphereCluster, other: &VSphereCluster) -> bool {
+        matches!(judge(cluster, "m-1", &[Arc::new(other.clone())]), Ok(Ownership::Ours))
+    }
+
+    #[test]
+    fn a_record_decides_between_two_specs_and_gives_a_copy_away_with_no_original_in_sight() {
+        let (mut original, mut copy) = (naming_it("original"), naming_it("copy"));
+        assert_eq!((is_owner(&original, &copy), is_owner(&copy, &original)), (false, false));
+        add(&mut original, &module());
+        assert_eq!((is_owner(&original, &copy), is_owner(&copy, &original)), (true, false));
+        assert!(is_owner(&copy, &copy));
+        copy.metadata.annotations.clone_from(&original.metadata.annotations);
+        assert!(!is_owner(&copy, &copy) && own(&copy).is_empty());
+    }
+
+    #[test]
+    fn a_pending_entry_of_an_earlier_release_moves_into_the_record_and_the_spec() {
+        let mut cluster = naming_it("alpha");
+        cluster.spec.cluster_modules.clear();
+        cluster.annotations_mut().insert(PENDING.into(), json!(module()).to_string());
+        assert_eq!(named(&cluster), [module()]);
+        add(&mut cluster, &module());
+        assert_eq!((own(&cluster), &cluster.spec.cluster_modules), (vec![module()], &vec![module()]));
+        remove(&mut cluster, "m-1");
+        assert_eq!(named(&cluster), []);
+    }
 }

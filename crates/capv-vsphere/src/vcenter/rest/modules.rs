@@ -1,24 +1,24 @@
 //! Cluster modules: sets of VMs that vCenter tries to keep on different hosts.
 
-use keelson_core::Permit;
 use keelson_core::cloud::Verb;
+use keelson_core::{CreatePermit, DestroyPermit, Permit};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::{Call, check_success, unless_absent, value};
-use crate::vcenter::{MoRef, Result, Session};
+use crate::vcenter::{Error, MoRef, Result, Session};
 
 const MODULES: &str = "vcenter/cluster/modules";
 
 impl Session {
     /// Returns the new module's id.
-    pub async fn create_module(&self, permit: Permit<'_>, cluster: &MoRef) -> Result<String> {
+    pub async fn create_module(&self, permit: CreatePermit<'_>, cluster: &MoRef) -> Result<String> {
         let call = Call::new(Verb::Post(&permit), MODULES).body(json!({"spec": {"cluster": cluster.id}}));
         value(&self.rest.send(call).await?)
     }
 
     /// Succeeds if the module is gone afterwards, whether or not it was there.
-    pub async fn delete_module(&self, permit: Permit<'_>, module: &str) -> Result<()> {
+    pub async fn delete_module(&self, permit: DestroyPermit<'_>, module: &str) -> Result<()> {
         unless_absent(self.rest.send(Call::new(Verb::Delete(&permit), MODULES).segment(module)).await)
             .map(drop)
     }
@@ -40,6 +40,18 @@ impl Session {
     /// False only on a 404.
     pub async fn module_exists(&self, module: &str) -> Result<bool> {
         Ok(self.module_members(module).await?.is_some())
+    }
+
+    /// Whether it lists a VM that still exists, or that the account may not read.
+    pub async fn module_has_vms(&self, module: &str) -> Result<bool> {
+        for member in self.module_members(module).await?.unwrap_or_default() {
+            match self.properties(&member, &["name"]).await {
+                Err(Error::Gone(_)) => {}
+                Err(error) if !error.is_fault("NoPermission") => return Err(error),
+                _ => return Ok(true),
+            }
+        }
+        Ok(false)
     }
 
     /// `None` only on a 404.
