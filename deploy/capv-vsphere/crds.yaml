@@ -95,7 +95,7 @@ spec:
               secretName:
                 description: >-
                   A Secret in the controller's namespace, with the keys username and password. It
-                  is deleted with the identity.
+                  outlives the identity.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -276,7 +276,7 @@ spec:
               secretName:
                 description: >-
                   A Secret in the controller's namespace, with the keys username and password. It
-                  is deleted with the identity.
+                  outlives the identity.
                 maxLength: 253
                 type: string
             required: []
@@ -534,7 +534,8 @@ spec:
                   kind:
                     description: >-
                       Secret, for one in the cluster's namespace with the keys username and password,
-                      or VSphereClusterIdentity. A Secret is deleted with the cluster.
+                      or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
+                      the Cluster's name or its cluster-name label.
                     enum:
                     - VSphereClusterIdentity
                     - Secret
@@ -549,14 +550,15 @@ spec:
                 - name
                 type: object
               server:
-                description: The vCenter, as a host, host:port or URL.
+                description: The vCenter, as a host, host:port or https URL.
                 maxLength: 1024
                 minLength: 1
                 type: string
               thumbprint:
                 description: >-
-                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the
-                  certificate is not verified.
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it, the
+                  certificate must be from a trusted CA, or match the server's entry in the ConfigMap
+                  capv-trusted-vcenters.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -831,7 +833,8 @@ spec:
                   kind:
                     description: >-
                       Secret, for one in the cluster's namespace with the keys username and password,
-                      or VSphereClusterIdentity. A Secret is deleted with the cluster.
+                      or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
+                      the Cluster's name or its cluster-name label.
                     enum:
                     - VSphereClusterIdentity
                     - Secret
@@ -845,13 +848,14 @@ spec:
                 - name
                 type: object
               server:
-                description: The vCenter, as a host, host:port or URL.
+                description: The vCenter, as a host, host:port or https URL.
                 maxLength: 1024
                 type: string
               thumbprint:
                 description: >-
-                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the
-                  certificate is not verified.
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it, the
+                  certificate must be from a trusted CA, or match the server's entry in the ConfigMap
+                  capv-trusted-vcenters.
                 maxLength: 1024
                 type: string
             required: []
@@ -1133,7 +1137,8 @@ spec:
                           kind:
                             description: >-
                               Secret, for one in the cluster's namespace with the keys username and password,
-                              or VSphereClusterIdentity. A Secret is deleted with the cluster.
+                              or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
+                              the Cluster's name or its cluster-name label.
                             enum:
                             - VSphereClusterIdentity
                             - Secret
@@ -1148,14 +1153,15 @@ spec:
                         - name
                         type: object
                       server:
-                        description: The vCenter, as a host, host:port or URL.
+                        description: The vCenter, as a host, host:port or https URL.
                         maxLength: 1024
                         minLength: 1
                         type: string
                       thumbprint:
                         description: >-
-                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the
-                          certificate is not verified.
+                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it, the
+                          certificate must be from a trusted CA, or match the server's entry in the ConfigMap
+                          capv-trusted-vcenters.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -1275,7 +1281,8 @@ spec:
                           kind:
                             description: >-
                               Secret, for one in the cluster's namespace with the keys username and password,
-                              or VSphereClusterIdentity. A Secret is deleted with the cluster.
+                              or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
+                              the Cluster's name or its cluster-name label.
                             enum:
                             - VSphereClusterIdentity
                             - Secret
@@ -1289,13 +1296,14 @@ spec:
                         - name
                         type: object
                       server:
-                        description: The vCenter, as a host, host:port or URL.
+                        description: The vCenter, as a host, host:port or https URL.
                         maxLength: 1024
                         type: string
                       thumbprint:
                         description: >-
-                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the
-                          certificate is not verified.
+                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it, the
+                          certificate must be from a trusted CA, or match the server's entry in the ConfigMap
+                          capv-trusted-vcenters.
                         maxLength: 1024
                         type: string
                     required: []
@@ -2971,7 +2979,8 @@ spec:
               thumbprint:
                 description: >-
                   The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. With none, the certificate is not verified.
+                  is that of its cluster. That of the cluster is accepted too, if the server is the
+                  same.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -3793,7 +3802,8 @@ spec:
               thumbprint:
                 description: >-
                   The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. With none, the certificate is not verified.
+                  is that of its cluster. That of the cluster is accepted too, if the server is the
+                  same.
                 maxLength: 1024
                 type: string
             required:
@@ -4661,7 +4671,8 @@ spec:
                       thumbprint:
                         description: >-
                           The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                          is that of its cluster. With none, the certificate is not verified.
+                          is that of its cluster. That of the cluster is accepted too, if the server is the
+                          same.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -5299,7 +5310,8 @@ spec:
                       thumbprint:
                         description: >-
                           The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                          is that of its cluster. With none, the certificate is not verified.
+                          is that of its cluster. That of the cluster is accepted too, if the server is the
+                          same.
                         maxLength: 1024
                         type: string
                     required:
@@ -5929,7 +5941,8 @@ spec:
               thumbprint:
                 description: >-
                   The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. With none, the certificate is not verified.
+                  is that of its cluster. That of the cluster is accepted too, if the server is the
+                  same.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -6771,7 +6784,8 @@ spec:
               thumbprint:
                 description: >-
                   The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. With none, the certificate is not verified.
+                  is that of its cluster. That of the cluster is accepted too, if the server is the
+                  same.
                 maxLength: 1024
                 type: string
             required:

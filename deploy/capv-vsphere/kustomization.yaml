@@ -4,6 +4,11 @@
 #
 #   kubectl --namespace capv-system create secret generic \
 #     capv-manager-bootstrap-credentials --from-file=credentials.yaml=<file>
+#
+# Those credentials, and a VSphereClusterIdentity's, go only to the vCenters of this list:
+#
+#   kubectl --namespace capv-system create configmap capv-trusted-vcenters \
+#     --from-literal=main='{server: <host>, thumbprint: "<thumbprint>"}'
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -64,10 +64,14 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  # Bootstrap data and kubeconfigs are read. Credentials are also adopted, and deleted with their owner.
+  # Bootstrap data and kubeconfigs are read. Credentials are also adopted, and a cluster's own are deleted with it.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, patch, delete]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [capv-trusted-vcenters]
+    verbs: [get, list, watch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
@@ -134,9 +138,14 @@ kind: Role
 metadata:
   name: capv-leader-election-role
 rules:
+  # To elect a leader, and to remember refused logins across a restart.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
+  # To start the list of trusted vCenters with --initial-vcenter.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,4 +1,8 @@
-//! Chooses the credentials for an object, and logs in with them.
+//! Chooses the credentials for an object, and logs in with them to a server that may have them.
+
+mod doctor;
+mod lockout;
+mod trusted;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +14,10 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
+pub use self::doctor::Untrusted;
+pub use self::lockout::RefusalLease;
+use self::trusted::Listing;
+pub use self::trusted::{InitialVCenter, TrustedVCenters};
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, is_definite};
 use crate::step;
@@ -19,6 +27,8 @@ const MAX_FILE_BYTES: usize = 64 * 1024;
 
 pub struct Logins {
     pub sessions: Sessions,
+    pub trusted: TrustedVCenters,
+    pub refusal_lease: RefusalLease,
     /// The credentials for objects that have no identity.
     pub file: PathBuf,
     /// The namespace of the controller, which holds the Secrets of VSphereClusterIdentities.
@@ -32,6 +42,7 @@ pub struct Logins {
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
     pub server: &'a str,
+    /// That of a VM or a zone. The cluster's and the list's count too, if they are for the same server.
     pub thumbprint: Option<&'a str>,
     /// Without one, the credentials file is used.
     pub cluster: Option<&'a VSphereCluster>,
@@ -41,6 +52,24 @@ impl<'a> Access<'a> {
     pub fn of(cluster: &'a VSphereCluster) -> Self {
         let (server, thumbprint) = (&cluster.spec.server, cluster.spec.thumbprint.as_deref());
         Self { server, thumbprint, cluster: Some(cluster) }
+    }
+
+    /// Whether the password is one that an administrator shares among namespaces.
+    fn is_shared(self) -> bool {
+        self.cluster.is_none_or(|cluster| cluster.spec.identity(IdentityKind::Secret).is_none())
+    }
+
+    /// A template's thumbprint cannot be edited, so once a certificate is renewed another must do.
+    fn endpoint(self) -> vcenter::Result<Endpoint> {
+        let mut endpoint = Endpoint::parse(self.server)?;
+        let is_same = |server| Endpoint::parse(server).is_ok_and(|it| it.address() == endpoint.address());
+        let cluster = self.cluster.filter(|cluster| is_same(&cluster.spec.server));
+        let of_cluster = cluster.and_then(|cluster| cluster.spec.thumbprint.as_deref());
+        endpoint.trust.add_thumbprint(of_cluster.unwrap_or_default())?;
+        match endpoint.trust.add_thumbprint(self.thumbprint.unwrap_or_default()) {
+            Err(error) if endpoint.trust.is_empty() => Err(error),
+            _ => Ok(endpoint),
+        }
     }
 
     fn failure(self, error: &vcenter::Error) -> Failure {
@@ -57,12 +86,28 @@ impl Logins {
         pass: &Pass<K>,
         access: Access<'_>,
     ) -> Result<Arc<Session>, Failure> {
-        // A server that is refused here may hold a password, so it is not named.
-        let endpoint = Endpoint::parse(access.server, access.thumbprint.unwrap_or_default())
-            .step("log in to vCenter")
-            .map_err(no_access)?;
+        let (endpoint, listing) = self.endpoint(pass, access).await?;
+        listing.admit(access)?;
         let credentials = self.credentials(pass, access.cluster).await?;
-        self.sessions.get(&endpoint, &credentials).await.map_err(|error| access.failure(&error))
+        if !self.sessions.is_logged_in(&endpoint, &credentials) {
+            self.refusal_lease.recall(pass, &self.sessions.refusals).await;
+        }
+        self.sessions.get(&endpoint, &credentials).await.map_err(|error| listing.explain(access, &error))
+    }
+
+    /// The server with all that vouches for its certificate, and what the list says of it.
+    async fn endpoint<K: Reconciled>(
+        &self,
+        pass: &Pass<K>,
+        access: Access<'_>,
+    ) -> Result<(Endpoint, Listing), Failure> {
+        // A server that is refused here may hold a password, so it is not named.
+        let mut endpoint = access.endpoint().step("log in to vCenter").map_err(no_access)?;
+        let listing = self.trusted.look_up(pass, &endpoint).await?;
+        if let Some(trust) = &listing.trust {
+            endpoint.trust.extend(trust);
+        }
+        Ok((endpoint, listing))
     }
 
     /// [`session`](Self::session), with one call to prove that the login still works.

@@ -30,7 +30,7 @@ use keelson_core::{About, Cache, Manager, Manifests, Provider, WebhookFlags};
 use crate::api::{VSphereCluster, VSphereMachine, VSphereMachineTemplate, VSphereVM};
 use crate::cluster::{ClusterReconciler, LostModules, MachineGroups, Unrecorded};
 use crate::identity::IdentityReconciler;
-use crate::logins::Logins;
+use crate::logins::{InitialVCenter, Logins, RefusalLease, TrustedVCenters, Untrusted};
 use crate::machine::MachineReconciler;
 use crate::placement::Zones;
 use crate::template::TemplateReconciler;
@@ -48,12 +48,14 @@ struct VSphere {
     /// Deadline for one call to vCenter
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     vcenter_timeout: Duration,
-    /// How long a refused password is not tried again, so that its account is not locked
-    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    /// First delay before a refused password is tried again; it doubles, so that the account is not locked
+    #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
     login_retry_interval: Duration,
     /// How long a login that nothing uses is kept
     #[arg(long, default_value = "15m", value_parser = duration, value_name = "DURATION")]
     login_idle_time: Duration,
+    #[command(flatten)]
+    initial_vcenter: InitialVCenter,
     #[command(flatten)]
     waits: Waits,
     #[command(flatten)]
@@ -170,6 +172,9 @@ impl VSphere {
         let (filter, logins) = (self.filter.clone(), Arc::clone(&shared.logins));
         let lost_modules = LostModules { filter, logins, anti_affinity: shared.anti_affinity };
         manager.examine(lost_modules, &shared.vsphere_clusters);
+        let (filter, logins) = (self.filter.clone(), Arc::clone(&shared.logins));
+        let untrusted = Untrusted { filter, logins, vms: shared.vms.clone(), timeout: self.vcenter_timeout };
+        manager.examine(untrusted, &shared.vsphere_clusters);
     }
 
     fn control_identities(&self, manager: &mut Manager, shared: &Shared) {
@@ -229,14 +234,17 @@ impl VSphere {
 
     fn logins(&self, manager: &mut Manager) -> Arc<Logins> {
         let own_namespace = own_namespace();
+        let sessions = Sessions::new(Settings {
+            timeout: self.vcenter_timeout,
+            login_retry: self.login_retry_interval,
+            idle: self.login_idle_time,
+            poll_interval: self.waits.poll,
+            ..Settings::default()
+        });
         let logins = Arc::new(Logins {
-            sessions: Sessions::new(Settings {
-                timeout: self.vcenter_timeout,
-                login_retry: self.login_retry_interval,
-                idle: self.login_idle_time,
-                poll_interval: self.waits.poll,
-                ..Settings::default()
-            }),
+            trusted: TrustedVCenters::watch(manager, &own_namespace, &self.initial_vcenter),
+            refusal_lease: RefusalLease::keep(manager, &own_namespace, &sessions.refusals),
+            sessions,
             file: self.credentials_file.clone(),
             secrets: manager.on_demand(&own_namespace),
             identities: manager.cache(),

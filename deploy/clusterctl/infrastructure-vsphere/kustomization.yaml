@@ -14,3 +14,15 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --feature-gates=NodeAntiAffinity=${EXP_NODE_ANTI_AFFINITY:=false}
+      # The controller makes the list of trusted vCenters from these. As a component, the list would be
+      # deleted by `clusterctl upgrade`.
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value:
+          name: CAPV_INITIAL_VCENTER
+          value: ${VSPHERE_SERVER:=""}
+      - op: add
+        path: /spec/template/spec/containers/0/env/-
+        value:
+          name: CAPV_INITIAL_VCENTER_THUMBPRINT
+          value: ${VSPHERE_TLS_THUMBPRINT:=""}

@@ -141,9 +141,20 @@ impl Vcenter {
         self.listener.address.to_string()
     }
 
-    /// The proxy's self-signed certificate, in DER.
-    pub fn certificate(&self) -> &[u8] {
-        &self.listener.certificate
+    /// The proxy's certificate, in DER. The first is self-signed.
+    pub fn certificate(&self) -> Vec<u8> {
+        self.listener.certificate()
+    }
+
+    /// Closes every connection, and serves a new certificate from its [CA](Self::authority).
+    pub async fn renew_certificate(&self) -> Result<()> {
+        self.listener.renew_certificate()?;
+        self.set_presence(Presence::Up).await
+    }
+
+    /// The CA of renewed certificates, in PEM.
+    pub fn authority(&self) -> String {
+        self.listener.authority()
     }
 
     /// The SHA-1 of the certificate, as vSphere shows it.
@@ -295,7 +306,7 @@ impl Vcenter {
     }
 
     fn thumbprint(&self, algorithm: &'static Algorithm) -> String {
-        let sum = digest::digest(algorithm, self.certificate());
+        let sum = digest::digest(algorithm, &self.certificate());
         sum.as_ref().iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
     }
 }

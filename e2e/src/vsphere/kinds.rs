@@ -29,3 +29,5 @@ pub const KUBEADM_CONTROL_PLANE: Kind =
 pub const IP_ADDRESS_CLAIM: Kind = Kind::new("ipam.cluster.x-k8s.io/v1beta2", "IPAddressClaim");
 /// IPAddress.
 pub const IP_ADDRESS: Kind = Kind::new("ipam.cluster.x-k8s.io/v1beta2", "IPAddress");
+/// ConfigMap.
+pub const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap");

@@ -35,6 +35,9 @@ use crate::vcsim::{Settings, Vcenter, Vm};
 /// The provider.
 pub static PROVIDER: Provider = Provider::new("capv-vsphere", foreign_crds);
 
+/// The name of the list of trusted vCenters.
+pub const TRUSTED_VCENTERS: &str = "capv-trusted-vcenters";
+
 const CALLS_SHOWN: usize = 60;
 
 /// The controller's waits, shortened. Its timeouts stay long, because a busy machine would trip short ones.
@@ -93,6 +96,28 @@ impl Vsphere {
         let draft = self.files.path().join("draft");
         fs::write(&draft, serde_saphyr::to_string(&json!({"username": username, "password": password}))?)?;
         Ok(fs::rename(draft, self.credentials_file())?)
+    }
+
+    /// The controller's list of trusted vCenters. At first its entry `main` names the vCenter, with no pin.
+    pub fn trusted_vcenters(&self) -> Handle {
+        self.api.object(CONFIG_MAP, TRUSTED_VCENTERS)
+    }
+
+    /// Sets one entry of [that list](Self::trusted_vcenters).
+    pub async fn trust(&self, name: &str, entry: Value) -> Result<()> {
+        self.trusted_vcenters()
+            .patch(json!({"data": {name: serde_saphyr::to_string(&entry)?}}))
+            .await
+            .map(drop)
+    }
+
+    /// Gives the vCenter's entry its present thumbprint, which a zone needs if no cluster has one.
+    pub async fn pin_vcenter(&self) -> Result<()> {
+        self.trust(
+            "main",
+            json!({"server": self.vcenter.server(), "thumbprint": self.vcenter.thumbprint_sha256()}),
+        )
+        .await
     }
 
     /// The VSphereVM that has the Machine's name.
@@ -156,6 +181,11 @@ impl Fixture for Vsphere {
             .set_flag("--credentials-file", &vsphere.credentials_file().to_string_lossy());
         vsphere.controller.shorten_waits(&SHORT_WAITS);
         vsphere.keep_secret("the bootstrap data", BOOTSTRAP_MARKER);
+        let (metadata, entry) =
+            (json!({"name": TRUSTED_VCENTERS}), format!("server: {}", vsphere.vcenter.server()));
+        let list =
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {"main": entry}});
+        vsphere.api.apply(list).await?;
         Ok(vsphere)
     }
 

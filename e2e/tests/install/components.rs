@@ -75,6 +75,24 @@ fn credentials_stay_text_whatever_they_hold() -> Result<()> {
     Ok(())
 }
 
+/// `clusterctl upgrade` deletes every component, so the list itself must not be one.
+#[test]
+fn the_variables_for_the_first_trusted_vcenter_reach_the_controller_and_are_optional() -> Result<()> {
+    let file = release::version_of("infrastructure-vsphere")?.join("infrastructure-components.yaml");
+    let mut unset = Values::new();
+    unset.0.retain(|(name, _)| !["VSPHERE_SERVER", "VSPHERE_TLS_THUMBPRINT"].contains(name));
+    for (values, server, thumbprint) in [(Values::new(), "vcenter.invalid", "AB:CD:EF"), (unset, "", "")] {
+        let objects = values.fill(&file)?;
+        assert!(!objects.iter().any(|object| object["kind"] == "ConfigMap"));
+        let deployment =
+            Object(objects.into_iter().find(|it| it["kind"] == "Deployment").unwrap_or_default());
+        let given: Vec<_> = deployment.items("/spec/template/spec/containers/0/env").collect();
+        assert!(given.contains(&&json!({"name": "CAPV_INITIAL_VCENTER", "value": server})), "{given:?}");
+        assert!(given.contains(&&json!({"name": "CAPV_INITIAL_VCENTER_THUMBPRINT", "value": thumbprint})));
+    }
+    Ok(())
+}
+
 /// Scenarios have no pod network, and so call the webhook by its address.
 #[test]
 fn the_conversion_webhook_of_each_crd_leads_to_the_pod_and_its_certificate() -> Result<()> {

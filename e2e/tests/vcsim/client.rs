@@ -21,7 +21,7 @@ impl Client {
 
     pub async fn start_with(settings: Settings) -> Result<Self> {
         let vcenter = Vcenter::start(settings).await?;
-        let root = reqwest::Certificate::from_der(vcenter.certificate())?;
+        let root = reqwest::Certificate::from_der(&vcenter.certificate())?;
         let http = reqwest::Client::builder().no_proxy().tls_certs_only([root]).pool_max_idle_per_host(0);
         let mut client = Self { vcenter, http: http.build()?, cookie: String::new() };
         client.log_in(PASSWORD).await?;

@@ -1,25 +1,48 @@
 //! Where a vCenter is, how to recognise it, and who logs in.
 
-use std::fmt::{self, Display};
 use std::net::Ipv6Addr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use aws_lc_rs::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use keelson_core::cloud::Verb;
 use secrecy::SecretString;
 use url::Url;
 
-use super::{Error, Result};
+use super::wire::http;
+use super::{Error, Result, Trust};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub(super) url: Url,
-    pub(super) thumbprint: Option<Thumbprint>,
+    pub trust: Trust,
+}
+
+/// The certificate that a server has shown.
+#[derive(Clone, Debug)]
+pub struct Sighting {
+    /// Its SHA-256.
+    pub thumbprint: String,
+    /// Why it would not be accepted.
+    pub refusal: Option<Error>,
 }
 
 impl Endpoint {
-    /// `server` is a host, `host:port`, an IPv6 address or a URL. An empty `thumbprint` turns the
-    /// check of the certificate off.
-    pub fn parse(server: &str, thumbprint: &str) -> Result<Self> {
-        Ok(Self { url: parse_server(server)?, thumbprint: Thumbprint::parse(thumbprint)? })
+    /// `server` is a host, `host:port`, an IPv6 address or a URL. At first only the system's CAs are trusted.
+    pub fn parse(server: &str) -> Result<Self> {
+        Ok(Self { url: parse_server(server)?, trust: Trust::default() })
+    }
+
+    /// The host, and the port unless it is 443. It is the same for every spelling of a server.
+    pub fn address(&self) -> &str {
+        self.url.authority()
+    }
+
+    /// Looks at the server's certificate, and breaks off before any request is sent.
+    pub async fn inspect(&self, timeout: Duration) -> Result<Sighting> {
+        let sighting = Arc::new(OnceLock::new());
+        let client = http::client(self, timeout, Some(Arc::clone(&sighting)))?;
+        let broken_off = http::send(client.request(Verb::Get, self.url.clone())).await.err();
+        sighting.get().cloned().ok_or_else(|| broken_off.unwrap_or_else(|| Error::lacks("certificate")))
     }
 }
 
@@ -33,8 +56,8 @@ fn parse_server(server: &str) -> Result<Url> {
         Err(_) => format!("https://{server}"),
     };
     let mut url = Url::parse(&text).map_err(|error| invalid(&error.to_string()))?;
-    if !matches!(url.scheme(), "http" | "https") {
-        return Err(invalid("its scheme must be https or http"));
+    if url.scheme() != "https" {
+        return Err(invalid("its scheme must be https, or the password would go to an unverified server"));
     }
     if !url.username().is_empty() || url.password().is_some() {
         return Err(invalid("credentials belong in a Secret"));
@@ -45,42 +68,6 @@ fn parse_server(server: &str) -> Result<Url> {
     let path = url.path().trim_end_matches('/').to_owned();
     url.set_path(if path.is_empty() { "/sdk" } else { &path });
     Ok(url)
-}
-
-/// The SHA-1 or SHA-256 digest of a certificate.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Thumbprint(Vec<u8>);
-
-impl Thumbprint {
-    const SHA1_BYTES: usize = 20;
-    const SHA256_BYTES: usize = 32;
-
-    fn parse(text: &str) -> Result<Option<Self>> {
-        let text = text.trim();
-        if text.is_empty() {
-            return Ok(None);
-        }
-        let digit = |digit: char| u8::try_from(digit.to_digit(16)?).ok();
-        let digits: Option<Vec<u8>> = text.chars().filter(|&c| c != ':').map(digit).collect();
-        let is_whole =
-            |digits: &Vec<u8>| [Self::SHA1_BYTES * 2, Self::SHA256_BYTES * 2].contains(&digits.len());
-        let digits = digits.filter(is_whole).ok_or_else(|| {
-            Error::Invalid("the thumbprint must be 40 (SHA-1) or 64 (SHA-256) hexadecimal digits".into())
-        })?;
-        Ok(Some(Self(digits.as_chunks().0.iter().map(|[high, low]| (high << 4) | low).collect())))
-    }
-
-    /// The thumbprint of `certificate`, by the same algorithm as this one.
-    pub fn counterpart(&self, certificate: &[u8]) -> Self {
-        let algorithm = if self.0.len() == Self::SHA1_BYTES { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 };
-        Self(digest(algorithm, certificate).as_ref().to_vec())
-    }
-}
-
-impl Display for Thumbprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":"))
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -111,7 +98,7 @@ mod tests {
             ("fd00::1", "https://[fd00::1]/sdk"),
             ("[fd00::1]:8443", "https://[fd00::1]:8443/sdk"),
             ("https://vc.example/", "https://vc.example/sdk"),
-            ("http://vc.example/other/", "http://vc.example/other"),
+            ("https://vc.example:443/other/", "https://vc.example/other"),
         ] {
             assert_eq!(parse_server(server).unwrap().as_str(), url);
         }
@@ -119,17 +106,9 @@ mod tests {
 
     #[test]
     fn a_bad_server_is_refused_without_being_quoted() {
-        for server in ["", "ftp://vc.example", "me:hunter2@vc.example", "vc.example:hunter2", "vc?hunter2"] {
+        for server in ["", "http://vc.example", "me:hunter2@vc.example", "vc.example:hunter2", "vc?hunter2"] {
             assert!(!parse_server(server).unwrap_err().to_string().contains("hunter2"));
         }
-    }
-
-    #[test]
-    fn a_malformed_thumbprint_never_turns_the_check_off() {
-        for text in [":", "AB:CD", &"g".repeat(40), &"a".repeat(41)] {
-            assert!(Thumbprint::parse(text).is_err(), "{text}");
-        }
-        assert_eq!(Thumbprint::parse(" \n"), Ok(None));
     }
 
     proptest! {
@@ -139,15 +118,6 @@ mod tests {
         fn a_parsed_server_parses_to_itself(server in "(https?://)?[a-c1:./@é\\[\\] -]{0,12}") {
             if let Ok(url) = parse_server(&server) {
                 prop_assert_eq!(parse_server(url.as_str()), Ok(url));
-            }
-        }
-
-        #[test]
-        fn case_and_colons_do_not_matter(certificate: Vec<u8>, is_sha1: bool) {
-            let thumbprint = Thumbprint(vec![0; if is_sha1 { 20 } else { 32 }]).counterpart(&certificate);
-            let text = thumbprint.to_string();
-            for form in [text.to_lowercase(), text.replace(':', ""), format!("{text}\r\n")] {
-                prop_assert_eq!(Thumbprint::parse(&form), Ok(Some(thumbprint.clone())));
             }
         }
     }

@@ -28,8 +28,9 @@ pub enum Error {
     #[error("vCenter does not accept the session that it has just granted")]
     NotAuthenticated,
     #[error(
-        "vCenter's certificate is not trusted by the system and does not match the thumbprint; \
-         its thumbprint is {actual}"
+        "vCenter's certificate is from no trusted CA and does not match the thumbprint, if one is set; its \
+         thumbprint is {actual}; if that is right, put it in the VSphereCluster's spec.thumbprint or in the \
+         server's entry of the ConfigMap capv-trusted-vcenters"
     )]
     Certificate { actual: String },
     /// vCenter is out of reach, and no change was sent.

@@ -8,14 +8,14 @@ use keelson_core::cloud::{Http, Request, Verb};
 use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::watch;
-use tokio::time::Instant;
 use tracing::{debug, info};
 use url::Url;
 
+use super::refusals::Attempt;
 use super::wire::http::{self, Breaker, Reply};
 use super::wire::soap;
 use super::wire::xml::Element;
-use super::{Credentials, Endpoint, Error, MoRef, Result, Settings};
+use super::{Credentials, Endpoint, Error, MoRef, Refusals, Result, Settings};
 
 const COOKIE_NAME: &str = "vmware_soap_session";
 /// Any server that is still in use speaks this version, and then names its own.
@@ -63,15 +63,14 @@ pub(super) enum Service {
     Pbm,
 }
 
-/// Holds one login of either API, and the memory of a refused one.
+/// Holds one login of either API.
 pub(super) struct Slot<T> {
     pub current: Option<Arc<T>>,
-    refusal: Option<(Instant, Error)>,
 }
 
 impl<T> Default for Slot<T> {
     fn default() -> Self {
-        Self { current: None, refusal: None }
+        Self { current: None }
     }
 }
 
@@ -81,21 +80,16 @@ impl<T> Slot<T> {
         self.current.take_if(|current| stale.is_some_and(|stale| Arc::ptr_eq(current, stale)))
     }
 
-    /// The login, made by `log_in` if there is none. Wrong passwords in a row would lock the account.
+    /// The login, made by `log_in` if there is none.
     pub async fn fill(&mut self, link: &Link, log_in: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
         if link.is_closed.load(Ordering::Relaxed) {
             return Err(Error::NotSent("the session was closed".into()));
         }
-        match (&self.current, &self.refusal) {
-            (Some(current), _) => return Ok(Arc::clone(current)),
-            (None, Some((at, error))) if at.elapsed() < link.settings.login_retry => {
-                return Err(error.clone());
-            }
-            _ => {}
+        if let Some(current) = &self.current {
+            return Ok(Arc::clone(current));
         }
-        match log_in.await {
+        match link.refusals.guard(&Attempt::new(link.url.authority(), &link.credentials), log_in).await {
             Ok(login) => Ok(Arc::clone(self.current.insert(Arc::new(login)))),
-            Err(error @ Error::Login { .. }) => Err(self.refusal.insert((Instant::now(), error)).1.clone()),
             // The call that needed the login was never made.
             Err(Error::NoReply(cause) | Error::BadReply(cause)) => Err(Error::NotSent(cause)),
             Err(error) => Err(error),
@@ -109,6 +103,7 @@ pub(super) struct Link {
     pub credentials: Credentials,
     pub settings: Settings,
     pub http: Http,
+    refusals: Arc<Refusals>,
     vim: Breaker,
     pbm: Breaker,
     login: tokio::sync::Mutex<Slot<Login>>,
@@ -116,12 +111,18 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(endpoint: &Endpoint, credentials: &Credentials, settings: Settings) -> Result<Self> {
+    pub fn new(
+        endpoint: &Endpoint,
+        credentials: &Credentials,
+        settings: Settings,
+        refusals: Arc<Refusals>,
+    ) -> Result<Self> {
         Ok(Self {
             url: endpoint.url.clone(),
             credentials: credentials.clone(),
             settings,
-            http: http::client(endpoint, settings.timeout)?,
+            http: http::client(endpoint, settings.timeout, None)?,
+            refusals,
             vim: Breaker::new(&settings),
             pbm: Breaker::new(&settings),
             login: tokio::sync::Mutex::default(),
@@ -140,7 +141,7 @@ impl Link {
             if let Some(replaced) = slot.take_if_is(stale.as_ref()) {
                 link.log_out(&replaced).await;
             }
-            slot.fill(&link, link.log_in()).await
+            slot.fill(&link, Box::pin(link.log_in())).await
         })
         .await
     }

@@ -17,11 +17,13 @@ mod login;
 mod moref;
 mod policy;
 mod properties;
+mod refusals;
 mod rest;
 mod sessions;
 mod task;
 #[cfg(test)]
 mod testing;
+mod trust;
 mod vm;
 mod wire;
 
@@ -30,12 +32,14 @@ pub use self::clone::{
     Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning,
 };
 pub use self::devices::{Disk, PciDevice};
-pub use self::endpoint::{Credentials, Endpoint};
+pub use self::endpoint::{Credentials, Endpoint, Sighting};
 pub use self::error::{Error, Fault, Result};
 pub use self::inventory::{Datacenter, Network, ResourcePool};
 pub use self::login::About;
 pub use self::moref::MoRef;
 pub use self::policy::PolicyId;
+pub use self::refusals::Refusals;
 pub use self::sessions::{Session, Sessions, Settings};
 pub use self::task::{Task, TaskState};
+pub use self::trust::Trust;
 pub use self::vm::{GuestNic, PowerState, Vm};

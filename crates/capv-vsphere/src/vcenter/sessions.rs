@@ -1,6 +1,6 @@
 //! Shares one login among all who use the same server and credentials.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,7 +11,6 @@ use keelson_core::cloud::Verb;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::time::{Instant, sleep};
-use tracing::warn;
 use url::Url;
 
 use super::collector::Collector;
@@ -19,7 +18,7 @@ use super::inventory::Memo;
 use super::login::{Link, Service};
 use super::rest::Rest;
 use super::wire::xml::Element;
-use super::{About, Credentials, Endpoint, Error, MoRef, Result};
+use super::{About, Credentials, Endpoint, Error, MoRef, Refusals, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -27,7 +26,7 @@ pub struct Settings {
     pub timeout: Duration,
     /// How long calls fail at once after one could not connect or timed out.
     pub fail_fast: Duration,
-    /// How long a refused password is not tried again.
+    /// How long a password is not tried again after its first refusal.
     pub login_retry: Duration,
     /// How long a session that nobody asks for stays logged in.
     pub idle: Duration,
@@ -42,7 +41,7 @@ impl Default for Settings {
         Self {
             timeout: Duration::from_secs(30),
             fail_fast: Duration::from_secs(5),
-            login_retry: Duration::from_secs(30),
+            login_retry: Duration::from_mins(1),
             idle: Duration::from_mins(15),
             inventory_ttl: Duration::from_mins(5),
             poll_interval: Duration::from_secs(10),
@@ -55,6 +54,17 @@ struct Key {
     endpoint: Endpoint,
     username: String,
     password_digest: Vec<u8>,
+}
+
+impl Key {
+    fn new(endpoint: &Endpoint, credentials: &Credentials) -> Self {
+        let password = credentials.password.expose_secret().as_bytes();
+        Self {
+            endpoint: endpoint.clone(),
+            username: credentials.username.clone(),
+            password_digest: digest(&SHA256, password).as_ref().to_vec(),
+        }
+    }
 }
 
 struct Entry {
@@ -70,7 +80,7 @@ pub struct Sessions {
     settings: Settings,
     entries: Arc<Entries>,
     group_locks: Arc<GroupLocks>,
-    warned_about: Mutex<HashSet<Url>>,
+    pub refusals: Arc<Refusals>,
 }
 
 impl Sessions {
@@ -79,22 +89,23 @@ impl Sessions {
             settings,
             entries: Arc::default(),
             group_locks: Arc::default(),
-            warned_about: Mutex::default(),
+            refusals: Arc::new(Refusals::new(settings.login_retry)),
         }
     }
 
     /// The session, logged in. It makes no call if it already was. Hold it for one pass, no longer.
     pub async fn get(&self, endpoint: &Endpoint, credentials: &Credentials) -> Result<Arc<Session>> {
-        let password = credentials.password.expose_secret().as_bytes();
-        let key = Key {
-            endpoint: endpoint.clone(),
-            username: credentials.username.clone(),
-            password_digest: digest(&SHA256, password).as_ref().to_vec(),
-        };
+        let key = Key::new(endpoint, credentials);
         let session = self.session(&key, credentials)?;
         session.link.login(None).await?;
         self.close_replaced(&key, &session);
         Ok(session)
+    }
+
+    /// Whether [`get`](Self::get) would need no login.
+    pub fn is_logged_in(&self, endpoint: &Endpoint, credentials: &Credentials) -> bool {
+        let entries = self.entries.lock();
+        entries.get(&Key::new(endpoint, credentials)).is_some_and(|entry| entry.session.link.is_logged_in())
     }
 
     fn session(&self, key: &Key, credentials: &Credentials) -> Result<Arc<Session>> {
@@ -103,11 +114,8 @@ impl Sessions {
             entry.last_used = Instant::now();
             return Ok(Arc::clone(&entry.session));
         }
-        let Endpoint { url, thumbprint } = &key.endpoint;
-        if (thumbprint.is_none() || url.scheme() == "http") && self.warned_about.lock().insert(url.clone()) {
-            warn!(server = %url, "the identity of this vCenter is not verified; use https and set a thumbprint");
-        }
-        let link = Arc::new(Link::new(&key.endpoint, credentials, self.settings)?);
+        let link =
+            Arc::new(Link::new(&key.endpoint, credentials, self.settings, Arc::clone(&self.refusals))?);
         let session = Arc::new(Session {
             collector: Collector::start(Arc::clone(&link)),
             rest: Arc::new(Rest::new(Arc::clone(&link))),

@@ -103,7 +103,8 @@ impl Fake {
     /// Every password but `wrong` logs in. `script` answers the calls of those who are logged in.
     pub async fn start(script: impl Fn(&Element) -> Answer + Send + Sync + 'static) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let endpoint = Endpoint::parse(&format!("http://{}", listener.local_addr().unwrap()), "").unwrap();
+        let mut endpoint = Endpoint::parse(&listener.local_addr().unwrap().to_string()).unwrap();
+        endpoint.url.set_scheme("http").unwrap();
         let (state, script) = (Arc::<Mutex<State>>::default(), Arc::new(script));
         let shared = Arc::clone(&state);
         let app = axum::Router::new().fallback(

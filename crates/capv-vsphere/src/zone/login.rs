@@ -24,7 +24,6 @@ impl ZoneReconciler {
                 session => return session,
             }
         }
-        // The controller's own password goes to no unverified server while a thumbprint is known.
         let thumbprint = clusters.iter().find_map(|cluster| cluster.spec.thumbprint.as_deref());
         let own = self.logins.verified_session(pass, Access { server, thumbprint, cluster: None }).await;
         own.map_err(|failure| refusal.unwrap_or(failure))

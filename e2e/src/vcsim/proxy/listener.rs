@@ -1,34 +1,59 @@
 //! The proxy's port and certificate. Both outlast an outage.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
 use super::Proxy;
 use crate::harness::Presence;
 use crate::harness::fault_proxy::{Crossing, Purpose, Side};
 use crate::harness::https::{self, Credentials, Port, Service, whole};
+use crate::lock;
 use crate::vcsim::call::{Call, Method};
 use crate::vcsim::wire::Request;
 
 pub struct Listener {
     pub address: SocketAddr,
-    pub certificate: Vec<u8>,
-    credentials: Credentials,
+    credentials: Mutex<Credentials>,
+    /// It issues every certificate but the first, which is self-signed.
+    authority: CertifiedIssuer<'static, KeyPair>,
     port: Port,
 }
 
 impl Listener {
     pub fn reserve() -> Result<Self> {
         let port = Port::reserve()?;
-        let credentials = Credentials::self_signed(port.address)?;
-        Ok(Self { address: port.address, certificate: credentials.root()?.to_vec(), credentials, port })
+        let credentials = Mutex::new(Credentials::self_signed(port.address)?);
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        authority.distinguished_name.push(DnType::CommonName, "VMCA");
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        Ok(Self { address: port.address, credentials, authority, port })
+    }
+
+    pub fn certificate(&self) -> Vec<u8> {
+        lock(&self.credentials).certificate.der().to_vec()
+    }
+
+    pub fn authority(&self) -> String {
+        self.authority.pem()
+    }
+
+    /// It is served from the next change of presence.
+    pub fn renew_certificate(&self) -> Result<()> {
+        let key = KeyPair::generate()?;
+        let certificate =
+            CertificateParams::new([self.address.ip().to_string()])?.signed_by(&key, &self.authority)?;
+        *lock(&self.credentials) = Credentials { certificate, key, authority: None };
+        Ok(())
     }
 
     pub async fn set_presence(&self, presence: Presence, proxy: &Arc<Proxy>) -> Result<()> {
         let proxy = Arc::clone(proxy);
-        let service = Service::new(&self.credentials, move |request| exchange(Arc::clone(&proxy), request))?;
+        let service =
+            Service::new(&lock(&self.credentials), move |request| exchange(Arc::clone(&proxy), request))?;
         self.port.offer(&service, presence).await
     }
 }

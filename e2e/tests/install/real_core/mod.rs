@@ -9,7 +9,9 @@ use anyhow::{Context, Result, ensure};
 use keelson_e2e::capi::{CLUSTER, CLUSTER_NAME_LABEL, MACHINE};
 use keelson_e2e::harness::{Controller, Object, eventually, manifests, merge};
 use keelson_e2e::vcsim::{Calls, Method, Vcenter};
-use keelson_e2e::vsphere::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, VSPHERE_CLUSTER, VSPHERE_VM};
+use keelson_e2e::vsphere::{
+    CONFIG_MAP, KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, TRUSTED_VCENTERS, VSPHERE_CLUSTER, VSPHERE_VM,
+};
 use keelson_e2e::{crit, metal, vcsim};
 use serde_json::{Value, json};
 
@@ -214,6 +216,11 @@ async fn a_vsphere_cluster_is_provisioned_and_moved_with_no_vm_touched_and_the_c
     source.api.handle(&infra).until_true("Ready").await?;
     let plane = source.api.list(KUBEADM_CONTROL_PLANE).await?.pop().context("no control plane")?.to_string();
     assert!(plane.contains("vip_arp") && plane.contains("admin: laptop"), "{plane}");
+
+    // An upgrade begins with this very deletion.
+    target.clusterctl(&["delete", "--infrastructure", "vsphere"]).await?;
+    let list = target.api.within("capv-system").object(CONFIG_MAP, TRUSTED_VCENTERS).get().await?;
+    assert!(list.text("/data/initial").contains(&vcenter.thumbprint_sha256()), "{list:?}");
     Ok(())
 }
 

@@ -6,10 +6,12 @@ mod groups;
 mod identities;
 mod last_release;
 mod limits;
+mod lockout;
 mod logins;
 mod modules;
 mod secrets;
 mod templates;
+mod trust;
 mod zones;
 
 use anyhow::Result;

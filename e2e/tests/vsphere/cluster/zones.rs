@@ -115,6 +115,7 @@ async fn each_flaw_of_a_zone_has_its_own_reason() -> Result<()> {
     unhurried
         .run(async |vsphere| {
             vsphere.write_credentials_file(USERNAME, PASSWORD)?;
+            vsphere.pin_vcenter().await?;
             let placed = |constraint| (json!({"placementConstraint": constraint}), json!({}));
             let within = |domain| (json!({}), domain);
             let topology = |fields| within(json!({"topology": fields}));
@@ -152,6 +153,7 @@ async fn each_flaw_of_a_zone_has_its_own_reason() -> Result<()> {
 async fn every_host_of_a_group_needs_the_very_tag_and_a_rule_must_join_the_groups() -> Result<()> {
     scenario(async |vsphere| {
         vsphere.write_credentials_file(USERNAME, PASSWORD)?;
+        vsphere.pin_vcenter().await?;
         let (vcenter, compute) = (&vsphere.vcenter, vsphere.vcenter.find(COMPUTE_CLUSTER).await?);
         let hosts = vcenter.hosts(&compute).await?;
         let tag = vcenter.add_tag(&vcenter.add_category("racks").await?, "one").await?;

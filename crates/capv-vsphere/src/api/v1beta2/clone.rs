@@ -27,7 +27,7 @@ pub struct CloneSpec {
     #[schemars(length(min = 1, max = 1024))]
     pub server: Option<String>,
     /// The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default is that of its
-    /// cluster. With none, the certificate is not verified.
+    /// cluster. That of the cluster is accepted too, if the server is the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub thumbprint: Option<String>,

@@ -56,11 +56,11 @@ use super::{Deprecated, OldStatus, schema};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct VSphereClusterSpec {
-    /// The vCenter, as a host, host:port or URL.
+    /// The vCenter, as a host, host:port or https URL.
     #[schemars(length(min = 1, max = 1024))]
     pub server: String,
-    /// The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it the certificate is not
-    /// verified.
+    /// The SHA-1 or SHA-256 of the vCenter's certificate, in hex. Without it, the certificate must be
+    /// from a trusted CA, or match the server's entry in the ConfigMap capv-trusted-vcenters.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub thumbprint: Option<String>,

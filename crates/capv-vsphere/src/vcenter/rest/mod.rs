@@ -112,7 +112,7 @@ impl Rest {
         detached(async move {
             let mut slot = rest.token.lock().await;
             slot.take_if_is(stale.as_ref());
-            slot.fill(&rest.link, rest.log_in()).await
+            slot.fill(&rest.link, Box::pin(rest.log_in())).await
         })
         .await
     }

@@ -1,5 +1,6 @@
 //! Sends one request, once, within limits.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use keelson_core::cloud::{Http, Mishap, Request, SendError, TIMED_OUT, read_body};
@@ -10,14 +11,18 @@ use reqwest::header::HeaderMap;
 use tokio::time::Instant;
 
 use super::tls;
-use crate::vcenter::{Endpoint, Error, Result, Settings};
+use crate::vcenter::{Endpoint, Error, Result, Settings, Sighting};
 
 /// Below vCenter's own limit, so that a change is not sent down a connection that is being closed.
 const MAX_CONNECTION_IDLE: Duration = Duration::from_secs(20);
 
-pub fn client(endpoint: &Endpoint, timeout: Duration) -> Result<Http> {
+pub fn client(
+    endpoint: &Endpoint,
+    timeout: Duration,
+    sighting: Option<Arc<OnceLock<Sighting>>>,
+) -> Result<Http> {
     let failed = |error: &(dyn std::error::Error + 'static)| Error::NotSent(describe(error));
-    let tls = tls::config(endpoint.thumbprint.clone()).map_err(|error| failed(&error))?;
+    let tls = tls::config(endpoint.trust.clone(), sighting).map_err(|error| failed(&error))?;
     let http =
         Http::new(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout, |client| {
             let client = client.tls_backend_preconfigured(tls).pool_idle_timeout(MAX_CONNECTION_IDLE);

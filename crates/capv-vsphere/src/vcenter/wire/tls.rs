@@ -1,25 +1,30 @@
-//! Recognises a vCenter by its certificate's thumbprint.
+//! Recognises a vCenter by its certificate's thumbprint or its CA.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{CryptoProvider, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, OtherError, SignatureScheme};
 use rustls_platform_verifier::Verifier;
 
-use crate::vcenter::Error;
-use crate::vcenter::endpoint::Thumbprint;
+use crate::vcenter::trust::Thumbprint;
+use crate::vcenter::{Error, Sighting, Trust};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
-/// Loaded only once a thumbprint fails to match. An image may have no roots at all.
+/// Loaded only once nothing else vouches for a certificate. An image may have no roots at all.
 static SYSTEM: LazyLock<Option<Verifier>> = LazyLock::new(|| Verifier::new(Arc::clone(&PROVIDER)).ok());
 
-pub fn config(thumbprint: Option<Thumbprint>) -> Result<ClientConfig, rustls::Error> {
+/// With `sighting`, the certificate is only noted there, and no handshake succeeds.
+pub fn config(
+    trust: Trust,
+    sighting: Option<Arc<OnceLock<Sighting>>>,
+) -> Result<ClientConfig, rustls::Error> {
     Ok(ClientConfig::builder_with_provider(Arc::clone(&PROVIDER))
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned(thumbprint)))
+        .with_custom_certificate_verifier(Arc::new(Pinned { trust, sighting }))
         .with_no_client_auth())
 }
 
@@ -36,7 +41,10 @@ pub fn mismatch(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
 }
 
 #[derive(Debug)]
-struct Pinned(Option<Thumbprint>);
+struct Pinned {
+    trust: Trust,
+    sighting: Option<Arc<OnceLock<Sighting>>>,
+}
 
 impl ServerCertVerifier for Pinned {
     fn verify_server_cert(
@@ -47,18 +55,26 @@ impl ServerCertVerifier for Pinned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let Some(wanted) = &self.0 else { return Ok(ServerCertVerified::assertion()) };
-        let actual = wanted.counterpart(leaf);
-        if actual == *wanted {
-            return Ok(ServerCertVerified::assertion());
+        let vouches = |verifier: &dyn ServerCertVerifier| {
+            verifier.verify_server_cert(leaf, intermediates, name, ocsp, now).is_ok()
+        };
+        // With no CA there is no such verifier.
+        let own_authorities = || {
+            WebPkiServerVerifier::builder_with_provider(self.trust.roots().into(), Arc::clone(&PROVIDER))
+                .build()
+        };
+        let is_trusted = self.trust.has_thumbprint_of(leaf)
+            || own_authorities().is_ok_and(|verifier| vouches(&*verifier))
+            || SYSTEM.as_ref().is_some_and(|system| vouches(system));
+        let refusal = (!is_trusted).then(|| self.trust.refusal(leaf));
+        if let Some(sighting) = &self.sighting {
+            sighting.get_or_init(|| Sighting { thumbprint: Thumbprint::sha256(leaf).to_string(), refusal });
+            return Err(CertificateError::ApplicationVerificationFailure.into());
         }
-        let trusted = SYSTEM
-            .as_ref()
-            .and_then(|system| system.verify_server_cert(leaf, intermediates, name, ocsp, now).ok());
-        trusted.ok_or_else(|| {
-            let verdict = Error::Certificate { actual: actual.to_string() };
-            CertificateError::Other(OtherError(Arc::new(verdict))).into()
-        })
+        match refusal {
+            Some(refusal) => Err(CertificateError::Other(OtherError(Arc::new(refusal))).into()),
+            None => Ok(ServerCertVerified::assertion()),
+        }
     }
 
     fn verify_tls12_signature(
@@ -87,17 +103,17 @@ impl ServerCertVerifier for Pinned {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vcenter::Endpoint;
 
     #[test]
     fn a_certificate_passes_by_its_thumbprint_and_a_mismatch_shows_the_right_one() {
         const SHA1_OF_ABC: &str = "A9:99:3E:36:47:06:81:6A:BA:3E:25:71:78:50:C2:6C:9C:D0:D8:9D";
         let verify = |thumbprint: &str| {
-            let pinned = Pinned(Endpoint::parse("localhost", thumbprint).unwrap().thumbprint);
+            let mut pinned = Pinned { trust: Trust::default(), sighting: None };
+            pinned.trust.add_thumbprint(thumbprint).unwrap();
             let name = "localhost".try_into().unwrap();
             pinned.verify_server_cert(&b"abc"[..].into(), &[], &name, &[], UnixTime::now())
         };
-        assert!(verify(SHA1_OF_ABC).is_ok() && verify("").is_ok());
+        assert!(verify(SHA1_OF_ABC).is_ok() && verify("").is_err());
         let error = std::io::Error::other(verify(&"0".repeat(40)).unwrap_err());
         assert_eq!(mismatch(&error), Some(Error::Certificate { actual: SHA1_OF_ABC.into() }));
     }

@@ -1,0 +1,86 @@
+//! What `doctor` says of a cluster whose vCenter is not on the list or cannot be verified, and how `--fix`
+//! keeps a provisioned one working. It sends no password.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use keelson_capi_types::Initialization;
+use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Pass};
+use kube::api::ObjectMeta;
+
+use super::{Access, Logins};
+use crate::api::{VSphereCluster, VSphereVM};
+
+pub struct Untrusted {
+    pub filter: WatchFilter,
+    pub logins: Arc<Logins>,
+    pub vms: Cache<VSphereVM>,
+    pub timeout: Duration,
+}
+
+impl Examiner for Untrusted {
+    type Object = VSphereCluster;
+
+    async fn examine(&self, pass: &Pass<VSphereCluster>, examination: &Examination) -> Result<(), Failure> {
+        let cluster = &**pass.object();
+        if self.filter.excludes(&cluster.metadata).is_some() {
+            return Ok(());
+        }
+        // A zone or a template can put a cluster's VMs on another vCenter.
+        let name = contract::cluster_name(&cluster.metadata);
+        let is_member =
+            |meta: &ObjectMeta, vm: Option<&_>| vm.is_some() && contract::cluster_label(meta) == name;
+        let vms = pass.list(&self.vms, &pass.key().namespace, is_member)?;
+        let servers: BTreeSet<_> = (vms.iter().map(|vm| &vm.spec.clone))
+            .filter_map(|spec| Some((spec.server.as_deref()?, spec.thumbprint.as_deref())))
+            .chain([(&*cluster.spec.server, cluster.spec.thumbprint.as_deref())])
+            .collect();
+        for (server, thumbprint) in servers {
+            examination
+                .report(self.finding(pass, Access { server, thumbprint, cluster: Some(cluster) }).await?);
+        }
+        Ok(())
+    }
+}
+
+impl Untrusted {
+    async fn finding(
+        &self,
+        pass: &Pass<VSphereCluster>,
+        access: Access<'_>,
+    ) -> Result<Option<Finding>, Failure> {
+        let (endpoint, listing) = self.logins.endpoint(pass, access).await?;
+        let initialization = pass.status().initialization.as_ref();
+        let (unlisted, is_provisioned) =
+            (listing.admit(access).err(), initialization == Some(&Initialization::PROVISIONED));
+        // A server that is out of reach is reported with the login.
+        let sighting = if is_provisioned || unlisted.is_none() {
+            endpoint.inspect(self.timeout).await.ok()
+        } else {
+            None
+        };
+        let refusal = sighting.as_ref().and_then(|sighting| sighting.refusal.as_ref());
+        let Some(problem) = unlisted.or_else(|| refusal.map(|error| listing.explain(access, error))) else {
+            return Ok(None);
+        };
+
+        let (subject, address, list) =
+            (format!("VSphereCluster {}", pass.key()), endpoint.address(), listing.key());
+        // A certificate that contradicts a pin may be an impostor's, and only a person can tell.
+        let is_fixable = is_provisioned && (refusal.is_none() || endpoint.trust.is_empty());
+        let Some(thumbprint) = sighting.as_ref().filter(|_| is_fixable).map(|it| &it.thumbprint) else {
+            let remedy = format!(
+                "If {address} is your vCenter, give it an entry with its thumbprint in ConfigMap {list}."
+            );
+            return Ok(Some(Finding::credentials(subject, problem, remedy)));
+        };
+        let entry = format!("{address}, with the thumbprint {thumbprint}, to ConfigMap {list}");
+        let remedy = format!("See that this is your vCenter: `doctor --fix` adds {entry}.");
+        let finding = Finding::credentials(subject, problem, remedy);
+        Ok(Some(
+            finding.repaired_by_merging(&listing.addition(address, thumbprint), format!("added {entry}")),
+        ))
+    }
+}
