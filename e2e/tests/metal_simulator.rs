@@ -304,7 +304,9 @@ async fn an_elastic_ip_is_reserved_assigned_and_freed() -> Result<()> {
     assert_eq!(assign().await?.status, 201);
     api.delete(&device).await?;
     assert_eq!(api.metal.ips(&api.project)[0].assignment, None);
+    assert_eq!(api.get(ip.path()).await?.text("address"), ip.text("address"));
     assert_eq!(api.delete(ip.path()).await?.status, 204);
+    api.get(ip.path()).await?.assert_refused(404, "Not found");
     api.delete(ip.path()).await?.assert_refused(404, "Not found");
     api.assert_conforms();
     Ok(())

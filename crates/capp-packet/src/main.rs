@@ -51,8 +51,11 @@ struct Packet {
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     metal_timeout: Duration,
     /// How long to search for a device or address after a create whose outcome is unknown
-    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
     create_settle_time: Duration,
+    /// Projects in which doctor looks for orphans, besides those that PacketClusters name
+    #[arg(long = "project", env = "PROJECT_ID", value_delimiter = ',', value_name = "ID")]
+    projects: Vec<String>,
     #[command(flatten)]
     intervals: Intervals,
     /// Passes over PacketClusters that may run at once [default: 10]
@@ -90,8 +93,9 @@ impl Provider for Packet {
         let metal = Arc::new(Metal::new(self.metal_api_url, key, self.metal_timeout)?);
         let core = CoreKinds::watch(manager);
         let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
-        manager
-            .examine(Projects { metal: Arc::clone(&metal), filter: self.filter.clone() }, &packet_clusters);
+        let projects =
+            Projects { metal: Arc::clone(&metal), filter: self.filter.clone(), named: self.projects };
+        manager.examine(projects, &packet_clusters);
 
         let reconciler = ClusterReconciler {
             metal: Arc::clone(&metal),

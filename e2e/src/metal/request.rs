@@ -19,6 +19,8 @@ pub enum Operation {
     CreateDevice,
     /// `DELETE /devices/{id}`
     DeleteDevice,
+    /// `GET /ips/{id}`, for a reservation or an assignment.
+    GetIp,
     /// `GET /projects/{id}/ips`
     ListIps,
     /// `POST /projects/{id}/ips`
@@ -49,6 +51,7 @@ impl Operation {
             ("GET", ["", "projects", _, "devices"]) => Self::ListDevices,
             ("POST", ["", "projects", _, "devices"]) => Self::CreateDevice,
             ("DELETE", ["", "devices", _]) => Self::DeleteDevice,
+            ("GET", ["", "ips", _]) => Self::GetIp,
             ("GET", ["", "projects", _, "ips"]) => Self::ListIps,
             ("POST", ["", "projects", _, "ips"]) => Self::ReserveIp,
             ("POST", ["", "devices", _, "ips"]) => Self::AssignIp,

@@ -21,7 +21,7 @@ const DEFAULTS: [(&str, &str); 26] = [
     ("METRO", "da"),
     ("CONTROLPLANE_NODE_TYPE", "c3.small.x86"),
     ("WORKER_NODE_TYPE", "m3.small.x86"),
-    ("SSH_KEY", "admin"),
+    ("SSH_KEY", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin"),
     ("VSPHERE_SERVER", "vcenter.invalid"),
     ("VSPHERE_TLS_THUMBPRINT", "AB:CD:EF"),
     ("VSPHERE_USERNAME", "LAB\\admin"),
@@ -66,9 +66,12 @@ impl Values {
             .with("VSPHERE_PASSWORD", vcsim::PASSWORD)
     }
 
+    pub fn pairs(&self) -> Vec<(&str, &str)> {
+        self.0.iter().map(|(name, value)| (*name, value.as_str())).collect()
+    }
+
     /// The objects of a file, with these filled in.
     pub fn fill(&self, file: &Path) -> Result<Vec<Value>> {
-        let values: Vec<_> = self.0.iter().map(|(name, value)| (*name, value.as_str())).collect();
-        compatibility::generate(file, &values)
+        compatibility::generate(file, &self.pairs())
     }
 }

@@ -127,7 +127,9 @@ async fn a_fleet_that_the_go_controller_built_is_taken_over_unchanged_and_never_
             while unfinished > 0 {
                 let version = timeout(Duration::from_secs(120), versions.next()).await?.unwrap();
                 let original = before.iter().find(|object| object.name() == version.name()).unwrap();
-                assert!(version["status"]["ready"] == true && version.is("Ready"), "{version:?}");
+                // The record is written first, and the Go controller gave clusters no `Ready` condition.
+                let is_ready = version["status"] == original["status"] || version.is("Ready");
+                assert!(version["status"]["ready"] == true && is_ready, "{version:?}");
                 assert_eq!(version["spec"], original["spec"]);
                 for old in original.items("/status/conditions") {
                     assert_eq!(

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelson_e2e::capi::{ClusterDraft, is_provisioned};
-use keelson_e2e::harness::witness::until_passes;
+use keelson_e2e::harness::witness::{nudge, until_passes};
 use keelson_e2e::harness::{Handle, Object};
 use keelson_e2e::metal::{BgpConfig, Calls, HELD, IpSeed, Operation, Outcome};
 use keelson_e2e::packet::{PACKET_CLUSTER, Scenario, scenario};
@@ -44,16 +44,19 @@ async fn the_finalizer_is_stored_before_metal_is_asked_anything() -> Result<()> 
 #[tokio::test]
 async fn an_address_is_reserved_in_the_metro_or_else_the_facility_and_cpem_needs_no_bgp() -> Result<()> {
     scenario(async |packet| {
-        packet.ready_cluster("alpha").await?;
+        let alpha = packet.ready_cluster("alpha").await?.infra.get().await?;
         let beta = packet.cluster("beta").spec(json!({"metro": null, "facility": "ny7"}));
-        beta.create().await?.until_provisioned().await?;
+        let beta = beta.create().await?.infra.until_true("Ready").await?;
 
-        let order = |name: &str, location: &str, code: &str| {
-            let tags = [format!("cluster-api-provider-packet:cluster-id:{name}")];
+        let order = |cluster: &Object, location: &str, code: &str| {
+            let tags = [
+                format!("cluster-api-provider-packet:cluster-id:{}", cluster.name()),
+                format!("keelson:reserved-by:{}", cluster.text("/metadata/uid")),
+            ];
             Some(json!({"type": "public_ipv4", "quantity": 1, "fail_on_approval_required": true, "tags": tags, location: code}))
         };
         let orders: Vec<_> = packet.metal_changes().into_iter().map(|request| request.body).collect();
-        assert_eq!(orders, [order("alpha", "metro", "da"), order("beta", "facility", "ny7")]);
+        assert_eq!(orders, [order(&alpha, "metro", "da"), order(&beta, "facility", "ny7")]);
         assert!(packet.metal.requests_to(Operation::GetBgpConfig).is_empty());
         Ok(())
     })
@@ -191,6 +194,43 @@ async fn a_lost_tag_is_reported_and_never_changes_the_endpoint() -> Result<()> {
             Ok(())
         })
         .await
+}
+
+#[tokio::test]
+async fn a_cluster_whose_address_is_gone_gets_another_only_once_its_endpoint_is_cleared() -> Result<()> {
+    scenario(async |packet| {
+        let cluster = packet.ready_cluster("alpha").await?;
+        packet.metal.remove_ip(&packet.ips()[0].id)?;
+        nudge(packet, &[&cluster.infra]).await?;
+        until_network_fails(&cluster.infra, "clear spec.controlPlaneEndpoint").await?;
+        assert_eq!(packet.ips().len(), 0);
+
+        cluster.infra.patch(json!({"spec": {"controlPlaneEndpoint": null}})).await?;
+
+        let ready = cluster.infra.until_true("Ready").await?;
+        assert_eq!(host(&ready), packet.ips()[0].address.as_deref());
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_address_that_was_reserved_for_an_unseen_namesake_is_taken_only_once_it_is_handed_on() -> Result<()>
+{
+    scenario(async |packet| {
+        let theirs =
+            packet.metal.add_ip(&packet.project, IpSeed::tagged([TAG, "keelson:reserved-by:other"]))?;
+        let cluster = packet.cluster("alpha").create().await?;
+
+        let refused = until_network_fails(&cluster.infra, "remove the tag keelson:reserved-by:other").await?;
+        assert_eq!((host(&refused), &*refused.condition("Ready").reason), (None, "ElasticIPClaimed"));
+
+        packet.metal.set_ip_tags(&theirs.id, &[TAG])?;
+        assert_eq!(host(&cluster.until_provisioned().await?), theirs.address.as_deref());
+        assert_eq!(packet.metal_changes().len(), 0);
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

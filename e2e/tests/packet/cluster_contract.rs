@@ -45,7 +45,7 @@ async fn a_cluster_that_is_unowned_filtered_out_or_managed_elsewhere_gets_no_wri
 async fn a_pause_holds_back_creation_and_deletion_until_it_is_lifted() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.cluster("alpha").core(json!({"spec": {"paused": true}}));
-        let cluster = cluster.infra(annotated(RELEASE, "true")).create().await?;
+        let cluster = cluster.create().await?;
         assert!(!is_provisioned(&cluster.infra.until_true("Paused").await?));
         assert!(packet.metal.requests().is_empty());
 
@@ -72,7 +72,7 @@ async fn a_pause_holds_back_creation_and_deletion_until_it_is_lifted() -> Result
 }
 
 #[tokio::test]
-async fn deletion_waits_for_the_machines_then_keeps_the_address_and_says_so() -> Result<()> {
+async fn deletion_waits_for_the_machines_then_releases_the_address_and_says_so() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.cluster("alpha").spec(json!({"vipManager": "KUBE_VIP"})).create().await?;
         let machine = packet.machine(&cluster, "worker").create().await?;
@@ -89,9 +89,9 @@ async fn deletion_waits_for_the_machines_then_keeps_the_address_and_says_so() ->
         cluster.infra.until_gone().await?;
         cluster
             .infra
-            .until_event("names it", |e| e.reason == "ElasticIPKept" && e.note.contains(&address))
+            .until_event("names it", |e| e.reason == "Destroyed" && e.note.contains(&address))
             .await?;
-        assert_eq!(packet.ips().len(), 2);
+        assert_eq!(packet.ips().len(), 1);
         assert!(packet.metal.bgp_config(&packet.project)?.is_some());
         Ok(())
     })
@@ -99,7 +99,7 @@ async fn deletion_waits_for_the_machines_then_keeps_the_address_and_says_so() ->
 }
 
 #[tokio::test]
-async fn deletion_needs_no_cluster_and_releases_only_the_address_that_was_opted_in() -> Result<()> {
+async fn deletion_needs_no_cluster_and_is_held_by_an_annotation_that_is_unclear() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         packet.ready_cluster("beta").await?;
@@ -117,7 +117,7 @@ async fn deletion_needs_no_cluster_and_releases_only_the_address_that_was_opted_
 
         cluster.infra.until_gone().await?;
         assert_eq!(refusal.hits(), 1);
-        let tags: Vec<_> = packet.ips().into_iter().flat_map(|ip| ip.tags).collect();
+        let tags: Vec<_> = packet.ips().into_iter().map(|ip| ip.tags[0].clone()).collect();
         assert_eq!(tags, ["cluster-api-provider-packet:cluster-id:beta"]);
         Ok(())
     })
@@ -127,13 +127,13 @@ async fn deletion_needs_no_cluster_and_releases_only_the_address_that_was_opted_
 #[tokio::test]
 async fn an_address_that_has_lost_its_tag_is_not_released() -> Result<()> {
     scenario(async |packet| {
-        let cluster = packet.cluster("alpha").infra(annotated(RELEASE, "true")).create().await?;
+        let cluster = packet.cluster("alpha").create().await?;
         cluster.until_provisioned().await?;
         packet.metal.set_ip_tags(&packet.ips()[0].id, &["someone-elses"])?;
 
         cluster.delete().await?;
 
-        cluster.infra.until_event("says so", |e| e.is_warning && e.reason == "ElasticIPNotReleased").await?;
+        cluster.infra.until_event("says so", |e| e.is_warning && e.reason == "LeftAlone").await?;
         assert_eq!(packet.ips().len(), 1);
         Ok(())
     })
@@ -144,7 +144,7 @@ async fn an_address_that_has_lost_its_tag_is_not_released() -> Result<()> {
 async fn deletion_finds_the_address_of_a_reservation_whose_reply_was_lost() -> Result<()> {
     scenario(async |packet| {
         let reservation = packet.metal.inject(Calls::to(Operation::ReserveIp).after_work(Outcome::Hang));
-        let cluster = packet.cluster("alpha").infra(annotated(RELEASE, "true")).create().await?;
+        let cluster = packet.cluster("alpha").create().await?;
         reservation.wait_for_hits(1).await?;
 
         cluster.infra.delete().await?;
@@ -160,7 +160,7 @@ async fn deletion_finds_the_address_of_a_reservation_whose_reply_was_lost() -> R
 #[tokio::test]
 async fn a_moved_cluster_keeps_its_address_and_gets_its_status_back() -> Result<()> {
     scenario(async |packet| {
-        let source = packet.cluster("alpha").infra(annotated(RELEASE, "true")).create().await?;
+        let source = packet.cluster("alpha").create().await?;
         let spec = source.infra.until_true("Ready").await?["spec"].clone();
 
         source.infra.patch(annotated("clusterctl.cluster.x-k8s.io/delete-for-move", "")).await?;

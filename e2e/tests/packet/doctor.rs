@@ -4,8 +4,8 @@ use anyhow::Result;
 use keelson_e2e::capi;
 use keelson_e2e::harness::inspection::{Diagnosis, as_reader, doctor};
 use keelson_e2e::harness::witness::stop;
-use keelson_e2e::metal::DeviceSeed;
-use keelson_e2e::packet::{Scenario, scenario};
+use keelson_e2e::metal::{DeviceSeed, Ip, IpSeed};
+use keelson_e2e::packet::{PACKET_MACHINE_TEMPLATE, Scenario, scenario};
 use serde_json::{Value, json};
 
 #[tokio::test]
@@ -43,6 +43,49 @@ async fn only_a_tagged_device_of_no_machine_is_an_orphan_and_not_even_a_fix_touc
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_project_whose_last_cluster_is_gone_is_searched_if_it_is_named() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |packet| {
+            let tag = "cluster-api-provider-packet:cluster-id:gone";
+            let Ip { id, address, .. } = packet.metal.add_ip(&packet.project, IpSeed::tagged([tag]))?;
+
+            packet.controller.set_env("PROJECT_ID", &packet.project);
+
+            let orphan =
+                format!("orphan: elastic IP {} ({id}) in project {}", address.unwrap(), packet.project);
+            assert_eq!(doctor(packet).await?.findings(), [orphan]);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_name_of_an_ssh_key_is_a_finding_wherever_a_device_would_be_made_from_it() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |packet| {
+            let cluster = packet.cluster("alpha").create().await?;
+            for (name, key) in [("by-name", "my-ssh"), ("by-key", "ssh-ed25519 AAAA admin")] {
+                let spec = json!({"os": "ubuntu_22_04", "machineType": "c3.small.x86", "sshKeys": [key]});
+                let template = json!({
+                    "apiVersion": PACKET_MACHINE_TEMPLATE.api_version, "kind": PACKET_MACHINE_TEMPLATE.kind,
+                    "metadata": {"name": name}, "spec": {"template": {"spec": spec}},
+                });
+                packet.api.create(template).await?;
+                packet.machine(&cluster, name).spec(spec).create().await?;
+            }
+            let device = packet.metal.add_device(&packet.project, DeviceSeed::default())?;
+            let spec = json!({"sshKeys": ["my-ssh"], "providerID": format!("equinixmetal://{device}")});
+            packet.machine(&cluster, "running").spec(spec).create().await?;
+
+            let expected = ["PacketMachine", "PacketMachineTemplate"]
+                .map(|kind| format!("unsupported: {kind} {}/by-name", packet.namespace));
+            assert_eq!(doctor(packet).await?.findings(), expected);
+            Ok(())
+        })
+        .await
 }
 
 #[tokio::test]

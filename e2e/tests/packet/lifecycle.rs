@@ -14,9 +14,10 @@ async fn a_cluster_gets_an_elastic_ip_as_its_endpoint() -> Result<()> {
 
         let ips = packet.ips();
         assert_eq!(ips.len(), 1, "{ips:#?}");
-        assert_eq!(ips[0].tags, ["cluster-api-provider-packet:cluster-id:alpha"]);
-        assert_eq!(core["spec"]["controlPlaneEndpoint"], json!({"host": ips[0].address, "port": 6443}));
         let infra = cluster.infra.get().await?;
+        let mark = format!("keelson:reserved-by:{}", infra.text("/metadata/uid"));
+        assert_eq!(ips[0].tags, ["cluster-api-provider-packet:cluster-id:alpha", &mark]);
+        assert_eq!(core["spec"]["controlPlaneEndpoint"], json!({"host": ips[0].address, "port": 6443}));
         assert!(infra.is("Ready") && infra.is("NetworkInfrastructureReady"), "{infra:?}");
         assert_eq!(infra["status"]["ready"], true);
         Ok(())

@@ -153,3 +153,22 @@ async fn each_hazard_is_found_and_is_repaired_once_that_is_safe() -> Result<()> 
         })
         .await
 }
+
+#[tokio::test]
+async fn a_fix_removes_a_stale_contract_label_and_no_label_of_another_tool() -> Result<()> {
+    (Scenario::default().private(|_| {}).stopped())
+        .run(async |packet| {
+            let crd = packet.installation.plane.api()?.object(Kind::CRD, CRD);
+            let others = json!({"backup.example.com/v2-policy": "daily", "cluster.x-k8s.io/vendor": "acme"});
+            let labelled = crd.patch(json!({"metadata": {"labels": others}})).await?;
+            crd.patch(json!({"metadata": {"labels": {"cluster.x-k8s.io/v1alpha3": "v1alpha3"}}})).await?;
+
+            let files = leash::directory("backups")?;
+            let fixed = Diagnosis::of(&fix(packet, &files.path().join("saved")).await?)?;
+
+            assert_eq!(crd.get().await?["metadata"]["labels"], labelled["metadata"]["labels"]);
+            assert_eq!((checks(&fixed), fixed.repairs().len()), (String::new(), 1));
+            Ok(())
+        })
+        .await
+}

@@ -13,7 +13,8 @@ use keelson_core::crd;
 
 pub use self::cluster::{PacketCluster, PacketClusterSpec, PacketClusterStatus, VipManager};
 pub use self::machine::{PacketMachine, PacketMachineSpec, PacketMachineStatus};
-use self::templates::{PacketClusterTemplate, PacketMachineTemplate};
+use self::templates::PacketClusterTemplate;
+pub use self::templates::PacketMachineTemplate;
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = vec![

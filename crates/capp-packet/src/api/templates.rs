@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{PacketClusterSpec, PacketMachineSpec};
 
 /// The content of the template.
-#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta1",
@@ -16,6 +16,7 @@ use super::{PacketClusterSpec, PacketMachineSpec};
     doc = "The pattern for the PacketMachines of a control plane or a MachineDeployment.",
     namespaced,
     shortname = "pmt",
+    derive = "PartialEq",
     category = "cluster-api",
     printcolumn(name = "Type", type_ = "string", json_path = ".spec.template.spec.machineType"),
     printcolumn(name = "OS", type_ = "string", json_path = ".spec.template.spec.os"),
@@ -27,7 +28,7 @@ pub struct PacketMachineTemplateSpec {
 }
 
 /// The content of the template.
-#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta1",
@@ -45,7 +46,7 @@ pub struct PacketClusterTemplateSpec {
     pub template: Template<PacketClusterSpec>,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Template<Spec> {
     /// Labels and annotations for each new object.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -1,25 +1,28 @@
-//! Lets a PacketCluster go, after its machines.
+//! Lets a PacketCluster go, after its machines, and releases the address that Keelson reserved for it.
 
 use std::sync::Arc;
 
 use keelson_capi_types::indexes::{by_cluster, by_owner};
 use keelson_capi_types::{Machine, contract};
-use keelson_core::{Change, Failure, Outcome, Permit, Result, has_intent, values};
+use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Key, Outcome, Result, has_intent, values};
 use kube::ResourceExt;
 
-use super::address::rival;
-use super::{ClusterReconciler, LOAD_BALANCER_ANNOTATION, Pass};
+use super::lookup::{Addresses, copied_from, is_endpoint};
+use super::record::{self, Facts};
+use super::{ClusterReconciler, LOAD_BALANCER_ANNOTATION, Pass, status};
 use crate::api::{PacketCluster, VipManager};
-use crate::elastic_ip;
-use crate::step::MetalStep;
+use crate::machine::Identity;
+use crate::metal::{Device, ElasticIp};
+use crate::step::{MetalStep, failure};
 
-/// The user's leave to release the address. It is kept otherwise, since it cannot be had back.
+/// `false` keeps an address that Keelson reserved, and `true` releases one that it did not.
 const RELEASE_ANNOTATION: &str = "keelson/release-elastic-ip";
 
 impl ClusterReconciler {
     pub(super) async fn delete(&self, pass: &mut Pass, cluster: &str) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         if contract::is_being_moved(&object.metadata) {
+            pass.withdraw_intent().await?;
             return Ok(Outcome::Done);
         }
         if self.has_machines(pass, cluster)? {
@@ -36,16 +39,20 @@ impl ClusterReconciler {
             }
             return Ok(Outcome::Done);
         }
-        if let Some(host) = self.address_in_use(pass, cluster).await? {
-            if wants_release(&object)? {
-                self.release(pass, cluster, &host).await?;
-            } else {
-                pass.ensure_settled()?;
-                let note = format!(
-                    "Elastic IP {host} stays reserved and billed; release it by hand if it is not needed"
-                );
-                pass.inform("ElasticIPKept", note);
-            }
+        let (facts, host) = (Facts::of(&object), object.spec.endpoint_host());
+        if host.is_none() && facts.id.is_none() && facts.mark.is_none() && !has_intent(&*object) {
+            return Ok(Outcome::Done);
+        }
+        let mut addresses = Addresses::new(self, pass, cluster).await?;
+        let may_have_reserved = facts.reserved || facts.mark.is_some() || addresses.was_chosen_unrecorded;
+        if wish(&object)?.unwrap_or(may_have_reserved) {
+            pass.destroy(&mut addresses).await?;
+        } else {
+            pass.withdraw_intent().await?;
+            let address =
+                host.map_or("Any elastic IP of the cluster".into(), |host| format!("Elastic IP {host}"));
+            let note = format!("{address} stays reserved and billed; release it by hand if it is not needed");
+            pass.inform("ElasticIPKept", note);
         }
         Ok(Outcome::Done)
     }
@@ -59,48 +66,84 @@ impl ClusterReconciler {
         }
         Ok(!machines.is_empty())
     }
+}
 
-    /// The endpoint or, if the reply to the reservation was lost, the address that it made.
-    async fn address_in_use(&self, pass: &Pass, cluster: &str) -> Result<Option<String>> {
-        let object = pass.object();
-        if object.spec.endpoint_host().is_some() || !has_intent(&**object) {
-            return Ok(object.spec.endpoint_host().map(String::from));
+/// Whether the user wants the address released, if they have said.
+pub fn wish(object: &PacketCluster) -> Result<Option<bool>, Failure> {
+    let wish = object.annotations().get(RELEASE_ANNOTATION).map(|value| values::boolean(value.trim()));
+    wish.transpose()
+        .map_err(|cause| Failure::new(format!("read the annotation {RELEASE_ANNOTATION}"), cause).permanent())
+}
+
+impl Addresses {
+    /// Why the address must stay. One that is released cannot be had back.
+    pub async fn objection_to_release(&self, pass: &Pass, ip: &ElasticIp) -> Result<Option<String>> {
+        let object = &**pass.object();
+        let is_reserved = self.is_reserved_for(object, ip);
+        let is_awaited = object.spec.endpoint_host().is_none() && has_intent(object);
+        let is_in_use = is_endpoint(object, ip) || Facts::of(object).names(ip) || is_awaited;
+        if let Some(original) = copied_from(object, ip) {
+            return Ok(Some(format!("this is a copy of PacketCluster {original}, which has it")));
         }
-        let tagged = elastic_ip::tagged(&self.metal, object.spec.project(), cluster).await?;
-        Ok(tagged.first().map(|ip| ip.address.to_string()))
+        if !self.is_tagged(ip) {
+            return Ok(Some("it does not have the cluster's tag".into()));
+        }
+        if !(is_reserved || is_in_use && wish(object)? == Some(true)) {
+            return Ok(Some(
+                "nothing shows that Keelson reserved it, so it stays reserved and billed".into(),
+            ));
+        }
+        let users = pass.fetch_all::<PacketCluster>("", |meta, other| {
+            Key::of(meta) != *pass.key()
+                && other.is_some_and(|other| {
+                    let gives_way = meta.deletion_timestamp.is_some() && is_reserved
+                        || other.status.as_ref().is_some_and(status::was_refused_from_the_start);
+                    other.spec.project() == self.project && is_endpoint(other, ip) && !gives_way
+                })
+        });
+        if let Some(user) = users.await?.first() {
+            return Ok(Some(format!("PacketCluster {} uses it", Key::of(&user.metadata))));
+        }
+        let device = self.device_using(ip).await?;
+        Ok(device.map(|device| format!("device {} ({}) uses it", device.hostname, device.id)))
     }
 
-    /// Releases the address if it still bears the cluster's tag and no other cluster uses it.
-    async fn release(&self, pass: &mut Pass, cluster: &str, host: &str) -> Result<()> {
-        let tagged = elastic_ip::tagged(&self.metal, pass.object().spec.project(), cluster).await?;
-        let Ok(ip) = elastic_ip::serving(tagged, host, cluster) else {
-            pass.ensure_settled()?;
-            pass.warn(
-                "ElasticIPNotReleased",
-                format!("Elastic IP {host} is gone or has lost its tag, so it is left alone"),
-            );
-            return Ok(());
+    /// The cluster's own machines are gone, so such a device is of a cluster that this process cannot see.
+    /// Under kube-vip no device has the address, and the control plane's tags are all that shows.
+    async fn device_using(&self, ip: &ElasticIp) -> Result<Option<Device>, Failure> {
+        const STEP: &str = "find out whether a device uses the elastic IP";
+        let uses_it = |device: &Device| {
+            let has_it = device.ip_addresses.iter().any(|held| held.address.parse() == Ok(ip.address));
+            !device.is_leaving() && (has_it || Identity::is_in_control_plane(device, &self.cluster))
         };
-        if let Some(rival) = rival(pass, cluster, Some(&ip)).await? {
-            pass.warn(
-                "ElasticIPNotReleased",
-                format!("Elastic IP {host} is kept, since PacketCluster {rival} uses it"),
-            );
-            return Ok(());
+        for listed in self.metal.devices(&self.project).await.step(STEP)? {
+            if !uses_it(&listed) {
+                continue;
+            }
+            // Lists lag behind deletions.
+            match self.metal.device(&listed.id).await {
+                Ok(device) if uses_it(&device) => return Ok(Some(device)),
+                Err(error) if !error.is_api(404) => return Err(failure(STEP, &error)),
+                _ => {}
+            }
         }
-        let release = async |permit: Permit<'_>| self.metal.release_elastic_ip(permit, &ip.id).await;
-        pass.change(
-            Change::destroy("elastic IP", host, "its cluster is being deleted, and asks for that"),
-            release,
-        )
-        .await?
-        .step(format!("release elastic IP {host}"))?;
-        pass.settle_intent("withdraw the intent to create", |_| {}).await
+        Ok(None)
     }
 }
 
-fn wants_release(object: &PacketCluster) -> Result<bool, Failure> {
-    let Some(value) = object.annotations().get(RELEASE_ANNOTATION) else { return Ok(false) };
-    values::boolean(value.trim())
-        .map_err(|cause| Failure::new(format!("read the annotation {RELEASE_ANNOTATION}"), cause).permanent())
+impl Destroyer<PacketCluster> for Addresses {
+    type Accepted = ();
+
+    fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
+        pass.object().spec.endpoint_host().is_some() && record::is_absent(pass.object())
+    }
+
+    fn describe_destroy(&self, ip: &ElasticIp) -> Change {
+        Change::destroy("elastic IP", ip.address.to_string(), "its cluster is being deleted")
+    }
+
+    async fn destroy(&self, permit: DestroyPermit<'_>, ip: &ElasticIp) -> Result<()> {
+        let released = self.metal.release_elastic_ip(permit, &ip.id).await;
+        Ok(released.step(format!("release elastic IP {}", ip.address))?)
+    }
 }

@@ -3,6 +3,8 @@
 mod address;
 mod bgp;
 mod deletion;
+mod lookup;
+mod record;
 mod status;
 
 use std::sync::Arc;

@@ -9,15 +9,20 @@ use crate::api::PacketClusterStatus;
 
 const NETWORK_READY: &str = "NetworkInfrastructureReady";
 
+/// The reason of a failure that shows the address to be gone, or to have lost its tag.
+pub const NOT_FOUND: &str = "ElasticIPNotFound";
+/// The reason of a failure that shows the address to be another cluster's.
+pub const CLAIMED: &str = "ElasticIPClaimed";
+
 pub fn mark_ready(status: &mut PacketClusterStatus) {
     status.ready = Some(true);
     status.conditions.set(Condition::yes(NETWORK_READY, READY));
     status.conditions.set(Condition::yes(READY, READY));
 }
 
-/// The address is known to be gone, which unlike an error of the API does make the cluster unready.
-pub fn mark_address_lost(status: &mut PacketClusterStatus, failure: &Failure) {
-    status.conditions.set(Condition::no(READY, "ElasticIPNotFound", failure.to_string()));
+/// Whether the cluster names another's address, and has never been ready with it.
+pub fn was_refused_from_the_start(status: &PacketClusterStatus) -> bool {
+    status.ready != Some(true) && status.conditions.get(READY).is_some_and(|ready| ready.reason == CLAIMED)
 }
 
 pub fn summarise(status: &mut PacketClusterStatus, is_deleting: bool, result: Result<&Outcome, &Failure>) {
@@ -34,6 +39,10 @@ pub fn summarise(status: &mut PacketClusterStatus, is_deleting: bool, result: Re
     if is_deleting {
         conditions.set(Condition::no(READY, "Deleting", message));
         return;
+    }
+    // Unlike an error of the API, these do make the cluster unready.
+    if let Some(reason @ (NOT_FOUND | CLAIMED)) = result.err().and_then(Failure::reason) {
+        conditions.set(Condition::no(READY, reason, &message));
     }
     // What the pass found out itself stands.
     if !conditions.get(NETWORK_READY).is_some_and(Condition::is_fresh) {

@@ -2,11 +2,12 @@
 //!
 //! They hold names and not UIDs, so they survive a move to another management cluster.
 
-use keelson_capi_types::{Cluster, Machine, contract};
-use keelson_core::Key;
+use keelson_capi_types::{Machine, contract};
+use keelson_core::{Key, Recorded};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use super::claims::RECORD;
 use crate::api::{PacketCluster, PacketMachine};
 use crate::metal::Device;
 
@@ -17,6 +18,10 @@ const ANNOTATION: &str = "keelson/device-identity";
 const PREFIXES: [&str; 2] = ["capp", "cluster-api-provider-packet"];
 /// Holds the Machine's name, despite its own.
 const MACHINE_KEY: &str = "machine-uid";
+const CLUSTER_KEY: &str = "cluster-id";
+const NAMESPACE_KEY: &str = "namespace";
+
+pub const CONTROL_PLANE_TAG: &str = "kubernetes.io/role:master";
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Identity {
@@ -29,35 +34,52 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(packet_cluster: &PacketCluster, cluster: &Cluster, machine: String) -> Self {
+    pub fn new(packet_cluster: &PacketCluster, cluster: String, machine: String) -> Self {
         let (project, namespace) =
-            (packet_cluster.spec.project().into(), cluster.namespace().unwrap_or_default());
-        Self { project, cluster: cluster.name_any(), machine, namespace }
+            (packet_cluster.spec.project().into(), packet_cluster.namespace().unwrap_or_default());
+        Self { project, cluster, machine, namespace }
     }
 
     /// The namespace and the name of the Machine that a device's tags name. The oldest have no namespace.
     pub fn machine_of(device: &Device) -> Option<Key> {
-        let value = |key: &str| {
-            let after =
-                |prefix| device.tags.iter().find_map(|tag| tag.strip_prefix(&format!("{prefix}:{key}:")));
-            PREFIXES.into_iter().find_map(after)
-        };
-        Some(Key::new(value("namespace").unwrap_or_default(), value(MACHINE_KEY)?))
+        let value = |key| tag_values(device, key).next();
+        Some(Key::new(value(NAMESPACE_KEY).unwrap_or_default(), value(MACHINE_KEY)?))
     }
 
-    /// The identity on the object, unless it was copied from that of another Machine.
+    /// Whether the tags put the device in the control plane of a cluster of this name, in any namespace.
+    pub fn is_in_control_plane(device: &Device, cluster: &str) -> bool {
+        device.tags.iter().any(|tag| tag == CONTROL_PLANE_TAG)
+            && tag_values(device, CLUSTER_KEY).any(|value| value == cluster)
+    }
+
+    /// The identity on the object, unless it was copied from another.
     pub fn recorded(object: &PacketMachine) -> Option<Self> {
         let recorded: Self = serde_json::from_str(object.annotations().get(ANNOTATION)?).ok()?;
-        let is_own =
-            contract::owner_name::<Machine>(&object.metadata).is_none_or(|owner| owner == recorded.machine);
+        let is_own = match RECORD.read(&object.metadata) {
+            Ok(Recorded::Own(_)) => true,
+            Ok(Recorded::Copied { .. }) => false,
+            _ => contract::owner_name::<Machine>(&object.metadata).is_none_or(|it| it == recorded.machine),
+        };
         is_own.then(|| Self { namespace: object.namespace().unwrap_or_default(), ..recorded })
     }
 
-    /// Every identity that a device of the object may bear: the recorded one, and today's.
-    pub fn all(object: &PacketMachine, current: Option<Self>) -> Vec<Self> {
-        let mut all: Vec<_> = Self::recorded(object).into_iter().chain(current).collect();
-        all.dedup();
-        all
+    /// Whether the device's tags disagree with what the object itself says of its place.
+    pub fn rules_out(object: &PacketMachine, device: &Device) -> bool {
+        let (meta, recorded) = (&object.metadata, Self::recorded(object));
+        let cluster =
+            recorded.as_ref().map(|it| it.cluster.as_str()).or_else(|| contract::cluster_label(meta));
+        let machine =
+            contract::owner_name::<Machine>(meta).or_else(|| recorded.as_ref().map(|it| it.machine.as_str()));
+        tags_disagree(device, meta.namespace.as_deref(), cluster, machine)
+    }
+
+    /// Whether the device has this identity's tags, or at least none that says otherwise.
+    pub fn fits(&self, device: &Device) -> bool {
+        !tags_disagree(device, Some(&self.namespace), Some(&self.cluster), Some(&self.machine))
+    }
+
+    pub fn forget(object: &mut PacketMachine) {
+        object.annotations_mut().remove(ANNOTATION);
     }
 
     pub fn record(&self, object: &mut PacketMachine) {
@@ -65,7 +87,7 @@ impl Identity {
     }
 
     fn parts(&self) -> [(&'static str, &str); 3] {
-        [("cluster-id", &self.cluster), (MACHINE_KEY, &self.machine), ("namespace", &self.namespace)]
+        [(CLUSTER_KEY, &self.cluster), (MACHINE_KEY, &self.machine), (NAMESPACE_KEY, &self.namespace)]
     }
 
     /// The tags for a new device.
@@ -80,10 +102,7 @@ impl Identity {
 
     /// Whether the device has all three tags, each under either prefix.
     pub fn marks(&self, device: &Device) -> bool {
-        let has = |(key, value)| {
-            PREFIXES.iter().any(|prefix| device.tags.contains(&format!("{prefix}:{key}:{value}")))
-        };
-        self.parts().into_iter().all(has)
+        self.parts().into_iter().all(|(key, own)| tag_values(device, key).any(|value| value == own))
     }
 
     /// Whether `tag` would also mark a device as another Machine's, which may have the same name in
@@ -101,15 +120,50 @@ impl Identity {
     }
 }
 
+/// The values of the device's tags with this key, under either prefix.
+fn tag_values<'a>(device: &'a Device, key: &'a str) -> impl Iterator<Item = &'a str> {
+    device.tags.iter().filter_map(move |tag| {
+        let (prefix, rest) = tag.split_once(':')?;
+        rest.strip_prefix(key)?.strip_prefix(':').filter(|_| PREFIXES.contains(&prefix))
+    })
+}
+
+/// Devices without a namespace tag are from before the machine tag held a name, so theirs says nothing.
+fn tags_disagree(
+    device: &Device,
+    namespace: Option<&str>,
+    cluster: Option<&str>,
+    machine: Option<&str>,
+) -> bool {
+    let has = |key| tag_values(device, key).next().is_some();
+    let differs = |key, own: Option<&str>| {
+        has(key) && own.is_some_and(|own| tag_values(device, key).all(|value| value != own))
+    };
+    differs(NAMESPACE_KEY, namespace)
+        || differs(CLUSTER_KEY, cluster)
+        || has(NAMESPACE_KEY) && differs(MACHINE_KEY, machine)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
+    fn device(tags: &[&str]) -> Device {
+        serde_json::from_value(json!({"id": "0a1b2c3d-0000-4000-8000-000000000001", "tags": tags})).unwrap()
+    }
+
     fn marks(tags: &[&str]) -> bool {
-        let device = json!({"id": "0a1b2c3d-0000-4000-8000-000000000001", "tags": tags});
-        Identity::sample().marks(&serde_json::from_value(device).unwrap())
+        Identity::sample().marks(&device(tags))
+    }
+
+    #[test]
+    fn missing_tags_say_nothing_and_others_tags_say_no() {
+        let fits = |tags: &[&str]| Identity::sample().fits(&device(tags));
+        assert!(fits(&[]) && fits(&["capp:cluster-id:c", "capp:machine-uid:0a1b2c3d", "other:namespace:x"]));
+        assert!(!fits(&["capp:namespace:n", "capp:machine-uid:other"]));
+        assert!(!fits(&["capp:namespace:elsewhere"]) && !fits(&["capp:cluster-id:other"]));
     }
 
     #[test]

@@ -1,35 +1,69 @@
-//! Finds a machine's device, and proves when there is none.
+//! Finds a machine's devices, and proves when there is none.
 
-use keelson_core::{Failure, Result};
-use kube::ResourceExt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::provider_id::BY_DEVICE;
-use super::status::{self, Fatal, reason};
-use super::{Family, Identity, MachineReconciler, Pass, provider_id};
-use crate::metal::{self, Device, Id};
+use keelson_core::{Cache, Destroyer, Failure, Locator, Ownership, Result};
+
+use super::status::{Fatal, reason};
+use super::{Identity, MachineReconciler, Pass, Relatives, claims, provider_id};
+use crate::api::PacketMachine;
+use crate::metal::{self, Device, ElasticIp, Id, Metal};
 use crate::step::{MetalStep, failure};
 
+/// The devices of one machine, for one pass.
+pub struct Devices {
+    pub metal: Arc<Metal>,
+    pub relatives: Relatives,
+    /// Every identity that a device of the machine may bear, the recorded one first.
+    pub identities: Vec<Identity>,
+    pub poll_interval: Duration,
+    /// The cluster's address, once it has been looked up for a new control-plane device.
+    pub elastic_ip: Option<ElasticIp>,
+    /// Why the first device that was read is gone, if it is.
+    pub loss: Option<Fatal>,
+    machines: Cache<PacketMachine>,
+    is_deleting: bool,
+}
+
 /// The result of reading one device.
-pub enum Reading {
-    Present(Device),
+enum Reading {
+    Present(Box<Device>),
     /// It is certain that the device does not exist. The error is the API's word for that.
     Gone(metal::Error),
 }
 
-impl MachineReconciler {
-    /// Reads a device that would be in `project`.
+impl Devices {
+    pub fn new(reconciler: &MachineReconciler, pass: &Pass, relatives: Relatives) -> Self {
+        let mut identities: Vec<_> =
+            Identity::recorded(pass.object()).into_iter().chain(relatives.identity(pass.object())).collect();
+        identities.dedup();
+        Self {
+            metal: Arc::clone(&reconciler.metal),
+            relatives,
+            identities,
+            poll_interval: reconciler.intervals.provisioning,
+            elastic_ip: None,
+            loss: None,
+            machines: reconciler.packet_machines.clone(),
+            is_deleting: pass.is_deleting(),
+        }
+    }
+
+    /// Reads a device that would be in the project of `identity`.
     ///
-    /// The API answers 403 both for a device that failed to provision and, in bursts, for healthy
-    /// ones. So a 403 counts as gone only if the project's whole list lacks the device too.
-    pub(super) async fn read(&self, id: &Id, project: Option<&str>) -> Result<Reading, Failure> {
+    /// The API answers 403 both for a device that has left the project and, in bursts, for healthy
+    /// ones. So a 403 counts as gone only if the project's whole list agrees.
+    async fn reading(&self, id: &Id, identity: Option<&Identity>) -> Result<Reading, Failure> {
         let step = || format!("read device {id}");
         let error = match self.metal.device(id).await {
-            Ok(device) => return Ok(Reading::Present(device)),
+            Ok(device) => return Ok(Reading::Present(device.into())),
             Err(error) => error,
         };
-        let is_gone = match project {
-            Some(project) if error.is_api(403) => {
-                !self.metal.project_has_device(project, id).await.step(step())?
+        let is_gone = match identity {
+            Some(identity) if error.is_api(403) => {
+                let listed = self.metal.devices(&identity.project).await.step(step())?;
+                !listed.iter().any(|device| device.id == *id && !device.is_leaving())
             }
             None if error.is_api(403) => {
                 let fix = "its project is unknown, so that cannot be checked; if the device is gone, clear spec.providerID";
@@ -38,51 +72,6 @@ impl MachineReconciler {
             _ => error.is_api(404),
         };
         if is_gone { Ok(Reading::Gone(error)) } else { Err(failure(step(), &error)) }
-    }
-
-    /// Reads the device that `spec.providerID` names. If it is gone, the machine fails for good.
-    pub(super) async fn read_own_device(&self, pass: &mut Pass, family: &Family, id: &Id) -> Result<Device> {
-        let identity = Identity::recorded(pass.object()).unwrap_or_else(|| family.identity());
-        let error = match self.read(id, Some(&identity.project)).await? {
-            Reading::Present(device) => {
-                note_device(pass, &identity, &device).await?;
-                return Ok(device);
-            }
-            Reading::Gone(error) => error,
-        };
-        // A device that was just created may not be visible everywhere yet.
-        pass.ensure_settled()?;
-        let fatal = if error.is_api(404) {
-            Fatal::update(reason::NOT_FOUND, failure(format!("find device {id}"), &error))
-        } else {
-            Fatal::provisioning(id, error)
-        };
-        Err(status::fail(pass.status_mut(), fatal).into())
-    }
-
-    /// The devices that bear one of these identities on a fresh read, oldest first, each with its
-    /// identity. Those that are being wiped are left out.
-    pub(super) async fn search<'a>(
-        &self,
-        identities: &'a [Identity],
-    ) -> Result<Vec<(Device, &'a Identity)>, Failure> {
-        let mut found: Vec<(Device, &Identity)> = Vec::new();
-        for identity in identities {
-            let is_ours = |device: &Device| identity.marks(device) && !device.is_leaving();
-            for listed in self.list_candidates(identity).await?.into_iter().filter(is_ours) {
-                // Lists lag behind deletions and edits of tags too.
-                if !found.iter().any(|(device, _)| device.id == listed.id)
-                    && let Reading::Present(device) = self.read(&listed.id, Some(&identity.project)).await?
-                    && is_ours(&device)
-                {
-                    found.push((device, identity));
-                }
-            }
-        }
-        found.sort_by_key(|(device, _)| {
-            (device.created_at().is_none(), device.created_at(), device.id.clone())
-        });
-        Ok(found)
     }
 
     async fn list_candidates(&self, identity: &Identity) -> Result<Vec<Device>, Failure> {
@@ -97,51 +86,80 @@ impl MachineReconciler {
         }
         Ok(candidates)
     }
-
-    /// Takes over a device that an earlier attempt, or an earlier controller, created for the machine.
-    pub(super) async fn adopt(&self, pass: &mut Pass, family: &Family) -> Result<Option<Device>> {
-        let identities = Identity::all(pass.object(), Some(family.identity()));
-        let mut found = self.search(&identities).await?.into_iter();
-        let Some((device, identity)) = found.next() else { return Ok(None) };
-        if let Some(other) = self.claimant(pass, &device.id)? {
-            let cause = format!("it has this machine's tags, but PacketMachine {other} still names it");
-            return Err(Failure::new(format!("adopt device {}", device.id), cause).into());
-        }
-        let duplicates: Vec<_> = found.map(|(duplicate, _)| duplicate.id.to_string()).collect();
-        if !duplicates.is_empty() {
-            let note = format!(
-                "Using the oldest device with this machine's tags, {}; the others ({}) are destroyed with the machine",
-                device.id,
-                duplicates.join(", ")
-            );
-            pass.warn("DuplicateDevices", note);
-        }
-        pass.save(&format!("adopt device {}", device.id), |object| {
-            object.spec.provider_id = Some(provider_id::of(&device.id));
-            identity.record(object);
-        })
-        .await?;
-        note_device(pass, identity, &device).await?;
-        Ok(Some(device))
-    }
-
-    /// Another PacketMachine whose provider ID names the device. Two of them have the same tags when a
-    /// Machine is replaced by one of the same name before the old device is gone.
-    pub(super) fn claimant(&self, pass: &Pass, device: &Id) -> Result<Option<String>, Failure> {
-        let claimants = pass.look_up(&self.packet_machines, BY_DEVICE, device.as_str(), |meta, _| {
-            meta.name != pass.object().metadata.name
-        })?;
-        Ok(claimants.first().map(|claimant| claimant.name_any()))
-    }
 }
 
-/// Records the identity of a device that has been seen, and withdraws the intent to create it.
-///
-/// While a new device is still being set up the intent is left to run out, since until then a list
-/// that lacks the device proves nothing.
-async fn note_device(pass: &mut Pass, identity: &Identity, device: &Device) -> Result<()> {
-    if device.is_pending() && pass.ensure_settled().is_err() {
-        return Ok(());
+impl Locator<PacketMachine> for Devices {
+    type Resource = Device;
+
+    fn id(device: &Device) -> String {
+        device.id.to_string()
     }
-    pass.settle_intent("record the device's identity", |object| identity.record(object)).await
+
+    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+        // A provider ID that names no device holds up no deletion.
+        let named = provider_id::device_of(pass.object()).ok().flatten();
+        let ids = named.into_iter().chain(claims::recorded(&pass.object().metadata)?);
+        Ok(ids.map(|id| id.to_string()).collect())
+    }
+
+    async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<Device>> {
+        let id: Id = id.parse().map_err(|error| Failure::new(format!("read device {id}"), error))?;
+        let loss = match self.reading(&id, self.identities.first()).await? {
+            // A deletion does not wait for the wipe.
+            Reading::Present(device) if self.is_deleting && device.is_leaving() => return Ok(None),
+            Reading::Present(device) => return Ok(Some(*device)),
+            Reading::Gone(error) if error.is_api(404) => {
+                Fatal::update(reason::NOT_FOUND, failure(format!("find device {id}"), &error))
+            }
+            Reading::Gone(error) => Fatal::provisioning(&id, error),
+        };
+        self.loss.get_or_insert(loss);
+        Ok(None)
+    }
+
+    /// Oldest first, and without those that are being wiped.
+    async fn search(&mut self, pass: &mut Pass) -> Result<Vec<Device>> {
+        // A provider ID is never rewritten, so no other device could take the place of the one that it names.
+        if !self.is_deleting && provider_id::device_of(pass.object())?.is_some() {
+            return Ok(Vec::new());
+        }
+        let mut found: Vec<Device> = Vec::new();
+        for identity in &self.identities {
+            let is_match = |device: &Device| identity.marks(device) && !device.is_leaving();
+            for listed in self.list_candidates(identity).await? {
+                // Lists lag behind deletions and edits of tags too.
+                if is_match(&listed)
+                    && !found.iter().any(|device| device.id == listed.id)
+                    && let Reading::Present(device) = self.reading(&listed.id, Some(identity)).await?
+                    && is_match(&device)
+                {
+                    found.push(*device);
+                }
+            }
+        }
+        if found.is_empty() && self.is_deleting && self.may_exist_unrecorded(pass) {
+            pass.ensure_searched_twice()?;
+        }
+        found.sort_by_key(|device| (device.created_at().is_none(), device.created_at(), device.id.clone()));
+        Ok(found)
+    }
+
+    async fn prove(&mut self, pass: &mut Pass, device: &Device) -> Result<Ownership> {
+        Ok(claims::prove(pass, &self.machines, &self.identities, device)?)
+    }
+
+    fn record(&self, ours: &[Device], machine: &mut PacketMachine) {
+        let Some(device) = ours.first() else { return };
+        if !self.is_deleting && matches!(provider_id::device_of(machine), Ok(None)) {
+            machine.spec.provider_id = Some(provider_id::of(&device.id));
+        }
+        let identity = self.identities.iter().find(|identity| identity.fits(device));
+        claims::record(machine, identity, Some(&device.id));
+    }
+
+    /// While a new device is being set up the intent is left to run out, since until then a list that
+    /// lacks the device proves nothing.
+    fn settles(&self, device: &Device, _: &str) -> bool {
+        self.is_deleting || !device.is_pending()
+    }
 }

@@ -1,13 +1,16 @@
 //! The PacketMachine controller: one device for each machine, from its creation to its deletion.
 
+mod claims;
 mod creation;
 mod deletion;
 mod identity;
 mod lookup;
 mod network;
 mod provider_id;
+mod relatives;
 mod request;
 mod reservations;
+pub mod ssh_keys;
 mod state;
 mod status;
 mod userdata;
@@ -17,16 +20,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_capi_types::contract::{self, WatchFilter};
-use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
-use keelson_core::{Admission, Cache, Failure, KeyedLock, Outcome, Reconciler, Result};
-use kube::ResourceExt;
+use keelson_capi_types::{CoreKinds, MachineAddress};
+use keelson_core::{Admission, Cache, Ensured, Failure, KeyedLock, Locator, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
 pub use self::identity::Identity;
+use self::lookup::Devices;
+use self::relatives::{Family, NO_PACKET_CLUSTER, Relatives};
 pub use self::state::Intervals;
 use self::status::reason;
 use crate::api::{PacketCluster, PacketMachine};
-use crate::metal::Metal;
+use crate::metal::{Device, ElasticIp, Metal};
 
 type Pass = keelson_core::Pass<PacketMachine>;
 
@@ -40,26 +44,6 @@ pub struct MachineReconciler {
     pub packet_machines: Cache<PacketMachine>,
     /// Control-plane machines that become active together must not all take the elastic IP.
     pub assigning_address: KeyedLock<IpAddr>,
-}
-
-/// The objects around a PacketMachine, of which any may be missing.
-pub struct Relatives {
-    machine: Option<Arc<Machine>>,
-    cluster: Option<Arc<Cluster>>,
-    packet_cluster: Option<Arc<PacketCluster>>,
-}
-
-/// The same, once all are there.
-struct Family {
-    machine: Arc<Machine>,
-    cluster: Arc<Cluster>,
-    packet_cluster: Arc<PacketCluster>,
-}
-
-impl Family {
-    fn identity(&self) -> Identity {
-        Identity::new(&self.packet_cluster, &self.cluster, self.machine.name_any())
-    }
 }
 
 impl Reconciler for MachineReconciler {
@@ -95,42 +79,56 @@ impl Reconciler for MachineReconciler {
         {
             return Ok(Admission::Held(pause));
         }
+        let relatives = Relatives::gather(pass, owners, &self.packet_clusters).await?;
+        // The Go controller announces a create only in the status, which this pass will overwrite.
+        if recorded.is_none()
+            && status::shows_create_by_go(pass.status())
+            && let Some(identity) = relatives.identity(&object)
+        {
+            pass.save("record where the device would be", |object| identity.record(object)).await?;
+        }
         if !pass.is_deleting()
             && let Some(failure) = status::keep_failed(pass.status_mut())
         {
             return Ok(Admission::Held(format!("it has failed for good: {failure}")));
         }
-        Ok(Admission::Active(self.relatives(pass, owners).await?))
+        Ok(Admission::Active(relatives))
     }
 
     async fn apply(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
-        let Relatives {
-            machine: Some(machine),
-            cluster: Some(cluster),
-            packet_cluster: Some(packet_cluster),
-        } = relatives
-        else {
-            let missing = "the Cluster's infrastructureRef does not name a PacketCluster that exists";
-            status::wait_for_cluster(pass.status_mut(), missing);
-            return Ok(Outcome::waiting(missing));
-        };
-        let family = Family { machine, cluster, packet_cluster };
-        if let Some(id) = provider_id::device_of(pass.object())? {
-            let device = self.read_own_device(pass, &family, &id).await?;
-            return self.follow(pass, &family, device).await;
-        }
-        if let Some((reason, message)) = hindrance(&family) {
+        let family = relatives
+            .family()
+            .inspect_err(|_| status::wait_for_cluster(pass.status_mut(), NO_PACKET_CLUSTER))?;
+        let named = provider_id::device_of(pass.object())?;
+        let mut devices = Devices::new(self, pass, relatives);
+        if devices.recorded(pass)?.is_empty()
+            && let Some((reason, message)) = family.hindrance()
+        {
             status::mark_unready(pass.status_mut(), reason, message);
             return Ok(Outcome::waiting(message));
         }
-        match self.adopt(pass, &family).await? {
-            Some(device) => self.follow(pass, &family, device).await,
-            None => self.create(pass, &family).await,
+        match pass.ensure(&mut devices).await? {
+            Ensured::Found { resource: device, .. } if named.as_ref().is_some_and(|id| *id != device.id) => {
+                let own = provider_id::of(&device.id);
+                let cause = format!("it does not name this machine's device; set it back to {own}");
+                Err(Failure::new("follow spec.providerID", cause).into())
+            }
+            Ensured::Found { resource: device, duplicates } => {
+                warn_of_duplicates(pass, &device, &duplicates);
+                self.follow(pass, &family, device).await
+            }
+            Ensured::Created(device) => self.welcome(pass, &family, &device, devices.elastic_ip).await,
+            Ensured::Gone => Err(match devices.loss {
+                Some(loss) => status::fail(pass.status_mut(), loss).into(),
+                None => Failure::new("find the device", "it is gone").into(),
+            }),
         }
     }
 
     async fn cleanup(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
-        self.delete(pass, &relatives).await
+        let mut devices = Devices::new(self, pass, relatives);
+        deletion::delete(pass, &mut devices).await?;
+        Ok(Outcome::Done)
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
@@ -140,31 +138,34 @@ impl Reconciler for MachineReconciler {
 }
 
 impl MachineReconciler {
-    async fn relatives(&self, pass: &Pass, owners: MachineOwners) -> Result<Relatives> {
-        let MachineOwners { machine, cluster } = owners;
-        let reference =
-            cluster.as_ref().and_then(|cluster| cluster.spec.infrastructure_ref.name_of::<PacketCluster>());
-        let packet_cluster = match reference {
-            Some(name) => pass.related(&self.packet_clusters, &pass.key().sibling(name)).await?,
-            None => None,
-        };
-        Ok(Relatives { machine, cluster, packet_cluster })
+    /// Reports a device that has just been created.
+    async fn welcome(
+        &self,
+        pass: &mut Pass,
+        family: &Family,
+        device: &Device,
+        elastic_ip: Option<ElasticIp>,
+    ) -> Result<Outcome> {
+        let status = pass.status_mut();
+        status::describe(status, device);
+        if let Some(free) = elastic_ip.filter(|ip| !ip.is_assigned) {
+            status.addresses.insert(0, MachineAddress::external_ip(free.address.to_string()));
+        }
+        let message = format!("device {} is being provisioned", device.id);
+        status::mark_unready(status, reason::PROVISION_STARTED, &message);
+        self.ensure_bgp_session(pass, family, device).await?;
+        Ok(Outcome::polling(message, self.intervals.provisioning))
     }
 }
 
-/// Why a machine without a device may not get one yet.
-fn hindrance(family: &Family) -> Option<(&'static str, &'static str)> {
-    let owners = [&family.machine.metadata, &family.cluster.metadata, &family.packet_cluster.metadata];
-    if !family.cluster.status.initialization.infrastructure_provisioned {
-        Some((reason::WAITING_FOR_CLUSTER, "waiting for the Cluster's infrastructure to be provisioned"))
-    } else if family.machine.spec.bootstrap.data_secret_name.is_empty() {
-        Some((reason::WAITING_FOR_BOOTSTRAP, "waiting for the Machine's bootstrap data"))
-    } else if owners.iter().any(|owner| owner.deletion_timestamp.is_some()) {
-        Some((
-            reason::NOT_READY,
-            "no device is created while the Machine, Cluster or PacketCluster is being deleted",
-        ))
-    } else {
-        None
+fn warn_of_duplicates(pass: &mut Pass, device: &Device, duplicates: &[Device]) {
+    let others: Vec<_> = duplicates.iter().map(|duplicate| duplicate.id.as_str()).collect();
+    if !others.is_empty() {
+        let note = format!(
+            "Using device {}; the others with this machine's tags ({}) are destroyed with the machine",
+            device.id,
+            others.join(", ")
+        );
+        pass.warn("DuplicateDevices", note);
     }
 }

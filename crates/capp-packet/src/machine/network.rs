@@ -9,29 +9,29 @@ use kube::ResourceExt;
 use super::{Family, MachineReconciler, Pass, status};
 use crate::api::VipManager;
 use crate::elastic_ip;
-use crate::metal::{Device, ElasticIp};
+use crate::metal::{Device, ElasticIp, Metal};
 use crate::step::MetalStep;
 
 /// Where the Go controller keeps the load balancer pool of an EMLB control-plane machine.
 pub const POOL_ANNOTATION: &str = "equinix.com/loadbalancerpoolID";
 
-impl MachineReconciler {
-    /// The cluster's elastic IP. A control plane must never boot without it, or with another.
-    pub(super) async fn control_plane_address(&self, family: &Family) -> Result<ElasticIp, Failure> {
-        let (spec, cluster) = (&family.packet_cluster.spec, family.cluster.name_any());
-        let tagged = elastic_ip::tagged(&self.metal, spec.project(), &cluster).await?;
-        // Whoever manages a cluster externally may give it a DNS name, or no endpoint.
-        match spec.endpoint_host().filter(|host| host.parse::<IpAddr>().is_ok()) {
-            Some(host) => elastic_ip::serving(tagged, host, &cluster),
-            None => tagged.into_iter().next().ok_or_else(|| {
-                Failure::new(
-                    "find the elastic IP",
-                    format!("no address in the project has the tag {}", elastic_ip::tag(&cluster)),
-                )
-            }),
-        }
+/// The cluster's elastic IP. A control plane must never boot without it, or with another.
+pub async fn control_plane_address(metal: &Metal, family: &Family) -> Result<ElasticIp, Failure> {
+    let (spec, cluster) = (&family.packet_cluster.spec, family.cluster.name_any());
+    let tagged = elastic_ip::tagged(metal, spec.project(), &cluster).await?;
+    // Whoever manages a cluster externally may give it a DNS name, or no endpoint.
+    match spec.endpoint_host().filter(|host| host.parse::<IpAddr>().is_ok()) {
+        Some(host) => elastic_ip::serving(tagged, host, &cluster),
+        None => tagged.into_iter().next().ok_or_else(|| {
+            Failure::new(
+                "find the elastic IP",
+                format!("no address in the project has the tag {}", elastic_ip::tag(&cluster)),
+            )
+        }),
     }
+}
 
+impl MachineReconciler {
     /// Under kube-vip every machine peers with the routers, workers too.
     pub(super) async fn ensure_bgp_session(
         &self,
@@ -85,11 +85,13 @@ impl MachineReconciler {
 
     /// An address that is assigned is never moved: failover is the cloud provider's job.
     async fn assign_if_free(&self, pass: &mut Pass, family: &Family, device: &Device) -> Result<()> {
-        let ElasticIp { address, is_assigned: false, .. } = self.control_plane_address(family).await? else {
+        let ElasticIp { address, is_assigned: false, .. } =
+            control_plane_address(&self.metal, family).await?
+        else {
             return Ok(());
         };
         let _assigning = self.assigning_address.lock(address).await;
-        if self.control_plane_address(family).await?.is_assigned {
+        if control_plane_address(&self.metal, family).await?.is_assigned {
             return Ok(());
         }
         let change = Change::update(

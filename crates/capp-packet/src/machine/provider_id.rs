@@ -1,6 +1,6 @@
 //! `spec.providerID`, which must equal the Node's and is therefore never rewritten.
 
-use keelson_core::{Failure, Index, has_intent};
+use keelson_core::Failure;
 
 use crate::api::{PacketMachine, set};
 use crate::metal::Id;
@@ -8,16 +8,6 @@ use crate::metal::Id;
 const PREFIX: &str = "equinixmetal://";
 /// Clusters that run the older cloud provider use this.
 const OLD_PREFIX: &str = "packet://";
-
-/// Machines by the device that they name. Those that have ordered one and name none are under [`ORDERED`].
-pub const BY_DEVICE: Index<PacketMachine> = Index {
-    name: "device",
-    term: |_, machine| match device_of(machine?).ok()? {
-        Some(id) => Some(id.to_string()),
-        None => has_intent(machine?).then(|| ORDERED.into()),
-    },
-};
-pub const ORDERED: &str = "ordered";
 
 pub fn of(device: &Id) -> String {
     format!("{PREFIX}{device}")

@@ -1,5 +1,7 @@
 //! The request for a machine's device, as a plain function of its spec.
 
+use super::identity::CONTROL_PLANE_TAG;
+use super::ssh_keys::{self, NotAPublicKey};
 use super::{Identity, reservations};
 use crate::api::{PacketClusterSpec, PacketMachineSpec, given, set};
 use crate::metal::{Location, NewDevice, SshKey};
@@ -18,26 +20,28 @@ pub enum Invalid {
     ForeignTag(String),
     #[error("spec.hardwareReservationID is set, but names no reservation")]
     NoReservation,
+    #[error(transparent)]
+    SshKey(#[from] NotAPublicKey),
 }
 
 /// The machine's own location if it names one, and otherwise the cluster's. A facility wins.
-pub fn location<'a>(machine: &'a PacketMachineSpec, cluster: &'a PacketClusterSpec) -> Option<Location<'a>> {
+pub fn location(machine: &PacketMachineSpec, cluster: &PacketClusterSpec) -> Option<Location> {
     [(&machine.facility, &machine.metro), (&cluster.facility, &cluster.metro)].into_iter().find_map(
         |(facility, metro)| {
-            let facility = set(facility.as_ref()).map(|code| Location::Facility([code]));
-            facility.or_else(|| set(metro.as_ref()).map(Location::Metro))
+            let facility = set(facility.as_ref()).map(Location::facility);
+            facility.or_else(|| set(metro.as_ref()).map(Location::metro))
         },
     )
 }
 
 /// The request, but for its userdata and hardware reservation.
-pub fn build<'a>(
-    name: &'a str,
-    spec: &'a PacketMachineSpec,
-    location: Location<'a>,
+pub fn build(
+    name: &str,
+    spec: &PacketMachineSpec,
+    location: Location,
     identity: &Identity,
     is_control_plane: bool,
-) -> Result<NewDevice<'a>, Invalid> {
+) -> Result<NewDevice, Invalid> {
     let (operating_system, ipxe_script_url) = (spec.os.trim(), set(spec.ipxe_url.as_ref()));
     if ipxe_script_url.is_some() && operating_system != CUSTOM_IPXE {
         return Err(Invalid::Ipxe);
@@ -45,20 +49,20 @@ pub fn build<'a>(
     if set(spec.hardware_reservation_id.as_ref()).is_some_and(|list| reservations::parse(list).is_empty()) {
         return Err(Invalid::NoReservation);
     }
-    let keys = spec.ssh_keys.iter().flatten().filter_map(|key| given(key));
+    let keys = ssh_keys::parse(spec.ssh_keys.iter().flatten())?.into_iter();
     Ok(NewDevice {
-        hostname: name,
-        plan: spec.machine_type.trim(),
-        operating_system,
+        hostname: name.into(),
+        plan: spec.machine_type.trim().into(),
+        operating_system: operating_system.into(),
         location,
         tags: tags(spec, identity, is_control_plane)?,
-        userdata: "",
-        billing_cycle: set(spec.billing_cycle.as_ref()),
-        ipxe_script_url,
+        userdata: String::new(),
+        billing_cycle: set(spec.billing_cycle.as_ref()).map(String::from),
+        ipxe_script_url: ipxe_script_url.map(String::from),
         hardware_reservation_id: None,
         ssh_keys: keys
             .enumerate()
-            .map(|(index, key)| SshKey { key, label: format!("{name}-{index}") })
+            .map(|(index, key)| SshKey { key: key.into(), label: format!("{name}-{index}") })
             .collect(),
     })
 }
@@ -68,7 +72,7 @@ fn tags(
     identity: &Identity,
     is_control_plane: bool,
 ) -> Result<Vec<String>, Invalid> {
-    let role = if is_control_plane { "kubernetes.io/role:master" } else { "kubernetes.io/role:node" };
+    let role = if is_control_plane { CONTROL_PLANE_TAG } else { "kubernetes.io/role:node" };
     let users = spec.tags.iter().flatten().filter_map(|tag| given(tag)).map(String::from);
     let mut tags = Vec::new();
     for tag in users.chain(identity.tags()).chain([role.into()]) {
@@ -98,7 +102,7 @@ mod tests {
     }
 
     fn request(fields: Value) -> Result<Value, Invalid> {
-        build("web", &spec(fields), Location::Facility(["da11"]), &Identity::sample(), false)
+        build("web", &spec(fields), Location::facility("da11"), &Identity::sample(), false)
             .map(|request| json!(request))
     }
 

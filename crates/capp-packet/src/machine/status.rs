@@ -22,6 +22,7 @@ pub mod reason {
     pub const NOT_READY: &str = "InstanceNotReady";
     pub const STOPPED: &str = "InstanceStopped";
     pub const TERMINATED: &str = "InstanceTerminated";
+    pub const CLAIMED: &str = "InstanceClaimed";
     pub const DELETING: &str = "Deleting";
 }
 
@@ -118,6 +119,14 @@ pub fn keep_failed(status: &mut PacketMachineStatus) -> Option<String> {
     Some(message)
 }
 
+/// Whether the Go controller said that it would create a device, or had tried to. Only it writes a severity.
+pub fn shows_create_by_go(status: &PacketMachineStatus) -> bool {
+    status.conditions.get(INSTANCE_READY).is_some_and(|instance| {
+        instance.severity.is_some()
+            && [reason::PROVISION_STARTED, reason::PROVISION_FAILED].contains(&instance.reason.as_str())
+    })
+}
+
 /// Fills in `InstanceReady` if the pass ended before it could judge the device.
 pub fn summarise(status: &mut PacketMachineStatus, is_deleting: bool, result: Result<&Outcome, &Failure>) {
     let (reason, message) = match result {
@@ -127,6 +136,8 @@ pub fn summarise(status: &mut PacketMachineStatus, is_deleting: bool, result: Re
     };
     if is_deleting {
         mark_unready(status, reason::DELETING, message);
+    } else if result.err().and_then(Failure::reason) == Some(reason::CLAIMED) {
+        mark_unready(status, reason::CLAIMED, message);
     } else if status.conditions.get(INSTANCE_READY).is_some_and(Condition::is_fresh)
         || keep_failed(status).is_some()
     {

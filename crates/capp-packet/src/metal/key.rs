@@ -48,8 +48,13 @@ impl ApiKey {
         match text.trim_start_matches('\u{feff}').trim() {
             _ if text.len() > MAX_FILE_BYTES.into() => Err(format!("is larger than {MAX_FILE_BYTES} bytes")),
             "" => Err("is empty".into()),
-            key if key.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(key.into()),
+            key if key.bytes().all(is_plain) => Ok(key.into()),
             _ => Err("holds characters that no API key has".into()),
         }
     }
+}
+
+/// Cluster templates put the key between quotes in scripts, where the others would change it or break out.
+fn is_plain(byte: u8) -> bool {
+    byte.is_ascii_graphic() && !b"\"'\\`$".contains(&byte)
 }

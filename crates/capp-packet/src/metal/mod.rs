@@ -11,8 +11,8 @@ mod types;
 
 use std::net::IpAddr;
 
-use keelson_core::Permit;
 use keelson_core::cloud::Verb;
+use keelson_core::{CreatePermit, DestroyPermit, Permit};
 use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -21,8 +21,8 @@ pub use self::error::Error;
 pub use self::key::ApiKey;
 use self::pages::Identified;
 pub use self::transport::Metal;
-use self::types::{BgpConfig, BgpSessions, IpReservation};
-pub use self::types::{Device, ElasticIp, Id, Location, NewDevice, SshKey};
+use self::types::{BgpConfig, BgpSessions};
+pub use self::types::{Device, ElasticIp, Id, IpReservation, Location, NewDevice, SshKey};
 
 impl Metal {
     pub async fn device(&self, id: &Id) -> Result<Device, Error> {
@@ -39,25 +39,18 @@ impl Metal {
         self.all_pages(&["projects", project, "devices"], &[], "devices").await
     }
 
-    /// Whether the project's complete list of devices has this one.
-    pub async fn project_has_device(&self, project: &str, id: &Id) -> Result<bool, Error> {
-        let devices: Vec<Identified> =
-            self.all_pages(&["projects", project, "devices"], &[], "devices").await?;
-        Ok(devices.iter().any(|device| device.id == *id))
-    }
-
     pub async fn create_device(
         &self,
-        permit: Permit<'_>,
+        permit: CreatePermit<'_>,
         project: &str,
-        device: &NewDevice<'_>,
+        device: &NewDevice,
     ) -> Result<Device, Error> {
         let call = self.call(Verb::Post(&permit), &["projects", project, "devices"]).json(device);
-        call.keeping_secret(device.userdata).receive().await
+        call.keeping_secret(&device.userdata).receive().await
     }
 
     /// A device that is gone already counts as deleted.
-    pub async fn delete_device(&self, permit: Permit<'_>, id: &Id) -> Result<(), Error> {
+    pub async fn delete_device(&self, permit: DestroyPermit<'_>, id: &Id) -> Result<(), Error> {
         self.call(Verb::Delete(&permit), &["devices", id.as_str()])
             .query(&[("force_delete", "true")])
             .delete()
@@ -72,24 +65,32 @@ impl Metal {
         Ok(free.into_iter().map(|reservation| reservation.id).collect())
     }
 
-    pub async fn elastic_ips_tagged(&self, project: &str, tag: &str) -> Result<Vec<ElasticIp>, Error> {
-        let all: Vec<IpReservation> =
-            self.all_pages(&["projects", project, "ips"], &[], "ip_addresses").await?;
-        all.into_iter().filter(|reservation| reservation.has_tag(tag)).map(ElasticIp::try_from).collect()
+    /// The project's addresses and address blocks, of every type. The API cannot filter them by tag.
+    pub async fn ip_reservations(&self, project: &str) -> Result<Vec<IpReservation>, Error> {
+        self.all_pages(&["projects", project, "ips"], &[], "ip_addresses").await
+    }
+
+    pub async fn elastic_ip(&self, id: &Id) -> Result<ElasticIp, Error> {
+        let reservation: IpReservation = self.call(Verb::Get, &["ips", id.as_str()]).receive().await?;
+        if reservation.id == *id {
+            reservation.try_into()
+        } else {
+            Err(Error::BadReply("it describes another address".into()))
+        }
     }
 
     pub async fn reserve_elastic_ip(
         &self,
-        permit: Permit<'_>,
+        permit: CreatePermit<'_>,
         project: &str,
-        location: Location<'_>,
-        tag: &str,
+        location: &Location,
+        tags: &[String],
     ) -> Result<ElasticIp, Error> {
         let mut request =
-            json!({"type": "public_ipv4", "quantity": 1, "fail_on_approval_required": true, "tags": [tag]});
+            json!({"type": "public_ipv4", "quantity": 1, "fail_on_approval_required": true, "tags": tags});
         match location {
-            Location::Metro(code) => request["metro"] = code.into(),
-            Location::Facility([code]) => request["facility"] = code.into(),
+            Location::Metro(code) => request["metro"] = code.as_str().into(),
+            Location::Facility([code]) => request["facility"] = code.as_str().into(),
         }
         let call = self.call(Verb::Post(&permit), &["projects", project, "ips"]).json(&request);
         call.receive::<IpReservation>().await?.try_into()
@@ -107,7 +108,7 @@ impl Metal {
         call.receive::<IgnoredAny>().await.map(drop)
     }
 
-    pub async fn release_elastic_ip(&self, permit: Permit<'_>, id: &Id) -> Result<(), Error> {
+    pub async fn release_elastic_ip(&self, permit: DestroyPermit<'_>, id: &Id) -> Result<(), Error> {
         self.call(Verb::Delete(&permit), &["ips", id.as_str()]).delete().await
     }
 

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use super::Error;
 
 /// The UUID of a resource, in lower case.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 #[serde(try_from = "String")]
 pub struct Id(String);
 
@@ -105,14 +105,24 @@ pub struct Place {
 }
 
 /// Where something is to be created. It serialises as a device request has it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Location<'a> {
-    Metro(&'a str),
-    Facility([&'a str; 1]),
+pub enum Location {
+    Metro(String),
+    Facility([String; 1]),
 }
 
-impl Display for Location<'_> {
+impl Location {
+    pub fn metro(code: &str) -> Self {
+        Self::Metro(code.into())
+    }
+
+    pub fn facility(code: &str) -> Self {
+        Self::Facility([code.into()])
+    }
+}
+
+impl Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Metro(code) => write!(f, "metro {code}"),
@@ -123,45 +133,50 @@ impl Display for Location<'_> {
 
 /// The request for a device. It has no `Debug`, because of the userdata.
 #[derive(Serialize)]
-pub struct NewDevice<'a> {
-    pub hostname: &'a str,
-    pub plan: &'a str,
-    pub operating_system: &'a str,
+pub struct NewDevice {
+    pub hostname: String,
+    pub plan: String,
+    pub operating_system: String,
     #[serde(flatten)]
-    pub location: Location<'a>,
+    pub location: Location,
     pub tags: Vec<String>,
-    #[serde(skip_serializing_if = "str::is_empty")]
-    pub userdata: &'a str,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub userdata: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub billing_cycle: Option<&'a str>,
+    pub billing_cycle: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub ipxe_script_url: Option<&'a str>,
+    pub ipxe_script_url: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub hardware_reservation_id: Option<&'a str>,
+    pub hardware_reservation_id: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub ssh_keys: Vec<SshKey<'a>>,
+    pub ssh_keys: Vec<SshKey>,
 }
 
 #[derive(Serialize)]
-pub struct SshKey<'a> {
-    pub key: &'a str,
+pub struct SshKey {
+    pub key: String,
     pub label: String,
 }
 
 /// An entry of a project's address list, of any type.
 #[derive(Debug, Deserialize)]
-pub(super) struct IpReservation {
+pub struct IpReservation {
     pub id: Id,
     address: Option<String>,
     #[serde(default, deserialize_with = "null_as_default")]
     tags: Vec<String>,
     #[serde(default, deserialize_with = "null_as_default")]
     assignments: Vec<IgnoredAny>,
+    created_at: Option<String>,
 }
 
 impl IpReservation {
     pub fn has_tag(&self, tag: &str) -> bool {
         self.tags.iter().any(|own| own == tag)
+    }
+
+    pub fn is(&self, address: &str) -> bool {
+        self.address.as_deref() == Some(address)
     }
 }
 
@@ -170,15 +185,18 @@ pub struct ElasticIp {
     pub id: Id,
     pub address: IpAddr,
     pub is_assigned: bool,
+    pub tags: Vec<String>,
+    pub created_at: Option<Timestamp>,
 }
 
 impl TryFrom<IpReservation> for ElasticIp {
     type Error = Error;
 
     fn try_from(reservation: IpReservation) -> Result<Self, Error> {
-        let IpReservation { id, address, assignments, .. } = reservation;
+        let IpReservation { id, address, tags, assignments, created_at } = reservation;
+        let created_at = created_at.and_then(|time| time.parse().ok());
         match address.and_then(|address| address.parse().ok()) {
-            Some(address) => Ok(Self { id, address, is_assigned: !assignments.is_empty() }),
+            Some(address) => Ok(Self { id, address, is_assigned: !assignments.is_empty(), tags, created_at }),
             None => Err(Error::BadReply(format!(
                 "IP reservation {id} has no valid address; it may await approval"
             ))),

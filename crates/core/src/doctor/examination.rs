@@ -27,6 +27,11 @@ pub trait Examiner: Send + Sync + 'static {
         pass: &Pass<Self::Object>,
         examination: &Examination,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
+
+    /// Looks in the places that the command line names, where no object may be left to lead to them.
+    fn examine_named_places(&self, _: &Examination) -> impl Future<Output = Result<(), Failure>> + Send {
+        async { Ok(()) }
+    }
 }
 
 /// What all looks of one run share.
@@ -111,6 +116,14 @@ impl<E: Examiner> Examine for Examining<E> {
         workers: usize,
     ) -> BoxFuture<'a, Vec<()>> {
         let visit = move |object| self.visit(context, examination, object);
-        progress.each(self.cache.list(""), workers, |_| String::new(), visit).boxed()
+        let visits = progress.each(self.cache.list(""), workers, |_| String::new(), visit);
+        async move {
+            let visited = visits.await;
+            let failure = self.examiner.examine_named_places(examination).await.err();
+            let remedy = "Correct the flag or the credentials.";
+            examination.report(failure.map(|it| Finding::new("credentials", "the command line", it, remedy)));
+            visited
+        }
+        .boxed()
     }
 }

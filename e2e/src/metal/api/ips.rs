@@ -29,6 +29,14 @@ struct AssignmentOrder {
     address: String,
 }
 
+pub(super) fn get(cloud: &Cloud, request: &Request) -> Result<Value> {
+    let found = cloud.ips.iter().find_map(|ip| match &ip.assignment {
+        Some(held) if held.id == request.id() => Some(render::assignment(ip, held)),
+        _ => (ip.id == request.id()).then(|| render::ip(ip, request)),
+    });
+    found.ok_or_else(Refusal::not_found)
+}
+
 pub(super) fn list(cloud: &mut Cloud, request: &Request) -> Result<Value> {
     project(cloud, request)?;
     let kinds: Vec<_> = request.parameters("types").collect();

@@ -55,6 +55,7 @@ pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Reply {
         Operation::ListDevices => devices::list(cloud, request).map(Some),
         Operation::CreateDevice => devices::create(cloud, request).map(Some),
         Operation::DeleteDevice => devices::delete(cloud, request).map(|()| None),
+        Operation::GetIp => ips::get(cloud, request).map(Some),
         Operation::ListIps => ips::list(cloud, request).map(Some),
         Operation::ReserveIp => ips::reserve(cloud, request).map(Some),
         Operation::AssignIp => ips::assign(cloud, request).map(Some),

@@ -6,8 +6,7 @@ use keelson_e2e::packet::{BOOTSTRAP_DATA, BOOTSTRAP_MARKER, Scenario, scenario};
 use serde_json::{Value, json};
 
 use super::{
-    FINALIZER, FOR_EVER, another_pass, creates, creating, device_ids, running, seed, until_error,
-    until_failed, until_ready, wake,
+    FOR_EVER, creates, creating, device_ids, running, seed, until_error, until_failed, until_ready, wake,
 };
 
 #[tokio::test]
@@ -20,6 +19,10 @@ async fn a_spec_or_template_that_cannot_work_fails_its_machine_without_a_request
         let long = "x".repeat(81);
         for (draft, shown) in [
             (draft("ipxe").spec(json!({"ipxeURL": "http://127.0.0.1/boot"})), "spec.os must be custom_ipxe"),
+            (
+                draft("key-name").spec(json!({"sshKeys": ["my-ssh"]})),
+                r#""my-ssh", which is not a public key"#,
+            ),
             (tagged("long-tag", &long), &*long),
             (tagged("other-machine", "capp:machine-uid:other"), "another machine's"),
             (tagged("other-cluster", "capp:cluster-id:other"), "another machine's"),
@@ -65,7 +68,7 @@ async fn missing_bootstrap_data_is_named_and_waited_for() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_unparsable_provider_id_holds_both_creation_and_deletion() -> Result<()> {
+async fn an_unparsable_provider_id_holds_creation_but_not_deletion() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let id = packet.metal.add_device(&packet.project, seed(packet, "capp", "worker"))?;
@@ -73,12 +76,10 @@ async fn an_unparsable_provider_id_holds_both_creation_and_deletion() -> Result<
         let machine = packet.machine(&cluster, "worker").spec(foreign).create().await?;
         until_error(&machine, "is not equinixmetal://UUID or packet://UUID").await?;
 
-        machine.infra.delete().await?;
-        assert_eq!(another_pass(&machine).await?.finalizers(), [FINALIZER]);
         assert_eq!(device_ids(packet), [id]);
 
-        machine.infra.patch(json!({"spec": {"providerID": null}})).await?;
-        machine.infra.until_gone().await?;
+        machine.delete().await?;
+        machine.infra.until_event("warns", |event| event.reason == "ProviderIDIgnored").await?;
         assert_eq!((packet.devices().len(), packet.metal.devices_created()), (0, 0));
         Ok(())
     })
@@ -119,6 +120,7 @@ async fn the_key_file_is_followed_without_a_restart_however_it_was_saved() -> Re
                 ("\r\n".to_owned(), "/key is empty"),
                 (format!("{key}\nX-Other: header"), "holds characters that no API key has"),
                 (key.repeat(1000), "is larger than 4096 bytes"),
+                (format!("\"{key}\""), "holds characters that no API key has"),
             ] {
                 packet.write_key_file(&content)?;
                 until_error(&machine, complaint).await?;

@@ -123,7 +123,7 @@ async fn a_second_object_of_the_same_machine_neither_adopts_nor_destroys_the_fir
         let same_owner = json!({"metadata": {"ownerReferences": [owner]}});
         let second = packet.machine(&cluster, "second").infra(same_owner).create().await?;
 
-        until_error(&second, "PacketMachine worker still names it").await?;
+        until_error(&second, &format!("PacketMachine {}/worker has it", packet.namespace)).await?;
         second.delete().await?;
         assert_eq!((device_ids(packet), packet.metal.devices_created()), (vec![device.id], 1));
         Ok(())

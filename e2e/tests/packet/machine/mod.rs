@@ -1,7 +1,9 @@
 //! Scenarios for PacketMachine, and the steps that they share.
 
+mod absence;
 mod admission;
 mod bad_input;
+mod copies;
 mod crashes;
 mod creation;
 mod deletion;

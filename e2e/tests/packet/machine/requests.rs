@@ -13,7 +13,7 @@ async fn the_request_holds_the_whole_spec_and_nothing_that_is_empty() -> Result<
         let cluster = packet.ready_cluster("alpha").await?;
         let full = json!({
             "os": "custom_ipxe", "ipxeURL": "http://127.0.0.1/boot", "billingCycle": "monthly",
-            "tags": ["team:db", "tier:1"], "sshKeys": ["ssh-ed25519 AAAA one\n", "ssh-ed25519 BBBB two"],
+            "tags": ["team:db", "tier:1"], "sshKeys": ["ssh-ed25519 AAAA one\n", "ssh-ed25519 AAAAB two"],
         });
         let full = packet.machine(&cluster, "full").control_plane().spec(full).create().await?;
         let empty = json!({"billingCycle": "", "ipxeURL": "", "hardwareReservationID": "", "sshKeys": []});
@@ -31,7 +31,7 @@ async fn the_request_holds_the_whole_spec_and_nothing_that_is_empty() -> Result<
             ],
             "ssh_keys": [
                 {"key": "ssh-ed25519 AAAA one", "label": "full-0"},
-                {"key": "ssh-ed25519 BBBB two", "label": "full-1"},
+                {"key": "ssh-ed25519 AAAAB two", "label": "full-1"},
             ],
         });
         assert_eq!(orders(packet, "full"), [full_order]);

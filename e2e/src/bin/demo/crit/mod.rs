@@ -7,7 +7,6 @@ use keelson_e2e::crit::{Crit, NEXT_VERSION, Plane, Turn, VERSION, spread};
 use keelson_e2e::harness::api_fault::nth_create;
 use keelson_e2e::harness::{ApiProxy, Fixture, Kind, Object};
 use keelson_e2e::packet::Packet;
-use serde_json::json;
 
 use crate::screen::{Screen, Tone};
 use crate::steps::{self, CLUSTER};
@@ -53,10 +52,6 @@ impl<'a> Story<'a> {
     async fn apply(screen: &'a Screen, crit: &'a Crit) -> Result<Self> {
         screen.step(&format!("Apply a plane of three replicas of {VERSION}, over three zones")).await?;
         let cluster = crit.cluster(CLUSTER).failure_domains(&ZONES).create().await?;
-        cluster
-            .infra
-            .patch(json!({"metadata": {"annotations": {"keelson/release-elastic-ip": "true"}}}))
-            .await?;
         cluster.until_provisioned().await?;
         let plane = crit.plane(&cluster).create().await?;
         plane.until("belongs to the Cluster", |plane| plane.owner("Cluster").is_some()).await?;

@@ -8,7 +8,6 @@ use anyhow::{Result, ensure};
 use keelson_e2e::capi::{Cluster, ClusterDraft, Machine, MachineDraft};
 use keelson_e2e::metal::{Calls, Injected, Operation, Settings};
 use keelson_e2e::packet::Packet;
-use serde_json::json;
 
 use crate::cells::short;
 use crate::screen::{Columns, Row};
@@ -37,7 +36,7 @@ impl Stage for Packet {
     }
 
     fn cluster_draft(&self, name: &str) -> ClusterDraft {
-        self.cluster(name).infra(json!({"metadata": {"annotations": {"keelson/release-elastic-ip": "true"}}}))
+        self.cluster(name)
     }
 
     fn machine_draft(&self, cluster: &Cluster, name: &str) -> MachineDraft {

@@ -49,14 +49,13 @@ impl Cycle for PacketCycle {
     }
 
     async fn ask_for(&self, packet: &Packet, stage: Stage) -> Result<()> {
-        let releasing = json!({"metadata": {"annotations": {"keelson/release-elastic-ip": "true"}}});
         let machine = match stage {
             Stage::Create => {
-                let cluster = packet.cluster("alpha").infra(releasing).create().await?;
+                let cluster = packet.cluster("alpha").create().await?;
                 packet.machine(&cluster, "leader").control_plane()
             }
             Stage::Change => {
-                let cluster = packet.cluster("beta").infra(releasing).spec(json!({"vipManager": "KUBE_VIP"}));
+                let cluster = packet.cluster("beta").spec(json!({"vipManager": "KUBE_VIP"}));
                 packet.machine(&cluster.create().await?, "worker")
             }
             Stage::Delete => return delete_all(&packet.api, PACKET_MACHINE).await,
@@ -96,7 +95,12 @@ impl Cycle for PacketCycle {
         }
         for ip in packet.ips().iter().filter(|ip| !self.theirs.contains(&ip.id)) {
             let holder = ip.assignment.as_ref().and_then(|to| packet.metal.device(&to.device));
-            facts.push(format!("address {:?} is on {:?}", ip.tags, holder.map(|device| device.hostname)));
+            // The second tag holds a UID.
+            facts.push(format!(
+                "address {:?} is on {:?}",
+                ip.tags.first(),
+                holder.map(|device| device.hostname)
+            ));
         }
         Ok(facts)
     }

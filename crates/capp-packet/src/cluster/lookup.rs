@@ -1,0 +1,231 @@
+//! Finds a cluster's elastic IP, and judges whether the cluster may use it.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use keelson_capi_types::{ApiEndpoint, contract};
+use keelson_core::{Claim, Destroyer, Failure, Key, Locator, Ownership, Recorded, Result, has_intent};
+
+use super::record::{self, Facts, RECORD};
+use super::{ClusterReconciler, Pass, deletion, status};
+use crate::api::{PacketCluster, VipManager};
+use crate::elastic_ip;
+use crate::metal::{self, ElasticIp, Id, Metal};
+use crate::step::{MetalStep, failure};
+
+const API_SERVER_PORT: i32 = 6443;
+
+/// The elastic IPs of one cluster, for one pass. While the cluster is being deleted, only those that go
+/// with it count as its own.
+pub struct Addresses {
+    pub metal: Arc<Metal>,
+    pub project: String,
+    /// The name in the tag.
+    pub cluster: String,
+    /// See [`record::was_chosen_unrecorded`].
+    pub was_chosen_unrecorded: bool,
+    /// Where the last search saw the cluster's tag.
+    tagged: Vec<IpAddr>,
+}
+
+impl Addresses {
+    pub async fn new(reconciler: &ClusterReconciler, pass: &Pass, cluster: &str) -> Result<Self> {
+        let recorded = RECORD.read(&pass.object().metadata)?.own().filter(|_| pass.is_deleting());
+        let was_chosen_unrecorded = record::was_chosen_unrecorded(pass).await?;
+        Ok(Self {
+            metal: Arc::clone(&reconciler.metal),
+            project: pass.object().spec.project().into(),
+            cluster: recorded.map_or_else(|| cluster.into(), |facts| facts.cluster),
+            was_chosen_unrecorded,
+            tagged: Vec::new(),
+        })
+    }
+
+    pub fn is_tagged(&self, ip: &ElasticIp) -> bool {
+        ip.tags.contains(&elastic_ip::tag(&self.cluster))
+    }
+
+    /// Whether Keelson reserved the address for this very object.
+    pub fn is_reserved_for(&self, object: &PacketCluster, ip: &ElasticIp) -> bool {
+        let facts = Facts::of(object);
+        let is_chosen = object.spec.endpoint_host().is_none() || is_endpoint(object, ip);
+        ip.tags.contains(&record::mark(object))
+            || facts.reserved && facts.names(ip)
+            || self.was_chosen_unrecorded && is_chosen && record::looks_reserved_for(ip, object)
+    }
+
+    /// Notes the address on the object, and makes it the endpoint if there is none.
+    pub fn adopt(&self, ip: &ElasticIp, reserved: bool, object: &mut PacketCluster) {
+        let facts =
+            Facts { cluster: self.cluster.clone(), id: Some(ip.id.clone()), reserved, ..Facts::of(object) };
+        RECORD.write(&mut object.metadata, &facts);
+        if object.metadata.deletion_timestamp.is_some() {
+            return;
+        }
+        if object.spec.endpoint_host().is_none() {
+            let endpoint = ApiEndpoint { host: ip.address.to_string(), port: API_SERVER_PORT };
+            object.spec.control_plane_endpoint = Some(endpoint);
+        }
+        // Core waits for a port as well, and a Go client stores 0 for none.
+        if let Some(endpoint @ ApiEndpoint { port: 0, .. }) = &mut object.spec.control_plane_endpoint {
+            endpoint.port = API_SERVER_PORT;
+        }
+    }
+
+    /// Says that the cluster's address is gone, or has lost its tag.
+    pub fn loss(&self, object: &PacketCluster) -> Failure {
+        let loss = if let Some(host) = object.spec.endpoint_host() {
+            elastic_ip::not_found(host, &self.cluster, &self.tagged)
+        } else {
+            let (tag, annotation) = (elastic_ip::tag(&self.cluster), RECORD.annotation());
+            let cause = format!(
+                "it has lost the tag {tag}; put that back, or remove the annotation {annotation} to have another reserved"
+            );
+            Failure::new("use the recorded elastic IP", cause)
+        };
+        loss.with_reason(status::NOT_FOUND)
+    }
+
+    /// Why another PacketCluster keeps this one from `ip` or, without one, from reserving an address.
+    ///
+    /// The tag has no namespace, so two clusters of one name in one project would share an address.
+    pub async fn rivalry(&self, pass: &Pass, ip: Option<&ElasticIp>) -> Result<Option<Failure>> {
+        let ours = &**pass.object();
+        let is_choosing = ours.spec.endpoint_host().is_none();
+        let own = ip.filter(|ip| !is_choosing && self.is_tagged(ip));
+        let others = pass.fetch_all::<PacketCluster>("", |meta, other| {
+            let is_namesake = contract::cluster_name(meta) == Some(self.cluster.as_str());
+            let competes = |other: &PacketCluster| {
+                let has_chosen = other.spec.vip_manager != VipManager::Emlb
+                    && (other.spec.endpoint_host().is_some() || has_intent(other));
+                let has_it = ip.is_some_and(|ip| is_endpoint(other, ip)) && (is_namesake || own.is_none());
+                other.spec.project() == self.project && (has_it || is_choosing && is_namesake && has_chosen)
+            };
+            Key::of(meta) != *pass.key() && other.map_or(is_namesake, competes)
+        });
+        let others = others.await?;
+        let rival = match own {
+            Some(ip) => {
+                let claim = if self.is_reserved_for(ours, ip) { Claim::Marks } else { Claim::Spec };
+                let claim_of = |other| if Facts::of(other).names(ip) { Claim::Record } else { Claim::Spec };
+                claim.rival(others.iter().map(|other| (claim_of(other), &other.metadata)))
+            }
+            None => others.first().map(|other| Key::of(&other.metadata)),
+        };
+        let what = ip.map_or_else(
+            || format!("the address with the tag {}", elastic_ip::tag(&self.cluster)),
+            |ip| format!("the address {}", ip.address),
+        );
+        let cause = rival.map(|rival| {
+            format!("PacketCluster {rival} has {what}; give one of the clusters another name or project, and no endpoint")
+        });
+        let cause = cause.or_else(|| {
+            let (original, annotation) = (copied_from(ours, ip?)?, RECORD.annotation());
+            Some(format!(
+                "this is a copy of PacketCluster {original}, which has {what}; if that is gone, remove the annotation {annotation}"
+            ))
+        });
+        // That object may be in another shard or management cluster, so only the user can hand the address on.
+        let cause = cause.or_else(|| {
+            let mark = record::mark_on(ip?).filter(|_| is_choosing)?;
+            Some(format!(
+                "{what} was reserved for another PacketCluster of this name; if that is gone, remove the tag {mark} \
+                 from the address, and otherwise give this cluster another name or project"
+            ))
+        });
+        Ok(cause.map(|cause| Failure::new("claim an elastic IP", cause).with_reason(status::CLAIMED)))
+    }
+
+    async fn objection_to_use(&self, pass: &Pass, ip: &ElasticIp) -> Result<Option<Failure>> {
+        let object = &**pass.object();
+        let is_known = Facts::of(object).names(ip) || ip.tags.contains(&record::mark(object));
+        if !is_known && let Some(rivalry) = self.rivalry(pass, Some(ip)).await? {
+            return Ok(Some(rivalry));
+        }
+        let fits = self.is_tagged(ip) && (object.spec.endpoint_host().is_none() || is_endpoint(object, ip));
+        Ok((!fits).then(|| self.loss(object)))
+    }
+}
+
+impl Locator<PacketCluster> for Addresses {
+    type Resource = ElasticIp;
+
+    fn id(ip: &ElasticIp) -> String {
+        ip.id.to_string()
+    }
+
+    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+        let facts = Facts::of(pass.object());
+        let matters = !pass.is_deleting() || facts.reserved || deletion::wish(pass.object())? == Some(true);
+        Ok(facts.id.filter(|_| matters).map(|id| id.to_string()).into_iter().collect())
+    }
+
+    /// As for devices, a 403 counts as gone only if the project's whole list agrees.
+    async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<ElasticIp>> {
+        const STEP: &str = "read the elastic IP";
+        let id: Id = id.parse().map_err(|error| Failure::new(STEP, error))?;
+        let error = match self.metal.elastic_ip(&id).await {
+            Ok(ip) => return Ok(Some(ip)),
+            Err(error) => error,
+        };
+        let is_gone = if error.is_api(403) {
+            !self.metal.ip_reservations(&self.project).await.step(STEP)?.iter().any(|listed| listed.id == id)
+        } else {
+            error.is_api(404)
+        };
+        if is_gone { Ok(None) } else { Err(failure(STEP, &error).into()) }
+    }
+
+    /// What Keelson reserved comes first.
+    async fn search(&mut self, pass: &mut Pass) -> Result<Vec<ElasticIp>> {
+        let (object, tag) = (Arc::clone(pass.object()), elastic_ip::tag(&self.cluster));
+        let host = object.spec.endpoint_host();
+        let listed = match self.metal.ip_reservations(&self.project).await {
+            // A project that does not exist has no addresses.
+            Err(error) if error.is_api(404) && pass.is_deleting() => Vec::new(),
+            listed => listed.step(elastic_ip::LOOK_UP)?,
+        };
+        let matching =
+            listed.into_iter().filter(|it| it.has_tag(&tag) || host.is_some_and(|host| it.is(host)));
+        let found: Result<Vec<_>, metal::Error> = matching.map(ElasticIp::try_from).collect();
+        let mut found = found.step(elastic_ip::LOOK_UP)?;
+        self.tagged = found.iter().filter(|ip| self.is_tagged(ip)).map(|ip| ip.address).collect();
+
+        let is_reserved = |ip: &ElasticIp| self.is_reserved_for(&object, ip);
+        found
+            .retain(|ip| host.is_none() || is_endpoint(&object, ip) || pass.is_deleting() && is_reserved(ip));
+        found.sort_by_key(|ip| !is_reserved(ip));
+        if found.is_empty() && pass.is_deleting() && self.may_exist_unrecorded(pass) {
+            pass.ensure_searched_twice()?;
+        }
+        Ok(found)
+    }
+
+    async fn prove(&mut self, pass: &mut Pass, ip: &ElasticIp) -> Result<Ownership> {
+        let objection = if pass.is_deleting() {
+            let cause = self.objection_to_release(pass, ip).await?;
+            cause.map(|cause| Failure::new(format!("release elastic IP {}", ip.address), cause))
+        } else {
+            self.objection_to_use(pass, ip).await?
+        };
+        Ok(objection.map_or(Ownership::Ours, Ownership::Foreign))
+    }
+
+    fn record(&self, ours: &[ElasticIp], object: &mut PacketCluster) {
+        if let Some(ip) = ours.first() {
+            self.adopt(ip, self.is_reserved_for(object, ip), object);
+        }
+    }
+}
+
+pub fn is_endpoint(object: &PacketCluster, ip: &ElasticIp) -> bool {
+    object.spec.endpoint_host().is_some_and(|host| host.parse() == Ok(ip.address))
+}
+
+/// The object whose record of `ip` came with a copy. It may be in another shard or management cluster.
+pub fn copied_from(object: &PacketCluster, ip: &ElasticIp) -> Option<String> {
+    match RECORD.read(&object.metadata) {
+        Ok(Recorded::Copied { from, facts }) if facts.names(ip) => Some(from),
+        _ => None,
+    }
+}
