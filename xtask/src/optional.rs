@@ -8,8 +8,9 @@ use anyhow::Result;
 use crate::cargo;
 
 /// The module of the scenarios, and the variables that it needs.
-const GROUPS: [(&str, &[&str]); 3] = [
+const GROUPS: [(&str, &[&str]); 4] = [
     ("real_core::", &["KEELSON_CLUSTERCTL", "KEELSON_CAPI_CORE"]),
+    ("passwords::", &["KEELSON_CLUSTERCTL"]),
     ("real_go::", &["KEELSON_GO_CAPV"]),
     ("last_release::", &["KEELSON_LAST_RELEASE"]),
 ];

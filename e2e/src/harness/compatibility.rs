@@ -79,15 +79,52 @@ pub fn fields(version: &Value) -> BTreeMap<String, Value> {
 
 /// A template's objects, with its variables filled in as clusterctl does.
 pub fn generate(file: &Path, values: &[(&str, &str)]) -> Result<Vec<Value>> {
-    let template = fs::read_to_string(file)?.replace("$$", "\0");
-    let mut parts = template.split("${");
-    let mut text = parts.next().unwrap_or_default().to_owned();
-    for part in parts {
-        let (variable, rest) = part.split_once('}').context("a variable is not closed")?;
-        let (name, default) = variable.split_once(":=").map_or((variable, None), |(a, b)| (a, Some(b)));
-        let given = values.iter().find_map(|&(known, value)| (known == name).then_some(value));
-        text += given.or(default).with_context(|| format!("{name} has no value"))?;
-        text += rest;
+    manifests::parse(&substitute(&fs::read_to_string(file)?, values)?)
+}
+
+/// Fills in `${NAME}`, `${NAME:=default}`, `${NAME/first/replacement}` and `${NAME//each/replacement}`.
+pub fn substitute(template: &str, values: &[(&str, &str)]) -> Result<String> {
+    let (mut text, mut rest) = (String::new(), template);
+    while let Some((before, after)) = rest.split_once('$') {
+        text += before;
+        if let Some(expression) = after.strip_prefix('{') {
+            rest = expression;
+            text += &expand(&mut rest, values)?;
+        } else {
+            text.push('$');
+            rest = after.strip_prefix('$').unwrap_or(after);
+        }
     }
-    manifests::parse(&text.replace('\0', "$"))
+    Ok(text + rest)
+}
+
+/// Takes one expression, from its name to its closing brace, off `rest`.
+fn expand(rest: &mut &str, values: &[(&str, &str)]) -> Result<String> {
+    let (name, after) = rest.split_at(rest.find([':', '/', '}']).context("a variable is not closed")?);
+    let given = values.iter().find_map(|&(known, value)| (known == name).then_some(value));
+    let operator = [":=", "//", "/", "}"].into_iter().find(|operator| after.starts_with(operator));
+    let operator = operator.with_context(|| format!("{name} has an unknown operator"))?;
+    *rest = &after[operator.len()..];
+    if operator == ":=" {
+        let default = argument(rest, '}', values)?;
+        return Ok(given.map_or(default, String::from));
+    }
+    let value = given.with_context(|| format!("{name} has no value"))?;
+    if operator == "}" {
+        return Ok(value.into());
+    }
+    let (pattern, replacement) = (argument(rest, '/', values)?, argument(rest, '}', values)?);
+    Ok(value.replacen(&pattern, &replacement, if operator == "//" { usize::MAX } else { 1 }))
+}
+
+/// Takes a text or another expression, and the `end` after it, off `rest`.
+fn argument(rest: &mut &str, end: char, values: &[(&str, &str)]) -> Result<String> {
+    let mut nested = None;
+    if let Some(expression) = rest.strip_prefix("${") {
+        *rest = expression;
+        nested = Some(expand(rest, values)?);
+    }
+    let (text, after) = rest.split_once(end).context("a variable is not closed")?;
+    *rest = after;
+    Ok(nested.unwrap_or_default() + &text.replace(r"\\", r"\"))
 }

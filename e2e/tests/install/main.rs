@@ -2,6 +2,7 @@
 
 mod components;
 mod deployments;
+mod passwords;
 mod real_core;
 mod release;
 mod templates;

@@ -20,6 +20,8 @@ spec:
     - kind: ConfigMap
       name: ${CLUSTER_NAME}-cloud-provider
 ---
+# The storage driver's file needs both backslashes and double quotes escaped, and clusterctl makes only one
+# replacement in a value. So each gets the one that it is likely to need, and a release refuses the other.
 apiVersion: v1
 kind: Secret
 type: addons.cluster.x-k8s.io/resource-set
@@ -53,5 +55,5 @@ stringData:
 
         [VirtualCenter "${VSPHERE_SERVER}"]
         datacenters = "${VSPHERE_DATACENTER}"
-        user = "${VSPHERE_USERNAME}"
-        password = "${VSPHERE_PASSWORD}"
+        user = "${VSPHERE_USERNAME//\\/\\\\}"
+        password = "${VSPHERE_PASSWORD//"/\"}"
