@@ -5,5 +5,6 @@ mod deployments;
 mod passwords;
 mod real_core;
 mod release;
+mod takeover;
 mod templates;
 mod values;

@@ -5,6 +5,7 @@ mod crds;
 mod deployment;
 mod diagnosis;
 mod examination;
+mod flags;
 mod manifests;
 mod permissions;
 mod predecessor;
@@ -29,6 +30,8 @@ pub(crate) struct Survey<'a> {
     /// The one namespace that is looked after, or empty for all.
     pub namespace: &'a str,
     pub lease: &'a str,
+    /// The binary's command line.
+    pub command: &'a clap::Command,
     pub crds: Vec<Crd>,
     pub rbac: Rbac,
     pub manifests: Manifests,
@@ -44,6 +47,7 @@ impl Survey<'_> {
         let active = self.active_predecessors().await;
         let is_stopped = active.as_ref().is_ok_and(Vec::is_empty);
         diagnosis.note("whether the Go controller is active", active);
+        diagnosis.note("the Go controller's flags", self.dropped_flags().await);
         let mut installed = Vec::new();
         for ours in &self.crds {
             let checked = self.check_crd(ours, &mut installed).await;

@@ -120,12 +120,16 @@ pub fn run<P: Provider>() -> ExitCode {
     })
 }
 
+/// The common flags and the provider's own.
+fn command<P: Provider>() -> clap::Command {
+    let command = clap::Command::new(P::ABOUT.name).next_help_heading("Provider");
+    Flags::augment_args(P::augment_args(command)).mut_args(|flag| P::adapt(flag).global(true))
+}
+
 fn parse<P: Provider>(
     arguments: impl IntoIterator<Item: Into<std::ffi::OsString> + Clone>,
 ) -> Result<(Option<Task>, Flags, P), clap::Error> {
-    let command = clap::Command::new(P::ABOUT.name).next_help_heading("Provider");
-    let command = Flags::augment_args(P::augment_args(command)).mut_args(|flag| P::adapt(flag).global(true));
-    let matches = Task::augment_subcommands(command.next_help_heading(None))
+    let matches = Task::augment_subcommands(command::<P>().next_help_heading(None))
         .version(P::ABOUT.version)
         .about(P::ABOUT.description)
         .long_about(None)
@@ -154,7 +158,7 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
             Some(Task::Doctor { presentation, fix, backup }) => {
                 let now = Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
                 let backup = backup.unwrap_or_else(|| format!("{}-backup-{now}.yaml", P::ABOUT.name).into());
-                let diagnosis = manager.doctor(P::MANIFESTS, fix.then_some(backup)).await?;
+                let diagnosis = manager.doctor(P::MANIFESTS, &command::<P>(), fix.then_some(backup)).await?;
                 print(&presentation.of(&diagnosis, Diagnosis::write)?, diagnosis.exit_code())
             }
             _ => manager.run().await.map(|()| ExitCode::SUCCESS),
@@ -186,4 +190,4 @@ fn print(text: &str, exit_code: u8) -> Result<ExitCode, BoxError> {
 }
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

@@ -23,7 +23,11 @@ impl Provider for NoFlags {
     }
 }
 
-pub fn flags(line: &str) -> Result<Flags, clap::Error> {
+pub fn command() -> clap::Command {
+    super::command::<NoFlags>()
+}
+
+pub(super) fn flags(line: &str) -> Result<Flags, clap::Error> {
     parse::<NoFlags>(format!("test {line}").split_whitespace()).map(|(_, flags, _)| flags)
 }
 

@@ -29,6 +29,7 @@ impl Manager {
     pub(in crate::process) async fn doctor(
         self,
         manifests: Manifests,
+        command: &clap::Command,
         backup: Option<PathBuf>,
     ) -> Result<Diagnosis, BoxError> {
         let client = self.reader().await?;
@@ -37,6 +38,7 @@ impl Manager {
             client: client.clone(),
             namespace: &self.flags.namespace,
             lease: self.about.lease,
+            command,
             crds: (self.crds)(),
             rbac: manifests.rbac(&self.unused_roles)?,
             manifests,
