@@ -27,8 +27,14 @@ async fn a_vm_of_ours_that_lost_its_object_is_an_orphan_and_a_refused_password_i
 
         object.patch(json!({"metadata": {"finalizers": null}})).await?;
 
-        let orphan = format!("orphan: VM {} ({}) on {}", vm.name, vm.id.id, vcenter.server());
-        assert_eq!(doctor(vsphere).await?.findings(), [orphan]);
+        // A clone has no metadata until it is about to be started.
+        let extra_config = [("keelson.owner".into(), "gone/unstarted".into())].into();
+        let unstarted = vcenter.add_vm(&VmSeed { extra_config, ..VmSeed::named("unstarted") }).await?;
+        let orphans = [vm, unstarted]
+            .map(|vm| format!("orphan: VM {} ({}) on {}", vm.name, vm.id.id, vcenter.server()));
+        let mut findings = doctor(vsphere).await?.findings();
+        findings.sort();
+        assert_eq!(findings, orphans);
         assert_eq!((vcenter.changes().len(), vcenter.sessions().len()), (changes, 0));
         vcenter.set_password(USERNAME, "another password");
         assert_eq!(

@@ -36,15 +36,14 @@ impl Session {
         Ok(vms.map(listed).collect())
     }
 
-    /// Those of `vms` whose extra configuration has a value under `key` that `matches`.
+    /// Those of `vms` whose extra configuration has a key and a value that `matches`.
     pub async fn vms_with<'a>(
         &self,
         vms: &'a [Listed],
-        key: &str,
-        matches: impl Fn(&str) -> bool,
+        matches: impl Fn(&str, &str) -> bool,
     ) -> Result<Vec<&'a Listed>> {
         let is_it = |option: &Element| {
-            option.text_at("key") == Some(key) && option.text_at("value").is_some_and(&matches)
+            option.text_at("key").zip(option.text_at("value")).is_some_and(|(key, value)| matches(key, value))
         };
         let mut found = Vec::new();
         for some in vms.chunks(CONFIGURATIONS_AT_ONCE) {

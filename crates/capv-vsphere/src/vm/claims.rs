@@ -105,6 +105,8 @@ impl Claims {
             if let Some(claim) = pass.find(&self.claims, &key).await? {
                 let what = format!("release IPAddressClaim {}", key.name);
                 pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| {
+                    // A restore drops the owner, and nothing would collect the claim.
+                    contract::add_owner(meta, &*vm, true);
                     finalizers::remove(meta, FINALIZER);
                 })
                 .await?;

@@ -9,6 +9,7 @@ use kube::api::{DynamicObject, ObjectMeta};
 
 use super::bootstrap::{METADATA_KEY, unwrap_base64};
 use super::metadata;
+use super::proof::OWNER_KEY;
 use crate::api::{VSphereCluster, VSphereVM};
 use crate::logins::{Access, Logins};
 use crate::step::VCenterStep;
@@ -60,11 +61,13 @@ async fn orphans(
     let objects = examination.everywhere::<VSphereVM>("").await?;
     let claims: HashSet<_> = objects.iter().flat_map(claims_of).collect();
     vms.retain(|vm| !is_claimed(vm, &claims));
-    let is_marked = |value: &str| metadata::is_providers(&unwrap_base64(value.as_bytes()));
-    let marked = session.vms_with(&vms, METADATA_KEY, is_marked).await.step(&step)?;
+    let is_marked = |key: &str, value: &str| {
+        key == OWNER_KEY || key == METADATA_KEY && metadata::is_providers(&unwrap_base64(value.as_bytes()))
+    };
+    let marked = session.vms_with(&vms, is_marked).await.step(&step)?;
     let orphan = |vm: &Listed| {
         let resource = format!("VM {} ({}) on {server}", vm.name, vm.moref.id);
-        Finding::orphan(resource, format!("it has this provider's {METADATA_KEY}"))
+        Finding::orphan(resource, format!("it has this provider's {OWNER_KEY} or {METADATA_KEY}"))
     };
     Ok(marked.into_iter().map(orphan).collect())
 }

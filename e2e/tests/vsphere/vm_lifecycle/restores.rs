@@ -6,7 +6,7 @@ use anyhow::Result;
 use keelson_e2e::capi::Machine;
 use keelson_e2e::harness::backup::{Backup, set_controller};
 use keelson_e2e::vcsim::NETWORK;
-use keelson_e2e::vsphere::Vsphere;
+use keelson_e2e::vsphere::{IP_ADDRESS_CLAIM, Vsphere};
 use serde_json::{Value, json};
 
 use super::{
@@ -127,6 +127,28 @@ async fn a_machine_that_is_deleted_while_its_restore_is_paused_takes_its_vm_alon
             }
             cluster.infra.delete().await?;
             cluster.infra.until_gone().await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn an_address_claim_that_lost_its_owner_still_goes_with_its_vm() -> Result<()> {
+    watchful()
+        .run(async |vsphere| {
+            let (cluster, pool) = (vsphere.ready_cluster("alpha").await?, vsphere.ip_pool("nodes").serving());
+            let device = json!({"networkName": NETWORK, "addressesFromPools": [pool.reference()]});
+            let machine = vsphere.machine(&cluster, "worker").spec(json!({"network": {"devices": [device]}}));
+            let machine = machine.create().await?;
+            until_ready(vsphere, &machine).await?;
+            let claim = vsphere.api.object(IP_ADDRESS_CLAIM, "worker-0-0");
+            vsphere.controller.kill().await?;
+            claim.patch(json!({"metadata": {"ownerReferences": null}})).await?;
+
+            machine.infra.delete().await?;
+            vsphere.vsphere_vm(&machine).delete().await?;
+            vsphere.controller.start().await?;
+
+            claim.until_gone().await
         })
         .await
 }
