@@ -1,6 +1,6 @@
 //! What proves that there is no VM, and what only looks so.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use keelson_e2e::capi::{Cluster, Machine};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use super::{
-    DENIED, FOR_EVER, INTENT, PROVISIONED, SETTLE_TIME, annotated, another_pass, clones, cloning, deny_reads,
+    DENIED, FOR_EVER, INTENT, PROVISIONED, annotated, another_pass, clones, cloning, deny_reads,
     remove_by_hand, rename, running, until_error, until_ready, until_shown, vm_names, watchful,
 };
 
@@ -79,7 +79,10 @@ async fn a_clone_whose_task_may_not_be_read_is_sent_once_and_its_vm_is_found() -
 
 #[tokio::test]
 async fn the_settle_time_runs_from_the_loss_of_the_task() -> Result<()> {
+    // Longer than a busy machine takes to send a clone that is due at once.
+    const SETTLE_TIME: Duration = Duration::from_secs(6);
     watchful()
+        .flag("--create-settle-time", &format!("{}s", SETTLE_TIME.as_secs()))
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let mut started = Vec::new();
