@@ -749,12 +749,15 @@ spec:
                   after:
                     description: >-
                       Once this time has passed, Machines created before it are replaced. That renews
-                      the certificates on the hosts, which last a year.
+                      the certificates on the hosts, which last a year. Where rollouts are allowed,
+                      one begins by itself 60 days before they expire.
                     format: date-time
                     type: string
                 type: object
               version:
-                description: The Kubernetes version, such as "v1.18.10". Changing it starts a rollout.
+                description: >-
+                  The Kubernetes version, such as "v1.18.10". Changing it starts a rollout. A
+                  minor version can be neither skipped nor lowered.
                 type: string
             required:
             - critConfigSpec
@@ -787,7 +790,7 @@ spec:
             description: What the controller has observed.
             properties:
               availableReplicas:
-                description: How many Machines are available.
+                description: How many Machines have a true Available condition.
                 format: int32
                 type: integer
               conditions:
@@ -854,7 +857,7 @@ spec:
                 description: True while at least one Machine is ready.
                 type: boolean
               readyReplicas:
-                description: How many Machines are ready.
+                description: How many Machines have a true Ready condition.
                 format: int32
                 type: integer
               replicas:
@@ -900,6 +903,20 @@ spec:
         - spec
         title: CritControlPlane
         type: object
+        x-kubernetes-validations:
+        - fieldPath: .spec.version
+          message: >-
+            a minor version cannot be skipped; upgrade to the next one, and let that
+            rollout end
+          rule: "!(has(oldSelf.spec) && self.spec.version != oldSelf.spec.version && has(oldSelf.status) && has(oldSelf.status.version) && oldSelf.status.version.matches('^v?1[.][0-9]{1,4}[.]') && self.spec.version.matches('^v?1[.][0-9]{1,4}[.]')) || int(self.spec.version.split('.')[1]) - int(oldSelf.status.version.split('.')[1]) <= 1"
+        - fieldPath: .spec.version
+          message: >-
+            a minor version cannot be skipped; upgrade to the next one, and let that
+            rollout end
+          rule: "!(has(oldSelf.spec) && self.spec.version != oldSelf.spec.version && !(has(oldSelf.status) && has(oldSelf.status.version)) && oldSelf.spec.version.matches('^v?1[.][0-9]{1,4}[.]') && self.spec.version.matches('^v?1[.][0-9]{1,4}[.]')) || int(self.spec.version.split('.')[1]) - int(oldSelf.spec.version.split('.')[1]) <= 1"
+        - fieldPath: .spec.version
+          message: the minor version cannot be lowered below the one that runs
+          rule: "!(has(oldSelf.spec) && self.spec.version != oldSelf.spec.version && has(oldSelf.status) && has(oldSelf.status.version) && has(oldSelf.status.readyReplicas) && oldSelf.status.readyReplicas > 0 && oldSelf.status.version.matches('^v?1[.][0-9]{1,4}[.]') && self.spec.version.matches('^v?1[.][0-9]{1,4}[.]')) || int(self.spec.version.split('.')[1]) - int(oldSelf.status.version.split('.')[1]) >= 0"
     served: true
     storage: true
     subresources:

@@ -157,6 +157,12 @@ impl Cluster {
         self.core.patch(endpoint_of(&self.workload)).await.map(drop)
     }
 
+    /// Says whether core's own connection to the workload cluster works.
+    pub async fn set_remote_probe(&self, succeeds: bool) -> Result<()> {
+        let (status, reason) = if succeeds { ("True", "ProbeSucceeded") } else { ("False", "ProbeFailed") };
+        self.core.set_conditions(&[condition("RemoteConnectionProbe", status, reason)]).await
+    }
+
     /// Says that the control plane is up, as played core does by itself once the plane says so.
     pub async fn mark_initialized(&self) -> Result<()> {
         mark_initialized(&self.core).await

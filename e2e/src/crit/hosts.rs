@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use super::document::{CloudConfig, with_defaults};
 use super::kinds::{NODE, POD};
 use super::workload::Workload;
-use super::{has_node, is_control_plane};
+use super::{condition, has_node, is_control_plane};
 use crate::capi::MACHINE;
 use crate::harness::{Api, Kind, Object};
 use crate::lock;
@@ -95,14 +95,23 @@ impl Hosts {
         self.order(|orders| (orders.deletions_held, orders.held_deletions) = Default::default());
     }
 
-    /// The host falls silent: its Node is tainted as unreachable, and its readiness unknown.
+    /// The host falls silent: its Node is tainted as unreachable, and its Machine is no longer ready.
     pub async fn break_node(&self, machine: &str) -> Result<()> {
-        set_node_health(&self.cluster_of(machine).await?, machine, false).await
+        let cluster = self.cluster_of(machine).await?;
+        self.set_ready(machine, false).await?;
+        set_node_health(&cluster, machine, false).await
     }
 
     /// Undoes [`Self::break_node`].
     pub async fn heal_node(&self, machine: &str) -> Result<()> {
-        set_node_health(&self.cluster_of(machine).await?, machine, true).await
+        let cluster = self.cluster_of(machine).await?;
+        self.set_ready(machine, true).await?;
+        set_node_health(&cluster, machine, true).await
+    }
+
+    /// Sets the Machine's `Ready` and `Available` conditions, as core does from what it sees of the Node.
+    pub async fn set_ready(&self, machine: &str, is_ready: bool) -> Result<()> {
+        self.api.object(MACHINE, machine).set_conditions(&readiness(is_ready)).await
     }
 
     /// The Pod of one of the [`COMPONENTS`] stops being ready.
@@ -148,7 +157,10 @@ impl Hosts {
             ensure_exists(&system, kube_proxy(version)).await?;
             ensure_exists(&system, crit_config(config)?).await?;
         }
-        self.api.object(MACHINE, name).patch_status(json!({"nodeRef": {"name": name}})).await.map(drop)
+        self.api
+            .object(MACHINE, name)
+            .try_conditions(&readiness(true), json!({"nodeRef": {"name": name}}))
+            .await
     }
 
     pub(super) async fn remove(&self, machine: &Object) -> Result<()> {
@@ -177,6 +189,11 @@ impl Hosts {
         let machine = self.api.object(MACHINE, machine).until("has a Node", has_node).await?;
         self.workload_of(&machine).context("the fixture did not make the Machine's Cluster")?.api().await
     }
+}
+
+fn readiness(is_ready: bool) -> [Value; 2] {
+    let (status, prefix) = if is_ready { ("True", "") } else { ("False", "Not") };
+    ["Ready", "Available"].map(|type_| condition(type_, status, &format!("{prefix}{type_}")))
 }
 
 /// crit leaves alone what exists.

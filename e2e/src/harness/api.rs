@@ -204,19 +204,22 @@ impl Handle {
 
     /// Adds or replaces these conditions, and keeps those that others write meanwhile.
     pub async fn set_conditions(&self, conditions: &[Value]) -> Result<()> {
-        let path = format!("{}/status?{WRITE_OPTIONS}", self.path());
-        let attempt = async || {
-            let object = self.get().await?;
-            let is_kept = |old: &&Value| conditions.iter().all(|new| new["type"] != old["type"]);
-            let all: Vec<_> = object.items("/status/conditions").filter(is_kept).chain(conditions).collect();
-            let metadata = serde_json::json!({"resourceVersion": object["metadata"]["resourceVersion"]});
-            let patch = serde_json::json!({"metadata": metadata, "status": {"conditions": all}});
-            match self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &patch))).await {
-                Err(error) if is_conflict(&error) => Ok(false),
-                outcome => outcome.map(|_| true),
-            }
+        let attempt = async || match self.try_conditions(conditions, serde_json::json!({})).await {
+            Err(error) if is_conflict(&error) => Ok(false),
+            outcome => outcome.map(|()| true),
         };
         eventually(&self.sentence("takes the conditions"), attempt, |is_done| *is_done).await.map(drop)
+    }
+
+    /// One attempt at [`Self::set_conditions`], which writes the fields of `status` along with them.
+    pub(crate) async fn try_conditions(&self, conditions: &[Value], mut status: Value) -> Result<()> {
+        let (object, path) = (self.get().await?, format!("{}/status?{WRITE_OPTIONS}", self.path()));
+        let is_kept = |old: &&Value| conditions.iter().all(|new| new["type"] != old["type"]);
+        status["conditions"] =
+            object.items("/status/conditions").filter(is_kept).chain(conditions).cloned().collect();
+        let metadata = serde_json::json!({"resourceVersion": object["metadata"]["resourceVersion"]});
+        let patch = serde_json::json!({"metadata": metadata, "status": status});
+        self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &patch))).await.map(drop)
     }
 
     /// Asks for deletion, without waiting for finalizers. An absent object is no error.

@@ -78,6 +78,27 @@ async fn only_a_plane_with_external_etcd_can_be_resized_by_an_edit_or_by_kubectl
 }
 
 #[tokio::test]
+async fn a_minor_version_can_be_neither_skipped_nor_lowered_but_a_rollout_can_be_taken_back() -> Result<()> {
+    const SKIPPED: &str = "a minor version cannot be skipped";
+    let scene = scene().await?;
+    let plane = create(&scene, json!({"version": "v1.19.16"})).await?;
+    let go_to = async |version| change(&plane, json!({"version": version})).await;
+    ensure_refused(go_to("v1.21.0").await, SKIPPED)?;
+
+    plane.patch_status(json!({"version": "v1.19.16", "readyReplicas": 3})).await?;
+    go_to("1.20.0").await?;
+    ensure_refused(go_to("v1.21.0").await, SKIPPED)?;
+    go_to("v1.19.2").await?;
+    ensure_refused(go_to("v1.18.10").await, "cannot be lowered")?;
+    // A typing error is the controller's to name, and is no way around the rule.
+    go_to("latest").await?;
+    ensure_refused(go_to("v1.21.0").await, SKIPPED)?;
+
+    plane.patch_status(json!({"readyReplicas": 0})).await?;
+    go_to("v1.18.10").await
+}
+
+#[tokio::test]
 async fn the_scale_subresource_shows_the_count_and_the_selector() -> Result<()> {
     let scene = scene().await?;
     let plane = create(&scene, json!({})).await?;

@@ -188,7 +188,8 @@ async fn the_crit_template_gets_three_provisioned_machines_on_packet() -> Result
                 let scripts = texts(&config["write_files"]).concat();
                 assert!(
                     scripts.contains("/release/v1.19.16/bin/")
-                        && scripts.contains("size=\"3\"")
+                        && scripts.contains("size=$(cat /var/lib/crit/e2d-size)")
+                        && crit::CloudConfig::parse(&device.userdata)?.file("/var/lib/crit/e2d-size")? == "3"
                         && !scripts.contains("{{"),
                     "{scripts}"
                 );

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{is_absent_or_default, is_default};
 
+/// On a CritConfig of a plane that runs e2d: the size of that cluster, which the host gets in a file.
+pub const E2D_SIZE_ANNOTATION: &str = "keelson/e2d-size";
+
 /// How a host is prepared, and what crit is told when it runs there.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(

@@ -24,6 +24,12 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     // The two contracts keep the machine template at different paths, and Cluster API would pick
     // between two labels at random.
     let mut plane = crd::with_spec_rules(crd::of::<CritControlPlane>(), &rules::plane());
+    // These compare the spec with the status, which a rule on the spec cannot see.
+    for root in
+        plane.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut())
+    {
+        root.x_kubernetes_validations = Some(rules::version_changes());
+    }
     contract::label_crd(&mut plane, "control-plane-crit", &[("v1beta2", "v1alpha2")]);
     crds.push(plane);
     crds

@@ -66,7 +66,8 @@ pub struct CritControlPlaneSpec {
     /// size that e2d is given, and cannot be changed.
     #[schemars(range(min = 0))]
     pub replicas: i32,
-    /// The Kubernetes version, such as "v1.18.10". Changing it starts a rollout.
+    /// The Kubernetes version, such as "v1.18.10". Changing it starts a rollout. A minor version
+    /// can be neither skipped nor lowered.
     pub version: String,
     /// The spec of each Machine's CritConfig. Changing it starts a rollout.
     pub crit_config_spec: CritConfigSpec,
@@ -95,7 +96,8 @@ pub enum EtcdTopology {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Rollout {
     /// Once this time has passed, Machines created before it are replaced. That renews the
-    /// certificates on the hosts, which last a year.
+    /// certificates on the hosts, which last a year. Where rollouts are allowed, one begins by itself
+    /// 60 days before they expire.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Time>,
 }
@@ -110,10 +112,10 @@ pub struct CritControlPlaneStatus {
     /// How many Machines there are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replicas: Option<i32>,
-    /// How many Machines are ready.
+    /// How many Machines have a true Ready condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready_replicas: Option<i32>,
-    /// How many Machines are available.
+    /// How many Machines have a true Available condition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub available_replicas: Option<i32>,
     /// How many Machines are not ready.

@@ -11,6 +11,39 @@ pub fn plane() -> Vec<ValidationRule> {
     vec![topology_is_fixed(), only_external_scales(), has_a_template(), templates_agree()]
 }
 
+/// A new version is compared with the lowest that runs, so a rollout can be taken back but not overtaken.
+/// Where none is ready, the last version may never have run, and can be lowered.
+pub fn version_changes() -> Vec<ValidationRule> {
+    const RUNNING: &str = "oldSelf.status.version";
+    const SKIPPED: &str =
+        "a minor version cannot be skipped; upgrade to the next one, and let that rollout end";
+    const LOWERED: &str = "the minor version cannot be lowered below the one that runs";
+    let runs = "has(oldSelf.status) && has(oldSelf.status.version)";
+    let serves = format!("{runs} && has(oldSelf.status.readyReplicas) && oldSelf.status.readyReplicas > 0");
+    vec![
+        minor_step(runs, RUNNING, "<= 1", SKIPPED),
+        minor_step(&format!("!({runs})"), "oldSelf.spec.version", "<= 1", SKIPPED),
+        minor_step(&serves, RUNNING, ">= 0", LOWERED),
+    ]
+}
+
+/// While `applies`, a change must keep the step from the minor version of `from` within `bound`. What is
+/// no version at all is left to the controller to report.
+fn minor_step(applies: &str, from: &str, bound: &str, message: &str) -> ValidationRule {
+    let to = "self.spec.version";
+    let is_version = |field: &str| format!("{field}.matches('^v?1[.][0-9]{{1,4}}[.]')");
+    let minor = |field: &str| format!("int({field}.split('.')[1])");
+    let is_judged = format!(
+        "has(oldSelf.spec) && {to} != oldSelf.spec.version && {applies} && {} && {}",
+        is_version(from),
+        is_version(to)
+    );
+    ValidationRule {
+        field_path: Some(".spec.version".into()),
+        ..rule(&format!("!({is_judged}) || {} - {} {bound}", minor(to), minor(from)), message)
+    }
+}
+
 fn topology_is_fixed() -> ValidationRule {
     let kept =
         "!has(oldSelf.etcdTopology) || has(self.etcdTopology) && self.etcdTopology == oldSelf.etcdTopology";

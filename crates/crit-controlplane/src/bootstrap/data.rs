@@ -13,13 +13,14 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::{BootstrapReconciler, Pass};
-use crate::api::CritConfig;
+use crate::api::{CritConfig, E2D_SIZE_ANNOTATION, File};
 use crate::crit::Document;
 use crate::crit::cloud_config::{self, PkiFile};
 use crate::secret;
 
 const VALUE: &str = "value";
 const FORMAT: &str = "format";
+const E2D_SIZE_PATH: &str = "/var/lib/crit/e2d-size";
 /// There only while it is false.
 const DATA_RESTORED: &str = "DataSecretRestored";
 /// The API server's limit for a Secret, less some room for its other key.
@@ -76,7 +77,11 @@ impl BootstrapReconciler {
     ) -> Result<()> {
         const STEP: &str = "write the cloud-config";
         let config = Arc::clone(pass.object());
-        let value = cloud_config::write(&config.spec, document, pki).step(STEP)?;
+        let mut spec = config.spec.clone();
+        if let Some(size) = config.annotations().get(E2D_SIZE_ANNOTATION) {
+            spec.files.push(File { path: E2D_SIZE_PATH.into(), content: size.clone(), ..File::default() });
+        }
+        let value = cloud_config::write(&spec, document, pki).step(STEP)?;
         if value.len() > MAX_DATA_BYTES {
             let why = format!("it is larger than {} KiB; shorten spec.files", MAX_DATA_BYTES / 1024);
             return Err(Failure::new(STEP, why).permanent().into());

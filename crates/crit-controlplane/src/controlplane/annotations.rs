@@ -10,15 +10,20 @@ use super::planner::Ledger;
 use super::{Machines, Pass};
 use crate::api::CritControlPlane;
 
-pub const ALLOW_ROLLOUT: &str = "crit.controlplane.cluster.x-k8s.io/allow-rollout";
+const ALLOW_ROLLOUT: &str = "crit.controlplane.cluster.x-k8s.io/allow-rollout";
 pub const ALLOW_RECREATE: &str = "crit.controlplane.cluster.x-k8s.io/allow-recreate";
 const INITIALISED: &str = "crit.controlplane.cluster.x-k8s.io/initialized";
 const LEDGER: &str = "keelson/ledger";
 
 /// An empty value allows, as Cluster API's markers do. Whatever else is not plainly true does not.
-pub fn allows(plane: &CritControlPlane, permission: &str) -> bool {
-    let value = plane.annotations().get(permission).map(|value| value.trim());
+pub fn allows_rollout(plane: &CritControlPlane) -> bool {
+    let value = plane.annotations().get(ALLOW_ROLLOUT).map(|value| value.trim());
     value.is_some_and(|value| value.is_empty() || values::boolean(value) == Ok(true))
+}
+
+/// It can cost all data, so only the one word allows it.
+pub fn allows_recreation(plane: &CritControlPlane) -> bool {
+    plane.annotations().get(ALLOW_RECREATE).is_some_and(|value| value == "true")
 }
 
 pub fn has_run(plane: &CritControlPlane) -> bool {

@@ -18,7 +18,7 @@ use super::planner::{Ledger, Purpose};
 use super::{
     Pass, PlaneReconciler, Scene, Wanted, age, annotations, digest, in_place, machine_kind, orphans, roster,
 };
-use crate::api::{CritConfig, CritControlPlane};
+use crate::api::{CritConfig, CritControlPlane, E2D_SIZE_ANNOTATION, EtcdTopology};
 use crate::views::MachineDetail;
 
 /// The alphabet and lengths of the names that the API server generates.
@@ -140,7 +140,10 @@ impl PlaneReconciler {
                 go_on(pass.create_any(vec![(&scene.template.kind, metadata, fields)], &why).await)?;
             }
             if !has_config {
-                let metadata = part_metadata(&plane, scene, &names.config, ObjectMeta::default());
+                let size = ledger.size.filter(|_| plane.spec.etcd_topology != Some(EtcdTopology::External));
+                let annotations = size.map(|size| [(E2D_SIZE_ANNOTATION.into(), size.to_string())].into());
+                let metadata = ObjectMeta { annotations, ..ObjectMeta::default() };
+                let metadata = part_metadata(&plane, scene, &names.config, metadata);
                 let fields = json!({"spec": plane.spec.crit_config_spec});
                 go_on(pass.create_any(vec![(&config_kind, metadata, fields)], &why).await)?;
             }

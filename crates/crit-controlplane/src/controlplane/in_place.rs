@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::digest;
+use super::{age, digest};
 use crate::api::CritControlPlaneSpec;
 use crate::views::MachineDetail;
 
@@ -50,8 +50,13 @@ pub fn apply(machine: &mut MachineDetail, plane: &CritControlPlaneSpec) {
 
 /// The template's labels and annotations, less those that the controller keeps itself.
 pub fn metadata(plane: &CritControlPlaneSpec) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
-    const OWN_PREFIXES: [&str; 4] =
-        ["cluster.x-k8s.io/cluster-name", "cluster.x-k8s.io/control-plane", "keelson/", digest::LABEL];
+    const OWN_PREFIXES: [&str; 5] = [
+        "cluster.x-k8s.io/cluster-name",
+        "cluster.x-k8s.io/control-plane",
+        "keelson/",
+        digest::LABEL,
+        age::CERTIFICATES_EXPIRY,
+    ];
     let template = plane.machine_metadata();
     let others = |entries: Option<BTreeMap<String, String>>| {
         entries

@@ -5,9 +5,11 @@ mod annotations;
 mod claims;
 mod deletion;
 mod digest;
+mod e2d;
 mod factory;
 mod in_place;
 mod kube_proxy;
+mod liveness;
 mod origin;
 mod orphans;
 mod planner;
@@ -36,7 +38,7 @@ use kube::api::{ApiResource, ObjectMeta};
 
 use self::factory::Template;
 use self::origin::Origin;
-use self::planner::{Allowed, Ledger, Purpose, Snapshot, Step, Timing};
+use self::planner::{Allowed, Ledger, Liveness, Purpose, Snapshot, Step, Timing};
 use self::roster::Machines;
 pub use self::rota::Rota;
 pub use self::vigil::Vigil;
@@ -68,6 +70,9 @@ pub struct Waits {
     /// How long a restored plane waits for its Machines and Secrets before it takes them for lost
     #[arg(long = "restore-settle-time", default_value = "15m", value_parser = duration, value_name = "DURATION")]
     restore: Duration,
+    /// How long the last known health stands while a workload cluster does not answer
+    #[arg(long = "remote-conditions-grace-period", default_value = "5m", value_parser = duration, value_name = "DURATION")]
+    grace: Duration,
     /// How often a workload cluster's health is read; a settled one's a third as often
     #[arg(long = "health-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
     poll: Duration,
@@ -147,7 +152,8 @@ impl Reconciler for PlaneReconciler {
         let is_restored = origin::of(pass.object())? == Origin::Restored;
         let claims = self.own_machines(pass, &cluster).await?;
         let workload = self.observe(pass, &cluster, &claims.own, is_restored).await?;
-        status::describe(pass, &cluster, &claims.own, &workload);
+        let liveness = self.liveness(pass, &cluster, &claims.own, &workload).await?;
+        status::describe(pass, &cluster, &claims.own, &workload, liveness);
         status::describe_copies(pass.status_mut(), &claims.copies);
         let was_initialised = annotations::note_initialised(pass, &cluster, &claims.own).await?;
         if is_restored
@@ -177,7 +183,8 @@ impl Reconciler for PlaneReconciler {
             ));
         }
 
-        let snapshot = self.snapshot(pass.object(), &cluster, &wanted, &workload, members, was_initialised);
+        let snapshot =
+            self.snapshot(pass.object(), &cluster, &wanted, (&workload, liveness), members, was_initialised);
         let recorded = annotations::ledger(pass.object())?;
         let mut ledger = recorded.clone();
         let step = planner::decide(&snapshot, &mut ledger);
@@ -253,7 +260,7 @@ impl PlaneReconciler {
         plane: &CritControlPlane,
         cluster: &Cluster,
         wanted: &Wanted,
-        workload: &Workload,
+        (workload, liveness): (&Workload, Liveness),
         members: Vec<planner::Member>,
         was_initialised: bool,
     ) -> Snapshot {
@@ -267,9 +274,10 @@ impl PlaneReconciler {
             domains: domains.map(|domain| domain.name.clone()).collect(),
             etcd: wanted.etcd,
             allowed: Allowed {
-                rollout: annotations::allows(plane, annotations::ALLOW_ROLLOUT),
-                recreate: annotations::allows(plane, annotations::ALLOW_RECREATE),
+                rollout: annotations::allows_rollout(plane),
+                recreate: annotations::allows_recreation(plane),
             },
+            liveness,
             stray_node: workload.stray_node.clone(),
             now,
             watched_since: self.vigil.note(uid, now, self.waits.poll * SETTLED_POLL_FACTOR + POLL_SLACK),

@@ -18,7 +18,7 @@ use kube::api::ObjectMeta;
 use super::claims::{Claims, is_controlled};
 use super::planner::{Currency, Member, State};
 use super::{Pass, PlaneReconciler, Wanted, Workload, age, annotations, digest, in_place, takeover};
-use crate::api::{CritConfig, CritControlPlane};
+use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
 use crate::views::MachineDetail;
 
 pub const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
@@ -221,7 +221,11 @@ impl PlaneReconciler {
         const UP_TO_DATE: &str = "UpToDate";
         let condition = match currency {
             Currency::Current => Condition::yes(UP_TO_DATE, UP_TO_DATE),
-            _ => Condition::no(UP_TO_DATE, "NotUpToDate", "the control plane's spec asks for a new Machine"),
+            _ => Condition::no(
+                UP_TO_DATE,
+                "NotUpToDate",
+                "it differs from the spec, or its certificates expire soon",
+            ),
         };
         let what = format!("say whether Machine {} is up to date", machine.name_any());
         let stored =
@@ -256,10 +260,19 @@ pub fn state(machine: &MachineDetail, workload: &Workload) -> State {
     }
 }
 
+/// Whether the planner would go ahead with a rollout. It must never come to recreating a plane of one.
+fn may_roll_unasked(plane: &CritControlPlane, wanted: &Wanted) -> bool {
+    let recorded = annotations::ledger(plane).ok().and_then(|ledger| ledger.size);
+    let has_peers = recorded.map_or(plane.spec.replicas > 1, |size| size > 1);
+    plane.spec.etcd_topology == Some(EtcdTopology::External)
+        || has_peers && (wanted.etcd.is_local || annotations::allows_rollout(plane))
+}
+
 fn member(machine: &MachineDetail, plane: &CritControlPlane, wanted: &Wanted, workload: &Workload) -> Member {
     let created = age::created(machine).unwrap_or(Timestamp::MAX);
     let has_expired =
-        plane.spec.rollout_after().is_some_and(|after| created < after && after <= Timestamp::now());
+        plane.spec.rollout_after().is_some_and(|after| created < after && after <= Timestamp::now())
+            || age::has_expiring_certificates(machine, Timestamp::now()) && may_roll_unasked(plane, wanted);
     let is_false =
         |type_| machine.status.conditions.get(type_).is_some_and(|condition| condition.status == "False");
     Member {

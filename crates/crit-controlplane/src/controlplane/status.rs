@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::READY;
 use keelson_conditions::Condition;
 use keelson_core::{Failure, Outcome};
 use kube::ResourceExt;
 
-use super::planner::{Currency, Ledger, Member, Snapshot, State, Step};
+use super::planner::{Currency, Ledger, Liveness, Member, Snapshot, State, Step};
 use super::version::Version;
 use super::{Machines, Pass, Workload, age, annotations, roster};
-use crate::api::{CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
+use crate::api::{CritControlPlane, CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
 use crate::certificates;
 use crate::views::MachineDetail;
 
@@ -27,9 +27,6 @@ const DUPLICATE_MACHINES: &str = "DuplicateMachines";
 /// The reason of a plane that its Cluster does not name.
 const NOT_REFERENCED: &str = "NotReferenced";
 const REACHABLE: &str = "WorkloadClusterReachable";
-
-/// A host's certificates last a year, and nothing renews them. This leaves 60 days.
-const HOST_WARNING_AGE: SignedDuration = SignedDuration::from_hours(305 * 24);
 
 fn count<T>(items: impl Iterator<Item = T>) -> Option<i32> {
     items.count().try_into().ok()
@@ -53,11 +50,15 @@ fn name(machine: &Arc<MachineDetail>) -> &str {
 }
 
 /// All that follows from the Machines and the workload cluster alone.
-pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workload: &Workload) {
+pub fn describe(
+    pass: &mut Pass,
+    cluster: &Cluster,
+    machines: &Machines,
+    workload: &Workload,
+    liveness: Liveness,
+) {
     let plane = Arc::clone(pass.object());
-    let is_ready =
-        |machine: &&Arc<MachineDetail>| machine.node_name().is_some_and(|node| workload.is_ready(node));
-    let is_healthy = |machine: &&Arc<MachineDetail>| roster::state(machine, workload) == State::Healthy;
+    let having = |type_| machines.iter().filter(move |machine| machine.status.conditions.is_true(type_));
     let certificates = host_certificates(machines, Timestamp::now());
     if !certificates.is_true() {
         pass.warn("CertificatesExpiring", certificates.message.clone());
@@ -66,22 +67,38 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
     let status = pass.status_mut();
     status.selector = Some(roster::selector(&cluster.name_any()));
     status.replicas = count(machines.iter());
-    status.ready_replicas = count(machines.iter().filter(is_ready));
-    status.available_replicas = count(machines.iter().filter(is_ready).filter(is_healthy));
-    status.unavailable_replicas = count(machines.iter().filter(|machine| !is_ready(machine)));
-    status.ready = Some(machines.iter().any(|machine| is_ready(&machine)));
+    status.ready_replicas = count(having(READY));
+    status.available_replicas = count(having(AVAILABLE));
+    status.unavailable_replicas = count(machines.iter().skip(having(READY).count()));
+    status.ready = Some(having(READY).next().is_some());
     // A restore loses the status, and the cluster may be down just then.
     let was_initialised = status.initialized.unwrap_or(annotations::has_run(&plane) && !machines.is_empty());
     if *status.initialized.insert(was_initialised || workload.has_crit_config) {
         status.initialization = Some(PlaneInitialization { control_plane_initialized: Some(true) });
         describe_versions(status, machines);
     }
+    status.conditions.set(certificates);
+    status.conditions.set(match &workload.client {
+        Ok(_) => Condition::yes(REACHABLE, "Reachable"),
+        Err(why) => Condition::no(REACHABLE, "Unreachable", why),
+    });
+    if liveness != Liveness::Unconfirmed || status.conditions.get(AVAILABLE).is_none() {
+        describe_health(status, &plane, machines, workload);
+    }
+}
 
+fn describe_health(
+    status: &mut CritControlPlaneStatus,
+    plane: &CritControlPlane,
+    machines: &Machines,
+    workload: &Workload,
+) {
+    let is_ready =
+        |machine: &&Arc<MachineDetail>| machine.node_name().is_some_and(|node| workload.is_ready(node));
+    let is_healthy = |machine: &&Arc<MachineDetail>| roster::state(machine, workload) == State::Healthy;
     let needed = match plane.spec.etcd_topology {
         Some(EtcdTopology::External) => 1,
-        _ => {
-            annotations::ledger(&plane).ok().and_then(|ledger| ledger.size).unwrap_or(machines.len()) / 2 + 1
-        }
+        _ => annotations::ledger(plane).ok().and_then(|ledger| ledger.size).unwrap_or(machines.len()) / 2 + 1,
     };
     let available = availability(status, workload, machines.iter().filter(is_healthy).count(), needed);
     let unready = machines.iter().filter(|machine| !is_ready(machine) || !is_healthy(machine)).map(name);
@@ -93,11 +110,6 @@ pub fn describe(pass: &mut Pass, cluster: &Cluster, machines: &Machines, workloa
         "the Node or a control-plane Pod is not ready",
         unready,
     ));
-    status.conditions.set(certificates);
-    status.conditions.set(match &workload.client {
-        Ok(_) => Condition::yes(REACHABLE, "Reachable"),
-        Err(why) => Condition::no(REACHABLE, "Unreachable", why),
-    });
 }
 
 /// Shows why the plane does nothing, or takes that back.
@@ -129,13 +141,15 @@ pub fn is_unreachable(status: &CritControlPlaneStatus) -> bool {
     status.conditions.get(REACHABLE).is_some_and(|condition| !condition.is_true())
 }
 
+pub fn unreachable_since(status: &CritControlPlaneStatus) -> Option<Timestamp> {
+    let condition = status.conditions.get(REACHABLE).filter(|condition| !condition.is_true())?;
+    condition.last_transition_time.as_ref().map(|time| time.0)
+}
+
 fn host_certificates(machines: &Machines, now: Timestamp) -> Condition {
-    let is_old = |machine: &&Arc<MachineDetail>| {
-        age::created(machine).is_some_and(|created| now.duration_since(created) > HOST_WARNING_AGE)
-    };
-    let expiry = "these Machines' certificates expire when they are a year old; replace them through \
-                  spec.rollout.after";
-    let old = machines.iter().filter(is_old).map(name);
+    let expiry = "these Machines' certificates expire within 60 days; unless a rollout is replacing them \
+                  already, ask for one with spec.rollout.after";
+    let old = machines.iter().filter(|machine| age::has_expiring_certificates(machine, now)).map(name);
     unless_any("HostCertificatesValid", ("Valid", "ExpiringSoon"), expiry, old)
 }
 
@@ -179,7 +193,7 @@ pub fn describe_currency(status: &mut CritControlPlaneStatus, members: &[Member]
     status.conditions.set(unless_any(
         "MachinesUpToDate",
         ("UpToDate", "NotUpToDate"),
-        "these differ from the spec",
+        "these differ from the spec, or their certificates expire soon",
         outdated,
     ));
 }
@@ -202,7 +216,11 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
     let is_rolling = snapshot.members.iter().any(|member| snapshot.is_outdated(member));
     let is_unhealthy =
         reason == "UnknownNode" || snapshot.members.iter().any(|member| member.state == State::Unhealthy);
-    if is_rolling && is_unhealthy && matches!(step, Step::Wait(_)) {
+    if is_rolling
+        && is_unhealthy
+        && snapshot.liveness != Liveness::Unconfirmed
+        && matches!(step, Step::Wait(_))
+    {
         pass.warn("ControlPlaneUnhealthy", format!("The rollout is held up: {message}"));
     }
     let conditions = &mut pass.status_mut().conditions;
@@ -266,26 +284,5 @@ pub fn summarise(pass: &mut Pass, result: Result<&Outcome, &Failure>) {
             status.conditions.set(Condition::no(CERTIFICATES_AVAILABLE, "NotAvailable", &message));
         }
         status.conditions.set(Condition::no(CONVERGED, "Blocked", message));
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_machine_is_named_60_days_before_its_certificates_expire() {
-        let machines =
-            [("old", "2026-01-01T00:00:00Z"), ("young", "2026-06-01T00:00:00Z")].map(|(name, time)| {
-                let machine = json!({"metadata": {"name": name, "creationTimestamp": time}});
-                Arc::new(serde_json::from_value(machine).unwrap())
-            });
-        let on = |time: &str| host_certificates(&machines.to_vec(), time.parse().unwrap());
-
-        assert!(on("2026-11-01T12:00:00Z").is_true());
-        let warning = on("2026-11-02T12:00:00Z");
-        assert!(!warning.is_true() && warning.message.ends_with(": old"), "{warning:?}");
     }
 }

@@ -4,10 +4,10 @@ use keelson_capi_types::ProviderRef;
 use keelson_core::{Failure, is_loopback};
 use url::Url;
 
-use super::digest;
 use super::planner::EtcdSetup;
 use super::version::Version;
-use crate::api::{CritConfigSpec, CritControlPlaneSpec};
+use super::{digest, e2d};
+use crate::api::CritControlPlaneSpec;
 use crate::crit::{Document, Role};
 
 pub struct Wanted {
@@ -44,7 +44,7 @@ impl Wanted {
             .map_err(|cause| invalid("the reference to the infrastructure template", cause))?;
         let etcd = EtcdSetup {
             is_local: document.first_etcd_endpoint().is_some_and(is_on_this_host),
-            declared_size: declared_e2d_size(&spec.crit_config_spec),
+            declared_size: e2d::declared_size(&spec.crit_config_spec),
         };
         let digest = digest::of(&version, &template, &spec.crit_config_spec, &document);
         Ok(Self { version, template, document, digest, etcd })
@@ -60,19 +60,8 @@ fn is_on_this_host(endpoint: &str) -> bool {
     url.is_ok_and(|url| url.host_str().is_some_and(is_loopback))
 }
 
-/// The size that a plain file sets, as an environment file or a systemd unit would. The last one wins.
-fn declared_e2d_size(config: &CritConfigSpec) -> Option<usize> {
-    let plain = config.files.iter().filter(|file| file.encoding.is_none());
-    let lines =
-        plain.flat_map(|file| file.content.lines()).filter(|line| !line.trim_start().starts_with(['#', ';']));
-    let value = lines.filter_map(|line| line.split_once("E2D_REQUIRED_CLUSTER_SIZE=")).next_back()?.1;
-    value.split_whitespace().next()?.trim_matches(['"', '\'']).parse().ok()
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -83,22 +72,5 @@ mod tests {
         for endpoint in ["https://192.0.2.1:2379", "https://127.0.0.1.example:2379", ""] {
             assert!(!is_on_this_host(endpoint), "{endpoint}");
         }
-    }
-
-    #[test]
-    fn the_e2d_size_is_found_however_it_is_written() {
-        let size = |content: &str| {
-            let config = json!({"config": "", "files": [{"path": "/etc/e2d.conf", "content": content}]});
-            declared_e2d_size(&serde_json::from_value(config).unwrap())
-        };
-        let name = "E2D_REQUIRED_CLUSTER_SIZE";
-        for line in [
-            format!("A=1\r\n{name}=3\r\n"),
-            format!("export {name}='3'"),
-            format!("Environment=\"{name}=3\" B=2"),
-        ] {
-            assert_eq!(size(&line), Some(3), "{line}");
-        }
-        assert_eq!([size(&format!("# {name}=5")), size(&format!("{name}={{{{ size }}}}"))], [None, None]);
     }
 }

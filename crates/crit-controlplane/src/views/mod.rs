@@ -14,6 +14,21 @@ use serde_json::Value;
 
 view!(MachineDetail as Machine, GROUP, "machines");
 view!(MachinePool, GROUP, "machinepools");
+view!(ClusterHealth as Cluster, GROUP, "clusters");
+
+/// A Cluster's conditions. They change too often to be cached with the rest of it.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterHealth {
+    pub metadata: ObjectMeta,
+    pub status: ClusterHealthStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct ClusterHealthStatus {
+    pub conditions: Conditions,
+}
 
 /// One node of a cluster.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

@@ -1,7 +1,8 @@
 #!/bin/bash
 # Starts this host's etcd member. e2d cannot discover peers on Metal, so Metal's API is asked for them.
 set -euo pipefail
-size="${CONTROL_PLANE_MACHINE_COUNT}"
+# The controller writes this file, so that the size follows the plane's replicas.
+size=$(cat /var/lib/crit/e2d-size)
 version="${E2D_VERSION:=0.4.14}"
 pki=/etc/kubernetes/pki/etcd
 

@@ -1,6 +1,8 @@
 //! A plane that runs: rollouts, repairs, health, status and `plan`.
 
+mod certificates;
 mod health;
+mod outages;
 mod plan;
 mod repairs;
 mod rollouts;
@@ -14,6 +16,7 @@ use keelson_e2e::harness::witness::until_passes;
 use keelson_e2e::harness::{Handle, Object};
 
 const SETTLE_TIME: &str = "--etcd-settle-time";
+const GRACE_PERIOD: &str = "--remote-conditions-grace-period";
 /// A wait that no scenario outlasts.
 const FOR_EVER: &str = "1h";
 const EVEN_SPREAD: [(&str, usize); 3] = [("a", 1), ("b", 1), ("c", 1)];

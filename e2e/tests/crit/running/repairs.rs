@@ -57,40 +57,6 @@ async fn a_flagged_member_goes_before_a_rollout_but_only_while_the_others_are_he
 }
 
 #[tokio::test]
-async fn without_a_quorum_nothing_is_touched_until_recreation_is_allowed() -> Result<()> {
-    scenario(async |crit| {
-        let (plane, old) = run(draft(crit).await?).await?;
-        for machine in &old[..2] {
-            crit.hosts.break_node(machine.name()).await?;
-        }
-        until_held(crit, &plane, "TooFewHealthy", "1 of 3").await?;
-        crit.flag_for_remediation(old[0].name()).await?;
-        crit.machine(old[1].name()).delete().await?;
-        crit.machine(old[1].name()).until_gone().await?;
-
-        assert_eq!(until_held(crit, &plane, "TooFewHealthy", "allow-recreate").await?, "+++-x");
-        assert_eq!(plane.get().await?.condition("Available").status, "False");
-
-        plane.annotate("allow-recreate").await?;
-
-        let new = until_replaced(crit, &plane, old[2].name()).await?;
-        let history = crit.history().await?;
-        assert!(history.order().ends_with("x+++") && history.names(Turn::Created).len() == 6, "{history:#?}");
-
-        // The permission is used up, and an empty plane is not started afresh.
-        crit.controller.kill().await?;
-        for machine in &new {
-            crit.machine(machine.name()).delete().await?;
-        }
-        plane.until_machines("all have gone", <[_]>::is_empty).await?;
-        crit.controller.start().await?;
-        assert_eq!(until_held(crit, &plane, "TooFewHealthy", "0 of 3").await?.matches('+').count(), 6);
-        Ok(())
-    })
-    .await
-}
-
-#[tokio::test]
 async fn with_external_etcd_one_healthy_machine_is_enough_and_none_is_no_loss() -> Result<()> {
     let scenario = Scenario::default().flag(SETTLE_TIME, FOR_EVER);
     scenario

@@ -1,7 +1,7 @@
 //! `replicas` changes.
 
 use anyhow::Result;
-use keelson_e2e::crit::{Scenario, scenario, spread};
+use keelson_e2e::crit::{CloudConfig, Scenario, scenario, spread};
 use serde_json::json;
 
 use super::{EVEN_SPREAD, draft, run, until_held, until_newcomer};
@@ -34,6 +34,29 @@ async fn with_external_etcd_a_plane_scales_by_one_healthy_machine_at_a_time_and_
         crit.hosts.release_deletions();
         plane.until_settled().await?;
         assert_eq!(crit.history().await?.order(), "+++-x-x");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn once_replicas_is_corrected_hosts_get_that_size_or_are_not_made() -> Result<()> {
+    scenario(async |crit| {
+        let with_script = |size: &str| {
+            let script = format!("size={size}\ne2d run --required-cluster-size $size\n");
+            json!({"critConfigSpec": {"files": [{"path": "/opt/cluster/start-e2d", "content": script}]}})
+        };
+        let plane = draft(crit).await?.replicas(2).spec(with_script("\"2\"")).create().await?;
+        until_held(crit, &plane, "InvalidReplicas", "not 2").await?;
+
+        plane.patch(json!({"spec": {"replicas": 3}})).await?;
+
+        assert_eq!(until_held(crit, &plane, "EtcdSizeMismatch", "of 2, but the size is 3").await?, "");
+        plane.patch(json!({"spec": with_script("$(cat /var/lib/crit/e2d-size)")})).await?;
+        for machine in plane.until_settled().await? {
+            let data = CloudConfig::of(&crit.data_of(&machine).get().await?)?;
+            assert_eq!(data.file("/var/lib/crit/e2d-size")?, "3");
+        }
         Ok(())
     })
     .await

@@ -80,6 +80,31 @@ async fn both_contracts_counters_and_conditions_follow_a_rollout_and_a_deletion(
 }
 
 #[tokio::test]
+async fn the_counters_follow_the_machines_conditions_and_not_their_nodes() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, machines) = run(draft(crit).await?.replicas(1)).await?;
+        let counts = |plane: &Object| {
+            json!(
+                ["readyReplicas", "availableReplicas", "unavailableReplicas"]
+                    .map(|name| &plane["status"][name])
+            )
+        };
+
+        // As for a readiness gate that is not met.
+        crit.hosts.set_ready(machines[0].name(), false).await?;
+
+        plane.until("counts none as ready", |plane| counts(plane) == json!([0, 0, 1])).await?;
+        let ready = json!({
+            "type": "Ready", "status": "True", "reason": "Ready", "message": "",
+            "lastTransitionTime": "2020-01-01T00:00:00Z",
+        });
+        crit.machine(machines[0].name()).set_conditions(&[ready]).await?;
+        plane.until("counts it as ready alone", |plane| counts(plane) == json!([1, 0, 0])).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
 async fn crits_config_map_initialises_a_plane_for_good_and_no_network_plugin_is_needed() -> Result<()> {
     scenario(async |crit| {
         crit.hosts.hold_boots();
@@ -98,6 +123,7 @@ async fn crits_config_map_initialises_a_plane_for_good_and_no_network_plugin_is_
         until_provisioned(crit, &machine).await?;
         crit.controller.kill().await?;
         crit.hosts.boot(&machine).await?;
+        crit.hosts.set_ready(&machine, false).await?;
         let no_network = json!({"conditions": [{"type": "Ready", "status": "False"}]});
         nodes.object(NODE, &machine).patch_status(no_network).await?;
         crit.controller.start().await?;

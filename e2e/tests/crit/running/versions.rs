@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 use keelson_e2e::crit::{CONTROL_PLANE_CONFIG, NEXT_VERSION, VERSION, scenario};
-use keelson_e2e::harness::Object;
 use keelson_e2e::harness::api_fault::{Outcome, calls};
+use keelson_e2e::harness::{Object, ensure_refused};
 use serde_json::json;
 
 use super::{draft, kube_proxy, kube_proxy_tag, run, until_held};
@@ -15,9 +15,10 @@ async fn a_skipped_lowered_or_contradicted_version_rolls_nothing_and_a_new_one_o
         assert!(plane.get().await?.is("VersionSupported"));
         let pinned = format!("{CONTROL_PLANE_CONFIG}node:\n  kubernetesVersion: {NEXT_VERSION}\n");
 
+        ensure_refused(plane.set_version("v1.21.0").await, "cannot be skipped")?;
+        ensure_refused(plane.set_version(VERSION).await, "cannot be lowered")?;
         for (version, config, complaint) in [
-            ("v1.21.0", CONTROL_PLANE_CONFIG, "from v1.19.16 to v1.21.0"),
-            (VERSION, CONTROL_PLANE_CONFIG, "from v1.19.16 to v1.18.10"),
+            ("v2.20.0", CONTROL_PLANE_CONFIG, "from v1.19.16 to v2.20.0"),
             ("v1.20.0", &pinned, "contradicts spec.version"),
         ] {
             plane.patch(json!({"spec": {"version": version, "critConfigSpec": {"config": config}}})).await?;

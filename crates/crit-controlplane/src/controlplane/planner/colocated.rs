@@ -4,12 +4,14 @@
 //! size is fixed, and with fewer than that less one no new host can join. So a Machine is added before
 //! one is removed, and after each departure nothing is risked until the settle time has passed.
 
+use k8s_openapi::jiff::Timestamp;
+
 use super::ledger::Recreation;
-use super::{ALLOW_ROLLOUT, Gate, Ledger, Member, Purpose, Snapshot, Step, choice, delete, wait};
+use super::{ALLOW_ROLLOUT, Gate, Ledger, Liveness, Member, Purpose, Snapshot, Step, choice, delete, wait};
 
 const SIZES: [usize; 3] = [1, 3, 5];
-const ALLOW_RECREATE: &str =
-    "if e2d has snapshots to restore from, annotate with crit.controlplane.cluster.x-k8s.io/allow-recreate";
+const ALLOW_RECREATE: &str = "to delete every Machine and start again from e2d's snapshot, annotate with \
+    crit.controlplane.cluster.x-k8s.io/allow-recreate=true; without snapshots, all of the cluster's data is lost";
 
 pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
     let broken_since = ledger.broken_since.take();
@@ -24,8 +26,7 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
     }
     if snapshot.healthy() < (size - 1).max(1) {
         ledger.is_eviction_stalled = ledger.departed_at.is_some();
-        ledger.broken_since = snapshot.allowed.recreate.then(|| broken_since.unwrap_or(snapshot.now));
-        return beyond_repair(snapshot, ledger, size);
+        return beyond_repair(snapshot, ledger, size, broken_since);
     }
     if std::mem::take(&mut ledger.is_eviction_stalled) {
         ledger.departed_at = Some(snapshot.now);
@@ -82,7 +83,7 @@ fn size(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<usize> {
     }
     if let Some(declared) = snapshot.etcd.declared_size.filter(|declared| *declared != size) {
         let message = format!(
-            "a file in the spec sets E2D_REQUIRED_CLUSTER_SIZE to {declared}, but the size is {size}"
+            "critConfigSpec gives e2d a required cluster size of {declared}, but the size is {size}; correct that file or command"
         );
         return wait("EtcdSizeMismatch", message);
     }
@@ -120,20 +121,32 @@ fn recreate(snapshot: &Snapshot, ledger: &mut Ledger, size: usize) -> Gate<Step>
 }
 
 /// No new host could join, and enough of them would found a second cluster.
-fn beyond_repair(snapshot: &Snapshot, ledger: &mut Ledger, size: usize) -> Gate<Step> {
-    if !snapshot.allowed.recreate {
-        let healthy = snapshot.healthy();
-        let message = format!(
-            "{healthy} of {size} Machines are healthy, too few to replace one, so none is created or deleted; \
-             repair them or, {ALLOW_RECREATE}"
+fn beyond_repair(
+    snapshot: &Snapshot,
+    ledger: &mut Ledger,
+    size: usize,
+    broken_since: Option<Timestamp>,
+) -> Gate<Step> {
+    snapshot.health_is_known()?;
+    let healthy = snapshot.healthy();
+    let finding = format!(
+        "{healthy} of {size} Machines are known to be healthy, too few to replace one, so none is created or deleted"
+    );
+    if healthy > 0 || snapshot.liveness == Liveness::Alive {
+        return wait(
+            "TooFewHealthy",
+            format!("{finding}; the cluster is alive, so repair them or the way to it"),
         );
-        return wait("TooFewHealthy", message);
+    }
+    if !snapshot.allowed.recreate {
+        return wait("TooFewHealthy", format!("{finding}; repair them or, {ALLOW_RECREATE}"));
     }
     if snapshot.standing().next().is_some() {
-        // From here, a network that is down looks the same as a control plane that is.
-        let message =
-            "too few Machines are healthy; all are recreated unless they recover within the settle time";
-        snapshot.timer(ledger.broken_since, snapshot.timing.settle, "AboutToRecreate", message)?;
+        let broken_since = *ledger.broken_since.insert(broken_since.unwrap_or(snapshot.now));
+        let message = "the cluster is down; unless it recovers within the settle time, every Machine is deleted, \
+                       and without e2d's snapshots all of its data is lost";
+        let start = broken_since.max(snapshot.watched_since);
+        snapshot.timer(Some(start), snapshot.timing.settle, "AboutToRecreate", message)?;
     }
     recreate(snapshot, ledger, size)
 }

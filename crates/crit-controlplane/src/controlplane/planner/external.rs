@@ -30,6 +30,7 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
         return Ok(snapshot.create(reached - count, Purpose::Replacement));
     }
     snapshot.none_terminating()?;
+    snapshot.health_is_known()?;
     if let Some(flagged) = snapshot.flagged() {
         if flagged.state == State::Joining || snapshot.healthy_besides(flagged) > 0 {
             return snapshot.remediate(ledger, flagged);

@@ -29,6 +29,7 @@ pub struct Snapshot {
     pub domains: Vec<String>,
     pub etcd: EtcdSetup,
     pub allowed: Allowed,
+    pub liveness: Liveness,
     /// A control-plane Node that no Machine accounts for. It may be an etcd member.
     pub stray_node: Option<String>,
     pub now: Timestamp,
@@ -37,12 +38,22 @@ pub struct Snapshot {
     pub timing: Timing,
 }
 
+/// What is known of the workload cluster, apart from the health of each Machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Liveness {
+    /// It answers this controller, or Cluster API sees it answer or one of its Machines ready.
+    Alive,
+    /// It has stopped answering too recently to conclude anything.
+    Unconfirmed,
+    Silent,
+}
+
 /// What the spec shows of how new hosts will run etcd.
 #[derive(Clone, Copy, Debug)]
 pub struct EtcdSetup {
     /// A host's first endpoint is its own member, so a Node proves that the member has joined.
     pub is_local: bool,
-    /// The cluster size in an e2d configuration file.
+    /// The cluster size that a file or a command gives e2d.
     pub declared_size: Option<usize>,
 }
 
@@ -217,6 +228,13 @@ impl Snapshot {
             }
             None => Ok(()),
         }
+    }
+
+    fn health_is_known(&self) -> Gate {
+        if self.liveness == Liveness::Unconfirmed {
+            return wait("WaitingForConnection", "waiting for the workload cluster to answer again");
+        }
+        Ok(())
     }
 
     fn all_healthy(&self) -> Gate {

@@ -1,6 +1,6 @@
 //! Single decisions for hosts that run e2d.
 
-use super::{EtcdTopology, Plane};
+use super::{EtcdTopology, Liveness, Plane};
 
 fn plane(replicas: usize) -> Plane {
     Plane::new(EtcdTopology::Colocated, replicas)
@@ -160,7 +160,7 @@ fn nothing_is_created_or_deleted_beyond_repair() {
 
 #[test]
 fn a_recreation_waits_out_a_passing_outage_and_then_runs_to_its_end() {
-    let (mut plane, broken) = (plane(3), "a, b sick, c sick");
+    let (mut plane, broken) = (plane(3), "a sick, b sick, c sick");
     plane.snapshot.allowed.recreate = true;
     assert_eq!(plane.sees(broken), "AboutToRecreate");
     assert_eq!(plane.after(5).sees("a, b, c"), "rest");
@@ -172,6 +172,25 @@ fn a_recreation_waits_out_a_passing_outage_and_then_runs_to_its_end() {
     assert_eq!(plane.sees("d joining"), "create 2 for Recreation");
     assert_eq!(plane.sees("d, e, f"), "rest");
     assert_eq!(plane.sees(""), "TooFewHealthy");
+}
+
+#[test]
+fn no_sign_of_life_is_overruled_by_the_permission_to_recreate() {
+    let unseen = "a sick, b sick, c sick";
+    for (liveness, machines, reason) in [
+        (Liveness::Unconfirmed, unseen, "WaitingForConnection"),
+        (Liveness::Alive, unseen, "TooFewHealthy"),
+        (Liveness::Alive, "", "TooFewHealthy"),
+        (Liveness::Silent, "a, b sick, c sick", "TooFewHealthy"),
+    ] {
+        let mut plane = plane(3);
+        (plane.snapshot.allowed.recreate, plane.snapshot.liveness) = (true, liveness);
+        assert_eq!(plane.sees(machines), reason);
+        assert_eq!(plane.after(600).sees(machines), reason);
+        // None of that time counts towards a recreation.
+        plane.snapshot.liveness = Liveness::Silent;
+        assert_eq!(plane.sees(unseen), "AboutToRecreate");
+    }
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Single decisions for hosts whose etcd runs elsewhere.
 
-use super::{EtcdTopology, Plane};
+use super::{EtcdTopology, Liveness, Plane};
 
 fn plane(replicas: usize) -> Plane {
     Plane::new(EtcdTopology::External, replicas)
@@ -61,6 +61,14 @@ fn a_flagged_machine_goes_only_once_another_is_healthy() {
     assert_eq!(plane.sees("a sick flagged"), "create 1 for Remediation");
     assert_eq!(plane.sees("a sick flagged, b joining"), "TooFewHealthy");
     assert_eq!(plane.sees("a sick flagged, b"), "delete a for Remediation");
+}
+
+#[test]
+fn a_lost_connection_adds_no_machine_but_for_one_that_is_missing() {
+    let mut plane = plane(2);
+    plane.snapshot.liveness = Liveness::Unconfirmed;
+    assert_eq!(plane.sees("a sick flagged, b sick"), "WaitingForConnection");
+    assert_eq!(plane.sees("b sick"), "create 1 for Replacement");
 }
 
 #[test]

@@ -14,8 +14,8 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Allowed, Currency, EtcdSetup, EtcdTopology, Ledger, Member, Purpose, Snapshot, State, Step, Timing,
-    decide,
+    Allowed, Currency, EtcdSetup, EtcdTopology, Ledger, Liveness, Member, Purpose, Snapshot, State, Step,
+    Timing, decide,
 };
 
 const TIMING: Timing = Timing { settle: Duration::from_secs(6 * 60), backoff: Duration::from_secs(60) };
@@ -40,6 +40,7 @@ impl Plane {
             domains: Vec::new(),
             etcd: EtcdSetup { is_local: true, declared_size: None },
             allowed: Allowed::default(),
+            liveness: Liveness::Silent,
             stray_node: None,
             now: minute(100),
             watched_since: minute(0),

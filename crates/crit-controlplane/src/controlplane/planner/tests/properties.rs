@@ -55,8 +55,11 @@ impl World {
     fn intervene(&mut self) {
         self.plane.allowed.rollout = true;
         self.plane.allowed.recreate = true;
-        let flagged = self.machines.iter().filter(|(_, machine)| machine.is_flagged);
-        for id in flagged.map(|(id, _)| *id).collect::<Vec<_>>() {
+        // No recreation begins while a Machine is healthy, so the last ones are given up by hand.
+        let is_beyond_repair = self.size.is_some_and(|size| self.healthy().count() + 1 < size)
+            && matches!(&self.step, Step::Wait(wait) if wait.reason == "TooFewHealthy");
+        let doomed = self.machines.iter().filter(|(_, machine)| machine.is_flagged || is_beyond_repair);
+        for id in doomed.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.terminate(id);
         }
     }
