@@ -20,7 +20,40 @@ async fn the_control_plane_behaves_like_a_management_cluster() -> Result<()> {
     crds.extend([TOY_CLUSTER, TOY_MACHINE].map(manifests::open_crd));
     let plane = ControlPlane::start().await?.install(crds).await?;
     core_is_played_and_dependents_are_collected(&plane).await?;
+    a_uid_guards_a_patch_of_the_object_but_not_of_its_status(&plane).await?;
     requests_are_authorised_and_audited_by_token(&plane).await
+}
+
+/// The framework's writes rely on these answers, and the API server of its unit tests gives the same.
+async fn a_uid_guards_a_patch_of_the_object_but_not_of_its_status(plane: &ControlPlane) -> Result<()> {
+    let (api_version, kind) = (TOY_MACHINE.api_version, TOY_MACHINE.kind);
+    let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "patched"}});
+    let toy = plane.api()?.within("default").create(manifest).await?;
+    let created = toy.get().await?;
+    let patch_status = async |metadata, turns: u32| {
+        let patch = format!("--patch={}", json!({"metadata": metadata, "status": {"turns": turns}}));
+        plane.kubectl(&["patch", "toymachine/patched", "--subresource=status", "--type=merge", &patch]).await
+    };
+
+    let refused = toy
+        .patch(json!({"metadata": {"uid": "another"}, "spec": {"size": 1}}))
+        .await
+        .err()
+        .context("another UID was accepted")?;
+    let answer = refused.downcast_ref::<kube::Error>();
+    assert!(matches!(answer, Some(kube::Error::Api(status)) if status.code == 422), "{refused:#}");
+    assert_eq!(toy.get().await?, created);
+
+    patch_status(json!({"uid": "another"}), 1).await?.success()?;
+    let outdated =
+        patch_status(json!({"resourceVersion": created["metadata"]["resourceVersion"]}), 2).await?;
+    assert!(outdated.stderr.contains("(Conflict)"), "{outdated:?}");
+    let stored = toy.get().await?;
+    assert_eq!(
+        (&stored["metadata"]["uid"], &stored["status"]),
+        (&created["metadata"]["uid"], &json!({"turns": 1}))
+    );
+    Ok(())
 }
 
 async fn core_is_played_and_dependents_are_collected(plane: &ControlPlane) -> Result<()> {
