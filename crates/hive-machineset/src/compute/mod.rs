@@ -186,7 +186,7 @@ impl ComputeReconciler {
             let status = other.and_then(|other| other.status.as_ref());
             status.is_some_and(|status| status.infra_id == cluster.infra_id) && Key::of(meta) != *pass.key()
         };
-        let twins = pass.list(&self.deployments, "", is_twin)?;
+        let twins = pass.scan(&self.deployments, is_twin)?;
         let twin = Claim::Spec.rival(twins.iter().map(|twin| (Claim::Spec, &twin.metadata)));
         Ok(twin.map(|key| Rival::Twin(format!("ClusterDeployment {key}"))))
     }

@@ -97,7 +97,7 @@ impl Hub {
             other.is_some_and(|other| other.infra_id() == claimant.infra_id) && Key::of(meta) != own_key
         };
         let mut claims = Vec::new();
-        for deployment in pass.list(&self.deployments, "", is_twin)? {
+        for deployment in pass.scan(&self.deployments, is_twin)? {
             let name = format!("{}-{}", deployment.name_any(), target.pool);
             let pool = pass.get(&self.pools, &Key::of(&deployment.metadata).sibling(name))?;
             if let Some(pool) = pool {
