@@ -122,23 +122,4 @@ impl<K: Reconciled> Pass<K> {
     pub async fn withdraw_intent(&mut self) -> Result<()> {
         self.record("withdraw the intent to create", withdraw).await
     }
-
-    /// Announces a create.
-    pub async fn declare_intent(&mut self, edit: impl FnOnce(&mut K)) -> Result<()> {
-        self.ensure_settled()?;
-        self.save("record the intent to create", |object| {
-            declare(object, "");
-            edit(object);
-        })
-        .await
-    }
-
-    /// Withdraws the intent.
-    pub async fn settle_intent(&mut self, what: &str, edit: impl Fn(&mut K)) -> Result<()> {
-        self.record(what, |object| {
-            withdraw(object);
-            edit(object);
-        })
-        .await
-    }
 }
