@@ -132,7 +132,8 @@ pub trait Destroyer<K: Reconciled>: Locator<K> {
     /// controller ran, which announced nothing. If not, a cloud that cannot be searched holds nothing up.
     fn may_exist_unrecorded(&self, pass: &Pass<K>) -> bool;
 
-    /// Does what must come first, such as powering off and detaching what is not ours.
+    /// Does what must come first, such as powering off and detaching what is not ours. A search may have
+    /// come since the resource was read, so where the cloud reuses IDs, read it once more here.
     fn prepare_destroy(
         &mut self,
         _pass: &mut Pass<K>,
