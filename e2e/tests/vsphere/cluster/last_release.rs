@@ -10,6 +10,8 @@ use super::modules::{cluster_with_two_modules, existing, recorded};
 use super::trust::fix;
 use super::{delete, gate_on};
 
+const RECORD: &str = "keelson/cluster-modules";
+
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
 async fn its_modules_are_recorded_with_no_change_in_vcenter_and_go_with_their_cluster() -> Result<()> {
@@ -23,9 +25,8 @@ async fn its_modules_are_recorded_with_no_change_in_vcenter_and_go_with_their_cl
 
             vsphere.controller.start().await?;
 
-            nudge(vsphere, &[&cluster.infra]).await?;
-            let infra = cluster.infra.get().await?;
-            let record = infra.annotation("keelson/cluster-modules").unwrap_or_default();
+            let infra = cluster.infra.until("has its record", |it| it.annotation(RECORD).is_some()).await?;
+            let record = infra.annotation(RECORD).unwrap_or_default();
             assert!(before.iter().all(|id| record.contains(id)), "{infra:?}");
             assert_eq!((recorded(&infra), vsphere.vcenter.changes().len()), (before, 2));
             cluster.delete().await?;

@@ -1,7 +1,6 @@
 //! Wrong passwords never add up to the five that lock an account.
 
 use anyhow::Result;
-use keelson_e2e::harness::witness::nudge;
 use keelson_e2e::harness::{Kind, eventually};
 use keelson_e2e::vcsim::{Method, USERNAME};
 use keelson_e2e::vsphere::Scenario;
@@ -41,7 +40,9 @@ async fn clusters_machines_a_restart_and_doctor_try_an_outdated_password_once_be
             };
             eventually("the refusal is stored", is_stored, |yes| *yes).await?;
             vsphere.controller.restart().await?;
-            nudge(vsphere, &[&alpha.infra, &vsphere.vsphere_vm(&machine)]).await?;
+            for object in [&alpha.infra, &vsphere.vsphere_vm(&machine)] {
+                until_false(object, "Synced", "this password was wrong a short while ago").await?;
+            }
             assert!(vsphere.controller.run(&["doctor"]).await?.stdout.contains(REFUSED));
             assert_eq!(logins(), before + 1);
 
