@@ -134,7 +134,7 @@ impl<'a> Story<'a> {
         };
         let left = self.follow(delete).await?;
         for secret in self.crit.api.list(Kind::SECRET).await? {
-            self.crit.api.handle(&secret).until_gone().await?;
+            self.crit.api.object(Kind::SECRET, secret.name()).until_gone().await?;
         }
         self.crit.ensure_nothing_forbidden()?;
         self.crit.ensure_good_conduct().await?;
