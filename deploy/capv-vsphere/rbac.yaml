@@ -40,7 +40,7 @@ rules:
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddressclaims]
     verbs: [delete]
-  # A failure domain is owned by its zones, and goes with the last of them.
+  # None is deleted. The API server asks for that right to remove the owners that the Go controller set.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [vspherefailuredomains]
     verbs: [get, list, watch, patch, delete]

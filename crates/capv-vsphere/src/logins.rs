@@ -14,7 +14,7 @@ use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
 
-pub use self::doctor::Untrusted;
+pub use self::doctor::{Untrusted, servers_of};
 pub use self::lockout::RefusalLease;
 use self::trusted::Listing;
 pub use self::trusted::{InitialVCenter, TrustedVCenters};

@@ -28,18 +28,10 @@ impl Examiner for Untrusted {
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());
         }
-        // A zone or a template can put a cluster's VMs on another vCenter.
-        let name = contract::cluster_name(&cluster.metadata);
-        let is_member =
-            |meta: &ObjectMeta, vm: Option<&_>| vm.is_some() && contract::cluster_label(meta) == name;
-        let vms = pass.list(&self.vms, &pass.key().namespace, is_member)?;
-        let servers: BTreeSet<_> = (vms.iter().map(|vm| &vm.spec.clone))
-            .filter_map(|spec| Some((spec.server.as_deref()?, spec.thumbprint.as_deref())))
-            .chain([(&*cluster.spec.server, cluster.spec.thumbprint.as_deref())])
-            .collect();
-        for (server, thumbprint) in servers {
-            examination
-                .report(self.finding(pass, Access { server, thumbprint, cluster: Some(cluster) }).await?);
+        for (server, thumbprint) in servers_of(pass, &self.vms)? {
+            let access =
+                Access { server: &server, thumbprint: thumbprint.as_deref(), cluster: Some(cluster) };
+            examination.report(self.finding(pass, access).await?);
         }
         Ok(())
     }
@@ -83,4 +75,19 @@ impl Untrusted {
             finding.repaired_by_merging(&listing.addition(address, thumbprint), format!("added {entry}")),
         ))
     }
+}
+
+/// The cluster's vCenter, and any other on which a zone or a template has put its VMs, each with the
+/// thumbprints that are given for it.
+pub fn servers_of(
+    pass: &Pass<VSphereCluster>,
+    vms: &Cache<VSphereVM>,
+) -> Result<BTreeSet<(String, Option<String>)>, Failure> {
+    let cluster = pass.object();
+    let name = contract::cluster_name(&cluster.metadata);
+    let is_member = |meta: &ObjectMeta, vm: Option<&_>| vm.is_some() && contract::cluster_label(meta) == name;
+    let vms = pass.list(vms, &pass.key().namespace, is_member)?;
+    let of_vms =
+        vms.iter().filter_map(|vm| Some((vm.spec.clone.server.clone()?, vm.spec.clone.thumbprint.clone())));
+    Ok(of_vms.chain([(cluster.spec.server.clone(), cluster.spec.thumbprint.clone())]).collect())
 }

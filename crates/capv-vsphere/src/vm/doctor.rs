@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::contract::WatchFilter;
 use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Pass};
-use kube::api::{DynamicObject, ObjectMeta};
+use kube::api::DynamicObject;
 
 use super::bootstrap::{METADATA_KEY, unwrap_base64};
 use super::metadata;
 use super::proof::OWNER_KEY;
 use crate::api::{VSphereCluster, VSphereVM};
-use crate::logins::{Access, Logins};
+use crate::logins::{Access, Logins, servers_of};
 use crate::step::VCenterStep;
 use crate::vcenter::{Listed, Session};
 
@@ -29,22 +29,13 @@ impl Examiner for VCenters {
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());
         }
-        // A zone or a template can put a cluster's VMs on another vCenter.
-        let name = contract::cluster_name(&cluster.metadata);
-        let is_member =
-            |meta: &ObjectMeta, vm: Option<&_>| vm.is_some() && contract::cluster_label(meta) == name;
-        let vms = pass.list(&self.vms, &pass.key().namespace, is_member)?;
-        let mut servers: BTreeMap<_, _> = (vms.iter().map(|vm| &vm.spec.clone))
-            .filter_map(|spec| Some((spec.server.as_deref()?, spec.thumbprint.as_deref())))
-            .collect();
-        servers.insert(&cluster.spec.server, cluster.spec.thumbprint.as_deref());
-
-        for (server, thumbprint) in servers {
-            let session =
-                self.logins.session(pass, Access { server, thumbprint, cluster: Some(cluster) }).await?;
+        for (server, thumbprint) in servers_of(pass, &self.vms)?.into_iter().collect::<BTreeMap<_, _>>() {
+            let access =
+                Access { server: &server, thumbprint: thumbprint.as_deref(), cluster: Some(cluster) };
+            let session = self.logins.session(pass, access).await?;
             // Each account has one session, and may see other VMs than the next.
             if examination.is_first_at(format!("{session:p}")) {
-                examination.report(orphans(&session, server, examination).await?);
+                examination.report(orphans(&session, &server, examination).await?);
             }
         }
         Ok(())

@@ -63,6 +63,7 @@ impl Reconciler for ZoneReconciler {
             let failure = checks::mismatch(format!("read VSphereFailureDomain {name}"), "it does not exist");
             return Err(note(pass, Finding { check: checks::DOMAIN, failure }).into());
         };
+        self.disown(pass, &domain).await?;
         let session = self.borrow_session(pass, &Self::lane(&zone)).await?;
         pass.status_mut().conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
 
@@ -74,16 +75,17 @@ impl Reconciler for ZoneReconciler {
             checked = check(pass, &session, &domain).await;
         }
         checked.map_err(|finding| note(pass, finding))?;
-
-        let what = format!("become an owner of VSphereFailureDomain {name}");
-        let own = |meta: &mut ObjectMeta| contract::add_owner(meta, &*zone, false);
-        pass.edit_metadata(&self.zones.domains, &domain.metadata, &what, own).await?;
         Ok(Outcome::Done)
     }
 
     async fn cleanup(&self, pass: &mut Pass, zone: Self::Scope) -> Result<Outcome> {
         if contract::is_being_moved(&zone.metadata) {
             return Ok(Outcome::Done);
+        }
+        if let Some(domain) =
+            pass.related(&self.zones.domains, &Key::new("", &zone.spec.failure_domain)).await?
+        {
+            self.disown(pass, &domain).await?;
         }
         let name = zone.name_any();
         let is_in_zone = |meta: &ObjectMeta, machine: Option<&Machine>| {
@@ -97,7 +99,6 @@ impl Reconciler for ZoneReconciler {
             let example = Key::of(&machine.metadata);
             return Ok(Outcome::waiting(format!("Machines are still in the zone, such as {example}")));
         }
-        self.leave_domain(pass, &zone).await?;
         Ok(Outcome::Done)
     }
 
@@ -122,24 +123,12 @@ impl Reconciler for ZoneReconciler {
 }
 
 impl ZoneReconciler {
-    /// The failure domain goes with its last owner, unless a zone that has yet to become one names it.
-    async fn leave_domain(&self, pass: &mut Pass, zone: &VSphereDeploymentZone) -> Result<()> {
-        let (domains, name) = (&self.zones.domains, zone.name_any());
-        let Some(domain) = pass.related(domains, &Key::new("", &zone.spec.failure_domain)).await? else {
-            return Ok(());
-        };
-        let is_sole_owner = domain.owner_references().len() == 1
-            && contract::owner_name::<VSphereDeploymentZone>(&domain.metadata) == Some(&name);
-        let needs_it = |meta: &ObjectMeta, other: Option<&VSphereDeploymentZone>| {
-            meta.deletion_timestamp.is_none()
-                && other.is_some_and(|other| other.spec.failure_domain == zone.spec.failure_domain)
-        };
-        if is_sole_owner && pass.fetch_all("", needs_it).await?.is_empty() {
-            return pass.delete(domains, &domain.metadata, "its last zone is being deleted").await;
-        }
-        let what = format!("give up VSphereFailureDomain {}", zone.spec.failure_domain);
-        let leave = |meta: &mut _| contract::remove_owners::<VSphereDeploymentZone>(meta, |it| it == name);
-        pass.edit_metadata(domains, &domain.metadata, &what, leave).await
+    /// The Go controller makes zones the owners of their failure domain, which the garbage collector would
+    /// then delete with the last of them. It is the user's, so it stays.
+    async fn disown(&self, pass: &mut Pass, domain: &VSphereFailureDomain) -> Result<()> {
+        let what = format!("give up VSphereFailureDomain {}", domain.name_any());
+        let disown = |meta: &mut _| contract::remove_owners::<VSphereDeploymentZone>(meta, |_| true);
+        pass.edit_metadata(&self.zones.domains, &domain.metadata, &what, disown).await
     }
 }
 

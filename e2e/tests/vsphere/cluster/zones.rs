@@ -226,13 +226,13 @@ async fn only_an_answer_of_vcenter_takes_a_zone_from_its_clusters() -> Result<()
 }
 
 #[tokio::test]
-async fn a_zone_waits_for_its_machines_and_the_last_one_takes_the_domain_along() -> Result<()> {
+async fn a_zone_waits_for_its_machines_and_leaves_its_failure_domain() -> Result<()> {
     scenario(async |vsphere| {
         let cluster = vsphere.ready_cluster("alpha").await?;
         let domain = vsphere.failure_domain("east", json!({})).await?;
         let first = vsphere.zone("east", json!({})).await?;
         let second = vsphere.zone("twin", json!({"failureDomain": domain.name()})).await?;
-        domain.until("has two owners", |it| it.items("/metadata/ownerReferences").count() == 2).await?;
+        first.until_true("Ready").await?;
         let in_zone = json!({"metadata": {"finalizers": ["example.com/hold"]}, "spec": {"failureDomain": first.name()}});
         let machine = vsphere.machine(&cluster, "worker").without_bootstrap_data().core(in_zone).create().await?;
 
@@ -241,9 +241,13 @@ async fn a_zone_waits_for_its_machines_and_the_last_one_takes_the_domain_along()
         assert_eq!(until_false(&first, "Ready", "worker").await?.condition(VALIDATED).reason, "Deleting");
         machine.core.delete().await?;
         first.until_gone().await?;
-        assert_eq!(domain.get().await?.owner(VSPHERE_DEPLOYMENT_ZONE.kind), Some(second.name()));
-        delete(&second).await?;
-        assert_eq!(domain.find().await?, None);
+        let as_go_left_it = json!([second.until_true("Ready").await?.as_owner()]);
+        vsphere.controller.kill().await?;
+        domain.patch(json!({"metadata": {"ownerReferences": as_go_left_it}})).await?;
+        second.delete().await?;
+        vsphere.controller.start().await?;
+        second.until_gone().await?;
+        assert_eq!(domain.get().await?.owner(VSPHERE_DEPLOYMENT_ZONE.kind), None);
 
         let unproven = vsphere.failure_domain("west", json!({"zone": {"name": "none"}})).await?;
         let zone = vsphere.zone("west", json!({})).await?;
