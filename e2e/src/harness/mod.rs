@@ -12,6 +12,7 @@ mod controller;
 pub mod fault;
 pub mod fault_proxy;
 pub mod go_provider;
+pub mod guest;
 pub mod hostile;
 pub(crate) mod https;
 pub mod inspection;

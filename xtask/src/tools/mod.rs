@@ -5,6 +5,7 @@ mod cache;
 mod cloud_init;
 mod conda;
 mod moto;
+mod netplan;
 mod release;
 mod shellcheck;
 #[cfg(test)]
@@ -58,7 +59,9 @@ pub fn provide(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
 /// Like [`provide`], and adds the programs that no demo needs.
 pub fn provide_for_tests(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
     let mut programs = provide(providers)?;
-    programs.push(publish(cloud_init::PROGRAM, &cloud_init::get(&Sources::from_environment()?)?)?);
+    let sources = Sources::from_environment()?;
+    programs.push(publish(cloud_init::PROGRAM, &cloud_init::get(&sources)?)?);
+    programs.push(publish(netplan::PROGRAM, &netplan::get(&sources)?)?);
     Ok(programs)
 }
 

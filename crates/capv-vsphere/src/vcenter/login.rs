@@ -263,7 +263,8 @@ impl Link {
             Service::Vim => ("urn:vim25", login.content.api_version(), None),
             Service::Pbm => {
                 url.set_path("/pbm");
-                ("urn:pbm", "2.0", Some(Element::new("vcSessionCookie").with_text(login.bare_cookie())))
+                // The first version that has PbmCheckRequirements. The two services number theirs apart.
+                ("urn:pbm", "6.5", Some(Element::new("vcSessionCookie").with_text(login.bare_cookie())))
             }
         };
         let body = soap::envelope(namespace, header, request)?;

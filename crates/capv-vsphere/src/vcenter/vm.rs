@@ -17,6 +17,7 @@ const PROPERTIES: &[&str] = &[
     "config.extraConfig",
     "config.hardware.device",
     "runtime.powerState",
+    "runtime.connectionState",
     "runtime.host",
     "guest.net",
     "guest.toolsRunningStatus",
@@ -56,6 +57,8 @@ pub struct Vm {
     pub config_file: String,
     pub extra_config: BTreeMap<String, String>,
     pub power_state: PowerState,
+    /// Why vCenter is out of touch with it: `disconnected`, `orphaned`, `inaccessible` or `invalid`.
+    pub disconnection: Option<String>,
     pub host: Option<MoRef>,
     /// The MAC address of each NIC, in order. One that is yet to be assigned is empty.
     pub macs: Vec<String>,
@@ -115,6 +118,9 @@ impl Vm {
                 Some("suspended") => PowerState::Suspended,
                 _ => return Err(Error::lacks("power state")),
             },
+            disconnection: properties
+                .get("runtime.connectionState")
+                .filter(|state: &String| state != "connected"),
             host: properties.ref_at("runtime.host"),
             macs: devices
                 .iter()

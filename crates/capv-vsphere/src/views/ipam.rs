@@ -21,6 +21,16 @@ pub struct IPAddressClaim {
 #[serde(default, rename_all = "camelCase")]
 struct ClaimStatus {
     address_ref: AddressRef,
+    conditions: Vec<ClaimCondition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct ClaimCondition {
+    status: String,
+    r#type: String,
+    reason: String,
+    message: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -30,6 +40,12 @@ struct AddressRef {
 }
 
 impl IPAddressClaim {
+    /// Why its provider has not fulfilled it, if that says so.
+    pub fn hindrance(&self) -> Option<&str> {
+        let ready = self.status.conditions.iter().find(|it| it.r#type == "Ready" && it.status == "False")?;
+        [&*ready.message, &*ready.reason].into_iter().find(|text| !text.is_empty())
+    }
+
     /// The name of the [`IPAddress`] that fulfils the claim, once there is one.
     pub fn address_name(&self) -> Option<&str> {
         Some(&*self.status.address_ref.name).filter(|name| !name.is_empty())

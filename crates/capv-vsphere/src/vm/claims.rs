@@ -20,6 +20,9 @@ pub const FULFILLED: &str = "IPAddressClaimsFulfilled";
 /// Keeps an address from going back to its pool while the VM may still use it.
 const FINALIZER: &str = "vspherevm.infrastructure.cluster.x-k8s.io/ip-claim-protection";
 
+/// Several of a provider's messages must fit into one condition.
+const MAX_HINDRANCE_BYTES: usize = 300;
+
 pub struct Claims {
     pub claims: Cache<IPAddressClaim>,
     pub addresses: Cache<IPAddress>,
@@ -76,7 +79,12 @@ impl Claims {
                 Some(address) => {
                     addresses::assign(&mut devices[device], &address).step("use the claimed address")?;
                 }
-                None => unbound.push(key.name),
+                None => unbound.push(match claim.hindrance() {
+                    Some(why) => {
+                        format!("{} ({})", key.name, &why[..why.floor_char_boundary(MAX_HINDRANCE_BYTES)])
+                    }
+                    None => key.name,
+                }),
             }
         }
         let reason =

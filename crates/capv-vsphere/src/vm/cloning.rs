@@ -9,7 +9,7 @@ use super::bootstrap::Bootstrap;
 use super::lookup::VmResource;
 use super::proof::{CLONE_ID_KEY, OWNER_KEY};
 use super::record::VmRecord;
-use super::{Pass, Work};
+use super::{Pass, Work, netplan};
 use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
 use crate::conditions::{self, reason};
 use crate::step::{VCenterStep, failure};
@@ -109,6 +109,9 @@ impl Work<'_> {
                 "network device {index} has no DHCP, address or pool; waiting for its ipAddrs to be filled in"
             );
             return Err(self.wait(reason::WAITING_FOR_STATIC_IP, message, None));
+        }
+        if !spec.is_windows() {
+            netplan::check(&spec.network.devices)?;
         }
         let (mut request, mut record) = (request(spec)?, VmRecord::of(&self.pass.object().metadata)?);
         let uid = self.object.uid().unwrap_or_default();

@@ -9,7 +9,7 @@ use keelson_core::{Change, Failure, Permit, Result};
 
 use super::bootstrap::{self, METADATA_KEY};
 use super::claims::Addressed;
-use super::{Work, metadata, network, status};
+use super::{Work, metadata, netplan, network, status};
 use crate::api::{self, NetworkDevice};
 use crate::conditions::{self, reason};
 use crate::step::VCenterStep;
@@ -19,6 +19,7 @@ const PCI_DEVICES_DETACHED: &str = "PCIDevicesDetached";
 
 impl Work<'_> {
     pub(super) async fn configure(&mut self, mut vm: Vm, addressed: Addressed) -> Result<()> {
+        ensure_connected(&vm)?;
         match (vm.power_state, addressed) {
             (PowerState::Suspended, _) => {
                 let cause = "it is suspended; resume it or power it off";
@@ -98,11 +99,27 @@ impl Work<'_> {
     async fn write_metadata(&mut self, vm: &Vm, devices: &[NetworkDevice]) -> Result<()> {
         const STEP: &str = "write the guest's metadata";
         let macs: Vec<_> = vm.macs.iter().map(String::as_str).collect();
-        let wanted = metadata::render(self.name, devices, &self.object.spec.clone.network.routes, &macs)
-            .map_err(|error| Failure::new(STEP, error))?;
+        let is_on = vm.power_state == PowerState::On;
+        if macs.contains(&"") {
+            let (message, poll) =
+                ("waiting for vCenter to give each NIC a MAC address", self.reconciler.waits.poll);
+            return if is_on {
+                Ok(())
+            } else {
+                Err(self.wait(reason::POWERING_ON, message.into(), Some(poll)))
+            };
+        }
+        let render = |devices: &[NetworkDevice], routes: &[api::Route]| {
+            metadata::render(self.name, devices, routes, &macs).map_err(|error| Failure::new(STEP, error))
+        };
+        let routes = &self.object.spec.clone.network.routes;
+        // A device that was added to the spec after the clone has no NIC.
+        let wanted = render(&netplan::adapt(&devices[..devices.len().min(macs.len())], routes), &[])?;
         let stored =
-            vm.extra_config.get(METADATA_KEY).map(|stored| bootstrap::unwrap_base64(stored.as_bytes()));
-        if stored.is_some_and(|stored| metadata::says_the_same(&wanted, &String::from_utf8_lossy(&stored))) {
+            bootstrap::unwrap_base64(vm.extra_config.get(METADATA_KEY).map_or(b"", String::as_bytes));
+        let is_stored = |document: &str| metadata::says_the_same(document, &String::from_utf8_lossy(&stored));
+        // A guest that runs has taken the spec as it stands, which one without netplan does.
+        if is_stored(&wanted) || is_on && is_stored(&render(devices, routes)?) {
             return Ok(());
         }
         let (session, entries) =
@@ -175,6 +192,19 @@ impl Work<'_> {
         status.conditions.set(Condition::no(PCI_DEVICES_DETACHED, "NotFound", failure.to_string()));
         Err(failure.into())
     }
+}
+
+/// What vCenter says of such a VM is only what it last knew, and no task on it can succeed.
+fn ensure_connected(vm: &Vm) -> Result<(), Failure> {
+    let cause = match vm.disconnection.as_deref() {
+        None => return Ok(()),
+        Some("disconnected") => "its host is disconnected from vCenter".into(),
+        Some("orphaned") => "it is orphaned: its host no longer knows it".into(),
+        Some(state) => format!("vCenter reports it as {state}"),
+    };
+    let failure = Failure::new("run the VM", cause);
+    // A guest that was running usually still is.
+    Err(if vm.power_state == PowerState::On { failure } else { failure.with_reason(reason::NOT_PROVISIONED) })
 }
 
 /// Counts them, since a VM can have several of a kind.

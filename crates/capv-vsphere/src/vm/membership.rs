@@ -80,10 +80,16 @@ impl Work<'_> {
                 format!("{module}: add VM {}", self.name),
                 "its owner has the module",
             );
-            self.pass
-                .change(change, async |permit| session.add_to_module(permit, &module, &vm.moref).await)
-                .await?
-                .step(step)?;
+            let add = async |permit: Permit<'_>| session.add_to_module(permit, &module, &vm.moref).await;
+            match self.pass.change(change, add).await? {
+                // A module only asks for different hosts, which is not worth a machine.
+                Err(error) if error.is_fault("Unsuccessful") => {
+                    let text = format!("Failed to {step}, which may be another compute cluster's: {error}");
+                    self.pass.warn("NotInClusterModule", text);
+                    return Ok(());
+                }
+                added => added.step(step)?,
+            }
         }
         self.pass.status_mut().module_uuid = Some(module);
         Ok(())

@@ -81,6 +81,9 @@ enum Scalar<'a> {
 }
 
 /// The document for a VM whose NICs have these MAC addresses. NICs beyond `devices` get no address.
+///
+/// `network_routes` go where the Go controller up to v1.15 puts them. That is only for recognising its
+/// documents, since netplan refuses them.
 pub fn render(
     name: &str,
     devices: &[NetworkDevice],

@@ -10,6 +10,7 @@ mod doctor;
 mod lookup;
 mod membership;
 mod metadata;
+mod netplan;
 mod network;
 mod node;
 mod proof;

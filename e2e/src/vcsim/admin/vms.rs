@@ -276,6 +276,11 @@ impl Admin {
         self.set_options(vm, [option(key, string(value))]).await
     }
 
+    /// Sets a property of a VM that no call could, such as `runtime.connectionState`.
+    pub async fn set_property(&self, vm: &Ref, path: &str, value: Xml) -> Result<()> {
+        self.set_options(vm, [option(&format!("{SET}{path}"), value)]).await
+    }
+
     /// Makes the guest report these addresses: one list for each NIC, in order.
     pub async fn set_addresses(&self, vm: &Ref, addresses: &[&[&str]]) -> Result<()> {
         self.set_options(vm, [guest_net(&self.vm(vm).await?, addresses)]).await

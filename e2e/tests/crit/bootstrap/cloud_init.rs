@@ -5,9 +5,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use keelson_e2e::crit::{CloudConfig, Member, WORKER_CONFIG};
-use keelson_e2e::harness::{Object, Output, leash, programs};
+use keelson_e2e::harness::{Object, Output, guest, leash};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -68,10 +68,7 @@ struct CloudInit {
 
 impl CloudInit {
     fn new() -> Result<Self> {
-        Ok(Self {
-            program: programs::tool("cloud-init")?.canonicalize()?,
-            files: leash::directory("cloud-init")?,
-        })
+        Ok(Self { program: guest::cloud_init()?, files: leash::directory("cloud-init")? })
     }
 
     /// What is left of a member's data after the Jinja pass.
@@ -94,16 +91,8 @@ impl CloudInit {
     async fn python(&self, arguments: &[&OsStr], text: &str) -> Result<Output> {
         let file = self.files.path().join("user-data");
         fs::write(&file, text)?;
-        let script = fs::read_to_string(&self.program)?;
-        let first_line = script.lines().next().and_then(|line| line.strip_prefix("#!"));
-        let named =
-            first_line.and_then(|line| line.split_whitespace().next()).context("cloud-init is no script")?;
-        // One is unpacked along with it if the system has none.
-        let beside = Some(self.program.with_file_name("python3")).filter(|python| python.exists());
-        let mut command = leash::command(&beside.unwrap_or_else(|| named.into()))?;
-        // An unpacked package is not where Python looks.
-        command.env("PYTHONPATH", self.program.with_file_name("../lib/python3/dist-packages"));
-        command.env("PYTHONUTF8", "1").args(arguments).arg(file);
+        let mut command = guest::cloud_inits_python()?;
+        command.args(arguments).arg(file);
         Output::of(command).await
     }
 }

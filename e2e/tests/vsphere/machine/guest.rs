@@ -59,18 +59,21 @@ async fn the_clone_waits_for_a_static_address_and_the_metadata_follows_the_devic
         let ethernets = json!({
             "id0": {
                 "match": nic(0), "set-name": "lan", "wakeonlan": true, "dhcp4": false, "dhcp6": false, "accept-ra": false,
-                "addresses": ["192.0.2.7/24"], "gateway4": "192.0.2.1", "mtu": 9000, "routes": [route],
+                "addresses": ["192.0.2.7/24"], "gateway4": "192.0.2.1", "mtu": 9000, "routes": [route, route],
                 "nameservers": {"addresses": ["192.0.2.53"], "search": [awkward]},
             },
             "id1": {
                 "match": nic(1), "set-name": "eth1", "wakeonlan": true, "dhcp4": false, "dhcp6": true, "accept-ra": true,
-                "dhcp6-overrides": {"hostname": awkward, "use-routes": "false"},
+                "dhcp6-overrides": {"hostname": awkward, "use-routes": "false"}, "routes": [route],
             },
-            "id2": {"match": nic(2), "set-name": "eth2", "wakeonlan": true, "dhcp4": false, "dhcp6": false, "accept-ra": false},
+            "id2": {
+                "match": nic(2), "set-name": "eth2", "wakeonlan": true, "dhcp4": false, "dhcp6": false, "accept-ra": false,
+                "routes": [route],
+            },
         });
         let mut expected = json!({
             "instance-id": "007", "local-hostname": "007", "wait-on-network": {"ipv4": false, "ipv6": true},
-            "network": {"version": 2, "ethernets": ethernets, "routes": [route]},
+            "network": {"version": 2, "ethernets": ethernets},
         });
         assert_eq!(vm.metadata()?, expected);
         assert_eq!(vm.extra_config["guestinfo.metadata.encoding"], "base64");

@@ -79,7 +79,7 @@ async fn the_templates_nics_give_way_to_one_for_each_device_on_any_kind_of_netwo
             assert_eq!(changed_devices(config(&request), "remove", "VirtualVmxnet3").len(), 2);
             let nics = changed_devices(config(&request), "add", "VirtualVmxnet3");
             let each = |path| nics.iter().map(|nic| nic.text(path)).collect::<Vec<_>>();
-            assert_eq!(each("addressType"), ["generated", "manual", "generated", "generated"]);
+            assert_eq!(each("addressType"), ["", "manual", "", ""]);
             assert_eq!(each("macAddress"), ["", MAC, "", ""]);
             assert_eq!(each("connectable/startConnected"), ["true"; 4]);
             assert_eq!(each("backing/deviceName"), [NETWORK, "", "", ""]);

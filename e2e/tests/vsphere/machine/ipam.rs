@@ -35,6 +35,16 @@ async fn a_vm_is_cloned_at_once_but_starts_only_when_every_claim_is_bound() -> R
         four.bind("worker-1-0", json!({"address": "192.0.2.6", "prefix": 24})).await?;
         let object = until_complaint(&vsphere.vsphere_vm(&machine), "IPAddressClaim worker-1-1").await?;
         assert_eq!(object.condition(FULFILLED).reason, "WaitingForIPAddress");
+        let exhausted = json!({
+            "type": "Ready", "status": "False", "reason": "PoolExhausted", "message": "no address is left",
+            "lastTransitionTime": "2026-01-01T00:00:00Z",
+        });
+        vsphere
+            .api
+            .object(IP_ADDRESS_CLAIM, "worker-1-1")
+            .patch_status(json!({"conditions": [exhausted]}))
+            .await?;
+        until_complaint(&machine.infra, "worker-1-1 (no address is left)").await?;
         assert!(changes_to(vsphere, &vsphere.vm_of(&machine).await?).is_empty());
         six.bind("worker-1-1", json!({"address": "2001:db8::6", "prefix": 64, "gateway": "2001:db8::1"}))
             .await?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use keelson_e2e::capi::{Cluster, Machine};
 use keelson_e2e::harness::{Object, eventually};
-use keelson_e2e::vcsim::{Calls, Method, Vm, VmSeed};
+use keelson_e2e::vcsim::{Calls, Method, Outcome, Vm, VmSeed};
 use keelson_e2e::vsphere::{Scenario, Vsphere, scenario};
 use serde_json::json;
 
@@ -135,4 +135,27 @@ async fn tags_are_attached_by_id_and_never_detached() -> Result<()> {
         until_complaint(&unknown.infra, "failed to attach the VM's tags").await.map(drop)
     })
     .await
+}
+
+#[tokio::test]
+async fn a_vm_that_its_module_refuses_is_started_and_ready_all_the_same() -> Result<()> {
+    let scenario = Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true");
+    scenario
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let template = vsphere.machine_template("nodes", json!({})).await?;
+            let deployment = vsphere.machine_deployment(&cluster, "nodes", &template).await?;
+            cluster.infra.until("has a module", |it| it.items("/spec/clusterModules").count() == 1).await?;
+            let refusal = Outcome::Json(200, json!({"value": {"success": false}}));
+            vsphere.vcenter.inject(Calls::to(Method::AddModuleMembers).instead(refusal));
+
+            let node = vsphere.in_deployment(vsphere.machine(&cluster, "node"), &deployment).create().await?;
+
+            running(vsphere, &node).await?;
+            let object = vsphere.vsphere_vm(&node);
+            object.until_event("says so", |event| event.reason == "NotInClusterModule").await?;
+            assert_eq!(object.get().await?.text("/status/moduleUUID"), "");
+            Ok(())
+        })
+        .await
 }

@@ -6,6 +6,7 @@ mod hardware;
 mod inventory;
 mod ipam;
 mod membership;
+mod netplan;
 mod placement;
 mod reporting;
 mod storage;

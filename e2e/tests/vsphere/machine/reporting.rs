@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelson_e2e::capi::is_provisioned;
 use keelson_e2e::harness::Object;
-use keelson_e2e::vcsim::{Calls, Method, NETWORK, PORT_GROUP, Settings};
+use keelson_e2e::vcsim::{Calls, Method, NETWORK, PORT_GROUP, Settings, Vm, Xml};
 use keelson_e2e::vsphere::{Scenario, scenario};
 use serde_json::json;
 
@@ -103,6 +103,32 @@ async fn a_failure_that_the_go_controller_recorded_stops_both_objects_but_not_th
         machine.delete().await?;
         assert_eq!(vsphere.vcenter.vms().await?.len(), 0);
         Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_vm_that_vcenter_is_out_of_touch_with_says_so_and_is_not_powered_on() -> Result<()> {
+    scenario(async |vsphere| {
+        let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
+        let machine = worker(vsphere, &cluster, "worker", json!({})).await?;
+        let vm = running(vsphere, &machine).await?;
+        let set_state = async |state: &str| {
+            let state = Xml::new("value").typed("VirtualMachineConnectionState").holding(state);
+            vcenter.set_property(&vm.id, "runtime.connectionState", state).await
+        };
+        vsphere.controller.kill().await?;
+        vcenter.power_off(&vm.id).await?;
+        set_state("orphaned").await?;
+
+        vsphere.controller.start().await?;
+
+        until_complaint(&machine.infra, "it is orphaned").await?;
+        set_state("disconnected").await?;
+        until_complaint(&machine.infra, "its host is disconnected").await?;
+        assert_eq!(vcenter.calls_to(Method::PowerOnVm).len(), 1);
+        set_state("connected").await?;
+        vsphere.until_vm(&machine, "is on", Vm::is_on).await.map(drop)
     })
     .await
 }

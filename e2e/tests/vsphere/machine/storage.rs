@@ -35,8 +35,8 @@ async fn the_vm_and_each_of_its_disks_are_linked_or_copied_onto_the_chosen_datas
             let cases = [
                 ("current", json!({}), new, "linkedClone", LINKED),
                 ("named", json!({"cloneMode": "linkedClone", "snapshot": "old"}), old, "linkedClone", LINKED),
-                ("unknown", json!({"snapshot": "none"}), "", "fullClone", FULL),
-                ("snapshotless", json!({"template": "bare"}), "", "fullClone", FULL),
+                ("by-path", json!({"snapshot": "old/new"}), new, "linkedClone", LINKED),
+                ("snapshotless", json!({"template": "bare", "snapshot": "old"}), "", "fullClone", FULL),
                 ("full", json!({"cloneMode": "fullClone"}), "", "fullClone", FULL),
             ];
             let mut machines = Vec::new();
@@ -58,7 +58,13 @@ async fn the_vm_and_each_of_its_disks_are_linked_or_copied_onto_the_chosen_datas
                     [mode, snapshot]
                 );
             }
-            Ok(())
+            let mistyped = json!({"template": "layered", "datastore": "LocalDS_1", "snapshot": "none"});
+            ensure_not_cloned(
+                vsphere,
+                &cluster,
+                &[(mistyped, r#"no snapshot "none"; it has "old", "old/new""#)],
+            )
+            .await
         })
         .await
 }
@@ -192,6 +198,7 @@ async fn an_encrypted_clone_has_its_policy_and_a_new_key() -> Result<()> {
         assert_eq!(config(&request).at("crypto").map(|crypto| &*crypto.xsi_type), Some("CryptoSpecEncrypt"));
         assert_eq!(config(&request).texts("crypto/cryptoKeyId/keyId"), vsphere.vcenter.keys("kms"));
         assert_eq!(config(&request).text("crypto/cryptoKeyId/providerId/id"), "kms");
+        assert_eq!(vsphere.vcenter.calls_to(Method::PbmQueryProfile)[0].header("soapaction"), "urn:pbm/6.5");
         // vSphere's fixed ID for that built-in policy.
         assert_eq!(vsphere.vcenter.storage_policies()[&vm.id.id], "4d5f673c-536f-11e6-beb8-9e71128cae77");
         ensure_not_cloned(

@@ -64,7 +64,7 @@ pub struct CloneRequest {
     pub folder: MoRef,
     pub pool: MoRef,
     pub datastore: MoRef,
-    /// A linked clone becomes a full one if the template lacks the snapshot.
+    /// A linked clone becomes a full one if the template has no snapshot.
     pub mode: CloneMode,
     /// `None` is the current one.
     pub snapshot: Option<String>,

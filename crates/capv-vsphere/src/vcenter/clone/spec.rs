@@ -135,6 +135,7 @@ fn vmxnet3(nic: &NewNic, key: i32) -> Element {
         .field("key", key)
         .with(backing)
         .with(connectable)
-        .field("addressType", if mac.is_some() { "manual" } else { "generated" })
+        // With no type vCenter assigns an address at once. The host generates one only at the first start.
+        .fields("addressType", mac.map(|_| "manual"))
         .fields("macAddress", mac)
 }

@@ -13,18 +13,50 @@ pub struct Template {
 }
 
 impl Template {
-    /// The snapshot with this name or id, or else the current one.
-    pub(super) fn snapshot(&self, name: Option<&str>) -> Result<Option<MoRef>> {
-        let Some(name) = name else { return Ok(self.snapshots.ref_at("currentSnapshot")) };
-        let is_named =
-            |node: &&Element| [node.text_at("name"), node.text_at("snapshot")].contains(&Some(name));
-        let mut found =
-            self.snapshots.descendants().filter(is_named).filter_map(|node| node.ref_at("snapshot"));
-        match (found.next(), found.next()) {
-            (only, None) => Ok(only),
-            _ => Err(Error::Invalid(format!("the template has more than one snapshot named {name:?}"))),
+    /// The snapshot with this name, path or id, or else the current one. `None` if the template has none.
+    pub(super) fn snapshot(&self, sought: Option<&str>) -> Result<Option<MoRef>> {
+        let all = flatten(&self.snapshots, "rootSnapshotList", "");
+        let Some(sought) = sought.filter(|_| !all.is_empty()) else {
+            return Ok(self.snapshots.ref_at("currentSnapshot"));
+        };
+        let is_sought =
+            |it: &&Snapshot| [&it.name, &it.path, &it.moref.id].iter().any(|name| *name == sought);
+        let found: Vec<_> = all.iter().filter(is_sought).collect();
+        match found.as_slice() {
+            [only] => Ok(Some(only.moref.clone())),
+            [] => {
+                let paths: Vec<_> = all.iter().map(|snapshot| format!("{:?}", snapshot.path)).collect();
+                Err(Error::Invalid(format!(
+                    "the template has no snapshot {sought:?}; it has {}",
+                    paths.join(", ")
+                )))
+            }
+            [first, second, ..] => {
+                let [first, second] = [first, second].map(|it| format!("{} ({})", it.path, it.moref.id));
+                Err(Error::Ambiguous { kind: "snapshot", sought: sought.into(), first, second })
+            }
         }
     }
+}
+
+struct Snapshot {
+    moref: MoRef,
+    name: String,
+    /// Its ancestors' names and its own, joined by slashes.
+    path: String,
+}
+
+/// The snapshots in a node's `list`, and all below them.
+fn flatten(node: &Element, list: &str, prefix: &str) -> Vec<Snapshot> {
+    let mut snapshots = Vec::new();
+    for child in node.children.iter().filter(|child| child.name == list) {
+        let name: String = child.get("name").unwrap_or_default();
+        let path = format!("{prefix}{name}");
+        let below = flatten(child, "childSnapshotList", &format!("{path}/"));
+        snapshots.extend(child.ref_at("snapshot").map(|moref| Snapshot { moref, name, path }));
+        snapshots.extend(below);
+    }
+    snapshots
 }
 
 impl Session {

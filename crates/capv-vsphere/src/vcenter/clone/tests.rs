@@ -97,10 +97,10 @@ fn a_full_clone_with_every_option_is_in_schema_order() {
                addressType=manual macAddress=m))
              deviceChange(operation=add device:VirtualVmxnet3(key=-102
                backing:VirtualEthernetCardDistributedVirtualPortBackingInfo(port(switchUuid=s portgroupKey=g))
-               connectable(startConnected=true allowGuestControl=true connected=true) addressType=generated))
+               connectable(startConnected=true allowGuestControl=true connected=true)))
              deviceChange(operation=add device:VirtualVmxnet3(key=-103
                backing:VirtualEthernetCardOpaqueNetworkBackingInfo(opaqueNetworkId=i opaqueNetworkType=nsx)
-               connectable(startConnected=true allowGuestControl=true connected=true) addressType=generated))
+               connectable(startConnected=true allowGuestControl=true connected=true)))
              cpuAllocation(reservation=1 limit=2 shares(shares=3 level=custom)) memoryAllocation(limit=4)
              extraConfig:OptionValue(key=k value:xsd:string=v)
              vAppConfigRemoved=true memoryReservationLockedToMax=true nestedHVEnabled=true
@@ -112,15 +112,18 @@ fn a_full_clone_with_every_option_is_in_schema_order() {
 }
 
 #[test]
-fn without_the_snapshot_a_linked_clone_becomes_a_full_one() {
+fn a_snapshot_has_a_name_a_path_and_an_id_and_only_a_template_with_none_is_cloned_in_full() {
     let chosen = |name: &str, template: &Template| {
         let plan = CloneRequest { snapshot: Some(name.into()), ..request() }.plan(template).unwrap();
         (plan.mode, plan.snapshot.map(|snapshot| snapshot.id))
     };
     assert_eq!(chosen("base", &template()), (CloneMode::Linked, Some("s-1".into())));
-    assert_eq!(chosen("patched", &template()), (CloneMode::Linked, Some("s-2".into())));
-    assert_eq!(chosen("unknown", &template()), (CloneMode::Full, None));
-    assert_eq!(chosen("", &Template::default()), (CloneMode::Full, None));
+    for name in ["patched", "base/patched", "s-2", ""] {
+        assert_eq!(chosen(name, &template()), (CloneMode::Linked, Some("s-2".into())), "{name}");
+        assert_eq!(chosen(name, &Template::default()), (CloneMode::Full, None), "{name}");
+    }
+    let unknown = CloneRequest { snapshot: Some("patched/base".into()), ..request() }.plan(&template());
+    assert!(unknown.err().unwrap().to_string().ends_with(r#"it has "base", "base/patched""#));
 }
 
 #[test]
