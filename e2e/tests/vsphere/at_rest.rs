@@ -4,7 +4,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_e2e::harness::Handle;
 use keelson_e2e::harness::witness::{ensure_only_read, new_token, stop, until_passes};
-use keelson_e2e::vcsim::{Method, NETWORK, STORAGE_POLICY};
+use keelson_e2e::vcsim::{NETWORK, STORAGE_POLICY};
 use keelson_e2e::vsphere::{Scenario, VSPHERE_DEPLOYMENT_ZONE, Vsphere};
 use serde_json::json;
 
@@ -25,10 +25,11 @@ async fn ensure_at_rest(vsphere: &Vsphere, fleet: &[Handle]) -> Result<()> {
     vsphere.controller.start().await?;
     until_passes(vsphere, &fleet, 2).await?;
     vsphere.controller.kill().await?;
-    let searches = vcenter.calls_to(Method::FindByUuid).len();
+    let reads_of_vms = || vcenter.calls().iter().filter(|call| call.contains("config.instanceUuid")).count();
+    let reads = reads_of_vms();
     vsphere.controller.start().await?;
     until_passes(vsphere, &fleet, 2).await?;
-    assert!(vcenter.calls_to(Method::FindByUuid).len() > searches, "the passes did not look at vCenter");
+    assert!(reads_of_vms() > reads, "the passes did not look at vCenter");
     stop(vsphere).await?;
     let plan = vsphere.controller.run(&["plan"]).await?.success()?;
 
