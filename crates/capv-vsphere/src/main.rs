@@ -69,6 +69,16 @@ struct VSphere {
     enable_keep_alive: Option<bool>,
     #[arg(long, hide = true)]
     keep_alive_duration: Option<String>,
+    #[arg(
+        long = "network-provider",
+        aliases = [
+            "providerserviceaccount-concurrency",
+            "servicediscovery-concurrency",
+            "virtualmachinegroup-concurrency",
+        ],
+        hide = true
+    )]
+    for_supervisor: Option<String>,
 }
 
 /// How many passes over each kind may run at once, for each vCenter.
@@ -115,6 +125,9 @@ impl Provider for VSphere {
     async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         if self.enable_keep_alive.is_some() || self.keep_alive_duration.is_some() {
             tracing::warn!("--enable-keep-alive and --keep-alive-duration have no effect");
+        }
+        if self.for_supervisor.is_some() {
+            tracing::warn!("the flags for supervisor mode have no effect");
         }
         let shared = Shared {
             anti_affinity: manager.feature_gate("NodeAntiAffinity"),

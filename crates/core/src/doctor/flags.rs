@@ -112,6 +112,7 @@ impl Settings {
             };
             let (name, attached) =
                 text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value)));
+            let name = &*name.replace('_', "-");
             let is_named = |flag: &&Arg| {
                 flag.get_long() == Some(name) || flag.get_all_aliases().is_some_and(|all| all.contains(&name))
             };
@@ -199,7 +200,7 @@ mod tests {
     #[test]
     fn every_spelling_is_read_and_only_what_the_other_lacks_is_listed() {
         let old = parse(
-            "-namespace a --insecure-diagnostics --namespace b --sync-period=1m --feature-gates A=true,B=true \
+            "-namespace a --insecure_diagnostics --namespace b --sync-period=1m --feature-gates A=true,B=true \
              --no-such-flag 3",
         );
         let lacking = old.lacking_in(&parse("--sync-period 1m --feature-gates=A=true,B=false"));

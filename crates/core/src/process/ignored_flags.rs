@@ -6,10 +6,14 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
 use super::values::Switch;
 
-const WITH_VALUE: [&str; 12] = [
+const WITH_VALUE: [&str; 16] = [
+    "clustercache-client-burst",
+    "clustercache-client-qps",
+    "clustercache-concurrency",
     "log-flush-frequency",
     "log-json-info-buffer-size",
     "log-text-info-buffer-size",
+    "pod-name",
     "profiler-address",
     "skip-crd-migration-phases",
     "tls-curve-preferences",

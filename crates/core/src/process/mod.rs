@@ -12,6 +12,7 @@ mod manager;
 mod tls;
 pub mod values;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -127,7 +128,7 @@ fn command<P: Provider>() -> clap::Command {
 }
 
 fn parse<P: Provider>(
-    arguments: impl IntoIterator<Item: Into<std::ffi::OsString> + Clone>,
+    arguments: impl IntoIterator<Item: Into<OsString> + Clone>,
 ) -> Result<(Option<Task>, Flags, P), clap::Error> {
     let matches = Task::augment_subcommands(command::<P>().next_help_heading(None))
         .version(P::ABOUT.version)
@@ -135,9 +136,16 @@ fn parse<P: Provider>(
         .long_about(None)
         // As in Go, the last of a repeated flag wins: tools append theirs to a Deployment's own.
         .args_override_self(true)
-        .try_get_matches_from(arguments)?;
+        .try_get_matches_from(arguments.into_iter().map(|argument| with_hyphens(argument.into())))?;
     let task = matches.subcommand().map(|_| Task::from_arg_matches(&matches)).transpose()?;
     Ok((task, Flags::from_arg_matches(&matches)?, P::from_arg_matches(&matches)?))
+}
+
+/// Kubernetes' programs take `_` for `-` in the name of a flag.
+fn with_hyphens(argument: OsString) -> OsString {
+    let Some(flag) = argument.to_str().filter(|text| text.starts_with("--")) else { return argument };
+    let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
+    (name.replace('_', "-") + value).into()
 }
 
 fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result<ExitCode, BoxError> {

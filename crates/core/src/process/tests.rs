@@ -72,6 +72,13 @@ fn what_go_deployments_pass_is_accepted_and_the_idle_flags_are_known() {
 }
 
 #[test]
+fn an_underscore_stands_for_a_hyphen_in_a_name_but_not_in_a_value() {
+    let flags = flags("--leader_elect-retry_period 3s --feature_gates=A_B=true").unwrap();
+    assert_eq!(flags.election.retry_period, Duration::from_secs(3));
+    assert_eq!(flags.feature_gates, [("A_B".to_owned(), true)]);
+}
+
+#[test]
 fn the_spellings_of_older_go_controllers_mean_the_same() {
     let flags =
         flags("--enable-leader-election --leader-election-retry-period=3s --metrics-addr=:8081").unwrap();

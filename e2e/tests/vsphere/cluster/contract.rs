@@ -90,7 +90,7 @@ async fn a_deletion_waits_for_machines_and_vms_even_with_the_cluster_gone() -> R
 
 #[tokio::test]
 async fn the_flags_of_the_go_controllers_deployment_start_it() -> Result<()> {
-    let gates = "MultiNetworks=false,NodeAntiAffinity=false,NamespaceScopedZones=false,\
+    let gates = "MultiNetworks=false,NodeAntiAffinity=false,AllAlpha=true,NamespaceScopedZones=false,\
         NodeAutoPlacement=false,PriorityQueue=false,ReconcilerRateLimiting=false";
     let flags = [
         ("--leader-elect", "true"),
@@ -99,7 +99,12 @@ async fn the_flags_of_the_go_controllers_deployment_start_it() -> Result<()> {
         ("--feature-gates", gates),
         ("--enable-keep-alive", "true"),
         ("--keep-alive-duration", "5m0s"),
-        ("--vspherecluster-concurrency", "10"),
+        ("--clustercache-concurrency", "100"),
+        ("--clustercache-client-qps", "20"),
+        ("--pod-name", "capv-controller-manager"),
+        ("--network-provider", ""),
+        ("--servicediscovery-concurrency", "10"),
+        ("--vspherecluster_concurrency", "10"),
         ("--vsphereclusteridentity-concurrency", "10"),
         ("--vspheredeploymentzone-concurrency", "10"),
     ];

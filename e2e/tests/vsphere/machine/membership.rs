@@ -139,7 +139,7 @@ async fn tags_are_attached_by_id_and_never_detached() -> Result<()> {
 
 #[tokio::test]
 async fn a_vm_that_its_module_refuses_is_started_and_ready_all_the_same() -> Result<()> {
-    let scenario = Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true");
+    let scenario = Scenario::default().flag("--feature-gates", "AllAlpha=true");
     scenario
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;

@@ -26,6 +26,8 @@ use crate::metrics::Metrics;
 use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
 use crate::{Cache, Conversion, Examiner, Key, Kind, OnDemand, Reconciler, Step, WebhookFlags};
 
+const ALL_ALPHA: &str = "AllAlpha";
+
 /// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each takes a connection with its buffers, and passes are limited only for each outside server.
@@ -116,10 +118,13 @@ impl Manager {
         self.flags.sync_period.get_or_insert(period);
     }
 
-    /// Whether `--feature-gates` turns this gate on. The gates that nobody asks for get a warning.
+    /// Whether `--feature-gates` turns this alpha gate on, by its name or with `AllAlpha`. The gates that
+    /// nobody asks for get a warning.
     pub fn feature_gate(&mut self, name: &str) -> bool {
         let settings = self.flags.feature_gates.extract_if(.., |(gate, _)| gate == name);
-        settings.last().is_some_and(|(_, enabled)| enabled)
+        let own = settings.last().map(|(_, enabled)| enabled);
+        let for_all = self.flags.feature_gates.iter().rfind(|(gate, _)| gate == ALL_ALPHA);
+        own.or(for_all.map(|(_, enabled)| *enabled)).unwrap_or_default()
     }
 
     /// Runs `chore` beside the controllers, so never on a standby or under `plan`. It is for a record of

@@ -148,7 +148,12 @@ impl Manager {
         for flag in &self.flags.ignored.0 {
             warn!("--{flag} has no effect");
         }
-        for (gate, _) in self.flags.feature_gates.iter().filter(|(gate, _)| !gate.is_empty()) {
+        for (gate, _) in self
+            .flags
+            .feature_gates
+            .iter()
+            .filter(|(gate, _)| !["", super::ALL_ALPHA].contains(&gate.as_str()))
+        {
             warn!("the feature gate {gate} has no effect");
         }
     }
