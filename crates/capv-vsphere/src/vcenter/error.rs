@@ -20,7 +20,9 @@ pub enum Error {
     Rest { status: u16, text: String },
     #[error("found no {kind} {sought:?}")]
     NotFound { kind: &'static str, sought: String },
-    #[error("more than one {kind} matches {sought:?}, such as {first} and {second}; give its full path")]
+    #[error(
+        "more than one {kind} matches {sought:?}, such as {first} and {second}; give its full path, or the ID in brackets"
+    )]
     Ambiguous { kind: &'static str, sought: String, first: String, second: String },
     #[error("vCenter refused the login of {user:?}: {text}")]
     Login { user: String, text: String },

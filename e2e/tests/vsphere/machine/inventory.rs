@@ -1,8 +1,10 @@
 //! The ways to name what is in vCenter's inventory.
 
-use anyhow::Result;
-use keelson_e2e::vcsim::{NETWORK, RESOURCE_POOL, Settings, VmSeed, Xml};
-use keelson_e2e::vsphere::{Scenario, scenario};
+use anyhow::{Context, Result};
+use keelson_e2e::vcsim::{
+    COMPUTE_CLUSTER, NETWORK, RESOURCE_POOL, Ref, STANDALONE_POOL, Settings, VmSeed, Xml,
+};
+use keelson_e2e::vsphere::{Scenario, Vsphere, scenario};
 use serde_json::json;
 
 use super::{clone_request, config, devices, ensure_not_cloned, running, until_complaint, worker};
@@ -103,4 +105,92 @@ async fn what_is_left_out_is_the_only_one_and_what_is_missing_is_waited_for() ->
         Ok(())
     })
     .await
+}
+
+/// Creates a switch in a datacenter, with the port group `NSX-nodes`, which it returns. vcsim lets only
+/// names that start so be used twice.
+async fn add_switch(vsphere: &Vsphere, datacenter: &str, name: &str) -> Result<Ref> {
+    let vcenter = &vsphere.vcenter;
+    let create = Xml::call("CreateDVS_Task", &vcenter.find(&format!("/{datacenter}/network")).await?)
+        .with(Xml::new("spec").with(Xml::new("configSpec").typed("VMwareDVSConfigSpec").leaf("name", name)));
+    let switch = vcenter.run_task(&create).await?.reference("result").context("no switch came back")?;
+    let spec = Xml::new("spec").leaf("name", "NSX-nodes").leaf("type", "earlyBinding");
+    vcenter.run_task(&Xml::call("AddDVPortgroup_Task", &switch).with(spec)).await?;
+    let groups = vcenter.property(&switch, "portgroup").await?.children;
+    groups.last().and_then(|group| group.reference("")).context("no port group came back")
+}
+
+#[tokio::test]
+async fn a_switch_tells_port_groups_of_one_name_apart_and_without_it_both_are_listed() -> Result<()> {
+    (Scenario::default().vcenter(Settings { datacenters: 2, ..Settings::default() }))
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let compute = add_switch(vsphere, "DC0", "compute").await?;
+            let storage = add_switch(vsphere, "DC0", "storage").await?;
+            let remote = add_switch(vsphere, "DC1", "remote").await?;
+            let on = |name: &str| devices(&[json!({"networkName": name, "dhcp4": true})]);
+            let spellings = [
+                ("/DC0/network/compute/NSX-nodes", &compute),
+                ("compute/NSX-nodes", &compute),
+                ("./storage/NSX-*", &storage),
+                (&storage.id, &storage),
+                ("/DC1/network/NSX-nodes", &remote),
+                ("/DC1/network/remote/NSX-nodes", &remote),
+                (&remote.id, &remote),
+            ];
+            for (index, (name, group)) in spellings.into_iter().enumerate() {
+                let request = clone_request(
+                    vsphere,
+                    &worker(vsphere, &cluster, &format!("on-{index}"), on(name)).await?,
+                )
+                .await?;
+                assert_eq!(
+                    config(&request).texts("deviceChange/device/backing/port/portgroupKey"),
+                    [&group.id],
+                    "{name}"
+                );
+            }
+
+            let (first, second) = (format!("nodes ({})", compute.id), format!("nodes ({})", storage.id));
+            let refused = [
+                ("/DC0/network/NSX-nodes", &*first),
+                ("NSX-nodes", &second),
+                ("compute/none", "found no network"),
+            ];
+            ensure_not_cloned(vsphere, &cluster, &refused.map(|(name, why)| (on(name), why))).await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_path_of_a_cluster_or_host_is_its_root_pool_and_an_id_may_be_another_datacenters() -> Result<()> {
+    (Scenario::default().vcenter(Settings { datacenters: 2, ..Settings::default() }))
+        .run(async |vsphere| {
+            let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
+            let (own, lone) = (vcenter.find(RESOURCE_POOL).await?, vcenter.find(STANDALONE_POOL).await?);
+            let remote = vcenter.find("/DC1/host/DC1_C0/Resources").await?;
+            let spellings = [
+                (COMPUTE_CLUSTER, &own),
+                ("./DC0_C0", &own),
+                ("/DC0/host/DC0_H0", &lone),
+                (&remote.id, &remote),
+                (&remote.to_string(), &remote),
+            ];
+            for (index, (name, pool)) in spellings.into_iter().enumerate() {
+                let machine =
+                    worker(vsphere, &cluster, &format!("in-{index}"), json!({"resourcePool": name})).await?;
+                assert_eq!(
+                    clone_request(vsphere, &machine).await?.text("spec/location/pool"),
+                    pool.id,
+                    "{name}"
+                );
+            }
+            ensure_not_cloned(
+                vsphere,
+                &cluster,
+                &[(json!({"resourcePool": "resgroup-9999"}), "found no resource pool")],
+            )
+            .await
+        })
+        .await
 }

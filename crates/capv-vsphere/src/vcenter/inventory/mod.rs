@@ -8,6 +8,7 @@ mod tree;
 pub(super) use self::memo::Memo;
 pub use self::network::Network;
 use self::tree::{Found, Kind, Node, Tree};
+use super::error::unless_gone;
 use super::properties::{start_at, step, wanted};
 use super::wire::xml::Element;
 use super::{Error, MoRef, Result, Session};
@@ -17,6 +18,8 @@ const FOLDER: Kind = Kind { noun: "folder", types: &["Folder"] };
 const TEMPLATE: Kind = Kind { noun: "template", types: &["VirtualMachine"] };
 const POOL: Kind = Kind { noun: "resource pool", types: &["ResourcePool", "VirtualApp"] };
 const CLUSTER: Kind = Kind { noun: "compute cluster", types: &["ClusterComputeResource"] };
+const COMPUTE: Kind =
+    Kind { noun: "compute resource", types: &["ClusterComputeResource", "ComputeResource"] };
 const DATASTORE: Kind = Kind { noun: "datastore", types: &["Datastore"] };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -73,14 +76,26 @@ impl Session {
         }
     }
 
-    /// The default is the root pool of the only cluster or host.
+    /// The path of a cluster or a host stands for its root pool. The default is that of the only one.
     pub async fn resource_pool(&self, datacenter: &Datacenter, name: &str) -> Result<ResourcePool> {
         let lookup = async {
-            let moref = self.search(&datacenter.hosts, &POOL, or_default(name, "*/Resources")).await?;
+            let moref = match self.search(&datacenter.hosts, &POOL, or_default(name, "*/Resources")).await {
+                Err(missing @ Error::NotFound { .. }) if name.contains('/') => {
+                    self.root_pool(datacenter, name).await?.ok_or(missing)?
+                }
+                found => found?,
+            };
             let owner = self.properties(&moref, &["owner"]).await?.require_ref("owner")?;
             Ok(ResourcePool { moref, owner })
         };
         self.memo.get(&[&datacenter.moref.id, name], lookup).await
+    }
+
+    async fn root_pool(&self, datacenter: &Datacenter, path: &str) -> Result<Option<MoRef>> {
+        match self.search(&datacenter.hosts, &COMPUTE, path).await {
+            Err(Error::NotFound { .. }) => Ok(None),
+            owner => Ok(self.properties(&owner?, &["resourcePool"]).await?.ref_at("resourcePool")),
+        }
     }
 
     pub async fn compute_cluster(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
@@ -129,15 +144,36 @@ impl Session {
 
     async fn search(&self, root: &Found, kind: &Kind, name: &str) -> Result<MoRef> {
         // A plain path needs no listing, and may lead into another datacenter.
-        if name.starts_with('/') && !name.contains('*') {
-            let request = Element::method("FindByInventoryPath", &self.well_known("searchIndex").await?)
-                .field("inventoryPath", name.trim_end_matches('/'));
-            let found = self.read(&request).await?.ref_at("returnval");
-            if let Some(found) = found.filter(|found| kind.types.contains(&found.kind.as_str())) {
-                return Ok(found);
+        if is_plain_path(name)
+            && let Some(found) = self.at_path(name).await?.filter(|found| kind.types.contains(&&*found.kind))
+        {
+            return Ok(found);
+        }
+        self.search_listing(&self.tree(root).await?, kind, name).await
+    }
+
+    /// An ID may be that of an object in another datacenter.
+    async fn search_listing(&self, tree: &Tree, kind: &Kind, name: &str) -> Result<MoRef> {
+        let missing = match tree.find(kind, name) {
+            Err(missing @ Error::NotFound { .. }) => missing,
+            found => return Ok(found?.moref),
+        };
+        let (named_type, id) = name.split_once(':').map_or((None, name), |(type_, id)| (Some(type_), id));
+        for type_ in kind.types.iter().filter(|type_| named_type.map_or(is_id(id), |named| named == **type_))
+        {
+            let moref = MoRef::new(*type_, id);
+            if unless_gone(self.properties(&moref, &["name"]).await)?.is_some() {
+                return Ok(moref);
             }
         }
-        Ok(self.tree(root).await?.find(kind, name)?.moref)
+        Err(missing)
+    }
+
+    /// Of several objects with one path, as port groups can have, vCenter gives any one.
+    async fn at_path(&self, path: &str) -> Result<Option<MoRef>> {
+        let request = Element::method("FindByInventoryPath", &self.well_known("searchIndex").await?)
+            .field("inventoryPath", path.trim_end_matches('/'));
+        Ok(self.read(&request).await?.ref_at("returnval"))
     }
 
     /// Lists the folders below `root`, what they hold, and resource pools, in one search.
@@ -163,6 +199,20 @@ impl Session {
 
 fn or_default<'a>(name: &'a str, default: &'a str) -> &'a str {
     if name.is_empty() { default } else { name }
+}
+
+fn is_plain_path(name: &str) -> bool {
+    name.starts_with('/') && !name.contains('*')
+}
+
+/// Whether it has the form of vCenter's own IDs, such as `resgroup-12` or `group-v3`.
+fn is_id(text: &str) -> bool {
+    const PREFIXES: [&str; 8] =
+        ["datacenter", "datastore", "domain", "dvportgroup", "group", "network", "resgroup", "vm"];
+    text.split_once('-').is_some_and(|(prefix, number)| {
+        let digits = number.trim_start_matches(|letter: char| letter.is_ascii_lowercase());
+        PREFIXES.contains(&prefix) && number.len() - digits.len() <= 1 && digits.parse::<u64>().is_ok()
+    })
 }
 
 fn is_uuid(text: &str) -> bool {

@@ -95,7 +95,7 @@ fn is_match(pattern: &[&str], path: &str, anchor: Option<usize>) -> bool {
 }
 
 /// `*` stands for any run of characters.
-fn glob(pattern: &str, name: &str) -> bool {
+pub fn glob(pattern: &str, name: &str) -> bool {
     let Some((start, pattern)) = pattern.split_once('*') else { return pattern == name };
     let (middle, end) = pattern.rsplit_once('*').unwrap_or(("", pattern));
     let rest = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
@@ -138,7 +138,7 @@ mod tests {
         assert_eq!(
             find("k8s").unwrap_err().to_string(),
             "more than one folder matches \"k8s\", such as /DC/vm/a/k8s (3) and /DC/vm/b/a/k8s (6); \
-             give its full path"
+             give its full path, or the ID in brackets"
         );
     }
 
