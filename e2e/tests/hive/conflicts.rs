@@ -83,9 +83,8 @@ async fn a_stale_pass_is_logged_and_passes_that_stay_so_show_on_the_pool() -> Re
 
         conflict.clear();
         pool.edit(json!({"replicas": 4})).await?;
-        pool.until_true(SYNCED).await?;
-        assert_eq!(pool.spread().await?, "a=4");
-        Ok(())
+        pool.until_spread("a=4").await?;
+        pool.until_true(SYNCED).await.map(drop)
     })
     .await
 }
