@@ -7,7 +7,7 @@ use keelson_core::{Claim, Failure};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use super::roster::{NAME_LABEL, label_value};
+use super::labels::{NAME_LABEL, label_value};
 use super::{Machines, annotations};
 use crate::api::CritControlPlane;
 use crate::views::MachineDetail;

@@ -3,10 +3,9 @@
 //! A change here would replace every control plane on upgrade. So it covers meaning and not layout, and
 //! a field that is added later must leave it alone while it is unset.
 
-use std::fmt::Write;
-
 use aws_lc_rs::digest::{SHA256, digest};
 use keelson_capi_types::ProviderRef;
+use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::version::Version;
@@ -27,18 +26,17 @@ pub fn of(version: &Version, template: &ProviderRef, config: &CritConfigSpec, do
         "document": document.tree(),
     });
     covered.sort_all_objects();
-    hash(&covered.to_string()).iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    hex::encode(hash(&covered.to_string()))
 }
 
 pub fn hash(text: &str) -> Vec<u8> {
     digest(&SHA256, text.as_bytes()).as_ref().to_vec()
 }
 
-pub fn label(digest: &str) -> String {
-    digest.chars().take(LABEL_LENGTH).collect()
+/// Records on an object the digest of the spec that the object was made from.
+pub fn stamp(meta: &mut ObjectMeta, digest: &str) {
+    meta.annotations.get_or_insert_default().insert(ANNOTATION.into(), digest.into());
+    meta.labels.get_or_insert_default().insert(LABEL.into(), digest.chars().take(LABEL_LENGTH).collect());
 }
 
 /// The fields of a config other than its document, without those that are empty or at their default.

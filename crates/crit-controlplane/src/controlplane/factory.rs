@@ -14,17 +14,14 @@ use kube::{Resource, ResourceExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::names::{Names, clone_kind};
 use super::planner::{Ledger, Purpose};
 use super::{
-    Pass, PlaneReconciler, Scene, Wanted, age, annotations, digest, in_place, machine_kind, orphans, roster,
+    Pass, PlaneReconciler, Scene, Wanted, age, annotations, digest, in_place, labels, machine_kind, orphans,
 };
 use crate::api::{CritConfig, CritControlPlane, E2D_SIZE_ANNOTATION, EtcdTopology};
 use crate::views::MachineDetail;
 
-/// The alphabet and lengths of the names that the API server generates.
-const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
-const SUFFIX_LENGTH: usize = 5;
-const MAX_PREFIX_LENGTH: usize = 58;
 /// How many taken names are passed over before that counts as an error.
 const MAX_SKIPS: usize = 100;
 
@@ -34,45 +31,6 @@ pub struct Template {
     pub kind: ApiResource,
     /// Its `spec.template`.
     pattern: Value,
-}
-
-struct Names {
-    machine: String,
-    infrastructure: String,
-    config: String,
-}
-
-pub fn clone_kind(template_kind: &str) -> &str {
-    template_kind.strip_suffix("Template").unwrap_or(template_kind)
-}
-
-fn prefix(base: &str) -> String {
-    format!("{base}-").chars().take(MAX_PREFIX_LENGTH).collect()
-}
-
-pub fn is_named_after(name: &str, base: &str) -> bool {
-    name.strip_prefix(&prefix(base))
-        .is_some_and(|suffix| suffix.len() == SUFFIX_LENGTH && !suffix.contains('-'))
-}
-
-impl Names {
-    fn new(plane: &CritControlPlane, wanted: &Wanted, serial: u64) -> Self {
-        let name = |base: &str, role: &str| {
-            let hash = digest::hash(&format!(
-                "{} {} {serial} {role}",
-                plane.uid().unwrap_or_default(),
-                wanted.digest
-            ));
-            let letters =
-                hash.iter().map(|byte| char::from(SUFFIX_LETTERS[usize::from(*byte) % SUFFIX_LETTERS.len()]));
-            prefix(base) + &letters.take(SUFFIX_LENGTH).collect::<String>()
-        };
-        Self {
-            machine: name(&plane.name_any(), "machine"),
-            infrastructure: name(&wanted.template.name, "infrastructure"),
-            config: name(&plane.name_any(), "config"),
-        }
-    }
 }
 
 impl PlaneReconciler {
@@ -195,8 +153,8 @@ fn part_metadata(
     (meta.name, meta.namespace) = (Some(name.into()), plane.namespace());
     meta.labels.get_or_insert_default().extend(labels);
     meta.annotations.get_or_insert_default().extend(annotations);
-    roster::label(&mut meta, plane, &scene.cluster.name_any());
-    roster::stamp(&mut meta, &scene.wanted.digest);
+    labels::apply(&mut meta, plane, &scene.cluster.name_any());
+    digest::stamp(&mut meta, &scene.wanted.digest);
     contract::add_owner(&mut meta, plane, false);
     meta
 }

@@ -8,7 +8,7 @@ use keelson_core::Result;
 use kube::ResourceExt;
 use kube::api::{ApiResource, ObjectMeta};
 
-use super::{Pass, PlaneReconciler, Scene, roster};
+use super::{Pass, PlaneReconciler, Scene, labels};
 use crate::api::{CritConfig, CritControlPlane};
 use crate::views::MachineDetail;
 
@@ -21,7 +21,7 @@ pub fn is_unclaimed(part: &ObjectMeta, plane: &CritControlPlane) -> bool {
 impl PlaneReconciler {
     /// Only old ones go: a Machine whose request is still under way may yet refer to a young one.
     pub(super) async fn sweep_orphans(&self, pass: &mut Pass, scene: &Scene<'_>) -> Result<()> {
-        let (plane, selector) = (Arc::clone(pass.object()), roster::selector(&scene.cluster.name_any()));
+        let (plane, selector) = (Arc::clone(pass.object()), labels::selector(&scene.cluster.name_any()));
         let (uid, start) = (plane.uid().unwrap_or_default(), Timestamp::now());
         if let Some(wait) = self.rota.wait(&uid, start).filter(|_| !pass.is_plan()) {
             pass.look_again_in(wait);

@@ -6,28 +6,22 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
 use keelson_conditions::Condition;
 use keelson_core::{Error, Index, Key, Result};
 use kube::ResourceExt;
-use kube::api::ObjectMeta;
 
 use super::claims::{Claims, is_controlled};
 use super::planner::{Currency, Member, State};
-use super::{Pass, PlaneReconciler, Wanted, Workload, age, annotations, digest, in_place, takeover};
+use super::{Pass, PlaneReconciler, Wanted, Workload, age, annotations, digest, in_place, labels, takeover};
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
-use crate::views::MachineDetail;
+use crate::views::{MachineDetail, Machines};
 
-pub const NAME_LABEL: &str = "cluster.x-k8s.io/control-plane-name";
 const DELETE_FIRST_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
-const MAX_LABEL_LENGTH: usize = 63;
 
-pub type Machines = Vec<Arc<MachineDetail>>;
-
-/// Files what [`selector`] selects.
+/// Files what [`labels::selector`] selects.
 const BY_CLUSTER: Index<MachineDetail> = Index {
     name: "control-plane labels",
     term: |meta, _| {
@@ -35,31 +29,6 @@ const BY_CLUSTER: Index<MachineDetail> = Index {
         labels.get(CLUSTER_NAME_LABEL).cloned()
     },
 };
-
-pub fn selector(cluster: &str) -> String {
-    format!("{CLUSTER_NAME_LABEL}={cluster},{CONTROL_PLANE_LABEL}")
-}
-
-/// Gives an object the labels of a part of the plane.
-pub fn label(meta: &mut ObjectMeta, plane: &CritControlPlane, cluster: &str) {
-    contract::inherit_labels(meta, &plane.metadata);
-    let labels = [
-        (CLUSTER_NAME_LABEL, cluster.into()),
-        (CONTROL_PLANE_LABEL, String::new()),
-        (NAME_LABEL, label_value(&plane.name_any())),
-    ];
-    meta.labels.get_or_insert_default().extend(labels.map(|(name, value)| (name.into(), value)));
-}
-
-/// A name that is too long for a label is hashed as Cluster API does it, with 32-bit FNV-1a.
-pub fn label_value(name: &str) -> String {
-    if name.len() <= MAX_LABEL_LENGTH {
-        return name.into();
-    }
-    let hash =
-        name.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-    format!("hash_{}_z", BASE64_URL_SAFE_NO_PAD.encode(hash.to_be_bytes()))
-}
 
 /// Ends the pass as stale if the plane has more Machines than these, and records them for the next.
 pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines) -> Result<()> {
@@ -69,7 +38,7 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
     }
     let cluster = cluster.name_any();
     let is_known = |machine: &MachineDetail| own.iter().any(|it| it.metadata.uid == machine.metadata.uid);
-    let mut all = pass.fetch_selected::<MachineDetail>(&selector(&cluster)).await?;
+    let mut all = pass.fetch_selected::<MachineDetail>(&labels::selector(&cluster)).await?;
     all.retain(|listed| !is_known(listed));
     all.extend(own.iter().cloned());
     let claims = Claims::judge(pass.object(), &cluster, &all);
@@ -89,7 +58,7 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
 impl PlaneReconciler {
     /// The Machines that may be the plane's, among them those it knows that have lost their labels.
     pub(super) async fn candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
-        let listed = pass.fetch_selected::<MachineDetail>(&selector(cluster)).await?;
+        let listed = pass.fetch_selected::<MachineDetail>(&labels::selector(cluster)).await?;
         self.with_named(pass, listed, annotations::recorded_machines(pass.object())).await
     }
 
@@ -145,7 +114,7 @@ impl PlaneReconciler {
                 pass.ensure_current().await?;
                 contract::add_owner(&mut adopted.metadata, &*plane, true);
             }
-            label(&mut adopted.metadata, &plane, cluster);
+            labels::apply(&mut adopted.metadata, &plane, cluster);
             age::record(&mut adopted);
             own.push(self.store(pass, machine, adopted, "adopt").await?);
         }
@@ -191,7 +160,7 @@ impl PlaneReconciler {
             if !edited.annotations().contains_key(digest::ANNOTATION)
                 && self.agrees(pass, wanted, machine).await?
             {
-                stamp(&mut edited.metadata, &wanted.digest);
+                digest::stamp(&mut edited.metadata, &wanted.digest);
             }
             let member = member(&edited, &plane, wanted, workload);
             if member.state != State::Terminating {
@@ -245,12 +214,6 @@ impl PlaneReconciler {
     }
 }
 
-/// Records the spec that a Machine follows.
-pub fn stamp(machine: &mut ObjectMeta, spec_digest: &str) {
-    machine.annotations.get_or_insert_default().insert(digest::ANNOTATION.into(), spec_digest.into());
-    machine.labels.get_or_insert_default().insert(digest::LABEL.into(), digest::label(spec_digest));
-}
-
 pub fn state(machine: &MachineDetail, workload: &Workload) -> State {
     match machine.node_name() {
         _ if machine.metadata.deletion_timestamp.is_some() => State::Terminating,
@@ -287,16 +250,5 @@ fn member(machine: &MachineDetail, plane: &CritControlPlane, wanted: &Wanted, wo
         state: state(machine, workload),
         is_flagged: is_false("HealthCheckSucceeded") && is_false("OwnerRemediated"),
         is_marked: machine.annotations().contains_key(DELETE_FIRST_ANNOTATION),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_name_too_long_for_a_label_is_hashed() {
-        assert_eq!(label_value(&"a".repeat(63)), "a".repeat(63));
-        assert_eq!(label_value(&"a".repeat(64)), "hash_2W8PhQ_z");
     }
 }

@@ -12,7 +12,7 @@ use kube::ResourceExt;
 
 use super::planner::{Currency, Ledger, Liveness, Member, Snapshot, State, Step};
 use super::version::Version;
-use super::{Machines, Pass, Workload, age, annotations, roster};
+use super::{Machines, Pass, Workload, age, annotations, labels, roster};
 use crate::api::{CritControlPlane, CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
 use crate::certificates;
 use crate::views::MachineDetail;
@@ -65,7 +65,7 @@ pub fn describe(
     }
 
     let status = pass.status_mut();
-    status.selector = Some(roster::selector(&cluster.name_any()));
+    status.selector = Some(labels::selector(&cluster.name_any()));
     status.replicas = count(machines.iter());
     status.ready_replicas = count(having(READY));
     status.available_replicas = count(having(AVAILABLE));

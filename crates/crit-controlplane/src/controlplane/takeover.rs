@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::version::Version;
-use super::{Wanted, digest, factory};
+use super::{Wanted, digest, names};
 use crate::api::CritConfigSpec;
 use crate::crit::Document;
 use crate::views::MachineDetail;
@@ -18,8 +18,8 @@ pub fn agrees(
     let clone = &machine.spec.infrastructure_ref;
     Version::parse(&machine.spec.version).as_ref() == Some(&wanted.version)
         && clone.api_group == wanted.template.api_group
-        && clone.kind == factory::clone_kind(&wanted.template.kind)
-        && factory::is_named_after(&clone.name, &wanted.template.name)
+        && clone.kind == names::clone_kind(&wanted.template.kind)
+        && names::is_named_after(&clone.name, &wanted.template.name)
         && digest::beside_the_document(config) == digest::beside_the_document(spec)
         && Document::parse(&config.config)
             .is_ok_and(|stored| holds(stored.tree(), wanted.document.tree(), ""))

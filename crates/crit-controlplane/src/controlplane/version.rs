@@ -13,39 +13,30 @@ const SUPPORTED: &str = "VersionSupported";
 const STARTABLE: std::ops::RangeInclusive<(u64, u64)> = (1, 14)..=(1, 19);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version {
-    /// The major and the minor number.
-    release: (u64, u64),
-    patch: u64,
-    /// Sorts a release after its candidates.
-    is_final: bool,
-    /// Such as `-rc.1` or `+vendor.2`.
-    suffix: String,
-}
+pub struct Version(semver::Version);
 
 impl Version {
     /// The `v` is optional, as it is for crit.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
-        let text = text.strip_prefix('v').unwrap_or(text);
-        let (numbers, suffix) = text.split_at(text.find(['-', '+']).unwrap_or(text.len()));
-        let numbers: Vec<u64> = numbers.split('.').map(str::parse).collect::<Result<_, _>>().ok()?;
-        let [major, minor, patch] = numbers[..] else { return None };
-        let is_plain = suffix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-+.".contains(&byte));
-        let is_final = !suffix.starts_with('-');
-        is_plain.then(|| Self { release: (major, minor), patch, is_final, suffix: suffix.into() })
+        text.strip_prefix('v').unwrap_or(text).parse().ok().map(Self)
+    }
+
+    /// The major and the minor number.
+    fn release(&self) -> (u64, u64) {
+        (self.0.major, self.0.minor)
     }
 
     /// Whether a control plane that runs this version may be joined by a host of version `next`.
     fn may_become(&self, next: &Self) -> bool {
-        let (major, minor) = self.release;
-        next.release == self.release || next.release == (major, minor.saturating_add(1))
+        let (major, minor) = self.release();
+        next.release() == self.release() || next.release() == (major, minor.saturating_add(1))
     }
 }
 
 impl Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}.{}.{}{}", self.release.0, self.release.1, self.patch, self.suffix)
+        write!(f, "v{}", self.0)
     }
 }
 
@@ -56,7 +47,7 @@ pub fn check(
     wanted: &Version,
     machines: &Machines,
 ) -> Result<(), Failure> {
-    status.conditions.set(if STARTABLE.contains(&wanted.release) {
+    status.conditions.set(if STARTABLE.contains(&wanted.release()) {
         Condition::yes(SUPPORTED, "Supported")
     } else {
         let message = format!(

@@ -5,6 +5,7 @@
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelson_capi_types::{GROUP, ProviderRef, view};
@@ -15,6 +16,8 @@ use serde_json::Value;
 view!(MachineDetail as Machine, GROUP, "machines");
 view!(MachinePool, GROUP, "machinepools");
 view!(ClusterHealth as Cluster, GROUP, "clusters");
+
+pub type Machines = Vec<Arc<MachineDetail>>;
 
 /// A Cluster's conditions. They change too often to be cached with the rest of it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

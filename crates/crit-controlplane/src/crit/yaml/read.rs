@@ -27,7 +27,7 @@ pub fn read(text: &str) -> Result<Option<Node>, Unreadable> {
     if text.len() > MAX_BYTES {
         return Err(Unreadable::TooLarge);
     }
-    let parser = Parser::new_from_str(text.trim_start_matches('\u{feff}'));
+    let parser = Parser::new_from_str(text);
     let mut reader = Reader { parser, position: Marker::new(0, 1, 0), anchors: HashMap::new(), copied: 0 };
     let mut document = None;
     loop {
