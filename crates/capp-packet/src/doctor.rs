@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use keelson_capi_types::Machine;
 use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Examination, Examiner, Failure, Finding, Key, Pass};
 use kube::api::DynamicObject;
 
@@ -15,7 +16,6 @@ use crate::api::{
 use crate::elastic_ip;
 use crate::machine::{Identity, ssh_keys};
 use crate::metal::{Device, ElasticIp, Metal};
-use crate::step::MetalStep;
 
 pub struct Projects {
     pub metal: Arc<Metal>,

@@ -3,9 +3,9 @@
 use std::net::IpAddr;
 
 use keelson_core::Failure;
+use keelson_core::cloud::CloudAttempt;
 
 use crate::metal::{self, ElasticIp, Metal};
-use crate::step::MetalStep;
 
 /// The step of listing a project's addresses.
 pub const LOOK_UP: &str = "look up the elastic IP";

@@ -6,7 +6,6 @@ mod doctor;
 mod elastic_ip;
 mod machine;
 mod metal;
-mod step;
 
 use std::error::Error;
 use std::num::NonZeroUsize;
@@ -18,6 +17,7 @@ use std::time::Duration;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
+use keelson_cloud::secret_text;
 use keelson_core::values::duration;
 use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
 use url::Url;
@@ -129,7 +129,7 @@ impl Provider for Packet {
 /// An environment variable without the line break or byte order mark that its Secret may have kept.
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?;
-    api::given(value.to_string_lossy().trim_start_matches('\u{feff}')).map(String::from)
+    api::given(secret_text(value.to_string_lossy().as_bytes()).ok()?).map(String::from)
 }
 
 fn main() -> ExitCode {

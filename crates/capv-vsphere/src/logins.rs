@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
+use keelson_cloud::SecretError;
 use keelson_conditions::Condition;
 use keelson_core::{Cache, Failure, HasConditions, Key, OnDemand, Pass, Reconciled, Step};
 use kube::ResourceExt;
@@ -20,7 +21,6 @@ use self::trusted::Listing;
 pub use self::trusted::{InitialVCenter, TrustedVCenters};
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, is_definite};
-use crate::step;
 use crate::vcenter::{self, Credentials, Endpoint, Session, Sessions};
 
 const MAX_FILE_BYTES: usize = 64 * 1024;
@@ -73,7 +73,7 @@ impl<'a> Access<'a> {
     }
 
     fn failure(self, error: &vcenter::Error) -> Failure {
-        let failure = step::failure(format!("log in to {}", self.server), error);
+        let failure = keelson_core::cloud::failure(format!("log in to {}", self.server), error);
         let reason = if is_definite(&failure) { NO_ACCESS } else { VCENTER_UNREACHABLE };
         failure.with_reason(reason)
     }
@@ -208,11 +208,10 @@ fn no_access(failure: Failure) -> Failure {
 /// A key's value, without the byte order mark of the file that it may have come from.
 fn secret_text<'a>(secret: &'a Secret, name: &str) -> Result<&'a str, String> {
     let bytes = secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |bytes| &bytes.0);
-    let text = str::from_utf8(bytes).map_err(|_| format!("has a `{name}` that is not UTF-8 text"))?;
-    match text.trim_start_matches('\u{feff}') {
-        text if text.trim_ascii().is_empty() => Err(format!("has no key `{name}`")),
-        text => Ok(text),
-    }
+    keelson_cloud::secret_text(bytes).map_err(|error| match error {
+        SecretError::Blank => format!("has no key `{name}`"),
+        error => format!("has a `{name}` that {error}"),
+    })
 }
 
 /// Read on every use, so that a new password needs no restart.

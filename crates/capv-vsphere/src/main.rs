@@ -7,7 +7,7 @@ mod identity;
 mod logins;
 mod machine;
 mod placement;
-mod step;
+mod reasons;
 mod template;
 mod vcenter;
 mod views;

@@ -126,18 +126,13 @@ impl<T, E: std::error::Error + 'static> Step<T> for Result<T, E> {
 
 /// An error and its causes on one line, each said once.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
-    let mut text = String::new();
     for link in std::iter::successors(Some(error), |link| link.source()) {
         // kube's own text repeats the server's answer in debug form.
         if let Some(kube::Error::Api(status)) = link.downcast_ref() {
             return bounded(format!("the API server answered {}: {}", status.code, status.message));
         }
-        let part = link.to_string();
-        if !text.contains(&part) {
-            text = if text.is_empty() { part } else { format!("{text}: {part}") };
-        }
     }
-    bounded(text)
+    bounded(keelson_cloud::describe(error))
 }
 
 fn bounded(text: String) -> String {

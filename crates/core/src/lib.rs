@@ -26,10 +26,11 @@ mod testing;
 mod wake;
 
 pub use cache::{Cache, Index, OnDemand, Source};
-pub use client::{is_loopback, remote};
+pub use client::remote;
 pub use conversion::{Conversion, WebhookFlags};
 pub use doctor::{Examination, Examiner, Finding, Manifests};
 pub use error::{Error, Failure, Result, Retry, Step, describe};
+pub use keelson_cloud::is_loopback;
 pub use kind::{Key, Kind};
 pub use lock::KeyedLock;
 pub use ownership::{Claim, Record, Recorded};

@@ -10,7 +10,6 @@ mod repairs;
 mod resolve;
 mod services;
 mod sets;
-mod text;
 
 use std::error::Error;
 use std::num::NonZeroUsize;

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
+use keelson_cloud::excerpt;
 use keelson_core::remote::{Api, Clients, Connection, Route, Subject};
 use keelson_core::{
     BookkeepingPermit, Error, Failure, OnDemand, Pass, Reconciled, Result, describe, past_plan,
@@ -19,7 +20,6 @@ use crate::reason::{
 };
 use crate::sets::autoscalers::CLUSTER_AUTOSCALER;
 use crate::sets::{Step, Target, Write};
-use crate::text::excerpt;
 
 const CLUSTER_AUTOSCALERS: &str = "/apis/autoscaling.openshift.io/v1/clusterautoscalers";
 const MAX_ERROR_LENGTH: usize = 500;

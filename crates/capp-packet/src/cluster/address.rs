@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_core::cloud::failure;
 use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
 use super::lookup::Addresses;
@@ -10,7 +11,6 @@ use super::{ClusterReconciler, Pass, status};
 use crate::api::{PacketCluster, set};
 use crate::elastic_ip;
 use crate::metal::{self, ElasticIp, Location};
-use crate::step::failure;
 
 const STEP: &str = "reserve an elastic IP";
 
@@ -90,7 +90,7 @@ impl Creator<PacketCluster> for Addresses {
     }
 
     fn is_refusal(error: &metal::Error) -> bool {
-        error.is_refusal()
+        error.changed_nothing()
     }
 
     fn record_reply(&self, ip: &ElasticIp, object: &mut PacketCluster) {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
 use secrecy::SecretString;
 
 use super::{ClusterReconciler, Pass};
-use crate::step::MetalStep;
 
 const DEFAULT_ASN: u32 = 65000;
 

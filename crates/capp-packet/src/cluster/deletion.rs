@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use keelson_capi_types::indexes::{by_cluster, by_owner};
 use keelson_capi_types::{Machine, contract};
+use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Key, Outcome, Result, has_intent, values};
 use kube::ResourceExt;
 
@@ -13,7 +14,6 @@ use super::{ClusterReconciler, LOAD_BALANCER_ANNOTATION, Pass, status};
 use crate::api::{PacketCluster, VipManager};
 use crate::machine::Identity;
 use crate::metal::{Device, ElasticIp};
-use crate::step::{MetalStep, failure};
 
 /// `false` keeps an address that Keelson reserved, and `true` releases one that it did not.
 const RELEASE_ANNOTATION: &str = "keelson/release-elastic-ip";

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use keelson_capi_types::{ApiEndpoint, contract};
+use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Claim, Destroyer, Failure, Key, Locator, Ownership, Recorded, Result, has_intent};
 
 use super::record::{self, Facts, RECORD};
@@ -11,7 +12,6 @@ use super::{ClusterReconciler, Pass, deletion, status};
 use crate::api::{PacketCluster, VipManager};
 use crate::elastic_ip;
 use crate::metal::{self, ElasticIp, Id, Metal};
-use crate::step::{MetalStep, failure};
 
 const API_SERVER_PORT: i32 = 6443;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::contract;
+use keelson_core::cloud::failure;
 use keelson_core::{Change, CreatePermit, Creator, Failure, Result};
 use kube::ResourceExt;
 use tracing::debug;
@@ -14,7 +15,6 @@ use super::userdata::{self, ControlPlane};
 use super::{Family, Identity, Pass, claims, network, provider_id, request, reservations};
 use crate::api::{PacketMachine, VipManager, set};
 use crate::metal::{self, Device, NewDevice};
-use crate::step::failure;
 
 /// A request that is sent for each hardware reservation in turn, or once for a server on demand.
 pub struct Order {
@@ -81,7 +81,7 @@ impl Creator<PacketMachine> for Devices {
     }
 
     fn is_refusal(error: &metal::Error) -> bool {
-        error.is_refusal()
+        error.changed_nothing()
     }
 
     fn try_another(&mut self, order: &mut Order, refusal: &metal::Error) -> bool {
@@ -153,13 +153,13 @@ fn fail(pass: &mut Pass, failure: Failure) -> Failure {
 
 /// Whether the API refused what was asked for, and not the key or the pace.
 fn concerns_the_order(error: &metal::Error) -> bool {
-    error.is_out_of_capacity() || error.is_api(404) || error.is_api(422)
+    error.mentions(metal::OUT_OF_CAPACITY) || error.is_api(404) || error.is_api(422)
 }
 
 /// Whether a refusal can end without an edit of the spec: by hardware coming free, a raised limit, or
 /// a key being added to the project.
 fn can_heal(error: &metal::Error, request: &NewDevice) -> bool {
-    error.is_out_of_capacity()
+    error.mentions(metal::OUT_OF_CAPACITY)
         || error.mentions(&["quota", "limit", "capacity"])
         || request.ssh_keys.is_empty() && error.mentions(&["ssh key", "ssh_key"])
 }

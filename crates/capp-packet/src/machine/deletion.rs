@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keelson_capi_types::contract;
+use keelson_core::cloud::failure;
 use keelson_core::{Change, DestroyPermit, Destroyer, Error, Locator, Recorded, Result};
 use kube::ResourceExt;
 
@@ -12,7 +13,6 @@ use super::network::POOL_ANNOTATION;
 use super::{Identity, Pass, provider_id};
 use crate::api::PacketMachine;
 use crate::metal::Device;
-use crate::step::failure;
 
 pub async fn delete(pass: &mut Pass, devices: &mut Devices) -> Result<()> {
     let object = Arc::clone(pass.object());

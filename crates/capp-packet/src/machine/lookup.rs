@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Cache, Destroyer, Failure, Locator, Ownership, Result};
 
 use super::status::{Fatal, reason};
 use super::{Identity, MachineReconciler, Pass, Relatives, claims, provider_id};
 use crate::api::PacketMachine;
 use crate::metal::{self, Device, ElasticIp, Id, Metal};
-use crate::step::{MetalStep, failure};
 
 /// The devices of one machine, for one pass.
 pub struct Devices {

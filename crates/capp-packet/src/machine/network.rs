@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 
 use keelson_capi_types::contract;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Failure, Permit, Result};
 use kube::ResourceExt;
 
@@ -10,7 +11,6 @@ use super::{Family, MachineReconciler, Pass, status};
 use crate::api::VipManager;
 use crate::elastic_ip;
 use crate::metal::{Device, ElasticIp, Metal};
-use crate::step::MetalStep;
 
 /// Where the Go controller keeps the load balancer pool of an EMLB control-plane machine.
 pub const POOL_ANNOTATION: &str = "equinix.com/loadbalancerpoolID";

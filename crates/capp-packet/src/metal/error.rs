@@ -1,75 +1,115 @@
-//! What can go wrong with a call, sorted by what it proves.
+//! Interprets the error replies of the Equinix Metal API. The API has no error codes, only texts.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// The API itself refused: the reply is JSON with an error text and a request ID. Only such a 403
-    /// or 404 says anything about a resource.
-    #[error("Equinix Metal answered {status}: {text}{}", hint(*status))]
-    Api { status: u16, text: String },
-    /// An error reply without those marks, such as the page of a proxy or a cache.
-    #[error("got HTTP {status}, and not from the Equinix Metal API itself: {text}{}", hint(*status))]
-    Foreign { status: u16, text: String },
-    #[error("Equinix Metal answered 429: too many requests")]
-    Throttled { wait: Option<Duration> },
-    /// The request never left.
-    #[error("cannot reach Equinix Metal: {0}")]
-    NotSent(String),
-    #[error("no reply from Equinix Metal: {0}")]
-    NoReply(String),
-    #[error("cannot use the reply of Equinix Metal: {0}")]
-    BadReply(String),
-}
+use keelson_cloud::{Service, decode, header};
+use reqwest::header::HeaderMap;
+use serde::Deserialize;
 
-fn hint(status: u16) -> &'static str {
-    if status == 401 { "; check the API key in PACKET_API_KEY" } else { "" }
-}
+pub type Error = keelson_cloud::Error<EquinixMetal>;
+type Refusal = keelson_cloud::Refusal<EquinixMetal>;
 
-impl Error {
-    /// Whether the API itself answered with this status.
-    pub fn is_api(&self, wanted: u16) -> bool {
-        matches!(self, Self::Api { status, .. } if *status == wanted)
-    }
+/// Phrases that mean that no server is free at the moment. They come with a 422 or with a 503.
+pub const OUT_OF_CAPACITY: &[&str] =
+    &["no available hardware reservations", "not provisionable", "no provisionable"];
 
-    /// Whether the error text holds one of these lower-case phrases. The API has no error codes.
-    pub fn mentions(&self, phrases: &[&str]) -> bool {
-        let (Self::Api { text, .. } | Self::Foreign { text, .. }) = self else { return false };
-        let text = text.to_lowercase();
-        phrases.iter().any(|phrase| text.contains(phrase))
-    }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EquinixMetal;
 
-    /// Whether no server is free for now. The API says so with a 503 as well as with a 422.
-    pub fn is_out_of_capacity(&self) -> bool {
-        self.mentions(&["no available hardware reservations", "not provisionable", "no provisionable"])
-    }
+impl Service for EquinixMetal {
+    const NAME: &str = "Equinix Metal";
 
-    /// Whether it is certain that the request changed nothing.
-    pub fn is_refusal(&self) -> bool {
-        match self {
-            Self::Api { status: 400..=407 | 409..=498, .. }
-            | Self::Foreign { status: 401, .. }
-            | Self::Throttled { .. }
-            | Self::NotSent(_) => true,
-            _ => self.is_out_of_capacity(),
+    /// A reply counts as the API's own if it is JSON, has an error text and has a request ID.
+    fn read_refusal(status: u16, headers: &HeaderMap, body: &[u8]) -> Refusal {
+        if status == 429 {
+            let mut throttled = Refusal::from_api(status, "too many requests");
+            throttled.retry_after = until_rate_limit_reset(headers, SystemTime::now());
+            return throttled;
+        }
+        let media_type = header(headers, "content-type").and_then(|value| value.split(';').next());
+        let media_type = media_type.unwrap_or("unknown");
+        match error_text(body).filter(|_| media_type.eq_ignore_ascii_case("application/json")) {
+            Some(text) if header(headers, "x-request-id").is_some() => Refusal::from_api(status, text),
+            Some(text) => Refusal::from_intermediary(status, text),
+            // An error page is not quoted, because it is long and differs on every attempt.
+            None => Refusal::from_intermediary(status, format!("a reply of type {media_type}")),
         }
     }
+
+    fn changed_nothing(refusal: &Refusal) -> bool {
+        // 408 and 499 mean that somebody stopped waiting, so the API may have carried on.
+        let is_client_error = matches!(refusal.status, 400..=407 | 409..=498);
+        (refusal.is_from_api && is_client_error) || refusal.status == 401 || refusal.mentions(OUT_OF_CAPACITY)
+    }
+
+    fn advice(refusal: &Refusal) -> Option<&'static str> {
+        (refusal.status == 401).then_some("check the API key in PACKET_API_KEY")
+    }
+}
+
+fn error_text(body: &[u8]) -> Option<String> {
+    #[derive(Deserialize)]
+    struct Body {
+        error: Option<String>,
+        errors: Option<Vec<String>>,
+    }
+
+    let Body { error, errors } = decode(body).ok()?;
+    let text = errors.into_iter().flatten().chain(error).collect::<Vec<_>>().join("; ");
+    Some(text).filter(|text| !text.trim().is_empty())
+}
+
+fn until_rate_limit_reset(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let reset = Duration::from_secs(header(headers, "x-ratelimit-reset")?.parse().ok()?);
+    reset.checked_sub(now.duration_since(SystemTime::UNIX_EPOCH).ok()?)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn headers(pairs: &[(&'static str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    }
+
     #[test]
-    fn only_a_definite_no_is_a_refusal() {
-        let api = |status, text: &str| Error::Api { status, text: text.into() };
-        let foreign = |status| Error::Foreign { status, text: "a text/html page".into() };
+    fn only_a_definite_refusal_proves_that_nothing_changed() {
+        let api = |status, text: &str| Error::Refused(Refusal::from_api(status, text));
+        let proxy = |status| Error::Refused(Refusal::from_intermediary(status, "a text/html page"));
+        let throttled = Error::Refused(EquinixMetal::read_refusal(429, &headers(&[]), b"<html>"));
         let none_free = "There are no available hardware reservations for selected plan and facility";
-        let refusals =
-            [api(422, "x"), api(403, "x"), api(503, none_free), foreign(401), Error::NotSent("x".into())];
-        assert!(refusals.iter().all(Error::is_refusal));
-        let unknown = [api(500, "x"), api(503, "x"), api(408, "x"), foreign(404), foreign(502)];
-        assert!(!unknown.iter().any(Error::is_refusal));
-        assert!(!Error::NoReply("x".into()).is_refusal() && !Error::BadReply("x".into()).is_refusal());
+        let definite = [api(422, "x"), api(403, "x"), api(503, none_free), proxy(401), throttled];
+        assert!(definite.iter().all(Error::changed_nothing) && Error::NotSent("x".into()).changed_nothing());
+        let unknown = [api(500, "x"), api(503, "x"), api(408, "x"), proxy(404), proxy(502)];
+        assert!(!unknown.iter().any(Error::changed_nothing));
+        assert!(
+            ![Error::NoReply("x".into()), Error::BadReply("x".into())].iter().any(Error::changed_nothing)
+        );
+    }
+
+    #[test]
+    fn a_404_is_from_the_api_only_if_it_is_json_with_an_error_text_and_a_request_id() {
+        let (json, id) = (("content-type", "application/json; charset=utf-8"), ("x-request-id", "1"));
+        let is_from_api = |pairs: &[_], body: &str| {
+            EquinixMetal::read_refusal(404, &headers(pairs), body.as_bytes()).is_from_api
+        };
+        assert!(is_from_api(&[json, id], r#"{"errors": ["Not found"]}"#));
+        assert!(is_from_api(&[json, id], r#"{"error": "Not found"}"#));
+        assert!(!is_from_api(&[json], r#"{"error": "Not found"}"#));
+        assert!(!is_from_api(&[("content-type", "text/html"), id], r#"{"error": "Not found"}"#));
+        assert!(!is_from_api(&[json, id], r#"{"errors": []}"#));
+    }
+
+    #[test]
+    fn all_error_texts_of_a_reply_are_shown() {
+        assert_eq!(error_text(br#"{"errors": ["bad line", "no key"]}"#).unwrap(), "bad line; no key");
+    }
+
+    #[test]
+    fn a_rate_limit_reset_in_the_future_delays_the_retry() {
+        let now = SystemTime::UNIX_EPOCH + Duration::from_secs(1000);
+        let delay = |reset| until_rate_limit_reset(&headers(&[("x-ratelimit-reset", reset)]), now);
+        assert_eq!(delay("1042"), Some(Duration::from_secs(42)));
+        assert_eq!(delay("999"), None);
     }
 }

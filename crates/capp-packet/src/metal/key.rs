@@ -4,10 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::PathBuf;
 
+use keelson_cloud::{SecretError, secret_token};
 use secrecy::{ExposeSecret, SecretString};
 
 /// A key has 32 characters.
 const MAX_FILE_BYTES: u16 = 4096;
+/// Cluster templates put the key between quotes in shell scripts, where these characters are not plain text.
+const SHELL_SPECIALS: [char; 5] = ['"', '\'', '\\', '`', '$'];
 
 pub enum ApiKey {
     /// The value of `PACKET_API_KEY`.
@@ -45,16 +48,13 @@ impl ApiKey {
                     .map_err(|error| format!("cannot be read: {error}"))?;
             }
         }
-        match text.trim_start_matches('\u{feff}').trim() {
-            _ if text.len() > MAX_FILE_BYTES.into() => Err(format!("is larger than {MAX_FILE_BYTES} bytes")),
-            "" => Err("is empty".into()),
-            key if key.bytes().all(is_plain) => Ok(key.into()),
+        if text.len() > MAX_FILE_BYTES.into() {
+            return Err(format!("is larger than {MAX_FILE_BYTES} bytes"));
+        }
+        match secret_token(text.as_bytes()) {
+            Ok(key) if !key.contains(SHELL_SPECIALS) => Ok(key.into()),
+            Err(blank @ SecretError::Blank) => Err(blank.to_string()),
             _ => Err("holds characters that no API key has".into()),
         }
     }
-}
-
-/// Cluster templates put the key between quotes in scripts, where the others would change it or break out.
-fn is_plain(byte: u8) -> bool {
-    byte.is_ascii_graphic() && !b"\"'\\`$".contains(&byte)
 }

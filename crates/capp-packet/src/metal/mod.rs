@@ -17,7 +17,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-pub use self::error::Error;
+pub use self::error::{Error, OUT_OF_CAPACITY};
 pub use self::key::ApiKey;
 use self::pages::Identified;
 pub use self::transport::Metal;
@@ -46,7 +46,7 @@ impl Metal {
         device: &NewDevice,
     ) -> Result<Device, Error> {
         let call = self.call(Verb::Post(&permit), &["projects", project, "devices"]).json(device);
-        call.keeping_secret(&device.userdata).receive().await
+        call.redacting(&device.userdata).receive().await
     }
 
     /// A device that is gone already counts as deleted.
@@ -130,7 +130,7 @@ impl Metal {
             request["md5"] = password.expose_secret().into();
         }
         let call = self.call(Verb::Post(&permit), &["projects", project, "bgp-configs"]).json(&request);
-        call.keeping_secret(password.map_or("", ExposeSecret::expose_secret)).expect_no_content().await
+        call.redacting(password.map_or("", ExposeSecret::expose_secret)).expect_no_content().await
     }
 
     pub async fn has_ipv4_bgp_session(&self, device: &Id) -> Result<bool, Error> {

@@ -3,12 +3,12 @@
 
 use std::collections::HashMap;
 
+use keelson_cloud::decode;
 use keelson_core::cloud::Verb;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
-use super::transport::decode;
 use super::types::{Device, IpReservation};
 use super::{Error, Id, Metal};
 
@@ -63,7 +63,7 @@ impl Metal {
         collect(|page| async move {
             let call =
                 self.call(Verb::Get, path).query(filter).query(&[("page", page), ("per_page", PAGE_SIZE)]);
-            split(&call.send().await?, field)
+            split(&call.send().await?.body, field)
         })
         .await
     }

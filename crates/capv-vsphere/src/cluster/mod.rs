@@ -11,6 +11,7 @@ use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_capi_types::indexes::by_cluster;
 use keelson_capi_types::{CoreKinds, Initialization};
 use keelson_conditions::Condition;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Admission, Cache, Failure, Kind, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
@@ -19,7 +20,6 @@ use crate::api::{IdentityKind, VSphereCluster, VSphereDeploymentZone, VSphereMac
 use crate::conditions::VCENTER_AVAILABLE;
 use crate::identity::secret::Claim;
 use crate::logins::{Access, Logins};
-use crate::step::VCenterStep;
 
 type Pass = keelson_core::Pass<VSphereCluster>;
 

@@ -107,13 +107,3 @@ pub(super) fn unless_gone<T>(result: Result<T>) -> Result<Option<T>> {
         other => other.map(Some),
     }
 }
-
-/// Makes vCenter's own words fit to be shown: on one line, short, and without `secrets`.
-pub(super) fn presentable(text: &str, secrets: &[&str]) -> String {
-    const MAX_BYTES: usize = 500;
-    let secrets = secrets.iter().filter(|secret| !secret.is_empty());
-    let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]"));
-    let mut text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    text.truncate(text.floor_char_boundary(MAX_BYTES));
-    text
-}

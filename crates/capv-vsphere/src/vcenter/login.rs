@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use keelson_core::cloud::{Http, Request, Verb};
+use keelson_cloud::Request;
+use keelson_core::cloud::{Http, Verb};
 use reqwest::header::{CONTENT_TYPE, COOKIE, HeaderValue, SET_COOKIE};
 use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::watch;

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::collector::Collector;
-use super::inventory::Memo;
+use super::inventory::LookupCache;
 use super::login::{Link, Service};
 use super::rest::Rest;
 use super::wire::xml::Element;
@@ -119,7 +119,7 @@ impl Sessions {
         let session = Arc::new(Session {
             collector: Collector::start(Arc::clone(&link)),
             rest: Arc::new(Rest::new(Arc::clone(&link))),
-            memo: Memo::new(self.settings.inventory_ttl),
+            memo: LookupCache::new(self.settings.inventory_ttl),
             group_locks: Arc::clone(&self.group_locks),
             created: Instant::now(),
             link,
@@ -182,7 +182,7 @@ pub struct Session {
     pub(super) link: Arc<Link>,
     pub(super) rest: Arc<Rest>,
     pub(super) collector: Collector,
-    pub(super) memo: Memo,
+    pub(super) memo: LookupCache,
     pub(super) group_locks: Arc<GroupLocks>,
     created: Instant,
 }

@@ -1,5 +1,6 @@
 //! Clones an object's VM, at most once.
 
+use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Change, CreatePermit, Creator, Failure, Permit, Result};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use super::record::VmRecord;
 use super::{Pass, Work, netplan};
 use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
 use crate::conditions::{self, reason};
-use crate::step::{VCenterStep, failure};
 use crate::vcenter::{
     self, Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, MoRef, NewNic, Provisioning,
 };

@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use keelson_conditions::Condition;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
 
 use super::bootstrap::{self, METADATA_KEY};
@@ -12,7 +13,6 @@ use super::claims::Addressed;
 use super::{Work, metadata, netplan, network, status};
 use crate::api::{self, NetworkDevice};
 use crate::conditions::{self, reason};
-use crate::step::VCenterStep;
 use crate::vcenter::{PciDevice, PowerState, Vm};
 
 const PCI_DEVICES_DETACHED: &str = "PCIDevicesDetached";

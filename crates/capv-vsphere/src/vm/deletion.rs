@@ -1,12 +1,12 @@
 //! Destroys a VM with nothing but its own disks, and then lets go of what it used.
 
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Permit, Result, has_intent, past_plan};
 
 use super::lookup::{VmResource, recorded_vm};
 use super::record::VmRecord;
 use super::{Pass, Work};
 use crate::api::VSphereVM;
-use crate::step::VCenterStep;
 use crate::vcenter::{Disk, MoRef, Vm};
 
 const STEP: &str = "destroy the VM";

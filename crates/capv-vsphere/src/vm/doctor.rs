@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use keelson_capi_types::contract::WatchFilter;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Pass};
 use kube::api::DynamicObject;
 
@@ -12,7 +13,6 @@ use super::metadata;
 use super::proof::OWNER_KEY;
 use crate::api::{VSphereCluster, VSphereVM};
 use crate::logins::{Access, Logins, servers_of};
-use crate::step::VCenterStep;
 use crate::vcenter::{Listed, Session};
 
 pub struct VCenters {

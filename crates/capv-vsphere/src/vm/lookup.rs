@@ -1,12 +1,12 @@
 //! Reads an object's VM by its reference, or else searches for it.
 
+use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Failure, Locator, Ownership, Result, has_intent};
 
 use super::record::VmRecord;
 use super::tasks::EarlierClone;
 use super::{Pass, Relatives, VmReconciler, Work};
 use crate::api::VSphereVM;
-use crate::step::{VCenterStep, failure};
 use crate::vcenter::{self, Datacenter, MoRef, Session, Vm};
 
 const STEP: &str = "look for the VM";

@@ -1,13 +1,13 @@
 //! What a VM is a member of: its zone's VM group, its owner's cluster module, and its tags.
 
 use keelson_capi_types::contract;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
 
 use super::{Work, deletion};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::cluster::own_modules;
 use crate::placement::Placement;
-use crate::step::VCenterStep;
 use crate::vcenter::Vm;
 use crate::views::KubeadmControlPlane;
 

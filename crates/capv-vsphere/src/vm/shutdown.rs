@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_conditions::Condition;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Result};
 
 use super::Work;
 use super::deletion::REASON;
 use crate::api::{PowerOff, PowerOffMode};
-use crate::step::VCenterStep;
 use crate::vcenter::{PowerState, Vm};
 
 const SOFT_POWER_OFF: &str = "GuestSoftPowerOffSucceeded";

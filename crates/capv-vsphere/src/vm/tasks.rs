@@ -5,11 +5,11 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
+use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Change, Error, Failure, Permit, Result, has_intent};
 
 use super::{Pass, Work, status};
 use crate::conditions::{self, PROVISIONED, reason};
-use crate::step::{VCenterStep, failure};
 use crate::vcenter::{self, Fault, MoRef, Task, TaskState, Vm};
 
 const NO_PERMISSION: &str = "NoPermission";

@@ -1,10 +1,10 @@
 //! Compares a zone and its failure domain with what is in vCenter.
 
 use keelson_core::Failure;
+use keelson_core::cloud::CloudAttempt;
 
 use crate::api::{DomainTag, DomainType, Topology, VSphereDeploymentZoneSpec, VSphereFailureDomainSpec};
 use crate::conditions::MISCONFIGURED;
-use crate::step::VCenterStep;
 use crate::vcenter::{Datacenter, MoRef, ResourcePool, Session};
 
 pub const PLACEMENT_READY: &str = "PlacementConstraintReady";

@@ -1,11 +1,11 @@
 //! v1beta1's `autoConfigure`: makes the tag of a region or a zone, and attaches it. Nothing is ever removed.
 
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Result};
 
 use super::checks::{Finding, REGION, Survey, ZONE};
 use super::{Pass, note};
 use crate::api::{DomainTag, VSphereFailureDomain, v1beta1};
-use crate::step::VCenterStep;
 use crate::vcenter::{self, Session};
 
 const REASON: &str = "the failure domain has autoConfigure";

@@ -5,9 +5,9 @@ pub mod remote;
 mod throttle;
 mod untyped;
 
-use std::net::IpAddr;
 use std::path::Path;
 
+use keelson_cloud::is_loopback;
 use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
@@ -71,11 +71,6 @@ pub(crate) fn connect(mut config: Config, user_agent: &str, bounds: &Bounds) -> 
         config.headers.push((http::header::USER_AGENT, user_agent));
     }
     Ok(ClientBuilder::try_from(config)?.with_layer(bounds).build())
-}
-
-/// Whether a URL's host is this machine, which Go clients never reach through `HTTPS_PROXY`.
-pub fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
 }
 
 #[cfg(test)]

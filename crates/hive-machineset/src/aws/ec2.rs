@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use aws_sdk_ec2::Client;
 use aws_sdk_ec2::types::{self, Filter};
+use keelson_cloud::TtlCache;
 use tracing::debug;
 
 use super::Error;
-use super::memo::Memo;
 
 const MAX_PAGES: usize = 100;
 
@@ -16,11 +16,11 @@ const MAX_PAGES: usize = 100;
 pub struct Ec2 {
     client: Client,
     region: String,
-    zones: Memo<(), Vec<String>>,
-    subnets_by_id: Memo<Vec<String>, Vec<Subnet>>,
-    subnets_by_name: Memo<Vec<String>, Option<Vec<Subnet>>>,
-    route_tables: Memo<String, Vec<RouteTable>>,
-    security_groups: Memo<(Vec<String>, Option<String>), Option<bool>>,
+    zones: TtlCache<(), Vec<String>>,
+    subnets_by_id: TtlCache<Vec<String>, Vec<Subnet>>,
+    subnets_by_name: TtlCache<Vec<String>, Option<Vec<Subnet>>>,
+    route_tables: TtlCache<String, Vec<RouteTable>>,
+    security_groups: TtlCache<(Vec<String>, Option<String>), Option<bool>>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -43,11 +43,11 @@ impl Ec2 {
         Self {
             client,
             region: region.into(),
-            zones: Memo::new(ttl),
-            subnets_by_id: Memo::new(ttl),
-            subnets_by_name: Memo::new(ttl),
-            route_tables: Memo::new(ttl),
-            security_groups: Memo::new(ttl),
+            zones: TtlCache::new(ttl),
+            subnets_by_id: TtlCache::new(ttl),
+            subnets_by_name: TtlCache::new(ttl),
+            route_tables: TtlCache::new(ttl),
+            security_groups: TtlCache::new(ttl),
         }
     }
 

@@ -1,8 +1,7 @@
 //! AWS's errors in words that are the same on every attempt, and hold no secret.
 
 use aws_sdk_ec2::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
-
-use crate::text::excerpt;
+use keelson_cloud::{excerpt, redact};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -57,7 +56,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
             let code = excerpt(error.code().unwrap_or(&status), 80);
             // Other messages hold times, session names, or the signed request with its token.
             let is_about_input = code.starts_with("InvalidSubnet") || code.starts_with("InvalidParameter");
-            let message = excerpt(error.message().filter(|_| is_about_input).unwrap_or_default(), 300);
+            let message = redact(error.message().filter(|_| is_about_input).unwrap_or_default(), &[]);
             return Self::Refused { code, message };
         }
         if matches!(error, SdkError::TimeoutError(_)) {
@@ -69,7 +68,7 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
             Some(refusal) => {
                 Self::RoleRefused { code: excerpt(refusal.code().unwrap_or("with an error"), 80) }
             }
-            None => Self::Unreachable(excerpt(&root.to_string(), 300)),
+            None => Self::Unreachable(redact(&root.to_string(), &[])),
         }
     }
 }

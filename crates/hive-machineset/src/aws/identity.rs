@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use keelson_cloud::secret_bytes;
+
 use super::config_file::{self, Profile, Profiles};
 
 const CONFIG_KEY: &str = "aws_config";
@@ -89,13 +91,13 @@ fn text<'a>(key: &str, bytes: &'a [u8]) -> Result<&'a str, Refused> {
     if bytes.len() > MAX_BYTES {
         return Err(Refused::Malformed(format!("`{key}` is larger than {} KiB", MAX_BYTES / 1024)));
     }
-    let text = str::from_utf8(bytes).map_err(|_| Refused::Malformed(format!("`{key}` is not UTF-8 text")))?;
-    Ok(text.trim_start_matches('\u{feff}'))
+    let bytes = secret_bytes(bytes).unwrap_or_default();
+    str::from_utf8(bytes).map_err(|_| Refused::Malformed(format!("`{key}` is not UTF-8 text")))
 }
 
 /// A value that is no text is wrong only if it is used.
 fn settings(data: &BTreeMap<&str, &[u8]>) -> Profile {
-    let clean = |bytes| String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').trim().to_owned();
+    let clean = |bytes| String::from_utf8_lossy(secret_bytes(bytes).unwrap_or_default()).trim().to_owned();
     data.iter().map(|(key, bytes)| (key.to_ascii_lowercase(), clean(bytes))).collect()
 }
 

@@ -4,7 +4,6 @@ mod config_file;
 mod ec2;
 mod error;
 mod identity;
-mod memo;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +12,11 @@ use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_sdk_ec2::config::Credentials;
+use keelson_cloud::TtlCache;
 
 pub use self::ec2::{Ec2, RouteTable, Subnet};
 pub use self::error::Error;
 pub use self::identity::{Identity, Role};
-use self::memo::Memo;
 
 /// Within the hour that an assumed role's keys last. It bounds how long rotated keys stay in memory.
 const SESSION_LIFE: Duration = Duration::from_secs(45 * 60);
@@ -33,12 +32,12 @@ pub struct Settings {
 /// One client for each identity and region, so that clusters of one account share answers and connections.
 pub struct Aws {
     settings: Settings,
-    sessions: Memo<(Identity, String), Arc<Ec2>>,
+    sessions: TtlCache<(Identity, String), Arc<Ec2>>,
 }
 
 impl Aws {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, sessions: Memo::new(SESSION_LIFE) }
+        Self { settings, sessions: TtlCache::new(SESSION_LIFE) }
     }
 
     /// Nothing is dialled yet.

@@ -2,6 +2,7 @@
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
+use keelson_cloud::excerpt;
 use keelson_core::{Failure, Report};
 
 use crate::api::status::{Condition, Owned, PoolStatus, SetSummary};
@@ -9,7 +10,6 @@ use crate::reason::{
     GENERATION_FAILED, NO_SUBNET_FOR_ZONE, NOT_ENOUGH_SUBNETS, SECURITY_GROUP_CONFLICT, SET_SYNC_FAILED,
     SUBNETS_NOT_FOUND, SUBNETS_SHARE_A_ZONE, UNSUPPORTED_PLATFORM, WRONG_NUMBER_OF_SUBNETS,
 };
-use crate::text::excerpt;
 
 const GENERATED: &str = "MachineSetsGenerated";
 const SYNCED: &str = "Synced";

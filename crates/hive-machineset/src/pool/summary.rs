@@ -1,5 +1,6 @@
 //! What a pool's status says of each of its sets.
 
+use keelson_cloud::excerpt;
 use keelson_core::Failure;
 use kube::ResourceExt;
 use kube::core::Selector;
@@ -9,7 +10,6 @@ use crate::api::remote::{Machine, MachineSet, Trouble};
 use crate::api::status::SetSummary;
 use crate::remote::Remote;
 use crate::sets::Size;
-use crate::text::excerpt;
 
 const MAX_REASON_LENGTH: usize = 100;
 const MAX_MESSAGE_LENGTH: usize = 500;

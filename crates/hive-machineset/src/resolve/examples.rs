@@ -1,12 +1,12 @@
 //! What the sets that a cluster already has say about it.
 
+use keelson_cloud::excerpt;
 use kube::ResourceExt;
 use serde_json::Value;
 
 use crate::api::remote::{Machine, MachineSet};
 use crate::sets::provider_spec::{by_id, by_name};
 use crate::sets::{Cluster, Generation, Pool, essence, set_name};
-use crate::text::excerpt;
 
 /// The pool that the installer makes sets for.
 const WORKER_POOL: &str = "worker";

@@ -3,12 +3,12 @@
 //! The label holds only the pool's name. A copy of a ClusterDeployment reaches the same cluster, and its
 //! pools have the same names.
 
+use keelson_cloud::excerpt;
 use keelson_core::Failure;
 use kube::ResourceExt;
 
 use crate::api::remote::{CLUSTER_LABEL, HOLDER_ANNOTATION, MachineSet};
 use crate::reason::OWNERSHIP_CONFLICT;
-use crate::text::excerpt;
 
 const MAX_CAUSE_LENGTH: usize = 500;
 

@@ -1,5 +1,6 @@
 //! Compares the sets that are wanted with those that a remote cluster has.
 
+use keelson_cloud::excerpt;
 use keelson_core::Failure;
 use kube::ResourceExt;
 use serde_json::json;
@@ -9,7 +10,6 @@ use crate::api::Taint;
 use crate::api::remote::{APPLIED_ANNOTATION, MachineSet, POOL_LABEL, SET_LABEL};
 use crate::api::status::Owned;
 use crate::reason::SET_SYNC_FAILED;
-use crate::text::excerpt;
 
 /// Which remote sets are ours, and how far we edit them.
 #[derive(Clone, Copy)]

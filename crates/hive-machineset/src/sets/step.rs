@@ -1,12 +1,11 @@
 //! One write to a remote cluster, complete enough that whoever sends it decides nothing.
 
+use keelson_cloud::excerpt;
 use keelson_core::{Change, merge_patch};
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
-
-use crate::text::excerpt;
 
 const MAX_VALUE_LENGTH: usize = 200;
 const MAX_DETAIL_LENGTH: usize = 4000;

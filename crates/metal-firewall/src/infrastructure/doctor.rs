@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Examination, Examiner, Failure, Finding, Key};
 
-use super::failure::{MetalStep, listed};
+use super::failure::listed;
 use super::shoot::Shoot;
 use super::{MetalStack, owner, predecessor};
 use crate::api::{Cluster, Infrastructure};

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Failure, Result};
 
-use super::failure::{self, MetalStep, coded, listed, misconfigured, set_aside};
+use super::failure::{self, coded, listed, misconfigured, set_aside};
 use super::inventory::Inventory;
 use super::shoot::{Shoot, require};
 use crate::api::documents::EgressRule;

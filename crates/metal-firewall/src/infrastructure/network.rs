@@ -1,12 +1,13 @@
 //! The node network.
 
+use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{
     Change, CreatePermit, Creator, DestroyPermit, Destroyer, Ensured, Failure, Locator, Ownership, Result,
 };
 use kube::ResourceExt;
 
 use super::cidr::Cidr;
-use super::failure::{self, MetalStep, coded, listed};
+use super::failure::{coded, listed};
 use super::inventory::{self, Allocated, Inventory};
 use super::shoot::Shoot;
 use crate::api::Infrastructure;
@@ -149,7 +150,7 @@ impl Creator<Infrastructure> for NodeNetwork<'_> {
     }
 
     fn is_refusal(error: &metal::Error) -> bool {
-        error.is_refusal()
+        error.changed_nothing()
     }
 
     fn record_reply(&self, network: &Network, object: &mut Infrastructure) {
@@ -160,7 +161,7 @@ impl Creator<Infrastructure> for NodeNetwork<'_> {
     }
 
     fn explain(&self, _: &mut Pass, _: &String, error: &metal::Error) -> Failure {
-        failure::of_call("allocate the node network", error)
+        cloud::failure("allocate the node network", error)
     }
 }
 

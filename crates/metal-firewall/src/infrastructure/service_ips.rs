@@ -4,9 +4,10 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, DestroyPermit, Destroyer, Error, Failure, Locator, Ownership, Result};
 
-use super::failure::{self, MetalStep, set_aside};
+use super::failure::{self, set_aside};
 use super::inventory::{self, Inventory};
 use super::owner::Release;
 use super::shoot::Shoot;

@@ -1,6 +1,7 @@
 //! What every operation on metal-stack needs, read and checked before the first call.
 
 use k8s_openapi::api::core::v1::Secret;
+use keelson_cloud::{secret_bytes, secret_token};
 use keelson_core::{Failure, Key};
 
 use super::MetalStack;
@@ -96,19 +97,11 @@ async fn credentials(pass: &Pass) -> Result<Credentials, Failure> {
 }
 
 fn credentials_in(secret: &Secret) -> Result<Credentials, String> {
-    let value = |key: &str| {
-        let bytes = &secret.data.as_ref()?.get(key)?.0;
-        let mut bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-        while let [rest @ .., b'\r' | b'\n'] = bytes {
-            bytes = rest;
-        }
-        Some(bytes).filter(|bytes| !bytes.trim_ascii().is_empty())
-    };
-    match (value(HMAC), value(TOKEN)) {
-        (Some(key), _) => Ok(Credentials::hmac(key)),
-        (None, Some(token)) => {
-            Credentials::token(token.trim_ascii()).ok_or(format!("{TOKEN} has characters that no token has"))
-        }
+    let value = |key: &str| secret_bytes(&secret.data.as_ref()?.get(key)?.0);
+    match (value(HMAC), value(TOKEN).map(secret_token)) {
+        (Some(key), _) => Ok(Credentials::Hmac(key.to_vec().into())),
+        (None, Some(Ok(token))) => Ok(Credentials::Token(token.into())),
+        (None, Some(Err(error))) => Err(format!("{TOKEN} {error}")),
         (None, None) => Err(format!("it has neither {TOKEN} nor {HMAC}")),
     }
 }

@@ -16,17 +16,6 @@ pub enum Credentials {
 }
 
 impl Credentials {
-    /// `None` if it has characters that no token has.
-    pub fn token(token: &[u8]) -> Option<Self> {
-        let token =
-            str::from_utf8(token).ok().filter(|token| token.bytes().all(|byte| byte.is_ascii_graphic()))?;
-        Some(Self::Token(token.into()))
-    }
-
-    pub fn hmac(key: &[u8]) -> Self {
-        Self::Hmac(key.to_vec().into())
-    }
-
     /// What an error text must not repeat.
     pub(super) fn secret(&self) -> &str {
         match self {
@@ -71,12 +60,5 @@ mod tests {
             mac(&[1, 2, 3], "2019-01-16T14:44:45Z", "GET", "\x01\x02\x03\x04\x05\x06"),
             "f8d293a06bdde899a5bd1dd61b13842564650c717c742db02c4e1a888fc22501"
         );
-    }
-
-    #[test]
-    fn a_token_that_would_break_its_header_is_refused() {
-        for token in [&b"a\nb"[..], b"a b", b"\xff"] {
-            assert!(Credentials::token(token).is_none());
-        }
     }
 }

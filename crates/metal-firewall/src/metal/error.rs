@@ -1,21 +1,13 @@
-//! What can go wrong with a call, sorted by what it proves.
+//! Interprets the error replies of metal-api.
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Error {
-    /// metal-api itself refused. Only such a reply says anything about a resource or the credentials.
-    #[error("metal-api answered {status}: {text}")]
-    Api { status: u16, text: String },
-    /// An error reply of another shape, such as the page of a proxy.
-    #[error("got HTTP {0}, and not from metal-api itself; check the endpoint and what stands in front of it")]
-    Foreign(u16),
-    /// The request never left.
-    #[error("cannot reach metal-api: {0}")]
-    NotSent(String),
-    #[error("no reply from metal-api: {0}")]
-    NoReply(String),
-    #[error("cannot use the reply of metal-api: {0}")]
-    BadReply(String),
-}
+use keelson_cloud::Service;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use crate::gardener::code;
+
+pub type Error = keelson_cloud::Error<MetalApi>;
+type Refusal = keelson_cloud::Refusal<MetalApi>;
 
 /// 422 is the server's answer to any error that it has no other status for, even to one of its database after
 /// an allocation is stored. These are the ones that come before that, or after a rollback.
@@ -34,18 +26,116 @@ const REFUSALS: [&str; 12] = [
     "cannot allocate free child prefix",
 ];
 
-impl Error {
-    /// Whether it is certain that a request to allocate has left nothing.
-    pub fn is_refusal(&self) -> bool {
-        match self {
-            Self::Api { status: 422 | 500, text } => REFUSALS.iter().any(|phrase| text.contains(phrase)),
-            Self::Api { status, .. } => matches!(status, 400..=407 | 410..=498),
-            Self::NotSent(_) => true,
-            Self::Foreign(_) | Self::NoReply(_) | Self::BadReply(_) => false,
+/// metal-api has no error codes. The first row counts whose status matches and whose phrases are all there.
+const CODES: &[(u16, &[&str], &str)] = &[
+    // Any other 403 may pass: clock skew, or an OIDC provider that metal-api cannot reach.
+    (403, &["not member"], code::UNAUTHORIZED),
+    (403, &["not allowed"], code::UNAUTHORIZED),
+    (403, &["wrong hmac"], code::UNAUTHENTICATED),
+    (403, &["error parsing token"], code::UNAUTHENTICATED),
+    (403, &["token is expired"], code::UNAUTHENTICATED),
+    (403, &["failed to verify id token signature"], code::UNAUTHENTICATED),
+    (403, &["signature is invalid"], code::UNAUTHENTICATED),
+    (422, &["quota", "reached"], code::QUOTA_EXCEEDED),
+    (422, &["no machine available"], code::RESOURCES_DEPLETED),
+    (422, &["no prefix found"], code::RESOURCES_DEPLETED),
+    (422, &["no ips left"], code::RESOURCES_DEPLETED),
+    (500, &["no ips left"], code::RESOURCES_DEPLETED),
+    (422, &["unable to gather networks"], code::RETRYABLE_CONFIGURATION),
+    (422, &["has ips"], code::DEPENDENCIES),
+    (422, &["is locked"], code::DEPENDENCIES),
+    (422, &["ssh key"], code::RETRYABLE_CONFIGURATION),
+    (422, &["size", "image"], code::RETRYABLE_CONFIGURATION),
+    (400, &["no partition with id"], code::CONFIGURATION),
+    (404, &["no partition with id"], code::CONFIGURATION),
+    (400, &["image"], code::RETRYABLE_CONFIGURATION),
+    (400, &["size"], code::RETRYABLE_CONFIGURATION),
+    (404, &["image"], code::RETRYABLE_CONFIGURATION),
+    (404, &["size"], code::RETRYABLE_CONFIGURATION),
+    (404, &["network"], code::RETRYABLE_CONFIGURATION),
+    (404, &["project"], code::RETRYABLE_CONFIGURATION),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MetalApi;
+
+impl Service for MetalApi {
+    const NAME: &str = "metal-api";
+
+    fn read_refusal(status: u16, _: &HeaderMap, body: &[u8]) -> Refusal {
+        let body: Value = serde_json::from_slice(body).unwrap_or_default();
+        let text = match &body {
+            // The tenant filter answers with a bare string.
+            Value::String(text) if status == 403 => Some(text.as_str()),
+            _ => body["message"].as_str().filter(|_| body["statuscode"].is_number()),
+        };
+        text.map_or_else(|| Refusal::from_intermediary(status, ""), |text| Refusal::from_api(status, text))
+    }
+
+    fn changed_nothing(refusal: &Refusal) -> bool {
+        refusal.is_from_api
+            && match refusal.status {
+                422 | 500 => REFUSALS.iter().any(|phrase| refusal.text.contains(phrase)),
+                status => matches!(status, 400..=407 | 410..=498),
+            }
+    }
+
+    fn advice(refusal: &Refusal) -> Option<&'static str> {
+        (!refusal.is_from_api).then_some("check the endpoint and any proxy in front of it")
+    }
+
+    fn reason(refusal: &Refusal) -> Option<&'static str> {
+        let applies = |status: u16, phrases: &[&str]| {
+            refusal.is_from_api
+                && refusal.status == status
+                && phrases.iter().all(|phrase| refusal.mentions(&[phrase]))
+        };
+        CODES.iter().find(|(status, phrases, _)| applies(*status, phrases)).map(|(.., code)| *code)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_reply_in_the_apis_own_format_counts_as_its_answer() {
+        let read = |status, body: &str| {
+            Error::Refused(MetalApi::read_refusal(status, &HeaderMap::new(), body.as_bytes()))
+        };
+        assert!(read(404, r#"{"statuscode": 404, "message": "no machine"}"#).is_api(404));
+        assert!(read(403, r#""tenant t not allowed""#).changed_nothing());
+        for body in ["<html>", r#"{"message": "no route"}"#, r#""gone""#, "[]", ""] {
+            assert_eq!(read(404, body), Error::Refused(Refusal::from_intermediary(404, "")), "{body}");
+            assert!(!read(404, body).changed_nothing(), "{body}");
+        }
+        for status in [408, 409, 422, 500, 504] {
+            assert!(!read(status, r#"{"statuscode": 0, "message": "x"}"#).changed_nothing(), "{status}");
         }
     }
 
-    pub fn is_not_found(&self) -> bool {
-        matches!(self, Self::Api { status: 404, .. })
+    #[test]
+    fn a_final_code_needs_the_apis_own_word() {
+        let cases = [
+            (403, "Wrong HMAC found", Some(code::UNAUTHENTICATED)),
+            (403, "the timestamp in your header is too old: 2m", None),
+            (403, "oidc: token is expired (Token Expiry: 2026-01-01)", Some(code::UNAUTHENTICATED)),
+            (403, "failed to verify signature: fetching keys oidc: get keys failed: 503", None),
+            (403, "issuer/clientid not found", None),
+            (403, "you are not member in one of [edit]", Some(code::UNAUTHORIZED)),
+            (403, "tenant t not allowed", Some(code::UNAUTHORIZED)),
+            (422, "project quota for machines reached max:1", Some(code::QUOTA_EXCEEDED)),
+            (422, "no machine available", Some(code::RESOURCES_DEPLETED)),
+            (422, "too many parallel machine allocations taking place, try again later", None),
+            (422, "prefix 10.0.0.0/22 has ips, deletion not possible", Some(code::DEPENDENCIES)),
+            (404, r#"NotFound no partition with id "size" found"#, Some(code::CONFIGURATION)),
+            (404, r#"NotFound no size with id "s" found"#, Some(code::RETRYABLE_CONFIGURATION)),
+            (409, "the quota was reached concurrently", None),
+            (500, "no machine available", None),
+        ];
+        for (status, text, expected) in cases {
+            assert_eq!(MetalApi::reason(&Refusal::from_api(status, text)), expected, "{text}");
+        }
+        assert_eq!(MetalApi::reason(&Refusal::from_intermediary(403, "not allowed")), None);
     }
 }

@@ -70,7 +70,11 @@ impl Metal {
     /// `None` if the machine is unknown, or no firewall any more.
     pub async fn firewall(&self, machine: &str) -> Result<Option<Firewall>, Error> {
         match self.get(&["firewall", machine]).await {
-            Err(Error::Api { text, .. }) if text.contains("is not a firewall") => Ok(None),
+            Err(Error::Refused(refusal))
+                if refusal.is_from_api && refusal.text.contains("is not a firewall") =>
+            {
+                Ok(None)
+            }
             read => if_found(read),
         }
     }
@@ -193,7 +197,7 @@ impl Metal {
         let path = [resource, "free", id];
         let freed = match self.call::<Reference>(Verb::Delete(permit), &path, None).await {
             // Servers from before April 2022.
-            Err(Error::Api { status: 405, .. } | Error::Foreign(405)) => {
+            Err(Error::Refused(refusal)) if refusal.status == 405 => {
                 self.call(Verb::Post(permit), &path, None).await
             }
             freed => freed,
@@ -228,5 +232,5 @@ impl Metal {
 
 /// Takes the API's own 404 for absence.
 pub fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
-    result.map(Some).or_else(|error| if error.is_not_found() { Ok(None) } else { Err(error) })
+    result.map(Some).or_else(|error| if error.is_api(404) { Ok(None) } else { Err(error) })
 }

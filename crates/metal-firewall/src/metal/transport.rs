@@ -1,21 +1,16 @@
-//! Sends one request and sorts its reply.
+//! Authenticates and sends the requests to metal-api.
 
 use std::time::Duration;
 
-use keelson_core::cloud::{self, Http, Mishap, Verb, read_body};
-use keelson_core::is_loopback;
+use keelson_cloud::{TransportError, decode, is_loopback, join};
+use keelson_core::cloud::{Http, Verb};
 use reqwest::ClientBuilder;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tracing::debug;
 use url::Url;
 
 use super::{Credentials, Error};
-
-const MAX_TEXT_BYTES: usize = 500;
-/// No name or tag is this long, but a key or a piece of user data is.
-const MAX_WORD_BYTES: usize = 160;
 
 /// The connections to every metal-api that the process talks to.
 pub struct Connections {
@@ -56,8 +51,8 @@ impl Endpoint {
         Ok(Self(url))
     }
 
-    fn join(&self, path: &[&str]) -> Result<Url, Mishap> {
-        cloud::join(&self.0, &[&["v1"], path].concat())
+    fn join(&self, path: &[&str]) -> Result<Url, TransportError> {
+        join(&self.0, &[&["v1"], path].concat())
     }
 }
 
@@ -76,93 +71,22 @@ impl Metal {
         path: &[&str],
         body: Option<Value>,
     ) -> Result<T, Error> {
-        serde_json::from_slice(&self.exchange(verb, path, body).await?).map_err(|error| {
-            let fault =
-                if error.is_data() { "it does not have the expected fields" } else { "it is not JSON" };
-            Error::BadReply(fault.into())
-        })
-    }
-
-    async fn exchange(&self, verb: Verb<'_>, path: &[&str], body: Option<Value>) -> Result<Vec<u8>, Error> {
-        let (url, method) = (self.endpoint.join(path)?, verb.method());
-        let request = self.http.request(verb, url.clone()).with(|mut request| {
+        let request = self.http.request(verb, self.endpoint.join(path)?).with(|mut request| {
             // The routes that take a POST without a body are declared to consume JSON too.
             request = request.header(ACCEPT, "application/json").header(CONTENT_TYPE, "application/json");
             if let Some(body) = body {
                 request = request.json(&body);
             }
-            self.credentials.sign(request, method.as_str())
+            self.credentials.sign(request, verb.method().as_str())
         });
-        let mut response = request.send().await.map_err(Mishap::from)?;
-        let status = response.status();
-        debug!(%method, path = url.path(), status = status.as_u16(), "called metal-api");
-        let body = read_body(&mut response).await?;
-        if status.is_success() {
-            Ok(body)
-        } else {
-            Err(refusal(status.as_u16(), &body, self.credentials.secret()))
-        }
+        let reply = request.call(&[self.credentials.secret()]).await?;
+        Ok(decode(&reply.body)?)
     }
-}
-
-impl From<Mishap> for Error {
-    fn from(mishap: Mishap) -> Self {
-        match mishap {
-            Mishap::NotSent(cause) => Self::NotSent(cause),
-            Mishap::NoReply(cause) => Self::NoReply(cause),
-            Mishap::BadReply(cause) => Self::BadReply(cause),
-        }
-    }
-}
-
-fn refusal(status: u16, body: &[u8], secret: &str) -> Error {
-    let body: Value = serde_json::from_slice(body).unwrap_or_default();
-    let text = match &body {
-        // The tenant filter answers with a bare string.
-        Value::String(text) if status == 403 => Some(text.as_str()),
-        _ => body["message"].as_str().filter(|_| body["statuscode"].is_number()),
-    };
-    text.map_or(Error::Foreign(status), |text| {
-        let text = if secret.is_empty() { text.into() } else { text.replace(secret, "[hidden]") };
-        Error::Api { status, text: presentable(&text) }
-    })
-}
-
-/// A text of the server's on one short line, without anything that could be a key, however it is quoted.
-pub(super) fn presentable(text: &str) -> String {
-    let words =
-        text.split_whitespace().map(|word| if word.len() > MAX_WORD_BYTES { "[hidden]" } else { word });
-    let mut text = words.collect::<Vec<_>>().join(" ");
-    text.truncate(text.floor_char_boundary(MAX_TEXT_BYTES));
-    text
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-
-    #[test]
-    fn only_the_apis_own_shapes_count_as_its_answer() {
-        let sorted = |status, body: &str| refusal(status, body.as_bytes(), "");
-        assert!(sorted(404, r#"{"statuscode": 404, "message": "no machine"}"#).is_not_found());
-        assert!(sorted(403, r#""tenant t not allowed""#).is_refusal());
-        for body in ["<html>", r#"{"message": "no route"}"#, r#""gone""#, "[]", ""] {
-            assert_eq!(sorted(404, body), Error::Foreign(404), "{body}");
-        }
-        for status in [408, 409, 422, 500, 504] {
-            assert!(!sorted(status, r#"{"statuscode": 0, "message": "x"}"#).is_refusal(), "{status}");
-        }
-    }
-
-    #[test]
-    fn an_error_is_shown_without_the_credentials_or_user_data_that_it_quotes() {
-        let message = format!("key the-key,\nbad \"data:,{}\" here", "LS0t".repeat(50));
-        let body = json!({"statuscode": 422, "message": message}).to_string();
-        let shown = refusal(422, body.as_bytes(), "the-key").to_string();
-        assert_eq!(shown, "metal-api answered 422: key [hidden], bad [hidden] here");
-    }
 
     #[test]
     fn an_id_stays_one_path_segment_under_any_base() {

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::jiff::Timestamp;
+use keelson_cloud::redact;
 use serde::Deserialize;
 
-use super::transport::presentable;
 use crate::nullable::nullable;
 
 /// Any resource, of which only the ID matters. Empty if it is absent.
@@ -78,7 +78,12 @@ pub struct Event {
 
 impl Event {
     pub fn with_message(&self) -> String {
-        match self.message.as_deref().map(presentable).filter(|message| !message.is_empty()) {
+        match self
+            .message
+            .as_deref()
+            .map(|message| redact(message, &[]))
+            .filter(|message| !message.is_empty())
+        {
             Some(message) => format!("{} ({message})", self.name),
             None => self.name.clone(),
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use keelson_capi_types::contract::WatchFilter;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Examination, Examiner, Failure, Finding};
 use kube::api::DynamicObject;
 
@@ -10,7 +11,6 @@ use super::plan;
 use crate::api::VSphereCluster;
 use crate::cluster::Pass;
 use crate::logins::{Access, Logins};
-use crate::step::VCenterStep;
 
 pub struct LostModules {
     pub filter: WatchFilter,

@@ -11,6 +11,7 @@ use std::sync::Arc;
 use keelson_capi_types::indexes::by_cluster;
 use keelson_capi_types::{ProviderRef, contract};
 use keelson_conditions::Condition;
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Cache, Error, Failure, Ownership, Result};
 use kube::api::ObjectMeta;
 
@@ -23,7 +24,6 @@ use super::{ClusterReconciler, Pass};
 use crate::api::{ClusterModule, VSphereCluster, VSphereMachineTemplate};
 use crate::conditions::MISCONFIGURED;
 use crate::logins::Access;
-use crate::step::VCenterStep;
 use crate::vcenter::{ResourcePool, Session};
 use crate::views::{KubeadmControlPlane, MachineDeployment};
 

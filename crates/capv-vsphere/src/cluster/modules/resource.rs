@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{
     Change, CreatePermit, Creator, DestroyPermit, Destroyer, Failure, Locator, Ownership, Result,
 };
@@ -14,7 +15,6 @@ use super::records;
 use crate::api::{ClusterModule, VSphereCluster};
 use crate::cluster::Pass;
 use crate::conditions::MISCONFIGURED;
-use crate::step::{self, VCenterStep};
 use crate::vcenter::{self, MoRef, Session};
 
 /// What the schema accepts.
@@ -205,6 +205,6 @@ impl Creator<VSphereCluster> for Wanted<'_> {
             let text = format!("An empty module may be left for {}; `doctor` lists it", self.owner());
             pass.warn("ModuleUnknown", text);
         }
-        step::failure(self.step(), error)
+        cloud::failure(self.step(), error)
     }
 }

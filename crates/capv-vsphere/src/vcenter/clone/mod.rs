@@ -9,12 +9,12 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use keelson_cloud::redact;
 use keelson_core::cloud::Verb;
 use keelson_core::{CreatePermit, Permit};
 use serde::{Deserialize, Serialize};
 
 pub use self::template::Template;
-use super::error::presentable;
 use super::wire::xml::Element;
 use super::{Error, Fault, MoRef, Network, PolicyId, Result, Session};
 
@@ -135,7 +135,7 @@ impl Session {
             .with(Element::new("keyProvider").field("id", provider));
         let response = self.change(Verb::Post(&permit), &request).await?;
         if !response.require::<bool>("returnval/success")? {
-            let text = presentable(response.text_at("returnval/reason").unwrap_or_default(), &[]);
+            let text = redact(response.text_at("returnval/reason").unwrap_or_default(), &[]);
             return Err(Error::Fault(Fault { kind: "KeyNotGenerated".into(), text }));
         }
         Ok(CryptoKey {

@@ -1,74 +1,36 @@
-//! Remembers what names resolved to.
+//! Caches the results of inventory lookups.
 
 use std::any::{Any, TypeId};
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_core::KeyedLock;
-use parking_lot::Mutex;
-use tokio::time::Instant;
+use futures::TryFutureExt;
+use keelson_cloud::TtlCache;
 
-use crate::vcenter::Result;
+use crate::vcenter::{Error, Result};
 
-type Key = (TypeId, Vec<String>);
-type Answer = Box<dyn Any + Send>;
+/// One [`TtlCache`] for results of every type, so that they can all be cleared together.
+pub struct LookupCache(TtlCache<(TypeId, Vec<String>), Arc<dyn Any + Send + Sync>>);
 
-pub struct Memo {
-    ttl: Duration,
-    answers: Mutex<HashMap<Key, (Instant, Answer)>>,
-    lookups: KeyedLock<Key>,
-}
-
-impl Memo {
+impl LookupCache {
     pub fn new(ttl: Duration) -> Self {
-        Self { ttl, answers: Mutex::default(), lookups: KeyedLock::default() }
+        Self(TtlCache::new(ttl))
     }
 
-    /// The answer to `question`. Those who ask at once share one `lookup`; a failure is not kept.
-    pub async fn get<T: Clone + Send + 'static>(
+    /// Returns the cached result of type `T` for `key`, or else runs `lookup`.
+    pub async fn get<T: Clone + Send + Sync + 'static>(
         &self,
-        question: &[&str],
+        key: &[&str],
         lookup: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let key = (TypeId::of::<T>(), question.iter().map(ToString::to_string).collect());
-        let _turn = self.lookups.lock(key.clone()).await;
-        if let Some((at, answer)) = self.answers.lock().get(&key)
-            && at.elapsed() < self.ttl
-            && let Some(answer) = answer.downcast_ref::<T>()
-        {
-            return Ok(answer.clone());
-        }
-        let answer = lookup.await?;
-        let mut answers = self.answers.lock();
-        answers.retain(|_, (at, _)| at.elapsed() < self.ttl);
-        answers.insert(key, (Instant::now(), Box::new(answer.clone())));
-        Ok(answer)
+        let key = (TypeId::of::<T>(), key.iter().map(ToString::to_string).collect());
+        let lookup = Box::pin(lookup).map_ok(|value| Arc::new(value) as Arc<dyn Any + Send + Sync>);
+        let value = self.0.get(key, lookup).await?;
+        // The type is part of the key, so the downcast always succeeds.
+        value.downcast_ref().cloned().ok_or_else(|| Error::lacks("cached value"))
     }
 
     pub fn clear(&self) {
-        self.answers.lock().clear();
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::vcenter::Error;
-
-    #[tokio::test(start_paused = true)]
-    async fn an_answer_is_shared_until_it_expires_and_a_failure_is_not() {
-        let memo = Memo::new(Duration::from_secs(60));
-        let ask = |answer: Result<u8>| {
-            memo.get(&["q"], async {
-                tokio::task::yield_now().await;
-                answer
-            })
-        };
-        assert!(ask(Err(Error::NotAuthenticated)).await.is_err());
-        assert_eq!(tokio::join!(ask(Ok(1)), ask(Ok(2))), (Ok(1), Ok(1)));
-        tokio::time::advance(Duration::from_secs(60)).await;
-        assert_eq!(ask(Ok(3)).await, Ok(3));
-        memo.clear();
-        assert_eq!(ask(Ok(4)).await, Ok(4));
+        self.0.clear();
     }
 }

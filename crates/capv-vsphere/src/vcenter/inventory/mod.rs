@@ -5,7 +5,7 @@ mod memo;
 mod network;
 mod tree;
 
-pub(super) use self::memo::Memo;
+pub(super) use self::memo::LookupCache;
 pub use self::network::Network;
 use self::tree::{Found, Kind, Node, Tree};
 use super::error::unless_gone;

@@ -5,7 +5,8 @@ mod tags;
 
 use std::sync::Arc;
 
-use keelson_core::cloud::{Request, Verb};
+use keelson_cloud::{Request, redact};
+use keelson_core::cloud::Verb;
 use reqwest::StatusCode;
 use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
@@ -13,7 +14,6 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::debug;
 
-use super::error::presentable;
 use super::login::{LOGOUT_TIMEOUT, Link, Slot, detached, sensitive};
 use super::wire::http::{self, Breaker, Reply};
 use super::{Error, Fault, Result};
@@ -152,7 +152,7 @@ fn sort(reply: Reply, secret: &SecretString) -> Result<Vec<u8>> {
     let error: Value = serde_json::from_slice(&body).unwrap_or_default();
     let text = match messages(&error["value"]["messages"]) {
         text if text.is_empty() => status.canonical_reason().unwrap_or_default().into(),
-        text => presentable(&text, &[secret.expose_secret()]),
+        text => redact(&text, &[secret.expose_secret()]),
     };
     Err(match status {
         StatusCode::UNAUTHORIZED => Error::NotAuthenticated,
@@ -183,7 +183,7 @@ fn check_success(body: &[u8]) -> Result<()> {
     if result["success"].as_bool().ok_or_else(|| Error::lacks("success"))? {
         return Ok(());
     }
-    let text = presentable(&messages(&result["error_messages"]), &[]);
+    let text = redact(&messages(&result["error_messages"]), &[]);
     Err(Error::Fault(Fault { kind: "Unsuccessful".into(), text }))
 }
 

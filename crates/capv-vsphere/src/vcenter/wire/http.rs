@@ -3,11 +3,9 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use keelson_core::cloud::{Http, Mishap, Request, SendError, TIMED_OUT, read_body};
-use keelson_core::{describe, is_loopback};
+use keelson_cloud::{Request, TransportError, bypass_proxy_for_loopback, describe};
+use keelson_core::cloud::Http;
 use parking_lot::Mutex;
-use reqwest::StatusCode;
-use reqwest::header::HeaderMap;
 use tokio::time::Instant;
 
 use super::tls;
@@ -26,34 +24,23 @@ pub fn client(
     let http =
         Http::new(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout, |client| {
             let client = client.tls_backend_preconfigured(tls).pool_idle_timeout(MAX_CONNECTION_IDLE);
-            if endpoint.url.host_str().is_some_and(is_loopback) { client.no_proxy() } else { client }
+            bypass_proxy_for_loopback(client, &endpoint.url)
         });
     http.map_err(|error| failed(&error))
 }
 
-pub struct Reply {
-    pub status: StatusCode,
-    pub headers: HeaderMap,
-    /// Apart from the rest, as a login can be granted by a reply that then breaks off.
-    pub body: Result<Vec<u8>>,
-}
+pub type Reply = keelson_cloud::Reply<Error>;
 
 pub async fn send(request: Request<'_>) -> Result<Reply> {
-    let sort = |error| match &error {
-        SendError::Http(cause) if let Some(mismatch) = tls::mismatch(cause) => mismatch,
-        _ => Mishap::from(error).into(),
-    };
-    let mut response = request.send().await.map_err(sort)?;
-    let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
-    Ok(Reply { status, headers, body: read_body(&mut response).await.map_err(Error::from) })
+    request.send(|error| tls::mismatch(error)).await
 }
 
-impl From<Mishap> for Error {
-    fn from(mishap: Mishap) -> Self {
-        match mishap {
-            Mishap::NotSent(cause) => Self::NotSent(cause),
-            Mishap::NoReply(cause) => Self::NoReply(cause),
-            Mishap::BadReply(cause) => Self::BadReply(cause),
+impl From<TransportError> for Error {
+    fn from(error: TransportError) -> Self {
+        match error {
+            TransportError::NotSent(cause) => Self::NotSent(cause),
+            TransportError::NoReply(cause) => Self::NoReply(cause),
+            TransportError::BadReply(cause) => Self::BadReply(cause),
         }
     }
 }
@@ -82,7 +69,7 @@ impl Breaker {
         let reply = send(request).await;
         let error = reply.as_ref().map_or_else(Some, |reply| reply.body.as_ref().err());
         let outage = error.filter(|error| match error {
-            Error::NoReply(cause) => cause == TIMED_OUT,
+            Error::NoReply(cause) => cause == TransportError::TIMED_OUT,
             other => other.is_unreachable(),
         });
         *self.outage.lock() = outage.map(|error| (Instant::now() + self.pause, error.clone().of_read()));

@@ -1,10 +1,10 @@
 //! SOAP envelopes and faults.
 
+use keelson_cloud::redact;
 use reqwest::StatusCode;
 
 use super::http::Reply;
 use super::xml::{Element, XSD, XSI};
-use crate::vcenter::error::presentable;
 use crate::vcenter::{Error, Fault, Result};
 
 const ENVELOPE: &str = "http://schemas.xmlsoap.org/soap/envelope/";
@@ -39,7 +39,7 @@ pub fn response(request: &Element, reply: Reply, cookie: &str) -> Result<Element
     match body.and_then(|body| body.children.into_iter().next()) {
         Some(fault) if fault.name == "Fault" => {
             let secrets: Vec<&str> = secrets_of(request).chain([cookie]).collect();
-            let text = presentable(fault.text_at("faultstring").unwrap_or_default(), &secrets);
+            let text = redact(fault.text_at("faultstring").unwrap_or_default(), &secrets);
             Err(sort(fault.items("detail").first(), text))
         }
         Some(response) if response.name.strip_suffix("Response") == Some(&request.name) => {
@@ -67,7 +67,7 @@ fn fault(detail: Option<&Element>, text: String) -> Fault {
     let kind = detail.map_or("ServerFault", |detail| {
         detail.class.as_deref().unwrap_or_else(|| detail.name.strip_suffix("Fault").unwrap_or(&detail.name))
     });
-    Fault { kind: presentable(kind, &[]), text }
+    Fault { kind: redact(kind, &[]), text }
 }
 
 fn sort(detail: Option<&Element>, text: String) -> Error {
@@ -86,7 +86,7 @@ pub fn localized_fault(localized: &Element) -> Fault {
     let mut texts: Vec<&str> = localized.text_at("localizedMessage").into_iter().collect();
     texts.extend(further.filter_map(|message| message.text_at("message")));
     texts.dedup();
-    fault(detail, presentable(&texts.join(" "), &[]))
+    fault(detail, redact(&texts.join(" "), &[]))
 }
 
 /// Reads a LocalizedMethodFault that stands in for a result.

@@ -1,12 +1,13 @@
 //! Finds and frees a shoot's firewalls. A machine's ID names hardware, which goes to another tenant once it
 //! is freed, so the allocation on it is judged anew at each read.
 
+use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Ownership, Result};
 use kube::ResourceExt;
 
 use crate::api::{FirewallDeployment, Infrastructure, Metadata};
 use crate::gardener::{Pass, code};
-use crate::infrastructure::failure::{MetalStep, coded};
+use crate::infrastructure::failure::coded;
 use crate::infrastructure::inventory::{self, Allocated, FirewallEntry, Inventory};
 use crate::infrastructure::owner::is_managed_elsewhere;
 use crate::infrastructure::shoot::Shoot;

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
 use super::decision::successor_tag;
@@ -10,7 +11,7 @@ use super::{access, ignition};
 use crate::api::Infrastructure;
 use crate::gardener::{Pass, code};
 use crate::infrastructure::cidr::Cidr;
-use crate::infrastructure::failure::{self, MetalStep, coded};
+use crate::infrastructure::failure::coded;
 use crate::infrastructure::inventory::Inventory;
 use crate::infrastructure::network;
 use crate::infrastructure::shoot::Shoot;
@@ -117,7 +118,7 @@ impl Creator<Infrastructure> for Machines<'_, Allocate<'_>> {
     }
 
     fn is_refusal(error: &metal::Error) -> bool {
-        error.is_refusal()
+        error.changed_nothing()
     }
 
     fn record_reply(&self, firewall: &Firewall, object: &mut Infrastructure) {
@@ -128,7 +129,7 @@ impl Creator<Infrastructure> for Machines<'_, Allocate<'_>> {
     }
 
     fn explain(&self, _: &mut Pass, (): &(), error: &metal::Error) -> Failure {
-        failure::of_call(STEP, error)
+        cloud::failure(STEP, error)
     }
 }
 
@@ -151,9 +152,10 @@ fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
     Ok(Some(key).filter(|key| !key.trim().is_empty()))
 }
 
-/// Like [`MetalStep::step`], for the look-up of something that the configuration names.
+/// Like [`CloudAttempt::step`], for the look-up of something that the configuration names.
 fn look_up<T>(what: &str, name: &str, found: Result<T, metal::Error>) -> Result<T, Failure> {
-    let is_unknown = matches!(found, Err(metal::Error::Api { status: 400 | 404 | 422, .. }));
+    let is_unknown =
+        found.as_ref().is_err_and(|error| [400, 404, 422].into_iter().any(|status| error.is_api(status)));
     let found = found.step(format!("look up the {what} {name}"));
     found.map_err(
         |failure| if is_unknown { failure.with_reason(code::RETRYABLE_CONFIGURATION) } else { failure },

@@ -1,0 +1,21 @@
+//! The code that the cloud clients share. It does not depend on Kubernetes.
+//!
+//! A client describes its API by implementing [`Service`]. It builds each request with [`Http`], sends it
+//! with [`Request::call`], and gets an [`Error`] that says whether the request may have taken effect.
+//!
+//! The transport is generic over the permit that a mutating call needs. Providers import `Http` and `Verb`
+//! from `keelson_core::cloud`, where that permit is the one that the framework's gate issues.
+
+mod cache;
+mod error;
+mod redact;
+mod secret;
+mod transport;
+mod url;
+
+pub use self::cache::TtlCache;
+pub use self::error::{CloudError, Error, Refusal, Service, TransportError, describe};
+pub use self::redact::{excerpt, redact};
+pub use self::secret::{SecretError, secret_bytes, secret_text, secret_token};
+pub use self::transport::{Gate, Http, Permit, Reply, Request, Success, Verb, decode, header};
+pub use self::url::{bypass_proxy_for_loopback, is_loopback, join};
