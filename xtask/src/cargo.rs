@@ -5,7 +5,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::command;
 
@@ -15,48 +15,23 @@ pub fn workspace_root() -> &'static Path {
 }
 
 /// Cargo puts the workspace's binaries beside this one.
+pub fn binary_directory() -> Result<PathBuf> {
+    Ok(env::current_exe().context("locate xtask")?.with_file_name(""))
+}
+
 pub fn binary(name: &str) -> Result<PathBuf> {
-    Ok(env::current_exe().context("locate xtask")?.with_file_name(name))
+    Ok(binary_directory()?.join(name))
 }
 
 pub fn target_dir() -> Result<PathBuf> {
-    let xtask = binary("xtask")?;
-    Ok(xtask.ancestors().nth(2).context("xtask is not in a target directory")?.to_owned())
+    Ok(binary_directory()?.parent().context("xtask is not in a target directory")?.to_owned())
 }
 
 pub fn build_binaries(names: &[&str]) -> Result<()> {
-    command::run(cargo("build").args(names.iter().flat_map(|name| ["--bin", name])))
+    command::run(in_workspace("build").args(names.iter().flat_map(|name| ["--bin", name])))
 }
 
-/// `cargo test` builds only the binaries of packages that have integration tests, and scenarios need the
-/// providers'. With `--tests`, dev-dependencies take part in feature resolution, as they do there.
-pub fn build_for_tests() -> Result<()> {
-    command::run(cargo("build").args(["--bins", "--tests"]))
-}
-
-/// A provider's version, as its manifest has it.
-pub fn version_of(provider: &str) -> Result<String> {
-    let manifest =
-        std::fs::read_to_string(workspace_root().join("crates").join(provider).join("Cargo.toml"))?;
-    let version = manifest.lines().find_map(|line| line.strip_prefix("version = "));
-    Ok(format!("v{}", version.with_context(|| format!("{provider} has no version"))?.trim_matches('"')))
-}
-
-pub fn test(arguments: &[String]) -> Result<()> {
-    command::run(cargo("test").args(["--no-fail-fast", "--"]).args(arguments))
-}
-
-/// With a second crypto provider in the graph, rustls cannot choose one and panics at first use.
-pub fn forbid_ring() -> Result<()> {
-    let packages = command::read(cargo("tree").args(["--prefix", "none", "--format", "{p}"]))?;
-    ensure!(
-        !packages.lines().any(|package| package.starts_with("ring v")),
-        "`ring` is in the build graph; `cargo tree --workspace --invert ring` shows what brings it"
-    );
-    Ok(())
-}
-
-fn cargo(subcommand: &str) -> Command {
+pub fn in_workspace(subcommand: &str) -> Command {
     selecting(subcommand, &["--workspace"])
 }
 

@@ -1,13 +1,15 @@
 //! The project's tasks, run as `cargo xtask <task>`.
 
 mod cargo;
+mod cli;
 mod command;
 mod crds;
 mod files;
-mod optional;
+mod manifest;
 mod release;
 mod static_build;
-mod task;
+mod suite;
+mod test;
 mod tools;
 
 use std::os::unix::process::CommandExt;
@@ -15,21 +17,14 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
+use clap::Parser;
 
+use crate::cli::Task;
 use crate::static_build::StaticBuild;
-use crate::task::{PROVIDERS, Task, USAGE};
+use crate::suite::{Provider, Suite};
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> =
-        std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
-    let task = match Task::parse(&arguments) {
-        Ok(task) => task,
-        Err(error) => {
-            eprintln!("error: {error}\n\n{USAGE}");
-            return ExitCode::from(2);
-        }
-    };
-    match run(task) {
+    match run(Task::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {error:#}");
@@ -40,60 +35,57 @@ fn main() -> ExitCode {
 
 fn run(task: Task) -> Result<()> {
     match task {
-        Task::Help => println!("{USAGE}"),
-        Task::Tools => {
-            for (program, path) in tools::provide_for_tests(&PROVIDERS)? {
-                println!("{program:<24} {}", path.display());
+        Task::Demo { provider, keep } => {
+            prepare(provider)?;
+            // xtask becomes the demo, so that after Ctrl-C the prompt returns only once the demo has cleaned up.
+            let mut demo = Command::new(cargo::binary(&provider.e2e_binary())?);
+            Err(demo.arg("demo").args(keep.then_some("--keep")).exec()).context("start the demo")
+        }
+        Task::Test { suite, arguments } => test::run(suite, &arguments),
+        Task::Sweep(sweep) => {
+            let providers = sweep.providers.chosen()?;
+            providers.iter().copied().try_for_each(prepare)?;
+            run_e2e_binaries(&providers, &cargo::binary_directory()?, &sweep.arguments())
+        }
+        Task::Bench(bench) => {
+            let (providers, build) = (bench.providers()?, StaticBuild::for_host()?);
+            for provider in &providers {
+                tools::provide(&provider.suite.tools)?;
+                build.provider(provider.name)?;
+                build.benchmark(&provider.e2e_binary())?;
             }
+            run_e2e_binaries(&providers, &build.directory()?, &bench.arguments())
         }
         Task::GenCrds { providers, check } => {
-            cargo::build_binaries(&providers)?;
-            providers.into_iter().try_for_each(if check { crds::check } else { crds::write })?;
+            let names: Vec<_> = providers.chosen()?.iter().map(|provider| provider.name).collect();
+            cargo::build_binaries(&names)?;
+            names.into_iter().try_for_each(if check { crds::check } else { crds::write })
         }
-        Task::Release(options) => release::run(&options)?,
-        Task::Test { arguments } => {
-            tools::provide_for_tests(&PROVIDERS)?;
-            tools::lint()?;
-            cargo::forbid_ring()?;
-            cargo::build_for_tests()?;
-            PROVIDERS.into_iter().try_for_each(crds::check)?;
-            cargo::test(&arguments)?;
-            optional::run(&arguments)?;
-        }
-        Task::Sweep { providers, arguments } => {
-            tools::provide(&providers)?;
-            cargo::build_binaries(&[&providers[..], &["sweep", "leash"]].concat())?;
-            run_for_each(&cargo::binary("sweep")?, &providers, &arguments)?;
-        }
-        Task::Bench { providers, arguments } => {
-            tools::provide(&providers)?;
-            let build = StaticBuild::for_host()?;
-            providers.iter().try_for_each(|provider| build.provider(provider))?;
-            build.benchmark()?;
-            run_for_each(&build.directory()?.join("bench"), &providers, &arguments)?;
-        }
-        Task::Demo { provider, keep } => {
-            tools::provide(&[provider])?;
-            // Crit's demo takes its servers from Packet.
-            let companion: &[&str] = if provider == "crit-controlplane" { &["capp-packet"] } else { &[] };
-            cargo::build_binaries(&[&[provider, "demo", "leash"], companion].concat())?;
-            // Becoming the demo leaves Ctrl-C to it, so the prompt returns only once it has cleaned up.
-            let error =
-                Command::new(cargo::binary("demo")?).arg(provider).args(keep.then_some("--keep")).exec();
-            return Err(error).context("start the demo");
+        Task::Release(options) => release::run(&options),
+        Task::Tools { suite } => {
+            for (program, path) in tools::provide_for_tests(Suite::one_or_all(suite)?)? {
+                println!("{program:<24} {}", path.display());
+            }
+            Ok(())
         }
     }
-    Ok(())
 }
 
-/// A process for each provider, so that one's servers are gone before the next one's start.
-fn run_for_each(program: &Path, providers: &[&str], arguments: &[String]) -> Result<()> {
+/// Installs and builds what a provider's demo and sweep run.
+fn prepare(provider: Provider) -> Result<()> {
+    tools::provide(&provider.suite.tools)?;
+    let e2e_binary = provider.e2e_binary();
+    cargo::build_binaries(&[provider.suite.providers_run()?, vec![&e2e_binary, "leash"]].concat())
+}
+
+/// Runs them one after the other, so that they do not compete for the machine.
+fn run_e2e_binaries(providers: &[Provider], directory: &Path, arguments: &[String]) -> Result<()> {
     let mut failed = Vec::new();
     for provider in providers {
-        let mut command = Command::new(program);
-        command.arg(provider).args(arguments).env("KUBEBUILDER_ASSETS", tools::links()?);
+        let mut command = Command::new(directory.join(provider.e2e_binary()));
+        command.args(arguments).env("KUBEBUILDER_ASSETS", tools::links()?);
         if !command.status()?.success() {
-            failed.push(*provider);
+            failed.push(provider.name);
         }
     }
     ensure!(failed.is_empty(), "it failed for {}", failed.join(", "));

@@ -41,8 +41,8 @@ impl StaticBuild {
         command::run(&mut build)
     }
 
-    pub fn benchmark(&self) -> Result<()> {
-        command::run(&mut self.cargo("build", &["--workspace", "--bin", "bench", "--bin", "leash"]))
+    pub fn benchmark(&self, e2e_binary: &str) -> Result<()> {
+        command::run(&mut self.cargo("build", &["--workspace", "--bin", e2e_binary, "--bin", "leash"]))
     }
 
     fn cargo(&self, subcommand: &str, selection: &[&str]) -> Command {

@@ -3,28 +3,21 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::Release;
 use super::render::deploy;
-use crate::{cargo, files};
+use crate::suite::Provider;
+use crate::{files, manifest};
 
-/// What clusterctl calls a provider.
-struct Component {
-    binary: &'static str,
-    label: &'static str,
-    type_: &'static str,
-}
-
-const COMPONENTS: [Component; 4] = [
-    Component { binary: "capp-packet", label: "infrastructure-packet", type_: "InfrastructureProvider" },
-    Component { binary: "capv-vsphere", label: "infrastructure-vsphere", type_: "InfrastructureProvider" },
-    Component { binary: "crit-controlplane", label: "bootstrap-crit", type_: "BootstrapProvider" },
-    Component { binary: "crit-controlplane", label: "control-plane-crit", type_: "ControlPlaneProvider" },
-];
-
-pub fn labels_of(binary: &str) -> impl Iterator<Item = &'static str> {
-    COMPONENTS.iter().filter(move |component| component.binary == binary).map(|component| component.label)
+/// The provider's type, as clusterctl's configuration spells it.
+fn type_of(label: &str) -> Result<&'static str> {
+    match label.rsplit_once('-').unwrap_or_default().0 {
+        "infrastructure" => Ok("InfrastructureProvider"),
+        "bootstrap" => Ok("BootstrapProvider"),
+        "control-plane" => Ok("ControlPlaneProvider"),
+        _ => bail!("the label {label} must start with infrastructure-, bootstrap- or control-plane-"),
+    }
 }
 
 /// The provider's name in the label, and the name of its components file.
@@ -35,7 +28,7 @@ fn split(label: &str) -> (&str, String) {
 
 pub(super) fn write_repositories(release: &Release) -> Result<()> {
     let mut last = PathBuf::new();
-    for label in labels_of(release.provider) {
+    for label in &manifest::clusterctl_labels_of(release.provider)? {
         let (source, folder) = (format!("clusterctl/{label}"), release.folder(label)?);
         files::write(&folder.join(split(label).1), release.components(&source)?)?;
         files::write(&folder.join("metadata.yaml"), files::read(&deploy(&source).join("metadata.yaml"))?)?;
@@ -58,12 +51,14 @@ pub(super) fn write_repositories(release: &Release) -> Result<()> {
 /// Lists each provider that the folder has at its present version. clusterctl takes no relative path.
 pub fn write_config(out: &Path) -> Result<()> {
     let mut entries = String::new();
-    for Component { binary, label, type_ } in COMPONENTS {
-        let (name, file) = split(label);
-        let path = out.join(label).join(cargo::version_of(binary)?).join(file);
-        if path.exists() {
-            let url = file_url(path.to_str().context("the path of --out is not UTF-8")?);
-            writeln!(entries, "  - name: {name}\n    type: {type_}\n    url: {url}")?;
+    for provider in Provider::all()? {
+        for label in &manifest::clusterctl_labels_of(provider.name)? {
+            let (name, file) = split(label);
+            let path = out.join(label).join(manifest::version_of(provider.name)?).join(file);
+            if path.exists() {
+                let url = file_url(path.to_str().context("the path of --out is not UTF-8")?);
+                writeln!(entries, "  - name: {name}\n    type: {}\n    url: {url}", type_of(label)?)?;
+            }
         }
     }
     if entries.is_empty() {

@@ -12,18 +12,10 @@ use anyhow::Result;
 
 use self::images::Builder;
 use self::render::Renderer;
-use crate::task::PROVIDERS;
-use crate::{cargo, files, tools};
+use crate::suite::Provider;
+use crate::{cargo, cli, files, manifest, tools};
 
 const CHECKSUMS: &str = "SHA256SUMS";
-
-#[derive(Debug, PartialEq)]
-pub struct Options {
-    pub providers: Vec<&'static str>,
-    pub registry: Option<String>,
-    pub out: Option<PathBuf>,
-    pub images: bool,
-}
 
 /// One provider's part of a release.
 struct Release<'a> {
@@ -33,16 +25,16 @@ struct Release<'a> {
     out: &'a Path,
 }
 
-pub fn run(options: &Options) -> Result<()> {
+pub fn run(options: &cli::Release) -> Result<()> {
     let out =
         std::path::absolute(options.out.clone().unwrap_or_else(|| cargo::workspace_root().join("dist")))?;
     // Before the long build, since it may be missing.
-    let builder = options.images.then(Builder::find).transpose()?;
-    let renderer = Renderer::new(options.registry.as_deref())?;
+    let builder = (!options.no_images).then(Builder::find).transpose()?;
+    let renderer = Renderer::new(options.registry.as_deref().map(|registry| registry.trim_end_matches('/')))?;
     let mut releases = Vec::new();
-    for &provider in &options.providers {
+    for Provider { name: provider, .. } in options.providers.chosen()? {
         let release =
-            Release { provider, version: cargo::version_of(provider)?, renderer: &renderer, out: &out };
+            Release { provider, version: manifest::version_of(provider)?, renderer: &renderer, out: &out };
         release.write_manifests()?;
         releases.push(release);
     }
@@ -57,7 +49,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 impl Release<'_> {
     fn write_manifests(&self) -> Result<()> {
-        if clusterctl::labels_of(self.provider).next().is_some() {
+        if !manifest::clusterctl_labels_of(self.provider)?.is_empty() {
             return clusterctl::write_repositories(self);
         }
         let folder = self.folder(self.provider)?;
@@ -79,9 +71,13 @@ impl Release<'_> {
 
 /// Only of what a release writes, since the folder may hold a user's files too.
 fn write_checksums(out: &Path) -> Result<()> {
-    let labels = PROVIDERS.into_iter().flat_map(clusterctl::labels_of);
+    let mut folders = vec![images::ARCHIVES.to_owned()];
+    for Provider { name, .. } in Provider::all()? {
+        folders.extend(manifest::clusterctl_labels_of(name)?);
+        folders.push(name.to_owned());
+    }
     let mut list = String::new();
-    for folder in labels.chain(PROVIDERS).chain([images::ARCHIVES]) {
+    for folder in folders {
         for file in files::below(&out.join(folder))? {
             writeln!(list, "{}  {}", tools::sha256(&file)?, file.strip_prefix(out)?.display())?;
         }

@@ -2,6 +2,7 @@
 
 mod apt;
 mod cache;
+mod cargo_deny;
 mod cloud_init;
 mod conda;
 mod moto;
@@ -12,6 +13,7 @@ mod shellcheck;
 mod tests;
 mod vcsim;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
@@ -22,6 +24,7 @@ use self::cache::Cache;
 pub use self::release::sha256;
 use self::release::{Project, Releases};
 use crate::cargo;
+use crate::suite::Suite;
 
 const KUBERNETES_VERSION: &str = "1.34.3";
 const ETCD_VERSION: &str = "3.6.5";
@@ -43,26 +46,36 @@ const TOOLS: [Tool; 4] = [
     Tool { program: "kubectl", conda_package: "kubernetes-client", project: Project::Kubernetes },
 ];
 
-/// Gets the programs that these providers are tested with, and links them into `target/tools`, where the
-/// harness looks last.
-pub fn provide(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
+/// Gets the control plane's programs and the named ones, and links them into `target/tools`, where the
+/// harness looks last. Returns the path of each.
+pub fn provide<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<BTreeMap<&'a str, PathBuf>> {
     let sources = Sources::from_environment()?;
-    let common = TOOLS.iter().map(|tool| (tool.program, sources.get(tool)));
-    let far_sides = providers.iter().filter_map(|provider| match *provider {
-        "capv-vsphere" => Some((vcsim::PROGRAM, vcsim::get(&sources))),
-        "hive-machineset" => Some((moto::PROGRAM, moto::get(&sources))),
-        _ => None,
-    });
-    common.chain(far_sides).map(|(program, path)| publish(program, &path?)).collect()
+    let control_plane = TOOLS.iter().map(|tool| (tool.program, sources.get(tool)));
+    let names: BTreeSet<_> = names.into_iter().map(String::as_str).collect();
+    let named = names.into_iter().map(|program| (program, get_named(program, &sources)));
+    control_plane.chain(named).map(|(program, path)| Ok((program, publish(program, &path?)?))).collect()
 }
 
-/// Like [`provide`], and adds the programs that no demo needs.
-pub fn provide_for_tests(providers: &[&str]) -> Result<Vec<(&'static str, PathBuf)>> {
-    let mut programs = provide(providers)?;
-    let sources = Sources::from_environment()?;
-    programs.push(publish(cloud_init::PROGRAM, &cloud_init::get(&sources)?)?);
-    programs.push(publish(netplan::PROGRAM, &netplan::get(&sources)?)?);
-    Ok(programs)
+/// Like [`provide`], for all that the tests of these suites need.
+pub fn provide_for_tests(suites: &[Suite]) -> Result<BTreeMap<&str, PathBuf>> {
+    provide(suites.iter().flat_map(|suite| suite.tools.iter().chain(&suite.test_tools)))
+}
+
+/// Gets a program that a suite's manifest names. Unless it has a module here, it comes from `PATH` or from
+/// the conda-forge package of the same name.
+fn get_named(program: &str, sources: &Sources) -> Result<PathBuf> {
+    match program {
+        cloud_init::PROGRAM => cloud_init::get(sources),
+        moto::PROGRAM => moto::get(sources),
+        netplan::PROGRAM => netplan::get(sources),
+        vcsim::PROGRAM => vcsim::get(sources),
+        _ => match find(sources.assets.iter().chain(&sources.path), program) {
+            Some(path) => Ok(path),
+            None => {
+                conda::create(&format!("conda-{program}"), program, program, &sources.path, &sources.cache)
+            }
+        },
+    }
 }
 
 /// The folder with a link to each program that has been provided.
@@ -70,10 +83,10 @@ pub fn links() -> Result<PathBuf> {
     Ok(cargo::target_dir()?.join("tools"))
 }
 
-fn publish(program: &'static str, path: &Path) -> Result<(&'static str, PathBuf)> {
+fn publish(program: &str, path: &Path) -> Result<PathBuf> {
     let (path, links) = (std::path::absolute(path)?, links()?);
     link(&path, &links, program).with_context(|| format!("link {program} into {}", links.display()))?;
-    Ok((program, path))
+    Ok(path)
 }
 
 /// For its built-in kustomize.
@@ -82,9 +95,10 @@ pub fn kubectl() -> Result<PathBuf> {
     Sources::from_environment()?.get(kubectl)
 }
 
-/// Checks what is not written in Rust.
+/// Checks what is not written in Rust, and the dependencies.
 pub fn lint() -> Result<()> {
     let sources = Sources::from_environment()?;
+    cargo_deny::lint(&sources)?;
     vcsim::lint(&sources)?;
     shellcheck::lint(&sources)
 }

@@ -1,0 +1,108 @@
+//! A plane of one replica starts, and a worker gets its token. The plane is upgraded. All goes.
+
+use anyhow::Result;
+use keelson_harness::capi::{CLUSTER, MACHINE};
+use keelson_harness::fault_proxy::FaultProxy;
+use keelson_harness::sweep::{LifeCycle, Stage, Tally, facts_of, until_none};
+use keelson_harness::{Handle, Kind};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::{
+    CRIT_CONFIG, CRIT_CONTROL_PLANE, Cluster, Crit, DAEMON_SET, NEXT_VERSION, Plane, RACK_MACHINE, Scenario,
+    Turn,
+};
+
+const WORKER: &str = "worker";
+
+pub struct CritCycle {
+    cluster: Cluster,
+    plane: OnceCell<Plane>,
+    /// A Machine of another tenant, with the labels of one of the plane's.
+    theirs: Handle,
+}
+
+impl CritCycle {
+    async fn plane(&self, crit: &Crit) -> Result<&Plane> {
+        self.plane.get_or_try_init(|| crit.plane(&self.cluster).replicas(1).external_etcd().create()).await
+    }
+}
+
+impl LifeCycle for CritCycle {
+    type Fixture = Crit;
+
+    const NAME: &str = "crit";
+    const RECONCILED: &[Kind<'static>] = &[CRIT_CONTROL_PLANE, CRIT_CONFIG];
+    const OTHERS: &[Kind<'static>] = &[MACHINE, RACK_MACHINE, Kind::SECRET];
+
+    fn scenario() -> Scenario {
+        Scenario::default().flag("--health-poll-interval", "1s")
+    }
+
+    async fn prepare(crit: &Crit, proxy: &FaultProxy) -> Result<Self> {
+        let cluster = crit.cluster("alpha").create().await?;
+        cluster.workload.connect(proxy)?;
+        let spec = json!({
+            "clusterName": "alphabet",
+            "bootstrap": {"dataSecretName": "theirs"},
+            "infrastructureRef": {"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "TheirMachine", "name": "theirs"},
+        });
+        let labels = json!({"cluster.x-k8s.io/cluster-name": "alphabet", "cluster.x-k8s.io/control-plane-name": "alpha-control-plane"});
+        let metadata = json!({"name": "alpha-control-plane-theirs", "labels": labels});
+        let machine = json!({"apiVersion": MACHINE.api_version, "kind": MACHINE.kind, "metadata": metadata, "spec": spec});
+        Ok(Self { cluster, plane: OnceCell::new(), theirs: crit.api.create(machine).await? })
+    }
+
+    async fn begin(&self, crit: &Crit, stage: Stage) -> Result<()> {
+        let plane = self.plane(crit).await?;
+        match stage {
+            Stage::Create => crit.worker(&self.cluster, WORKER).create().await.map(drop),
+            Stage::Change => plane.set_version(NEXT_VERSION).await,
+            Stage::Delete => crit.machine(WORKER).delete().await.and(plane.delete().await),
+        }
+    }
+
+    async fn finish(&self, crit: &Crit, stage: Stage) -> Result<()> {
+        let plane = self.plane(crit).await?;
+        if stage != Stage::Delete {
+            plane.until_settled().await?;
+            return crit.api.object(CRIT_CONFIG, WORKER).until_true("Ready").await.map(drop);
+        }
+        plane.until_gone().await?;
+        crit.machine(WORKER).until_gone().await?;
+        crit.api.object(CLUSTER, self.cluster.name()).delete().await?;
+        for kind in [CRIT_CONFIG, RACK_MACHINE, Kind::SECRET] {
+            until_none(&crit.api, kind).await?;
+        }
+        Ok(())
+    }
+
+    /// The controller issues its own.
+    async fn rotate_credentials(&self, _: &Crit) -> Result<()> {
+        self.cluster.secret("kubeconfig").delete().await
+    }
+
+    /// The workload cluster goes with its Machines.
+    async fn cloud_state(&self, crit: &Crit) -> Result<Vec<String>> {
+        if self.plane(crit).await?.find().await?.is_none() {
+            return Ok(Vec::new());
+        }
+        let system = self.cluster.workload.system().await?;
+        let objects = [system.list(Kind::SECRET).await?, system.list(DAEMON_SET).await?].concat();
+        let images = objects.iter().map(|it| it.text("/spec/template/spec/containers/0/image").to_owned());
+        Ok(objects.iter().flat_map(facts_of).chain(images).map(|fact| format!("remote {fact}")).collect())
+    }
+
+    async fn tally(&self, crit: &Crit) -> Result<Tally> {
+        let history = crit.history().await?;
+        Ok(vec![
+            ("Machines", history.names(Turn::Created).len()),
+            ("Machines at once", history.most_at_once()),
+        ])
+    }
+
+    async fn bystanders(&self, _: &Crit) -> Result<String> {
+        let machine = self.theirs.get().await?;
+        Ok(format!("{} {} {}", machine["spec"], machine["metadata"]["labels"], machine.is_deleting()))
+    }
+}

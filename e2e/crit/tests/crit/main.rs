@@ -1,0 +1,10 @@
+//! Scenarios for `crit-controlplane`. They are modules of one binary so that they share one control plane.
+
+mod admission;
+mod bootstrap;
+mod exercises;
+mod fixture;
+mod lifecycle;
+mod running;
+mod schemas;
+mod start;

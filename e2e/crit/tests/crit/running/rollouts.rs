@@ -1,0 +1,239 @@
+//! Outdated Machines are replaced, and never at the cost of etcd's quorum.
+
+use anyhow::Result;
+use k8s_openapi::jiff::Timestamp;
+use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, Turn, VERSION, scenario, spread};
+use keelson_harness::Object;
+use serde_json::json;
+
+use super::{
+    DISTANT_ETCD, EVEN_SPREAD, FOR_EVER, SETTLE_TIME, draft, kube_proxy_tag, names, run, until_held,
+    until_newcomer, until_replaced,
+};
+
+#[tokio::test]
+async fn each_new_machine_joins_before_an_old_one_goes_and_the_spread_stays_even() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, old) = run(draft(crit).await?).await?;
+        let old_in = |domain| old.iter().find(|machine| machine["spec"]["failureDomain"] == domain);
+        let [a, b, c] = ["a", "b", "c"].map(|domain| old_in(domain).map_or("", Object::name));
+        let mark = json!({"metadata": {"annotations": {"cluster.x-k8s.io/delete-machine": ""}}});
+        crit.machine(c).patch(mark).await?;
+
+        plane.set_version(NEXT_VERSION).await?;
+
+        let new = plane.until_settled().await?;
+        assert_eq!((spread(&old), spread(&new)), (EVEN_SPREAD.into(), EVEN_SPREAD.into()));
+        let history = crit.history().await?;
+        assert_eq!(history.order(), "++++-x+-x+-x");
+        // The marked one, then always one from the fullest domain.
+        assert_eq!(history.names(Turn::Deleted), [c, a, b]);
+        for (added, removed) in history.names(Turn::Created)[3..].iter().zip([c, a, b]) {
+            let joined = history.position(Turn::Joined, added);
+            assert!(joined.is_some() && joined < history.position(Turn::Deleted, removed), "{history:#?}");
+        }
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_settle_time_holds_across_restarts_even_if_the_machine_went_unseen() -> Result<()> {
+    let scenario = Scenario::default().flag(SETTLE_TIME, FOR_EVER);
+    scenario
+        .run(async |crit| {
+            let (plane, _) = run(draft(crit).await?).await?;
+            crit.hosts.hold_deletions();
+            plane.set_version(NEXT_VERSION).await?;
+            assert_eq!(until_held(crit, &plane, "WaitingForDeletion", "").await?, "++++-");
+
+            crit.controller.kill().await?;
+            crit.hosts.release_deletions();
+            plane.until_machines("the deleted one has gone", |machines| machines.len() == 3).await?;
+            crit.controller.start().await?;
+
+            assert_eq!(until_held(crit, &plane, "WaitingForEviction", "e2d").await?, "++++-x");
+            let before = plane.get().await?;
+            crit.controller.restart().await?;
+            assert_eq!(until_held(crit, &plane, "WaitingForEviction", "e2d").await?, "++++-x");
+            // Nor does the time start anew.
+            assert_eq!(plane.get().await?["metadata"]["annotations"], before["metadata"]["annotations"]);
+
+            crit.controller.set_flag(SETTLE_TIME, "1s").restart().await?;
+            plane.until_settled().await?;
+            assert_eq!(crit.history().await?.order(), "++++-x+-x+-x");
+            assert_eq!(kube_proxy_tag(&plane).await?, NEXT_VERSION);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn without_a_loopback_etcd_endpoint_a_rollout_waits_for_permission() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, _) = run(draft(crit).await?.config(DISTANT_ETCD)).await?;
+
+        plane.set_version(NEXT_VERSION).await?;
+
+        assert_eq!(until_held(crit, &plane, "RolloutNotAllowed", "loopback").await?, "+++");
+        plane.annotate("allow-rollout").await?;
+        plane.until_settled().await?;
+        assert_eq!(crit.history().await?.order(), "++++-x+-x+-x");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_single_member_is_recreated_once_for_each_permission_and_never_remediated() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, _) = run(draft(crit).await?.replicas(1)).await?;
+        plane.set_version(NEXT_VERSION).await?;
+        assert_eq!(until_held(crit, &plane, "SingleMember", "allow-recreate").await?, "+");
+
+        plane.annotate("allow-recreate").await?;
+
+        let new = plane.until_settled().await?;
+        assert_eq!(crit.history().await?.order(), "+-x+");
+        assert_eq!(kube_proxy_tag(&plane).await?, NEXT_VERSION);
+        assert_eq!(plane.get().await?.annotation("crit.controlplane.cluster.x-k8s.io/allow-recreate"), None);
+        crit.flag_for_remediation(new[0].name()).await?;
+        assert_eq!(until_held(crit, &plane, "SingleMember", "").await?, "+-x+");
+        plane.set_version("v1.19.17").await?;
+        plane.until_true("RollingOut").await?;
+        assert_eq!(until_held(crit, &plane, "SingleMember", "allow-recreate").await?, "+-x+");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn with_external_etcd_even_one_machine_rolls_with_no_settle_time_or_endpoint_rule() -> Result<()> {
+    let scenario = Scenario::default().flag(SETTLE_TIME, FOR_EVER);
+    scenario
+        .run(async |crit| {
+            let (plane, _) = run(draft(crit).await?.external_etcd().replicas(1).config(DISTANT_ETCD)).await?;
+
+            let template = crit.api.create(crit.template("larger")).await?;
+            plane.patch(json!({"spec": {"infrastructureTemplate": {"name": template.name()}}})).await?;
+            let machines = plane.until_settled().await?;
+            assert!(crit.infra_of(&machines[0]).name().starts_with("larger-"));
+
+            plane.patch(json!({"spec": {"critConfigSpec": {"preCritCommands": ["true"]}}})).await?;
+            let machines = plane.until_settled().await?;
+            assert_eq!(crit.config_of(&machines[0]).get().await?["spec"]["preCritCommands"], json!(["true"]));
+            assert_eq!(crit.history().await?.order(), "++-x+-x");
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_newer_form_of_the_template_reference_rolls_only_for_another_template() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, _) = run(draft(crit).await?.external_etcd().replicas(1)).await?;
+        // An etcd that runs elsewhere need not give away its CA's key.
+        plane.cluster.secret("etcd").patch(json!({"data": {"tls.key": null}})).await?;
+        let refer_to = async |name: &str| {
+            let group = "infrastructure.cluster.x-k8s.io";
+            let reference = json!({"apiGroup": group, "kind": "RackMachineTemplate", "name": name});
+            let template = json!({"spec": {"infrastructureRef": reference}});
+            plane
+                .patch(json!({"spec": {"infrastructureTemplate": null, "machineTemplate": template}}))
+                .await?;
+            plane.until_settled().await
+        };
+
+        refer_to(plane.template.name()).await?;
+        assert_eq!(crit.history().await?.order(), "+");
+
+        let machines = refer_to(crit.api.create(crit.template("larger")).await?.name()).await?;
+        assert!(crit.infra_of(&machines[0]).name().starts_with("larger-"));
+        assert_eq!(crit.history().await?.order(), "++-x");
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn an_added_member_that_never_boots_costs_no_old_one() -> Result<()> {
+    let scenario = Scenario::default().flag("--replacement-backoff", FOR_EVER);
+    scenario.run(async |crit| outlive_duds(crit, run(draft(crit).await?).await?).await).await
+}
+
+#[tokio::test]
+async fn with_external_etcd_an_added_machine_that_never_boots_costs_no_old_one() -> Result<()> {
+    let scenario = Scenario::default().flag("--replacement-backoff", FOR_EVER).flag(SETTLE_TIME, FOR_EVER);
+    scenario.run(async |crit| outlive_duds(crit, run(draft(crit).await?.external_etcd()).await?).await).await
+}
+
+/// Flagged duds are replaced, with a pause from the second on, until the change is taken back.
+async fn outlive_duds(crit: &Crit, (plane, old): (Plane, Vec<Object>)) -> Result<()> {
+    crit.hosts.hold_boots();
+    plane.set_version(NEXT_VERSION).await?;
+    let first = until_newcomer(&plane, 4, &[]).await?;
+    assert_eq!(until_held(crit, &plane, "WaitingForHealth", &first).await?, "++++");
+
+    crit.flag_for_remediation(&first).await?;
+    let second = until_newcomer(&plane, 4, &[&first]).await?;
+    crit.flag_for_remediation(&second).await?;
+    assert_eq!(until_held(crit, &plane, "BackingOff", "").await?, "++++-x+");
+    crit.controller.set_flag("--replacement-backoff", "100ms").restart().await?;
+    let third = until_newcomer(&plane, 4, &[&second]).await?;
+
+    plane.set_version(VERSION).await?;
+
+    assert_eq!(names(&plane.until_settled().await?), names(&old));
+    assert_eq!(crit.history().await?.names(Turn::Deleted), [first, second, third]);
+    assert_eq!(kube_proxy_tag(&plane).await?, VERSION);
+    Ok(())
+}
+
+#[tokio::test]
+async fn template_edits_reach_machines_in_place_and_rollout_after_replaces_them_once() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, old) = run(draft(crit).await?.external_etcd().replicas(1)).await?;
+        let machine = crit.machine(old[0].name());
+        machine.patch(json!({"metadata": {"labels": {"theirs": "1"}}})).await?;
+        let gates = json!([{"conditionType": "Audited"}]);
+        let taints = json!([{"key": "dedicated", "effect": "NoSchedule", "propagation": "Always"}]);
+        let template = json!({
+            "metadata": {"labels": {"team": "blue"}, "annotations": {"note": "hello"}},
+            "spec": {"deletion": {"nodeDrainTimeoutSeconds": 60}, "readinessGates": gates, "taints": taints},
+        });
+        let in_place = |machine: &Object| {
+            let (meta, spec) = (&machine["metadata"], &machine["spec"]);
+            let drain = &spec["deletion"]["nodeDrainTimeoutSeconds"];
+            json!([
+                meta["labels"]["team"],
+                meta["annotations"]["note"],
+                drain,
+                spec["readinessGates"],
+                spec["taints"]
+            ])
+        };
+        let wanted = json!(["blue", "hello", 60, gates, taints]);
+
+        let later = json!({"after": "2999-01-01T00:00:00Z"});
+        plane.patch(json!({"spec": {"machineTemplate": template, "rollout": later}})).await?;
+        plane.until_settled().await?;
+        machine.until("follows the template", |machine| in_place(machine) == wanted).await?;
+        plane.patch(json!({"spec": {"machineTemplate": null}})).await?;
+        let bare = json!([null, null, null, null, null]);
+        let stripped = machine.until("has lost the template's", |machine| in_place(machine) == bare).await?;
+        assert_eq!(stripped["metadata"]["labels"]["theirs"], "1");
+        assert_eq!(crit.history().await?.order(), "+");
+
+        // It lies ahead when it is set, so no event tells of its coming.
+        let soon = Timestamp::from_second(Timestamp::now().as_second() + 2)?;
+        plane
+            .patch(json!({"spec": {"machineTemplate": template, "rollout": {"after": soon.to_string()}}}))
+            .await?;
+        let new = until_replaced(crit, &plane, machine.name()).await?;
+        assert_eq!(in_place(&new[0]), wanted);
+        assert!(new[0].text("/metadata/creationTimestamp").parse::<Timestamp>()? >= soon);
+        assert_eq!(crit.history().await?.order(), "++-x");
+        Ok(())
+    })
+    .await
+}

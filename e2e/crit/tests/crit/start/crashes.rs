@@ -1,0 +1,171 @@
+//! A first start that is interrupted ends with as many Machines as were asked for, and nothing else.
+
+use anyhow::Result;
+use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, scenario};
+use keelson_harness::api_fault::{Calls, Outcome, calls, nth_create};
+use keelson_harness::witness::until_passes;
+use keelson_harness::{ApiProxy, eventually};
+use serde_json::json;
+
+use super::{census, ensure_order, keyed_cluster, until_all_made};
+
+/// The nine creates of three Machines, each with a name for its Cluster.
+fn creates() -> impl Iterator<Item = (String, Calls)> {
+    let resources = ["rackmachines", "critconfigs", "machines"];
+    (1..=3).flat_map(move |n| resources.map(|resource| (format!("{resource}-{n}"), nth_create(resource, n))))
+}
+
+/// No sweep hides an orphan here.
+fn without_sweeps() -> Scenario {
+    Scenario::default().flag("--orphan-age", "1h").flag("--health-poll-interval", "1h").stopped()
+}
+
+async fn assert_whole(crit: &Crit, plane: &Plane) -> Result<()> {
+    until_all_made(plane).await?;
+    assert_eq!(census(crit, &plane.cluster).await?, [3; 3], "{}", plane.name());
+    for machine in plane.machines().await? {
+        crit.infra_of(&machine).get().await?;
+        crit.config_of(&machine).get().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_kill_after_any_create_is_made_good_by_the_next_start() -> Result<()> {
+    without_sweeps()
+        .run(async |crit| {
+            crit.hosts.hold_boots();
+            let proxy = ApiProxy::interpose(crit).await?;
+            crit.controller.start().await?;
+            for (name, create) in creates() {
+                let held = proxy.inject(create.hold_reply());
+                let plane = crit.plane(&keyed_cluster(crit, &name).await?).create().await?;
+                held.wait_for_hits(1).await?;
+
+                crit.controller.kill().await?;
+                assert_eq!(plane.get().await?.finalizers(), ["crit.controlplane.cluster.x-k8s.io"]);
+                held.clear();
+                crit.controller.start().await?;
+
+                assert_whole(crit, &plane).await?;
+                plane.cluster.set_paused(true).await?;
+            }
+            ensure_order(crit, &"+++".repeat(9)).await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_cut_reply_to_any_create_makes_nothing_twice() -> Result<()> {
+    without_sweeps()
+        .run(async |crit| {
+            crit.hosts.hold_boots();
+            let proxy = ApiProxy::interpose(crit).await?;
+            crit.controller.start().await?;
+            for (name, create) in creates() {
+                let cut = proxy.inject(create.after_work(Outcome::Cut));
+
+                let plane = crit.plane(&keyed_cluster(crit, &name).await?).create().await?;
+
+                assert_whole(crit, &plane).await?;
+                assert_eq!(cut.hits(), 1, "{name}");
+            }
+            ensure_order(crit, &"+++".repeat(9)).await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn frozen_watches_make_no_more_machines() -> Result<()> {
+    scenario(async |crit| {
+        let proxy = ApiProxy::interpose(crit).await?;
+        let first = proxy.inject(nth_create("rackmachines", 1).hold_reply());
+        let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).create().await?;
+        first.wait_for_hits(1).await?;
+
+        proxy.freeze_watches();
+        first.clear();
+
+        assert_whole(crit, &plane).await?;
+        until_passes(crit, &[&plane], 3).await?;
+        crit.controller.kill().await?;
+        proxy.thaw_watches();
+        crit.controller.start().await?;
+        plane.until_settled().await?;
+        assert_eq!(census(crit, &plane.cluster).await?, [3; 3]);
+        ensure_order(crit, "+++").await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_refused_machine_is_reported_and_its_parts_are_swept_once_the_spec_has_moved_on() -> Result<()> {
+    scenario(async |crit| {
+        crit.hosts.hold_boots();
+        let proxy = ApiProxy::interpose(crit).await?;
+        let refusal = proxy.inject(calls("create", "machines").skip(1).instead(Outcome::Status(500)));
+        let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).create().await?;
+
+        refusal.wait_for_hits(3).await?;
+
+        plane
+            .until_event("warns", |event| event.is_warning && event.reason == "FailedInitialization")
+            .await?;
+        assert_eq!(census(crit, &plane.cluster).await?, [2, 2, 1]);
+
+        plane.set_version(NEXT_VERSION).await?;
+        plane.until_machines("the first has gone", <[_]>::is_empty).await?;
+        refusal.clear();
+
+        until_all_made(&plane).await?;
+        let count = async || census(crit, &plane.cluster).await;
+        eventually("only the Machines' own parts are left", count, |counts| *counts == [3; 3]).await?;
+        assert_whole(crit, &plane).await?;
+        ensure_order(crit, "+-x+++").await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_machine_that_the_cache_has_not_seen_still_counts() -> Result<()> {
+    scenario(async |crit| {
+        let proxy = ApiProxy::interpose(crit).await?;
+        let cluster = keyed_cluster(crit, "alpha").await?;
+        let plane = crit.plane(&cluster).external_etcd().replicas(1).create().await?;
+        plane.until_settled().await?;
+        crit.hosts.hold_boots();
+        proxy.freeze_watches_of("machines");
+        crit.add_machine_as_go_did(&plane, None).await?;
+
+        plane.patch(json!({"spec": {"replicas": 2}})).await?;
+
+        plane.until("counts both", |plane| plane["status"]["replicas"] == 2).await?;
+        until_passes(crit, &[&plane], 3).await?;
+        ensure_order(crit, "++").await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_polls_of_a_settled_plane_list_nothing() -> Result<()> {
+    (Scenario::default().flag("--orphan-age", "1h"))
+        .run(async |crit| {
+            let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).replicas(1).create().await?;
+            plane.until_settled().await?;
+            let lists = |resource: &str| {
+                let mut calls = crit.controller.api_calls()?;
+                calls.retain(|call| {
+                    call.verb == "list" && call.resource == resource && call.uri.contains("labelSelector")
+                });
+                anyhow::Ok(calls.len())
+            };
+            until_passes(crit, &[&plane], 2).await?;
+            let settled = lists("machines")?;
+
+            until_passes(crit, &[&plane], 3).await?;
+
+            assert_eq!([lists("machines")?, lists("critconfigs")?, lists("rackmachines")?], [settled, 1, 1]);
+            Ok(())
+        })
+        .await
+}

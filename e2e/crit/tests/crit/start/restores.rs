@@ -1,0 +1,218 @@
+//! A restore as Velero makes it: no status, UID or owners, and the objects one by one.
+
+use anyhow::Result;
+use keelson_e2e_crit::{
+    CRIT_CONFIG, CRIT_CONTROL_PLANE, Crit, NODE, Plane, RACK_CLUSTER, RACK_MACHINE, RACK_MACHINE_TEMPLATE,
+    Scenario, scenario,
+};
+use keelson_harness::capi::{CLUSTER, MACHINE};
+use keelson_harness::witness::{stop, until_passes};
+use keelson_harness::{Kind, Object, eventually};
+use serde_json::json;
+
+use super::{acts, adopted_plane, census, is_controlled_by, owners, until_all_made, until_complaint};
+
+const RESTORE_SETTLE_TIME: &str = "--restore-settle-time";
+const PLANE: [Kind; 4] = [CLUSTER, RACK_CLUSTER, RACK_MACHINE_TEMPLATE, CRIT_CONTROL_PLANE];
+const HOSTS: [Kind; 3] = [MACHINE, RACK_MACHINE, CRIT_CONFIG];
+
+/// The objects of a management cluster that is lost. The hosts run on.
+pub(super) struct Lost<'a> {
+    crit: &'a Crit,
+    plane: &'a Plane,
+    objects: Vec<Object>,
+}
+
+impl<'a> Lost<'a> {
+    /// Leaves the controller stopped.
+    pub(super) async fn of(crit: &'a Crit, plane: &'a Plane) -> Result<Self> {
+        stop(crit).await?;
+        let mut objects = Vec::new();
+        for kind in PLANE.into_iter().chain(HOSTS).chain([Kind::SECRET]) {
+            // The items of a list of Secrets do not say their kind.
+            for listed in crit.api.list(kind).await? {
+                objects.push(crit.api.object(kind, listed.name()).get().await?);
+            }
+        }
+        crit.hosts.hold_deletions();
+        for object in objects.iter().rev() {
+            crit.api.handle(object).force_out().await?;
+        }
+        crit.hosts.release_deletions();
+        Ok(Self { crit, plane, objects })
+    }
+
+    /// Restores those of these kinds that are not back yet, but for the one named.
+    async fn restore_except(&mut self, kinds: &[Kind<'_>], late: &str) -> Result<()> {
+        for kind in kinds {
+            for object in self.objects.extract_if(.., |it| it["kind"] == kind.kind && it.name() != late) {
+                self.crit.api.create(object.as_restored()).await?;
+            }
+        }
+        if kinds.contains(&CLUSTER) {
+            self.plane.cluster.mark_provisioned().await?;
+        }
+        Ok(())
+    }
+
+    async fn restore(&mut self, kinds: &[Kind<'_>]) -> Result<()> {
+        self.restore_except(kinds, "").await
+    }
+
+    /// Restores the plane first, and sees it wait for `machine`, which comes last.
+    pub(super) async fn restore_slowly(mut self, machine: &str) -> Result<()> {
+        self.restore(&PLANE).await?;
+        self.crit.controller.start().await?;
+        until_awaiting(self.crit, self.plane, machine).await?;
+        self.restore(&[Kind::SECRET]).await?;
+        self.restore_except(&HOSTS, machine).await?;
+        until_awaiting(self.crit, self.plane, machine).await?;
+        self.restore(&HOSTS).await
+    }
+}
+
+async fn until_awaiting(crit: &Crit, plane: &Plane, what: &str) -> Result<()> {
+    until_complaint(plane, "Converged", what).await?;
+    until_passes(crit, &[plane], 2).await
+}
+
+async fn until_no_secret(crit: &Crit) -> Result<()> {
+    let names =
+        async || Ok(crit.api.list(Kind::SECRET).await?.iter().map(|it| it.name().to_owned()).collect());
+    eventually("no Secret is left", names, |names: &Vec<String>| names.is_empty()).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_plane_that_is_back_before_its_machines_makes_none_and_takes_them_back() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 2).await?;
+            let (old, before) = (plane.machines().await?, acts(crit)?);
+
+            Lost::of(crit, &plane).await?.restore_slowly(old[0].name()).await?;
+
+            let (machines, object) = (plane.until_settled().await?, plane.get().await?);
+            assert!(machines.iter().all(|machine| is_controlled_by(machine, &object)), "{machines:?}");
+            assert_eq!(acts(crit)?, before);
+            let age = crit.machine(old[0].name()).get().await?;
+            assert_eq!(
+                age.annotation("keelson/created-at"),
+                Some(old[0].text("/metadata/creationTimestamp"))
+            );
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_plane_restored_in_its_first_start_makes_no_new_authority_and_no_second_cluster() -> Result<()> {
+    scenario(async |crit| {
+        crit.hosts.hold_boots();
+        let plane = crit.plane(&crit.cluster("alpha").create().await?).replicas(1).create().await?;
+        until_all_made(&plane).await?;
+        let has_data = |all: &[Object]| all[0]["spec"]["bootstrap"]["dataSecretName"].is_string();
+        let machine = plane.until_machines("it has its data", has_data).await?.remove(0);
+        let mut lost = Lost::of(crit, &plane).await?;
+        let before = acts(crit)?;
+
+        lost.restore(&PLANE).await?;
+        crit.controller.start().await?;
+        until_awaiting(crit, &plane, machine.name()).await?;
+        lost.restore(&HOSTS).await?;
+        crit.config_of(&machine).until_reason("DataSecretRestored", "NotFound").await?;
+        until_awaiting(crit, &plane, "Secret alpha-ca").await?;
+        lost.restore(&[Kind::SECRET]).await?;
+        crit.hosts.release_boots();
+
+        plane.until_settled().await?;
+        assert_eq!(acts(crit)?, before);
+        // All have their owners again, so the kubeconfig is renewed, and none outlives the cluster.
+        for secret in crit.api.list(Kind::SECRET).await? {
+            crit.api
+                .object(Kind::SECRET, secret.name())
+                .until("has an owner", |secret| !owners(secret).is_empty())
+                .await?;
+        }
+        plane.delete().await?;
+        plane.until_gone().await?;
+        plane.cluster.core.force_out().await?;
+        until_no_secret(crit).await
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_plane_deleted_right_after_a_restore_removes_its_machines_even_one_that_is_late() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 2).await?;
+            let late = plane.machines().await?.remove(0);
+            let mut lost = Lost::of(crit, &plane).await?;
+            lost.restore(&[Kind::SECRET]).await?;
+            lost.restore(&PLANE).await?;
+            lost.restore_except(&HOSTS, late.name()).await?;
+
+            plane.delete().await?;
+            crit.controller.start().await?;
+
+            until_awaiting(crit, &plane, late.name()).await?;
+            lost.restore(&HOSTS).await?;
+            plane.until_gone().await?;
+            assert_eq!(plane.machines().await?, []);
+            plane.cluster.secret("ca").until_gone().await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_machine_that_never_comes_back_is_replaced_only_once_its_node_has_gone() -> Result<()> {
+    (Scenario::default().flag(RESTORE_SETTLE_TIME, "1s").stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 1).await?;
+            let (machine, before) = (plane.machines().await?.remove(0), acts(crit)?);
+            let mut lost = Lost::of(crit, &plane).await?;
+            lost.restore(&[Kind::SECRET]).await?;
+            lost.restore(&PLANE).await?;
+
+            crit.controller.start().await?;
+
+            until_awaiting(crit, &plane, &format!("Node {} has no Machine", machine.name())).await?;
+            assert_eq!(acts(crit)?, before);
+            plane.cluster.workload.api().await?.object(NODE, machine.name()).delete().await?;
+            plane.until_settled().await?;
+
+            // Nor does a deletion wait for ever.
+            Lost::of(crit, &plane).await?.restore(&PLANE).await?;
+            plane.delete().await?;
+            crit.controller.start().await?;
+            plane.until_gone().await?;
+            assert_eq!(census(crit, &plane.cluster).await?, [0; 3]);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn machines_that_were_orphaned_on_purpose_are_not_taken_for_restored_ones() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 1).await?;
+            stop(crit).await?;
+            let before = acts(crit)?;
+            // As an earlier controller left it.
+            plane.patch(json!({"metadata": {"annotations": {"keelson/identity": null}}})).await?;
+            crit.kubectl(&["delete", "ccp", plane.name(), "--cascade=orphan", "--wait=false"])
+                .await?
+                .success()?;
+            plane
+                .until("has released its dependents", |plane| !plane.finalizers().contains(&"orphan"))
+                .await?;
+
+            crit.controller.start().await?;
+
+            plane.until_gone().await?;
+            assert_eq!((acts(crit)?, owners(&plane.machines().await?[0])), (before, vec![]));
+            Ok(())
+        })
+        .await
+}

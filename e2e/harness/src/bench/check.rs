@@ -1,0 +1,36 @@
+//! The tests that each provider's package has for its benchmark.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+
+const MEMBERS: usize = 3;
+
+/// Runs the benchmark of an e2e binary on a fleet so small that only the counts mean anything. It must see
+/// writes while the fleet is built, and passes but no writes afterwards.
+pub fn ensure_works_then_idles(binary: &str) -> Result<()> {
+    let arguments = ["bench", &format!("--machines={MEMBERS}"), "--secrets=3", "--resync=3"];
+    let output = Command::new(binary).args(arguments).output()?;
+
+    let table = String::from_utf8(output.stdout)?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    let count = |heading: &str, label: &str| {
+        let mut rows = table.lines().skip_while(|row| !row.starts_with(heading));
+        let figure = rows.find_map(|row| row.trim().strip_prefix(label)?.trim().parse::<usize>().ok());
+        figure.with_context(|| format!("no {label} under {heading}:\n{table}"))
+    };
+    for label in ["Kubernetes writes", "Cloud calls that change"] {
+        ensure!(count("Building", label)? >= MEMBERS - 1, "too few {label}:\n{table}");
+        ensure!(count("At rest", label)? == 0, "{label} at rest:\n{table}");
+    }
+    ensure!(count("At rest", "Passes")? > 0, "no pass at rest:\n{table}");
+    Ok(())
+}
+
+/// Names a `--peer` that does not exist. The benchmark must print this complaint and nothing else.
+pub fn ensure_peer_refused(binary: &str, complaint: &str) -> Result<()> {
+    let output = Command::new(binary).args(["bench", "--peer=absent"]).output()?;
+    let said = String::from_utf8(output.stderr)?;
+    ensure!(!output.status.success() && said.contains(complaint) && said.lines().count() == 1, "{said}");
+    Ok(())
+}

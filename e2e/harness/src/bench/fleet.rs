@@ -1,0 +1,58 @@
+//! The work that each provider is given.
+
+use anyhow::Result;
+
+use crate::{Controller, Fixture, Kind, Object, Scenario};
+
+/// The objects that the benchmark gives a provider, and how it reads the provider's simulator.
+#[expect(async_fn_in_trait, reason = "these futures never move to another thread")]
+pub trait Fleet {
+    /// The provider's fixture.
+    type Fixture: Fixture;
+
+    /// What it consists of, in the plural.
+    const MEMBERS: &str;
+    /// The kind that has one object for each of those.
+    const KIND: Kind<'static>;
+
+    /// Whether an object of [`Self::KIND`] is ready.
+    fn is_ready(member: &Object) -> bool;
+
+    /// Counts the calls that the simulator has received so far.
+    fn cloud_calls(fixture: &Self::Fixture) -> Result<CloudCalls>;
+
+    /// The set-up for a fleet of this size.
+    fn scenario(&self, _size: usize) -> Result<Scenario<Self::Fixture>> {
+        Ok(Scenario::default())
+    }
+
+    /// Returns the controller that is to be measured.
+    async fn prepare<'a>(&'a self, fixture: &'a Self::Fixture) -> Result<&'a Controller> {
+        Ok(fixture.controller.run_as_installed())
+    }
+
+    /// Creates this many members and what they share, and waits for nothing.
+    async fn add_cluster(&self, fixture: &Self::Fixture, name: &str, members: usize) -> Result<()>;
+
+    /// The last step before the controller is started on the whole fleet.
+    async fn populated(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Calls to the cloud and to other clusters.
+#[derive(Default)]
+pub struct CloudCalls {
+    /// Reads and mutating calls together.
+    pub all: usize,
+    /// The mutating calls alone.
+    pub mutating: usize,
+}
+
+impl CloudCalls {
+    /// Adds these calls to the counts.
+    pub fn and<Call>(self, calls: &[Call], is_mutating: impl Fn(&Call) -> bool) -> Self {
+        let mutating = calls.iter().filter(|call| is_mutating(call)).count();
+        Self { all: self.all + calls.len(), mutating: self.mutating + mutating }
+    }
+}

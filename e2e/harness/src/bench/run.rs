@@ -1,0 +1,157 @@
+//! The phases of a measurement: idle, building the fleet, a restart, and at rest.
+
+use std::num::NonZeroUsize;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::time::sleep;
+
+use super::Arguments;
+use super::figures::{Figures, Unit};
+use super::fleet::{CloudCalls, Fleet};
+use super::readiness::Readiness;
+use super::subject::Subject;
+use super::usage::{Cpu, program_size};
+use crate::Api;
+
+const CLUSTER_SIZE: usize = 10;
+/// How many objects are created at once.
+const WRITERS: usize = 8;
+
+/// Measures a controller while it is idle, builds the fleet, restarts, and resyncs.
+pub async fn measure<F: Fleet>(fleet: &F, arguments: &Arguments) -> Result<Figures> {
+    let mut figures = Figures::default();
+    let phases = async |fixture: &F::Fixture| {
+        let mut run = Run {
+            subject: Subject::new(fleet.prepare(fixture).await?)?,
+            size: arguments.machines.get(),
+            figures: &mut figures,
+            fleet,
+            fixture,
+        };
+        run.idle(arguments.secrets).await?;
+        let mut readiness = run.build().await?;
+        // Long enough that the passes of the restart are over well before the first resync.
+        let period = arguments.resync.map_or((run.size / 15).max(20), NonZeroUsize::get);
+        run.subject.controller.set_flag("--sync-period", &format!("{period}s"));
+        run.restart(&mut readiness).await?;
+        run.rest(Duration::from_secs(period.try_into()?)).await
+    };
+    Box::pin(fleet.scenario(arguments.machines.get())?.stopped().run(phases)).await?;
+    Ok(figures)
+}
+
+struct Run<'a, F: Fleet> {
+    fleet: &'a F,
+    fixture: &'a F::Fixture,
+    subject: Subject<'a>,
+    size: usize,
+    figures: &'a mut Figures,
+}
+
+/// All that has been used up to some moment.
+struct Meter {
+    cpu: Cpu,
+    reads: usize,
+    writes: usize,
+    cloud: CloudCalls,
+}
+
+impl<F: Fleet> Run<'_, F> {
+    async fn idle(&mut self, secrets: Option<NonZeroUsize>) -> Result<()> {
+        self.figures.heading("Idle".into());
+        self.subject.start(0).await?;
+        self.subject.until_quiet().await?;
+        let idle = self.subject.memory()?;
+        self.figures.add("Binary", program_size(self.subject.id()?)?, Unit::Mebibytes);
+        self.figures.add("Memory", idle.now, Unit::Mebibytes);
+
+        if let Some(count) = secrets {
+            add_secrets(&self.fixture.api, count.get()).await?;
+            let watching = self.subject.memory()?.peak;
+            self.subject.controller.kill().await?;
+            self.subject.start(0).await?;
+            self.subject.until_quiet().await?;
+            let added = watching.max(self.subject.memory()?.peak) - idle.peak;
+            self.figures.add(&format!("Added by {count} Secrets"), added, Unit::Mebibytes);
+        }
+        self.subject.controller.kill().await
+    }
+
+    async fn build(&mut self) -> Result<Readiness> {
+        self.figures.heading(format!("Building {} {}", self.size, F::MEMBERS));
+        let clusters = (0..self.size).step_by(CLUSTER_SIZE).map(async |first| {
+            let name = format!("cluster-{}", first / CLUSTER_SIZE);
+            self.fleet.add_cluster(self.fixture, &name, CLUSTER_SIZE.min(self.size - first)).await
+        });
+        stream::iter(clusters).buffer_unordered(WRITERS).try_collect::<()>().await?;
+        self.fleet.populated().await?;
+
+        let mut readiness = Readiness::watch(&self.fixture.api, F::KIND, F::is_ready);
+        let (before, start) = (self.meter()?, Instant::now());
+        self.subject.controller.spawn()?;
+        readiness.until(self.size, self.subject.controller).await?;
+        self.figures.add("Time until all are ready", start.elapsed().as_secs_f64(), Unit::Seconds);
+        self.subject.until_quiet().await?;
+        self.report_since(&before).map(|()| readiness)
+    }
+
+    /// A start queues every object at once, which is the worst that a resync can do to a newcomer.
+    async fn restart(&mut self, readiness: &mut Readiness) -> Result<()> {
+        self.figures.heading("One more, just after a restart".into());
+        self.subject.controller.kill().await?;
+        self.subject.start(1).await?;
+        // Last by name, as by age.
+        self.fleet.add_cluster(self.fixture, "zz-newcomer", 1).await?;
+        let start = Instant::now();
+        readiness.until(self.size + 1, self.subject.controller).await?;
+        self.figures.add("Time until it is ready", start.elapsed().as_secs_f64(), Unit::Seconds);
+        self.figures.count("Objects still queued then", self.subject.queued().await?);
+        self.subject.until_quiet().await
+    }
+
+    async fn rest(&mut self, period: Duration) -> Result<()> {
+        self.figures.heading(format!("At rest, over one resync of {period:?}"));
+        let (before, passes) = (self.meter()?, self.subject.passes().await?);
+        // Each object's period is up to a tenth longer.
+        sleep(period.mul_f64(1.1)).await;
+        self.figures.count("Passes", self.subject.passes().await? - passes);
+        self.report_since(&before)
+    }
+
+    fn meter(&self) -> Result<Meter> {
+        let mut calls = self.subject.controller.api_calls()?;
+        // Gardener's heartbeat is no work on the fleet.
+        calls.retain(|call| call.resource != "leases");
+        let writes = calls.iter().filter(|call| call.is_write()).count();
+        let cloud = F::cloud_calls(self.fixture)?;
+        Ok(Meter { cpu: Cpu::now(self.subject.id()?)?, reads: calls.len() - writes, writes, cloud })
+    }
+
+    fn report_since(&mut self, before: &Meter) -> Result<()> {
+        let (memory, now) = (self.subject.memory()?, self.meter()?);
+        let figures = &mut *self.figures;
+        figures.add("Controller CPU", now.cpu.controller - before.cpu.controller, Unit::Seconds);
+        figures.add("Peak memory", memory.peak, Unit::Mebibytes);
+        figures.count("Kubernetes reads", now.reads - before.reads);
+        figures.count("Kubernetes writes", now.writes - before.writes);
+        figures.count("Cloud calls", now.cloud.all - before.cloud.all);
+        figures.count("Cloud calls that change", now.cloud.mutating - before.cloud.mutating);
+        figures.add("CPU of the API servers", now.cpu.servers - before.cpu.servers, Unit::Seconds);
+        figures.add("CPU of the simulators", now.cpu.simulators - before.cpu.simulators, Unit::Seconds);
+        Ok(())
+    }
+}
+
+/// Each is the size of a certificate with its key.
+async fn add_secrets(api: &Api, count: usize) -> Result<()> {
+    let secrets = (0..count).map(async |number| {
+        let (metadata, data) =
+            (json!({"name": format!("other-{number}")}), json!({"value": "x".repeat(4096)}));
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+        api.create(secret).await.map(drop)
+    });
+    stream::iter(secrets).buffer_unordered(WRITERS).try_collect().await
+}

@@ -1,0 +1,98 @@
+//! The controller that is measured, and what its metrics say. Ours and Go's have the same names for them.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::time::sleep;
+
+use super::usage::Memory;
+use crate::{Controller, eventually, free_port};
+
+const WORKING: &str = "controller_runtime_active_workers";
+const QUEUED: &str = "workqueue_depth";
+const PASSES: &str = "controller_runtime_reconcile_total";
+
+const GLANCE: Duration = Duration::from_millis(250);
+/// How many glances in a row must find nothing to do.
+const LULL: usize = 4;
+/// Ten minutes' worth.
+const MOST_GLANCES: usize = 2400;
+
+pub struct Subject<'a> {
+    pub controller: &'a Controller,
+    client: reqwest::Client,
+    metrics_url: String,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(controller: &'a Controller) -> Result<Self> {
+        let address = format!("127.0.0.1:{}", free_port()?);
+        controller.set_flag("--diagnostics-address", &address).set_flag("--insecure-diagnostics", "true");
+        let client =
+            reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(30));
+        Ok(Self { controller, client: client.build()?, metrics_url: format!("http://{address}/metrics") })
+    }
+
+    pub fn id(&self) -> Result<u32> {
+        Ok(self.controller.process()?.id())
+    }
+
+    pub fn memory(&self) -> Result<Memory> {
+        Memory::of(self.id()?)
+    }
+
+    pub async fn passes(&self) -> Result<usize> {
+        Ok(sum(&self.metrics().await?, PASSES))
+    }
+
+    /// The objects that wait for a pass.
+    pub async fn queued(&self) -> Result<usize> {
+        Ok(sum(&self.metrics().await?, QUEUED))
+    }
+
+    /// Starts it, and waits until its controllers have ended this many passes.
+    pub async fn start(&self, passes: usize) -> Result<()> {
+        self.controller.spawn()?;
+        let has_begun = async || {
+            self.controller.process()?.ensure_running()?;
+            let metrics = self.metrics().await.unwrap_or_default();
+            Ok(metrics.contains(WORKING) && sum(&metrics, PASSES) >= passes)
+        };
+        eventually("the controllers have started", has_begun, |has| *has).await.map(drop)
+    }
+
+    pub async fn until_quiet(&self) -> Result<()> {
+        let mut lull = 0;
+        for _ in 0..MOST_GLANCES {
+            let metrics = self.metrics().await?;
+            lull = if sum(&metrics, QUEUED) + sum(&metrics, WORKING) == 0 { lull + 1 } else { 0 };
+            if lull == LULL {
+                return Ok(());
+            }
+            sleep(GLANCE).await;
+        }
+        anyhow::bail!("the controller never came to rest")
+    }
+
+    async fn metrics(&self) -> Result<String> {
+        Ok(self.client.get(&self.metrics_url).send().await?.error_for_status()?.text().await?)
+    }
+}
+
+/// Over all series of a metric that counts.
+fn sum(metrics: &str, name: &str) -> usize {
+    let series = metrics.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
+    series.filter_map(|line| line.rsplit(' ').next()?.trim_end_matches(".0").parse::<usize>().ok()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_series_of_one_metric_are_added_up() {
+        let metrics =
+            "# HELP depth 9\ndepth{name=\"a b\"} 20\ndepth{name=\"c\"} 10.0\ndepth_max{name=\"c\"} 7\n";
+        assert_eq!(sum(metrics, "depth"), 30);
+    }
+}

@@ -1,0 +1,139 @@
+//! Runs a test's body between the set-up and the closing checks that all scenarios share.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::installation::{Installation, Provider};
+use super::scene::Scene;
+
+type Edit = Box<dyn FnOnce(&mut Vec<Value>)>;
+
+/// A [`Scene`] joined to a simulator of what a provider manages.
+pub trait Fixture: Deref<Target = Scene> + Sized {
+    /// How the simulator behaves.
+    type Settings: Default;
+
+    /// The provider.
+    fn provider() -> &'static Provider;
+
+    /// The provider, where its foreign CRDs depend on the settings.
+    fn provider_for(_: &Self::Settings) -> &'static Provider {
+        Self::provider()
+    }
+
+    /// Sets the stage, with the controller not yet started and core not played. Tests use a [`Scenario`].
+    fn new(
+        installation: Arc<Installation>,
+        namespace: Option<&str>,
+        settings: Self::Settings,
+    ) -> impl Future<Output = Result<Self>>;
+
+    /// From now on, copies what the provider reports to Clusters and Machines, as core does.
+    fn start_fake_core(&mut self);
+
+    /// Checks what must hold whatever a scenario did, apart from permissions, which it may have withheld.
+    fn run_closing_checks(&self) -> impl Future<Output = Result<()>>;
+
+    /// The end of the simulator's log, under a heading.
+    fn simulator_log(&self) -> String;
+}
+
+/// A scenario's set-up. By default it uses the shared control plane, the controller is running and ready,
+/// core is played, and the simulator does everything at once.
+#[must_use]
+pub struct Scenario<F: Fixture> {
+    settings: F::Settings,
+    flags: Vec<(String, String)>,
+    private: Option<Edit>,
+    api_server_flags: &'static [&'static str],
+    stopped: bool,
+    without_core: bool,
+    allow_forbidden: bool,
+}
+
+impl<F: Fixture> Default for Scenario<F> {
+    fn default() -> Self {
+        Self {
+            settings: F::Settings::default(),
+            flags: Vec::new(),
+            private: None,
+            api_server_flags: &[],
+            stopped: false,
+            without_core: false,
+            allow_forbidden: false,
+        }
+    }
+}
+
+impl<F: Fixture> Scenario<F> {
+    /// Sets how the simulator behaves.
+    pub fn settings(self, settings: F::Settings) -> Self {
+        Self { settings, ..self }
+    }
+
+    /// Sets one of the controller's flags.
+    pub fn flag(mut self, flag: &str, value: &str) -> Self {
+        self.flags.push((flag.to_owned(), value.to_owned()));
+        self
+    }
+
+    /// Leaves starting the controller to the scenario.
+    pub fn stopped(self) -> Self {
+        Self { stopped: true, ..self }
+    }
+
+    /// Leaves the status of Clusters and Machines to the scenario.
+    pub fn without_core(self) -> Self {
+        Self { without_core: true, ..self }
+    }
+
+    /// Uses a control plane of its own, with the manifests as `edit` leaves them. That costs seconds.
+    pub fn private(self, edit: impl FnOnce(&mut Vec<Value>) + 'static) -> Self {
+        Self { private: Some(Box::new(edit)), ..self }
+    }
+
+    /// Uses a control plane of its own, whose API server has these further flags.
+    pub fn api_server_flags(self, api_server_flags: &'static [&'static str]) -> Self {
+        Self { api_server_flags, private: self.private.or_else(|| Some(Box::new(|_| {}))), ..self }
+    }
+
+    /// For a scenario that withholds a permission on purpose.
+    pub fn allow_forbidden(self) -> Self {
+        Self { allow_forbidden: true, ..self }
+    }
+
+    /// Runs `body`, then [checks the controller's conduct](Fixture::run_closing_checks) and that it was
+    /// forbidden nothing. A failure prints the controller's log and the simulator's.
+    pub async fn run(self, body: impl AsyncFnOnce(&F) -> Result<()>) -> Result<()> {
+        let provider = F::provider_for(&self.settings);
+        let installation = match self.private {
+            Some(edit) => provider.private(edit).await?,
+            None => provider.shared().await?,
+        };
+        if !self.api_server_flags.is_empty() {
+            installation.plane.restart_api_server(self.api_server_flags).await?;
+        }
+        let mut fixture = F::new(installation, None, self.settings).await?;
+        for (flag, value) in &self.flags {
+            fixture.controller.set_flag(flag, value);
+        }
+        if !self.without_core {
+            fixture.start_fake_core();
+        }
+        let play = async {
+            if !self.stopped {
+                fixture.controller.start().await?;
+            }
+            // Boxed, or a long scenario's future would be copied about on a test thread's small stack.
+            Box::pin(body(&fixture)).await?;
+            if !self.allow_forbidden {
+                fixture.ensure_nothing_forbidden()?;
+            }
+            fixture.run_closing_checks().await
+        };
+        Box::pin(fixture.explain_failure(play, || fixture.simulator_log())).await
+    }
+}

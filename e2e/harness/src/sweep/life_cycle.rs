@@ -1,0 +1,87 @@
+//! Each provider's life cycle, and what the oracle may know of its far side.
+
+use anyhow::Result;
+
+use crate::fault_proxy::FaultProxy;
+use crate::{Api, Fixture, Kind, Scenario, eventually};
+
+/// The parts of a life cycle.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// The first objects are created.
+    Create,
+    /// Objects are edited or added.
+    Change,
+    /// Everything is deleted.
+    Delete,
+}
+
+impl Stage {
+    /// All stages, in the order in which they run.
+    pub const ALL: [Self; 3] = [Self::Create, Self::Change, Self::Delete];
+}
+
+/// How many of each resource have ever been made.
+pub type Tally = Vec<(&'static str, usize)>;
+
+/// A short story of create, change and delete, which the sweep repeats with one fault in each run.
+#[expect(async_fn_in_trait, reason = "these futures never move to another thread")]
+pub trait LifeCycle: Sized {
+    /// The provider's fixture.
+    type Fixture: Fixture;
+
+    /// The first part of the name of each case.
+    const NAME: &str;
+    /// The kinds that the controller makes passes over.
+    const RECONCILED: &[Kind<'static>];
+    /// The other kinds that it writes.
+    const OTHERS: &[Kind<'static>];
+
+    /// The set-up of each run.
+    fn scenario() -> Scenario<Self::Fixture>;
+
+    /// Connects the far side to the proxy, and gives another tenant resources that look much like ours.
+    async fn prepare(fixture: &Self::Fixture, proxy: &FaultProxy) -> Result<Self>;
+
+    /// Makes the edits that begin a stage, and waits for nothing. Deletion may begin at any time.
+    async fn begin(&self, fixture: &Self::Fixture, stage: Stage) -> Result<()>;
+
+    /// Plays core or gardenlet until the stage has ended. It may be dropped at any point, and begun again.
+    async fn finish(&self, fixture: &Self::Fixture, stage: Stage) -> Result<()>;
+
+    /// Revokes the credentials in use, and puts new ones where the controller looks for them.
+    async fn rotate_credentials(&self, fixture: &Self::Fixture) -> Result<()>;
+
+    /// Facts about all on the far side that is not a bystander's, in words that are the same in every run.
+    async fn cloud_state(&self, fixture: &Self::Fixture) -> Result<Vec<String>>;
+
+    /// Counts the resources that the simulator has ever created.
+    async fn tally(&self, fixture: &Self::Fixture) -> Result<Tally>;
+
+    /// All that there is to say of the other tenant's resources.
+    async fn bystanders(&self, fixture: &Self::Fixture) -> Result<String>;
+}
+
+/// Deletes every object of a kind, and does not wait.
+pub async fn delete_all(api: &Api, kind: Kind<'_>) -> Result<()> {
+    for object in api.list(kind).await? {
+        api.handle(&object).delete().await?;
+    }
+    Ok(())
+}
+
+/// Deletes each kind once the one before it has gone, as core does.
+pub async fn delete_in_order(api: &Api, kinds: &[Kind<'_>]) -> Result<()> {
+    for &kind in kinds {
+        delete_all(api, kind).await?;
+        until_none(api, kind).await?;
+    }
+    Ok(())
+}
+
+/// Waits until no object of a kind is left.
+pub async fn until_none(api: &Api, kind: Kind<'_>) -> Result<()> {
+    eventually(&format!("no {} is left", kind.kind), async || api.list(kind).await, Vec::is_empty)
+        .await
+        .map(drop)
+}

@@ -1,0 +1,54 @@
+//! The controller's processes, each with its own way to the API server.
+
+use anyhow::{Result, ensure};
+
+use crate::fault_proxy::FaultProxy;
+use crate::witness::until_logged;
+use crate::{ApiProxy, Controller, Scene};
+
+/// Short, yet long enough for a leader to renew on a busy machine.
+const ELECTION: [(&str, &str); 4] = [
+    ("--leader-elect", "true"),
+    ("--leader-elect-lease-duration", "7s"),
+    ("--leader-elect-renew-deadline", "6s"),
+    ("--leader-elect-retry-period", "500ms"),
+];
+
+pub struct Replicas<'a> {
+    /// The one that leads at first.
+    pub first: &'a Controller,
+    pub link: ApiProxy,
+    _standby: Option<(Controller, ApiProxy)>,
+}
+
+impl<'a> Replicas<'a> {
+    pub async fn start(scene: &'a Scene, proxy: &FaultProxy, with_standby: bool) -> Result<Self> {
+        let first = &scene.controller;
+        for (flag, value) in ELECTION.into_iter().filter(|_| with_standby) {
+            first.set_flag(flag, value);
+        }
+        let start = async |replica: &Controller| {
+            let link = ApiProxy::interpose_for(scene, replica).await?;
+            link.connect(proxy);
+            replica.start().await.map(|()| link)
+        };
+        let (link, mut standby) = (start(first).await?, None);
+        if with_standby {
+            until_logged(first, "leading").await?;
+            let second = first.replica();
+            let link = start(&second).await?;
+            standby = Some((second, link));
+        }
+        Ok(Self { first, link, _standby: standby })
+    }
+
+    /// Waits for the first to give up by itself.
+    pub async fn until_deposed(&self) -> Result<()> {
+        let code = self.first.exit_code().await?;
+        ensure!(
+            code == 1 && self.first.process()?.log()?.contains("lost the lease"),
+            "the leader exited with {code}"
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,249 @@
+//! One run of a life cycle, from an empty namespace to an empty namespace.
+
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
+
+use super::fault::{ApiServerFault, Case, Fault};
+use super::life_cycle::{LifeCycle, Stage};
+use super::oracle::{Oracle, Snapshot};
+use super::replicas::Replicas;
+use crate::fault_proxy::{FaultProxy, Side, Write};
+use crate::{Presence, eventually};
+
+/// Several resyncs.
+const STALE_TIME: Duration = Duration::from_millis(1500);
+const RESYNC: &str = "400ms";
+const OUTAGE: Duration = Duration::from_secs(3);
+/// The shortest retry delay is 100 ms, and doubles. A loop without a delay sends hundreds.
+const MOST_REQUESTS_PER_SECOND_OF_OUTAGE: u128 = 20;
+/// Without its cache, the API server serves watches from etcd.
+const FORGETFUL: [&str; 2] = ["--watch-cache=false", "--etcd-compaction-interval=1s"];
+
+/// What an undisturbed run does.
+#[derive(Default)]
+pub struct Baseline {
+    pub writes: Vec<(Stage, Write)>,
+    /// One for each stage.
+    snapshots: Vec<Snapshot>,
+}
+
+pub async fn undisturbed<C: LifeCycle>() -> Result<Baseline> {
+    let mut baseline = Baseline::default();
+    let record = async |fixture: &C::Fixture| {
+        let proxy = &FaultProxy::default();
+        let cycle = &C::prepare(fixture, proxy).await?;
+        let bystanders = cycle.bystanders(fixture).await?;
+        let (oracle, _replicas) =
+            (Oracle { fixture, cycle, proxy }, Replicas::start(fixture, proxy, false).await?);
+        for stage in Stage::ALL {
+            cycle.begin(fixture, stage).await?;
+            cycle.finish(fixture, stage).await?;
+            oracle.until_quiet().await?;
+            baseline.snapshots.push(oracle.snapshot().await?);
+            let new = proxy.writes().split_off(baseline.writes.len());
+            baseline.writes.extend(new.into_iter().map(|write| (stage, write)));
+        }
+        oracle.ensure_nothing_left(&baseline.snapshots[Stage::Delete as usize], &bystanders).await
+    };
+    Box::pin(C::scenario().stopped().run(record)).await?;
+    Ok(baseline)
+}
+
+/// Fails if the oracle objects. Otherwise says whether the fault struck.
+pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result<bool> {
+    let (mut scenario, mut has_struck) = (C::scenario().stopped(), false);
+    match case {
+        Case::At(_, fault) if fault.needs_resyncs() => scenario = scenario.flag("--sync-period", RESYNC),
+        Case::At(..) => {}
+        Case::AtRest(ApiServerFault::EtcdCompacted) => scenario = scenario.api_server_flags(&FORGETFUL),
+        // An API server that is starting refuses requests until it has loaded its roles.
+        Case::AtRest(ApiServerFault::ApiServerRestarted) => {
+            scenario = scenario.private(|_| {}).allow_forbidden();
+        }
+    }
+    let play = async |fixture: &C::Fixture| {
+        let proxy = &FaultProxy::default();
+        let cycle = &C::prepare(fixture, proxy).await?;
+        let mut fault = None;
+        if let Case::At(write, its_fault) = case {
+            proxy.aim(write.clone(), fault.insert(*its_fault).disruption());
+        }
+        let run = Run {
+            bystanders: cycle.bystanders(fixture).await?,
+            replicas: Replicas::start(fixture, proxy, fault.is_some_and(Fault::needs_standby)).await?,
+            oracle: Oracle { fixture, cycle, proxy },
+            pending: Cell::new(fault),
+            latest_built: Cell::new(Stage::Create),
+            baseline,
+        };
+        match case {
+            Case::At(..) => run.through_fault().await?,
+            Case::AtRest(fault) => run.through_upheaval(*fault).await?,
+        }
+        has_struck = run.pending.get().is_none();
+        Ok(())
+    };
+    Box::pin(scenario.run(play)).await?;
+    Ok(has_struck)
+}
+
+struct Run<'a, C: LifeCycle> {
+    oracle: Oracle<'a, C>,
+    replicas: Replicas<'a>,
+    baseline: &'a Baseline,
+    bystanders: String,
+    /// The fault, until it has struck.
+    pending: Cell<Option<Fault>>,
+    latest_built: Cell<Stage>,
+}
+
+impl<C: LifeCycle> Run<'_, C> {
+    async fn through_fault(&self) -> Result<()> {
+        for stage in Stage::ALL {
+            self.begin(stage).await?;
+            tokio::select! {
+                finished = self.finish(stage, stage == Stage::Delete) => finished?,
+                () = self.oracle.proxy.until_struck() => {
+                    let fault = self.pending.take().context("the fault struck twice")?;
+                    let finished = Box::pin(self.endure(fault, stage)).await?;
+                    // The state is the undisturbed one again, so only a deletion can show more.
+                    return if finished == Stage::Delete { Ok(()) } else { self.play(Stage::Delete).await };
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn begin(&self, stage: Stage) -> Result<()> {
+        // A deletion asks for nothing new, so the stage before it sets the bound, finished or not.
+        if stage != Stage::Delete {
+            self.latest_built.set(stage);
+        }
+        self.oracle.cycle.begin(self.oracle.fixture, stage).await
+    }
+
+    async fn play(&self, stage: Stage) -> Result<()> {
+        self.begin(stage).await?;
+        self.finish(stage, true).await
+    }
+
+    /// Plays the fault at the write that is held, and finishes a stage. Returns which.
+    async fn endure(&self, fault: Fault, mut stage: Stage) -> Result<Stage> {
+        let (Oracle { fixture, cycle, proxy }, Replicas { first, link, .. }) = (&self.oracle, &self.replicas);
+        match fault {
+            Fault::KilledBefore | Fault::KilledAfter | Fault::KilledThenDeleted => {
+                first.kill().await?;
+                proxy.release();
+                if fault == Fault::KilledThenDeleted && stage != Stage::Delete {
+                    stage = Stage::Delete;
+                    self.begin(stage).await?;
+                } else if fault == Fault::KilledBefore {
+                    // What it prints of work that is half done is searched for secrets with the logs.
+                    first.run(&["plan"]).await?;
+                }
+                first.start().await?;
+            }
+            Fault::ReplyLost | Fault::Refused(_) => proxy.release(),
+            Fault::Stale | Fault::StaleAndReplyLost => {
+                link.freeze_watches();
+                proxy.set_watches_frozen(true);
+                proxy.release();
+                sleep(STALE_TIME).await;
+                proxy.set_watches_frozen(false);
+                link.thaw_watches();
+            }
+            Fault::LeaderKilled => first.kill().await.map(|()| proxy.release())?,
+            Fault::LeaderFrozen => first.freeze().map(|()| proxy.release())?,
+            Fault::LeaderCutOff => {
+                link.set_presence(Presence::Silent).await?;
+                proxy.release();
+                self.replicas.until_deposed().await?;
+            }
+            Fault::CloudUnreachable => {
+                proxy.set_cloud_unreachable(true);
+                proxy.release();
+                self.without_storm(Side::Cloud, async {
+                    sleep(OUTAGE).await;
+                    Ok(())
+                })
+                .await?;
+                proxy.set_cloud_unreachable(false);
+            }
+            Fault::CredentialsRotated => cycle.rotate_credentials(fixture).await.map(|()| proxy.release())?,
+        }
+        self.finish(stage, true).await?;
+        if fault == Fault::LeaderFrozen {
+            // The standby has fallen quiet, so any write from here on is the old leader's.
+            let earlier = proxy.writes().len();
+            first.thaw()?;
+            self.replicas.until_deposed().await?;
+            let writes = proxy.writes().split_off(earlier);
+            ensure!(writes.is_empty(), "the old leader wrote after it was thawed: {writes:?}");
+        }
+        Ok(stage)
+    }
+
+    async fn through_upheaval(&self, fault: ApiServerFault) -> Result<()> {
+        let (fixture, Replicas { first, link, .. }) = (self.oracle.fixture, &self.replicas);
+        self.play(Stage::Create).await?;
+        if fault == ApiServerFault::ApiServerRestarted {
+            self.without_storm(Side::Home, fixture.installation.plane.restart_api_server(&[])).await?;
+            self.begin(Stage::Change).await?;
+        } else {
+            link.set_presence(Presence::Refusing).await?;
+            self.begin(Stage::Change).await?;
+            self.until_compacted().await?;
+            link.set_presence(Presence::Up).await?;
+        }
+        self.finish(Stage::Change, true).await?;
+        let has_expired = first.logs()?.contains("the watch has expired");
+        ensure!(
+            has_expired || fault != ApiServerFault::EtcdCompacted,
+            "no watch expired, so this shows nothing"
+        );
+        self.play(Stage::Delete).await
+    }
+
+    /// Waits until etcd has forgotten the present.
+    async fn until_compacted(&self) -> Result<()> {
+        let get = async |query: &str| {
+            self.oracle.fixture.kubectl(&["get", "--raw", &format!("/api/v1/namespaces?{query}")]).await
+        };
+        let now = get("").await?.json()?["metadata"]["resourceVersion"].take();
+        let query =
+            format!("resourceVersionMatch=Exact&resourceVersion={}", now.as_str().unwrap_or_default());
+        eventually("etcd is compacted", async || get(&query).await, |reply| reply.stderr.contains("Expired"))
+            .await
+            .map(drop)
+    }
+
+    async fn without_storm(&self, side: Side, outage: impl Future<Output = Result<()>>) -> Result<()> {
+        let (start, earlier) = (Instant::now(), self.oracle.proxy.requests_to(side));
+        outage.await?;
+        let (time, requests) = (start.elapsed(), self.oracle.proxy.requests_to(side) - earlier);
+        let most = time.max(OUTAGE).as_millis() * MOST_REQUESTS_PER_SECOND_OF_OUTAGE / 1000;
+        ensure!(requests as u128 <= most, "a storm of retries: {requests} requests in an outage of {time:?}");
+        Ok(())
+    }
+
+    /// Nothing prods the controller until it has reached the state, so one that sleeps through its work fails.
+    async fn finish(&self, stage: Stage, until_quiet: bool) -> Result<()> {
+        let (oracle, expected) = (&self.oracle, &self.baseline.snapshots[stage as usize]);
+        let most = &self.baseline.snapshots[self.latest_built.get() as usize];
+        let wait = async {
+            oracle.cycle.finish(oracle.fixture, stage).await?;
+            oracle.until_as(expected).await?;
+            if until_quiet {
+                oracle.until_quiet().await?;
+                oracle.until_as(expected).await?;
+            }
+            Ok(())
+        };
+        Box::pin(oracle.watching(most, &self.bystanders, wait))
+            .await
+            .with_context(|| format!("in the stage {stage:?}"))
+    }
+}

@@ -1,0 +1,37 @@
+//! Remote clusters with pools, each of which has a set in each of three zones.
+
+use anyhow::Result;
+use keelson_harness::bench::{CloudCalls, Fleet};
+use keelson_harness::{Kind, Object};
+use serde_json::json;
+
+use crate::{Hive, MACHINE_POOL};
+
+pub struct HiveFleet;
+
+impl Fleet for HiveFleet {
+    type Fixture = Hive;
+
+    const MEMBERS: &str = "pools";
+    const KIND: Kind<'static> = MACHINE_POOL;
+
+    fn is_ready(pool: &Object) -> bool {
+        pool.items("/status/machineSets").count() == 3
+    }
+
+    /// AWS is only read.
+    fn cloud_calls(hive: &Hive) -> Result<CloudCalls> {
+        let aws = CloudCalls::default().and(&hive.aws.calls(), |_| false);
+        let remotes = hive.remotes().into_iter();
+        Ok(remotes.fold(aws, |calls, remote| calls.and(&remote.calls(), |call| call.request.is_write())))
+    }
+
+    async fn add_cluster(&self, hive: &Hive, name: &str, members: usize) -> Result<()> {
+        let cluster = hive.cluster(name).create().await?;
+        for number in 0..members {
+            // Nothing here would make Machines, and a pool that waits for them is not at rest.
+            cluster.pool(&format!("pool-{number}")).spec(json!({"replicas": 0})).create().await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,9 @@
+//! What the scenarios, the demo, the sweep and the benchmark of `hive-machineset` run on.
+
+mod demo;
+mod exercises;
+mod fixture;
+mod fleet;
+mod life_cycle;
+
+pub use fixture::*;

@@ -1,0 +1,21 @@
+//! The demo, a seeded sample of the sweep, and a small run of the benchmark.
+
+use anyhow::Result;
+use keelson_harness::{bench, demo, sweep};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_e2e-hive");
+
+#[test]
+fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    demo::ensure_shows(BINARY, "3 sets, 3 create requests: no duplicate")
+}
+
+#[test]
+fn a_sample_of_the_sweep_passes() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--sample=8", &["hive-v1", "hive-v1alpha1"])
+}
+
+#[test]
+fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
+    bench::ensure_works_then_idles(BINARY)
+}

@@ -1,0 +1,76 @@
+//! Scenarios for `hive-machineset`. They are modules of one binary so that they share their servers: a hub
+//! of each generation, one API server for all remote clusters, and moto.
+
+mod absence;
+mod at_rest;
+mod autoscaling;
+mod bad_input;
+mod conflicts;
+mod copies;
+mod credentials;
+mod deletion;
+mod doctor;
+mod drift;
+mod exercises;
+mod gates;
+mod generated;
+mod images;
+mod interlock;
+mod last_release;
+mod lifecycle;
+mod limits;
+mod networks;
+mod ownership;
+mod plan;
+mod reaching;
+mod restores;
+mod slips;
+mod status;
+mod subnets;
+mod takeover;
+mod untrusted;
+mod writing;
+mod zones;
+
+use keelson_harness::Object;
+use serde_json::{Value, json};
+
+const GENERATED: &str = "MachineSetsGenerated";
+const SYNCED: &str = "Synced";
+
+/// What a set gives its Nodes: `metadata.labels` and `taints`, beside the providerSpec.
+fn node(set: &Object) -> &Value {
+    &set["spec"]["template"]["spec"]
+}
+
+/// A patch of [`node`].
+fn node_patch(changes: &Value) -> Value {
+    json!({"spec": {"template": {"spec": changes}}})
+}
+
+/// A patch of a set's providerSpec.
+fn provider_patch(changes: &Value) -> Value {
+    node_patch(&json!({"providerSpec": {"value": changes}}))
+}
+
+/// The changes that put a ClusterDeployment on another cloud.
+fn on_gcp() -> Value {
+    json!({"spec": {"platform": {"aws": null, "gcp": {"region": "us-east1"}}}})
+}
+
+fn taint(key: &str, value: &str, effect: &str) -> Value {
+    json!({"key": key, "value": value, "effect": effect})
+}
+
+/// Go reads an absent field, a null and a zero value alike.
+fn without_zeros(value: &Value) -> Value {
+    let is_zero = |value: &Value| [json!(null), json!(0), json!(""), json!([]), json!({})].contains(value);
+    match value {
+        Value::Object(fields) => {
+            let pruned = fields.iter().map(|(name, field)| (name.clone(), without_zeros(field)));
+            pruned.filter(|(_, field)| !is_zero(field)).collect()
+        }
+        Value::Array(items) => items.iter().map(without_zeros).collect(),
+        other => other.clone(),
+    }
+}

@@ -1,0 +1,82 @@
+//! The release that this binary's scenarios share, and its shape.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use keelson_harness::{leash, manifests, programs};
+use tempfile::TempDir;
+
+pub const REGISTRY: &str = "images.invalid:5000/team";
+
+fn xtask_release(out: &Path, arguments: &[&str]) -> Result<()> {
+    let mut xtask = Command::new(programs::built("xtask")?);
+    // It must compile nothing.
+    let output = xtask
+        .env("CARGO", "/nonexistent")
+        .args(["release", "--no-images", "--out"])
+        .arg(out)
+        .args(arguments)
+        .output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
+/// The folder of a release of all providers. Its path has a space.
+pub fn folder() -> Result<&'static Path> {
+    static SHARED: LazyLock<Result<TempDir>> = LazyLock::new(|| {
+        let folder = leash::directory("a release")?;
+        xtask_release(folder.path(), &["--registry", REGISTRY]).map(|()| folder)
+    });
+    SHARED.as_ref().map(TempDir::path).map_err(|error| anyhow!("{error:#}"))
+}
+
+/// The folder of the one version that the release has under this name.
+pub fn version_of(name: &str) -> Result<PathBuf> {
+    Ok(fs::read_dir(folder()?.join(name))?.next().with_context(|| format!("{name} has no version"))??.path())
+}
+
+/// The names in a folder, sorted.
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+    let mut names = names.collect::<Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names)
+}
+
+#[test]
+fn releases_of_single_providers_add_up_and_leave_other_files_alone() -> Result<()> {
+    let out = leash::directory("release")?;
+    fs::write(out.path().join("notes.txt"), "mine")?;
+    let listed = || -> Result<Vec<String>> {
+        let config = manifests::read(&out.path().join("clusterctl.yaml"))?.remove(0);
+        let entries = config["providers"].as_array().context("no providers")?.iter();
+        Ok(entries.map(|entry| format!("{} {}", entry["name"], entry["type"]).replace('"', "")).collect())
+    };
+
+    xtask_release(out.path(), &["capp-packet"])?;
+    assert_eq!(
+        names_in(out.path())?,
+        ["SHA256SUMS", "clusterctl.yaml", "infrastructure-packet", "notes.txt"]
+    );
+    assert_eq!(listed()?, ["packet InfrastructureProvider"]);
+
+    xtask_release(out.path(), &["crit-controlplane"])?;
+    assert_eq!(listed()?[1..], ["crit BootstrapProvider", "crit ControlPlaneProvider"]);
+    let sums = fs::read_to_string(out.path().join("SHA256SUMS"))?;
+    assert_eq!(sums.lines().count(), 9, "{sums}");
+    for (sum, file) in sums.lines().filter_map(|line| line.split_once("  ")) {
+        let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &fs::read(out.path().join(file))?);
+        assert_eq!(format!("{digest:?}"), format!("SHA256:{sum}"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_registry_that_is_a_url_is_refused() -> Result<()> {
+    let refused =
+        xtask_release(leash::directory("release")?.path(), &["--registry", "https://images.invalid"]);
+    keelson_harness::ensure_refused(refused, "--registry takes a host")
+}

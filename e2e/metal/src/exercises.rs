@@ -1,0 +1,26 @@
+//! Connects the demo, the life cycles and the fleet to the harness.
+
+use anyhow::Result;
+use keelson_harness::Exercises;
+use keelson_harness::bench::{Arguments, Figures, measure};
+use keelson_harness::demo::Screen;
+use keelson_harness::sweep::Sweep;
+
+use crate::Gardener;
+use crate::fleet::GardenerFleet;
+use crate::life_cycle::GardenerCycle;
+
+impl Exercises for Gardener {
+    async fn demo(screen: &Screen, keep: bool) -> Result<()> {
+        crate::demo::run(screen, keep).await
+    }
+
+    async fn sweep(sweep: &mut Sweep) -> Result<()> {
+        sweep.run::<GardenerCycle<true>>().await?;
+        sweep.run::<GardenerCycle<false>>().await
+    }
+
+    async fn bench(arguments: &Arguments) -> Result<Figures> {
+        measure(&GardenerFleet, arguments).await
+    }
+}

@@ -1,0 +1,116 @@
+//! A shoot gets its network, an egress IP and, if managed, a firewall. The IP and the image change. It goes.
+
+use anyhow::Result;
+use keelson_harness::Kind;
+use keelson_harness::fault_proxy::FaultProxy;
+use keelson_harness::sweep::{LifeCycle, Stage, Tally};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::metal_stack::catalog::{INTERNET, NEXT_IMAGE};
+use crate::metal_stack::{Access, HMAC_KEY, Operation, Turn};
+use crate::{
+    Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, Scenario, Shoot, cluster_tag, in_external_mode, machine_id,
+};
+
+pub struct GardenerCycle<const IS_MANAGED: bool> {
+    /// The egress IP before the change, and after it.
+    egress: [String; 2],
+    /// The addresses that were there before.
+    theirs: Vec<String>,
+    shoot: OnceCell<Shoot>,
+}
+
+impl<const IS_MANAGED: bool> GardenerCycle<IS_MANAGED> {
+    async fn shoot(&self, gardener: &Gardener) -> Result<&Shoot> {
+        self.shoot.get_or_try_init(|| gardener.shoot().egress(&[&self.egress[0]]).create()).await
+    }
+}
+
+impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
+    type Fixture = Gardener;
+
+    const NAME: &str = if IS_MANAGED { "metal-managed" } else { "metal-external" };
+    const RECONCILED: &[Kind<'static>] = &[INFRASTRUCTURE];
+    const OTHERS: &[Kind<'static>] = &[];
+
+    fn scenario() -> Scenario {
+        if IS_MANAGED { Scenario::default() } else { in_external_mode() }
+    }
+
+    /// The fixture has a neighbour of its own.
+    async fn prepare(gardener: &Gardener, proxy: &FaultProxy) -> Result<Self> {
+        gardener.metal.connect(proxy);
+        let theirs = gardener.metal.ips().into_iter().map(|ip| ip.address).collect();
+        let egress = [gardener.add_static_ip(INTERNET, &[])?, gardener.add_static_ip(INTERNET, &[])?];
+        Ok(Self { egress, theirs, shoot: OnceCell::new() })
+    }
+
+    async fn begin(&self, gardener: &Gardener, stage: Stage) -> Result<()> {
+        let shoot = self.shoot(gardener).await?;
+        let egress = json!([{"networkID": INTERNET, "ips": [self.egress[1]]}]);
+        match stage {
+            Stage::Create => Ok(()),
+            Stage::Change => shoot.reconfigure(json!({"image": NEXT_IMAGE, "egressRules": egress})).await,
+            Stage::Delete => shoot.delete().await,
+        }
+    }
+
+    async fn finish(&self, gardener: &Gardener, stage: Stage) -> Result<()> {
+        let shoot = self.shoot(gardener).await?;
+        if stage != Stage::Delete {
+            return shoot.until_ready().await.map(drop);
+        }
+        shoot.until_gone().await?;
+        shoot.cluster.delete().await
+    }
+
+    async fn rotate_credentials(&self, gardener: &Gardener) -> Result<()> {
+        gardener.metal.set(|metal| metal.access = Access::HmacOnly);
+        let rotated = json!({"data": {"metalAPIKey": null}, "stringData": {"metalAPIHMac": HMAC_KEY}});
+        self.shoot(gardener).await?.credentials.patch(rotated).await.map(drop)
+    }
+
+    async fn cloud_state(&self, gardener: &Gardener) -> Result<Vec<String>> {
+        let infra =
+            self.shoot(gardener).await?.find().await?.map(|infra| infra.to_string()).unwrap_or_default();
+        let mut facts = Vec::new();
+        for firewall in gardener.firewalls() {
+            let is_named = infra.contains(&machine_id(&firewall));
+            facts.push(format!(
+                "a firewall has {}, is at {} and is named: {is_named}",
+                firewall.image,
+                firewall.last_event()
+            ));
+        }
+        facts.extend(gardener.networks().iter().map(|network| format!("network {}", network.name)));
+        for ip in gardener.metal.ips().iter().filter(|ip| !self.theirs.contains(&ip.address)) {
+            let place = self.egress.iter().position(|egress| *egress == ip.address);
+            // The user's own addresses stay, and must end as they began.
+            if place.is_none() || !ip.tags.is_empty() {
+                let keys: Vec<_> = ip.tags.iter().filter_map(|tag| tag.split('=').next()).collect();
+                facts.push(format!("address {place:?} has the tags {keys:?}"));
+            }
+        }
+        Ok(facts)
+    }
+
+    async fn tally(&self, gardener: &Gardener) -> Result<Tally> {
+        let (history, allocations) =
+            (gardener.history(), gardener.metal.requests_to(Operation::AllocateNetwork));
+        // Only the deletion may leave the shoot without one.
+        let is_alive = self.shoot(gardener).await?.find().await?.is_some_and(|infra| !infra.is_deleting());
+        Ok(vec![
+            ("firewalls", history.0.iter().filter(|step| step.turn == Turn::Allocated).count()),
+            ("networks", allocations.iter().filter(|request| request.status == Some(201)).count()),
+            ("times without a firewall", if is_alive { history.outages() } else { 0 }),
+        ])
+    }
+
+    async fn bystanders(&self, gardener: &Gardener) -> Result<String> {
+        let (firewalls, mut ips) =
+            (gardener.metal.firewalls(&cluster_tag(NEIGHBOUR_UID)), gardener.metal.ips());
+        ips.retain(|ip| self.theirs.contains(&ip.address));
+        Ok(format!("{:?} {ips:?}", firewalls.iter().map(|firewall| &firewall.name).collect::<Vec<_>>()))
+    }
+}

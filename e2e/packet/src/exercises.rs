@@ -1,0 +1,25 @@
+//! Connects the demo, the life cycles and the fleet to the harness.
+
+use anyhow::Result;
+use keelson_harness::Exercises;
+use keelson_harness::bench::{Arguments, Figures, measure};
+use keelson_harness::demo::{Screen, show_machines};
+use keelson_harness::sweep::Sweep;
+
+use crate::Packet;
+use crate::fleet::PacketFleet;
+use crate::life_cycle::PacketCycle;
+
+impl Exercises for Packet {
+    async fn demo(screen: &Screen, keep: bool) -> Result<()> {
+        show_machines::<Self>(screen, keep).await
+    }
+
+    async fn sweep(sweep: &mut Sweep) -> Result<()> {
+        sweep.run::<PacketCycle>().await
+    }
+
+    async fn bench(arguments: &Arguments) -> Result<Figures> {
+        measure(&PacketFleet, arguments).await
+    }
+}

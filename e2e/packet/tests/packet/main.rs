@@ -1,0 +1,22 @@
+//! Scenarios for `capp-packet`. They are modules of one binary so that they share one control plane.
+
+mod at_rest;
+mod cluster_address;
+mod cluster_contract;
+mod cluster_release;
+mod compatibility;
+mod crds;
+mod doctor;
+mod exercises;
+mod fixture;
+mod last_release;
+mod leadership;
+mod lifecycle;
+mod listeners;
+mod machine;
+mod plan;
+mod repairs;
+mod restores;
+mod shards;
+mod simulator;
+mod start_up;

@@ -1,9 +1,0 @@
-//! Scenarios for `crit-controlplane`. They are modules of one binary so that they share one control plane.
-
-mod admission;
-mod bootstrap;
-mod fixture;
-mod lifecycle;
-mod running;
-mod schemas;
-mod start;

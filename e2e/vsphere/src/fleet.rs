@@ -1,0 +1,101 @@
+//! Clusters of linked clones on DHCP, for our provider and for the Go one. Core is not played, since the two
+//! report under different contracts; each Cluster lets its machines go ahead from the start.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use keelson_harness::bench::{CloudCalls, Fleet};
+use keelson_harness::{Controller, Kind, Object};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use crate::vcsim::Call;
+use crate::{GoProvider, Scenario, V1BETA1, VSPHERE_MACHINE, Vsphere, as_in_v1_15};
+
+pub struct VsphereFleet;
+
+impl Fleet for VsphereFleet {
+    type Fixture = Vsphere;
+
+    const MEMBERS: &str = "machines";
+    const KIND: Kind<'static> = VSPHERE_MACHINE;
+
+    fn is_ready(machine: &Object) -> bool {
+        machine.is("Ready")
+    }
+
+    fn cloud_calls(vsphere: &Vsphere) -> Result<CloudCalls> {
+        Ok(CloudCalls::default().and(&vsphere.vcenter.calls(), Call::is_changing))
+    }
+
+    /// The shared control plane would outlive the run, and compete with the peer's.
+    fn scenario(&self, _: usize) -> Result<Scenario> {
+        Ok(Scenario::default().private(|_| {}).without_core())
+    }
+
+    async fn prepare<'a>(&'a self, vsphere: &'a Vsphere) -> Result<&'a Controller> {
+        // The API server caches v1beta1 too, so the webhook converts every write.
+        vsphere.always_convert().await?;
+        Ok(vsphere.controller.run_as_installed())
+    }
+
+    async fn add_cluster(&self, vsphere: &Vsphere, name: &str, members: usize) -> Result<()> {
+        add_cluster(vsphere, Self::KIND.api_version, name, members).await
+    }
+}
+
+pub struct GoFleet {
+    binary: PathBuf,
+    go: OnceCell<GoProvider>,
+}
+
+impl GoFleet {
+    pub fn new(binary: &Path) -> Result<Self> {
+        let found = binary.canonicalize().with_context(|| format!("find the peer {}", binary.display()))?;
+        Ok(Self { binary: found, go: OnceCell::new() })
+    }
+}
+
+impl Fleet for GoFleet {
+    type Fixture = Vsphere;
+
+    const MEMBERS: &str = VsphereFleet::MEMBERS;
+    const KIND: Kind<'static> = Kind::new(V1BETA1, VSPHERE_MACHINE.kind);
+
+    fn is_ready(machine: &Object) -> bool {
+        machine["status"]["ready"] == true
+    }
+
+    fn cloud_calls(vsphere: &Vsphere) -> Result<CloudCalls> {
+        VsphereFleet::cloud_calls(vsphere)
+    }
+
+    fn scenario(&self, _: usize) -> Result<Scenario> {
+        Ok(Scenario::default().private(as_in_v1_15()?).without_core())
+    }
+
+    async fn prepare<'a>(&'a self, vsphere: &'a Vsphere) -> Result<&'a Controller> {
+        let go = self.go.get_or_try_init(|| vsphere.go_provider(self.binary.clone())).await?;
+        // Its own limit of 20 requests a second would be all that is measured.
+        go.controller.set_flag("--kube-api-qps", "1000").set_flag("--kube-api-burst", "2000");
+        Ok(go.controller.set_flag("--v", "0"))
+    }
+
+    async fn add_cluster(&self, vsphere: &Vsphere, name: &str, members: usize) -> Result<()> {
+        add_cluster(vsphere, V1BETA1, name, members).await
+    }
+
+    async fn populated(&self) -> Result<()> {
+        self.go.get().context("the peer is not set up")?.register_webhooks().await
+    }
+}
+
+async fn add_cluster(vsphere: &Vsphere, version: &str, name: &str, members: usize) -> Result<()> {
+    let version = json!({"apiVersion": version});
+    let cluster = vsphere.cluster(name).infra(version.clone()).create().await?;
+    cluster.mark_provisioned().await?;
+    for number in 0..members {
+        vsphere.machine(&cluster, &format!("{name}-{number}")).infra(version.clone()).create().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,134 @@
+//! A cluster gets a MachineDeployment with its cluster module and one VM. Another VM replaces it. All goes.
+
+use anyhow::Result;
+use keelson_harness::capi::{CLUSTER, Cluster, MACHINE};
+use keelson_harness::fault_proxy::FaultProxy;
+use keelson_harness::sweep::{LifeCycle, Stage, Tally, delete_all, delete_in_order, until_none};
+use keelson_harness::{Kind, Object};
+use serde_json::json;
+
+use crate::vcsim::{COMPUTE_CLUSTER, Module, Ref, Settings, USERNAME, VmSeed};
+use crate::{MACHINE_DEPLOYMENT, Scenario, VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM, Vsphere};
+
+const NAME: &str = "alpha";
+const WORKERS: &str = "workers";
+
+pub struct VsphereCycle {
+    their_vm: Ref,
+    their_module: String,
+}
+
+impl LifeCycle for VsphereCycle {
+    type Fixture = Vsphere;
+
+    const NAME: &str = "vsphere";
+    const RECONCILED: &[Kind<'static>] = &[VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM];
+    const OTHERS: &[Kind<'static>] = &[Kind::SECRET];
+
+    fn scenario() -> Scenario {
+        // Otherwise vCenter would stand between the controller and a duplicate.
+        let lenient = Settings { allow_duplicate_names: true, ..Settings::default() };
+        Scenario::default()
+            .settings(lenient)
+            .flag("--feature-gates", "NodeAntiAffinity=true")
+            .flag("--create-settle-time", "1s")
+    }
+
+    async fn prepare(vsphere: &Vsphere, proxy: &FaultProxy) -> Result<Self> {
+        let vcenter = &vsphere.vcenter;
+        let their_vm = vcenter.add_vm(&VmSeed::named("older")).await?.id;
+        vcenter.power_on(&their_vm).await?;
+        vcenter.connect(proxy);
+        Ok(Self { their_vm, their_module: vcenter.add_module(&vcenter.find(COMPUTE_CLUSTER).await?).await? })
+    }
+
+    async fn begin(&self, vsphere: &Vsphere, stage: Stage) -> Result<()> {
+        let api = &vsphere.api;
+        let name = match stage {
+            Stage::Create => {
+                let cluster = vsphere.cluster(NAME).create().await?;
+                let template = vsphere.machine_template(WORKERS, json!({})).await?;
+                vsphere.machine_deployment(&cluster, WORKERS, &template).await?;
+                "old"
+            }
+            Stage::Change => "new",
+            Stage::Delete => return delete_all(api, VSPHERE_MACHINE).await,
+        };
+        let cluster = Cluster { core: api.object(CLUSTER, NAME), infra: api.object(VSPHERE_CLUSTER, NAME) };
+        let machine = vsphere.machine(&cluster, name);
+        vsphere.in_deployment(machine, &api.object(MACHINE_DEPLOYMENT, WORKERS)).create().await.map(drop)
+    }
+
+    async fn finish(&self, vsphere: &Vsphere, stage: Stage) -> Result<()> {
+        let api = &vsphere.api;
+        match stage {
+            Stage::Create => api.object(VSPHERE_MACHINE, "old").until_true("Ready").await.map(drop),
+            Stage::Change => {
+                api.object(VSPHERE_MACHINE, "new").until_true("Ready").await?;
+                for old in [VSPHERE_MACHINE, MACHINE].map(|kind| api.object(kind, "old")) {
+                    old.delete().await?;
+                    old.until_gone().await?;
+                }
+                api.object(Kind::SECRET, "old-bootstrap").until_gone().await
+            }
+            Stage::Delete => {
+                delete_in_order(
+                    api,
+                    &[VSPHERE_MACHINE, MACHINE, MACHINE_DEPLOYMENT, VSPHERE_CLUSTER, CLUSTER],
+                )
+                .await?;
+                // A Secret that the cluster never came to own is the user's to delete.
+                api.object(Kind::SECRET, NAME).delete().await?;
+                until_none(api, Kind::SECRET).await
+            }
+        }
+    }
+
+    async fn rotate_credentials(&self, vsphere: &Vsphere) -> Result<()> {
+        let password = "rotated-password-93b1e0c47d5a";
+        vsphere.vcenter.set_password(USERNAME, password);
+        vsphere.vcenter.terminate_sessions().await?;
+        vsphere
+            .api
+            .object(Kind::SECRET, NAME)
+            .patch(json!({"stringData": {"password": password}}))
+            .await
+            .map(drop)
+    }
+
+    async fn cloud_state(&self, vsphere: &Vsphere) -> Result<Vec<String>> {
+        let (vms, machines) = (vsphere.vcenter.vms().await?, vsphere.api.list(VSPHERE_MACHINE).await?);
+        let mut facts = Vec::new();
+        for vm in vms.iter().filter(|vm| vm.id != self.their_vm) {
+            let owner =
+                machines.iter().find(|machine| machine.text("/spec/providerID").ends_with(&vm.bios_uuid));
+            let (owner, settings) = (owner.map(Object::name), vm.extra_config.keys());
+            facts.push(format!("VM {} is {}, of {owner:?}, with {settings:?}", vm.name, vm.power));
+        }
+        let mut modules = vsphere.vcenter.modules().await?;
+        modules.retain(|module| module.id != self.their_module);
+        // The one exception: modules bear no mark, so one whose ID never reached the record cannot be found.
+        let calls = vsphere.vcenter.calls();
+        let is_lost = |module: &Module| {
+            module.members.is_empty() && !calls.iter().any(|call| call.name.contains(&module.id))
+        };
+        if let Some(lost) = modules.iter().position(is_lost) {
+            modules.remove(lost);
+        }
+        for module in modules {
+            let members = vms.iter().filter(|vm| module.members.contains(&vm.id.id)).map(|vm| &vm.name);
+            facts.push(format!("a module has {:?}", members.collect::<Vec<_>>()));
+        }
+        Ok(facts)
+    }
+
+    async fn tally(&self, vsphere: &Vsphere) -> Result<Tally> {
+        Ok(vec![("VMs", vsphere.vcenter.vms_cloned())])
+    }
+
+    async fn bystanders(&self, vsphere: &Vsphere) -> Result<String> {
+        let (vm, mut modules) = (vsphere.vcenter.vm(&self.their_vm).await?, vsphere.vcenter.modules().await?);
+        modules.retain(|module| module.id == self.their_module);
+        Ok(format!("{vm:?} {modules:?}"))
+    }
+}

@@ -1,0 +1,320 @@
+//! A vCenter for tests: VMware's simulator, vcsim, behind a TLS proxy that records calls and injects faults.
+//!
+//! The proxy also supplies what vcsim lacks: tasks that take time, unique VM names, accounts, guests that
+//! boot, storage policies and keys. Those parts follow the API reference; none was compared with a vCenter.
+//!
+//! ```no_run
+//! use crate::vcsim::{Calls, Method, Outcome, Settings, Vcenter};
+//!
+//! # #[tokio::main] async fn main() -> anyhow::Result<()> {
+//! let vcenter = Vcenter::start(Settings::default()).await?;
+//! let clone = vcenter.hold_tasks(Calls::to(Method::CloneVm));
+//! vcenter.inject(Calls::to(Method::CloneVm).times(1).after_work(Outcome::Cut));
+//! // Run a controller against `vcenter.server()`.
+//! clone.wait_for_tasks(1).await?;
+//! clone.release().await?;
+//! assert_eq!(vcenter.vms().await?.len(), 1);
+//! # Ok(()) }
+//! ```
+
+mod admin;
+mod call;
+mod fault;
+mod proxy;
+mod wire;
+mod xml;
+
+use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use aws_lc_rs::digest::{self, Algorithm};
+pub use keelson_harness::Presence;
+use keelson_harness::fault_proxy::FaultProxy;
+use tokio::task::JoinSet;
+
+pub use self::admin::{Admin, Module, Vm, VmSeed};
+pub use self::call::{Call, Method};
+pub use self::fault::{Calls, Fault, Injected, MethodFault, Outcome};
+use self::proxy::Proxy;
+use self::proxy::listener::Listener;
+pub use self::proxy::sessions::Session;
+use self::proxy::tasks::Course;
+pub use self::proxy::tasks::HeldTasks;
+use self::wire::Server;
+pub use self::xml::{Ref, Xml};
+
+/// The account that exists from the start.
+pub const USERNAME: &str = "capv@vsphere.local";
+/// Its password at the start.
+pub const PASSWORD: &str = "vcenter-password-5d1c8e72a94b";
+/// The first datacenter.
+pub const DATACENTER: &str = "DC0";
+/// Its folder for VMs.
+pub const FOLDER: &str = "/DC0/vm";
+/// Its first compute cluster, which has three hosts.
+pub const COMPUTE_CLUSTER: &str = "/DC0/host/DC0_C0";
+/// That cluster's resource pool.
+pub const RESOURCE_POOL: &str = "/DC0/host/DC0_C0/Resources";
+/// The resource pool of a host that is in no cluster.
+pub const STANDALONE_POOL: &str = "/DC0/host/DC0_H0/Resources";
+/// The first datastore.
+pub const DATASTORE: &str = "LocalDS_0";
+/// A standard network.
+pub const NETWORK: &str = "VM Network";
+/// A distributed port group.
+pub const PORT_GROUP: &str = "DC0_DVPG0";
+/// One of the built-in storage policies.
+pub const STORAGE_POLICY: &str = "vSAN Default Storage Policy";
+/// A template in [`FOLDER`], with one disk of 20 GiB, one snapshot named `base`, and no NIC.
+pub const TEMPLATE: &str = "node-template";
+
+/// How a vCenter is set up.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// `about.version`, which need not be a version.
+    pub version: String,
+    /// `about.apiVersion`.
+    pub api_version: String,
+    /// `DC0`, `DC1` and so on.
+    pub datacenters: usize,
+    /// In each datacenter: `DC0_C0`, `DC0_C1` and so on.
+    pub compute_clusters: usize,
+    /// `LocalDS_0`, `LocalDS_1` and so on.
+    pub datastores: usize,
+    /// `DC0_NSX0` and so on.
+    pub opaque_networks: usize,
+    /// `DC0_NSXPG0` and so on.
+    pub nsx_port_groups: usize,
+    /// How long after a client powers a VM on its guest reports Tools and an address. `None` is never.
+    pub boot_time: Option<Duration>,
+    /// Guests acknowledge `ShutdownGuest`, and keep running.
+    pub guests_ignore_shutdown: bool,
+    /// A clone may take a name that its folder already has.
+    pub allow_duplicate_names: bool,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            version: "7.0.3".to_owned(),
+            api_version: "7.0.3.0".to_owned(),
+            datacenters: 1,
+            compute_clusters: 1,
+            datastores: 1,
+            opaque_networks: 0,
+            nsx_port_groups: 0,
+            boot_time: Some(Duration::ZERO),
+            guests_ignore_shutdown: false,
+            allow_duplicate_names: false,
+        }
+    }
+}
+
+/// A running vCenter. The [`Admin`]'s methods are reached through it. Dropping it stops it.
+pub struct Vcenter {
+    listener: Listener,
+    proxy: Arc<Proxy>,
+    _guests: JoinSet<()>,
+    vcsim: Server,
+}
+
+impl Vcenter {
+    /// Starts with [`TEMPLATE`] and no VM.
+    pub async fn start(settings: Settings) -> Result<Self> {
+        let vcsim = Server::start(&settings).await?;
+        let admin = Admin::log_in(Arc::clone(&vcsim.wire)).await?;
+        admin.add_template(&VmSeed { snapshots: vec!["base".to_owned()], ..VmSeed::named(TEMPLATE) }).await?;
+        let proxy = Arc::new(Proxy::new(admin, Arc::clone(&vcsim.wire), settings));
+        let mut guests = JoinSet::new();
+        guests.spawn(proxy::guest::boot_guests(Arc::clone(&proxy)));
+        let vcenter = Self { listener: Listener::reserve()?, proxy, _guests: guests, vcsim };
+        vcenter.set_password(USERNAME, PASSWORD);
+        vcenter.set_presence(Presence::Up).await?;
+        Ok(vcenter)
+    }
+
+    /// The proxy's `host:port`.
+    pub fn server(&self) -> String {
+        self.listener.address.to_string()
+    }
+
+    /// The proxy's certificate, in DER. The first is self-signed.
+    pub fn certificate(&self) -> Vec<u8> {
+        self.listener.certificate()
+    }
+
+    /// Closes every connection, and serves a new certificate from its [CA](Self::authority).
+    pub async fn renew_certificate(&self) -> Result<()> {
+        self.listener.renew_certificate()?;
+        self.set_presence(Presence::Up).await
+    }
+
+    /// The CA of renewed certificates, in PEM.
+    pub fn authority(&self) -> String {
+        self.listener.authority()
+    }
+
+    /// The SHA-1 of the certificate, as vSphere shows it.
+    pub fn thumbprint_sha1(&self) -> String {
+        self.thumbprint(&digest::SHA1_FOR_LEGACY_USE_ONLY)
+    }
+
+    /// The SHA-256 of the certificate, as vSphere shows it.
+    pub fn thumbprint_sha256(&self) -> String {
+        self.thumbprint(&digest::SHA256)
+    }
+
+    /// Takes it away, or brings it back on the same port.
+    pub async fn set_presence(&self, presence: Presence) -> Result<()> {
+        self.listener.set_presence(presence, &self.proxy).await
+    }
+
+    /// Changes its version, its guests or its rule on names. The inventory's settings count only at the start.
+    pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
+        change(&mut self.proxy.state().settings);
+    }
+
+    /// Sends every request through the fault proxy.
+    pub fn connect(&self, proxy: &FaultProxy) {
+        self.proxy.inlet.connect(proxy);
+    }
+
+    /// Arms a fault. Of several that match a call, the earliest armed applies.
+    pub fn inject(&self, fault: Fault) -> Injected {
+        let injected = Injected::new(fault);
+        self.proxy.state().faults.push(injected.clone());
+        injected
+    }
+
+    /// [Clears](Injected::clear) every fault.
+    pub fn clear_faults(&self) {
+        self.proxy.state().faults.drain(..).for_each(|fault| fault.clear());
+    }
+
+    /// The tasks of these calls, on VMs or compute clusters, read as running and have no effect until released.
+    /// The calls themselves are answered at once, unless a fault says otherwise.
+    pub fn hold_tasks(&self, calls: Calls) -> HeldTasks {
+        HeldTasks::new(&self.proxy, calls)
+    }
+
+    /// The tasks of these calls run for this long before they take effect.
+    pub fn slow_tasks(&self, calls: Calls, time: Duration) -> Injected {
+        self.proxy.add_rule(calls, Course::Takes(time)).1
+    }
+
+    /// The tasks of these calls end in an error at once.
+    pub fn fail_tasks(&self, calls: Calls, fault: MethodFault) -> Injected {
+        self.proxy.add_rule(calls, Course::Fails(fault)).1
+    }
+
+    /// The calls whose tasks are running.
+    pub fn running_tasks(&self) -> Vec<Call> {
+        self.proxy
+            .state()
+            .tasks
+            .values()
+            .filter(|task| task.is_running())
+            .map(|task| task.call.clone())
+            .collect()
+    }
+
+    /// Every call so far, in order of arrival.
+    pub fn calls(&self) -> Vec<Call> {
+        self.proxy.state().log.clone()
+    }
+
+    /// The calls so far to one method, failed ones included.
+    pub fn calls_to(&self, method: Method) -> Vec<Call> {
+        self.proxy.state().log.iter().filter(|call| call.method == method).cloned().collect()
+    }
+
+    /// The calls so far that asked for a change.
+    pub fn changes(&self) -> Vec<Call> {
+        self.proxy.state().log.iter().filter(|call| call.is_changing()).cloned().collect()
+    }
+
+    /// How many clones have succeeded, whether or not they still exist.
+    pub fn vms_cloned(&self) -> usize {
+        self.proxy.state().vms_cloned
+    }
+
+    /// Adds an account or changes its password. Open sessions stay open.
+    pub fn set_password(&self, username: &str, password: &str) {
+        self.proxy.state().passwords.insert(username.to_owned(), password.to_owned());
+    }
+
+    /// The current password of every account, and the ID of every open REST session. vcsim puts those of
+    /// SOAP sessions into the references of collectors and views, which errors may name.
+    pub fn secrets(&self) -> Vec<String> {
+        let state = self.proxy.state();
+        let rest = state.sessions.iter().filter(|session| !session.is_soap);
+        state.passwords.values().chain(rest.map(|session| &session.id)).cloned().collect()
+    }
+
+    /// The open sessions of clients, oldest first.
+    pub fn sessions(&self) -> Vec<Session> {
+        self.proxy.state().sessions.clone()
+    }
+
+    /// Ends every session of a client, as a restart of vCenter does.
+    pub async fn terminate_sessions(&self) -> Result<()> {
+        self.proxy.terminate_sessions().await
+    }
+
+    /// Makes a VM or a task unknown to clients, as a storage outage or the passing of time does.
+    pub fn hide(&self, object: &Ref) {
+        self.proxy.state().hidden.insert(object.clone());
+    }
+
+    /// Undoes [`Self::hide`].
+    pub fn reveal(&self, object: &Ref) {
+        self.proxy.state().hidden.remove(object);
+    }
+
+    /// Makes these datastores, and no others, fail every storage policy.
+    pub fn set_incompatible_datastores(&self, datastores: &[Ref]) {
+        self.proxy.state().storage.incompatible =
+            datastores.iter().map(|datastore| datastore.id.clone()).collect();
+    }
+
+    /// The ID of the storage policy that clients gave to each VM (`vm-12`) and disk (`vm-12:2000`).
+    pub fn storage_policies(&self) -> BTreeMap<String, String> {
+        self.proxy.state().storage.policies.clone()
+    }
+
+    /// Adds a key provider.
+    pub fn add_key_provider(&self, name: &str) {
+        self.proxy.state().storage.keys.entry(name.to_owned()).or_default();
+    }
+
+    /// The IDs of the keys that a provider has generated.
+    pub fn keys(&self, provider: &str) -> Vec<String> {
+        self.proxy.state().storage.keys.get(provider).cloned().unwrap_or_default()
+    }
+
+    /// Fails if vcsim has ended, or choked on a call.
+    pub fn ensure_sound(&self) -> Result<()> {
+        self.vcsim.process.ensure_running()?;
+        let troubles = self.proxy.state().troubles.join("\n");
+        let log = self.vcsim.process.log()?;
+        let panics: Vec<_> = log.lines().skip_while(|line| !line.contains("panic")).take(30).collect();
+        ensure!(troubles.is_empty(), "vcsim failed:\n{troubles}\n{}", panics.join("\n"));
+        Ok(())
+    }
+
+    fn thumbprint(&self, algorithm: &'static Algorithm) -> String {
+        let sum = digest::digest(algorithm, &self.certificate());
+        sum.as_ref().iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
+    }
+}
+
+impl Deref for Vcenter {
+    type Target = Admin;
+
+    fn deref(&self) -> &Admin {
+        &self.proxy.admin
+    }
+}

@@ -1,0 +1,57 @@
+//! Input past a limit is refused on its own object, under a cap on memory, and the rest goes on.
+
+use std::fs;
+
+use anyhow::Result;
+use keelson_e2e_vsphere::scenario;
+use keelson_e2e_vsphere::vcsim::{Calls, Method, Outcome, PASSWORD, Settings, USERNAME};
+use keelson_harness::hostile::{alias_bomb, deep_yaml, padding};
+
+use super::until_false;
+
+#[tokio::test]
+async fn a_reply_that_is_too_large_too_deep_or_has_entities_troubles_only_its_vcenter() -> Result<()> {
+    scenario(async |vsphere| {
+        vsphere.controller.cap_memory()?;
+        let hostile = vsphere.add_vcenter(Settings::default()).await?;
+        let entities = r#"<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><a>&c;</a>"#;
+        for (name, reply, complaint) in [
+            ("deep", "<a>".repeat(1_000_000), "more than 256 levels"),
+            ("large", " ".repeat(300 << 20), "larger than 32 MiB"),
+            ("wide", format!("<a>{}</a>", "<b/>".repeat(7_000_000)), "500000 elements"),
+            ("entities", entities.to_owned(), "not a SOAP message"),
+        ] {
+            let fault =
+                hostile.inject(Calls::to(Method::RetrieveServiceContent).instead(Outcome::Xml(reply.into())));
+            let cluster = vsphere.cluster_on(&hostile, name).create().await?;
+
+            until_false(&cluster.infra, "VCenterAvailable", complaint).await?;
+
+            cluster.delete().await?;
+            fault.clear();
+        }
+        vsphere.ready_cluster("beta").await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_credentials_file_past_a_limit_is_refused_until_it_is_put_right() -> Result<()> {
+    for excess in [padding(65), deep_yaml(), alias_bomb()] {
+        scenario(async |vsphere| {
+            vsphere.controller.cap_memory()?;
+            fs::write(
+                vsphere.credentials_file(),
+                format!("{excess}username: {USERNAME}\npassword: {PASSWORD}\n"),
+            )?;
+            let cluster = vsphere.cluster_without_identity("alpha").create().await?;
+
+            until_false(&cluster.infra, "VCenterAvailable", "credentials.yaml").await?;
+
+            vsphere.write_credentials_file(USERNAME, PASSWORD)?;
+            cluster.until_provisioned().await.map(drop)
+        })
+        .await?;
+    }
+    Ok(())
+}

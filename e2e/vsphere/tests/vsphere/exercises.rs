@@ -1,0 +1,26 @@
+//! The demo, a seeded sample of the sweep, and a small run of the benchmark.
+
+use anyhow::Result;
+use keelson_harness::{bench, demo, sweep};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_e2e-vsphere");
+
+#[test]
+fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
+    demo::ensure_shows(BINARY, "5 machines, 5 clone requests, 5 VMs")
+}
+
+#[test]
+fn a_sample_of_the_sweep_passes() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--sample=12", &["vsphere"])
+}
+
+#[test]
+fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
+    bench::ensure_works_then_idles(BINARY)
+}
+
+#[test]
+fn the_benchmark_refuses_a_peer_that_it_cannot_run_before_any_work() -> Result<()> {
+    bench::ensure_peer_refused(BINARY, "find the peer")
+}

@@ -1,0 +1,15 @@
+//! Scenarios for `capv-vsphere`. They are modules of one binary so that they share one control plane.
+
+mod admission;
+mod at_rest;
+mod cluster;
+mod doctor;
+mod exercises;
+mod fixture;
+mod lifecycle;
+mod machine;
+mod older;
+mod plan;
+mod schemas;
+mod simulator;
+mod vm_lifecycle;

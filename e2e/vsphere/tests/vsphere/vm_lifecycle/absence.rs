@@ -1,0 +1,205 @@
+//! What proves that there is no VM, and what only looks so.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use keelson_e2e_vsphere::Vsphere;
+use keelson_e2e_vsphere::vcsim::{Calls, HeldTasks, Method, MethodFault, Outcome, Ref};
+use keelson_harness::capi::{Cluster, Machine};
+use keelson_harness::free_port;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::{
+    DENIED, FOR_EVER, INTENT, PROVISIONED, annotated, another_pass, clones, cloning, deny_reads,
+    remove_by_hand, rename, running, until_error, until_ready, until_shown, vm_names, watchful,
+};
+
+/// A machine whose clone is running, and whose VSphereVM has recorded the task.
+async fn mid_clone(vsphere: &Vsphere, cluster: &Cluster, name: &str) -> Result<(Machine, HeldTasks, Ref)> {
+    let clone = vsphere.vcenter.hold_tasks(cloning(name).times(1));
+    let machine = vsphere.machine(cluster, name).create().await?;
+    let task = clone.wait_for_tasks(1).await?.remove(0);
+    vsphere
+        .vsphere_vm(&machine)
+        .until("records its task", |it| it.text("/status/taskRef") == task.id)
+        .await?;
+    Ok((machine, clone, task))
+}
+
+#[tokio::test]
+async fn a_clone_whose_result_may_not_be_read_is_sent_once_and_holds_the_deletion() -> Result<()> {
+    watchful()
+        .flag("--create-settle-time", "1ms")
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let (machine, clone, task) = mid_clone(vsphere, &cluster, "worker").await?;
+            vsphere.controller.kill().await?;
+            clone.release().await?;
+            let (vm, object) = (vsphere.vm_of(&machine).await?, vsphere.vsphere_vm(&machine));
+            vsphere.vcenter.hide(&vm.id);
+            let denial = deny_reads(vsphere, &vm.id);
+
+            vsphere.controller.start().await?;
+            until_error(&object, DENIED).await?;
+            vsphere.vcenter.hide(&task);
+            another_pass(vsphere, &object).await?;
+            machine.infra.delete().await?;
+
+            object.until_reason(PROVISIONED, "Deleting").await?;
+            assert!(another_pass(vsphere, &object).await?.condition("Synced").message.contains(DENIED));
+            vsphere.vcenter.reveal(&vm.id);
+            denial.clear();
+            machine.infra.until_gone().await?;
+            assert_eq!((clones(vsphere, "worker"), vm_names(vsphere).await?.len()), (1, 0));
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_clone_whose_task_may_not_be_read_is_sent_once_and_its_vm_is_found() -> Result<()> {
+    watchful()
+        .flag("--create-settle-time", "1ms")
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let (machine, clone, task) = mid_clone(vsphere, &cluster, "worker").await?;
+            deny_reads(vsphere, &task);
+            vsphere.vcenter.hide(&task);
+            until_error(&vsphere.vsphere_vm(&machine), DENIED).await?;
+
+            clone.release().await?;
+
+            until_ready(vsphere, &machine).await?;
+            assert_eq!(clones(vsphere, "worker"), 1);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn the_settle_time_runs_from_the_loss_of_the_task() -> Result<()> {
+    // Longer than a busy machine takes to send a clone that is due at once.
+    const SETTLE_TIME: Duration = Duration::from_secs(6);
+    watchful()
+        .flag("--create-settle-time", &format!("{}s", SETTLE_TIME.as_secs()))
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let mut started = Vec::new();
+            for name in ["forgotten", "deleted", "of-go", "cut-off"] {
+                started.push(mid_clone(vsphere, &cluster, name).await?);
+            }
+            started[1].0.infra.delete().await?;
+            vsphere.vsphere_vm(&started[2].0).patch(annotated(INTENT, Value::Null)).await?;
+            sleep(SETTLE_TIME).await;
+
+            let lost = Instant::now();
+            started[..3].iter().for_each(|(_, _, task)| vsphere.vcenter.hide(task));
+            started[3].1.fail(MethodFault::new("HostCommunication", "The host does not answer.")).await?;
+
+            started[1].0.infra.until_gone().await?;
+            assert!(lost.elapsed() >= SETTLE_TIME);
+            for (machine, ..) in [&started[0], &started[2], &started[3]] {
+                until_ready(vsphere, machine).await?;
+            }
+            let repeats = vsphere.vcenter.calls_to(Method::CloneVm).split_off(started.len());
+            assert_eq!(
+                repeats.iter().map(|call| call.at - lost >= SETTLE_TIME).collect::<Vec<_>>(),
+                [true; 3]
+            );
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_vm_that_stayed_unlisted_and_was_cloned_twice_goes_with_its_duplicate() -> Result<()> {
+    watchful()
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let (machine, clone, task) = mid_clone(vsphere, &cluster, "worker").await?;
+            vsphere.vcenter.hide(&task);
+            until_ready(vsphere, &machine).await?;
+            let destroy = vsphere.vcenter.hold_tasks(Calls::to(Method::Destroy).times(1));
+            machine.infra.delete().await?;
+            destroy.wait_for_tasks(1).await?;
+
+            clone.release().await?;
+            destroy.release().await?;
+
+            machine.infra.until_gone().await?;
+            assert_eq!((vsphere.vcenter.vms_cloned(), vm_names(vsphere).await?.len()), (2, 0));
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_deletion_ends_though_the_task_that_destroyed_the_vm_may_not_be_read() -> Result<()> {
+    watchful()
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let (machine, _) = running(vsphere, &cluster, "worker").await?;
+            let destroy = vsphere.vcenter.hold_tasks(Calls::to(Method::Destroy));
+            machine.infra.delete().await?;
+            deny_reads(vsphere, &destroy.wait_for_tasks(1).await?[0]).wait_for_hits(1).await?;
+
+            destroy.release().await?;
+
+            machine.infra.until_gone().await?;
+            assert_eq!(
+                (vsphere.vcenter.calls_to(Method::Destroy).len(), vm_names(vsphere).await?.len()),
+                (1, 0)
+            );
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_deletion_waits_for_nothing_if_no_clone_was_announced_or_the_vm_is_really_gone() -> Result<()> {
+    watchful()
+        .flag("--create-settle-time", FOR_EVER)
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let nowhere = json!({"server": format!("127.0.0.1:{}", free_port()?)});
+            let misspelt = vsphere.machine(&cluster, "misspelt").spec(nowhere).create().await?;
+            until_shown(vsphere, &misspelt, "log in").await?;
+            let ((gone, vm), (kept, _)) =
+                (running(vsphere, &cluster, "gone").await?, running(vsphere, &cluster, "kept").await?);
+            vsphere.controller.kill().await?;
+            remove_by_hand(vsphere, &vm).await?;
+            rename(vsphere, &vsphere.vcenter.find("/DC0").await?, "renamed").await?;
+            vsphere.controller.start().await?;
+
+            for machine in [&misspelt, &gone, &kept] {
+                machine.delete().await?;
+            }
+
+            assert_eq!(vm_names(vsphere).await?.len(), 0);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn every_attempt_at_an_encrypted_clone_uses_one_key() -> Result<()> {
+    watchful()
+        .run(async |vsphere| {
+            let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
+            vcenter.add_key_provider("kms");
+            vcenter.inject(cloning("worker").times(1).instead(Outcome::fault("NoPermission", DENIED)));
+            vcenter.fail_tasks(cloning("worker").times(2), MethodFault::new("NoDiskSpace", "It is full."));
+
+            let machine =
+                vsphere.machine(&cluster, "worker").spec(json!({"cryptoKeyID": "kms"})).create().await?;
+
+            until_ready(vsphere, &machine).await?;
+            let requests = vcenter.calls_to(Method::CloneVm);
+            let used: Vec<_> =
+                requests.iter().map(|call| call.xml.text("spec/config/crypto/cryptoKeyId/keyId")).collect();
+            assert_eq!((vcenter.keys("kms"), used), (vec!["kms-key-1".into()], vec!["kms-key-1"; 4]));
+            Ok(())
+        })
+        .await
+}

@@ -1,0 +1,135 @@
+//! Scenarios for finding, cloning and destroying VMs, and the steps that they share.
+
+mod absence;
+mod cloning;
+mod copies;
+mod crashes;
+mod deletion;
+mod disks;
+mod finding;
+mod fleet;
+mod last_release;
+mod moving;
+mod restores;
+mod shutdown;
+mod troubles;
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use keelson_e2e_vsphere::vcsim::{Call, Calls, Injected, Method, Outcome, Ref, Settings, Vm, VmSeed, Xml};
+use keelson_e2e_vsphere::{Scenario, Vsphere};
+use keelson_harness::capi::{Cluster, Machine};
+use keelson_harness::witness::until_passes;
+use keelson_harness::{Handle, Object};
+use serde_json::{Value, json};
+
+const PROVISIONED: &str = "VirtualMachineProvisioned";
+const INTENT: &str = "keelson/create-intent";
+const RECORD: &str = "keelson/vm";
+const DENIED: &str = "Permission was denied.";
+/// That of the fixture.
+const SETTLE_TIME: Duration = Duration::from_secs(2);
+/// A wait that no scenario outlasts.
+const FOR_EVER: &str = "1h";
+
+/// A second clone succeeds, and so shows. Every object has a pass twice a second.
+fn watchful() -> Scenario {
+    let settings = Settings { allow_duplicate_names: true, ..Settings::default() };
+    Scenario::default().settings(settings).flag("--sync-period", "500ms")
+}
+
+/// Creates a worker, and waits until it is ready.
+async fn running(vsphere: &Vsphere, cluster: &Cluster, name: &str) -> Result<(Machine, Vm)> {
+    let machine = vsphere.machine(cluster, name).create().await?;
+    let vm = until_ready(vsphere, &machine).await?;
+    Ok((machine, vm))
+}
+
+/// Waits until the machine is ready, and returns the one VM of its name, which it must name.
+async fn until_ready(vsphere: &Vsphere, machine: &Machine) -> Result<Vm> {
+    let infra = machine.infra.until_true("Ready").await?;
+    let vm = vsphere.vm_of(machine).await?;
+    ensure!(infra.text("/spec/providerID") == format!("vsphere://{}", vm.bios_uuid), "{infra:?}");
+    Ok(vm)
+}
+
+/// Waits until both the VSphereVM and the VSphereMachine say `text`. Returns the VSphereVM.
+async fn until_shown(vsphere: &Vsphere, machine: &Machine, text: &str) -> Result<Object> {
+    let (what, says) = (format!("says {text:?}"), |it: &Object| it.condition("Ready").message.contains(text));
+    machine.infra.until(&what, says).await?;
+    vsphere.vsphere_vm(machine).until(&what, says).await
+}
+
+/// Waits until a pass over the object has ended with an error that contains `text`.
+async fn until_error(object: &Handle, text: &str) -> Result<Object> {
+    object
+        .until(&format!("shows the error {text:?}"), |it| it.condition("Synced").message.contains(text))
+        .await
+}
+
+/// Waits for the end of a pass that began after this call: what has not happened by then was not due.
+async fn another_pass(vsphere: &Vsphere, object: &Handle) -> Result<Object> {
+    until_passes(vsphere, &[object], 2).await?;
+    object.get().await
+}
+
+/// The calls that clone the VM of this name.
+fn cloning(name: &str) -> Calls {
+    Calls::to(Method::CloneVm).containing(name)
+}
+
+/// How many clones of this name were asked for.
+fn clones(vsphere: &Vsphere, name: &str) -> usize {
+    vsphere.vcenter.calls_to(Method::CloneVm).iter().filter(|call| call.xml.text("name") == name).count()
+}
+
+/// What was asked of a VM, in order.
+fn changes_to(vsphere: &Vsphere, vm: &Vm) -> Vec<Method> {
+    let changes = vsphere.vcenter.changes();
+    changes.iter().filter(|call| call.this() == vm.id).map(|call: &Call| call.method).collect()
+}
+
+async fn vm_names(vsphere: &Vsphere) -> Result<Vec<String>> {
+    Ok(vsphere.vcenter.vms().await?.into_iter().map(|vm| vm.name).collect())
+}
+
+async fn rename(vsphere: &Vsphere, entity: &Ref, name: &str) -> Result<()> {
+    vsphere.vcenter.run_task(&Xml::call("Rename_Task", entity).leaf("newName", name)).await.map(drop)
+}
+
+/// Sets a field of a VM's configuration, such as `uuid`.
+async fn reconfigure(vsphere: &Vsphere, vm: &Vm, field: &str, value: &str) -> Result<()> {
+    let call = Xml::call("ReconfigVM_Task", &vm.id).with(Xml::new("spec").leaf(field, value));
+    vsphere.vcenter.run_task(&call).await.map(drop)
+}
+
+/// A VM in a folder of its own, with the original's name, BIOS UUID and settings.
+async fn replicate(vsphere: &Vsphere, original: &Vm) -> Result<Vm> {
+    let folder = format!("/DC0/vm/replicas-of-{}", original.name);
+    vsphere.vcenter.add_folder(&folder).await?;
+    let seed = VmSeed {
+        folder,
+        nics: 1,
+        extra_config: original.extra_config.clone(),
+        ..VmSeed::named(&original.name)
+    };
+    let replica = vsphere.vcenter.add_vm(&seed).await?;
+    reconfigure(vsphere, &replica, "uuid", &original.bios_uuid).await.map(|()| replica)
+}
+
+/// Destroys a VM that is on, as an administrator.
+async fn remove_by_hand(vsphere: &Vsphere, vm: &Vm) -> Result<()> {
+    vsphere.vcenter.power_off(&vm.id).await?;
+    vsphere.vcenter.destroy(&vm.id).await
+}
+
+/// Refuses every read of a VM or a task.
+fn deny_reads(vsphere: &Vsphere, object: &Ref) -> Injected {
+    let reads = Calls::to(Method::RetrievePropertiesEx).containing(&object.id);
+    vsphere.vcenter.inject(reads.instead(Outcome::fault("NoPermission", DENIED)))
+}
+
+fn annotated(key: &str, value: impl Into<Value>) -> Value {
+    json!({"metadata": {"annotations": {key: value.into()}}})
+}
