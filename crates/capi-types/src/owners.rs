@@ -26,8 +26,37 @@ pub struct MachineOwners {
 }
 
 impl MachineOwners {
+    /// Decides whether the pass over an infrastructure machine stops here, and sets its `Paused` condition.
+    ///
+    /// The object waits until it has a Machine and a Cluster, unless it is being deleted. `no_machine` is
+    /// the reason to give without a Machine, and `show_missing_cluster` puts the other reason in the status.
+    /// A pause of the Cluster, the Machine or the object itself holds everything, a deletion too.
+    pub fn reason_to_stop<K, Scope>(
+        &self,
+        pass: &mut Pass<K>,
+        no_machine: &str,
+        show_missing_cluster: impl FnOnce(&mut K::Status, &str),
+    ) -> Option<Admission<Scope>>
+    where
+        K: Reconciled<Status: HasConditions>,
+    {
+        if !pass.is_deleting() {
+            if self.machine.is_none() {
+                return Some(Admission::Waiting(no_machine.into()));
+            }
+            if let Some(missing) = self.missing_cluster() {
+                show_missing_cluster(pass.status_mut(), &missing);
+                return Some(Admission::Waiting(missing));
+            }
+        }
+        let object = Arc::clone(pass.object());
+        let (cluster, machine) = (self.cluster.as_deref(), self.machine.as_deref());
+        contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster, machine)
+            .map(Admission::Held)
+    }
+
     /// Why the Machine leads to no Cluster, if it does not.
-    pub fn missing_cluster(&self) -> Option<String> {
+    fn missing_cluster(&self) -> Option<String> {
         let machine = self.machine.as_ref().filter(|_| self.cluster.is_none())?;
         Some(match contract::cluster_label(&machine.metadata) {
             Some(name) => format!("Cluster {name} does not exist"),
@@ -51,7 +80,7 @@ impl CoreKinds {
         known_cluster: Option<&str>,
     ) -> Result<MachineOwners, Failure> {
         let machine = match contract::owner_name::<Machine>(meta) {
-            Some(name) => pass.related(&self.machines, &pass.key().sibling(name)).await?,
+            Some(name) => pass.get_or_fetch_if_deleting(&self.machines, &pass.key().sibling(name)).await?,
             None => None,
         };
         let cluster_name = match &machine {
@@ -59,7 +88,7 @@ impl CoreKinds {
             None => contract::cluster_label(meta).or(known_cluster),
         };
         let cluster = match cluster_name {
-            Some(name) => pass.related(&self.clusters, &pass.key().sibling(name)).await?,
+            Some(name) => pass.get_or_fetch_if_deleting(&self.clusters, &pass.key().sibling(name)).await?,
             None => None,
         };
         Ok(MachineOwners { machine, cluster })
@@ -86,7 +115,7 @@ where
 {
     let object = Arc::clone(pass.object());
     let name = contract::cluster_name(object.meta()).unwrap_or_default();
-    let cluster = pass.related(clusters, &pass.key().sibling(name)).await?;
+    let cluster = pass.get_or_fetch_if_deleting(clusters, &pass.key().sibling(name)).await?;
     let is_owned = cluster.is_some() && contract::owner_name::<Cluster>(object.meta()).is_some();
     if !is_owned && !pass.is_deleting() {
         return Ok((cluster, Admission::Waiting("no Cluster owns it yet".into())));
@@ -94,4 +123,64 @@ where
     let pause =
         contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster.as_deref(), None);
     Ok((cluster, pause.map_or_else(|| Admission::Active(name.into()), Admission::Held)))
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_conditions::Conditions;
+    use keelson_core::testing::Bench;
+    use kube::CustomResource;
+    use serde::{Deserialize, Serialize};
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize)]
+    #[kube(group = "test", version = "v1", kind = "Server", namespaced, status = "ServerStatus")]
+    #[kube(schema = "disabled", derive = "PartialEq")]
+    struct ServerSpec {}
+
+    #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+    struct ServerStatus {
+        conditions: Conditions,
+    }
+
+    impl HasConditions for ServerStatus {
+        fn conditions(&self) -> &Conditions {
+            &self.conditions
+        }
+
+        fn conditions_mut(&mut self) -> &mut Conditions {
+            &mut self.conditions
+        }
+    }
+
+    fn admission(is_deleting: bool, machine: Option<&Value>, has_cluster: bool) -> Option<Admission<()>> {
+        let metadata = json!({"deletionTimestamp": is_deleting.then_some("2026-01-01T00:00:00Z")});
+        let server: Server = serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap();
+        let owners = MachineOwners {
+            machine: machine.map(|metadata| serde_json::from_value(json!({"metadata": metadata})).unwrap()),
+            cluster: has_cluster.then(Arc::default),
+        };
+        owners.reason_to_stop(&mut Bench::default().pass(server), "no Machine", |_, _| ())
+    }
+
+    #[tokio::test]
+    async fn a_machine_waits_for_its_owners_unless_it_is_being_deleted() {
+        let machine = json!({"labels": {contract::CLUSTER_NAME_LABEL: "c"}});
+        let waiting = |reason: &str| Some(Admission::Waiting(reason.into()));
+        assert_eq!(admission(false, None, true), waiting("no Machine"));
+        assert_eq!(admission(false, Some(&machine), false), waiting("Cluster c does not exist"));
+        assert_eq!(admission(false, Some(&machine), true), None);
+        assert_eq!(admission(true, None, false), None);
+    }
+
+    #[tokio::test]
+    async fn a_paused_machine_holds_its_infrastructure_even_during_deletion() {
+        let paused = json!({"name": "m", "annotations": {"cluster.x-k8s.io/paused": ""}});
+        for is_deleting in [false, true] {
+            let reason = "Machine m has the annotation cluster.x-k8s.io/paused";
+            assert_eq!(admission(is_deleting, Some(&paused), true), Some(Admission::Held(reason.into())));
+        }
+    }
 }

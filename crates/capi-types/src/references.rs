@@ -1,6 +1,6 @@
 //! From a reference's group and kind to the version to use, as core resolves it.
 
-use keelson_core::{Failure, Key, OnDemand, Pass, Reconciled};
+use keelson_core::{Failure, Key, LazyCache, Pass, Reconciled};
 use kube::ResourceExt;
 use kube::core::{ApiResource, GroupVersionKind, ObjectMeta, Version};
 use serde::Deserialize;
@@ -27,7 +27,7 @@ view!(
 /// The version of a provider's kind that its CRD's contract label names.
 pub async fn resolve<K: Reconciled>(
     pass: &Pass<K>,
-    crds: &OnDemand<CrdMetadata>,
+    crds: &LazyCache<CrdMetadata>,
     group: &str,
     kind: &str,
 ) -> Result<ApiResource, Failure> {
@@ -35,7 +35,7 @@ pub async fn resolve<K: Reconciled>(
     let name = format!("{}.{group}", with_version("").plural);
     let unusable = |why| Failure::new(format!("use the kind {kind}"), format!("the CRD {name} {why}"));
     let crd =
-        pass.demand(crds, &Key::new("", &name)).await?.ok_or_else(|| unusable("does not exist".into()))?;
+        pass.get_lazy(crds, &Key::new("", &name)).await?.ok_or_else(|| unusable("does not exist".into()))?;
     let version =
         contract_version(&crd).ok_or_else(|| unusable(format!("has no label {}", CONTRACT_LABELS[0])))?;
     Ok(with_version(version))

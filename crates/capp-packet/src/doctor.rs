@@ -7,7 +7,7 @@ use std::sync::Arc;
 use keelson_capi_types::Machine;
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Examination, Examiner, Failure, Finding, Key, Pass};
+use keelson_core::{DoctorCheck, DoctorRun, Failure, Finding, Key, Pass};
 use kube::api::DynamicObject;
 
 use crate::api::{
@@ -24,10 +24,10 @@ pub struct Projects {
     pub named: Vec<String>,
 }
 
-impl Examiner for Projects {
+impl DoctorCheck for Projects {
     type Object = PacketCluster;
 
-    async fn examine(&self, pass: &Pass<PacketCluster>, examination: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass<PacketCluster>, examination: &DoctorRun) -> Result<(), Failure> {
         let (cluster, project) = (pass.object(), pass.object().spec.project());
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());
@@ -39,13 +39,13 @@ impl Examiner for Projects {
                 "Do not take over this cluster.",
             )]);
         }
-        if examination.is_first_at(format!("namespace {}", pass.key().namespace)) {
+        if examination.is_first_visit(format!("namespace {}", pass.key().namespace)) {
             report_key_names(pass, examination).await?;
         }
         self.report_orphans(project, examination).await
     }
 
-    async fn examine_named_places(&self, examination: &Examination) -> Result<(), Failure> {
+    async fn check_locations_from_flags(&self, examination: &DoctorRun) -> Result<(), Failure> {
         for project in self.named.iter().filter_map(|project| given(project)) {
             self.report_orphans(project, examination).await?;
         }
@@ -54,18 +54,18 @@ impl Examiner for Projects {
 }
 
 impl Projects {
-    async fn report_orphans(&self, project: &str, examination: &Examination) -> Result<(), Failure> {
-        if examination.is_first_at(project) {
+    async fn report_orphans(&self, project: &str, examination: &DoctorRun) -> Result<(), Failure> {
+        if examination.is_first_visit(project) {
             self.report_orphaned_devices(project, examination).await?;
             self.report_orphaned_addresses(project, examination).await?;
         }
         Ok(())
     }
 
-    async fn report_orphaned_devices(&self, project: &str, examination: &Examination) -> Result<(), Failure> {
+    async fn report_orphaned_devices(&self, project: &str, examination: &DoctorRun) -> Result<(), Failure> {
         let devices =
-            self.metal.devices(project).await.step(format!("list the devices of project {project}"))?;
-        let machines = examination.everywhere::<PacketMachine>("").await?;
+            self.metal.devices(project).await.attempt(format!("list the devices of project {project}"))?;
+        let machines = examination.fetch_in_all_namespaces::<PacketMachine>("").await?;
         examination.report(devices.iter().filter(|device| !device.is_leaving()).filter_map(|device| {
             let tagged = Identity::machine_of(device)?;
             let resource = format!("device {} ({}) in project {project}", device.hostname, device.id);
@@ -75,14 +75,10 @@ impl Projects {
         Ok(())
     }
 
-    async fn report_orphaned_addresses(
-        &self,
-        project: &str,
-        examination: &Examination,
-    ) -> Result<(), Failure> {
+    async fn report_orphaned_addresses(&self, project: &str, examination: &DoctorRun) -> Result<(), Failure> {
         let step = format!("list the addresses of project {project}");
-        let reservations = self.metal.ip_reservations(project).await.step(step)?;
-        let mut clusters = examination.everywhere::<PacketCluster>("").await?;
+        let reservations = self.metal.ip_reservations(project).await.attempt(step)?;
+        let mut clusters = examination.fetch_in_all_namespaces::<PacketCluster>("").await?;
         clusters.retain(|it| it.data["spec"]["projectID"].as_str().map(str::trim) == Some(project));
         examination.report(reservations.into_iter().filter_map(|reservation| {
             let ip = ElasticIp::try_from(reservation).ok()?;
@@ -96,7 +92,7 @@ impl Projects {
 }
 
 /// The templates, and the machines without a device, whose `sshKeys` would be refused.
-async fn report_key_names(pass: &Pass<PacketCluster>, examination: &Examination) -> Result<(), Failure> {
+async fn report_key_names(pass: &Pass<PacketCluster>, examination: &DoctorRun) -> Result<(), Failure> {
     let namespace = &pass.key().namespace;
     let report = |subject: String, spec: &PacketMachineSpec, remedy: &str| {
         let refusal = ssh_keys::parse(spec.ssh_keys.iter().flatten()).err();

@@ -24,10 +24,10 @@ pub fn cluster_of(ip: &ElasticIp) -> Option<&str> {
 
 /// The project's addresses that bear the cluster's tag. More than one is somebody's mistake.
 pub async fn tagged(metal: &Metal, project: &str, cluster: &str) -> Result<Vec<ElasticIp>, Failure> {
-    let (all, tag) = (metal.ip_reservations(project).await.step(LOOK_UP)?, tag(cluster));
+    let (all, tag) = (metal.ip_reservations(project).await.attempt(LOOK_UP)?, tag(cluster));
     let tagged: Result<_, metal::Error> =
         all.into_iter().filter(|reservation| reservation.has_tag(&tag)).map(ElasticIp::try_from).collect();
-    tagged.step(LOOK_UP)
+    tagged.attempt(LOOK_UP)
 }
 
 /// The one among `tagged` that is the endpoint `host`, or why there is none.

@@ -15,6 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_doctor::GoProvider;
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_cloud::secret_text;
@@ -68,6 +69,8 @@ struct Packet {
     filter: WatchFilter,
 }
 
+const GO_PROVIDER: GoProvider = GoProvider { container: "manager", api_versions: &["v1alpha3", "v1beta1"] };
+
 impl Provider for Packet {
     const ABOUT: About = About {
         name: env!("CARGO_PKG_NAME"),
@@ -86,7 +89,8 @@ impl Provider for Packet {
         api::crds()
     }
 
-    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        manager.add_installation_check(GO_PROVIDER);
         let key = (self.api_key_file.map(ApiKey::File))
             .or_else(|| variable("PACKET_API_KEY").map(|key| ApiKey::Fixed(key.into())))
             .ok_or("PACKET_API_KEY is not set; it must hold an Equinix Metal API key")?;
@@ -95,7 +99,7 @@ impl Provider for Packet {
         let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
         let projects =
             Projects { metal: Arc::clone(&metal), filter: self.filter.clone(), named: self.projects };
-        manager.examine(projects, &packet_clusters);
+        manager.add_doctor_check(projects, &packet_clusters);
 
         let reconciler = ClusterReconciler {
             metal: Arc::clone(&metal),
@@ -109,7 +113,7 @@ impl Provider for Packet {
             packet_machines: packet_machines.clone(),
             choosing_address: KeyedLock::default(),
         };
-        manager.control(reconciler, &packet_clusters, self.packetcluster_concurrency);
+        manager.add_controller(reconciler, &packet_clusters, self.packetcluster_concurrency);
 
         let reconciler = MachineReconciler {
             metal,
@@ -121,7 +125,7 @@ impl Provider for Packet {
             packet_machines: packet_machines.clone(),
             assigning_address: KeyedLock::default(),
         };
-        manager.control(reconciler, &packet_machines, self.packetmachine_concurrency);
+        manager.add_controller(reconciler, &packet_machines, self.packetmachine_concurrency);
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use keelson_cloud::SecretError;
 use keelson_conditions::Condition;
-use keelson_core::{Cache, Failure, HasConditions, Key, OnDemand, Pass, Reconciled, Step};
+use keelson_core::{Attempt, Cache, Failure, HasConditions, Key, LazyCache, Pass, Reconciled};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 use serde::Deserialize;
@@ -33,7 +33,7 @@ pub struct Logins {
     pub file: PathBuf,
     /// The namespace of the controller, which holds the Secrets of VSphereClusterIdentities.
     pub own_namespace: String,
-    pub secrets: OnDemand<Secret>,
+    pub secrets: LazyCache<Secret>,
     pub identities: Cache<VSphereClusterIdentity>,
     pub namespaces: Cache<Namespace>,
 }
@@ -102,7 +102,7 @@ impl Logins {
         access: Access<'_>,
     ) -> Result<(Endpoint, Listing), Failure> {
         // A server that is refused here may hold a password, so it is not named.
-        let mut endpoint = access.endpoint().step("log in to vCenter").map_err(no_access)?;
+        let mut endpoint = access.endpoint().attempt("log in to vCenter").map_err(no_access)?;
         let listing = self.trusted.look_up(pass, &endpoint).await?;
         if let Some(trust) = &listing.trust {
             endpoint.trust.extend(trust);
@@ -153,7 +153,7 @@ impl Logins {
         let unusable =
             |why: String| no_access(Failure::new("read the credentials", format!("Secret {key} {why}")));
         let secret =
-            pass.demand(&self.secrets, &key).await?.ok_or_else(|| unusable("does not exist".into()))?;
+            pass.get_lazy(&self.secrets, &key).await?.ok_or_else(|| unusable("does not exist".into()))?;
         let entry = |name| secret_text(&secret, name).map_err(unusable);
         Ok(Credentials::new(entry("username")?, entry("password")?))
     }
@@ -187,7 +187,7 @@ impl Logins {
         let allowed = identity.spec.allowed_namespaces.as_ref();
         let allowed = allowed
             .ok_or_else(|| Failure::new(step(), "it has no allowedNamespaces, so no namespace may use it"))?;
-        let selector = Selector::try_from(allowed.selector.clone().unwrap_or_default()).step(step())?;
+        let selector = Selector::try_from(allowed.selector.clone().unwrap_or_default()).attempt(step())?;
         if !pass
             .get(&self.namespaces, &Key::new("", namespace))?
             .is_some_and(|found| selector.matches(found.labels()))

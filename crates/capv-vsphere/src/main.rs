@@ -3,6 +3,7 @@
 mod api;
 mod cluster;
 mod conditions;
+mod conversion;
 mod identity;
 mod logins;
 mod machine;
@@ -22,13 +23,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_doctor::GoProvider;
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::{Switch, duration};
-use keelson_core::{About, Cache, Manager, Manifests, Provider, WebhookFlags};
+use keelson_core::{About, Cache, Manager, Manifests, Provider};
 
 use crate::api::{VSphereCluster, VSphereMachine, VSphereMachineTemplate, VSphereVM};
 use crate::cluster::{ClusterReconciler, LostModules, MachineGroups, Unrecorded};
+use crate::conversion::WebhookFlags;
 use crate::identity::IdentityReconciler;
 use crate::logins::{InitialVCenter, Logins, RefusalLease, TrustedVCenters, Untrusted};
 use crate::machine::MachineReconciler;
@@ -104,6 +107,11 @@ struct Workers {
     vms: Option<NonZeroUsize>,
 }
 
+const GO_PROVIDER: GoProvider = GoProvider {
+    container: "manager",
+    api_versions: &["v1alpha2", "v1alpha3", "v1alpha4", "v1beta1", "v1beta2"],
+};
+
 impl Provider for VSphere {
     const ABOUT: About = About {
         name: env!("CARGO_PKG_NAME"),
@@ -122,7 +130,8 @@ impl Provider for VSphere {
         api::crds()
     }
 
-    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        manager.add_installation_check(GO_PROVIDER);
         if self.enable_keep_alive.is_some() || self.keep_alive_duration.is_some() {
             tracing::warn!("--enable-keep-alive and --keep-alive-duration have no effect");
         }
@@ -146,8 +155,8 @@ impl Provider for VSphere {
         self.control_machines(manager, &shared);
         self.control_vms(manager, &shared);
         let Shared { logins, vms, vsphere_clusters, .. } = shared;
-        manager.examine(VCenters { filter: self.filter, logins, vms }, &vsphere_clusters);
-        manager.convert(api::v1beta1::CONVERSION, self.webhook);
+        manager.add_doctor_check(VCenters { filter: self.filter, logins, vms }, &vsphere_clusters);
+        conversion::register(manager, self.webhook);
         Ok(())
     }
 }
@@ -181,13 +190,13 @@ impl VSphere {
                 templates: shared.templates.clone(),
             }),
         };
-        manager.control(reconciler, &shared.vsphere_clusters, self.workers.clusters);
+        manager.add_controller(reconciler, &shared.vsphere_clusters, self.workers.clusters);
         let (filter, logins) = (self.filter.clone(), Arc::clone(&shared.logins));
         let lost_modules = LostModules { filter, logins, anti_affinity: shared.anti_affinity };
-        manager.examine(lost_modules, &shared.vsphere_clusters);
+        manager.add_doctor_check(lost_modules, &shared.vsphere_clusters);
         let (filter, logins) = (self.filter.clone(), Arc::clone(&shared.logins));
         let untrusted = Untrusted { filter, logins, vms: shared.vms.clone(), timeout: self.vcenter_timeout };
-        manager.examine(untrusted, &shared.vsphere_clusters);
+        manager.add_doctor_check(untrusted, &shared.vsphere_clusters);
     }
 
     fn control_identities(&self, manager: &mut Manager, shared: &Shared) {
@@ -196,7 +205,7 @@ impl VSphere {
             logins: Arc::clone(&shared.logins),
             vsphere_clusters: shared.vsphere_clusters.clone(),
         };
-        manager.control(reconciler, &shared.logins.identities, self.workers.identities);
+        manager.add_controller(reconciler, &shared.logins.identities, self.workers.identities);
     }
 
     fn control_zones(&self, manager: &mut Manager, shared: &Shared) {
@@ -207,13 +216,13 @@ impl VSphere {
             vsphere_clusters: shared.vsphere_clusters.clone(),
             machines: shared.core.machines.clone(),
         };
-        manager.control(reconciler, &shared.zones.zones, self.workers.zones);
+        manager.add_controller(reconciler, &shared.zones.zones, self.workers.zones);
     }
 
     fn control_templates(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler =
             TemplateReconciler { filter: self.filter.clone(), clusters: shared.core.clusters.clone() };
-        manager.control(reconciler, &shared.templates, self.workers.templates);
+        manager.add_controller(reconciler, &shared.templates, self.workers.templates);
     }
 
     fn control_machines(&self, manager: &mut Manager, shared: &Shared) {
@@ -226,7 +235,7 @@ impl VSphere {
             vms: shared.vms.clone(),
             namespaces: shared.logins.namespaces.clone(),
         };
-        manager.control(reconciler, &shared.vsphere_machines, self.workers.machines);
+        manager.add_controller(reconciler, &shared.vsphere_machines, self.workers.machines);
     }
 
     fn control_vms(&self, manager: &mut Manager, shared: &Shared) {
@@ -242,7 +251,7 @@ impl VSphere {
             vsphere_machines: shared.vsphere_machines.clone(),
             vms: shared.vms.clone(),
         };
-        manager.control(reconciler, &shared.vms, self.workers.vms);
+        manager.add_controller(reconciler, &shared.vms, self.workers.vms);
     }
 
     fn logins(&self, manager: &mut Manager) -> Arc<Logins> {
@@ -259,13 +268,13 @@ impl VSphere {
             refusal_lease: RefusalLease::keep(manager, &own_namespace, &sessions.refusals),
             sessions,
             file: self.credentials_file.clone(),
-            secrets: manager.on_demand(&own_namespace),
+            secrets: manager.lazy_cache(&own_namespace),
             identities: manager.cache(),
             namespaces: manager.cache(),
             own_namespace,
         });
         let leaving = Arc::clone(&logins);
-        manager.on_exit(async move { leaving.sessions.logout_all().await });
+        manager.shutdown_hook(async move { leaving.sessions.logout_all().await });
         logins
     }
 }

@@ -49,15 +49,15 @@ impl keelson_cloud::Permit for Permit<'_> {
     }
 }
 
-/// Names the attempt that a cloud error belongs to. Use it in place of [`Step`](crate::Step), which would
+/// Names the attempt that a cloud error belongs to. Use it in place of [`Attempt`](crate::Attempt), which would
 /// lose the error's retry delay and reason.
 pub trait CloudAttempt<T> {
     /// Converts the error with [`failure`].
-    fn step(self, attempt: impl Into<String>) -> Result<T, Failure>;
+    fn attempt(self, attempt: impl Into<String>) -> Result<T, Failure>;
 }
 
 impl<T, E: CloudError> CloudAttempt<T> for Result<T, E> {
-    fn step(self, attempt: impl Into<String>) -> Result<T, Failure> {
+    fn attempt(self, attempt: impl Into<String>) -> Result<T, Failure> {
         self.map_err(|error| failure(attempt, &error))
     }
 }

@@ -27,12 +27,30 @@ pub enum Error {
         /// When to look again, for what no watch can see.
         poll: Option<Duration>,
     },
-    /// Under `plan`: a change was recorded, and what follows depends on its result.
+    /// The gate did not let a change through. Pass it on with `?`.
+    #[error(transparent)]
+    Interrupted(#[from] Interruption),
+}
+
+/// Why the gate did not let a change through. A reconciler cannot ask for the cause, so it runs the
+/// same code under `plan` as in a real pass.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(transparent)]
+pub struct Interruption(Cause);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+enum Cause {
     #[error("later steps depend on a planned change")]
     Planned,
-    /// This process no longer holds the lease.
     #[error("this process is no longer the leader")]
     NotLeader,
+}
+
+impl Interruption {
+    /// `plan` has listed the change, and has not made it.
+    pub(crate) const PLANNED: Self = Self(Cause::Planned);
+    /// This process no longer holds the lease.
+    pub(crate) const NOT_LEADER: Self = Self(Cause::NotLeader);
 }
 
 impl Error {
@@ -56,9 +74,9 @@ pub enum Retry {
 /// A step that went wrong. Its text is shown on the object, so it holds no secret, and nothing that
 /// differs between two attempts.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("failed to {step}: {cause}")]
+#[error("failed to {attempt}: {cause}")]
 pub struct Failure {
-    step: String,
+    attempt: String,
     cause: String,
     retry: Retry,
     reason: Option<&'static str>,
@@ -66,9 +84,9 @@ pub struct Failure {
 
 impl Failure {
     /// A failure that is retried with backoff. `step` completes "failed to …".
-    pub fn new(step: impl Into<String>, cause: impl Display) -> Self {
+    pub fn new(attempt: impl Into<String>, cause: impl Display) -> Self {
         Self {
-            step: bounded(step.into()),
+            attempt: bounded(attempt.into()),
             cause: bounded(cause.to_string()),
             retry: Retry::Backoff,
             reason: None,
@@ -113,14 +131,14 @@ impl Failure {
 }
 
 /// Names the step that an error belongs to.
-pub trait Step<T> {
+pub trait Attempt<T> {
     /// Turns an error into a [`Failure`]. `step` completes "failed to …".
-    fn step(self, step: impl Into<String>) -> Result<T, Failure>;
+    fn attempt(self, attempt: impl Into<String>) -> Result<T, Failure>;
 }
 
-impl<T, E: std::error::Error + 'static> Step<T> for Result<T, E> {
-    fn step(self, step: impl Into<String>) -> Result<T, Failure> {
-        self.map_err(|error| Failure::new(step, describe(&error)))
+impl<T, E: std::error::Error + 'static> Attempt<T> for Result<T, E> {
+    fn attempt(self, attempt: impl Into<String>) -> Result<T, Failure> {
+        self.map_err(|error| Failure::new(attempt, describe(&error)))
     }
 }
 
@@ -152,7 +170,7 @@ mod tests {
 
     #[test]
     fn a_failure_names_the_step_and_every_cause() {
-        let failure = Err::<(), _>(Outer(std::io::Error::other("refused"))).step("read it").unwrap_err();
+        let failure = Err::<(), _>(Outer(std::io::Error::other("refused"))).attempt("read it").unwrap_err();
         assert_eq!(failure.to_string(), "failed to read it: connecting: refused");
     }
 

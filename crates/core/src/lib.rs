@@ -8,9 +8,8 @@
 mod cache;
 mod client;
 pub mod cloud;
-mod conversion;
 pub mod crd;
-mod doctor;
+pub mod doctor;
 mod error;
 mod kind;
 mod lock;
@@ -19,17 +18,15 @@ mod ownership;
 mod plan;
 mod process;
 mod reconcile;
-pub mod template;
 mod terminal;
-#[cfg(test)]
-mod testing;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 mod wake;
 
-pub use cache::{Cache, Index, OnDemand, Source};
-pub use client::remote;
-pub use conversion::{Conversion, WebhookFlags};
-pub use doctor::{Examination, Examiner, Finding, Manifests};
-pub use error::{Error, Failure, Result, Retry, Step, describe};
+pub use cache::{Cache, Index, LazyCache, Source};
+pub use client::{remote, untyped};
+pub use doctor::{DoctorCheck, DoctorRun, Finding, Manifests};
+pub use error::{Attempt, Error, Failure, Interruption, Result, Retry, describe};
 pub use keelson_cloud::is_loopback;
 pub use kind::{Key, Kind};
 pub use lock::KeyedLock;
@@ -37,8 +34,9 @@ pub use ownership::{Claim, Record, Recorded};
 pub use process::values;
 pub use process::{About, Leases, Manager, Provider, run};
 pub use reconcile::{
-    Action, Admission, BookkeepingPermit, Change, CreatePermit, Creator, DestroyPermit, Destroyer, Ensured,
-    HasConditions, Locator, Observation, Outcome, Ownership, Pass, Permit, Reconciled, Reconciler, Report,
-    SYNCED, Uncached, has_intent, merge_patch, past_plan,
+    Action, Admission, BookkeepingPermit, Change, CreatePermit, Creator, Defer, Deferred, DestroyPermit,
+    Destroyer, Ensured, Executor, HasConditions, Locator, Observation, Outcome, Ownership, Pass, Permit,
+    Reconciled, Reconciler, Report, SYNCED, Uncached, has_intent, merge_patch,
 };
+pub use terminal::counted;
 pub use wake::Notifier;

@@ -102,7 +102,7 @@ impl Claim {
     ///
     /// An equal claim does so too, since neither age nor order survives a restore. One of an object that
     /// is being deleted does not, or two that are deleted together would each leave it to the other.
-    pub fn rival<'a>(self, others: impl IntoIterator<Item = (Self, &'a ObjectMeta)>) -> Option<Key> {
+    pub fn other_claimant<'a>(self, others: impl IntoIterator<Item = (Self, &'a ObjectMeta)>) -> Option<Key> {
         let prevails = |(claim, meta): &(Self, &ObjectMeta)| {
             *claim > self || *claim == self && meta.deletion_timestamp.is_none()
         };
@@ -149,8 +149,8 @@ mod tests {
     fn an_equal_claim_counts_unless_its_object_is_going() {
         let live = named("live");
         let going = ObjectMeta { deletion_timestamp: Some(Time(Timestamp::UNIX_EPOCH)), ..named("going") };
-        assert_eq!(Claim::Record.rival([(Claim::Spec, &live), (Claim::Record, &going)]), None);
-        assert_eq!(Claim::Record.rival([(Claim::Record, &live)]), Some(Key::of(&live)));
-        assert_eq!(Claim::Record.rival([(Claim::Marks, &going)]), Some(Key::of(&going)));
+        assert_eq!(Claim::Record.other_claimant([(Claim::Spec, &live), (Claim::Record, &going)]), None);
+        assert_eq!(Claim::Record.other_claimant([(Claim::Record, &live)]), Some(Key::of(&live)));
+        assert_eq!(Claim::Record.other_claimant([(Claim::Marks, &going)]), Some(Key::of(&going)));
     }
 }

@@ -34,7 +34,8 @@ impl<T: Clone + Eq + Hash + Send + Sync + 'static> Notifier<T> {
         }
     }
 
-    pub(crate) fn has_subscribers(&self, topic: &T) -> bool {
+    /// Whether any object is waiting for `topic`.
+    pub fn has_subscribers(&self, topic: &T) -> bool {
         self.0.lock().by_topic.contains_key(topic)
     }
 

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
-use keelson_core::{Error, Failure, Key, OnDemand, Pass, Reconciled, Result};
+use keelson_core::{Error, Failure, Key, LazyCache, Pass, Reconciled, Result};
 use keelson_pki::Authority;
 pub use keelson_pki::Pair;
 
@@ -91,7 +91,7 @@ type Found = BTreeMap<Purpose, Arc<Secret>>;
 /// Reads the Secrets, and changes nothing.
 pub async fn read<K: Reconciled>(
     pass: &Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     cluster: &Cluster,
 ) -> Result<Certificates, Failure> {
     Certificates::parse(cluster, &find(pass, secrets, cluster).await?)
@@ -100,7 +100,7 @@ pub async fn read<K: Reconciled>(
 /// Reads one Secret, whether or not the others exist.
 pub async fn read_one<K: Reconciled>(
     pass: &Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     cluster: &Cluster,
     purpose: Purpose,
 ) -> Result<Pair, Failure> {
@@ -114,7 +114,7 @@ pub async fn read_one<K: Reconciled>(
 /// ones are made only if `may_generate`, which must be false once any host may have had them.
 pub async fn ensure<K: Reconciled>(
     pass: &mut Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     cluster: &Cluster,
     owner: &OwnerReference,
     may_generate: bool,
@@ -135,7 +135,7 @@ pub async fn ensure<K: Reconciled>(
 
 async fn find<K: Reconciled>(
     pass: &Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     cluster: &Cluster,
 ) -> Result<Found, Failure> {
     let mut found = Found::new();

@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{Node, Secret};
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_core::remote::Clients;
-use keelson_core::{Cache, Examination, Examiner, Failure, Pass, Step};
+use keelson_core::{Attempt, Cache, DoctorCheck, DoctorRun, Failure, Pass};
 use kube::api::ListParams;
 
 use crate::api::CritControlPlane;
@@ -18,10 +18,10 @@ pub struct Workloads {
     pub clusters: Cache<Cluster>,
 }
 
-impl Examiner for Workloads {
+impl DoctorCheck for Workloads {
     type Object = CritControlPlane;
 
-    async fn examine(&self, pass: &Pass<CritControlPlane>, _: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass<CritControlPlane>, _: &DoctorRun) -> Result<(), Failure> {
         let meta = &pass.object().metadata;
         // Until then there is no API server to ask.
         if self.filter.excludes(meta).is_some() || pass.status().initialized != Some(true) {
@@ -33,7 +33,7 @@ impl Examiner for Workloads {
         let step = format!("reach the cluster with Secret {key}");
         let secret =
             pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&step, "it does not exist"))?;
-        let nodes = self.clients.get(&secret).step(&step)?.all::<Node>();
-        nodes.list(&ListParams::default().limit(1)).await.map(drop).step(step)
+        let nodes = self.clients.get(&secret).attempt(&step)?.all::<Node>();
+        nodes.list(&ListParams::default().limit(1)).await.map(drop).attempt(step)
     }
 }

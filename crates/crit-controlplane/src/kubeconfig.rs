@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use keelson_capi_types::{ApiEndpoint, Cluster};
-use keelson_core::{Failure, Key, OnDemand, Pass, Reconciled, Result};
+use keelson_core::{Failure, Key, LazyCache, Pass, Reconciled, Result};
 use keelson_pki::kubeconfig::{Kubeconfig, Summary};
 use keelson_pki::{Authority, Pair, Subject};
 use kube::ResourceExt;
@@ -28,7 +28,7 @@ pub fn key(cluster: &Cluster) -> Key {
 /// Creates the Secret, and keeps it usable if `owner` controls it. Any other is the user's.
 pub async fn ensure<K: Reconciled>(
     pass: &mut Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     cluster: &Cluster,
     owner: &OwnerReference,
     certificates: &Certificates,

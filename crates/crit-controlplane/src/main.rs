@@ -17,6 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_capi_doctor::GoProvider;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::duration;
 use keelson_core::{About, Manager, Manifests, Provider, remote};
@@ -62,6 +63,8 @@ enum Controller {
     Bootstrap,
 }
 
+const GO_PROVIDER: GoProvider = GoProvider { container: "manager", api_versions: &["v1alpha1", "v1alpha2"] };
+
 impl Provider for Crit {
     const ABOUT: About = About {
         name: env!("CARGO_PKG_NAME"),
@@ -80,10 +83,11 @@ impl Provider for Crit {
         api::crds()
     }
 
-    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+        manager.add_installation_check(GO_PROVIDER);
         let clients = Arc::new(remote::Clients::new(USER_AGENT, self.workload_timeout));
         let (clusters, machines, configs) = (manager.cache(), manager.cache(), manager.cache());
-        let (pools, secrets) = (manager.optional_cache(), manager.on_demand(""));
+        let (pools, secrets) = (manager.optional_cache(), manager.lazy_cache(""));
 
         if self.controllers.contains(&Controller::Controlplane) {
             let reconciler = PlaneReconciler {
@@ -91,7 +95,7 @@ impl Provider for Crit {
                 waits: self.waits,
                 workload_clients: Arc::clone(&clients),
                 secrets: secrets.clone(),
-                crds: manager.on_demand(""),
+                crds: manager.lazy_cache(""),
                 clusters: clusters.clone(),
                 machines: machines.clone(),
                 pools: pools.clone(),
@@ -100,11 +104,11 @@ impl Provider for Crit {
                 rota: Rota::new(self.waits.orphan_age),
             };
             let planes = manager.cache();
-            manager.control(reconciler, &planes, self.critcontrolplane_concurrency);
+            manager.add_controller(reconciler, &planes, self.critcontrolplane_concurrency);
             let (filter, clients, clusters) = (self.filter.clone(), Arc::clone(&clients), clusters.clone());
-            manager.examine(Workloads { filter, clients, clusters }, &planes);
+            manager.add_doctor_check(Workloads { filter, clients, clusters }, &planes);
         } else {
-            manager.do_without_role("cabpc-controlplane-role");
+            manager.mark_role_unused("cabpc-controlplane-role");
         }
         if self.controllers.contains(&Controller::Bootstrap) {
             let reconciler = BootstrapReconciler {
@@ -117,9 +121,9 @@ impl Provider for Crit {
                 machines,
                 pools,
             };
-            manager.control(reconciler, &configs, Some(self.critconfig_concurrency));
+            manager.add_controller(reconciler, &configs, Some(self.critconfig_concurrency));
         } else {
-            manager.do_without_role("cabpc-bootstrap-role");
+            manager.mark_role_unused("cabpc-bootstrap-role");
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use keelson_capi_types::{Cluster, contract};
-use keelson_core::{Error, Failure, Key, OnDemand, Pass, Reconciled, Result, Source, Step};
+use keelson_core::{Attempt, Error, Failure, Key, LazyCache, Pass, Reconciled, Result, Source};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
@@ -27,10 +27,10 @@ pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
 /// Reads a Secret. The API server has the last word on "absent".
 pub async fn find<K: Reconciled>(
     pass: &Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     key: &Key,
 ) -> Result<Option<Arc<Secret>>, Failure> {
-    if let Some(secret) = pass.demand(secrets, key).await? {
+    if let Some(secret) = pass.get_lazy(secrets, key).await? {
         return Ok(Some(secret));
     }
     Ok(pass.fetch(key).await?.inspect(|secret| secrets.written(Arc::clone(secret))))
@@ -41,7 +41,7 @@ pub async fn compute<T: Send + 'static>(
     step: String,
     work: impl FnOnce() -> Result<T, keelson_pki::Error> + Send + 'static,
 ) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.step(&step)?.step(step)
+    tokio::task::spawn_blocking(work).await.attempt(&step)?.attempt(step)
 }
 
 /// Creates Secrets, each from its key and its data. One that exists by now is left as it is.
@@ -77,7 +77,7 @@ pub fn names(reference: &OwnerReference, owner: &OwnerReference) -> bool {
 /// Puts `owner` in the place of owners that would get the Secret collected while the cluster lives.
 pub async fn take_over<K: Reconciled>(
     pass: &mut Pass<K>,
-    secrets: &OnDemand<Secret>,
+    secrets: &LazyCache<Secret>,
     secret: &Secret,
     owner: &OwnerReference,
 ) -> Result<()> {

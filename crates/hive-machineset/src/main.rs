@@ -6,6 +6,7 @@ mod compute;
 mod pool;
 mod reason;
 mod remote;
+mod remote_watch;
 mod repairs;
 mod resolve;
 mod services;
@@ -97,7 +98,7 @@ impl Provider for MachinePools {
         Vec::new()
     }
 
-    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         let poll_interval = duration_or_never(given(self.poll_interval.as_ref()).unwrap_or("30m"));
         manager.default_sync_period(
             poll_interval.map_err(|cause| format!("cannot use --poll-interval: {cause}"))?,
@@ -109,7 +110,7 @@ impl Provider for MachinePools {
             let (deployments, pools) = (manager.cache(), manager.cache());
             let interlock = Interlock {
                 configs: manager.optional_cache(),
-                stateful_sets: manager.on_demand(hive_namespace),
+                stateful_sets: manager.lazy_cache(hive_namespace),
                 hive_namespace: hive_namespace.into(),
             };
             let clusters = Clusters {
@@ -117,22 +118,22 @@ impl Provider for MachinePools {
                 pools: pools.clone(),
                 interlock: interlock.clone(),
             };
-            manager.examine(clusters, &deployments);
+            manager.add_doctor_check(clusters, &deployments);
             let reconciler = PoolReconciler {
                 services,
                 hub: Hub { deployments, pools: pools.clone() },
                 interlock,
                 unready_poll_interval: self.unready_poll_interval,
             };
-            manager.control(reconciler, &pools, Some(self.machinepool_concurrency));
+            manager.add_controller(reconciler, &pools, Some(self.machinepool_concurrency));
         } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
             let file = given(self.additional_ca.as_ref()).map(Path::new);
             let additional_authorities = file.map(read_authorities).transpose()?.unwrap_or_default();
             let deployments = manager.cache();
             let reconciler =
                 ComputeReconciler { services, deployments: deployments.clone(), additional_authorities };
-            manager.examine(reconciler.clone(), &deployments);
-            manager.control(reconciler, &deployments, None);
+            manager.add_doctor_check(reconciler.clone(), &deployments);
+            manager.add_controller(reconciler, &deployments, None);
         } else {
             return Err(
                 "this is no Hive hub: it serves neither MachinePools (v1) nor ClusterDeployments (v1alpha1)"
@@ -151,12 +152,16 @@ impl MachinePools {
         }
         let service_provider =
             given(self.service_provider_secret.as_ref()).map(|name| Key::new(hive_namespace, name));
-        let secrets = manager.on_demand(if service_provider.is_some() { hive_namespace } else { "" });
+        let secrets = manager.lazy_cache(if service_provider.is_some() { hive_namespace } else { "" });
         let clients = Clients::new(USER_AGENT, self.remote_timeout);
         let aws =
             Aws::new(aws::Settings { endpoint, timeout: self.aws_timeout, cache_ttl: self.aws_cache_ttl });
         Ok(Services {
-            remotes: Remotes { secrets: secrets.clone(), clients, watches: self.watch_remotes },
+            remotes: Remotes {
+                secrets: secrets.clone(),
+                clients,
+                watches: self.watch_remotes.then(Arc::default),
+            },
             accounts: Accounts {
                 aws,
                 secrets,

@@ -5,19 +5,20 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_cloud::excerpt;
-use keelson_core::remote::{Api, Clients, Connection, Route, Subject};
+use keelson_core::remote::{Api, Clients, Connection, Route};
 use keelson_core::{
-    BookkeepingPermit, Error, Failure, OnDemand, Pass, Reconciled, Result, describe, past_plan,
+    BookkeepingPermit, Error, Executor, Failure, LazyCache, Pass, Reconciled, Result, describe,
 };
 use kube::Resource;
 use kube::api::{ListParams, Patch};
 use kube::core::NamespaceResourceScope;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use crate::api::remote::{Machine, MachineAutoscaler, MachineSet, NAMESPACE, POOL_LABEL};
+use crate::api::remote::{Machine, MachineAutoscaler, MachineSet, NAMESPACE};
 use crate::reason::{
     AUTOSCALER_SYNC_FAILED, CLUSTER_AUTOSCALER_SYNC_FAILED, REMOTE_UNAVAILABLE, SET_SYNC_FAILED,
 };
+use crate::remote_watch::{Subject, Watches};
 use crate::sets::autoscalers::CLUSTER_AUTOSCALER;
 use crate::sets::{Step, Target, Write};
 
@@ -26,9 +27,10 @@ const MAX_ERROR_LENGTH: usize = 500;
 
 /// The way to all remote clusters.
 pub struct Remotes {
-    pub secrets: OnDemand<Secret>,
+    pub secrets: LazyCache<Secret>,
     pub clients: Clients,
-    pub watches: bool,
+    /// `None` with `--watch-remotes=false`.
+    pub watches: Option<Arc<Watches>>,
 }
 
 impl Remotes {
@@ -50,45 +52,45 @@ impl Remotes {
             return Err(unusable(&"the ClusterDeployment names none"));
         }
         let secret = pass
-            .demand(&self.secrets, &key)
+            .get_lazy(&self.secrets, &key)
             .await
             .map_err(|failure| failure.with_reason(REMOTE_UNAVAILABLE))?;
         let secret = secret.ok_or_else(|| unusable(&"it does not exist"))?;
         let connection =
             self.clients.connection(&secret, route(&secret)).map_err(|refused| unusable(&refused))?;
-        Ok(Remote { connection, is_watched: self.watches && !pass.is_plan() })
+        Ok(Remote { connection, watches: self.watches.clone() })
     }
 }
 
 /// One remote cluster.
 pub struct Remote {
     connection: Arc<Connection>,
-    is_watched: bool,
+    watches: Option<Arc<Watches>>,
 }
 
 impl Remote {
     /// Has a change to these sets wake the object.
     pub fn wake_on<K: Reconciled>(&self, pass: &Pass<K>, sets: impl IntoIterator<Item = Subject>) {
-        if self.is_watched {
-            pass.wake_on_remote(&self.connection.watch::<MachineSet>(NAMESPACE, POOL_LABEL), sets);
+        if let Some(watches) = &self.watches {
+            watches.wake_on(pass, &self.connection, sets);
         }
     }
 
     /// Read afresh for each pass, since ownership is judged from it. The `known` names are
     /// [confirmed](Self::confirm_absence) if the list lacks them.
     pub async fn sets(&self, known: &[String]) -> Result<Vec<MachineSet>, Failure> {
-        const STEP: &str = "list the remote MachineSets";
-        let sets = self.list("").await.map_err(|error| failure(STEP, &error, REMOTE_UNAVAILABLE))?;
+        const ATTEMPT: &str = "list the remote MachineSets";
+        let sets = self.list("").await.map_err(|error| failure(ATTEMPT, &error, REMOTE_UNAVAILABLE))?;
         self.confirm_absence(known, &sets, REMOTE_UNAVAILABLE).await?;
         Ok(sets)
     }
 
     /// As [`Self::sets`]. A cluster without the kind has none.
     pub async fn autoscalers(&self, known: &[String]) -> Result<Vec<MachineAutoscaler>, Failure> {
-        const STEP: &str = "list the remote MachineAutoscalers";
+        const ATTEMPT: &str = "list the remote MachineAutoscalers";
         let autoscalers = match self.list("").await {
             Err(error) if code(&error) == Some(404) => Vec::new(),
-            listed => listed.map_err(|error| failure(STEP, &error, AUTOSCALER_SYNC_FAILED))?,
+            listed => listed.map_err(|error| failure(ATTEMPT, &error, AUTOSCALER_SYNC_FAILED))?,
         };
         self.confirm_absence(known, &autoscalers, AUTOSCALER_SYNC_FAILED).await?;
         Ok(autoscalers)
@@ -145,13 +147,14 @@ impl Remote {
     /// Sends the steps through the gate, and stops at the first that fails.
     pub async fn carry_out<K: Reconciled>(&self, pass: &mut Pass<K>, steps: &[Step]) -> Result<()> {
         let (bookkeeping, changes): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.is_bookkeeping());
-        for step in bookkeeping.into_iter().chain(changes.iter().copied()) {
-            past_plan(self.send(pass, step).await)?;
-        }
-        if pass.is_plan() && !changes.is_empty() { Err(Error::Planned) } else { Ok(()) }
+        pass.execute(self, &[bookkeeping, changes].concat()).await
     }
+}
 
-    async fn send<K: Reconciled>(&self, pass: &mut Pass<K>, step: &Step) -> Result<()> {
+impl<K: Reconciled> Executor<K> for Remote {
+    type Step = Step;
+
+    async fn execute(&self, pass: &mut Pass<K>, step: &Step) -> Result<()> {
         let path = match step.target {
             Target::Set => MachineSet::url_path(&(), Some(NAMESPACE)),
             Target::Autoscaler => MachineAutoscaler::url_path(&(), Some(NAMESPACE)),

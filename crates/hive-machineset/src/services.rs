@@ -39,7 +39,7 @@ impl Services {
         if failure.is_some_and(|failure| {
             failure.retry() != Retry::Never && failure.reason() != Some(REMOTE_UNAVAILABLE)
         }) {
-            pass.look_again_in(self.retry_interval);
+            pass.requeue_after(self.retry_interval);
         }
     }
 }
@@ -53,5 +53,5 @@ pub fn unsized_pool(pool: &str) -> Failure {
 }
 
 pub fn warn_of_unset_replicas<K: Reconciled>(pass: &mut Pass<K>, pool: &str) {
-    pass.warn("ReplicasUnset", format!("pool {pool} sets no replicas, which means 0"));
+    pass.emit_warning("ReplicasUnset", format!("pool {pool} sets no replicas, which means 0"));
 }

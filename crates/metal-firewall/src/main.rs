@@ -62,7 +62,7 @@ impl Provider for MetalFirewall {
         Vec::new()
     }
 
-    fn adapt(flag: Arg) -> Arg {
+    fn adapt_flag(flag: Arg) -> Arg {
         match flag.get_long() {
             Some("health-addr") => flag.alias("health-bind-address"),
             Some("metrics-bind-addr") => flag.alias("metrics-bind-address"),
@@ -79,7 +79,7 @@ impl Provider for MetalFirewall {
         }
     }
 
-    async fn wire(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
+    async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         let mode = self.firewall_mode.ok_or(
             "--firewall-mode is required: external beside firewall-controller-manager (provider-metal v0.19 or \
              later), managed without it",
@@ -94,9 +94,9 @@ impl Provider for MetalFirewall {
             settle_time: self.contract.create_settle_time,
         });
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
-        manager.examine(Projects(Arc::clone(&actuator)), &infrastructures);
+        manager.add_doctor_check(Projects(Arc::clone(&actuator)), &infrastructures);
         let extension = Extension { actuator, settings: self.contract, clusters };
-        manager.control(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);
+        manager.add_controller(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);
         self.heartbeat.start(manager);
         Ok(())
     }

@@ -12,7 +12,7 @@ use crate::api::{PacketCluster, set};
 use crate::elastic_ip;
 use crate::metal::{self, ElasticIp, Location};
 
-const STEP: &str = "reserve an elastic IP";
+const ATTEMPT: &str = "reserve an elastic IP";
 
 impl ClusterReconciler {
     pub(super) async fn ensure_address(&self, pass: &mut Pass, cluster: &str) -> Result<()> {
@@ -66,11 +66,13 @@ impl Creator<PacketCluster> for Addresses {
         }
         let location = (set(object.spec.metro.as_ref()).map(Location::metro))
             .or_else(|| set(object.spec.facility.as_ref()).map(Location::facility))
-            .ok_or_else(|| Failure::new(STEP, "neither spec.metro nor spec.facility is set").permanent())?;
+            .ok_or_else(|| {
+                Failure::new(ATTEMPT, "neither spec.metro nor spec.facility is set").permanent()
+            })?;
         Ok(Reservation { location, mark: record::mark(&object) })
     }
 
-    fn announce(&self, reservation: &Reservation, object: &mut PacketCluster) {
+    fn record_request(&self, reservation: &Reservation, object: &mut PacketCluster) {
         let (cluster, mark) = (self.cluster.clone(), Some(reservation.mark.clone()));
         RECORD.write(&mut object.metadata, &Facts { cluster, mark, ..Facts::default() });
     }
@@ -98,6 +100,6 @@ impl Creator<PacketCluster> for Addresses {
     }
 
     fn explain(&self, _: &mut Pass, _: &Reservation, error: &metal::Error) -> Failure {
-        failure(STEP, error)
+        failure(ATTEMPT, error)
     }
 }

@@ -19,15 +19,15 @@ pub struct BgpSettings {
 
 impl ClusterReconciler {
     pub(super) async fn ensure_bgp(&self, pass: &mut Pass) -> Result<()> {
-        const STEP: &str = "enable BGP in the project";
+        const ATTEMPT: &str = "enable BGP in the project";
         let object = Arc::clone(pass.object());
         let project = object.spec.project();
-        if self.metal.project_has_bgp(project).await.step("read the project's BGP configuration")? {
+        if self.metal.project_has_bgp(project).await.attempt("read the project's BGP configuration")? {
             return Ok(());
         }
         let asn = self.bgp.asn.as_ref().map_or(Ok(DEFAULT_ASN), |asn| {
             let invalid = format!("METAL_LOCAL_ASN is {asn:?}, but must be a number up to {}", u32::MAX);
-            asn.parse().map_err(|_| Failure::new(STEP, invalid).permanent())
+            asn.parse().map_err(|_| Failure::new(ATTEMPT, invalid).permanent())
         })?;
         let change = Change::create(
             "BGP configuration",
@@ -37,6 +37,6 @@ impl ClusterReconciler {
         let enable = async |permit: Permit<'_>| {
             self.metal.enable_project_bgp(permit, project, asn, self.bgp.password.as_ref()).await
         };
-        Ok(pass.change(change, enable).await?.step(STEP)?)
+        Ok(pass.change(change, enable).await?.attempt(ATTEMPT)?)
     }
 }

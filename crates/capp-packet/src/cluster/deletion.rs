@@ -22,7 +22,7 @@ impl ClusterReconciler {
     pub(super) async fn delete(&self, pass: &mut Pass, cluster: &str) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         if contract::is_being_moved(&object.metadata) {
-            pass.withdraw_intent().await?;
+            pass.clear_intent().await?;
             return Ok(Outcome::Done);
         }
         if self.has_machines(pass, cluster)? {
@@ -32,7 +32,7 @@ impl ClusterReconciler {
         }
         if object.spec.vip_manager == VipManager::Emlb {
             if let Some(id) = object.annotations().get(LOAD_BALANCER_ANNOTATION) {
-                pass.warn(
+                pass.emit_warning(
                     "LeftBehind",
                     format!("Load balancer {id} is left behind, as EMLB is not supported; delete it by hand"),
                 );
@@ -48,21 +48,21 @@ impl ClusterReconciler {
         if wish(&object)?.unwrap_or(may_have_reserved) {
             pass.destroy(&mut addresses).await?;
         } else {
-            pass.withdraw_intent().await?;
+            pass.clear_intent().await?;
             let address =
                 host.map_or("Any elastic IP of the cluster".into(), |host| format!("Elastic IP {host}"));
             let note = format!("{address} stays reserved and billed; release it by hand if it is not needed");
-            pass.inform("ElasticIPKept", note);
+            pass.emit_event("ElasticIPKept", note);
         }
         Ok(Outcome::Done)
     }
 
     fn has_machines(&self, pass: &Pass, cluster: &str) -> Result<bool> {
-        let mut machines = pass.look_up(&self.packet_machines, by_cluster(), cluster, |_, _| true)?;
+        let mut machines = pass.list_indexed(&self.packet_machines, by_cluster(), cluster, |_, _| true)?;
         // Core copies the label to a PacketMachine some time after it has made it the owner.
-        for owner in pass.look_up(&self.core.machines, by_cluster(), cluster, |_, it| it.is_some())? {
+        for owner in pass.list_indexed(&self.core.machines, by_cluster(), cluster, |_, it| it.is_some())? {
             let index = by_owner::<Machine, _>();
-            machines.extend(pass.look_up(&self.packet_machines, index, &owner.name_any(), |_, _| true)?);
+            machines.extend(pass.list_indexed(&self.packet_machines, index, &owner.name_any(), |_, _| true)?);
         }
         Ok(!machines.is_empty())
     }
@@ -111,19 +111,19 @@ impl Addresses {
     /// The cluster's own machines are gone, so such a device is of a cluster that this process cannot see.
     /// Under kube-vip no device has the address, and the control plane's tags are all that shows.
     async fn device_using(&self, ip: &ElasticIp) -> Result<Option<Device>, Failure> {
-        const STEP: &str = "find out whether a device uses the elastic IP";
+        const ATTEMPT: &str = "find out whether a device uses the elastic IP";
         let uses_it = |device: &Device| {
             let has_it = device.ip_addresses.iter().any(|held| held.address.parse() == Ok(ip.address));
             !device.is_leaving() && (has_it || Identity::is_in_control_plane(device, &self.cluster))
         };
-        for listed in self.metal.devices(&self.project).await.step(STEP)? {
+        for listed in self.metal.devices(&self.project).await.attempt(ATTEMPT)? {
             if !uses_it(&listed) {
                 continue;
             }
             // Lists lag behind deletions.
             match self.metal.device(&listed.id).await {
                 Ok(device) if uses_it(&device) => return Ok(Some(device)),
-                Err(error) if !error.is_api(404) => return Err(failure(STEP, &error)),
+                Err(error) if !error.is_api(404) => return Err(failure(ATTEMPT, &error)),
                 _ => {}
             }
         }
@@ -144,6 +144,6 @@ impl Destroyer<PacketCluster> for Addresses {
 
     async fn destroy(&self, permit: DestroyPermit<'_>, ip: &ElasticIp) -> Result<()> {
         let released = self.metal.release_elastic_ip(permit, &ip.id).await;
-        Ok(released.step(format!("release elastic IP {}", ip.address))?)
+        Ok(released.attempt(format!("release elastic IP {}", ip.address))?)
     }
 }

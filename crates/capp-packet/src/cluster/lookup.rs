@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use keelson_capi_types::{ApiEndpoint, contract};
 use keelson_core::cloud::{CloudAttempt, failure};
-use keelson_core::{Claim, Destroyer, Failure, Key, Locator, Ownership, Recorded, Result, has_intent};
+use keelson_core::{
+    Claim, Destroyer, Failure, Key, Locator, Observation, Ownership, Recorded, Result, has_intent,
+};
 
 use super::record::{self, Facts, RECORD};
 use super::{ClusterReconciler, Pass, deletion, status};
@@ -108,7 +110,7 @@ impl Addresses {
             Some(ip) => {
                 let claim = if self.is_reserved_for(ours, ip) { Claim::Marks } else { Claim::Spec };
                 let claim_of = |other| if Facts::of(other).names(ip) { Claim::Record } else { Claim::Spec };
-                claim.rival(others.iter().map(|other| (claim_of(other), &other.metadata)))
+                claim.other_claimant(others.iter().map(|other| (claim_of(other), &other.metadata)))
             }
             None => others.first().map(|other| Key::of(&other.metadata)),
         };
@@ -154,7 +156,7 @@ impl Locator<PacketCluster> for Addresses {
         ip.id.to_string()
     }
 
-    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, pass: &Pass) -> Result<Vec<String>> {
         let facts = Facts::of(pass.object());
         let matters = !pass.is_deleting() || facts.reserved || deletion::wish(pass.object())? == Some(true);
         Ok(facts.id.filter(|_| matters).map(|id| id.to_string()).into_iter().collect())
@@ -162,18 +164,24 @@ impl Locator<PacketCluster> for Addresses {
 
     /// As for devices, a 403 counts as gone only if the project's whole list agrees.
     async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<ElasticIp>> {
-        const STEP: &str = "read the elastic IP";
-        let id: Id = id.parse().map_err(|error| Failure::new(STEP, error))?;
+        const ATTEMPT: &str = "read the elastic IP";
+        let id: Id = id.parse().map_err(|error| Failure::new(ATTEMPT, error))?;
         let error = match self.metal.elastic_ip(&id).await {
             Ok(ip) => return Ok(Some(ip)),
             Err(error) => error,
         };
         let is_gone = if error.is_api(403) {
-            !self.metal.ip_reservations(&self.project).await.step(STEP)?.iter().any(|listed| listed.id == id)
+            !self
+                .metal
+                .ip_reservations(&self.project)
+                .await
+                .attempt(ATTEMPT)?
+                .iter()
+                .any(|listed| listed.id == id)
         } else {
             error.is_api(404)
         };
-        if is_gone { Ok(None) } else { Err(failure(STEP, &error).into()) }
+        if is_gone { Ok(None) } else { Err(failure(ATTEMPT, &error).into()) }
     }
 
     /// What Keelson reserved comes first.
@@ -183,25 +191,23 @@ impl Locator<PacketCluster> for Addresses {
         let listed = match self.metal.ip_reservations(&self.project).await {
             // A project that does not exist has no addresses.
             Err(error) if error.is_api(404) && pass.is_deleting() => Vec::new(),
-            listed => listed.step(elastic_ip::LOOK_UP)?,
+            listed => listed.attempt(elastic_ip::LOOK_UP)?,
         };
         let matching =
             listed.into_iter().filter(|it| it.has_tag(&tag) || host.is_some_and(|host| it.is(host)));
         let found: Result<Vec<_>, metal::Error> = matching.map(ElasticIp::try_from).collect();
-        let mut found = found.step(elastic_ip::LOOK_UP)?;
+        let mut found = found.attempt(elastic_ip::LOOK_UP)?;
         self.tagged = found.iter().filter(|ip| self.is_tagged(ip)).map(|ip| ip.address).collect();
 
         let is_reserved = |ip: &ElasticIp| self.is_reserved_for(&object, ip);
         found
             .retain(|ip| host.is_none() || is_endpoint(&object, ip) || pass.is_deleting() && is_reserved(ip));
         found.sort_by_key(|ip| !is_reserved(ip));
-        if found.is_empty() && pass.is_deleting() && self.may_exist_unrecorded(pass) {
-            pass.ensure_searched_twice()?;
-        }
+
         Ok(found)
     }
 
-    async fn prove(&mut self, pass: &mut Pass, ip: &ElasticIp) -> Result<Ownership> {
+    async fn check_ownership(&mut self, pass: &mut Pass, ip: &ElasticIp) -> Result<Ownership> {
         let objection = if pass.is_deleting() {
             let cause = self.objection_to_release(pass, ip).await?;
             cause.map(|cause| Failure::new(format!("release elastic IP {}", ip.address), cause))
@@ -209,6 +215,13 @@ impl Locator<PacketCluster> for Addresses {
             self.objection_to_use(pass, ip).await?
         };
         Ok(objection.map_or(Ownership::Ours, Ownership::Foreign))
+    }
+
+    fn needs_second_search(&self, pass: &Pass, seen: &Observation<ElasticIp>) -> bool {
+        seen.ours.is_empty()
+            && seen.foreign.is_empty()
+            && pass.is_deleting()
+            && self.may_exist_unrecorded(pass)
     }
 
     fn record(&self, ours: &[ElasticIp], object: &mut PacketCluster) {

@@ -47,7 +47,7 @@ impl Reconciler for ClusterReconciler {
         self.settle_time
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta).or_else(|| contract::externally_managed(meta))
     }
 

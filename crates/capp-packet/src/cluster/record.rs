@@ -64,7 +64,7 @@ pub async fn was_chosen_unrecorded(pass: &Pass) -> Result<bool, Failure> {
         return Ok(has_intent(&**object));
     }
     // Only an undecoded object still says who wrote which field.
-    let stored = pass.fetch_any(&ApiResource::erase::<PacketCluster>(&()), &pass.key().name).await?;
+    let stored = pass.fetch_dynamic(&ApiResource::erase::<PacketCluster>(&()), &pass.key().name).await?;
     Ok(stored.iter().flat_map(ResourceExt::managed_fields).any(|entry| {
         let host =
             entry.fields_v1.as_ref().and_then(|it| it.0.pointer("/f:spec/f:controlPlaneEndpoint/f:host"));

@@ -70,13 +70,13 @@ fn objection(
 
     // The tags and the record each hold a namespace. Without them, a rival may be in any.
     let others = if is_tagged || own >= Some(Claim::Record) {
-        pass.look_up(machines, BY_DEVICE, device.id.as_str(), |meta, _| is_other(meta))?
+        pass.list_indexed(machines, BY_DEVICE, device.id.as_str(), |meta, _| is_other(meta))?
     } else {
-        pass.scan(machines, |meta, other| is_other(meta) && other.and_then(claim_of).is_some())?
+        pass.list_unwatched(machines, |meta, other| is_other(meta) && other.and_then(claim_of).is_some())?
     };
     let mut claims = others.iter().filter_map(|other| Some((claim_of(other)?, &other.metadata)));
     let rival = match own {
-        Some(own) => own.rival(claims),
+        Some(own) => own.other_claimant(claims),
         None => claims.next().map(|(_, meta)| Key::of(meta)),
     };
     if let Some(rival) = rival {
@@ -89,7 +89,7 @@ fn objection(
         return Ok(None);
     }
     // A successor with the same tags may have ordered it, and not yet recorded it.
-    let awaiting = pass.look_up(machines, BY_DEVICE, ORDERED, |meta, other| {
+    let awaiting = pass.list_indexed(machines, BY_DEVICE, ORDERED, |meta, other| {
         is_other(meta)
             && meta.deletion_timestamp.is_none()
             && other.and_then(Identity::recorded).is_some_and(|identity| identity.marks(device))

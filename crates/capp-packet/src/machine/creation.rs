@@ -61,7 +61,7 @@ impl Creator<PacketMachine> for Devices {
         Ok(Order { identity, device, untried, is_shortened, curable: None })
     }
 
-    fn announce(&self, order: &Order, machine: &mut PacketMachine) {
+    fn record_request(&self, order: &Order, machine: &mut PacketMachine) {
         claims::record(machine, Some(&order.identity), None);
     }
 

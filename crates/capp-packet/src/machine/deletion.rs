@@ -17,23 +17,26 @@ use crate::metal::Device;
 pub async fn delete(pass: &mut Pass, devices: &mut Devices) -> Result<()> {
     let object = Arc::clone(pass.object());
     if contract::is_being_moved(&object.metadata) {
-        return pass.withdraw_intent().await;
+        return pass.clear_intent().await;
     }
-    let is_unknown = devices.identities.is_empty() && devices.recorded(pass)?.is_empty();
+    let is_unknown = devices.identities.is_empty() && devices.recorded_ids(pass)?.is_empty();
     pass.destroy(devices).await?;
 
     if is_unknown {
         let note =
             "No device was searched for: none is recorded, and the owners that name the project are gone";
-        pass.warn("DeviceUnknown", note.into());
+        pass.emit_warning("DeviceUnknown", note.into());
     }
     if let Err(unparsable) = provider_id::device_of(&object) {
-        pass.warn("ProviderIDIgnored", format!("Only the record and the tags were gone by: {unparsable}"));
+        pass.emit_warning(
+            "ProviderIDIgnored",
+            format!("Only the record and the tags were gone by: {unparsable}"),
+        );
     }
     if let Some(pool) = object.annotations().get(POOL_ANNOTATION) {
         let note =
             format!("Load balancer pool {pool} is left behind, as EMLB is not supported; delete it by hand");
-        pass.warn("LeftBehind", note);
+        pass.emit_warning("LeftBehind", note);
     }
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_core::cloud::{CloudAttempt, failure};
-use keelson_core::{Cache, Destroyer, Failure, Locator, Ownership, Result};
+use keelson_core::{Cache, Destroyer, Failure, Locator, Observation, Ownership, Result};
 
 use super::status::{Fatal, reason};
 use super::{Identity, MachineReconciler, Pass, Relatives, claims, provider_id};
@@ -62,7 +62,7 @@ impl Devices {
         };
         let is_gone = match identity {
             Some(identity) if error.is_api(403) => {
-                let listed = self.metal.devices(&identity.project).await.step(step())?;
+                let listed = self.metal.devices(&identity.project).await.attempt(step())?;
                 !listed.iter().any(|device| device.id == *id && !device.is_leaving())
             }
             None if error.is_api(403) => {
@@ -95,7 +95,7 @@ impl Locator<PacketMachine> for Devices {
         device.id.to_string()
     }
 
-    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, pass: &Pass) -> Result<Vec<String>> {
         // A provider ID that names no device holds up no deletion.
         let named = provider_id::device_of(pass.object()).ok().flatten();
         let ids = named.into_iter().chain(claims::recorded(&pass.object().metadata)?);
@@ -137,15 +137,17 @@ impl Locator<PacketMachine> for Devices {
                 }
             }
         }
-        if found.is_empty() && self.is_deleting && self.may_exist_unrecorded(pass) {
-            pass.ensure_searched_twice()?;
-        }
+
         found.sort_by_key(|device| (device.created_at().is_none(), device.created_at(), device.id.clone()));
         Ok(found)
     }
 
-    async fn prove(&mut self, pass: &mut Pass, device: &Device) -> Result<Ownership> {
+    async fn check_ownership(&mut self, pass: &mut Pass, device: &Device) -> Result<Ownership> {
         Ok(claims::prove(pass, &self.machines, &self.identities, device)?)
+    }
+
+    fn needs_second_search(&self, pass: &Pass, seen: &Observation<Device>) -> bool {
+        seen.ours.is_empty() && seen.foreign.is_empty() && self.is_deleting && self.may_exist_unrecorded(pass)
     }
 
     fn record(&self, ours: &[Device], machine: &mut PacketMachine) {
@@ -159,7 +161,7 @@ impl Locator<PacketMachine> for Devices {
 
     /// While a new device is being set up the intent is left to run out, since until then a list that
     /// lacks the device proves nothing.
-    fn settles(&self, device: &Device, _: &str) -> bool {
+    fn fulfils_intent(&self, device: &Device, _: &str) -> bool {
         self.is_deleting || !device.is_pending()
     }
 }

@@ -19,7 +19,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::contract::WatchFilter;
 use keelson_capi_types::{CoreKinds, MachineAddress};
 use keelson_core::{Admission, Cache, Ensured, Failure, KeyedLock, Locator, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
@@ -56,7 +56,7 @@ impl Reconciler for MachineReconciler {
         self.settle_time
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 
@@ -64,20 +64,8 @@ impl Reconciler for MachineReconciler {
         let object = Arc::clone(pass.object());
         let recorded = Identity::recorded(&object).map(|identity| identity.cluster);
         let owners = self.core.machine_owners(pass, &object.metadata, recorded.as_deref()).await?;
-        if !pass.is_deleting() {
-            if owners.machine.is_none() {
-                return Ok(Admission::Waiting("no Machine owns it yet".into()));
-            }
-            if let Some(missing) = owners.missing_cluster() {
-                status::wait_for_cluster(pass.status_mut(), &missing);
-                return Ok(Admission::Waiting(missing));
-            }
-        }
-        let (machine, cluster) = (owners.machine.as_deref(), owners.cluster.as_deref());
-        if let Some(pause) =
-            contract::note_pause(&mut pass.status_mut().conditions, &object.metadata, cluster, machine)
-        {
-            return Ok(Admission::Held(pause));
+        if let Some(stop) = owners.reason_to_stop(pass, "no Machine owns it yet", status::wait_for_cluster) {
+            return Ok(stop);
         }
         let relatives = Relatives::gather(pass, owners, &self.packet_clusters).await?;
         // The Go controller announces a create only in the status, which this pass will overwrite.
@@ -101,7 +89,7 @@ impl Reconciler for MachineReconciler {
             .inspect_err(|_| status::wait_for_cluster(pass.status_mut(), NO_PACKET_CLUSTER))?;
         let named = provider_id::device_of(pass.object())?;
         let mut devices = Devices::new(self, pass, relatives);
-        if devices.recorded(pass)?.is_empty()
+        if devices.recorded_ids(pass)?.is_empty()
             && let Some((reason, message)) = family.hindrance()
         {
             status::mark_unready(pass.status_mut(), reason, message);
@@ -166,6 +154,6 @@ fn warn_of_duplicates(pass: &mut Pass, device: &Device, duplicates: &[Device]) {
             device.id,
             others.join(", ")
         );
-        pass.warn("DuplicateDevices", note);
+        pass.emit_warning("DuplicateDevices", note);
     }
 }

@@ -44,14 +44,14 @@ impl MachineReconciler {
         }
         let step = || format!("enable BGP on device {}", device.id);
         let ensured = async {
-            if !self.metal.has_ipv4_bgp_session(&device.id).await.step(step())? {
+            if !self.metal.has_ipv4_bgp_session(&device.id).await.attempt(step())? {
                 let change =
                     Change::create("BGP session", format!("for device {}", device.id), "kube-vip needs one");
                 pass.change(change, async |permit| {
                     self.metal.create_ipv4_bgp_session(permit, &device.id).await
                 })
                 .await?
-                .step(step())?;
+                .attempt(step())?;
             }
             Ok(())
         };
@@ -101,9 +101,9 @@ impl MachineReconciler {
         );
         let assign =
             async |permit: Permit<'_>| self.metal.assign_elastic_ip(permit, address, &device.id).await;
-        pass.change(change, assign).await?.step(format!("assign elastic IP {address}"))?;
+        pass.change(change, assign).await?.attempt(format!("assign elastic IP {address}"))?;
         // The device has one more address now. Without this, the next resync would change the status.
-        let device = self.metal.device(&device.id).await.step(format!("read device {}", device.id))?;
+        let device = self.metal.device(&device.id).await.attempt(format!("read device {}", device.id))?;
         status::describe(pass.status_mut(), &device);
         Ok(())
     }

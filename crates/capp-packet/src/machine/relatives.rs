@@ -40,9 +40,11 @@ impl Relatives {
         let packet_cluster = match (reference, contract::cluster_label(&pass.object().metadata)) {
             // The record says where the device is. The PacketCluster may have been broken or replaced since.
             _ if pass.is_deleting() && Identity::recorded(pass.object()).is_some() => None,
-            (Some(name), _) => pass.related(packet_clusters, &pass.key().sibling(name)).await?,
+            (Some(name), _) => {
+                pass.get_or_fetch_if_deleting(packet_clusters, &pass.key().sibling(name)).await?
+            }
             (None, Some(label)) if pass.is_deleting() => {
-                pass.look_up(packet_clusters, by_cluster(), label, |_, it| it.is_some())?.pop()
+                pass.list_indexed(packet_clusters, by_cluster(), label, |_, it| it.is_some())?.pop()
             }
             (None, _) => None,
         };

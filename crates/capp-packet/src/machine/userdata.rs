@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
-use keelson_core::template::{self, TemplateError};
+use keelson_go_template::{self as template, TemplateError};
 use secrecy::{ExposeSecret, SecretString};
 
 /// What only control-plane machines are told.

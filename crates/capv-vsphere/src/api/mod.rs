@@ -32,7 +32,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 }
 
 /// The names of [`crds`], for which no schema has to be built.
-fn crd_names() -> Vec<&'static str> {
+pub fn crd_names() -> Vec<&'static str> {
     vec![
         VSphereClusterIdentity::crd_name(),
         VSphereCluster::crd_name(),

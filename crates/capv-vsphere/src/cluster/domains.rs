@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use keelson_conditions::Condition;
-use keelson_core::{Cache, Failure, Step};
+use keelson_core::{Attempt, Cache, Failure};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
@@ -49,7 +49,7 @@ fn select(
 ) -> Result<Vec<Arc<VSphereDeploymentZone>>, Failure> {
     let spec = &pass.object().spec;
     let Some(selector) = spec.failure_domain_selector.clone() else { return Ok(Vec::new()) };
-    let selector = Selector::try_from(selector).step("read failureDomainSelector")?;
+    let selector = Selector::try_from(selector).attempt("read failureDomainSelector")?;
     pass.list(zones, "", |_, zone| {
         zone.is_some_and(|zone| {
             zone.spec.server.as_ref() == Some(&spec.server) && selector.matches(zone.labels())

@@ -45,7 +45,7 @@ impl Reconciler for ClusterReconciler {
 
     const FINALIZER: Option<&'static str> = Some("vspherecluster.infrastructure.cluster.x-k8s.io");
 
-    fn lane(object: &VSphereCluster) -> String {
+    fn concurrency_key(object: &VSphereCluster) -> String {
         object.spec.server.clone()
     }
 
@@ -54,7 +54,7 @@ impl Reconciler for ClusterReconciler {
         Duration::ZERO
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta).or_else(|| contract::externally_managed(meta))
     }
 
@@ -68,7 +68,7 @@ impl Reconciler for ClusterReconciler {
         let awaited_zones = domains::publish(pass, &self.zones)?;
 
         let session = self.logins.verified_session(pass, Access::of(&object)).await?;
-        let version = session.about().await.step("read the version of vCenter")?.version;
+        let version = session.about().await.attempt("read the version of vCenter")?.version;
         let status = pass.status_mut();
         status.conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
         status.vcenter_version = (1..=MAX_VERSION_BYTES).contains(&version.len()).then(|| version.clone());
@@ -92,7 +92,7 @@ impl Reconciler for ClusterReconciler {
             return Ok(Outcome::Done);
         }
         // A copy has the original's labels and owner, but the machines and the Secret are not its own.
-        let core = pass.related(&self.core.clusters, &pass.key().sibling(&cluster)).await?;
+        let core = pass.get_or_fetch_if_deleting(&self.core.clusters, &pass.key().sibling(&cluster)).await?;
         let in_use = core.as_ref().and_then(|core| core.spec.infrastructure_ref.name_of::<VSphereCluster>());
         let cluster = in_use.is_none_or(|name| name == pass.key().name).then_some(&*cluster);
         if let Some(cluster) = cluster {
@@ -129,7 +129,7 @@ const MAX_LABEL_LENGTH: usize = 63;
 /// Whether the Cluster has objects of this kind. The API server has the last word on "none".
 async fn has_any<T: Kind>(pass: &Pass, cache: &Cache<T>, cluster: &str) -> Result<bool, Failure> {
     let selector = format!("{}={cluster}", contract::CLUSTER_NAME_LABEL);
-    Ok(!pass.look_up(cache, by_cluster(), cluster, |_, _| true)?.is_empty()
+    Ok(!pass.list_indexed(cache, by_cluster(), cluster, |_, _| true)?.is_empty()
         // No label can hold a longer name, and the API server would refuse to look for one.
-        || (cluster.len() <= MAX_LABEL_LENGTH && !pass.fetch_selected::<T>(&selector).await?.is_empty()))
+        || (cluster.len() <= MAX_LABEL_LENGTH && !pass.fetch_labelled::<T>(&selector).await?.is_empty()))
 }

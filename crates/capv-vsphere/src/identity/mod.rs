@@ -30,7 +30,7 @@ impl Reconciler for IdentityReconciler {
 
     const FINALIZER: Option<&'static str> = Some("vsphereclusteridentity/infrastructure.cluster.x-k8s.io");
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::contract;
 use keelson_conditions::finalizers;
-use keelson_core::{Error, Failure, Key, OnDemand, Pass, Reconciled, Result, Retry};
+use keelson_core::{Error, Failure, Key, LazyCache, Pass, Reconciled, Result, Retry};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -28,7 +28,7 @@ pub fn refusal(failure: &Failure) -> Option<&'static str> {
 
 /// The Secret that an object's spec asks for.
 pub struct Claim<'a> {
-    pub secrets: &'a OnDemand<Secret>,
+    pub secrets: &'a LazyCache<Secret>,
     pub namespace: &'a str,
     pub name: Option<&'a str>,
 }
@@ -76,7 +76,7 @@ impl Claim<'_> {
 
     async fn adopt<K: Reconciled>(&self, pass: &mut Pass<K>, key: &Key) -> Result<()> {
         let (object, step) = (Arc::clone(pass.object()), format!("adopt Secret {key}"));
-        let secret = (pass.demand(self.secrets, key).await?)
+        let secret = (pass.get_lazy(self.secrets, key).await?)
             .ok_or_else(|| Failure::new(&step, "it does not exist").with_reason(NOT_AVAILABLE))?;
         let meta = &secret.metadata;
         if let Some(rival) = rival(&*object, meta).filter(|_| !is_owner(&*object, meta)) {

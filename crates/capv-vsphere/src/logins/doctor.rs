@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use keelson_capi_types::Initialization;
 use keelson_capi_types::contract::{self, WatchFilter};
-use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Pass};
+use keelson_core::{Cache, DoctorCheck, DoctorRun, Failure, Finding, Pass};
 use kube::api::ObjectMeta;
 
 use super::{Access, Logins};
@@ -20,10 +20,10 @@ pub struct Untrusted {
     pub timeout: Duration,
 }
 
-impl Examiner for Untrusted {
+impl DoctorCheck for Untrusted {
     type Object = VSphereCluster;
 
-    async fn examine(&self, pass: &Pass<VSphereCluster>, examination: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass<VSphereCluster>, examination: &DoctorRun) -> Result<(), Failure> {
         let cluster = &**pass.object();
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());

@@ -24,7 +24,7 @@ impl RefusalLease {
     pub fn keep(manager: &mut Manager, own_namespace: &str, refusals: &Arc<Refusals>) -> Self {
         let key = Key::new(manager.lease_namespace().unwrap_or(own_namespace), NAME);
         let kept = (key.clone(), Arc::clone(refusals));
-        manager.while_leading(move |leases| {
+        manager.leader_task(move |leases| {
             let (key, refusals) = kept.clone();
             async move {
                 loop {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use keelson_core::{Failure, Key, Manager, OnDemand, Pass, Reconciled};
+use keelson_core::{Failure, Key, LazyCache, Manager, Pass, Reconciled};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
@@ -39,7 +39,7 @@ struct Entry {
 
 pub struct TrustedVCenters {
     key: Key,
-    source: OnDemand<ConfigMap>,
+    source: LazyCache<ConfigMap>,
 }
 
 /// What the list says of one server.
@@ -61,7 +61,7 @@ impl TrustedVCenters {
             let entry = Entry { server, thumbprint: given(&initial.thumbprint), ca: None };
             manager.create_if_absent(&list_of(&key, "initial".into(), &entry));
         }
-        Self { source: manager.single(key.clone()), key }
+        Self { source: manager.single_object_cache(key.clone()), key }
     }
 
     pub(super) async fn look_up<K: Reconciled>(
@@ -69,7 +69,7 @@ impl TrustedVCenters {
         pass: &Pass<K>,
         endpoint: &Endpoint,
     ) -> Result<Listing, Failure> {
-        Ok(Listing::of(self.key.clone(), pass.demand(&self.source, &self.key).await?, endpoint))
+        Ok(Listing::of(self.key.clone(), pass.get_lazy(&self.source, &self.key).await?, endpoint))
     }
 }
 

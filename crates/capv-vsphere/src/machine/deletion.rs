@@ -36,7 +36,7 @@ impl MachineReconciler {
         let refers = |machine: &Machine| {
             machine.spec.infrastructure_ref.name_of::<VSphereMachine>() == Some(key.name.as_str())
         };
-        let found = pass.scan(&self.core.machines, |meta, machine| {
+        let found = pass.list_unwatched(&self.core.machines, |meta, machine| {
             meta.namespace.as_ref() == Some(&key.namespace) && machine.is_some_and(refers)
         })?;
         Ok(found.into_iter().next())
@@ -50,7 +50,7 @@ impl MachineReconciler {
             contract::owner_name::<Machine>(&object.metadata).or_else(|| machine?.metadata.name.as_deref());
         // Core gives both objects the same name.
         if let Ok(name) = naming::vm_name(&object.spec, machine.unwrap_or(&key.name)).await {
-            let named = pass.find(&self.vms, &key.sibling(name)).await?;
+            let named = pass.get_or_fetch(&self.vms, &key.sibling(name)).await?;
             let named = named.filter(|vm| is_own(&vm.metadata) || is_unclaimed_match(object, vm));
             if named.is_some() || machine.is_some() {
                 return Ok(named);
@@ -60,7 +60,7 @@ impl MachineReconciler {
         else {
             return Ok(None);
         };
-        Ok(pass.find(&self.vms, &Key::of(&vm.metadata)).await?)
+        Ok(pass.get_or_fetch(&self.vms, &Key::of(&vm.metadata)).await?)
     }
 
     /// Only a VSphereVM can destroy the VM that the machine has recorded, or find that it is gone.
@@ -84,7 +84,7 @@ impl MachineReconciler {
         let text = format!(
             "Its VSphereVM is gone, and no other can be made. If that was lost and not deleted, remove {vm} by hand"
         );
-        pass.warn("NotSearched", text);
+        pass.emit_warning("NotSearched", text);
         Ok(Outcome::Done)
     }
 }

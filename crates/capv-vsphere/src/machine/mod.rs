@@ -45,29 +45,18 @@ impl Reconciler for MachineReconciler {
 
     const FINALIZER: Option<&'static str> = Some("vspheremachine.infrastructure.cluster.x-k8s.io");
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<MachineOwners>> {
         let object = Arc::clone(pass.object());
         let owners = self.core.machine_owners(pass, &object.metadata, None).await?;
-        if !pass.is_deleting() {
-            if owners.machine.is_none() {
-                return Ok(Admission::Waiting("no Machine owns it yet".into()));
-            }
-            if let Some(missing) = owners.missing_cluster() {
-                status::wait(pass.status_mut(), status::WAITING_FOR_CLUSTER, &missing);
-                return Ok(Admission::Waiting(missing));
-            }
-        }
-        let conditions = &mut pass.status_mut().conditions;
-        if let Some(pause) =
-            contract::note_pause(conditions, &object.metadata, owners.cluster.as_deref(), None)
-        {
-            return Ok(Admission::Held(pause));
-        }
-        Ok(Admission::Active(owners))
+        let show_missing_cluster =
+            |status: &mut _, missing: &str| status::wait(status, status::WAITING_FOR_CLUSTER, missing);
+        Ok(owners
+            .reason_to_stop(pass, "no Machine owns it yet", show_missing_cluster)
+            .unwrap_or(Admission::Active(owners)))
     }
 
     async fn apply(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
@@ -83,7 +72,7 @@ impl Reconciler for MachineReconciler {
             return Ok(status::stop(pass.status_mut(), &failure));
         }
         let key = pass.key().sibling(naming::vm_name(&pass.object().spec, &machine.name_any()).await?);
-        match pass.find(&self.vms, &key).await? {
+        match pass.get_or_fetch(&self.vms, &key).await? {
             Some(vm) => self.follow(pass, &machine, &cluster, &vm).await,
             None => self.create(pass, &machine, &cluster, key).await,
         }

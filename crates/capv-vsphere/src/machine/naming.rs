@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use keelson_core::Failure;
-use keelson_core::template::{self, Func, FuncError, Value};
+use keelson_go_template::{self as template, Func, FuncError, Value};
 
 use crate::api::VSphereMachineSpec;
 
-const STEP: &str = "name the VM";
+const ATTEMPT: &str = "name the VM";
 const MAX_LENGTH: usize = 63;
 /// The limit of a NetBIOS name.
 const MAX_WINDOWS_LENGTH: usize = 15;
@@ -30,14 +30,14 @@ async fn from_template(source: &str, machine: &str) -> Result<String, Failure> {
     let data =
         HashMap::from([("machine".to_owned(), HashMap::from([("name".to_owned(), machine.to_owned())]))]);
     let rendered = (template::render(source, data.into(), &FUNCTIONS).await)
-        .map_err(|error| Failure::new(STEP, format!("spec.naming.template {error}")))?;
+        .map_err(|error| Failure::new(ATTEMPT, format!("spec.naming.template {error}")))?;
     // A template written as a YAML block ends in a line break.
     let name: String = rendered.trim().chars().take(MAX_LENGTH).collect();
     if name.split('.').all(is_dns_label) {
         Ok(name)
     } else {
         Err(Failure::new(
-            STEP,
+            ATTEMPT,
             format!("spec.naming.template gives {name:?}, which is not a valid object name"),
         )
         .permanent())

@@ -26,7 +26,7 @@ impl Reconciler for TemplateReconciler {
 
     const FINALIZER: Option<&'static str> = None;
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 

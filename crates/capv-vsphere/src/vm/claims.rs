@@ -5,7 +5,7 @@ use std::sync::Arc;
 use keelson_capi_types::contract;
 use keelson_capi_types::indexes::by_owner;
 use keelson_conditions::{Condition, finalizers};
-use keelson_core::{Cache, Key, Result, Step};
+use keelson_core::{Attempt, Cache, Key, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde_json::json;
@@ -67,7 +67,7 @@ impl Claims {
         }
         let (mut missing, mut unbound) = (Vec::new(), Vec::new());
         for Wanted { key, device, pool } in wanted {
-            let Some(claim) = pass.find(&self.claims, &key).await? else {
+            let Some(claim) = pass.get_or_fetch(&self.claims, &key).await? else {
                 unbound.push(key.name.clone());
                 missing.push(new_claim(&vm, key, pool));
                 continue;
@@ -77,7 +77,7 @@ impl Claims {
             let address = claim.address_name().map(|name| pass.get(&self.addresses, &key.sibling(name)));
             match address.transpose()?.flatten() {
                 Some(address) => {
-                    addresses::assign(&mut devices[device], &address).step("use the claimed address")?;
+                    addresses::assign(&mut devices[device], &address).attempt("use the claimed address")?;
                 }
                 None => unbound.push(match claim.hindrance() {
                     Some(why) => {
@@ -104,13 +104,14 @@ impl Claims {
     /// Leaves the VM's claims to the garbage collector, those of pools that it no longer names too.
     pub async fn release(&self, pass: &mut Pass) -> Result<()> {
         let vm = Arc::clone(pass.object());
-        let cached = pass.look_up(&self.claims, by_owner::<VSphereVM, _>(), &vm.name_any(), |_, _| true)?;
+        let cached =
+            pass.list_indexed(&self.claims, by_owner::<VSphereVM, _>(), &vm.name_any(), |_, _| true)?;
         let mut keys: Vec<_> = cached.iter().map(|claim| Key::of(&claim.metadata)).collect();
         keys.extend(wanted(&vm).into_iter().map(|wanted| wanted.key));
         keys.sort();
         keys.dedup();
         for key in keys {
-            if let Some(claim) = pass.find(&self.claims, &key).await? {
+            if let Some(claim) = pass.get_or_fetch(&self.claims, &key).await? {
                 let what = format!("release IPAddressClaim {}", key.name);
                 pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| {
                     // A restore drops the owner, and nothing would collect the claim.

@@ -17,7 +17,7 @@ use crate::vcenter::{
     self, Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, MoRef, NewNic, Provisioning,
 };
 
-const STEP: &str = "clone the VM";
+const ATTEMPT: &str = "clone the VM";
 const HERTZ_PER_MHZ: u32 = 1_000_000;
 const BYTES_PER_MIB: u32 = 1024 * 1024;
 /// Stored with the intent, since the status that follows the clone is lost if the process ends before it.
@@ -49,7 +49,7 @@ impl Creator<VSphereVM> for VmResource<'_> {
         self.work(pass).prepare_clone().await
     }
 
-    fn announce(&self, PreparedClone { plan, record }: &PreparedClone, object: &mut VSphereVM) {
+    fn record_request(&self, PreparedClone { plan, record }: &PreparedClone, object: &mut VSphereVM) {
         let mode = match plan.mode {
             CloneMode::Linked => api::CloneMode::LinkedClone,
             CloneMode::Full => api::CloneMode::FullClone,
@@ -80,7 +80,7 @@ impl Creator<VSphereVM> for VmResource<'_> {
     fn record_reply(&self, _: &MoRef, _: &mut VSphereVM) {}
 
     fn explain(&self, _: &mut Pass, _: &PreparedClone, error: &vcenter::Error) -> Failure {
-        failure(STEP, error)
+        failure(ATTEMPT, error)
     }
 }
 
@@ -122,7 +122,7 @@ impl Work<'_> {
         request.extra_config.extend(bootstrap.iter().flat_map(Bootstrap::extra_config));
         request.extra_config.insert(CLONE_ID_KEY.into(), record.clone_id.get_or_insert(uid).clone());
         request.extra_config.insert(OWNER_KEY.into(), self.pass.key().to_string());
-        let plan = self.resolve(request).await.step(STEP)?;
+        let plan = self.resolve(request).await.attempt(ATTEMPT)?;
         if let (Some(provider), None) = (&spec.crypto_key_id, &record.encryption_key) {
             record.encryption_key = Some(self.generate_key(provider).await?);
         }
@@ -135,9 +135,9 @@ impl Work<'_> {
         let (session, change) =
             (self.session, Change::create("encryption key", detail, "cryptoKeyID asks for one"));
         let generate = async |permit: Permit<'_>| session.generate_key(permit, provider).await;
-        let key = self.pass.change(change, generate).await?.step("generate an encryption key")?;
+        let key = self.pass.change(change, generate).await?.attempt("generate an encryption key")?;
         self.pass
-            .record("record the encryption key", |object| {
+            .save_with_retry("record the encryption key", |object| {
                 VmRecord::edit(&mut object.metadata, |record| record.encryption_key = Some(key.clone()));
             })
             .await?;
@@ -148,7 +148,7 @@ impl Work<'_> {
     pub(super) fn await_clone(&mut self, task: &MoRef) -> keelson_core::Error {
         self.report_origin();
         self.pass.status_mut().task_ref = Some(task.id.clone());
-        self.pass.record_status();
+        self.pass.retry_status_on_conflict();
         self.follow(task);
         self.wait(reason::WAITING_FOR_CLONE, conditions::cloning().message, Some(self.reconciler.waits.poll))
     }
@@ -225,7 +225,7 @@ fn allocation(
         let Some(quantity) = amounts.and_then(resource) else { return Ok(None) };
         let invalid =
             || format!("{} in spec.resources is negative, too large or no quantity", json!(quantity));
-        let units = quantity.in_units_of(unit).ok_or_else(|| Failure::new(STEP, invalid()).permanent())?;
+        let units = quantity.in_units_of(unit).ok_or_else(|| Failure::new(ATTEMPT, invalid()).permanent())?;
         Ok::<_, Failure>(Some(units).filter(|units| *units > 0))
     };
     Ok(Allocation {

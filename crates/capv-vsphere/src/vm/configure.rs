@@ -73,10 +73,10 @@ impl Work<'_> {
     }
 
     async fn upgrade_hardware(&mut self, vm: &Vm) -> Result<()> {
-        const STEP: &str = "upgrade the VM's hardware";
+        const ATTEMPT: &str = "upgrade the VM's hardware";
         let Some(text) = &self.object.spec.clone.hardware_version else { return Ok(()) };
         let wanted = (text.strip_prefix("vmx-").and_then(|number| number.parse().ok())).ok_or_else(|| {
-            Failure::new(STEP, format!("spec.hardwareVersion is {text:?}, not like vmx-19")).permanent()
+            Failure::new(ATTEMPT, format!("spec.hardwareVersion is {text:?}, not like vmx-19")).permanent()
         })?;
         if vm.hardware_version.is_some_and(|current| current >= wanted) {
             return Ok(());
@@ -89,7 +89,7 @@ impl Work<'_> {
                 "its hardware version is older",
             ),
         );
-        self.run_task(vm, STEP, change, async |permit| {
+        self.run_task(vm, ATTEMPT, change, async |permit| {
             session.upgrade_hardware(permit, &vm.moref, wanted).await
         })
         .await
@@ -97,7 +97,7 @@ impl Work<'_> {
 
     /// It names the NICs by their MAC addresses, so it cannot be part of the clone.
     async fn write_metadata(&mut self, vm: &Vm, devices: &[NetworkDevice]) -> Result<()> {
-        const STEP: &str = "write the guest's metadata";
+        const ATTEMPT: &str = "write the guest's metadata";
         let macs: Vec<_> = vm.macs.iter().map(String::as_str).collect();
         let is_on = vm.power_state == PowerState::On;
         if macs.contains(&"") {
@@ -110,7 +110,7 @@ impl Work<'_> {
             };
         }
         let render = |devices: &[NetworkDevice], routes: &[api::Route]| {
-            metadata::render(self.name, devices, routes, &macs).map_err(|error| Failure::new(STEP, error))
+            metadata::render(self.name, devices, routes, &macs).map_err(|error| Failure::new(ATTEMPT, error))
         };
         let routes = &self.object.spec.clone.network.routes;
         // A device that was added to the spec after the clone has no NIC.
@@ -129,7 +129,7 @@ impl Work<'_> {
             format!("{}: write its host name and network settings", self.name),
             "its guestinfo.metadata differs from the spec",
         );
-        self.run_task(vm, STEP, change, async |permit| {
+        self.run_task(vm, ATTEMPT, change, async |permit| {
             session.set_extra_config(permit, &vm.moref, &entries).await
         })
         .await
@@ -143,8 +143,8 @@ impl Work<'_> {
             return Ok(());
         };
         let step = format!("apply the storage policy {name}");
-        let policy = session.policy(name).await.step(&step)?;
-        let disks = session.disks_without_policy(vm, &policy).await.step(&step)?;
+        let policy = session.policy(name).await.attempt(&step)?;
+        let disks = session.disks_without_policy(vm, &policy).await.attempt(&step)?;
         if disks.is_empty() {
             return Ok(());
         }
@@ -157,7 +157,7 @@ impl Work<'_> {
 
     async fn observe(&mut self, vm: &Vm) -> Result<()> {
         if let Some(host) = &vm.host {
-            let name = self.session.host_name(host).await.step("read the VM's host")?;
+            let name = self.session.host_name(host).await.attempt("read the VM's host")?;
             self.pass.status_mut().host = Some(name);
         }
         let status = self.pass.status_mut();

@@ -1,7 +1,7 @@
 //! Destroys a VM with nothing but its own disks, and then lets go of what it used.
 
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Permit, Result, has_intent, past_plan};
+use keelson_core::{Change, Defer, DestroyPermit, Destroyer, Failure, Permit, Result, has_intent};
 
 use super::lookup::{VmResource, recorded_vm};
 use super::record::VmRecord;
@@ -9,7 +9,7 @@ use super::{Pass, Work};
 use crate::api::VSphereVM;
 use crate::vcenter::{Disk, MoRef, Vm};
 
-const STEP: &str = "destroy the VM";
+const ATTEMPT: &str = "destroy the VM";
 /// Of each change that a deletion makes.
 pub(super) const REASON: &str = "its VSphereVM is being deleted";
 
@@ -23,9 +23,9 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
     async fn prepare_destroy(&mut self, pass: &mut Pass, vm: &Vm) -> Result<()> {
         pass.status_mut().vm_ref = Some(vm.moref.to_string());
         let mut work = self.work(pass);
-        past_plan(work.power_off(vm).await)?;
+        work.power_off(vm).await.defer()?;
         work.session.unfollow(&vm.moref);
-        past_plan(work.leave_module(vm).await)?;
+        work.leave_module(vm).await.defer()?;
         work.ensure_idle(vm).await?;
         work.detach_disks(vm).await
     }
@@ -35,11 +35,11 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, vm: &Vm) -> Result<MoRef> {
-        Ok(self.session.destroy(permit, &vm.moref).await.step(STEP)?)
+        Ok(self.session.destroy(permit, &vm.moref).await.attempt(ATTEMPT)?)
     }
 
     async fn await_destroy(&mut self, pass: &mut Pass, task: MoRef) -> Result<()> {
-        self.work(pass).await_task(&task, STEP).await
+        self.work(pass).await_task(&task, ATTEMPT).await
     }
 }
 
@@ -64,38 +64,35 @@ impl Work<'_> {
         }
         if recorded_vm(self.pass)?.is_none() {
             resource.earlier.ensure_over(self.pass)?;
-            if self.bios_uuid().is_some() {
-                self.pass.ensure_searched_twice()?;
-            }
         }
         self.delete_node().await
     }
 
     /// vCenter deletes every disk of a VM that it destroys, a persistent volume too.
     async fn detach_disks(&mut self, vm: &Vm) -> Result<()> {
-        const STEP: &str = "detach the disks that are not the VM's own";
+        const ATTEMPT: &str = "detach the disks that are not the VM's own";
         let session = self.session;
         let mut disks = self.foreign_disks(&vm.moref).await?;
         if disks.is_empty() {
             return Ok(());
         }
         // A snapshot keeps its hold on a disk that has been detached.
-        if session.has_snapshots(&vm.moref).await.step(STEP)? {
+        if session.has_snapshots(&vm.moref).await.attempt(ATTEMPT)? {
             let detail = format!("{}: remove its snapshots, to detach its disks", vm.name);
             let change = Change::update("VM", detail, REASON).destructive();
             let remove = async |permit: Permit<'_>| session.remove_snapshots(permit, &vm.moref).await;
             self.run_task(vm, "remove the VM's snapshots", change, remove).await?;
-            if session.has_snapshots(&vm.moref).await.step(STEP)? {
-                return Err(Failure::new(STEP, "the VM still has snapshots").into());
+            if session.has_snapshots(&vm.moref).await.attempt(ATTEMPT)? {
+                return Err(Failure::new(ATTEMPT, "the VM still has snapshots").into());
             }
             disks = self.foreign_disks(&vm.moref).await?;
         }
         let files = disks.iter().map(Disk::file).collect::<Vec<_>>().join(", ");
         let change = Change::update("VM", format!("{}: detach and keep {files}", vm.name), REASON);
         let detach = async |permit: Permit<'_>| session.detach_disks(permit, &vm.moref, &disks).await;
-        self.run_task(vm, STEP, change, detach).await?;
+        self.run_task(vm, ATTEMPT, change, detach).await?;
         match self.foreign_disks(&vm.moref).await?.first() {
-            Some(disk) => Err(Failure::new(STEP, format!("{} is still attached", disk.file())).into()),
+            Some(disk) => Err(Failure::new(ATTEMPT, format!("{} is still attached", disk.file())).into()),
             None => Ok(()),
         }
     }
@@ -104,7 +101,7 @@ impl Work<'_> {
     async fn foreign_disks(&self, vm: &MoRef) -> Result<Vec<Disk>, Failure> {
         let Some(vm) = self.read(vm).await? else { return Ok(Vec::new()) };
         if vm.config_file.is_empty() {
-            return Err(Failure::new(STEP, "vCenter cannot tell which files are its own"));
+            return Err(Failure::new(ATTEMPT, "vCenter cannot tell which files are its own"));
         }
         let cloned = VmRecord::of(&self.pass.object().metadata)?.cloned_disks;
         Ok(vm

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Cache, Examination, Examiner, Failure, Finding, Pass};
+use keelson_core::{Cache, DoctorCheck, DoctorRun, Failure, Finding, Pass};
 use kube::api::DynamicObject;
 
 use super::bootstrap::{METADATA_KEY, unwrap_base64};
@@ -21,10 +21,10 @@ pub struct VCenters {
     pub vms: Cache<VSphereVM>,
 }
 
-impl Examiner for VCenters {
+impl DoctorCheck for VCenters {
     type Object = VSphereCluster;
 
-    async fn examine(&self, pass: &Pass<VSphereCluster>, examination: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass<VSphereCluster>, examination: &DoctorRun) -> Result<(), Failure> {
         let cluster = &**pass.object();
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());
@@ -34,7 +34,7 @@ impl Examiner for VCenters {
                 Access { server: &server, thumbprint: thumbprint.as_deref(), cluster: Some(cluster) };
             let session = self.logins.session(pass, access).await?;
             // Each account has one session, and may see other VMs than the next.
-            if examination.is_first_at(format!("{session:p}")) {
+            if examination.is_first_visit(format!("{session:p}")) {
                 examination.report(orphans(&session, &server, examination).await?);
             }
         }
@@ -42,20 +42,16 @@ impl Examiner for VCenters {
     }
 }
 
-async fn orphans(
-    session: &Session,
-    server: &str,
-    examination: &Examination,
-) -> Result<Vec<Finding>, Failure> {
+async fn orphans(session: &Session, server: &str, examination: &DoctorRun) -> Result<Vec<Finding>, Failure> {
     let step = format!("list the VMs of {server}");
-    let mut vms = session.all_vms().await.step(&step)?;
-    let objects = examination.everywhere::<VSphereVM>("").await?;
+    let mut vms = session.all_vms().await.attempt(&step)?;
+    let objects = examination.fetch_in_all_namespaces::<VSphereVM>("").await?;
     let claims: HashSet<_> = objects.iter().flat_map(claims_of).collect();
     vms.retain(|vm| !is_claimed(vm, &claims));
     let is_marked = |key: &str, value: &str| {
         key == OWNER_KEY || key == METADATA_KEY && metadata::is_providers(&unwrap_base64(value.as_bytes()))
     };
-    let marked = session.vms_with(&vms, is_marked).await.step(&step)?;
+    let marked = session.vms_with(&vms, is_marked).await.attempt(&step)?;
     let orphan = |vm: &Listed| {
         let resource = format!("VM {} ({}) on {server}", vm.name, vm.moref.id);
         Finding::orphan(resource, format!("it has this provider's {OWNER_KEY} or {METADATA_KEY}"))

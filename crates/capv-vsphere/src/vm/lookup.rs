@@ -1,7 +1,7 @@
 //! Reads an object's VM by its reference, or else searches for it.
 
 use keelson_core::cloud::{CloudAttempt, failure};
-use keelson_core::{Failure, Locator, Ownership, Result, has_intent};
+use keelson_core::{Failure, Locator, Observation, Ownership, Result, has_intent};
 
 use super::record::VmRecord;
 use super::tasks::EarlierClone;
@@ -9,7 +9,7 @@ use super::{Pass, Relatives, VmReconciler, Work};
 use crate::api::VSphereVM;
 use crate::vcenter::{self, Datacenter, MoRef, Session, Vm};
 
-const STEP: &str = "look for the VM";
+const ATTEMPT: &str = "look for the VM";
 const VM: &str = "VirtualMachine";
 
 /// An object's VM, as the framework finds, creates and destroys it.
@@ -38,7 +38,7 @@ impl Locator<VSphereVM> for VmResource<'_> {
         vm.moref.id.clone()
     }
 
-    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, pass: &Pass) -> Result<Vec<String>> {
         let made = self.earlier.result().map(|vm| vm.id.clone());
         Ok(recorded_vm(pass)?.into_iter().chain(made).collect())
     }
@@ -48,7 +48,7 @@ impl Locator<VSphereVM> for VmResource<'_> {
         let read = self.work(pass).read(&moref).await;
         // vCenter forgets the task long before somebody grants the missing permission.
         if read.is_err() && self.earlier.result() == Some(&moref) {
-            pass.record("record the result of the clone", |object| {
+            pass.save_with_retry("record the result of the clone", |object| {
                 VmRecord::edit(&mut object.metadata, |record| record.reference = Some(id.into()));
             })
             .await?;
@@ -60,11 +60,24 @@ impl Locator<VSphereVM> for VmResource<'_> {
         self.work(pass).search(&self.earlier).await
     }
 
-    async fn prove(&mut self, pass: &mut Pass, vm: &Vm) -> Result<Ownership> {
+    async fn check_ownership(&mut self, pass: &mut Pass, vm: &Vm) -> Result<Ownership> {
         let ownership = self.work(pass).judge(vm, self.earlier.result()).await?;
         self.has_left_alone |= matches!(ownership, Ownership::Foreign(_))
             && vm.has_bios_uuid(self.object.spec.bios_uuid.as_deref());
         Ok(ownership)
+    }
+
+    /// Either vCenter has forgotten the clone task, or a deleted object has only a BIOS UUID to search by.
+    fn needs_second_search(&self, pass: &Pass, _: &Observation<Vm>) -> bool {
+        let has_bios_uuid = pass.object().spec.bios_uuid.is_some();
+        let is_forgotten = matches!(self.earlier, EarlierClone::Forgotten);
+        if !pass.is_deleting() {
+            // A VM that has been found once is never cloned again.
+            return is_forgotten && !has_bios_uuid;
+        }
+        let is_unreadable = matches!(self.earlier, EarlierClone::Unreadable(_));
+        let has_no_reference = matches!(recorded_vm(pass), Ok(None));
+        has_no_reference && !self.has_left_alone && (is_forgotten || has_bios_uuid && !is_unreadable)
     }
 
     fn record(&self, ours: &[Vm], object: &mut VSphereVM) {
@@ -111,7 +124,7 @@ impl<'a> Work<'a> {
     }
 
     pub(super) async fn read(&self, vm: &MoRef) -> Result<Option<Vm>, Failure> {
-        self.session.vm(vm).await.step(format!("read {vm}"))
+        self.session.vm(vm).await.attempt(format!("read {vm}"))
     }
 
     async fn search(&mut self, earlier: &EarlierClone) -> Result<Vec<Vm>> {
@@ -124,10 +137,10 @@ impl<'a> Work<'a> {
 
         let mut found = Vec::new();
         if let Some(uuid) = record.instance_uuid.as_ref().or(self.object.metadata.uid.as_ref()) {
-            found.extend(session.find_vm_by_instance_uuid(None, uuid).await.step(STEP)?);
+            found.extend(session.find_vm_by_instance_uuid(None, uuid).await.attempt(ATTEMPT)?);
         }
         if let Some(uuid) = self.bios_uuid() {
-            found.extend(session.find_vm_by_bios_uuid(uuid).await.step(STEP)?);
+            found.extend(session.find_vm_by_bios_uuid(uuid).await.attempt(ATTEMPT)?);
         }
         // The index of UUIDs lags, and gives only one of the VMs that share one.
         let may_exist = is_announced || earlier.is_in_doubt() || self.bios_uuid().is_some();
@@ -136,10 +149,10 @@ impl<'a> Work<'a> {
             Err(error) if error.is_unresolved_name() && may_exist && !has_reference && found.is_empty() => {
                 let advice =
                     "the VM may be there, so let the account see it or, if it is gone, create it again";
-                return Err(failure(STEP, &error).and(advice).into());
+                return Err(failure(ATTEMPT, &error).and(advice).into());
             }
             Err(error) if error.is_unresolved_name() => {}
-            namesake => found.extend(namesake.step(STEP)?),
+            namesake => found.extend(namesake.attempt(ATTEMPT)?),
         }
 
         let mut vms: Vec<Vm> = Vec::new();
@@ -155,7 +168,7 @@ impl<'a> Work<'a> {
     pub(super) async fn namesake(&self) -> Result<Option<MoRef>, Failure> {
         match self.look_in_folder().await {
             Err(error) if error.is_unresolved_name() => Ok(None),
-            found => found.step(STEP),
+            found => found.attempt(ATTEMPT),
         }
     }
 
@@ -167,16 +180,16 @@ impl<'a> Work<'a> {
 
     /// Waits for any clone that may be the one whose reply was lost. Its VM can appear minutes later.
     async fn await_unrecorded_clone(&mut self) -> Result<()> {
-        const STEP: &str = "look for an earlier clone task";
+        const ATTEMPT: &str = "look for an earlier clone task";
         let template = async {
             self.session.find_template(&self.datacenter().await?, &self.object.spec.clone.template).await
         };
         let template = match template.await {
             // It may have been renamed since.
             Err(error) if error.is_unresolved_name() => None,
-            template => Some(template.step(STEP)?),
+            template => Some(template.attempt(ATTEMPT)?),
         };
-        for clone in self.session.recent_clones(template.as_ref()).await.step(STEP)? {
+        for clone in self.session.recent_clones(template.as_ref()).await.attempt(ATTEMPT)? {
             let may_be_ours =
                 !clone.task.has_ended() && clone.target_name.as_ref().is_none_or(|name| name == self.name);
             if may_be_ours && !self.is_recorded_by_another(&clone.task.moref)? {

@@ -32,12 +32,17 @@ impl Work<'_> {
             .as_ref()
             .ok_or_else(|| Failure::new(&step, "its failure domain has no computeCluster"))?;
         let cluster =
-            session.compute_cluster(&self.datacenter().await.step(&step)?, name).await.step(&step)?;
-        let is_member =
-            session.groups(&cluster).await.step(&step)?.vm_group(group).step(&step)?.contains(&vm.moref);
+            session.compute_cluster(&self.datacenter().await.attempt(&step)?, name).await.attempt(&step)?;
+        let is_member = session
+            .groups(&cluster)
+            .await
+            .attempt(&step)?
+            .vm_group(group)
+            .attempt(&step)?
+            .contains(&vm.moref);
         if !is_member || self.pass.status().ready != Some(true) {
             // An edit that raced with ours has ended by then, long before the next resync.
-            self.pass.look_again_in(self.reconciler.waits.poll * POLLS_UNTIL_READ_BACK);
+            self.pass.requeue_after(self.reconciler.waits.poll * POLLS_UNTIL_READ_BACK);
         }
         if is_member {
             return Ok(());
@@ -48,7 +53,7 @@ impl Work<'_> {
             "its failure domain names the group",
         );
         let add = async |permit: Permit<'_>| session.add_to_group(permit, &cluster, group, &vm.moref).await;
-        Ok(self.pass.change(change, add).await?.step(step)?)
+        Ok(self.pass.change(change, add).await?.attempt(step)?)
     }
 
     /// The Machine's or else, as only v1beta1 can say, the VSphereMachine's.
@@ -58,8 +63,11 @@ impl Work<'_> {
             return Ok(zone.clone());
         }
         let name = contract::owner_name::<VSphereMachine>(&self.object.metadata).unwrap_or_default();
-        let owner =
-            self.pass.glance(&self.reconciler.vsphere_machines, &self.pass.key().sibling(name), |_| true)?;
+        let owner = self.pass.get_unwatched(
+            &self.reconciler.vsphere_machines,
+            &self.pass.key().sibling(name),
+            |_| true,
+        )?;
         let zone =
             owner.map(|owner| v1beta1::remainder(&owner.metadata, "/spec/failureDomain")).unwrap_or_default();
         Ok(zone.as_str().unwrap_or_default().into())
@@ -73,7 +81,7 @@ impl Work<'_> {
         };
         let (session, step) = (self.session, format!("add the VM to cluster module {module}"));
         // A module that is gone is the cluster's to make anew, and the new record wakes this VM.
-        let Some(members) = session.module_members(&module).await.step(&step)? else { return Ok(()) };
+        let Some(members) = session.module_members(&module).await.attempt(&step)? else { return Ok(()) };
         if !members.contains(&vm.moref) {
             let change = Change::update(
                 "cluster module",
@@ -85,10 +93,10 @@ impl Work<'_> {
                 // A module only asks for different hosts, which is not worth a machine.
                 Err(error) if error.is_fault("Unsuccessful") => {
                     let text = format!("Failed to {step}, which may be another compute cluster's: {error}");
-                    self.pass.warn("NotInClusterModule", text);
+                    self.pass.emit_warning("NotInClusterModule", text);
                     return Ok(());
                 }
-                added => added.step(step)?,
+                added => added.attempt(step)?,
             }
         }
         self.pass.status_mut().module_uuid = Some(module);
@@ -125,17 +133,17 @@ impl Work<'_> {
         self.pass
             .change(change, remove)
             .await?
-            .step(format!("remove the VM from cluster module {module}"))?;
+            .attempt(format!("remove the VM from cluster module {module}"))?;
         self.pass.status_mut().module_uuid = None;
         Ok(())
     }
 
     /// Tags are never detached: others may have attached them too.
     pub(super) async fn attach_tags(&mut self, vm: &Vm) -> Result<()> {
-        const STEP: &str = "attach the VM's tags";
+        const ATTEMPT: &str = "attach the VM's tags";
         let (session, mut missing) = (self.session, self.object.spec.clone.tag_ids.clone());
         if !missing.is_empty() {
-            let attached = session.attached_tags(&vm.moref).await.step(STEP)?;
+            let attached = session.attached_tags(&vm.moref).await.attempt(ATTEMPT)?;
             missing.retain(|tag| !attached.contains(tag));
         }
         if missing.is_empty() {
@@ -150,6 +158,6 @@ impl Work<'_> {
             .pass
             .change(change, async |permit| session.attach_tags(permit, &vm.moref, &missing).await)
             .await?
-            .step(STEP)?)
+            .attempt(ATTEMPT)?)
     }
 }

@@ -97,7 +97,7 @@ impl Reconciler for VmReconciler {
 
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
-    fn lane(object: &VSphereVM) -> String {
+    fn concurrency_key(object: &VSphereVM) -> String {
         object.spec.clone.server.clone().unwrap_or_default()
     }
 
@@ -105,25 +105,18 @@ impl Reconciler for VmReconciler {
         self.waits.settle
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Relatives>> {
-        let object = Arc::clone(pass.object());
         let owners = self.owners(pass).await?;
-        if !pass.is_deleting() {
-            let unowned =
-                owners.machine.is_none().then(|| "it has no VSphereMachine with a Machine yet".into());
-            if let Some(missing) = unowned.or_else(|| owners.missing_cluster()) {
-                return Ok(Admission::Waiting(missing));
-            }
+        if let Some(stop) =
+            owners.reason_to_stop(pass, "it has no VSphereMachine with a Machine yet", |_, _| ())
+        {
+            return Ok(stop);
         }
         let MachineOwners { machine, cluster } = owners;
-        let conditions = &mut pass.status_mut().conditions;
-        if let Some(pause) = contract::note_pause(conditions, &object.metadata, cluster.as_deref(), None) {
-            return Ok(Admission::Held(pause));
-        }
         if !pass.is_deleting()
             && let Some(failure) = status::keep_failed(pass.status_mut())
         {
@@ -149,17 +142,17 @@ impl Reconciler for VmReconciler {
     async fn cleanup(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         if contract::is_being_moved(&object.metadata) {
-            pass.withdraw_intent().await?;
+            pass.clear_intent().await?;
             return Ok(Outcome::Done);
         }
         if let Some(refusal) = refusal_of_copy(pass)? {
-            pass.warn("LeftAlone", format!("Not destroyed: {refusal}"));
+            pass.emit_warning("LeftAlone", format!("Not destroyed: {refusal}"));
         } else {
             match self.connect(pass, &relatives).await {
                 Ok(session) => self.work(pass, &session, &relatives, &object).delete().await?,
                 Err(failure) if deletion::may_have_vm(pass)? => return Err(failure.into()),
                 Err(failure) => {
-                    pass.warn(
+                    pass.emit_warning(
                         "NotSearched",
                         format!("No clone was announced, so the deletion goes on: {failure}"),
                     );
@@ -167,7 +160,7 @@ impl Reconciler for VmReconciler {
             }
         }
         // An address must not go back to its pool while a clone may still bring a VM that has it.
-        pass.ensure_settled()?;
+        pass.ensure_no_pending_intent()?;
         self.claims.release(pass).await?;
         Ok(Outcome::Done)
     }
@@ -182,7 +175,7 @@ impl VmReconciler {
     async fn owners(&self, pass: &Pass) -> Result<MachineOwners, Failure> {
         let meta = &pass.object().metadata;
         let owner = match contract::owner_name::<VSphereMachine>(meta) {
-            Some(name) => pass.glance(&self.vsphere_machines, &pass.key().sibling(name), |owner| {
+            Some(name) => pass.get_unwatched(&self.vsphere_machines, &pass.key().sibling(name), |owner| {
                 contract::owner_name::<Machine>(&owner.metadata).is_some()
             })?,
             None => None,

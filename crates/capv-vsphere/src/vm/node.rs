@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::{Node, Secret};
-use keelson_core::{Change, Error, Failure, Result, Step, remote};
+use keelson_core::{Attempt, Change, Error, Failure, Result, remote};
 use kube::api::{DynamicObject, ObjectMeta};
 use kube::{Resource, ResourceExt};
 use tracing::warn;
@@ -35,10 +35,10 @@ impl Work<'_> {
         let step = format!("delete Node {}", self.name);
         let kubeconfig = (secret.data.as_ref().and_then(|data| data.get("value")))
             .ok_or_else(|| Failure::new(&step, format!("Secret {key} has no key `value`")))?;
-        let client = remote::connect(&kubeconfig.0, USER_AGENT, TIMEOUT).step(&step)?;
+        let client = remote::connect(&kubeconfig.0, USER_AGENT, TIMEOUT).attempt(&step)?;
         let nodes = client.at::<DynamicObject>(Node::url_path(&(), None));
 
-        let Some(node) = nodes.get_opt(self.name).await.step(&step)? else { return Ok(()) };
+        let Some(node) = nodes.get_opt(self.name).await.attempt(&step)? else { return Ok(()) };
         let provider_id = node.data["spec"]["providerID"].as_str().unwrap_or_default();
         if !provider_id.is_empty() && !provider_id.to_lowercase().ends_with(&uuid.to_lowercase()) {
             return Err(Failure::new(step, format!("its provider ID is another VM's, {provider_id}")).into());
@@ -50,7 +50,7 @@ impl Work<'_> {
             format!("{} of cluster {}", self.name, cluster.name_any()),
             deletion::REASON,
         );
-        self.pass.delete_remote(change, &nodes, &same_node).await?.step(step)?;
+        self.pass.delete_remote(change, &nodes, &same_node).await?.attempt(step)?;
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use crate::api::VSphereVM;
 use crate::conditions::reason;
 use crate::vcenter::{MoRef, Vm};
 
-const STEP: &str = "find the VM";
+const ATTEMPT: &str = "find the VM";
 /// The key of the extra configuration that holds the record's clone ID.
 pub const CLONE_ID_KEY: &str = "keelson.cloneID";
 /// The key that holds the namespace and name of the VSphereVM that the VM was cloned for.
@@ -37,7 +37,7 @@ impl Work<'_> {
         }
         if vm.is_template {
             let cause = format!("{} is a template, and is left alone; convert it back to a VM", vm.moref);
-            return Err(Failure::new(STEP, cause).into());
+            return Err(Failure::new(ATTEMPT, cause).into());
         }
         Ok(Ownership::Ours)
     }
@@ -49,11 +49,11 @@ impl Work<'_> {
                 "{} still exists, but vCenter cannot read it; restore its storage, or remove it by hand",
                 vm.moref
             );
-            return Err(Failure::new(STEP, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID).into());
+            return Err(Failure::new(ATTEMPT, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID).into());
         }
         if cloned == Some(&vm.moref) || has_intent(&**self.pass.object()) || self.bios_uuid().is_some() {
             let cause = format!("vCenter cannot read {} yet, which may be this object's", vm.moref);
-            return Err(Failure::new(STEP, cause).into());
+            return Err(Failure::new(ATTEMPT, cause).into());
         }
         Ok(Ownership::Foreign(self.why_foreign(vm, record)))
     }
@@ -93,12 +93,12 @@ impl Work<'_> {
         if own == Some(Claim::Marks) {
             return Ok(None);
         }
-        let others = self.pass.scan(&self.reconciler.vms, |meta, other| {
+        let others = self.pass.list_unwatched(&self.reconciler.vms, |meta, other| {
             meta.uid != self.object.metadata.uid && claim_of(meta, other, vm).is_some()
         })?;
         let claims = (others.iter())
             .filter_map(|other| Some((claim_of(&other.metadata, Some(other), vm)?, &other.metadata)));
-        Ok(own.unwrap_or(Claim::Spec).rival(claims))
+        Ok(own.unwrap_or(Claim::Spec).other_claimant(claims))
     }
 
     fn why_foreign(&self, vm: &Vm, record: &VmRecord) -> Failure {
@@ -127,7 +127,7 @@ impl Work<'_> {
                 self.name
             )
         };
-        Failure::new(STEP, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID)
+        Failure::new(ATTEMPT, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID)
     }
 }
 

@@ -94,7 +94,7 @@ impl Work<'_> {
             {
                 // A guest that hangs can go on being listed with Tools running.
                 Err(error) if error.is_fault("ToolsUnavailable") => shutdown = decide(power_off, false, None),
-                reply => reply.step("shut down the guest")?,
+                reply => reply.attempt("shut down the guest")?,
             }
         }
         let (reason, message, limit) = match shutdown {

@@ -34,12 +34,10 @@ impl EarlierClone {
         matches!(self, Self::Unreadable(_) | Self::Forgotten)
     }
 
-    /// Ends the pass while the clone may still bring a VM. Call it after a search that found none.
+    /// Fails if the clone task cannot be read, and forgets the task otherwise. Call it after a search that found none.
     pub fn ensure_over(&self, pass: &mut Pass) -> Result<()> {
-        match self {
-            Self::Unreadable(failure) => return Err(failure.clone().into()),
-            Self::Forgotten => pass.ensure_searched_twice()?,
-            Self::None | Self::Made(_) => {}
+        if let Self::Unreadable(failure) = self {
+            return Err(failure.clone().into());
         }
         pass.status_mut().task_ref = None;
         Ok(())
@@ -59,7 +57,7 @@ impl Work<'_> {
             Err(error) if error.is_fault(NO_PERMISSION) && awaits_vm => {
                 return Ok(EarlierClone::Unreadable(failure(step, &error)));
             }
-            task => unless_hidden(task).step(step)?,
+            task => unless_hidden(task).attempt(step)?,
         };
         match &task {
             Some(task) if !task.has_ended() => return Err(self.wait_for(task)),
@@ -75,7 +73,7 @@ impl Work<'_> {
             return Ok(EarlierClone::None);
         };
         if task.is_clone() && !fault.leaves_outcome_open() {
-            self.pass.withdraw_intent().await?;
+            self.pass.clear_intent().await?;
         }
         // What failed before a deletion does not matter to it.
         if self.pass.is_deleting() && task.is_clone() {
@@ -94,7 +92,7 @@ impl Work<'_> {
         start: impl AsyncFnOnce(Permit<'_>) -> vcenter::Result<MoRef>,
     ) -> Result<()> {
         self.ensure_idle(vm).await?;
-        let task = self.pass.change(change, start).await?.step(step)?;
+        let task = self.pass.change(change, start).await?.attempt(step)?;
         self.await_task(&task, step).await
     }
 
@@ -102,7 +100,7 @@ impl Work<'_> {
     pub(super) async fn await_task(&mut self, moref: &MoRef, step: &str) -> Result<()> {
         self.pass.status_mut().task_ref = Some(moref.id.clone());
         let task =
-            unless_hidden(self.session.await_task(moref, self.reconciler.waits.poll).await).step(step)?;
+            unless_hidden(self.session.await_task(moref, self.reconciler.waits.poll).await).attempt(step)?;
         if let Some(task) = task.as_ref().filter(|task| !task.has_ended()) {
             return Err(self.wait_for(task));
         }
@@ -119,7 +117,7 @@ impl Work<'_> {
             return Ok(());
         }
         for moref in &vm.recent_tasks {
-            let task = self.session.task(moref).await.step(format!("read task {}", moref.id))?;
+            let task = self.session.task(moref).await.attempt(format!("read task {}", moref.id))?;
             if let Some(task) = task.filter(|task| !task.has_ended()) {
                 return Err(self.wait_for(&task));
             }
@@ -163,7 +161,7 @@ impl Work<'_> {
         status.retry_after = Timestamp::now().checked_add(delay).ok().map(Time);
         status::mark_unprovisioned(status, reason::TASK_FAILED, &failure.to_string());
         // The record of the failure is what keeps the next attempt from following at once.
-        self.pass.record_status();
+        self.pass.retry_status_on_conflict();
         failure.not_before(delay).into()
     }
 

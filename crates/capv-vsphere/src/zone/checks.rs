@@ -57,7 +57,7 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub async fn start(session: &'a Session, domain: &'a VSphereFailureDomainSpec) -> Result<Self, Finding> {
         let datacenter = session.datacenter(&domain.topology.datacenter).await;
-        Ok(Self { session, domain, datacenter: DOMAIN.judge(datacenter.step("find the datacenter"))? })
+        Ok(Self { session, domain, datacenter: DOMAIN.judge(datacenter.attempt("find the datacenter"))? })
     }
 
     /// Returns the zone's pool, if it names one.
@@ -65,12 +65,12 @@ impl<'a> Survey<'a> {
         let Self { session, datacenter, .. } = self;
         let pool = match zone.resource_pool() {
             Some(name) => {
-                Some(POOL.judge(session.resource_pool(datacenter, name).await.step("find the pool"))?)
+                Some(POOL.judge(session.resource_pool(datacenter, name).await.attempt("find the pool"))?)
             }
             None => None,
         };
         if let Some(name) = zone.folder() {
-            FOLDER.judge(session.folder(datacenter, name).await.step("find the folder"))?;
+            FOLDER.judge(session.folder(datacenter, name).await.attempt("find the folder"))?;
         }
         Ok(pool)
     }
@@ -88,26 +88,26 @@ impl<'a> Survey<'a> {
             }
         }
         if let Some(name) = datastore {
-            DATASTORE.judge(session.datastore(datacenter, name).await.step("find the datastore"))?;
+            DATASTORE.judge(session.datastore(datacenter, name).await.attempt("find the datastore"))?;
         }
         for name in networks.iter().chain(network_configurations.iter().map(|it| &it.network_name)) {
-            NETWORK.judge(session.network(datacenter, name).await.step("find a network"))?;
+            NETWORK.judge(session.network(datacenter, name).await.attempt("find a network"))?;
         }
         HOSTS.judge(self.affinity_rule().await)
     }
 
     async fn compute_cluster(&self) -> Result<MoRef, Failure> {
-        const STEP: &str = "find the compute cluster";
+        const ATTEMPT: &str = "find the compute cluster";
         let name = self.domain.topology.compute_cluster.as_ref();
-        let name = name.ok_or_else(|| mismatch(STEP, "the topology has no computeCluster"))?;
-        self.session.compute_cluster(&self.datacenter, name).await.step(STEP)
+        let name = name.ok_or_else(|| mismatch(ATTEMPT, "the topology has no computeCluster"))?;
+        self.session.compute_cluster(&self.datacenter, name).await.attempt(ATTEMPT)
     }
 
     async fn tag(&self, tag: &DomainTag) -> Result<(), Failure> {
         let step = format!("check the tag {}/{}", tag.tag_category, tag.name);
-        let id = self.session.tag_id(&tag.tag_category, &tag.name).await.step(&step)?;
+        let id = self.session.tag_id(&tag.tag_category, &tag.name).await.attempt(&step)?;
         for bearer in self.bearers(tag, &step).await? {
-            if !self.session.attached_tags(&bearer).await.step(&step)?.contains(&id) {
+            if !self.session.attached_tags(&bearer).await.attempt(&step)?.contains(&id) {
                 return Err(mismatch(step, format!("it is not attached to {bearer}")));
             }
         }
@@ -126,20 +126,20 @@ impl<'a> Survey<'a> {
     async fn hosts(&self, step: &str) -> Result<Vec<MoRef>, Failure> {
         let names = self.domain.topology.hosts.as_ref();
         let name = &names.ok_or_else(|| mismatch(step, "the topology has no hosts"))?.host_group_name;
-        let mut groups = self.session.groups(&self.compute_cluster().await?).await.step(step)?;
+        let mut groups = self.session.groups(&self.compute_cluster().await?).await.attempt(step)?;
         let hosts = groups.hosts.remove(name).filter(|hosts| !hosts.is_empty());
         hosts.ok_or_else(|| mismatch(step, format!("the host group {name} does not exist or is empty")))
     }
 
     /// A disabled rule passes: operators turn rules off for maintenance.
     async fn affinity_rule(&self) -> Result<(), Failure> {
-        const STEP: &str = "check the host affinity";
+        const ATTEMPT: &str = "check the host affinity";
         let Some(names) = &self.domain.topology.hosts else { return Ok(()) };
         let (vms, hosts) = (&names.vm_group_name, &names.host_group_name);
-        let groups = self.session.groups(&self.compute_cluster().await?).await.step(STEP)?;
+        let groups = self.session.groups(&self.compute_cluster().await?).await.attempt(ATTEMPT)?;
         if groups.rules.iter().any(|rule| (&rule.vm_group, &rule.host_group) == (vms, hosts)) {
             return Ok(());
         }
-        Err(mismatch(STEP, format!("no rule keeps the VM group {vms} on the host group {hosts}")))
+        Err(mismatch(ATTEMPT, format!("no rule keeps the VM group {vms} on the host group {hosts}")))
     }
 }

@@ -41,11 +41,11 @@ impl Reconciler for ZoneReconciler {
 
     const FINALIZER: Option<&'static str> = Some("vspheredeploymentzone.infrastructure.cluster.x-k8s.io");
 
-    fn lane(zone: &VSphereDeploymentZone) -> String {
+    fn concurrency_key(zone: &VSphereDeploymentZone) -> String {
         zone.spec.server.clone().unwrap_or_default()
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 
@@ -57,14 +57,14 @@ impl Reconciler for ZoneReconciler {
 
     async fn apply(&self, pass: &mut Pass, zone: Self::Scope) -> Result<Outcome> {
         let name = &zone.spec.failure_domain;
-        let Some(domain) = pass.find(&self.zones.domains, &Key::new("", name)).await? else {
+        let Some(domain) = pass.get_or_fetch(&self.zones.domains, &Key::new("", name)).await? else {
             // No login was tried, and the outcome of an earlier one would keep clusters waiting.
             pass.status_mut().conditions.remove(VCENTER_AVAILABLE);
             let failure = checks::mismatch(format!("read VSphereFailureDomain {name}"), "it does not exist");
             return Err(note(pass, Finding { check: checks::DOMAIN, failure }).into());
         };
         self.disown(pass, &domain).await?;
-        let session = self.borrow_session(pass, &Self::lane(&zone)).await?;
+        let session = self.borrow_session(pass, &Self::concurrency_key(&zone)).await?;
         pass.status_mut().conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
 
         tagging::configure(pass, &session, &domain).await?;
@@ -82,8 +82,9 @@ impl Reconciler for ZoneReconciler {
         if contract::is_being_moved(&zone.metadata) {
             return Ok(Outcome::Done);
         }
-        if let Some(domain) =
-            pass.related(&self.zones.domains, &Key::new("", &zone.spec.failure_domain)).await?
+        if let Some(domain) = pass
+            .get_or_fetch_if_deleting(&self.zones.domains, &Key::new("", &zone.spec.failure_domain))
+            .await?
         {
             self.disown(pass, &domain).await?;
         }

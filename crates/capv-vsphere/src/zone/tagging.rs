@@ -31,20 +31,20 @@ async fn attach(pass: &mut Pass, session: &Session, survey: &Survey<'_>, tag: &D
     let bearers = survey.bearers(tag, &step).await?;
     let kind = bearers.first().map_or("", |bearer| &bearer.kind);
 
-    let category_id = match session.category(name).await.step(&step)? {
+    let category_id = match session.category(name).await.attempt(&step)? {
         Some(category) if category.takes(kind) => category.id,
         Some(category) => {
             let change = Change::update("tag category", format!("{name}: let it take a {kind}"), REASON);
             pass.change(change, async |permit| session.extend_category(permit, &category, kind).await)
                 .await?
-                .step(&step)?;
+                .attempt(&step)?;
             category.id
         }
         None => {
             let change = Change::create("tag category", name, REASON);
             pass.change(change, async |permit| session.create_category(permit, name, kind).await)
                 .await?
-                .step(&step)?
+                .attempt(&step)?
         }
     };
     let id = match session.tag_id(name, &tag.name).await {
@@ -55,14 +55,14 @@ async fn attach(pass: &mut Pass, session: &Session, survey: &Survey<'_>, tag: &D
         }
         found => found,
     };
-    let ids = [id.step(&step)?];
+    let ids = [id.attempt(&step)?];
     for bearer in &bearers {
-        if !session.attached_tags(bearer).await.step(&step)?.contains(&ids[0]) {
+        if !session.attached_tags(bearer).await.attempt(&step)?.contains(&ids[0]) {
             let change = Change::update("tag", format!("{title}: attach it to {bearer}"), REASON);
             let attached =
                 pass.change(change, async |permit| session.attach_tags(permit, bearer, &ids).await).await?;
             // The id may be that of a tag which has been deleted since.
-            attached.inspect_err(|_| session.forget_inventory()).step(&step)?;
+            attached.inspect_err(|_| session.forget_inventory()).attempt(&step)?;
         }
     }
     Ok(())

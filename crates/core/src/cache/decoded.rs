@@ -35,8 +35,8 @@ pub(crate) struct Undecodable {
 
 impl Undecodable {
     pub fn failure<K: Kind>(&self) -> Failure {
-        let step = format!("decode {} {}", K::kind(&()), Key::of(&self.metadata));
-        Failure::new(step, format!("{}; correct that field", self.error)).permanent()
+        let attempt = format!("decode {} {}", K::kind(&()), Key::of(&self.metadata));
+        Failure::new(attempt, format!("{}; correct that field", self.error)).permanent()
     }
 }
 

@@ -16,7 +16,7 @@ use tracing::{debug, warn};
 
 use super::{Cache, Decoded};
 use crate::reconcile::Backoff;
-use crate::{Failure, Key, Kind, Step, describe};
+use crate::{Attempt, Failure, Key, Kind, describe};
 
 /// A page is held twice while it is decoded, as text and as objects.
 const PAGE_SIZE: u32 = 200;
@@ -69,7 +69,7 @@ impl<K: Kind> Feed for Cache<K> {
         async move {
             let objects = match pages(&Decoded::<K>::api(client, namespace), "").await {
                 Err(error) if self.0.optional && is_absent(&error) => Vec::new(),
-                listed => listed.step(list_step::<K>())?,
+                listed => listed.attempt(list_attempt::<K>())?,
             };
             for object in objects {
                 self.replace(object);
@@ -149,7 +149,7 @@ impl<K: Kind> Cache<K> {
     }
 }
 
-pub(crate) fn list_step<K: Kind>() -> String {
+pub(crate) fn list_attempt<K: Kind>() -> String {
     format!("list {} ({})", K::plural(&()), K::api_version(&()))
 }
 

@@ -9,7 +9,7 @@ use crate::{Key, Kind};
 
 /// Files each object of a kind under at most one term, such as the name of its cluster.
 ///
-/// A cache starts to keep an index when a pass first [looks something up](crate::Pass::look_up) in it.
+/// A cache starts to keep an index when a pass first [looks something up](crate::Pass::list_indexed) in it.
 pub struct Index<K> {
     /// Tells it from the kind's other indexes.
     pub name: &'static str,

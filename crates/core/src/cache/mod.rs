@@ -18,10 +18,10 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
-pub(crate) use self::feed::{Feed, follow, list_step, pages};
+pub(crate) use self::feed::{Feed, follow, list_attempt, pages};
 pub use self::index::Index;
 use self::index::{Heading, Objects};
-pub use self::on_demand::OnDemand;
+pub use self::on_demand::LazyCache;
 pub(crate) use self::on_demand::metadata_api;
 use crate::{Key, Kind, Notifier};
 
@@ -42,7 +42,7 @@ struct Store<K> {
     controller: OnceLock<Listener<K>>,
 }
 
-/// A [`Cache`] or an [`OnDemand`]: where an object that a pass edits was read from.
+/// A [`Cache`] or an [`LazyCache`]: where an object that a pass edits was read from.
 pub trait Source<K>: Sync {
     /// Takes in the reply to a write of our own.
     #[doc(hidden)]

@@ -19,8 +19,8 @@ use super::{Decoded, Feed, Source};
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind, Notifier};
 
-/// The objects of one kind that are in use. Read it with [`Pass::demand`](crate::Pass::demand).
-pub struct OnDemand<K>(Arc<Shelf<K>>);
+/// The objects of one kind that are in use. Read it with [`Pass::get_lazy`](crate::Pass::get_lazy).
+pub struct LazyCache<K>(Arc<Shelf<K>>);
 
 /// One object, or its absence, once it has been read.
 type Copy<K> = Arc<OnceCell<Option<Arc<K>>>>;
@@ -35,13 +35,13 @@ struct Shelf<K> {
     loaded: watch::Sender<bool>,
 }
 
-impl<K> Clone for OnDemand<K> {
+impl<K> Clone for LazyCache<K> {
     fn clone(&self) -> Self {
         Self(Arc::clone(&self.0))
     }
 }
 
-impl<K: Kind> OnDemand<K> {
+impl<K: Kind> LazyCache<K> {
     pub(crate) fn new(also_in: String) -> Self {
         Self::with(also_in, None)
     }
@@ -102,13 +102,13 @@ impl<K: Kind> OnDemand<K> {
     }
 }
 
-impl<K: Kind> Source<K> for OnDemand<K> {
+impl<K: Kind> Source<K> for LazyCache<K> {
     fn written(&self, object: Arc<K>) {
         self.0.copies.lock().remove(&Key::of(object.meta()));
     }
 }
 
-impl<K: Kind> Feed for OnDemand<K> {
+impl<K: Kind> Feed for LazyCache<K> {
     fn kind(&self) -> String {
         format!("{} ({})", K::kind(&()), K::api_version(&()))
     }

@@ -3,7 +3,7 @@
 mod bounds;
 pub mod remote;
 mod throttle;
-mod untyped;
+pub mod untyped;
 
 use std::path::Path;
 
@@ -14,7 +14,6 @@ use kube::{Client, Config};
 
 pub(crate) use self::bounds::Bounds;
 pub(crate) use self::throttle::Throttle;
-pub(crate) use self::untyped::{Collection, Edit, EditKind, unless_absent};
 use crate::describe;
 
 /// Why there is no client for the cluster that the process runs against.

@@ -9,50 +9,59 @@ use kube::core::Request;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::{Failure, Key, Step};
+use crate::{Attempt, Failure, Key};
 
 const PAGE_SIZE: u32 = 200;
 
 /// The objects of one resource, at one version.
 #[derive(Clone, Debug)]
-pub(crate) struct Collection {
+pub struct Collection {
     api_version: String,
+    /// The resource name in the request path, such as `deployments`.
     pub plural: String,
 }
 
-/// One write to one object.
+/// One write to one object. Only the framework can send it.
 #[derive(Clone, Debug)]
-pub(crate) struct Edit {
-    pub collection: Collection,
+pub struct Edit {
+    pub(crate) collection: Collection,
+    /// The object that is written.
     pub key: Key,
-    pub kind: EditKind,
+    kind: EditKind,
 }
 
+/// What an [`Edit`] does.
 #[derive(Clone, Debug)]
-pub(crate) enum EditKind {
-    /// An object that has the name already is left as it is.
+pub enum EditKind {
+    /// Creates the object, unless one with its name exists.
     Create(Value),
+    /// Applies a merge patch.
     Merge(Value),
+    /// Applies a merge patch to the status subresource.
     MergeStatus(Value),
+    /// Deletes the object.
     Delete {
+        /// The API server refuses if the object has another UID.
         uid: Option<String>,
     },
 }
 
 impl Collection {
+    /// The objects of the resource `plural` at `api_version`.
     pub fn new(api_version: impl Into<String>, plural: impl Into<String>) -> Self {
         Self { api_version: api_version.into(), plural: plural.into() }
     }
 
+    /// The objects of the kind `K`.
     pub fn of<K: kube::Resource<DynamicType = ()>>() -> Self {
         Self::new(K::api_version(&()), K::plural(&()))
     }
 
     /// `None` if the object, or its whole kind, does not exist.
     pub async fn get<T: DeserializeOwned>(&self, client: &Client, key: &Key) -> Result<Option<T>, Failure> {
-        let step = format!("read {} {key}", self.plural);
-        let request = self.within(&key.namespace).get(&key.name, &GetParams::default()).step(&step)?;
-        unless_absent(client.request(request).await).step(step)
+        let attempt = format!("read {} {key}", self.plural);
+        let request = self.within(&key.namespace).get(&key.name, &GetParams::default()).attempt(&attempt)?;
+        unless_absent(client.request(request).await).attempt(attempt)
     }
 
     /// The items, in one namespace or, if that is empty, in all. A kind that is not served has none.
@@ -78,12 +87,12 @@ impl Collection {
         params: ListParams,
         request: impl Fn(&ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
     ) -> Result<Vec<T>, Failure> {
-        let step = format!("list {} ({})", self.plural, self.api_version);
+        let attempt = format!("list {} ({})", self.plural, self.api_version);
         let (mut params, mut items) = (params.limit(PAGE_SIZE), Vec::new());
         loop {
-            let page = client.request::<Value>(request(&params).step(&step)?).await;
-            let Some(mut page) = unless_absent(page).step(&step)? else { return Ok(items) };
-            let listed: Option<Vec<T>> = serde_json::from_value(page["items"].take()).step(&step)?;
+            let page = client.request::<Value>(request(&params).attempt(&attempt)?).await;
+            let Some(mut page) = unless_absent(page).attempt(&attempt)? else { return Ok(items) };
+            let listed: Option<Vec<T>> = serde_json::from_value(page["items"].take()).attempt(&attempt)?;
             items.extend(listed.into_iter().flatten());
             match page["metadata"]["continue"].as_str() {
                 None | Some("") => return Ok(items),
@@ -92,6 +101,7 @@ impl Collection {
         }
     }
 
+    /// An edit of the object with this metadata.
     pub fn edit(&self, meta: &ObjectMeta, kind: EditKind) -> Edit {
         Edit { collection: self.clone(), key: Key::of(meta), kind }
     }
@@ -112,9 +122,9 @@ impl Collection {
 
 impl Edit {
     /// An object that has gone meanwhile needs no edit.
-    pub async fn send(&self, client: &Client) -> Result<(), Failure> {
+    pub(crate) async fn send(&self, client: &Client) -> Result<(), Failure> {
         let (objects, name) = (self.collection.within(&self.key.namespace), &self.key.name);
-        let step = format!("write to {} {}", self.collection.plural, self.key);
+        let attempt = format!("write to {} {}", self.collection.plural, self.key);
         let params = PatchParams::default();
         let request = match &self.kind {
             EditKind::Create(object) => objects.create(&PostParams::default(), object.to_string().into()),
@@ -128,14 +138,15 @@ impl Edit {
             }
         };
         let is_create = matches!(self.kind, EditKind::Create(_));
-        match client.request_text(request.step(&step)?).await {
+        match client.request_text(request.attempt(&attempt)?).await {
             Err(kube::Error::Api(status)) if status.code == if is_create { 409 } else { 404 } => Ok(()),
-            reply => reply.map(drop).step(step),
+            reply => reply.map(drop).attempt(attempt),
         }
     }
 }
 
-pub(crate) fn unless_absent<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
+/// Turns a 404 into `None`.
+pub fn unless_absent<T>(result: kube::Result<T>) -> kube::Result<Option<T>> {
     match result {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         result => result.map(Some),

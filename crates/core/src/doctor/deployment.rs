@@ -1,44 +1,42 @@
-//! What `doctor` needs to know of a Deployment. The full type would add a Pod's decoder to every binary.
+//! A narrow view of a Deployment. The full type would add a Pod's decoder to every binary.
 
-use kube::api::ObjectMeta;
+use kube::api::{ListParams, ObjectMeta};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Key;
+use super::Installation;
+use crate::untyped::Collection;
+use crate::{Failure, Key};
 
 const PART_OF: &str = "app.kubernetes.io/part-of";
 
+/// A Deployment of Keelson, or of the Go controller that it replaces.
 #[derive(Deserialize)]
-pub(super) struct Deployment {
+pub struct Deployment {
+    /// The object's metadata.
     pub metadata: ObjectMeta,
-    spec: Value,
+    /// The undecoded spec.
+    pub spec: Value,
+    /// The undecoded status.
     #[serde(default)]
-    status: Value,
+    pub status: Value,
+}
+
+impl Installation<'_> {
+    /// Lists the Deployments that the manifests' selector matches, in all namespaces.
+    pub async fn deployments(&self) -> Result<Vec<Deployment>, Failure> {
+        let labelled = ListParams::default().labels(self.manifests.selector);
+        Collection::new("apps/v1", "deployments").list(&self.client, "", labelled).await
+    }
 }
 
 impl Deployment {
+    /// Whether its pods run Keelson.
     pub fn is_keelson(&self) -> bool {
         self.spec["template"]["metadata"]["labels"][PART_OF] == "keelson"
     }
 
-    pub fn has_pods(&self) -> bool {
-        self.spec["replicas"] != 0 || self.status["replicas"].as_u64().is_some_and(|count| count > 0)
-    }
-
-    /// The position of the controller's container, which Cluster API has every provider call `manager`.
-    pub fn manager_index(&self) -> usize {
-        let mut containers = self.spec["template"]["spec"]["containers"].as_array().into_iter().flatten();
-        containers.position(|container| container["name"] == "manager").unwrap_or_default()
-    }
-
-    /// The controller's command and arguments.
-    pub fn arguments(&self) -> Vec<String> {
-        let container = &self.spec["template"]["spec"]["containers"][self.manager_index()];
-        let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
-        words.filter_map(Value::as_str).map(String::from).collect()
-    }
-
-    pub fn account(&self) -> Key {
+    pub(super) fn account(&self) -> Key {
         let name = self.spec["template"]["spec"]["serviceAccountName"].as_str();
         Key::of(&self.metadata).sibling(name.unwrap_or("default"))
     }

@@ -8,13 +8,13 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::repair::{Repair, Stage};
-use crate::client::{Collection, EditKind};
 use crate::terminal::{GOOD, GRAVE, HEADING, NOTABLE, Page, counted};
+use crate::untyped::{Collection, EditKind};
 use crate::{Failure, Kind};
 
 /// The result of `doctor`. Its JSON form is a stable interface.
 #[derive(Default, Serialize)]
-pub(crate) struct Diagnosis {
+pub struct Diagnosis {
     pub(super) findings: Vec<Finding>,
     /// The checks that could not be made, each with the cause.
     unchecked: Vec<String>,
@@ -69,7 +69,8 @@ impl Finding {
         Self::new("unsupported", subject, problem, remedy)
     }
 
-    pub(super) fn new(
+    /// A finding of any type. `check` names the type, and scripts rely on it.
+    pub fn new(
         check: &'static str,
         subject: impl Display,
         problem: impl Display,
@@ -79,14 +80,15 @@ impl Finding {
         Self { check, subject, problem, remedy, repair: None }
     }
 
-    pub(super) fn repaired_by(self, repair: Option<Repair>) -> Self {
+    /// Sets what `--fix` does about the finding.
+    pub fn repaired_by(self, repair: Option<Repair>) -> Self {
         Self { repair, ..self }
     }
 }
 
 impl Diagnosis {
     /// In an order that does not depend on which server answered first.
-    pub fn add(&mut self, mut findings: Vec<Finding>) {
+    pub(crate) fn add(&mut self, mut findings: Vec<Finding>) {
         // Of two equal findings, the one that can be repaired stays.
         findings.sort_by_key(|finding| finding.repair.is_none());
         findings.sort_by(|a, b| (a.check, &a.subject, &a.problem).cmp(&(b.check, &b.subject, &b.problem)));
@@ -94,7 +96,8 @@ impl Diagnosis {
         self.findings.extend(findings);
     }
 
-    pub(super) fn note(&mut self, what: &str, checked: Result<Vec<Finding>, Failure>) {
+    /// Adds the findings of a check, or reports that `what` could not be checked.
+    pub fn note(&mut self, what: &str, checked: Result<Vec<Finding>, Failure>) {
         match checked {
             Ok(findings) => self.add(findings),
             Err(failure) => self.unchecked.push(format!("{what}: {failure}")),
@@ -102,7 +105,7 @@ impl Diagnosis {
     }
 
     /// Takes in how reading each kind went, and says whether all could be read.
-    pub fn note_loads(&mut self, loads: impl Iterator<Item = (String, Result<(), Failure>)>) -> bool {
+    pub(crate) fn note_loads(&mut self, loads: impl Iterator<Item = (String, Result<(), Failure>)>) -> bool {
         let remedy = "Install or upgrade the CRD, or see to its conversion webhook or to the permission.";
         let unread: Vec<_> =
             loads.filter_map(|(kind, load)| Some(Finding::new("kind", kind, load.err()?, remedy))).collect();
@@ -115,11 +118,11 @@ impl Diagnosis {
     }
 
     /// A check that could not be made is an error, unless there is a finding to act on first.
-    pub fn exit_code(&self) -> u8 {
+    pub(crate) fn exit_code(&self) -> u8 {
         if self.findings.is_empty() { 2 * u8::from(!self.unchecked.is_empty()) } else { 1 }
     }
 
-    pub fn write(&self, page: &mut Page) {
+    pub(crate) fn write(&self, page: &mut Page) {
         let saved = self.backup.iter().map(|file| format!("saved what it touched to {}", file.display()));
         page.section("Repaired", saved.chain(self.repairs.iter().cloned()).map(|line| (GOOD, line)));
         let lines = |Finding { check, subject, problem, remedy, .. }: &Finding| {

@@ -16,27 +16,35 @@ pub struct Manifests {
     pub selector: &'static str,
 }
 
-pub(crate) struct Rbac(Vec<RbacObject>);
+/// The objects in `rbac.yaml`.
+pub struct Rbac(Vec<RbacObject>);
 
+/// A role, a binding or a ServiceAccount.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct RbacObject {
+pub struct RbacObject {
+    /// The object's kind.
     pub kind: String,
+    /// The object's metadata.
     pub metadata: ObjectMeta,
     #[serde(default)]
     rules: Vec<PolicyRule>,
+    /// The role that a binding grants.
     pub role_ref: Option<RoleRef>,
 }
 
 /// One verb on one resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Right<'a> {
+pub struct Right<'a> {
+    /// The API group, which is empty for the core group.
     pub group: &'a str,
+    /// The resource, with any subresource.
     pub resource: &'a str,
     /// The one object that it is limited to.
     pub name: Option<&'a str>,
     /// It is needed only in the controller's own namespace.
     pub is_local: bool,
+    /// The RBAC verb.
     pub verb: &'a str,
 }
 
@@ -49,12 +57,13 @@ impl Manifests {
 }
 
 impl Rbac {
-    pub(super) fn objects(&self) -> &[RbacObject] {
+    /// The objects, in the order of the file.
+    pub fn objects(&self) -> &[RbacObject] {
         &self.0
     }
 
     /// Sorted, and each once.
-    pub(super) fn rights(&self) -> Vec<Right<'_>> {
+    pub fn rights(&self) -> Vec<Right<'_>> {
         let mut rights = Vec::new();
         for (role, rule) in self.0.iter().flat_map(|role| role.rules.iter().map(move |rule| (role, rule))) {
             let names = match &rule.resource_names {
@@ -83,7 +92,7 @@ impl Rbac {
 }
 
 impl Right<'_> {
-    pub fn is_read(self) -> bool {
+    pub(super) fn is_read(self) -> bool {
         matches!(self.verb, "get" | "list")
     }
 }

@@ -1,61 +1,63 @@
-//! `doctor`: what would keep the controller from working, or from taking over.
+//! The `doctor` command, which reports what would keep the controller from working or from taking over.
+//!
+//! The framework checks permissions, and makes the repairs. A provider adds a [`DoctorCheck`] for each
+//! kind that leads to a cloud, and [`InstallationCheck`]s for what is installed in the cluster.
 
-mod admission;
-mod crds;
 mod deployment;
 mod diagnosis;
-mod examination;
-mod flags;
 mod manifests;
 mod permissions;
-mod predecessor;
-mod references;
+mod provider_checks;
 mod repair;
 
+use futures::future::LocalBoxFuture;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use kube::Client;
 
-pub(crate) use self::diagnosis::Diagnosis;
-pub use self::diagnosis::Finding;
-pub use self::examination::{Examination, Examiner};
-pub(crate) use self::examination::{Examine, Examining};
-pub use self::manifests::Manifests;
-use self::manifests::Rbac;
+pub use self::deployment::Deployment;
+pub use self::diagnosis::{Diagnosis, Finding};
+pub use self::manifests::{Manifests, Rbac, RbacObject, Right};
+pub use self::provider_checks::{DoctorCheck, DoctorRun};
+pub(crate) use self::provider_checks::{Examine, Examining};
 pub(crate) use self::repair::Backup;
+pub use self::repair::{Repair, Stage};
 
-/// The checks that need only Kubernetes, and are the same for every provider. Each module adds its own.
-pub(crate) struct Survey<'a> {
-    /// It cannot write.
+/// What this binary expects to be installed, and a client to see what is.
+pub struct Installation<'a> {
+    /// A client that cannot write.
     pub client: Client,
-    /// The one namespace that is looked after, or empty for all.
+    /// The value of `--namespace`. Empty means all namespaces.
     pub namespace: &'a str,
+    /// The default name of the leader election lease.
     pub lease: &'a str,
-    /// The binary's command line.
+    /// The flags that the binary accepts.
     pub command: &'a clap::Command,
+    /// The CRDs that the binary owns.
     pub crds: Vec<Crd>,
+    /// The roles and bindings that the binary needs.
     pub rbac: Rbac,
+    /// Where the binary is installed.
     pub manifests: Manifests,
+    pub(crate) checks: &'a [Box<dyn InstallationCheck>],
 }
 
-impl Survey<'_> {
-    /// What a Go provider has left. One without CRDs of its own is part of a larger program, which stays.
-    pub async fn hazards(&self) -> Diagnosis {
+/// Checks what is installed in the cluster. It runs before any object is read, and again after each
+/// stage of repairs.
+pub trait InstallationCheck {
+    /// Adds its findings to `diagnosis`.
+    fn check<'a>(
+        &'a self,
+        installation: &'a Installation<'a>,
+        diagnosis: &'a mut Diagnosis,
+    ) -> LocalBoxFuture<'a, ()>;
+}
+
+impl Installation<'_> {
+    pub(crate) async fn diagnose(&self) -> Diagnosis {
         let mut diagnosis = Diagnosis::default();
-        if self.crds.is_empty() {
-            return diagnosis;
+        for check in self.checks {
+            check.check(self, &mut diagnosis).await;
         }
-        let active = self.active_predecessors().await;
-        let is_stopped = active.as_ref().is_ok_and(Vec::is_empty);
-        diagnosis.note("whether the Go controller is active", active);
-        diagnosis.note("the Go controller's flags", self.dropped_flags().await);
-        let mut installed = Vec::new();
-        for ours in &self.crds {
-            let checked = self.check_crd(ours, &mut installed).await;
-            diagnosis.note(&format!("the CRD of {}", ours.spec.names.plural), checked);
-        }
-        diagnosis.note("references to dropped versions", self.stale_references(&installed).await);
-        diagnosis.note("admission webhooks", self.admission_webhooks(is_stopped).await);
-        diagnosis.note("role bindings", self.conflicting_bindings(is_stopped).await);
         diagnosis
     }
 }

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::deployment::Deployment;
 use super::manifests::Right;
-use super::{Diagnosis, Finding, Survey};
-use crate::{Failure, Key, Step};
+use super::{Diagnosis, Finding, Installation};
+use crate::{Attempt, Failure, Key};
 
 const REVIEWS_AT_ONCE: usize = 10;
 const REVIEW_OTHERS: Right = Right {
@@ -19,8 +19,8 @@ const REVIEW_OTHERS: Right = Right {
     verb: "create",
 };
 
-impl Survey<'_> {
-    pub async fn permissions(&self, diagnosis: &mut Diagnosis) {
+impl Installation<'_> {
+    pub(crate) async fn permissions(&self, diagnosis: &mut Diagnosis) {
         diagnosis.note("permissions", self.missing_permissions().await);
     }
 
@@ -72,7 +72,7 @@ impl Survey<'_> {
 
     /// Without an `account`, it asks for the caller.
     async fn allows(&self, account: Option<&Key>, right: Right<'_>) -> Result<bool, Failure> {
-        const STEP: &str = "ask what is allowed";
+        const ATTEMPT: &str = "ask what is allowed";
         let Right { group, resource, name, is_local, verb } = right;
         let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
         let namespace = account.filter(|_| is_local).map_or(self.namespace, |account| &account.namespace);
@@ -88,8 +88,8 @@ impl Survey<'_> {
         let whose = if account.is_some() { "" } else { "self" };
         let request = Request::new(format!("/apis/authorization.k8s.io/v1/{whose}subjectaccessreviews"))
             .create(&PostParams::default(), json!({"spec": spec}).to_string().into())
-            .step(STEP)?;
-        Ok(self.client.request::<Value>(request).await.step(STEP)?["status"]["allowed"] == true)
+            .attempt(ATTEMPT)?;
+        Ok(self.client.request::<Value>(request).await.attempt(ATTEMPT)?["status"]["allowed"] == true)
     }
 }
 

@@ -10,38 +10,45 @@ use kube::Client;
 use serde_json::{Value, json};
 use tower::BoxError;
 
-use super::{Diagnosis, Finding, Survey};
+use super::{Diagnosis, Finding, Installation};
 use crate::Failure;
-use crate::client::Edit;
+use crate::untyped::Edit;
 
 /// Enough for each stage, and for trying each again after every other.
 const MAX_ROUNDS: usize = 30;
 
+/// The writes with which `--fix` resolves a finding.
 #[derive(Debug)]
-pub(super) struct Repair {
+pub struct Repair {
+    /// When it is made.
     pub stage: Stage,
     /// For the list of what was repaired.
     pub done: String,
+    /// The writes, in order.
     pub edits: Vec<Edit>,
 }
 
 /// The order of repairs. The first two need the Go provider's webhooks, which the last two take away.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Stage {
+pub enum Stage {
     /// First of all, since any other write to such an object erases who owns its fields.
     Metadata,
+    /// Rewrites stored objects in the current version.
     Storage,
+    /// Edits the labels of a CRD.
     Crd,
+    /// Deletes admission webhooks and role bindings.
     Removal,
+    /// Removes the conversion webhook from a CRD.
     Conversion,
 }
 
-impl Survey<'_> {
+impl Installation<'_> {
     /// Returns the hazards that are left. It looks afresh after each stage: one repair can allow another,
     /// as when a dead admission webhook refuses the migration.
-    pub async fn repair(&self, writer: &Client, backup: &mut Backup) -> Result<Diagnosis, BoxError> {
+    pub(crate) async fn repair(&self, writer: &Client, backup: &mut Backup) -> Result<Diagnosis, BoxError> {
         let (mut done, mut failures) = (Vec::new(), HashMap::<String, Failure>::new());
-        let mut diagnosis = self.hazards().await;
+        let mut diagnosis = self.diagnose().await;
         for _ in 0..MAX_ROUNDS {
             let repairs = diagnosis.findings.iter().filter_map(|finding| finding.repair.as_ref());
             let mut due: Vec<_> = repairs.filter(|repair| !failures.contains_key(&repair.done)).collect();
@@ -60,7 +67,7 @@ impl Survey<'_> {
             } else {
                 failures.extend(failed);
             }
-            diagnosis = self.hazards().await;
+            diagnosis = self.diagnose().await;
         }
         for finding in &mut diagnosis.findings {
             if let Some(failure) = finding.repair.as_ref().and_then(|repair| failures.get(&repair.done)) {
@@ -75,7 +82,7 @@ impl Survey<'_> {
 
 impl Diagnosis {
     /// Makes the repairs of a provider's own `findings`, each once. Returns whether any was made.
-    pub async fn repair(
+    pub(crate) async fn repair(
         &mut self,
         findings: &[Finding],
         writer: &Client,

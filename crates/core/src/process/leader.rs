@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
 use super::flags::ElectionFlags;
-use crate::{Error, Key, Result, describe};
+use crate::{Interruption, Key, Result, describe};
 
 /// Whether this process may change anything right now.
 #[derive(Clone)]
@@ -36,7 +36,7 @@ impl Leadership {
     /// Asks the clock and not a flag, so a process that was frozen knows at once.
     pub fn check(&self) -> Result<()> {
         match &self.0 {
-            Some(until) if Instant::now() >= *until.lock() => Err(Error::NotLeader),
+            Some(until) if Instant::now() >= *until.lock() => Err(Interruption::NOT_LEADER.into()),
             _ => Ok(()),
         }
     }

@@ -59,12 +59,12 @@ pub trait Provider: Args {
     fn crds() -> Vec<CustomResourceDefinition>;
 
     /// Gives a common flag the spelling, variable or default that the Go controller had for it.
-    fn adapt(flag: Arg) -> Arg {
+    fn adapt_flag(flag: Arg) -> Arg {
         flag
     }
 
     /// Checks the flags and the environment, and registers caches and controllers.
-    fn wire(self, manager: &mut Manager) -> impl Future<Output = Result<(), BoxError>>;
+    fn setup(self, manager: &mut Manager) -> impl Future<Output = Result<(), BoxError>>;
 }
 
 #[derive(Subcommand)]
@@ -124,7 +124,13 @@ pub fn run<P: Provider>() -> ExitCode {
 /// The common flags and the provider's own.
 fn command<P: Provider>() -> clap::Command {
     let command = clap::Command::new(P::ABOUT.name).next_help_heading("Provider");
-    Flags::augment_args(P::augment_args(command)).mut_args(|flag| P::adapt(flag).global(true))
+    Flags::augment_args(P::augment_args(command)).mut_args(|flag| P::adapt_flag(flag).global(true))
+}
+
+/// The flags that every binary has.
+#[cfg(any(test, feature = "testing"))]
+pub fn common_flags() -> clap::Command {
+    Flags::augment_args(clap::Command::new("test"))
 }
 
 fn parse<P: Provider>(
@@ -155,8 +161,8 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
     let mut manager = Manager::new(P::ABOUT, P::crds, flags);
     // Passes mostly wait for the network, so one thread serves them all, and costs least.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(provider.wire(&mut manager))?;
-    let farewell = manager.farewell();
+    runtime.block_on(provider.setup(&mut manager))?;
+    let shutdown_hooks = manager.take_shutdown_hooks();
     let ended = runtime.block_on(async {
         match task {
             Some(Task::Plan(presentation)) => {
@@ -172,7 +178,7 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
             _ => manager.run().await.map(|()| ExitCode::SUCCESS),
         }
     });
-    runtime.block_on(farewell);
+    runtime.block_on(shutdown_hooks);
     // A name look-up that hangs must not hold up the exit.
     runtime.shutdown_background();
     ended

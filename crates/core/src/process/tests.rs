@@ -14,17 +14,13 @@ impl Provider for NoFlags {
         Vec::new()
     }
 
-    fn adapt(flag: Arg) -> Arg {
+    fn adapt_flag(flag: Arg) -> Arg {
         if flag.get_long() == Some("health-addr") { flag.alias("probes").default_value(":1") } else { flag }
     }
 
-    async fn wire(self, _: &mut Manager) -> Result<(), BoxError> {
+    async fn setup(self, _: &mut Manager) -> Result<(), BoxError> {
         Ok(())
     }
-}
-
-pub fn command() -> clap::Command {
-    super::command::<NoFlags>()
 }
 
 pub(super) fn flags(line: &str) -> Result<Flags, clap::Error> {

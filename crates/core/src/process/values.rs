@@ -47,7 +47,7 @@ impl Switch for clap::Arg {
 }
 
 /// One `Name=true` of `--feature-gates`. An empty item is none.
-pub(crate) fn feature_gate(text: &str) -> Result<(String, bool), String> {
+pub fn feature_gate(text: &str) -> Result<(String, bool), String> {
     if text.trim().is_empty() {
         return Ok(Default::default());
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use keelson_conditions::finalizers;
+use kube::core::FinalizerExt;
 use kube::{Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -113,7 +113,7 @@ impl<R: Reconciler> Controller<R> {
 
     fn lane(object: Option<&Decoded<R::Object>>) -> String {
         match object {
-            Some(Decoded::Valid(object)) => R::lane(object),
+            Some(Decoded::Valid(object)) => R::concurrency_key(object),
             _ => String::new(),
         }
     }
@@ -123,7 +123,7 @@ impl<R: Reconciler> Controller<R> {
         self.cache.on_change(move |key, object| queue.offer(key, &Self::lane(object), Priority::Change));
         for object in self.cache.list("") {
             let meta = object.meta();
-            let known = R::FINALIZER.is_some_and(|finalizer| finalizers::has(meta, finalizer));
+            let known = R::FINALIZER.is_some_and(|finalizer| object.has_finalizer(finalizer));
             let priority =
                 if known && meta.deletion_timestamp.is_none() { Priority::Resync } else { Priority::Change };
             self.queue.offer(&Key::of(meta), &Self::lane(Some(&object)), priority);

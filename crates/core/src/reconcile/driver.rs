@@ -7,6 +7,7 @@ use futures::FutureExt;
 use keelson_conditions::finalizers;
 use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
+use kube::core::FinalizerExt;
 use kube::core::object::HasStatus;
 use serde_json::{Map, Value, json};
 use tracing::error;
@@ -18,7 +19,7 @@ use super::writer::{Precondition, Write};
 use super::{Admission, Context, Controller, Mode, Outcome, Pass, Reconciler, Report};
 use crate::cache::{Decoded, Undecodable};
 use crate::wake::{Subscription, Waker};
-use crate::{Error, Failure, Result};
+use crate::{Error, Failure, Interruption, Result};
 
 type Status<R> = <<R as Reconciler>::Object as HasStatus>::Status;
 
@@ -40,8 +41,8 @@ impl From<Error> for Ending {
         match error {
             Error::Failed(failure) => Self::Failed(failure),
             Error::Waiting { reason, poll } => Self::Reached(Outcome::Waiting { reason, poll }),
-            Error::Planned => Self::Planned,
-            Error::Stale | Error::NotLeader => Self::Stale,
+            Error::Interrupted(Interruption::PLANNED) => Self::Planned,
+            Error::Stale | Error::Interrupted(_) => Self::Stale,
         }
     }
 }
@@ -80,7 +81,7 @@ impl<R: Reconciler> Controller<R> {
             empty_search,
             subscriptions: Vec::new(),
         };
-        match (self.reconciler.ignores(object.meta()), &object) {
+        match (self.reconciler.ignore_reason(object.meta()), &object) {
             (Some(reason), _) => finished.ending = Ending::Skipped(reason),
             (None, Decoded::Invalid(object)) => {
                 let reported = self.report_undecodable(context, object, &mut finished).await;
@@ -107,10 +108,10 @@ impl<R: Reconciler> Controller<R> {
         let mut pass =
             Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, empty_search);
         let progress = self.guarded(&mut pass).await;
-        pass.journal.is_partial = matches!(progress, Err(Error::Planned));
+        pass.journal.is_partial = matches!(progress, Err(Error::Interrupted(Interruption::PLANNED)));
         let progress = match progress {
             Ok(Progress::Released | Progress::Worked(Outcome::Done)) if !pass.journal.changes.is_empty() => {
-                Err(Error::Planned)
+                Err(Error::Interrupted(Interruption::PLANNED))
             }
             progress => progress,
         };
@@ -126,26 +127,31 @@ impl<R: Reconciler> Controller<R> {
 
     /// Turns a panic or a missed deadline into a failure of this one object.
     async fn guarded(&self, pass: &mut Pass<R::Object>) -> Result<Progress> {
-        const STEP: &str = "finish the pass";
+        const ATTEMPT: &str = "finish the pass";
         let context = Arc::clone(&pass.context);
         let deadline = context.pacing.deadline;
         match tokio::time::timeout(deadline, AssertUnwindSafe(self.work(pass)).catch_unwind()).await {
             Ok(Ok(progress)) => progress,
             Ok(Err(_panic)) => {
                 context.metrics.count_panic(&R::Object::kind(&()));
-                Err(Failure::new(STEP, "the controller hit a bug; its log says where").into())
+                Err(Failure::new(ATTEMPT, "the controller hit a bug; its log says where").into())
             }
             Err(_) => {
-                Err(Failure::new(STEP, format!("it took longer than {deadline:?} (--reconcile-timeout)"))
+                Err(Failure::new(ATTEMPT, format!("it took longer than {deadline:?} (--reconcile-timeout)"))
                     .into())
             }
         }
     }
 
     async fn work(&self, pass: &mut Pass<R::Object>) -> Result<Progress> {
-        let held = R::FINALIZER.is_some_and(|finalizer| finalizers::has(pass.object.meta(), finalizer));
+        let held = R::FINALIZER.is_some_and(|finalizer| pass.object.has_finalizer(finalizer));
         if pass.is_deleting() && !held {
             return Ok(Progress::Released);
+        }
+        if !pass.is_plan()
+            && let Some(reason) = self.reconciler.postpone_reason(pass).await?
+        {
+            return Ok(Progress::Held(reason));
         }
         let admission = self.reconciler.admit(pass).await?;
         if !held && matches!(admission, Admission::Active(_) | Admission::Held(_)) {
@@ -166,7 +172,7 @@ impl<R: Reconciler> Controller<R> {
         if outcome != Outcome::Done {
             return Ok(Progress::Worked(outcome));
         }
-        pass.ensure_settled()?;
+        pass.ensure_no_pending_intent()?;
         if pass.overtaken.is_some() {
             return Err(Error::Stale);
         }
@@ -201,7 +207,7 @@ impl<R: Reconciler> Controller<R> {
                 pass.status.show(result.err());
             }
         }
-        match (pass.save_status().await, ending) {
+        match (pass.write_status().await, ending) {
             // A failure that the status showed before has had its event.
             (Ok(changed), Ending::Failed(failure)) if changed || !pass.status.shows_failure() => {
                 pass.journal.notes.push(failure_note(&failure));

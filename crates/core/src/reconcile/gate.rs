@@ -9,7 +9,7 @@ use tracing::{info, warn};
 
 use super::events::Note;
 use super::{BookkeepingPermit, Mode, Pass, Permit, Reconciled};
-use crate::{Error, Result, remote};
+use crate::{Interruption, Result, remote};
 
 /// What a change does to its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -40,6 +40,8 @@ pub struct Change {
     /// The type of resource, such as "device". It is a metric label.
     resource: Cow<'static, str>,
     detail: String,
+    #[serde(skip)]
+    planned_detail: Option<String>,
     reason: String,
     #[serde(rename = "destructive")]
     pub(crate) is_destructive: bool,
@@ -67,11 +69,23 @@ impl Change {
     }
 
     fn new(action: Action, resource: Cow<'static, str>, detail: String, reason: &str) -> Self {
-        Self { action, resource, detail, reason: reason.into(), is_destructive: action == Action::Destroy }
+        let is_destructive = action == Action::Destroy;
+        Self { action, resource, detail, planned_detail: None, reason: reason.into(), is_destructive }
+    }
+
+    /// Says that the detail contains a `name` that each pass generates anew. `plan` shows `pattern` in
+    /// its place, so that it does not promise a name which the real pass will not use.
+    pub fn with_generated_name(self, name: &str, pattern: &str) -> Self {
+        Self { planned_detail: Some(self.detail.replacen(name, pattern, 1)), ..self }
+    }
+
+    fn as_planned(&self) -> Self {
+        let detail = self.planned_detail.as_ref().unwrap_or(&self.detail).clone();
+        Self { detail, ..self.clone() }
     }
 
     /// The sentence without its reason, to complete "failed to …".
-    pub(super) fn step(&self) -> String {
+    pub(super) fn attempt(&self) -> String {
         format!("{} {} {}", self.action.verb(), self.resource, self.detail)
     }
 
@@ -101,11 +115,6 @@ impl Display for Change {
     }
 }
 
-/// Lets a plan go on past a change whose result the next steps do not need.
-pub fn past_plan(changed: Result<()>) -> Result<()> {
-    if matches!(changed, Err(Error::Planned)) { Ok(()) } else { changed }
-}
-
 impl<K: Reconciled> Pass<K> {
     /// Makes one change by running `call`, whose own result is the inner one.
     ///
@@ -117,8 +126,8 @@ impl<K: Reconciled> Pass<K> {
         call: impl AsyncFnOnce(Permit<'_>) -> Result<T, E>,
     ) -> Result<Result<T, E>> {
         let Mode::Live(leadership) = &self.context.mode else {
-            self.journal.changes.push(change);
-            return Err(Error::Planned);
+            self.journal.changes.push(change.as_planned());
+            return Err(Interruption::PLANNED.into());
         };
         leadership.check()?;
         let result = call(Permit(leadership)).await;
@@ -130,7 +139,7 @@ impl<K: Reconciled> Pass<K> {
             }
             Err(error) => {
                 warn!(%change, %error, "a change did not succeed");
-                self.journal.refused_write = Some(change.step());
+                self.journal.refused_write = Some(change.attempt());
             }
         }
         Ok(result)

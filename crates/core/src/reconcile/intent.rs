@@ -88,7 +88,7 @@ impl<K: Reconciled> Pass<K> {
 
     /// Ends the pass as waiting while an earlier create may still have succeeded unseen. Call it after a
     /// search that found nothing.
-    pub fn ensure_settled(&mut self) -> Result<()> {
+    pub fn ensure_no_pending_intent(&mut self) -> Result<()> {
         let Some(remaining) = self.unsettled() else { return Ok(()) };
         self.note_empty_search();
         Err(Error::polling(
@@ -97,9 +97,8 @@ impl<K: Reconciled> Pass<K> {
         ))
     }
 
-    /// Like [`ensure_settled`](Self::ensure_settled), for a resource that may exist with no intent and no ID
-    /// to read it by, as when a Go controller made it.
-    pub fn ensure_searched_twice(&mut self) -> Result<()> {
+    /// Ends the pass as waiting until two searches, a settle time apart, have found nothing.
+    pub(super) fn ensure_searched_twice(&mut self) -> Result<()> {
         let remaining = self.settle_time.saturating_sub(self.since_first_empty_search());
         if remaining.is_zero() || self.is_plan() {
             return Ok(());
@@ -119,7 +118,7 @@ impl<K: Reconciled> Pass<K> {
 
     /// Withdraws the intent with no search: the cloud has reported that the create failed, or the
     /// resource has become another object's to look after.
-    pub async fn withdraw_intent(&mut self) -> Result<()> {
-        self.record("withdraw the intent to create", withdraw).await
+    pub async fn clear_intent(&mut self) -> Result<()> {
+        self.save_with_retry("withdraw the intent to create", withdraw).await
     }
 }

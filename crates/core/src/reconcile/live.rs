@@ -8,7 +8,7 @@ use kube::api::{ApiResource, DynamicObject, ObjectMeta};
 use super::pass::select;
 use super::{Context, Mode, Pass, Reconciled};
 use crate::cache::{self, Decoded};
-use crate::{Error, Failure, Key, Kind, Result, Source, Step};
+use crate::{Attempt, Error, Failure, Key, Kind, Result, Source};
 
 /// The [`Source`] of an object that was read from the API server, for editing it.
 pub struct Uncached;
@@ -31,37 +31,41 @@ impl<K: Reconciled> Pass<K> {
     ) -> Result<Vec<Arc<T>>, Failure> {
         let namespace = if namespace.is_empty() { &self.context.namespace } else { namespace };
         let api = Decoded::<T>::api(&self.context.client, namespace);
-        select(cache::pages(&api, "").await.step(cache::list_step::<T>())?, concerns)
+        select(cache::pages(&api, "").await.attempt(cache::list_attempt::<T>())?, concerns)
     }
 
     /// Reads the objects of the object's own namespace that match a label selector.
-    pub async fn fetch_selected<T: Kind>(&self, selector: &str) -> Result<Vec<Arc<T>>, Failure> {
+    pub async fn fetch_labelled<T: Kind>(&self, selector: &str) -> Result<Vec<Arc<T>>, Failure> {
         let api = Decoded::<T>::api(&self.context.client, &self.key().namespace);
-        select(cache::pages(&api, selector).await.step(cache::list_step::<T>())?, |_, _| true)
+        select(cache::pages(&api, selector).await.attempt(cache::list_attempt::<T>())?, |_, _| true)
     }
 
     /// Reads the objects of the object's own namespace, of a kind that need not be installed.
-    pub async fn fetch_installed<T: Kind>(&self) -> Result<Vec<Arc<T>>, Failure> {
+    pub async fn fetch_all_if_installed<T: Kind>(&self) -> Result<Vec<Arc<T>>, Failure> {
         match cache::pages(&Decoded::<T>::api(&self.context.client, &self.key().namespace), "").await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-            listed => select(listed.step(cache::list_step::<T>())?, |_, _| true),
+            listed => select(listed.attempt(cache::list_attempt::<T>())?, |_, _| true),
         }
     }
 
     /// Reads an object of any kind in the object's own namespace.
-    pub async fn fetch_any(&self, kind: &ApiResource, name: &str) -> Result<Option<DynamicObject>, Failure> {
+    pub async fn fetch_dynamic(
+        &self,
+        kind: &ApiResource,
+        name: &str,
+    ) -> Result<Option<DynamicObject>, Failure> {
         let key = self.key().sibling(name);
-        let step = read_step(&kind.kind, &key)?;
-        self.api_of(kind).get_opt(name).await.step(step)
+        let attempt = read_attempt(&kind.kind, &key)?;
+        self.api_of(kind).get_opt(name).await.attempt(attempt)
     }
 
-    /// [`fetch_selected`](Self::fetch_selected), for any kind.
-    pub async fn fetch_selected_any(
+    /// [`fetch_labelled`](Self::fetch_labelled), for any kind.
+    pub async fn fetch_labelled_dynamic(
         &self,
         kind: &ApiResource,
         selector: &str,
     ) -> Result<Vec<DynamicObject>, Failure> {
-        cache::pages(&self.api_of(kind), selector).await.step(format!("list {}", kind.plural))
+        cache::pages(&self.api_of(kind), selector).await.attempt(format!("list {}", kind.plural))
     }
 
     fn api_of(&self, kind: &ApiResource) -> Api<DynamicObject> {
@@ -85,17 +89,17 @@ impl<K: Reconciled> Pass<K> {
 
 impl Context {
     pub(super) async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Decoded<T>>, Failure> {
-        let step = read_step(&T::kind(&()), key)?;
-        Decoded::<T>::api(&self.client, &key.namespace).get_opt(&key.name).await.step(step)
+        let attempt = read_attempt(&T::kind(&()), key)?;
+        Decoded::<T>::api(&self.client, &key.namespace).get_opt(&key.name).await.attempt(attempt)
     }
 }
 
 /// The name of the step, provided that the key can stand in a request path.
-fn read_step(kind: &str, key: &Key) -> Result<String, Failure> {
-    let step = format!("read {kind} {key}");
+fn read_attempt(kind: &str, key: &Key) -> Result<String, Failure> {
+    let attempt = format!("read {kind} {key}");
     if key.is_addressable() {
-        Ok(step)
+        Ok(attempt)
     } else {
-        Err(Failure::new(step, "that is not a valid name").permanent())
+        Err(Failure::new(attempt, "that is not a valid name").permanent())
     }
 }

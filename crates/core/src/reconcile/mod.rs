@@ -15,6 +15,7 @@ mod queue;
 mod report;
 mod resource;
 mod stale;
+mod steps;
 #[cfg(test)]
 mod tests;
 mod writer;
@@ -29,7 +30,7 @@ pub(crate) use self::backoff::Backoff;
 pub(crate) use self::controller::{Context, Control, Controller, Mode, Pacing};
 pub(crate) use self::driver::Ending;
 pub(crate) use self::events::Recorder;
-pub use self::gate::{Action, Change, past_plan};
+pub use self::gate::{Action, Change};
 pub use self::intent::has_intent;
 pub use self::live::Uncached;
 pub use self::pass::Pass;
@@ -37,6 +38,7 @@ pub use self::permit::{BookkeepingPermit, CreatePermit, DestroyPermit, Permit};
 pub(crate) use self::queue::{Queue, QueueLoad};
 pub use self::report::{HasConditions, Report, SYNCED};
 pub use self::resource::{Creator, Destroyer, Ensured, Locator, Observation, Ownership};
+pub use self::steps::{Defer, Deferred, Executor};
 use crate::{Kind, Result};
 
 /// A kind that has a controller.
@@ -60,7 +62,7 @@ pub trait Reconciler: Send + Sync + 'static {
 
     /// The outside server that passes over the object wait for, if objects differ in that. The limit
     /// on concurrent passes holds for each server apart, so a dead one delays no other.
-    fn lane(_object: &Self::Object) -> String {
+    fn concurrency_key(_object: &Self::Object) -> String {
         String::new()
     }
 
@@ -71,7 +73,16 @@ pub trait Reconciler: Send + Sync + 'static {
     }
 
     /// Why the object is not this process's to touch. It then gets no write at all.
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String>;
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String>;
+
+    /// Why the object must not be reconciled right now: nobody has asked for it, or another controller
+    /// is still running. `plan` does not ask, because it shows what the next real pass would do.
+    fn postpone_reason(
+        &self,
+        _pass: &mut Pass<Self::Object>,
+    ) -> impl Future<Output = Result<Option<String>>> + Send {
+        async { Ok(None) }
+    }
 
     /// Decides whether the pass goes ahead.
     fn admit(

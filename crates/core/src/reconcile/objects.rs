@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::writer::{Precondition, Write, collection};
 use super::{Change, Mode, Pass, Permit, Reconciled};
 use crate::cache::Decoded;
-use crate::{Error, Failure, Key, Kind, Result, Source, Step, describe};
+use crate::{Attempt, Error, Failure, Key, Kind, Result, Source, describe};
 
 fn kind_of<T: Kind>() -> ApiResource {
     ApiResource::erase::<T>(&())
@@ -24,7 +24,7 @@ impl<K: Reconciled> Pass<K> {
     /// Their names are fixed, so one that exists already ends the pass as stale, and is never made twice.
     pub async fn create<T: Kind>(&mut self, objects: Vec<(ObjectMeta, Value)>, why: &str) -> Result<()> {
         let kind = kind_of::<T>();
-        self.create_any(
+        self.create_dynamic(
             objects.into_iter().map(|(metadata, fields)| (&kind, metadata, fields)).collect(),
             why,
         )
@@ -32,7 +32,7 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// [`create`](Self::create), for objects of any kinds.
-    pub async fn create_any(
+    pub async fn create_dynamic(
         &mut self,
         objects: Vec<(&ApiResource, ObjectMeta, Value)>,
         why: &str,
@@ -44,12 +44,13 @@ impl<K: Reconciled> Pass<K> {
             body["apiVersion"] = json!(kind.api_version);
             body["kind"] = json!(kind.kind);
             body["metadata"] = json!(metadata);
-            let step = format!("create {} {key}", kind.kind);
+            let attempt = format!("create {} {key}", kind.kind);
             let params = PostParams { field_manager: Some(context.name.into()), dry_run: false };
-            let request =
-                collection(kind, &key.namespace).create(&params, body.to_string().into()).step(&step)?;
+            let request = collection(kind, &key.namespace)
+                .create(&params, body.to_string().into())
+                .attempt(&attempt)?;
             let send = async |_: Permit<'_>| {
-                context.client.request::<IgnoredAny>(request).await.map_err(|error| refused(step, &error))
+                context.client.request::<IgnoredAny>(request).await.map_err(|error| refused(attempt, &error))
             };
             results.push(
                 self.change(Change::create(kind.kind.clone(), key.to_string(), why), send).await.flatten(),
@@ -94,7 +95,12 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// [`delete`](Self::delete), for several objects of any one kind.
-    pub async fn delete_any(&mut self, kind: &ApiResource, objects: &[&ObjectMeta], why: &str) -> Result<()> {
+    pub async fn delete_dynamic(
+        &mut self,
+        kind: &ApiResource,
+        objects: &[&ObjectMeta],
+        why: &str,
+    ) -> Result<()> {
         self.delete_each::<IgnoredAny>(kind, objects, why).await.map(drop)
     }
 
@@ -109,14 +115,14 @@ impl<K: Reconciled> Pass<K> {
         let mut results = Vec::new();
         for meta in objects.iter().filter(|meta| meta.deletion_timestamp.is_none()) {
             let key = Key::of(meta);
-            let step = format!("delete {} {key}", kind.kind);
+            let attempt = format!("delete {} {key}", kind.kind);
             let same = Preconditions { uid: meta.uid.clone(), resource_version: None };
             let params = DeleteParams::default().preconditions(same);
-            let request = collection(kind, &key.namespace).delete(&key.name, &params).step(&step)?;
+            let request = collection(kind, &key.namespace).delete(&key.name, &params).attempt(&attempt)?;
             let send = async |_: Permit<'_>| match context.client.request_status::<Reply>(request).await {
                 Ok(reply) => Ok(reply.left()),
                 Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
-                Err(error) => Err(refused(step, &error)),
+                Err(error) => Err(refused(attempt, &error)),
             };
             results.push(
                 self.change(Change::destroy(kind.kind.clone(), key.to_string(), why), send).await.flatten(),
@@ -142,7 +148,7 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// [`edit_metadata`](Self::edit_metadata), for an object of any kind.
-    pub async fn edit_metadata_any(
+    pub async fn edit_metadata_dynamic(
         &mut self,
         kind: &ApiResource,
         meta: &ObjectMeta,
@@ -186,9 +192,9 @@ impl<K: Reconciled> Pass<K> {
 }
 
 /// A conflict means that what the pass had read is out of date.
-fn refused(step: String, error: &kube::Error) -> Error {
+fn refused(attempt: String, error: &kube::Error) -> Error {
     match error {
         kube::Error::Api(status) if status.code == 409 => Error::Stale,
-        _ => Failure::new(step, describe(error)).into(),
+        _ => Failure::new(attempt, describe(error)).into(),
     }
 }

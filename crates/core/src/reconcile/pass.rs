@@ -13,9 +13,8 @@ use super::events::Note;
 use super::intent::EmptySearch;
 use super::{Change, Context, Mode, Reconciled};
 use crate::cache::{Decoded, Topic};
-use crate::remote::{Subject, Watch};
 use crate::wake::{Subscription, Waker};
-use crate::{Cache, Failure, Index, Key, Kind, Notifier, OnDemand, Result};
+use crate::{Cache, Failure, Index, Key, Kind, LazyCache, Notifier, Result};
 
 /// One look at one object: its view of the cluster, its draft status, and the gate for changes.
 ///
@@ -101,9 +100,8 @@ impl<K: Reconciled> Pass<K> {
         self.object.meta().deletion_timestamp.is_some()
     }
 
-    /// Whether this pass only says what it would do. The gate holds changes back by itself, so this is
-    /// for the triggers and interlocks that a plan ignores.
-    pub fn is_plan(&self) -> bool {
+    /// Whether this is a dry run. Providers cannot ask.
+    pub(super) fn is_plan(&self) -> bool {
         matches!(self.context.mode, Mode::Plan)
     }
 
@@ -123,19 +121,17 @@ impl<K: Reconciled> Pass<K> {
         self.subscriptions.lock().push(subscription);
     }
 
-    /// Wakes the object when one of `subjects` changes in another cluster, and keeps the watch open,
-    /// from now until its next pass has ended.
-    pub fn wake_on_remote(&self, watch: &Arc<Watch>, subjects: impl IntoIterator<Item = Subject>) {
-        // No subject stands for a relist, after which anything may have changed.
-        for subject in subjects.into_iter().map(Some).chain([None]) {
-            self.wake_on(watch.readers(), subject);
+    /// Keeps what `start` returns, such as a watch on another cluster, until the object's next pass has
+    /// ended. `plan` and `doctor` have no next pass, so they start nothing.
+    pub fn keep_alive<T: Send + Sync + 'static>(&self, start: impl FnOnce() -> T) {
+        if !self.is_plan() {
+            self.subscriptions.lock().push(Subscription::holding(start()));
         }
-        self.subscriptions.lock().push(Subscription::holding(Arc::clone(watch)));
     }
 
     /// Has the object looked at again after `delay` at the latest, however the pass ends. It is for what
     /// no watch can see, such as another cluster's health or the approach of an expiry.
-    pub fn look_again_in(&mut self, delay: Duration) {
+    pub fn requeue_after(&mut self, delay: Duration) {
         self.journal.next_look = Some(self.journal.next_look.map_or(delay, |earlier| earlier.min(delay)));
     }
 
@@ -161,7 +157,7 @@ impl<K: Reconciled> Pass<K> {
 
     /// Like [`list`](Self::list) in all namespaces, but no change wakes the object. It is for a check that
     /// nearly always finds nothing, and fails the pass if it does.
-    pub fn scan<T: Kind>(
+    pub fn list_unwatched<T: Kind>(
         &self,
         cache: &Cache<T>,
         concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
@@ -171,7 +167,7 @@ impl<K: Reconciled> Pass<K> {
 
     /// Like [`list`](Self::list), among the objects of the object's own namespace that `index` files under
     /// `term`. No other is gone through, or wakes the object.
-    pub fn look_up<T: Kind>(
+    pub fn list_indexed<T: Kind>(
         &self,
         cache: &Cache<T>,
         index: Index<T>,
@@ -185,14 +181,18 @@ impl<K: Reconciled> Pass<K> {
 
     /// Like [`get`](Self::get), but while the object is being deleted the answer comes from the API
     /// server: a pause that the cache has not seen yet must still stop a destroy.
-    pub async fn related<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+    pub async fn get_or_fetch_if_deleting<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        key: &Key,
+    ) -> Result<Option<Arc<T>>, Failure> {
         let cached = self.get(cache, key);
         if self.is_deleting() && key.is_addressable() { self.fetch(key).await } else { cached }
     }
 
     /// Like [`get`](Self::get), but once the object is `complete` its changes wake nobody. It is for an
     /// owner that changes often, in ways that do not matter.
-    pub fn glance<T: Kind>(
+    pub fn get_unwatched<T: Kind>(
         &self,
         cache: &Cache<T>,
         key: &Key,
@@ -206,7 +206,11 @@ impl<K: Reconciled> Pass<K> {
 
     /// Like [`get`](Self::get), but the API server has the last word on "absent". It is for objects
     /// that the pass would otherwise create, or take for gone.
-    pub async fn find<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+    pub async fn get_or_fetch<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        key: &Key,
+    ) -> Result<Option<Arc<T>>, Failure> {
         match self.get(cache, key)? {
             None => self.fetch(key).await,
             cached => Ok(cached),
@@ -214,19 +218,23 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// Reads one object of a kind that is too large to cache whole. A change to it wakes the object.
-    pub async fn demand<T: Kind>(&self, source: &OnDemand<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
+    pub async fn get_lazy<T: Kind>(
+        &self,
+        source: &LazyCache<T>,
+        key: &Key,
+    ) -> Result<Option<Arc<T>>, Failure> {
         self.wake_on(source.readers(), key.clone());
         source.get_or_fetch(key, self.fetch(key)).await
     }
 
     /// Logs `text` and emits it as an event when the pass ends.
-    pub fn inform(&mut self, reason: &'static str, text: String) {
+    pub fn emit_event(&mut self, reason: &'static str, text: String) {
         info!(reason, "{text}");
         self.journal.notes.push(Note { warning: false, reason, text });
     }
 
     /// Logs `text` and emits it as a Warning event when the pass ends.
-    pub fn warn(&mut self, reason: &'static str, text: String) {
+    pub fn emit_warning(&mut self, reason: &'static str, text: String) {
         warn!(reason, "{text}");
         self.journal.notes.push(Note { warning: true, reason, text });
     }

@@ -50,8 +50,8 @@ impl<R: Reconciler> Controller<R> {
             context.publish(object.object_ref(&()), failure_note(&failure)).await;
             let mut pass = Pass::looking_at(Arc::clone(context), self.cache.clone(), object);
             pass.status.show(Some(&failure));
-            pass.record_status();
-            if let Err(error) = pass.save_status().await {
+            pass.retry_status_on_conflict();
+            if let Err(error) = pass.write_status().await {
                 warn!(%failure, %error, "cannot show the conflict on the object");
             }
         }

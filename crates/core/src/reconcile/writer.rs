@@ -12,7 +12,7 @@ use tracing::debug;
 
 use super::{Context, Mode, Pass, Reconciled, Report, merge_patch};
 use crate::cache::Decoded;
-use crate::{Error, Failure, Key, Result, Step};
+use crate::{Attempt, Error, Failure, Interruption, Key, Result};
 
 /// What must still hold of the stored object for a write to go through.
 #[derive(Clone, Copy)]
@@ -36,7 +36,7 @@ pub(super) struct Write<'a> {
 impl<'a> Write<'a> {
     /// The write that turns `old` into `new`, if they differ.
     pub fn between<T: Serialize>(what: &'a str, old: &T, new: &T) -> Result<Option<Self>, Failure> {
-        let (old, new) = (serde_json::to_value(old).step(what)?, serde_json::to_value(new).step(what)?);
+        let (old, new) = (serde_json::to_value(old).attempt(what)?, serde_json::to_value(new).attempt(what)?);
         Ok(merge_patch::between(&old, &new).map(|patch| Self { what, patch }))
     }
 
@@ -78,7 +78,7 @@ impl<'a> Write<'a> {
         target: &ObjectMeta,
         precondition: Precondition,
     ) -> Result<Reply> {
-        let Mode::Live(leadership) = &context.mode else { return Err(Error::Planned) };
+        let Mode::Live(leadership) = &context.mode else { return Err(Interruption::PLANNED.into()) };
         leadership.check()?;
         let mut patch = self.patch.clone();
         match precondition {
@@ -93,11 +93,11 @@ impl<'a> Write<'a> {
         } else {
             objects.patch(&key.name, &params, &Patch::Merge(patch))
         };
-        let reply = context.client.request(request.step(self.what)?).await;
+        let reply = context.client.request(request.attempt(self.what)?).await;
         if matches!(&reply, Err(kube::Error::Api(status)) if status.is_conflict() || status.is_not_found()) {
             return Err(Error::Stale);
         }
-        let stored = reply.step(self.what)?;
+        let stored = reply.attempt(self.what)?;
         debug!(write = self.what, "stored");
         Ok(stored)
     }
@@ -125,7 +125,7 @@ impl<K: Reconciled> Pass<K> {
 
     /// Like [`save`](Self::save), for a fact that must not be lost, such as the ID of what was just
     /// created. If the object has changed meanwhile, `edit` is made again to the current one.
-    pub async fn record(&mut self, what: &str, mut edit: impl FnMut(&mut K)) -> Result<()> {
+    pub async fn save_with_retry(&mut self, what: &str, mut edit: impl FnMut(&mut K)) -> Result<()> {
         for _ in 0..MAX_CONFLICTS {
             let Some(write) = self.draft(what, &mut edit)? else { return Ok(()) };
             match self.store(&write).await {
@@ -138,7 +138,7 @@ impl<K: Reconciled> Pass<K> {
 
     /// Says that the status of this pass holds such a fact. If the object has changed meanwhile, what the
     /// pass changed in the status is stored beside what the other writer did.
-    pub fn record_status(&mut self) {
+    pub fn retry_status_on_conflict(&mut self) {
         self.status_is_record = true;
     }
 
@@ -152,14 +152,14 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// Stores the draft status now, because it must precede the next step. Ends the pass if the object is
-    /// stale; a status that is a [record](Self::record_status) has been stored even then.
-    pub async fn store_status(&mut self) -> Result<()> {
-        self.save_status().await?;
+    /// stale; a status that is a [record](Self::retry_status_on_conflict) has been stored even then.
+    pub async fn save_status(&mut self) -> Result<()> {
+        self.write_status().await?;
         if self.overtaken.is_some() { Err(Error::Stale) } else { Ok(()) }
     }
 
     /// Stores what the pass has changed in the status. Returns whether there was anything.
-    pub(super) async fn save_status(&mut self) -> Result<bool> {
+    pub(super) async fn write_status(&mut self) -> Result<bool> {
         const WHAT: &str = "update the status";
         let status_of = |object: &K| object.status().cloned().unwrap_or_default();
         let seen = self.overtaken.as_ref().unwrap_or(&self.object);

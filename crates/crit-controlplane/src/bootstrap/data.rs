@@ -7,7 +7,7 @@ use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::{Cluster, contract};
 use keelson_conditions::Condition;
-use keelson_core::{Failure, Result, Step};
+use keelson_core::{Attempt, Failure, Result};
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -75,16 +75,16 @@ impl BootstrapReconciler {
         pki: &[PkiFile],
         stored: Option<&Secret>,
     ) -> Result<()> {
-        const STEP: &str = "write the cloud-config";
+        const ATTEMPT: &str = "write the cloud-config";
         let config = Arc::clone(pass.object());
         let mut spec = config.spec.clone();
         if let Some(size) = config.annotations().get(E2D_SIZE_ANNOTATION) {
             spec.files.push(File { path: E2D_SIZE_PATH.into(), content: size.clone(), ..File::default() });
         }
-        let value = cloud_config::write(&spec, document, pki).step(STEP)?;
+        let value = cloud_config::write(&spec, document, pki).attempt(ATTEMPT)?;
         if value.len() > MAX_DATA_BYTES {
             let why = format!("it is larger than {} KiB; shorten spec.files", MAX_DATA_BYTES / 1024);
-            return Err(Failure::new(STEP, why).permanent().into());
+            return Err(Failure::new(ATTEMPT, why).permanent().into());
         }
         let data = secret_data([(VALUE, value.as_str()), (FORMAT, "cloud-config")]);
         if let Some(stored) = stored {

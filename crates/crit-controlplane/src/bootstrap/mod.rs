@@ -17,7 +17,7 @@ use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, READY, WatchFilter};
 use keelson_conditions::Condition;
 use keelson_core::remote::Client;
-use keelson_core::{Admission, Cache, Failure, OnDemand, Outcome, Reconciler, Result, Step, remote};
+use keelson_core::{Admission, Attempt, Cache, Failure, LazyCache, Outcome, Reconciler, Result, remote};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -37,7 +37,7 @@ pub struct BootstrapReconciler {
     pub machines: Cache<MachineDetail>,
     pub pools: Cache<MachinePool>,
     pub configs: Cache<CritConfig>,
-    pub secrets: OnDemand<Secret>,
+    pub secrets: LazyCache<Secret>,
     pub clients: Arc<remote::Clients>,
     /// How long a bootstrap token lives. It is renewed, or replaced, halfway through.
     pub token_ttl: Duration,
@@ -55,13 +55,13 @@ impl Reconciler for BootstrapReconciler {
     const FINALIZER: Option<&'static str> = None;
 
     /// Workers that wait for a dead cluster must not hold up the control-plane host that would revive it.
-    fn lane(config: &CritConfig) -> String {
+    fn concurrency_key(config: &CritConfig) -> String {
         let cluster = contract::cluster_label(&config.metadata).unwrap_or_default();
         let role = owner::role_of(&config.metadata).kind();
         format!("{} {role}", keelson_core::Key::of(&config.metadata).sibling(cluster))
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 
@@ -168,8 +168,8 @@ impl BootstrapReconciler {
     async fn workload(&self, pass: &Pass, cluster: &Cluster) -> Result<Client, Failure> {
         let key = kubeconfig::key(cluster);
         let step = format!("reach the workload cluster through Secret {key}");
-        let secret = pass.demand(&self.secrets, &key).await?;
-        self.clients.get(&secret.ok_or_else(|| Failure::new(&step, "it does not exist"))?).step(step)
+        let secret = pass.get_lazy(&self.secrets, &key).await?;
+        self.clients.get(&secret.ok_or_else(|| Failure::new(&step, "it does not exist"))?).attempt(step)
     }
 }
 

@@ -33,7 +33,8 @@ impl Peer {
 
 impl BootstrapReconciler {
     pub(super) fn peers(&self, pass: &Pass, cluster: &Cluster) -> Result<Vec<Peer>, Failure> {
-        let machines = pass.look_up(&self.machines, HOSTS_BY_CLUSTER, &cluster.name_any(), |_, _| true)?;
+        let machines =
+            pass.list_indexed(&self.machines, HOSTS_BY_CLUSTER, &cluster.name_any(), |_, _| true)?;
         let mut peers = Vec::new();
         for machine in machines {
             let name = machine.spec.bootstrap.config_ref.name_of::<CritConfig>();

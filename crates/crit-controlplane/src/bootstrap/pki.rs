@@ -37,7 +37,7 @@ impl BootstrapReconciler {
     pub(super) async fn secure_certificates(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
         let Some(owner) = owner_of_certificates(cluster) else { return Ok(()) };
         for purpose in Purpose::ALL {
-            if let Some(secret) = pass.demand(&self.secrets, &purpose.key(cluster)).await? {
+            if let Some(secret) = pass.get_lazy(&self.secrets, &purpose.key(cluster)).await? {
                 secret::take_over(pass, &self.secrets, &secret, &owner).await?;
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::remote::{Api, Client};
-use keelson_core::{Change, Failure, Permit, Result, Step};
+use keelson_core::{Attempt, Change, Failure, Permit, Result};
 use kube::api::{ObjectMeta, Patch};
 use serde_json::json;
 
@@ -56,7 +56,7 @@ fn is_word(text: &str, length: usize) -> bool {
 
 fn random_word(length: usize) -> Result<String, Failure> {
     let mut bytes = [0; 16];
-    aws_lc_rs::rand::fill(&mut bytes).step("make a bootstrap token")?;
+    aws_lc_rs::rand::fill(&mut bytes).attempt("make a bootstrap token")?;
     // 128 bits dwarf the 83 that the longest word takes, so the remainders are as good as even.
     let numbers = std::iter::successors(Some(u128::from_le_bytes(bytes)), |number| Some(number / 36));
     Ok(numbers.take(length).map(|number| char::from(ALPHABET[(number % 36) as usize])).collect())
@@ -101,7 +101,7 @@ impl Tokens {
 
     pub async fn get(&self, id: &str) -> Result<Option<Registered>, Failure> {
         let secret = self.api.get_opt(&secret_name(id)).await;
-        Ok(secret.step("read the bootstrap token in the workload cluster")?.map(Registered))
+        Ok(secret.attempt("read the bootstrap token in the workload cluster")?.map(Registered))
     }
 
     /// How long until half of its life is over, unless it is over already.
@@ -127,7 +127,7 @@ impl Tokens {
         };
         let create = async |permit: Permit<'_>| {
             let created = self.api.create(permit, &secret).await;
-            created.step("create the bootstrap token in the workload cluster")
+            created.attempt("create the bootstrap token in the workload cluster")
         };
         pass.change(
             Change::create(RESOURCE, "in the workload cluster", "the Machine needs one to join"),
@@ -148,7 +148,7 @@ impl Tokens {
         let renew = async |permit: Permit<'_>| {
             let name = meta.name.as_deref().unwrap_or_default();
             let renewed = self.api.patch(permit, name, &patch).await;
-            renewed.step("renew the bootstrap token in the workload cluster")
+            renewed.attempt("renew the bootstrap token in the workload cluster")
         };
         pass.change(
             Change::update(
@@ -165,7 +165,7 @@ impl Tokens {
     /// In whole seconds, rounded up.
     fn expiry(&self) -> Result<String, Failure> {
         let expiry = Timestamp::now().checked_add(self.ttl + Duration::from_secs(1));
-        Ok(format!("{:.0}", expiry.step("work out the expiry of the bootstrap token")?))
+        Ok(format!("{:.0}", expiry.attempt("work out the expiry of the bootstrap token")?))
     }
 }
 

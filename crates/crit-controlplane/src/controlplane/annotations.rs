@@ -38,7 +38,7 @@ pub async fn note_initialised(pass: &mut Pass, cluster: &Cluster, machines: &Mac
         || cluster.status.initialization.control_plane_initialized
         || machines.iter().any(|machine| machine.node_name().is_some());
     if was_initialised {
-        pass.record("record that the control plane has run", |plane| {
+        pass.save_with_retry("record that the control plane has run", |plane| {
             plane.annotations_mut().entry(INITIALISED.into()).or_insert_with(|| "true".into());
         })
         .await?;

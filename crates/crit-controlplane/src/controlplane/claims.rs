@@ -47,7 +47,7 @@ impl Claims {
         };
         let rival = |machine: &MachineDetail| {
             let others = claimed.iter().filter(|other| share_a_host(machine, other));
-            claim(machine).rival(others.map(|other| (claim(other), &other.metadata)))
+            claim(machine).other_claimant(others.map(|other| (claim(other), &other.metadata)))
         };
         for &machine in &claimed {
             if let Some(key) = rival(machine) {

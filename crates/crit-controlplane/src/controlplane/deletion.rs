@@ -46,13 +46,13 @@ impl PlaneReconciler {
         if own.is_empty() {
             return Ok(Outcome::Done);
         }
-        let others = pass.look_up(&self.machines, by_cluster(), cluster, |meta, _| {
+        let others = pass.list_indexed(&self.machines, by_cluster(), cluster, |meta, _| {
             !own.iter().any(|machine| machine.metadata.name == meta.name)
         })?;
         let (hosts, workers): (Vec<_>, Vec<_>) =
             others.iter().partition(|machine| machine.labels().contains_key(CONTROL_PLANE_LABEL));
         let has_workers = !workers.is_empty()
-            || !pass.look_up(&self.pools, POOLS_BY_CLUSTER, cluster, |_, _| true)?.is_empty();
+            || !pass.list_indexed(&self.pools, POOLS_BY_CLUSTER, cluster, |_, _| true)?.is_empty();
         // Workers are drained through the API server, so it goes last, unless another plane runs it.
         if has_workers && (!is_displaced || hosts.is_empty()) {
             return Ok(Outcome::waiting(
@@ -60,9 +60,10 @@ impl PlaneReconciler {
             ));
         }
         let doomed: Vec<_> = own.iter().map(|machine| &machine.metadata).collect();
-        let deleted = pass.delete_any(&machine_kind(), &doomed, "the control plane is being deleted").await;
+        let deleted =
+            pass.delete_dynamic(&machine_kind(), &doomed, "the control plane is being deleted").await;
         if let Err(Error::Failed(failure)) = &deleted {
-            pass.warn("FailedDelete", failure.to_string());
+            pass.emit_warning("FailedDelete", failure.to_string());
         }
         deleted.map(|()| Outcome::polling("waiting for its Machines to be deleted", self.waits.poll))
     }

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use keelson_capi_types::{Cluster, ProviderRef, contract, references};
-use keelson_core::{Error, Failure, Result};
+use keelson_core::{Defer, Error, Executor, Failure, Result};
 use kube::api::{ApiResource, ObjectMeta};
 use kube::core::GroupVersionKind;
 use kube::{Resource, ResourceExt};
@@ -33,6 +33,24 @@ pub struct Template {
     pattern: Value,
 }
 
+/// A Machine, or one of its two parts, that is to be created.
+struct NewObject {
+    kind: ApiResource,
+    metadata: ObjectMeta,
+    fields: Value,
+    why: String,
+}
+
+struct ObjectCreator;
+
+impl Executor<CritControlPlane> for ObjectCreator {
+    type Step = NewObject;
+
+    async fn execute(&self, pass: &mut Pass, new: &NewObject) -> Result<()> {
+        pass.create_dynamic(vec![(&new.kind, new.metadata.clone(), new.fields.clone())], &new.why).await
+    }
+}
+
 impl PlaneReconciler {
     /// Reads the template from the Cluster's namespace, and makes the Cluster an owner so that it moves along.
     pub(super) async fn template(
@@ -45,13 +63,13 @@ impl PlaneReconciler {
         let unusable = |why| Failure::new("read the infrastructure template", format!("{kind} {name} {why}"));
         let resource = references::resolve(pass, &self.crds, api_group, kind).await?;
         let mut template =
-            pass.fetch_any(&resource, name).await?.ok_or_else(|| unusable("does not exist"))?;
+            pass.fetch_dynamic(&resource, name).await?.ok_or_else(|| unusable("does not exist"))?;
         // Clusters may share a template, which must outlast them all.
         let is_owned =
             template.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref());
         if kind.ends_with("Template") && !is_owned {
             let what = format!("make the Cluster an owner of {kind} {name}");
-            pass.edit_metadata_any(&resource, &template.metadata, &what, |meta| {
+            pass.edit_metadata_dynamic(&resource, &template.metadata, &what, |meta| {
                 contract::add_owner(meta, cluster, false);
             })
             .await?;
@@ -75,17 +93,7 @@ impl PlaneReconciler {
         purpose: Purpose,
         mut ledger: Ledger,
     ) -> Result<()> {
-        let mut planned = false;
-        // A plan goes on past a change here, since it can tell all the rest.
-        let mut go_on = |created: Result<()>| match created {
-            Err(Error::Planned) => {
-                planned = true;
-                Ok(())
-            }
-            created => created,
-        };
-        let (plane, config_kind, machine_kind) =
-            (Arc::clone(pass.object()), ApiResource::erase::<CritConfig>(&()), machine_kind());
+        let (plane, mut created) = (Arc::clone(pass.object()), Ok(()));
         for domain in domains {
             let (names, [has_infrastructure, has_config]) = next_names(pass, scene, &mut ledger).await?;
             ledger.members.insert(names.machine.clone());
@@ -93,9 +101,15 @@ impl PlaneReconciler {
             pass.get(&self.machines, &pass.key().sibling(&names.machine))?;
 
             let why = format!("for Machine {}", names.machine);
+            let mut steps = Vec::new();
             if !has_infrastructure {
                 let (metadata, fields) = infrastructure(&plane, scene, &names);
-                go_on(pass.create_any(vec![(&scene.template.kind, metadata, fields)], &why).await)?;
+                steps.push(NewObject {
+                    kind: scene.template.kind.clone(),
+                    metadata,
+                    fields,
+                    why: why.clone(),
+                });
             }
             if !has_config {
                 let size = ledger.size.filter(|_| plane.spec.etcd_topology != Some(EtcdTopology::External));
@@ -103,16 +117,19 @@ impl PlaneReconciler {
                 let metadata = ObjectMeta { annotations, ..ObjectMeta::default() };
                 let metadata = part_metadata(&plane, scene, &names.config, metadata);
                 let fields = json!({"spec": plane.spec.crit_config_spec});
-                go_on(pass.create_any(vec![(&config_kind, metadata, fields)], &why).await)?;
+                steps.push(NewObject { kind: ApiResource::erase::<CritConfig>(&()), metadata, fields, why });
             }
             let (metadata, fields) = machine(&plane, scene, &names, domain);
             let place =
                 if domain.is_empty() { String::new() } else { format!(" in failure domain {domain}") };
             let why = format!("{}{place}, since {}", scene.wanted.version, purpose.describe().1);
-            go_on(pass.create_any(vec![(&machine_kind, metadata, fields)], &why).await)?;
+            steps.push(NewObject { kind: machine_kind(), metadata, fields, why });
+            // The next Machine does not depend on this one.
+            created = pass.execute(&ObjectCreator, &steps).await.defer()?.require();
             ledger.serial += 1;
         }
-        if planned { Err(Error::Planned) } else { annotations::store(pass, &ledger).await }
+        created?;
+        annotations::store(pass, &ledger).await
     }
 }
 
@@ -123,8 +140,10 @@ async fn next_names(pass: &Pass, scene: &Scene<'_>, ledger: &mut Ledger) -> Resu
         |meta: &ObjectMeta| meta.deletion_timestamp.is_none() && orphans::is_unclaimed(meta, plane);
     for _ in 0..MAX_SKIPS {
         let names = Names::new(plane, scene.wanted, ledger.serial);
-        let infrastructure =
-            pass.fetch_any(&scene.template.kind, &names.infrastructure).await?.map(|found| found.metadata);
+        let infrastructure = pass
+            .fetch_dynamic(&scene.template.kind, &names.infrastructure)
+            .await?
+            .map(|found| found.metadata);
         let config = pass
             .fetch::<CritConfig>(&pass.key().sibling(&names.config))
             .await?

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use keelson_conditions::Condition;
-use keelson_core::{Change, Result, Step, describe};
+use keelson_core::{Attempt, Change, Result, describe};
 use kube::ResourceExt;
 use kube::api::Patch;
 use serde_json::json;
@@ -55,7 +55,7 @@ pub async fn follow_version(
             );
             pass.change(change, async |permit| daemon_sets.patch(permit, NAME, &patch).await)
                 .await?
-                .step("update kube-proxy")?;
+                .attempt("update kube-proxy")?;
             Condition::yes(UP_TO_DATE, "UpToDate")
         }
         Some((_, image)) => Condition::no(

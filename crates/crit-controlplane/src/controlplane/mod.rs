@@ -34,7 +34,9 @@ use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_capi_types::references::CrdMetadata;
 use keelson_core::values::duration;
-use keelson_core::{Admission, Cache, Error, Failure, Key, OnDemand, Outcome, Reconciler, Result, remote};
+use keelson_core::{
+    Admission, Cache, Defer, Error, Failure, Key, LazyCache, Outcome, Reconciler, Result, remote,
+};
 use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 
@@ -83,8 +85,8 @@ pub struct PlaneReconciler {
     pub filter: WatchFilter,
     pub waits: Waits,
     pub workload_clients: Arc<remote::Clients>,
-    pub secrets: OnDemand<Secret>,
-    pub crds: OnDemand<CrdMetadata>,
+    pub secrets: LazyCache<Secret>,
+    pub crds: LazyCache<CrdMetadata>,
     pub clusters: Cache<Cluster>,
     pub machines: Cache<MachineDetail>,
     pub pools: Cache<MachinePool>,
@@ -110,7 +112,7 @@ impl Reconciler for PlaneReconciler {
 
     /// Clusters that answer share their workers, which bounds the memory. One that was lost has its own,
     /// and those that never came up share others, since each may hang until the timeout.
-    fn lane(plane: &CritControlPlane) -> String {
+    fn concurrency_key(plane: &CritControlPlane) -> String {
         match plane.status.as_ref().filter(|status| status::is_unreachable(status)) {
             None => String::new(),
             Some(status) if status.initialized == Some(true) => Key::of(&plane.metadata).to_string(),
@@ -118,7 +120,7 @@ impl Reconciler for PlaneReconciler {
         }
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
     }
 
@@ -148,7 +150,7 @@ impl Reconciler for PlaneReconciler {
 
     async fn apply(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
         let Some(cluster) = cluster else { return Ok(Outcome::waiting("no Cluster owns it yet")) };
-        pass.look_again_in(self.waits.poll * SETTLED_POLL_FACTOR);
+        pass.requeue_after(self.waits.poll * SETTLED_POLL_FACTOR);
         // Observation comes first, so that the status stays true while the spec is broken.
         let is_restored = origin::of(pass.object())? == Origin::Restored;
         let claims = self.own_machines(pass, &cluster).await?;
@@ -231,12 +233,9 @@ impl PlaneReconciler {
     /// Sees to the certificates and the kubeconfig. Returns false while the endpoint is unknown.
     async fn ensure_secrets(&self, pass: &mut Pass, cluster: &Cluster, may_generate: bool) -> Result<bool> {
         let owner = pass.object().controller_owner_ref(&()).unwrap_or_default();
-        // Under `plan`, a new plane goes on past its Secrets: the Machines are what costs money.
-        let certificates =
-            match certificates::ensure(pass, &self.secrets, cluster, &owner, may_generate).await {
-                Err(Error::Planned) if may_generate => None,
-                made => Some(made?),
-            };
+        // The Machines of a new plane do not depend on what its Secrets hold.
+        let made = certificates::ensure(pass, &self.secrets, cluster, &owner, may_generate).await;
+        let certificates = if may_generate { made.defer()?.require().ok() } else { Some(made?) };
         status::mark_certificates_available(pass.status_mut());
         if cluster.spec.endpoint().is_none() {
             return Ok(false);
@@ -250,10 +249,7 @@ impl PlaneReconciler {
             // The gate holds it back, and there is no CA yet to sign its content.
             None => secret::create(pass, cluster, &owner, vec![(key, Vec::new())]).await,
         };
-        match made {
-            Err(Error::Planned) if may_generate => Ok(true),
-            made => made.map(|()| true),
-        }
+        if may_generate { made.defer().map(|_| true) } else { made.map(|()| true) }
     }
 
     fn snapshot(
@@ -311,14 +307,14 @@ impl PlaneReconciler {
                 let mut doomed: Vec<_> = scene.machines.iter().map(|machine| &machine.metadata).collect();
                 doomed.retain(|meta| meta.name.as_ref().is_some_and(|name| names.contains(name)));
                 (
-                    pass.delete_any(&machine_kind(), &doomed, purpose.describe().1).await,
+                    pass.delete_dynamic(&machine_kind(), &doomed, purpose.describe().1).await,
                     purpose,
                     "FailedScaleDown",
                 )
             }
         };
         if let Err(Error::Failed(failure)) = &taken {
-            pass.warn(event, failure.to_string());
+            pass.emit_warning(event, failure.to_string());
         }
         taken.map(|()| Outcome::polling(purpose.describe().1, poll))
     }

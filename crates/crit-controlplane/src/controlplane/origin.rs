@@ -6,6 +6,7 @@ use keelson_capi_types::Cluster;
 use keelson_conditions::finalizers;
 use keelson_core::{Failure, Record, Recorded, Result};
 use kube::ResourceExt;
+use kube::core::FinalizerExt;
 use serde::{Deserialize, Serialize};
 
 use super::{FINALIZER, Pass, annotations};
@@ -46,9 +47,7 @@ pub fn of(plane: &CritControlPlane) -> Result<Origin, Failure> {
         Recorded::Nothing if plane.status.as_ref().is_some_and(|status| status.selector.is_some()) => {
             Origin::Established
         }
-        Recorded::Nothing
-            if finalizers::has(&plane.metadata, FINALIZER) || annotations::has_ledger(plane) =>
-        {
+        Recorded::Nothing if plane.has_finalizer(FINALIZER) || annotations::has_ledger(plane) => {
             Origin::Restored
         }
         Recorded::Nothing => Origin::New,

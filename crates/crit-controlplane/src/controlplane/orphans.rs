@@ -19,14 +19,15 @@ pub fn is_unclaimed(part: &ObjectMeta, plane: &CritControlPlane) -> bool {
 }
 
 impl PlaneReconciler {
-    /// Only old ones go: a Machine whose request is still under way may yet refer to a young one.
     pub(super) async fn sweep_orphans(&self, pass: &mut Pass, scene: &Scene<'_>) -> Result<()> {
+        let delay = self.rota.wait(&pass.object().uid().unwrap_or_default(), Timestamp::now());
+        pass.when_due(delay, async |pass| self.delete_orphans(pass, scene).await).await
+    }
+
+    /// Only old ones go: a Machine whose request is still under way may yet refer to a young one.
+    async fn delete_orphans(&self, pass: &mut Pass, scene: &Scene<'_>) -> Result<()> {
         let (plane, selector) = (Arc::clone(pass.object()), labels::selector(&scene.cluster.name_any()));
         let (uid, start) = (plane.uid().unwrap_or_default(), Timestamp::now());
-        if let Some(wait) = self.rota.wait(&uid, start).filter(|_| !pass.is_plan()) {
-            pass.look_again_in(wait);
-            return Ok(());
-        }
         let comes_of_age =
             |created: Timestamp| created.checked_add(self.waits.orphan_age).unwrap_or(Timestamp::MAX);
         let is_taken = |name: &str| {
@@ -36,7 +37,7 @@ impl PlaneReconciler {
         };
         let mut reprieve = comes_of_age(start);
         for kind in [&scene.template.kind, &ApiResource::erase::<CritConfig>(&())] {
-            let parts = pass.fetch_selected_any(kind, &selector).await?;
+            let parts = pass.fetch_labelled_dynamic(kind, &selector).await?;
             let mut orphans = Vec::new();
             for part in parts.iter().filter(|part| is_unclaimed(&part.metadata, &plane)) {
                 let Some(due) = part.creation_timestamp().map(|created| comes_of_age(created.0)) else {
@@ -47,7 +48,7 @@ impl PlaneReconciler {
                     orphans.push(&part.metadata);
                 }
             }
-            pass.delete_any(kind, &orphans, "no Machine was ever made of it").await?;
+            pass.delete_dynamic(kind, &orphans, "no Machine was ever made of it").await?;
         }
         self.rota.postpone(uid, reprieve);
         Ok(())

@@ -83,7 +83,7 @@ impl PlaneReconciler {
         let (uid, mut owned) = (pass.object().uid().unwrap_or_default(), BTreeSet::new());
         let certificates = Purpose::ALL.map(|purpose| purpose.key(cluster));
         for key in certificates.into_iter().chain([kubeconfig::key(cluster)]) {
-            let secret = pass.demand(&self.secrets, &key).await?;
+            let secret = pass.get_lazy(&self.secrets, &key).await?;
             if secret.is_some_and(|secret| secret.owner_references().iter().any(|owner| owner.uid == uid)) {
                 owned.insert(key.name);
             }

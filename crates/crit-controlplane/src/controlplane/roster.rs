@@ -38,7 +38,7 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
     }
     let cluster = cluster.name_any();
     let is_known = |machine: &MachineDetail| own.iter().any(|it| it.metadata.uid == machine.metadata.uid);
-    let mut all = pass.fetch_selected::<MachineDetail>(&labels::selector(&cluster)).await?;
+    let mut all = pass.fetch_labelled::<MachineDetail>(&labels::selector(&cluster)).await?;
     all.retain(|listed| !is_known(listed));
     all.extend(own.iter().cloned());
     let claims = Claims::judge(pass.object(), &cluster, &all);
@@ -58,14 +58,14 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
 impl PlaneReconciler {
     /// The Machines that may be the plane's, among them those it knows that have lost their labels.
     pub(super) async fn candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
-        let listed = pass.fetch_selected::<MachineDetail>(&labels::selector(cluster)).await?;
+        let listed = pass.fetch_labelled::<MachineDetail>(&labels::selector(cluster)).await?;
         self.with_named(pass, listed, annotations::recorded_machines(pass.object())).await
     }
 
     /// Those of the [candidates](Self::candidates) that the ledger or the cache knows of.
     async fn known_candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
         let mut names = annotations::recorded_machines(pass.object());
-        let cached = pass.look_up(&self.machines, BY_CLUSTER, cluster, |_, _| true)?;
+        let cached = pass.list_indexed(&self.machines, BY_CLUSTER, cluster, |_, _| true)?;
         names.extend(cached.iter().map(|machine| machine.name_any()));
         self.with_named(pass, Vec::new(), names).await
     }
@@ -175,7 +175,7 @@ impl PlaneReconciler {
 
     async fn agrees(&self, pass: &Pass, wanted: &Wanted, machine: &MachineDetail) -> Result<bool> {
         let Some(name) = machine.spec.bootstrap.config_ref.name_of::<CritConfig>() else { return Ok(false) };
-        let config = pass.find(&self.configs, &pass.key().sibling(name)).await?;
+        let config = pass.get_or_fetch(&self.configs, &pass.key().sibling(name)).await?;
         Ok(config.is_some_and(|config| {
             takeover::agrees(wanted, &pass.object().spec.crit_config_spec, machine, &config.spec)
         }))

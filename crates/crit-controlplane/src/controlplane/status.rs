@@ -61,7 +61,7 @@ pub fn describe(
     let having = |type_| machines.iter().filter(move |machine| machine.status.conditions.is_true(type_));
     let certificates = host_certificates(machines, Timestamp::now());
     if !certificates.is_true() {
-        pass.warn("CertificatesExpiring", certificates.message.clone());
+        pass.emit_warning("CertificatesExpiring", certificates.message.clone());
     }
 
     let status = pass.status_mut();
@@ -221,7 +221,7 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
         && snapshot.liveness != Liveness::Unconfirmed
         && matches!(step, Step::Wait(_))
     {
-        pass.warn("ControlPlaneUnhealthy", format!("The rollout is held up: {message}"));
+        pass.emit_warning("ControlPlaneUnhealthy", format!("The rollout is held up: {message}"));
     }
     let conditions = &mut pass.status_mut().conditions;
     conditions.set(if *step == Step::Rest {

@@ -63,12 +63,15 @@ impl PlaneReconciler {
             return Ok(Workload::unreachable("there is no Machine".into()));
         }
         let key = kubeconfig::key(cluster);
-        let client =
-            match pass.demand(&self.secrets, &key).await?.map(|secret| self.workload_clients.get(&secret)) {
-                Some(Ok(client)) => client,
-                Some(Err(refused)) => return Ok(Workload::unreachable(format!("Secret {key}: {refused}"))),
-                None => return Ok(Workload::unreachable(format!("Secret {key} does not exist"))),
-            };
+        let client = match pass
+            .get_lazy(&self.secrets, &key)
+            .await?
+            .map(|secret| self.workload_clients.get(&secret))
+        {
+            Some(Ok(client)) => client,
+            Some(Err(refused)) => return Ok(Workload::unreachable(format!("Secret {key}: {refused}"))),
+            None => return Ok(Workload::unreachable(format!("Secret {key} does not exist"))),
+        };
         let is_initialised = pass.status().initialized == Some(true);
         Ok(read(client, machines, is_initialised)
             .await

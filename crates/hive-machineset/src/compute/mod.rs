@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use keelson_core::remote::{Authorities, Route, Subject};
+use keelson_core::remote::{Authorities, Route};
 use keelson_core::{
-    Admission, Cache, Claim, Examination, Examiner, Failure, Key, Outcome, Reconciler, Result, past_plan,
+    Admission, Cache, Claim, Defer, DoctorCheck, DoctorRun, Failure, Key, Outcome, Reconciler, Result,
 };
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
@@ -16,6 +16,7 @@ use crate::api::remote::MachineSet;
 use crate::api::v1alpha1::{ClusterDeployment, ClusterStatus, ComputePool};
 use crate::api::{SYNCSET_PAUSE, UNREACHABLE};
 use crate::reason::{UNSUPPORTED_PLATFORM, invalid};
+use crate::remote_watch::Subject;
 use crate::resolve::{Credentials, Resolver};
 use crate::services::{Services, unsized_pool, warn_of_unset_replicas};
 use crate::sets::{Claimant, Cluster, Generation, Pool, Rival, Rules, Size, Wanted, refuse};
@@ -38,11 +39,11 @@ impl Reconciler for ComputeReconciler {
 
     const FINALIZER: Option<&'static str> = None;
 
-    fn lane(deployment: &ClusterDeployment) -> String {
+    fn concurrency_key(deployment: &ClusterDeployment) -> String {
         Key::of(&deployment.metadata).to_string()
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         meta.deletion_timestamp.is_some().then(|| "it is being deleted".into())
     }
 
@@ -59,7 +60,7 @@ impl Reconciler for ComputeReconciler {
         }
         let Some(aws) = deployment.spec.platform.aws.clone() else {
             let reason = "the cluster is not on AWS, so its pools are not synced";
-            pass.warn(UNSUPPORTED_PLATFORM, reason.into());
+            pass.emit_warning(UNSUPPORTED_PLATFORM, reason.into());
             return Ok(Admission::Skipped(reason.into()));
         };
         Ok(Admission::Active(aws))
@@ -131,7 +132,7 @@ impl Reconciler for ComputeReconciler {
             for pool in sized.iter().filter(|pool| pool.has_no_size) {
                 warn_of_unset_replicas(pass, &pool.name);
             }
-            past_plan(self.services.write(pass, &remote, &steps).await)?;
+            self.services.write(pass, &remote, &steps).await.defer()?;
         }
         pools.iter().find_map(fault).map_or(Ok(Outcome::Done), |failure| Err(failure.into()))
     }
@@ -146,10 +147,10 @@ impl Reconciler for ComputeReconciler {
 }
 
 /// There are no orphans: a labelled set that no pool wants is deleted, which `plan` shows.
-impl Examiner for ComputeReconciler {
+impl DoctorCheck for ComputeReconciler {
     type Object = ClusterDeployment;
 
-    async fn examine(&self, pass: &Pass, _: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass, _: &DoctorRun) -> Result<(), Failure> {
         let (spec, status) = (&pass.object().spec, pass.status());
         let is_running =
             spec.installed && !pass.is_deleting() && status.conditions.get(UNREACHABLE) != Some(true);
@@ -186,8 +187,8 @@ impl ComputeReconciler {
             let status = other.and_then(|other| other.status.as_ref());
             status.is_some_and(|status| status.infra_id == cluster.infra_id) && Key::of(meta) != *pass.key()
         };
-        let twins = pass.scan(&self.deployments, is_twin)?;
-        let twin = Claim::Spec.rival(twins.iter().map(|twin| (Claim::Spec, &twin.metadata)));
+        let twins = pass.list_unwatched(&self.deployments, is_twin)?;
+        let twin = Claim::Spec.other_claimant(twins.iter().map(|twin| (Claim::Spec, &twin.metadata)));
         Ok(twin.map(|key| Rival::Twin(format!("ClusterDeployment {key}"))))
     }
 

@@ -97,7 +97,7 @@ impl Hub {
             other.is_some_and(|other| other.infra_id() == claimant.infra_id) && Key::of(meta) != own_key
         };
         let mut claims = Vec::new();
-        for deployment in pass.scan(&self.deployments, is_twin)? {
+        for deployment in pass.list_unwatched(&self.deployments, is_twin)? {
             let name = format!("{}-{}", deployment.name_any(), target.pool);
             let pool = pass.get(&self.pools, &Key::of(&deployment.metadata).sibling(name))?;
             if let Some(pool) = pool {
@@ -107,7 +107,8 @@ impl Hub {
                 claims.push((claim, pool));
             }
         }
-        let rival = target.claim().rival(claims.iter().map(|(claim, pool)| (*claim, &pool.metadata)));
+        let rival =
+            target.claim().other_claimant(claims.iter().map(|(claim, pool)| (*claim, &pool.metadata)));
         Ok(rival.map(|key| twin_pool(&key)))
     }
 }

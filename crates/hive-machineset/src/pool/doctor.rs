@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keelson_core::{Cache, Examination, Examiner, Failure, Finding};
+use keelson_core::{Cache, DoctorCheck, DoctorRun, Failure, Finding};
 use kube::ResourceExt;
 
 use super::interlock::{Hold, Interlock};
@@ -19,11 +19,11 @@ pub struct Clusters {
     pub interlock: Interlock,
 }
 
-impl Examiner for Clusters {
+impl DoctorCheck for Clusters {
     type Object = ClusterDeployment;
 
-    async fn examine(&self, pass: &Pass, examination: &Examination) -> Result<(), Failure> {
-        if examination.is_first_at("the hub") {
+    async fn check(&self, pass: &Pass, examination: &DoctorRun) -> Result<(), Failure> {
+        if examination.is_first_visit("the hub") {
             examination.report(self.interlock.hold(pass).await?.as_ref().map(finding));
         }
         let (deployment, key) = (pass.object(), pass.key());

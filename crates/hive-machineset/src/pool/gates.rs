@@ -29,7 +29,7 @@ impl PoolReconciler {
             None => (deployment_key(pass.object()), pass.object().spec.name.clone()),
         };
         // "Absent" lets go of the finalizer, so the cache's word is not enough.
-        let deployment = match pass.related(&self.hub.deployments, &key).await? {
+        let deployment = match pass.get_or_fetch_if_deleting(&self.hub.deployments, &key).await? {
             None if has_finalizer(pass.object()) && !pass.is_deleting() => pass.fetch(&key).await?,
             found => found,
         };

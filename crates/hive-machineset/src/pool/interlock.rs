@@ -6,7 +6,7 @@ use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
-use keelson_core::{Cache, Failure, Key, OnDemand, Pass, Reconciled};
+use keelson_core::{Cache, Failure, Key, LazyCache, Pass, Reconciled};
 
 use crate::api::config::{CONFIG_NAME, CONTROLLER, HiveConfig, HiveConfigSpec, names_controller};
 
@@ -17,7 +17,7 @@ const DEPLOYMENT: &str = "hive-controllers";
 #[derive(Clone)]
 pub struct Interlock {
     pub configs: Cache<HiveConfig>,
-    pub stateful_sets: OnDemand<StatefulSet>,
+    pub stateful_sets: LazyCache<StatefulSet>,
     /// The namespace whose StatefulSets are watched.
     pub hive_namespace: String,
 }
@@ -44,7 +44,7 @@ impl Interlock {
         }
 
         let key = Key::new(&self.hive_namespace, STATEFUL_SET);
-        let watched = pass.demand(&self.stateful_sets, &key).await?;
+        let watched = pass.get_lazy(&self.stateful_sets, &key).await?;
         // This holds for a Hive that is moving to another namespace as well.
         if watched.as_deref().is_some_and(has_pods) {
             return Ok(Some(Hold::StatefulSetRuns(key)));
@@ -148,4 +148,45 @@ fn is_rolled_out(deployment: &Deployment) -> bool {
         status.observed_generation >= deployment.metadata.generation
             && status.replicas.unwrap_or(0) == status.updated_replicas.unwrap_or(0)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use keelson_core::testing::Bench;
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::v1::MachinePool;
+
+    /// What the interlock decides on a hub with this HiveConfig spec, and a StatefulSet of this size.
+    async fn hold(config: Option<Value>, replicas: Option<i32>) -> Option<Hold> {
+        let bench = Bench::default();
+        if let Some(spec) = config {
+            bench.api.insert::<HiveConfig>(json!({"metadata": {"name": CONFIG_NAME}, "spec": spec}));
+        }
+        if let Some(replicas) = replicas {
+            let metadata = json!({"namespace": "hive", "name": STATEFUL_SET});
+            bench.api.insert::<StatefulSet>(json!({"metadata": metadata, "spec": {"replicas": replicas}}));
+        }
+        let interlock = Interlock {
+            configs: bench.cache().await.unwrap(),
+            stateful_sets: bench.lazy_cache(),
+            hive_namespace: "hive".into(),
+        };
+        let pool: MachinePool = serde_json::from_value(json!({"metadata": {}, "spec": {}})).unwrap();
+        interlock.hold(&bench.pass(pool)).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_a_controller_that_is_configured_off_and_has_no_pods_lifts_the_hold() {
+        let off =
+            json!({"controllersConfig": {"controllers": [{"name": CONTROLLER, "config": {"replicas": 0}}]}});
+        let key = || Key::new("hive", STATEFUL_SET);
+        assert_eq!(hold(None, None).await, None);
+        assert_eq!(hold(Some(off.clone()), Some(0)).await, None);
+        assert_eq!(hold(Some(off), Some(1)).await, Some(Hold::StatefulSetRuns(key())));
+        assert_eq!(hold(Some(json!({})), Some(0)).await, Some(Hold::SwitchedOn));
+        assert_eq!(hold(None, Some(0)).await, Some(Hold::Unconfigured(key())));
+        assert_eq!(hold(Some(json!({"maintenanceMode": true})), None).await, Some(Hold::Maintenance));
+    }
 }

@@ -14,8 +14,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_core::remote::Subject;
-use keelson_core::{Admission, Error, Failure, Key, Outcome, Reconciler, Result, past_plan};
+use keelson_core::{Admission, Defer, Error, Failure, Key, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
 pub use self::claim::Hub;
@@ -27,6 +26,7 @@ use self::sync::Decision;
 use crate::api::remote::MachineSet;
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::remote::Remote;
+use crate::remote_watch::Subject;
 use crate::services::Services;
 use crate::sets::{Diff, Rival, Step, autoscalers};
 
@@ -56,19 +56,20 @@ impl Reconciler for PoolReconciler {
 
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
-    fn lane(pool: &MachinePool) -> String {
+    fn concurrency_key(pool: &MachinePool) -> String {
         gates::deployment_key(pool).to_string()
     }
 
-    fn ignores(&self, _: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, _: &ObjectMeta) -> Option<String> {
         None
+    }
+
+    async fn postpone_reason(&self, pass: &mut Pass) -> Result<Option<String>> {
+        Ok(self.held_by_hive(pass).await)
     }
 
     /// A pool is admitted only once its sets are known, so one that never got so far can always be deleted.
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
-        if let Some(reason) = self.held_by_hive(pass).await {
-            return Ok(Admission::Skipped(reason));
-        }
         pass.status_mut().initialise();
         let admission = self.gates(pass).await?;
         if let Admission::Waiting(reason) | Admission::Skipped(reason) = &admission {
@@ -109,7 +110,7 @@ impl Reconciler for PoolReconciler {
                 found.map(|found| autoscalers::diff(&target.pool, &[], &found)),
             )
         };
-        past_plan(self.write(pass, &target.deployment, &remote, steps, scaling).await)?;
+        self.write(pass, &target.deployment, &remote, steps, scaling).await.defer()?;
         Ok(Outcome::Done)
     }
 
@@ -121,18 +122,15 @@ impl Reconciler for PoolReconciler {
 impl PoolReconciler {
     /// Why the pool gets no write at all. Not even a failure to find that out may show in its status.
     async fn held_by_hive(&self, pass: &mut Pass) -> Option<String> {
-        if pass.is_plan() {
-            return None;
-        }
         let reason = match self.interlock.hold(pass).await.transpose()? {
             // Not even an event.
             Ok(hold @ Hold::Maintenance) => return Some(hold.to_string()),
             Ok(hold) => hold.to_string(),
             Err(failure) => format!("nothing is written while Hive's own controller may run: {failure}"),
         };
-        pass.warn("HiveIsActive", reason.clone());
+        pass.emit_warning("HiveIsActive", reason.clone());
         // Only the StatefulSet in `--hive-namespace` is watched.
-        pass.look_again_in(self.services.retry_interval);
+        pass.requeue_after(self.services.retry_interval);
         Some(reason)
     }
 
@@ -154,24 +152,29 @@ impl PoolReconciler {
         scaling: Result<Vec<Step>, Failure>,
     ) -> Result<()> {
         let unread = scaling.map(|more| steps.extend(more)).err();
-        // An edit, a pause or a maintenance that began during the pass must still stop a write.
-        if !steps.is_empty() && !pass.is_plan() {
-            pass.ensure_current().await?;
-            let live = pass.fetch::<ClusterDeployment>(&Key::of(&deployment.metadata)).await?;
-            if !live.is_some_and(|live| gates::still_admits(deployment, &live, pass.is_deleting()))
-                || !matches!(self.interlock.hold(pass).await, Ok(None))
-            {
-                return Err(Error::Stale);
-            }
+        if !steps.is_empty() {
+            pass.before_changes(self.ensure_still_admitted(pass, deployment)).await?;
         }
         let written = self.services.write(pass, remote, &steps).await;
         match unread {
-            Some(failure) => past_plan(written).and(Err(failure.into())),
+            Some(failure) => written.defer().and(Err(failure.into())),
             None => written,
         }
+    }
+
+    /// An edit, a pause or a maintenance that began during the pass must still stop a write.
+    async fn ensure_still_admitted(&self, pass: &Pass, deployment: &ClusterDeployment) -> Result<()> {
+        pass.ensure_current().await?;
+        let live = pass.fetch::<ClusterDeployment>(&Key::of(&deployment.metadata)).await?;
+        let is_admitted = live.is_some_and(|live| gates::still_admits(deployment, &live, pass.is_deleting()))
+            && matches!(self.interlock.hold(pass).await, Ok(None));
+        if is_admitted { Ok(()) } else { Err(Error::Stale) }
     }
 }
 
 fn warn_of_sets_left_behind(pass: &mut Pass, cause: impl Display) {
-    pass.warn("SetsLeftBehind", format!("sets with the label of this pool are left in place: {cause}"));
+    pass.emit_warning(
+        "SetsLeftBehind",
+        format!("sets with the label of this pool are left in place: {cause}"),
+    );
 }

@@ -1,7 +1,6 @@
 //! Works out the sets of a pool that is not being deleted, and brings its cluster there.
 
-use keelson_core::remote::Subject;
-use keelson_core::{Claim, Error, Failure, Result};
+use keelson_core::{Claim, Defer, Failure, Result};
 use kube::ResourceExt;
 
 use super::claim::Target;
@@ -9,6 +8,7 @@ use super::record::RECORD;
 use super::{Pass, PoolReconciler, gates, spec, summary};
 use crate::api::remote::MachineSet;
 use crate::remote::Remote;
+use crate::remote_watch::Subject;
 use crate::resolve::{Credentials, Resolver};
 use crate::services::{unsized_pool, warn_of_unset_replicas};
 use crate::sets::{Diff, Pool, Rules, Size, Step, autoscalers, owned_by, refuse};
@@ -88,21 +88,23 @@ impl PoolReconciler {
             warn_of_unset_replicas(pass, &pool.name);
         }
         let record = target.record(diff.names());
-        match self.write(pass, &target.deployment, &remote, diff.steps, scaling).await {
-            // A plan has every step by now. Only the status would depend on their result.
-            Err(Error::Planned) => return Ok(()),
-            written => written?,
-        }
-        pass.record("record which sets remain", |object| RECORD.write(&mut object.metadata, &record)).await?;
+        self.write(pass, &target.deployment, &remote, diff.steps, scaling).await.defer()?;
+        pass.after_changes(async |pass| {
+            pass.save_with_retry("record which sets remain", |object| {
+                RECORD.write(&mut object.metadata, &record);
+            })
+            .await?;
 
-        let summaries = summary::of_sets(&remote, &diff.sets).await;
-        if summaries.iter().any(|set| set.ready_replicas != set.replicas) {
-            pass.look_again_in(self.unready_poll_interval);
-        }
-        pass.status_mut().show_synced(summaries, owned_by(&pool), pool.size.autoscaled);
-        // Should Hive take over again, this status is all that tells it which labels the pool has applied.
-        pass.record_status();
-        Ok(())
+            let summaries = summary::of_sets(&remote, &diff.sets).await;
+            if summaries.iter().any(|set| set.ready_replicas != set.replicas) {
+                pass.requeue_after(self.unready_poll_interval);
+            }
+            pass.status_mut().show_synced(summaries, owned_by(&pool), pool.size.autoscaled);
+            // Should Hive take over again, this status is all that tells it which labels the pool has applied.
+            pass.retry_status_on_conflict();
+            Ok(())
+        })
+        .await
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::Secret;
-use keelson_core::{Failure, Key, OnDemand, Pass, Reconciled};
+use keelson_core::{Failure, Key, LazyCache, Pass, Reconciled};
 
 use crate::api::platform::AssumeRole;
 use crate::aws::{Aws, Ec2, Identity, Role};
@@ -19,7 +19,7 @@ pub struct Credentials<'a> {
 
 pub struct Accounts {
     pub aws: Aws,
-    pub secrets: OnDemand<Secret>,
+    pub secrets: LazyCache<Secret>,
     /// The Secret of the identity that assumes clusters' roles.
     pub service_provider: Option<Key>,
     pub allows_own_identity: bool,
@@ -85,7 +85,7 @@ impl Accounts {
         let unusable =
             |cause: &dyn Display| ungenerated(format!("use the AWS Secret {key}"), cause).permanent();
         let secret = pass
-            .demand(&self.secrets, key)
+            .get_lazy(&self.secrets, key)
             .await
             .map_err(|failure| failure.with_reason(GENERATION_FAILED))?;
         let secret = secret.ok_or_else(|| unusable(&"it does not exist"))?;

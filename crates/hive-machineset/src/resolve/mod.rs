@@ -226,7 +226,7 @@ impl<K: Reconciled> Resolution<'_, K> {
         resources: &mut Resources,
         creates: bool,
     ) -> Result<(), Failure> {
-        const STEP: &str = "find the workers' security groups";
+        const ATTEMPT: &str = "find the workers' security groups";
         let (names, vpc) = (security_group_names(self.resolver.cluster), self.vpc.clone());
         let vpc = vpc.as_deref();
         let exists = self
@@ -234,7 +234,7 @@ impl<K: Reconciled> Resolution<'_, K> {
             .await?
             .has_security_group(&names, vpc)
             .await
-            .map_err(|error| ungenerated(STEP, error))?;
+            .map_err(|error| ungenerated(ATTEMPT, error))?;
         if exists.is_none() {
             self.warn_of_denial("DescribeSecurityGroups");
         }
@@ -265,7 +265,7 @@ impl<K: Reconciled> Resolution<'_, K> {
                      others to copy; set additionalSecurityGroupIDs",
                     names.join(", ")
                 );
-                return Err(ungenerated(STEP, cause));
+                return Err(ungenerated(ATTEMPT, cause));
             }
         }
         Ok(())
@@ -275,7 +275,7 @@ impl<K: Reconciled> Resolution<'_, K> {
         let text = format!(
             "AWS denies ec2:{action}, so the installer's names are used unchecked; allow that action"
         );
-        self.pass.warn("LookupDenied", text);
+        self.pass.emit_warning("LookupDenied", text);
     }
 
     /// The AMI for new sets, and a text that says where it is from.

@@ -13,7 +13,7 @@ use crate::reason::{
 use crate::sets::Site;
 use crate::sets::provider_spec::by_id;
 
-const STEP: &str = "use the pool's subnets";
+const ATTEMPT: &str = "use the pool's subnets";
 const LOAD_BALANCER_TAG: &str = "kubernetes.io/role/elb";
 
 pub(super) fn check_count(pool: &AwsPool) -> Result<(), Failure> {
@@ -24,7 +24,7 @@ pub(super) fn check_count(pool: &AwsPool) -> Result<(), Failure> {
     let cause = format!(
         "there are {subnets} subnets for {zones} listed zones; give one for each, or a private and a public one"
     );
-    Err(Failure::new(STEP, cause).with_reason(WRONG_NUMBER_OF_SUBNETS).permanent())
+    Err(Failure::new(ATTEMPT, cause).with_reason(WRONG_NUMBER_OF_SUBNETS).permanent())
 }
 
 /// The site of each listed zone, and the VPC of the first subnet.
@@ -34,7 +34,8 @@ pub(super) async fn place(ec2: &Ec2, pool: &AwsPool) -> Result<(Vec<Site>, Strin
         if error.is_unknown_subnet() { failure.with_reason(SUBNETS_NOT_FOUND) } else { failure }
     })?;
     let find = |id: &String| {
-        let missing = || Failure::new(STEP, format!("EC2 does not list {id}")).with_reason(SUBNETS_NOT_FOUND);
+        let missing =
+            || Failure::new(ATTEMPT, format!("EC2 does not list {id}")).with_reason(SUBNETS_NOT_FOUND);
         described.iter().find(|subnet| subnet.id == *id).ok_or_else(missing)
     };
     let mut subnets = pool.subnets.iter().map(find).collect::<Result<Vec<_>, _>>()?;
@@ -57,7 +58,7 @@ fn private<'s>(
     for subnet in subnets {
         let own_table = tables.iter().find(|table| table.subnets.contains(&subnet.id));
         let table = own_table.or_else(|| tables.iter().find(|table| table.is_main));
-        let table = table.ok_or_else(|| ungenerated(STEP, format!("{} has no route table", subnet.id)))?;
+        let table = table.ok_or_else(|| ungenerated(ATTEMPT, format!("{} has no route table", subnet.id)))?;
         let is_tagged =
             subnet.tags.get(LOAD_BALANCER_TAG).is_some_and(|value| value.is_empty() || value == "1");
         if table.has_internet_gateway || is_tagged { &mut public } else { &mut private }.push(*subnet);
@@ -80,15 +81,15 @@ fn sites(subnets: &[&Subnet], zones: &[String]) -> Result<Vec<Site>, Failure> {
     sharing.sort_unstable();
     if !sharing.is_empty() {
         let cause = format!("a zone has more than one of {}", sharing.join(", "));
-        return Err(Failure::new(STEP, cause).with_reason(SUBNETS_SHARE_A_ZONE));
+        return Err(Failure::new(ATTEMPT, cause).with_reason(SUBNETS_SHARE_A_ZONE));
     }
     if by_zone.len() < zones.len() {
         let cause = format!("they cover {} of the {} listed zones", by_zone.len(), zones.len());
-        return Err(Failure::new(STEP, cause).with_reason(NOT_ENOUGH_SUBNETS));
+        return Err(Failure::new(ATTEMPT, cause).with_reason(NOT_ENOUGH_SUBNETS));
     }
     let site = |zone: &String| match by_zone.get(zone.as_str()).and_then(|ids| ids.first()) {
         Some(id) => Ok(Site { zone: zone.clone(), subnet: by_id(id), copied: None }),
-        None => Err(Failure::new(STEP, format!("none is in {zone}")).with_reason(NO_SUBNET_FOR_ZONE)),
+        None => Err(Failure::new(ATTEMPT, format!("none is in {zone}")).with_reason(NO_SUBNET_FOR_ZONE)),
     };
     zones.iter().map(site).collect()
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
-use keelson_core::{Failure, Leases, Manager, Step};
+use keelson_core::{Attempt, Failure, Leases, Manager};
 use tokio::time::MissedTickBehavior;
 use tracing::warn;
 
@@ -29,7 +29,7 @@ impl Heartbeat {
             return;
         };
         let seconds = self.heartbeat_renew_interval_seconds.get();
-        manager.while_leading(move |leases| {
+        manager.leader_task(move |leases| {
             let namespace = namespace.clone();
             async move {
                 let mut beats = tokio::time::interval(Duration::from_secs(seconds.into()));
@@ -47,16 +47,16 @@ impl Heartbeat {
 }
 
 async fn renew(leases: &Leases, namespace: &str, duration_seconds: u16) -> Result<(), Failure> {
-    const STEP: &str = "renew the heartbeat";
-    let mut lease = leases.get(namespace, LEASE).await.step(STEP)?.unwrap_or_default();
+    const ATTEMPT: &str = "renew the heartbeat";
+    let mut lease = leases.get(namespace, LEASE).await.attempt(ATTEMPT)?.unwrap_or_default();
     let spec = lease.spec.get_or_insert_default();
     if let Some(other) = spec.holder_identity.as_deref().filter(|holder| !["", HOLDER].contains(holder)) {
         let cause =
             format!("the lease is {other}'s, whose death it would hide; change --heartbeat-namespace");
-        return Err(Failure::new(STEP, cause));
+        return Err(Failure::new(ATTEMPT, cause));
     }
     spec.holder_identity = Some(HOLDER.into());
     spec.lease_duration_seconds = Some(duration_seconds.into());
     spec.renew_time = Some(MicroTime(Timestamp::now()));
-    leases.store(namespace, LEASE, lease).await.step(STEP)
+    leases.store(namespace, LEASE, lease).await.attempt(ATTEMPT)
 }

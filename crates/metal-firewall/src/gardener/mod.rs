@@ -14,6 +14,7 @@ use keelson_core::values::{Switch, duration};
 use keelson_core::{Admission, Cache, Error, Failure, Key, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
+use kube::core::FinalizerExt;
 use tracing::warn;
 
 use self::operation::{Operation, Request};
@@ -30,7 +31,7 @@ pub trait Actuator: Send + Sync + 'static {
     /// The `spec.type` that it serves.
     const TYPE: &str;
 
-    /// See [`Reconciler::lane`].
+    /// See [`Reconciler::concurrency_key`].
     fn lane(object: &Infrastructure) -> String;
 
     /// Why nothing may be done: another controller looks after the same objects.
@@ -89,7 +90,7 @@ pub struct Extension<A> {
 
 /// Whether an Infrastructure controller, this or another, has taken the object up.
 pub fn is_taken_up(object: &Infrastructure) -> bool {
-    finalizers::has(&object.metadata, FINALIZER)
+    object.has_finalizer(FINALIZER)
 }
 
 /// An operation that is due.
@@ -106,7 +107,7 @@ impl<A: Actuator> Reconciler for Extension<A> {
 
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
-    fn lane(object: &Infrastructure) -> String {
+    fn concurrency_key(object: &Infrastructure) -> String {
         A::lane(object)
     }
 
@@ -114,13 +115,18 @@ impl<A: Actuator> Reconciler for Extension<A> {
         self.settings.create_settle_time
     }
 
-    fn ignores(&self, _: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, _: &ObjectMeta) -> Option<String> {
         None
     }
 
+    async fn postpone_reason(&self, pass: &mut Pass) -> Result<Option<String>> {
+        // `admit` skips an object that has no operation.
+        let Ok(operation) = self.operation_for(pass.object()) else { return Ok(None) };
+        self.await_trigger(pass, operation).await.inspect_err(|_| pass.status_mut().begin(operation))
+    }
+
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Task>> {
-        let object = pass.object();
-        let operation = match self.ensure_in_scope(object).and_then(|()| Operation::due_for(object)) {
+        let operation = match self.operation_for(pass.object()) {
             Ok(operation) => operation,
             Err(reason) => return Ok(Admission::Skipped(reason)),
         };
@@ -148,51 +154,67 @@ impl<A: Actuator> Reconciler for Extension<A> {
             Ok(Outcome::Done) => {}
             Ok(Outcome::Waiting { reason, .. }) => pass.status_mut().describe(reason),
             // gardenlet gives up after a few minutes, so the delay must not grow, and no failure is final.
-            Err(_) => pass.look_again_in(self.settings.retry_interval),
+            Err(_) => pass.requeue_after(self.settings.retry_interval),
         }
     }
 }
 
 impl<A: Actuator> Extension<A> {
-    fn ensure_in_scope(&self, object: &Infrastructure) -> Result<(), String> {
+    /// The operation that is due, or why the object is skipped.
+    fn operation_for(&self, object: &Infrastructure) -> Result<Operation, String> {
         let class = object.spec.class.as_deref().filter(|class| !class.is_empty()).unwrap_or("shoot");
         if object.spec.provider != A::TYPE {
             Err(format!("its type is {:?}", object.spec.provider))
         } else if !self.settings.extension_classes.iter().any(|served| served == class) {
             Err(format!("its class {class:?} is not in --extension-classes"))
         } else {
-            Ok(())
+            Operation::due_for(object)
         }
     }
 
-    async fn gather(&self, pass: &mut Pass, operation: Operation) -> Result<Admission<Task>> {
-        const AT_REST: &str = "no operation is requested";
-        let key = Key::new("", &pass.key().namespace);
-        let cluster_generation = (pass.get(&self.clusters, &key)?)
+    /// The Cluster's generation, if its changes are triggers.
+    fn cluster_generation(&self, pass: &Pass) -> Result<Option<String>> {
+        Ok((pass.get(&self.clusters, &cluster_key(pass))?)
             .filter(|_| self.settings.ignore_operation_annotation)
-            .and_then(|cluster| Some(cluster.metadata.generation?.to_string()));
-        let is_due = pass.is_plan() || self.is_triggered(pass.object(), cluster_generation.as_ref());
-        let needs_survey = is_taken_up(pass.object()) && A::needs_survey(pass.object());
-        if !is_due && !needs_survey {
-            return Ok(Admission::Skipped(AT_REST.into()));
+            .and_then(|cluster| Some(cluster.metadata.generation?.to_string())))
+    }
+
+    /// Why the operation does not start now: it has not been requested, or another controller is running.
+    async fn await_trigger(&self, pass: &mut Pass, operation: Operation) -> Result<Option<String>> {
+        const AT_REST: &str = "no operation is requested";
+        let is_due = self.is_triggered(pass.object(), self.cluster_generation(pass)?.as_ref());
+        if !is_due && !Self::needs_survey(pass.object()) {
+            return Ok(Some(AT_REST.into()));
         }
         if let Some(reason) = self.reason_to_hold(pass).await {
-            pass.look_again_in(self.settings.retry_interval);
+            pass.requeue_after(self.settings.retry_interval);
             if is_due {
-                pass.warn("OtherController", format!("Nothing is done: {reason}"));
+                pass.emit_warning("OtherController", format!("Nothing is done: {reason}"));
             }
-            return Ok(Admission::Skipped(reason));
+            return Ok(Some(reason));
         }
-        let cluster = pass.fetch::<Cluster>(&key).await;
+        if is_due {
+            return Ok(None);
+        }
+        if let Ok(Some(cluster)) = pass.fetch::<Cluster>(&cluster_key(pass)).await {
+            self.survey(pass, &cluster, operation).await?;
+        }
+        Ok(Some(AT_REST.into()))
+    }
+
+    fn needs_survey(object: &Infrastructure) -> bool {
+        is_taken_up(object) && A::needs_survey(object)
+    }
+
+    async fn gather(&self, pass: &mut Pass, operation: Operation) -> Result<Admission<Task>> {
+        let cluster_generation = self.cluster_generation(pass)?;
+        let cluster = pass.fetch::<Cluster>(&cluster_key(pass)).await;
         let has_failed = matches!(&cluster, Ok(Some(cluster)) if cluster.shoot_has_failed());
         if let Ok(Some(cluster)) = &cluster
-            && needs_survey
-            && (has_failed || !is_due)
+            && has_failed
+            && Self::needs_survey(pass.object())
         {
             self.survey(pass, cluster, operation).await?;
-        }
-        if !is_due {
-            return Ok(Admission::Skipped(AT_REST.into()));
         }
         let is_building = !matches!(operation, Operation::Delete | Operation::Migrate);
         if has_failed && !(is_building && A::is_midway(pass.object())) {
@@ -202,11 +224,8 @@ impl<A: Actuator> Extension<A> {
         Ok(Admission::Active(Task { operation, cluster: cluster?, cluster_generation }))
     }
 
-    /// While there is one, even the status is the other controller's to write. A plan looks past it.
+    /// While there is one, even the status is the other controller's to write.
     async fn reason_to_hold(&self, pass: &Pass) -> Option<String> {
-        if pass.is_plan() {
-            return None;
-        }
         let other = self.actuator.other_controller(pass).await;
         other.unwrap_or_else(|failure| Some(format!("another controller cannot be ruled out: {failure}")))
     }
@@ -264,19 +283,19 @@ impl<A: Actuator> Extension<A> {
             }
             Operation::Delete => {
                 if cluster.as_ref().is_ok_and(|cluster| cluster.forces_deletion()) {
-                    pass.withdraw_intent().await?;
+                    pass.clear_intent().await?;
                 } else {
                     self.actuator.delete(pass, cluster.as_deref().map_err(Failure::clone)).await?;
                 }
                 pass.status_mut().succeed(generation);
-                pass.store_status().await?;
+                pass.save_status().await?;
             }
             Operation::Migrate => {
                 // The next seed knows nothing of a create that may still succeed.
-                pass.ensure_settled()?;
+                pass.ensure_no_pending_intent()?;
                 self.actuator.migrate(pass).await?;
                 pass.status_mut().succeed(generation);
-                pass.store_status().await?;
+                pass.save_status().await?;
                 pass.save("remove the finalizer and the migrate annotation", |object| {
                     finalizers::remove(&mut object.metadata, FINALIZER);
                     Request::Migrate.withdraw(object);
@@ -288,13 +307,18 @@ impl<A: Actuator> Extension<A> {
     }
 }
 
+/// A shoot's Cluster has the name of its namespace.
+fn cluster_key(pass: &Pass) -> Key {
+    Key::new("", &pass.key().namespace)
+}
+
 /// Turns the trigger into an unfinished operation, which is a trigger itself. The status goes first, so
 /// that no crash loses the request.
 async fn accept(pass: &mut Pass, operation: Operation, cluster_generation: Option<String>) -> Result<()> {
     // A poll or a retry writes nothing that would show the cache to be behind.
     pass.ensure_current().await?;
     if !operation.is_retry_on(pass.object()) {
-        pass.store_status().await?;
+        pass.save_status().await?;
     }
     pass.save("take the request to reconcile", |object| {
         Request::Reconcile.withdraw(object);
@@ -304,6 +328,6 @@ async fn accept(pass: &mut Pass, operation: Operation, cluster_generation: Optio
     })
     .await?;
     // From here on the status tells what was done, which a later edit does not undo.
-    pass.record_status();
+    pass.retry_status_on_conflict();
     Ok(())
 }

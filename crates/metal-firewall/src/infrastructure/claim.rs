@@ -42,7 +42,8 @@ pub async fn rival(pass: &Pass, cluster: &Cluster) -> Result<Option<String>, Fai
     };
     let others = pass.fetch_all::<Infrastructure>("", is_claimant).await?;
     let own = claim_of(object).unwrap_or(Claim::Spec);
-    let rival = own.rival(others.iter().filter_map(|other| Some((claim_of(other)?, &other.metadata))));
+    let rival =
+        own.other_claimant(others.iter().filter_map(|other| Some((claim_of(other)?, &other.metadata))));
     // The designated object may have gone to another seed, and its resources with it.
     Ok(rival.or(designated.filter(|_| own == Claim::Spec)).map(|rival| rival.to_string()))
 }

@@ -3,7 +3,7 @@
 use keelson_core::{Error, Failure, Result};
 
 use super::failure::{coded, listed};
-use super::inventory::{self, Allocated};
+use super::inventory;
 use super::network::NodeNetwork;
 use super::shoot::Shoot;
 use super::{MetalStack, Mode, claim, egress, firewall, neighbours, service_ips};
@@ -16,13 +16,19 @@ pub async fn delete(pass: &mut Pass, cluster: Result<&Cluster, Failure>, stack: 
     if let Ok(cluster) = cluster
         && let Some(rival) = claim::rival(pass, cluster).await?
     {
-        pass.warn("LeftAlone", format!("Nothing is freed, since the shoot's resources are those of {rival}"));
-        return pass.withdraw_intent().await;
+        pass.emit_warning(
+            "LeftAlone",
+            format!("Nothing is freed, since the shoot's resources are those of {rival}"),
+        );
+        return pass.clear_intent().await;
     }
     match release_all(pass, cluster, stack).await {
         Err(Error::Failed(failure)) if inventory::has_nothing(pass.object()) => {
-            pass.warn("NotSearched", format!("Nothing was allocated, so the deletion goes on: {failure}"));
-            pass.withdraw_intent().await?;
+            pass.emit_warning(
+                "NotSearched",
+                format!("Nothing was allocated, so the deletion goes on: {failure}"),
+            );
+            pass.clear_intent().await?;
         }
         released => released?,
     }
@@ -33,16 +39,16 @@ async fn release_all(pass: &mut Pass, cluster: Result<&Cluster, Failure>, stack:
     let shoot = &Shoot::for_deletion(pass, cluster?, stack).await?;
     inventory::bind(pass, &shoot.owner).await?;
     let mut kept = release_once(pass, shoot).await?;
-    inventory::confirm_absence(pass, &[Allocated::Network, Allocated::Firewall]).await?;
     service_ips::await_other_seeds(pass, shoot)?;
     // A search may have missed something, and once the finalizer is gone nobody looks again.
-    if !pass.is_plan() {
+    pass.after_changes(async |pass| {
         kept = release_once(pass, shoot).await?;
-        service_ips::await_other_seeds(pass, shoot)?;
-    }
+        service_ips::await_other_seeds(pass, shoot)
+    })
+    .await?;
     for Network { id, prefixes, .. } in kept {
         let text = format!("Kept network {id} ({}), which was not allocated for the nodes", listed(prefixes));
-        pass.inform("NetworkKept", text);
+        pass.emit_event("NetworkKept", text);
     }
     Ok(())
 }

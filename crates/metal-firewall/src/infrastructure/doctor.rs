@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Examination, Examiner, Failure, Finding, Key};
+use keelson_core::{DoctorCheck, DoctorRun, Failure, Finding, Key};
 
 use super::failure::listed;
 use super::shoot::Shoot;
@@ -14,14 +14,14 @@ use crate::gardener::{Actuator, Pass};
 
 pub struct Projects(pub Arc<MetalStack>);
 
-impl Examiner for Projects {
+impl DoctorCheck for Projects {
     type Object = Infrastructure;
 
-    async fn examine(&self, pass: &Pass, examination: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass, examination: &DoctorRun) -> Result<(), Failure> {
         if pass.object().spec.provider != MetalStack::TYPE {
             return Ok(());
         }
-        if examination.is_first_at("the seed") {
+        if examination.is_first_visit("the seed") {
             let remedy = format!("Once plan shows what you expect, {}.", predecessor::REMEDY);
             examination.report(predecessor::running(pass).await?.iter().map(|key| {
                 let problem = "its own infrastructure controller is on, and this one does nothing meanwhile";
@@ -34,8 +34,8 @@ impl Examiner for Projects {
             cluster.ok_or_else(|| Failure::new(format!("read Cluster {name}"), "it does not exist"))?;
         let shoot = Shoot::read(pass, &cluster, &self.0).await?;
         let Shoot { metal, owner, .. } = &shoot;
-        metal.networks_labelled(&owner.project, owner.label()).await.step("find the node network")?;
-        if examination.is_first_at(&owner.project) {
+        metal.networks_labelled(&owner.project, owner.label()).await.attempt("find the node network")?;
+        if examination.is_first_visit(&owner.project) {
             examination.report(orphans(&shoot, examination).await?);
         }
         Ok(())
@@ -43,10 +43,10 @@ impl Examiner for Projects {
 }
 
 /// Firewalls of firewall-controller-manager are its own to account for.
-async fn orphans(shoot: &Shoot<'_>, examination: &Examination) -> Result<Vec<Finding>, Failure> {
+async fn orphans(shoot: &Shoot<'_>, examination: &DoctorRun) -> Result<Vec<Finding>, Failure> {
     let project = &shoot.owner.project;
     let (firewalls, networks) =
-        shoot.metal.all_of(project).await.step(format!("search project {project}"))?;
+        shoot.metal.all_of(project).await.attempt(format!("search project {project}"))?;
     let here = shoots_here(examination).await?;
     let firewalls = (firewalls.iter().filter(|firewall| !owner::is_managed_elsewhere(firewall)))
         .map(|firewall| (format!("firewall {firewall}"), owner::of_firewall(firewall)));
@@ -62,10 +62,10 @@ async fn orphans(shoot: &Shoot<'_>, examination: &Examination) -> Result<Vec<Fin
 }
 
 /// The UIDs of the shoots that have an Infrastructure on this seed.
-async fn shoots_here(examination: &Examination) -> Result<HashSet<String>, Failure> {
-    let infrastructures = examination.everywhere::<Infrastructure>("").await?;
+async fn shoots_here(examination: &DoctorRun) -> Result<HashSet<String>, Failure> {
+    let infrastructures = examination.fetch_in_all_namespaces::<Infrastructure>("").await?;
     let names: HashSet<_> = infrastructures.into_iter().map(|object| object.metadata.namespace).collect();
-    let clusters = examination.everywhere::<Cluster>("").await?;
+    let clusters = examination.fetch_in_all_namespaces::<Cluster>("").await?;
     let with_one = clusters.iter().filter(|cluster| names.contains(&cluster.metadata.name));
     Ok(with_one
         .filter_map(|cluster| Some(cluster.data["spec"]["shoot"]["metadata"]["uid"].as_str()?.trim().into()))

@@ -84,16 +84,17 @@ pub async fn untag_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
 
 /// The addresses that have the tag, which it records. A recorded one that the search misses is read.
 pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<BTreeSet<IpAddr>> {
-    const STEP: &str = "find the egress IPs";
+    const ATTEMPT: &str = "find the egress IPs";
     let Shoot { metal, owner, .. } = shoot;
     let tag = owner.egress_tag();
     let is_tagged = |ip: &Ip| ip.kind == Ip::STATIC && ip.project == owner.project && ip.tags.contains(&tag);
     let filter = IpFilter { kind: Some(Ip::STATIC), tag: Some(&tag), ..IpFilter::default() };
-    let found = metal.ips(&owner.project, filter).await.step(STEP)?;
+    let found = metal.ips(&owner.project, filter).await.attempt(ATTEMPT)?;
     let mut tagged: BTreeSet<_> = found.iter().filter(|ip| is_tagged(ip)).map(|ip| ip.address).collect();
     let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
     for &address in &recorded {
-        if !tagged.contains(&address) && metal.ip(address).await.step(STEP)?.is_some_and(|ip| is_tagged(&ip))
+        if !tagged.contains(&address)
+            && metal.ip(address).await.attempt(ATTEMPT)?.is_some_and(|ip| is_tagged(&ip))
         {
             tagged.insert(address);
         }
@@ -115,7 +116,7 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
     let (step, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
     let filter = IpFilter { address: Some(address), network: Some(network), ..IpFilter::default() };
     let _turn = shoot.stack.ip_locks.lock(address).await;
-    let found = metal.ips(&owner.project, filter).await.step(&step)?;
+    let found = metal.ips(&owner.project, filter).await.attempt(&step)?;
     let fault = match found.as_slice() {
         [] => format!("it is not found in project {} and network {network}", owner.project),
         [_, _, ..] => "it is found more than once".into(),
@@ -132,7 +133,7 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
             return Ok(pass
                 .change(change, async |permit| metal.set_tags(permit, ip, &tags).await)
                 .await?
-                .step(step)?);
+                .attempt(step)?);
         }
     };
     Err(coded(code::RETRYABLE_CONFIGURATION, step, fault).into())
@@ -142,14 +143,14 @@ async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
     let (step, ours) = (format!("remove the egress tag from IP {address}"), shoot.owner.egress_tag());
     let _turn = shoot.stack.ip_locks.lock(address).await;
     // An update replaces all tags and checks no version, so each follows a read of its own.
-    let Some(ip) = shoot.metal.ip(address).await.step(&step)?.filter(|ip| ip.tags.contains(&ours)) else {
+    let Some(ip) = shoot.metal.ip(address).await.attempt(&step)?.filter(|ip| ip.tags.contains(&ours)) else {
         return Ok(());
     };
     let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
     let change =
         Change::update("IP", format!("{address}: remove the egress tag"), "the shoot no longer needs it");
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &others).await).await?)
-        .step(step)?;
+        .attempt(step)?;
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use keelson_core::{Error, Failure, Result, past_plan};
+use keelson_core::{Defer, Error, Failure, Result};
 
 use crate::gardener::code;
 
@@ -20,12 +20,12 @@ pub fn misconfigured(fault: impl Display) -> Failure {
 
 /// Sets a failure aside, so that the steps that do not depend on this one still run. Says whether there was none.
 pub fn set_aside(result: Result<()>, failures: &mut Vec<Failure>) -> Result<bool> {
-    match past_plan(result) {
+    match result.defer() {
         Err(Error::Failed(failure)) => {
             failures.push(failure);
             Ok(false)
         }
-        other => other.map(|()| true),
+        other => other.map(|_| true),
     }
 }
 

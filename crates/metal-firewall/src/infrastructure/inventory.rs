@@ -169,18 +169,9 @@ pub fn export(pass: &mut Pass) {
     }
 }
 
-/// Call it after a search that found none of `resources`. Where there is no ID to read, absence takes two
-/// such searches, a settle time apart.
-pub async fn confirm_absence(pass: &mut Pass, resources: &[Allocated]) -> Result<()> {
-    let inventory = Inventory::of(pass.object());
-    if !resources.iter().any(|resource| inventory.unaccounted.contains(resource)) {
-        return Ok(());
-    }
-    pass.ensure_searched_twice()?;
-    pass.save("record that nothing was found", |object| {
-        Inventory::edit(object, |inventory| resources.iter().for_each(|it| inventory.account_for(*it)));
-    })
-    .await
+/// Whether `resource` may exist although the record has no ID for it.
+pub fn is_unaccounted(object: &Infrastructure, resource: Allocated) -> bool {
+    Inventory::of(object).unaccounted.contains(&resource)
 }
 
 /// The object that the record was copied from, if that is the same shoot's.

@@ -18,7 +18,7 @@ mod shoot;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use keelson_core::{Error, Failure, KeyedLock, Outcome, Result, has_intent};
+use keelson_core::{Defer, Error, Failure, KeyedLock, Outcome, Result, has_intent};
 
 pub use self::doctor::Projects;
 use self::egress::Egress;
@@ -136,18 +136,15 @@ impl MetalStack {
             }
         }
 
-        let nodes = match network::ensure(pass, shoot).await {
-            Err(Error::Planned) => None,
-            ensured => Some(ensured?),
-        };
+        let nodes = network::ensure(pass, shoot).await.defer()?;
         let Egress { tagged, mut failures } = egress::reconcile(pass, shoot, &wanted_ips).await?;
         // A bad egress IP must not keep the firewall from being repaired.
-        let outcome = match (self.mode, nodes) {
-            (Mode::Managed, Some(nodes)) => {
+        let outcome = match (self.mode, nodes.require()) {
+            (Mode::Managed, Ok(nodes)) => {
                 let firewalls = Firewalls { settings: &self.firewalls, shoot, nodes, egress: tagged };
                 firewalls.reconcile(pass, &recorded).await
             }
-            (Mode::Managed, None) => Err(Error::Planned),
+            (Mode::Managed, Err(error)) => Err(error),
             (Mode::External, _) => {
                 neighbours::permit_maintenance(pass, cluster).await.map(|()| Outcome::Done)
             }
@@ -155,17 +152,17 @@ impl MetalStack {
         match &outcome {
             Ok(Outcome::Waiting { poll: Some(delay), .. })
             | Err(Error::Waiting { poll: Some(delay), .. }) => {
-                pass.look_again_in(*delay);
+                pass.requeue_after(*delay);
             }
             Err(Error::Failed(failure)) => failures.push(failure.clone()),
-            Ok(_) | Err(Error::Planned) => {}
+            Ok(_) | Err(Error::Interrupted(_)) => {}
             Err(_) => return outcome,
         }
         failure::all(failures)?;
         if matches!(outcome, Ok(Outcome::Done)) {
             // An allocation that is no longer wanted may still appear.
-            pass.ensure_settled()?;
-            pass.withdraw_intent().await?;
+            pass.ensure_no_pending_intent()?;
+            pass.clear_intent().await?;
         }
         outcome
     }

@@ -6,7 +6,7 @@ use k8s_openapi::api::admissionregistration::v1::{
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use keelson_conditions::finalizers;
-use keelson_core::{Key, Kind, Result, Uncached, past_plan};
+use keelson_core::{Defer, Key, Kind, Result, Uncached};
 use kube::{Resource, ResourceExt};
 
 use crate::api::{Cluster, FirewallDeployment, Metadata};
@@ -22,7 +22,7 @@ pub async fn permit_maintenance(pass: &mut Pass, cluster: &Cluster) -> Result<()
     if !maintenance::may_begin(cluster.maintenance_window(), Timestamp::now()) {
         return Ok(());
     }
-    let deployments = pass.fetch_installed::<Metadata<FirewallDeployment>>().await?;
+    let deployments = pass.fetch_all_if_installed::<Metadata<FirewallDeployment>>().await?;
     let Some(deployment) = deployments.iter().find(|deployment| deployment.name_any() == DEPLOYMENT) else {
         return Ok(());
     };
@@ -35,7 +35,7 @@ pub async fn permit_maintenance(pass: &mut Pass, cluster: &Cluster) -> Result<()
 
 /// The machine controller is gone by now, and its finalizer would keep the namespace for ever.
 pub async fn release_machine_classes(pass: &mut Pass) -> Result<()> {
-    for secret in pass.fetch_selected::<Metadata<Secret>>(MACHINE_CLASSES).await? {
+    for secret in pass.fetch_labelled::<Metadata<Secret>>(MACHINE_CLASSES).await? {
         if secret.name_any().starts_with("shoot--") {
             let what = format!("remove the machine controller's finalizer from Secret {}", secret.name_any());
             let release = |meta: &mut _| finalizers::remove(meta, MACHINE_CONTROLLER);
@@ -55,7 +55,7 @@ pub async fn delete_webhooks(pass: &mut Pass) -> Result<()> {
 async fn delete<K: Kind>(pass: &mut Pass, key: &Key) -> Result<()> {
     match pass.fetch::<K>(key).await? {
         Some(object) => {
-            past_plan(pass.delete::<K>(&Uncached, object.meta(), "the shoot is being deleted").await)
+            pass.delete::<K>(&Uncached, object.meta(), "the shoot is being deleted").await.defer().map(drop)
         }
         None => Ok(()),
     }

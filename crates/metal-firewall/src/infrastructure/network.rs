@@ -2,7 +2,8 @@
 
 use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{
-    Change, CreatePermit, Creator, DestroyPermit, Destroyer, Ensured, Failure, Locator, Ownership, Result,
+    Change, CreatePermit, Creator, DestroyPermit, Destroyer, Ensured, Failure, Locator, Observation,
+    Ownership, Result,
 };
 use kube::ResourceExt;
 
@@ -69,19 +70,19 @@ impl Locator<Infrastructure> for NodeNetwork<'_> {
         network.id.clone()
     }
 
-    fn recorded(&self, _: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, _: &Pass) -> Result<Vec<String>> {
         Ok(self.recorded.clone())
     }
 
     async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<Network>> {
-        Ok(if_found(self.shoot.metal.network(id).await).step(format!("read network {id}"))?)
+        Ok(if_found(self.shoot.metal.network(id).await).attempt(format!("read network {id}"))?)
     }
 
     async fn search(&mut self, _: &mut Pass) -> Result<Vec<Network>> {
         let Shoot { metal, owner, .. } = self.shoot;
-        let mut found = metal.networks_labelled(&owner.project, owner.label()).await.step(FIND)?;
+        let mut found = metal.networks_labelled(&owner.project, owner.label()).await.attempt(FIND)?;
         if let Some(cidr) = self.cidr.filter(|_| !found.iter().any(|network| self.holds_nodes(network))) {
-            found.extend(metal.networks_with_prefix(&owner.project, &cidr.to_string()).await.step(FIND)?);
+            found.extend(metal.networks_with_prefix(&owner.project, &cidr.to_string()).await.attempt(FIND)?);
         }
         found.sort_by(|a, b| a.id.cmp(&b.id));
         let (ours, others) = found.into_iter().partition(|network| self.is_ours(network));
@@ -89,7 +90,7 @@ impl Locator<Infrastructure> for NodeNetwork<'_> {
         Ok(ours)
     }
 
-    async fn prove(&mut self, _: &mut Pass, network: &Network) -> Result<Ownership> {
+    async fn check_ownership(&mut self, _: &mut Pass, network: &Network) -> Result<Ownership> {
         if self.is_ours(network) {
             return Ok(Ownership::Ours);
         }
@@ -110,7 +111,21 @@ impl Locator<Infrastructure> for NodeNetwork<'_> {
         });
     }
 
-    fn covers(&self, target: &str) -> bool {
+    /// A firewall cannot exist without the network, so this wait is for both.
+    fn needs_second_search(&self, pass: &Pass, _: &Observation<Network>) -> bool {
+        [Allocated::Network, Allocated::Firewall]
+            .into_iter()
+            .any(|it| inventory::is_unaccounted(pass.object(), it))
+    }
+
+    fn record_absence(&self, object: &mut Infrastructure) {
+        Inventory::edit(object, |inventory| {
+            inventory.account_for(Allocated::Network);
+            inventory.account_for(Allocated::Firewall);
+        });
+    }
+
+    fn covers_intent(&self, target: &str) -> bool {
         target == TARGET
     }
 }
@@ -122,9 +137,6 @@ impl Creator<Infrastructure> for NodeNetwork<'_> {
     type Error = metal::Error;
 
     async fn prepare(&mut self, pass: &mut Pass) -> Result<String> {
-        // There can be no firewall without it.
-        let both = [Allocated::Network, Allocated::Firewall];
-        inventory::confirm_absence(pass, &both).await?;
         Ok(self.shoot.cluster.shoot_name().map_or_else(|| pass.object().name_any(), String::from))
     }
 
@@ -179,7 +191,7 @@ impl Destroyer<Infrastructure> for NodeNetwork<'_> {
 
     async fn destroy(&self, permit: DestroyPermit<'_>, network: &Network) -> Result<()> {
         let freed = self.shoot.metal.free_network(permit, &network.id).await;
-        Ok(freed.step(format!("free network {}", network.id))?)
+        Ok(freed.attempt(format!("free network {}", network.id))?)
     }
 }
 
@@ -200,7 +212,7 @@ pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
         }
         for Network { id, .. } in ours.iter().filter(|network| !locator.holds_nodes(network)) {
             let text = format!("Network {id} was allocated for the nodes too, and is freed with the shoot");
-            pass.warn("DuplicateNetwork", text);
+            pass.emit_warning("DuplicateNetwork", text);
         }
         cidr
     } else {
@@ -214,7 +226,7 @@ pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
     .await?;
     if pass.status().nodes_cidr.as_deref().and_then(Cidr::parse) != Some(cidr) {
         pass.status_mut().nodes_cidr = Some(cidr.to_string());
-        pass.store_status().await?;
+        pass.save_status().await?;
     }
     Ok(cidr)
 }
@@ -224,7 +236,7 @@ async fn find_or_allocate(pass: &mut Pass, locator: &mut NodeNetwork<'_>) -> Res
         Ensured::Found { resource, duplicates } if duplicates.is_empty() => return Ok(resource),
         Ensured::Created(network) => {
             // It can be read by its ID from the moment of the reply.
-            pass.withdraw_intent().await?;
+            pass.clear_intent().await?;
             return Ok(network);
         }
         Ensured::Found { resource, duplicates } => {
@@ -239,7 +251,7 @@ async fn find_or_allocate(pass: &mut Pass, locator: &mut NodeNetwork<'_>) -> Res
 /// The ID of the one network of the project that holds the CIDR, whoever made it.
 pub async fn holding(shoot: &Shoot<'_>, cidr: Cidr) -> Result<String, Failure> {
     let project = &shoot.owner.project;
-    let found = shoot.metal.networks_with_prefix(project, &cidr.to_string()).await.step(FIND)?;
+    let found = shoot.metal.networks_with_prefix(project, &cidr.to_string()).await.attempt(FIND)?;
     let cause = match found.as_slice() {
         [only] => return Ok(only.id.clone()),
         [] => format!("no network of project {project} holds {cidr}"),

@@ -17,7 +17,7 @@ pub const REMEDY: &str = "set disableControllers: [infrastructure] in its chart'
 
 /// The Deployments in which it does, or still may.
 pub async fn running(pass: &Pass) -> Result<Vec<Key>, Failure> {
-    let extensions = pass.fetch_selected::<SeedDeployment>(SELECTOR).await?;
+    let extensions = pass.fetch_labelled::<SeedDeployment>(SELECTOR).await?;
     let running = extensions.iter().filter(|extension| may_run_it(extension));
     Ok(running.map(|extension| Key::of(&extension.metadata)).collect())
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, DestroyPermit, Destroyer, Error, Failure, Locator, Ownership, Result};
+use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Ownership, Result};
 
 use super::failure::{self, set_aside};
 use super::inventory::{self, Inventory};
@@ -33,17 +33,13 @@ pub fn await_other_seeds(pass: &Pass, shoot: &Shoot<'_>) -> Result<()> {
     let Some(retagged_at) = Inventory::of(pass.object()).retagged_at else { return Ok(()) };
     let period = shoot.stack.metal_timeout.saturating_mul(2).min(shoot.stack.settle_time);
     let waited = Duration::try_from(Timestamp::now().duration_since(retagged_at)).unwrap_or_default();
-    if waited >= period || pass.is_plan() {
-        return Ok(());
-    }
-    let reason = "waiting to read back the tags of an IP that others use too";
-    Err(Error::polling(reason, period.saturating_sub(waited)))
+    pass.wait_for(period.saturating_sub(waited), "waiting to read back the tags of an IP that others use too")
 }
 
 /// A search matches whole tags only, and a Service's ends in its name.
 async fn ephemeral(shoot: &Shoot<'_>) -> Result<Vec<Ip>, Failure> {
     let filter = IpFilter { kind: Some(Ip::EPHEMERAL), ..IpFilter::default() };
-    shoot.metal.ips(&shoot.owner.project, filter).await.step("find the IPs of Services")
+    shoot.metal.ips(&shoot.owner.project, filter).await.attempt("find the IPs of Services")
 }
 
 async fn retag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
@@ -53,7 +49,7 @@ async fn retag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
         Inventory::edit(object, |inventory| inventory.retagged_at = Some(Timestamp::now()));
     })
     .await?;
-    let Some(ip) = shoot.metal.ip(address).await.step(&step)? else { return Ok(()) };
+    let Some(ip) = shoot.metal.ip(address).await.attempt(&step)? else { return Ok(()) };
     let Some(Release::Keep(tags)) = shoot.owner.release_of(&ip) else { return Ok(()) };
     let change = Change::update(
         "IP",
@@ -61,7 +57,7 @@ async fn retag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
         "the shoot is being deleted, and others use it",
     );
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &tags).await).await?)
-        .step(step)?;
+        .attempt(step)?;
     Ok(())
 }
 
@@ -81,26 +77,26 @@ impl Locator<Infrastructure> for Unshared<'_> {
         ip.address.to_string()
     }
 
-    fn recorded(&self, _: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, _: &Pass) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
     async fn read(&mut self, _: &mut Pass, address: &str) -> Result<Option<Ip>> {
-        Ok(self.0.metal.ip(address).await.step(format!("read IP {address}"))?)
+        Ok(self.0.metal.ip(address).await.attempt(format!("read IP {address}"))?)
     }
 
     async fn search(&mut self, _: &mut Pass) -> Result<Vec<Ip>> {
         Ok(ephemeral(self.0).await?.into_iter().filter(|ip| self.includes(ip)).collect())
     }
 
-    async fn prove(&mut self, _: &mut Pass, ip: &Ip) -> Result<Ownership> {
+    async fn check_ownership(&mut self, _: &mut Pass, ip: &Ip) -> Result<Ownership> {
         let taken = || Failure::new(format!("free IP {}", ip.address), "someone else has taken it up");
         Ok(if self.includes(ip) { Ownership::Ours } else { Ownership::Foreign(taken()) })
     }
 
     fn record(&self, _: &[Ip], _: &mut Infrastructure) {}
 
-    fn covers(&self, _: &str) -> bool {
+    fn covers_intent(&self, _: &str) -> bool {
         false
     }
 }
@@ -117,6 +113,6 @@ impl Destroyer<Infrastructure> for Unshared<'_> {
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, ip: &Ip) -> Result<()> {
-        Ok(self.0.metal.free_ip(permit, ip.address).await.step(format!("free IP {}", ip.address))?)
+        Ok(self.0.metal.free_ip(permit, ip.address).await.attempt(format!("free IP {}", ip.address))?)
     }
 }

@@ -10,7 +10,6 @@ mod tests;
 
 use std::collections::BTreeMap;
 
-use keelson_core::Conversion;
 use kube::api::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,10 +18,7 @@ use self::differences::Difference;
 use self::fields::{lower, raise};
 pub(super) use self::schema::add_to;
 
-pub const CONVERSION: Conversion =
-    Conversion { older: VERSION, crd_names: super::crd_names, to_stored, to_older };
-
-const VERSION: &str = "v1beta1";
+pub const VERSION: &str = "v1beta1";
 /// On a v1beta1 object: the v1beta2 object that it was made of, as Cluster API's providers write it.
 const ORIGINAL: &str = "cluster.x-k8s.io/conversion-data";
 /// On a v1beta2 object: where the v1beta1 object that it was made of differed, by JSON pointer.
@@ -37,7 +33,7 @@ pub fn remainder(meta: &ObjectMeta, pointer: &str) -> Value {
     all.and_then(|mut all| all.remove(pointer)).map_or(Value::Null, |difference| difference.was)
 }
 
-fn to_stored(object: &mut Value) {
+pub fn to_stored(object: &mut Value) {
     let original = take_annotation::<serde_json::Map<_, _>>(object, ORIGINAL).map(Value::Object);
     convert_body(object, REMAINDER, |old, namespace| {
         let mut new = raise(old);
@@ -54,7 +50,7 @@ fn to_stored(object: &mut Value) {
     });
 }
 
-fn to_older(object: &mut Value) {
+pub fn to_older(object: &mut Value) {
     let remainder = take_annotation::<BTreeMap<String, Difference>>(object, REMAINDER);
     convert_body(object, ORIGINAL, |new, namespace| {
         let mut old = lower(new, namespace);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Examination, Examiner, Failure, Finding};
+use keelson_core::{DoctorCheck, DoctorRun, Failure, Finding};
 use kube::api::DynamicObject;
 
 use super::plan;
@@ -18,10 +18,10 @@ pub struct LostModules {
     pub anti_affinity: bool,
 }
 
-impl Examiner for LostModules {
+impl DoctorCheck for LostModules {
     type Object = VSphereCluster;
 
-    async fn examine(&self, pass: &Pass, examination: &Examination) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass, examination: &DoctorRun) -> Result<(), Failure> {
         let cluster = &**pass.object();
         let uses_modules = self.anti_affinity || !cluster.spec.cluster_modules.is_empty();
         if !uses_modules || self.filter.excludes(&cluster.metadata).is_some() {
@@ -29,16 +29,16 @@ impl Examiner for LostModules {
         }
         let (session, server) = (self.logins.session(pass, Access::of(cluster)).await?, &cluster.spec.server);
         let step = format!("list the cluster modules of {server}");
-        if plan::unsupported(&session.about().await.step(&step)?.version).is_some()
-            || !examination.is_first_at(format!("the modules of {session:p}"))
+        if plan::unsupported(&session.about().await.attempt(&step)?.version).is_some()
+            || !examination.is_first_visit(format!("the modules of {session:p}"))
         {
             return Ok(());
         }
-        let modules = session.modules().await.step(&step)?;
+        let modules = session.modules().await.attempt(&step)?;
         let claims: Vec<_> =
-            examination.everywhere::<VSphereCluster>("").await?.iter().map(text_of).collect();
+            examination.fetch_in_all_namespaces::<VSphereCluster>("").await?.iter().map(text_of).collect();
         for id in modules.iter().filter(|id| !claims.iter().any(|text| text.contains(*id))) {
-            if !session.module_has_vms(id).await.step(&step)? {
+            if !session.module_has_vms(id).await.attempt(&step)? {
                 let resource = format!("cluster module {id} on {server}");
                 examination.report([Finding::orphan(resource, "it is empty, as a lost reply leaves one")]);
             }

@@ -95,7 +95,7 @@ impl ClusterReconciler {
             if setbacks.note(pass.ensure(&mut wanted).await)?.is_some() {
                 self.unrecorded.record(pass).await?;
                 // The recorded reply is all the proof that a module can have.
-                pass.withdraw_intent().await?;
+                pass.clear_intent().await?;
             }
         }
         setbacks.into_result().map(|()| standalone)
@@ -140,9 +140,9 @@ impl ClusterReconciler {
             return Ok(());
         }
         // Reading them has the cluster woken when one goes.
-        pass.look_up(&self.vms, by_cluster(), cluster, |_, _| false)?;
+        pass.list_indexed(&self.vms, by_cluster(), cluster, |_, _| false)?;
         let id = &module.module_uuid;
-        if session.module_has_vms(id).await.step(format!("check cluster module {id}"))? {
+        if session.module_has_vms(id).await.attempt(format!("check cluster module {id}"))? {
             return Ok(());
         }
         let clusters = all_clusters(pass).await?;
@@ -159,7 +159,7 @@ impl ClusterReconciler {
         let mut setbacks = Setbacks::default();
         for module in &modules {
             if let Ownership::Foreign(why) = records::judge(&object, &module.module_uuid, &clusters)? {
-                pass.warn("LeftAlone", format!("Not destroyed: {why}"));
+                pass.emit_warning("LeftAlone", format!("Not destroyed: {why}"));
                 continue;
             }
             let session = self.logins.session(pass, Access::of(&object)).await?;
@@ -172,9 +172,9 @@ impl ClusterReconciler {
 impl MachineGroups {
     fn groups(&self, pass: &Pass, cluster: &str) -> Result<Vec<Group>, Failure> {
         let planes =
-            pass.look_up(&self.control_planes, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
+            pass.list_indexed(&self.control_planes, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
         let deployments =
-            pass.look_up(&self.deployments, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
+            pass.list_indexed(&self.deployments, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
         let group = |control_plane, meta: &ObjectMeta, template: &ProviderRef| Group {
             control_plane,
             name: meta.name.clone().unwrap_or_default(),
@@ -197,9 +197,9 @@ impl MachineGroups {
         if spec.server.as_ref().is_some_and(|server| *server != pass.object().spec.server) {
             return Ok(None);
         }
-        let datacenter = session.datacenter(spec.datacenter()).await.step(&step)?;
+        let datacenter = session.datacenter(spec.datacenter()).await.attempt(&step)?;
         let pool = spec.resource_pool.as_deref().unwrap_or_default();
-        Ok(Some(session.resource_pool(&datacenter, pool).await.step(step)?))
+        Ok(Some(session.resource_pool(&datacenter, pool).await.attempt(step)?))
     }
 }
 
@@ -244,7 +244,7 @@ struct Setbacks(Option<Error>);
 impl Setbacks {
     fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
-            Err(error @ (Error::Failed(_) | Error::Planned)) => {
+            Err(error @ (Error::Failed(_) | Error::Interrupted(_))) => {
                 self.0.get_or_insert(error);
                 Ok(None)
             }

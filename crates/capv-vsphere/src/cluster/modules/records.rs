@@ -52,7 +52,7 @@ pub fn judge(cluster: &VSphereCluster, id: &str, all: &[Arc<VSphereCluster>]) ->
     }
     let others = all.iter().filter(|other| Key::of(&other.metadata) != Key::of(&cluster.metadata));
     let claims = others.filter_map(|other| Some((claim(other, id)?, &other.metadata)));
-    Ok(match claim(cluster, id).unwrap_or(Claim::Spec).rival(claims) {
+    Ok(match claim(cluster, id).unwrap_or(Claim::Spec).other_claimant(claims) {
         Some(rival) => foreign(format!("VSphereCluster {rival} claims it")),
         None => Ownership::Ours,
     })

@@ -31,7 +31,7 @@ impl Unrecorded {
         let uid = pass.object().uid().unwrap_or_default();
         let Some(modules) = self.0.lock().get(&uid).cloned() else { return Ok(()) };
         let add = |object: &mut _| modules.iter().for_each(|module| records::add(object, module));
-        pass.record("record a cluster module", add).await?;
+        pass.save_with_retry("record a cluster module", add).await?;
         self.0.lock().remove(&uid);
         Ok(())
     }
@@ -61,13 +61,13 @@ impl Locator<VSphereCluster> for Claimed<'_> {
         module.module_uuid.clone()
     }
 
-    fn recorded(&self, _: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, _: &Pass) -> Result<Vec<String>> {
         Ok(self.modules.iter().map(Self::id).collect())
     }
 
     async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<ClusterModule>> {
         let exists = matches!(&self.purpose, Purpose::Keep { listed } if listed.iter().any(|it| it == id))
-            || self.session.module_exists(id).await.step(format!("check cluster module {id}"))?;
+            || self.session.module_exists(id).await.attempt(format!("check cluster module {id}"))?;
         Ok(self.modules.iter().find(|module| exists && module.module_uuid == id).cloned())
     }
 
@@ -76,12 +76,14 @@ impl Locator<VSphereCluster> for Claimed<'_> {
         Ok(Vec::new())
     }
 
-    async fn prove(&mut self, pass: &mut Pass, module: &ClusterModule) -> Result<Ownership> {
+    async fn check_ownership(&mut self, pass: &mut Pass, module: &ClusterModule) -> Result<Ownership> {
         let id = &module.module_uuid;
         let step = format!("destroy cluster module {id}");
         Ok(match (records::judge(pass.object(), id, self.clusters)?, &self.purpose) {
             // Ours have left it by now, so these may be another management cluster's.
-            (Ownership::Ours, Purpose::Destroy) if self.session.module_has_vms(id).await.step(&step)? => {
+            (Ownership::Ours, Purpose::Destroy)
+                if self.session.module_has_vms(id).await.attempt(&step)? =>
+            {
                 Ownership::Foreign(Failure::new(step, "it holds VMs that are not this cluster's"))
             }
             (ownership, _) => ownership,
@@ -111,7 +113,7 @@ impl Destroyer<VSphereCluster> for Claimed<'_> {
 
     async fn destroy(&self, permit: DestroyPermit<'_>, module: &ClusterModule) -> Result<()> {
         let id = &module.module_uuid;
-        Ok(self.session.delete_module(permit, id).await.step(format!("destroy cluster module {id}"))?)
+        Ok(self.session.delete_module(permit, id).await.attempt(format!("destroy cluster module {id}"))?)
     }
 }
 
@@ -141,7 +143,7 @@ impl Locator<VSphereCluster> for Wanted<'_> {
         id.clone()
     }
 
-    fn recorded(&self, _: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, _: &Pass) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
@@ -153,7 +155,7 @@ impl Locator<VSphereCluster> for Wanted<'_> {
         Ok(Vec::new())
     }
 
-    async fn prove(&mut self, _: &mut Pass, _: &String) -> Result<Ownership> {
+    async fn check_ownership(&mut self, _: &mut Pass, _: &String) -> Result<Ownership> {
         Ok(Ownership::Foreign(Failure::new(self.step(), "no module can be shown to be this group's")))
     }
 
@@ -203,7 +205,7 @@ impl Creator<VSphereCluster> for Wanted<'_> {
     fn explain(&self, pass: &mut Pass, _: &String, error: &vcenter::Error) -> Failure {
         if !error.is_refusal() {
             let text = format!("An empty module may be left for {}; `doctor` lists it", self.owner());
-            pass.warn("ModuleUnknown", text);
+            pass.emit_warning("ModuleUnknown", text);
         }
         cloud::failure(self.step(), error)
     }

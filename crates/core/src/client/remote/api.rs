@@ -33,7 +33,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::client::unless_absent;
+use crate::untyped::unless_absent;
 use crate::{BookkeepingPermit, Permit};
 
 /// A client for another cluster.

@@ -7,22 +7,24 @@ mod route;
 #[cfg(test)]
 mod tests;
 mod vetting;
-mod watch;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Secret;
+use kube::api::{ObjectMeta, PartialObjectMeta};
+use kube::runtime::watcher::Event;
 use parking_lot::Mutex;
+use tracing::{Instrument, error_span};
 
 pub use self::api::{Api, Client};
 pub use self::route::{Authorities, Route};
 pub use self::vetting::KubeconfigRefused;
 use self::vetting::malformed;
-pub use self::watch::{Subject, Watch};
 use super::{Bounds, Throttle};
-use crate::Key;
+use crate::cache::{Decoded, follow, metadata_api};
+use crate::{Key, Kind};
 
 /// Room for a thousand objects in one list.
 const MAX_REPLY_MIB: usize = 8;
@@ -59,13 +61,12 @@ pub struct Clients {
     by_secret: Mutex<HashMap<(Key, Route), Arc<Connection>>>,
 }
 
-/// The client for one version of a Secret, and the watches that use it.
+/// The client for one version of a Secret.
 pub struct Connection {
     /// Gone once the Secret has changed or nobody reads it any more.
     secret: Weak<Secret>,
     secret_key: Key,
     client: Client,
-    watches: Mutex<HashMap<String, Weak<Watch>>>,
 }
 
 impl Clients {
@@ -74,7 +75,7 @@ impl Clients {
         Self { user_agent, timeout, by_secret: Mutex::default() }
     }
 
-    /// The client for the kubeconfig under the key `value` of a Secret from an [`OnDemand`](crate::OnDemand).
+    /// The client for the kubeconfig under the key `value` of a Secret from an [`LazyCache`](crate::LazyCache).
     pub fn get(&self, secret: &Arc<Secret>) -> Result<Client, KubeconfigRefused> {
         Ok(self.connection(secret, Route::default())?.client.clone())
     }
@@ -101,7 +102,6 @@ impl Clients {
             secret: Arc::downgrade(secret),
             secret_key: secret_key.clone(),
             client: connect_by(route, &kubeconfig.0, self.user_agent, self.timeout)?,
-            watches: Mutex::default(),
         });
         by_secret.insert(id, Arc::clone(&connection));
         Ok(connection)
@@ -112,5 +112,22 @@ impl Connection {
     /// The client.
     pub fn client(&self) -> &Client {
         &self.client
+    }
+
+    /// Watches the metadata of a kind in one namespace, and never returns. `on_change` gets each object
+    /// that changes. It gets `None` after a relist, when anything may have changed.
+    pub async fn watch_metadata<T: Kind>(
+        &self,
+        namespace: &str,
+        mut on_change: impl FnMut(Option<&ObjectMeta>),
+    ) {
+        let api = metadata_api::<Decoded<T>>(&self.client.inner, namespace);
+        let on_event = |event: Event<PartialObjectMeta<_>>| match event {
+            Event::Init | Event::InitApply(_) => {}
+            Event::InitDone => on_change(None),
+            Event::Apply(object) | Event::Delete(object) => on_change(Some(&object.metadata)),
+        };
+        let span = error_span!(parent: None, "remote", kubeconfig = %self.secret_key);
+        follow(api, on_event, || false).instrument(span).await;
     }
 }

@@ -8,12 +8,11 @@ use tower::BoxError;
 
 use super::Manager;
 use crate::client::{self, Bounds};
-use crate::conversion::translation;
-use crate::doctor::{Backup, Diagnosis, Examination, Finding, Survey};
+use crate::doctor::{Backup, Diagnosis, DoctorRun, Finding, Installation};
 use crate::plan::Plan;
 use crate::reconcile::Mode;
 use crate::terminal::Progress;
-use crate::{Manifests, Step};
+use crate::{Attempt, Manifests};
 
 impl Manager {
     /// One read-only pass over every object.
@@ -33,8 +32,8 @@ impl Manager {
         backup: Option<PathBuf>,
     ) -> Result<Diagnosis, BoxError> {
         let client = self.reader().await?;
-        client.apiserver_version().await.step("reach the API server")?;
-        let survey = Survey {
+        client.apiserver_version().await.attempt("reach the API server")?;
+        let installation = Installation {
             client: client.clone(),
             namespace: &self.flags.namespace,
             lease: self.about.lease,
@@ -42,16 +41,17 @@ impl Manager {
             crds: (self.crds)(),
             rbac: manifests.rbac(&self.unused_roles)?,
             manifests,
+            checks: &self.installation_checks,
         };
         let mut fix = match backup {
             Some(path) => Some((self.inspector(false).await?, Backup::new(path))),
             None => None,
         };
         let mut diagnosis = match &mut fix {
-            Some((writer, backup)) => survey.repair(writer, backup).await?,
-            None => survey.hazards().await,
+            Some((writer, backup)) => installation.repair(writer, backup).await?,
+            None => installation.diagnose().await,
         };
-        survey.permissions(&mut diagnosis).await;
+        installation.permissions(&mut diagnosis).await;
         let mut findings = self.examine_objects(client.clone(), &mut diagnosis).await;
         if let Some((writer, backup)) = &mut fix
             && diagnosis.repair(&findings, writer, backup).await?
@@ -68,7 +68,7 @@ impl Manager {
         if !diagnosis.note_loads(self.feeds.iter().map(|feed| feed.kind()).zip(loads)) {
             return Vec::new();
         }
-        let (examination, progress) = (Examination::new(client.clone()), Progress::default());
+        let (examination, progress) = (DoctorRun::new(client.clone()), Progress::default());
         let (context, workers) =
             (self.context(client, Mode::Plan), self.flags.max_concurrent_reconciles.get());
         let visits =
@@ -77,11 +77,11 @@ impl Manager {
         examination.into_findings()
     }
 
-    /// A client that cannot write, and that reads our version of a kind before our CRDs are installed.
+    /// A client that cannot write.
     async fn reader(&self) -> Result<Client, BoxError> {
         let client = self.inspector(true).await?;
-        let Some((conversion, _)) = self.conversion else { return Ok(client) };
-        Ok(translation::client(client, conversion, &(self.crds)()).await?)
+        let Some(wrap) = self.inspection_client else { return Ok(client) };
+        Ok(wrap(client).await?)
     }
 
     async fn inspector(&self, read_only: bool) -> Result<Client, BoxError> {

@@ -8,7 +8,7 @@ use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{BoxFuture, join_all};
+use futures::future::{BoxFuture, LocalBoxFuture, join_all};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{Client, Config};
 use serde::Serialize;
@@ -20,22 +20,27 @@ use tracing::warn;
 use super::flags::Flags;
 use super::{About, Leases};
 use crate::cache::Feed;
-use crate::client::{self, Bounds, Collection, EditKind, Throttle};
-use crate::doctor::{Examine, Examining};
+use crate::client::{self, Bounds, Throttle};
+use crate::crd::storage;
+use crate::doctor::{Examine, Examining, InstallationCheck};
 use crate::metrics::Metrics;
 use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
-use crate::{Cache, Conversion, Examiner, Key, Kind, OnDemand, Reconciler, Step, WebhookFlags};
+use crate::untyped::{Collection, EditKind};
+use crate::{Attempt, Cache, DoctorCheck, Failure, Key, Kind, LazyCache, Reconciler};
 
 const ALL_ALPHA: &str = "AllAlpha";
 
 /// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(3);
+const SHUTDOWN_HOOK_TIMEOUT: Duration = Duration::from_secs(3);
 /// Each takes a connection with its buffers, and passes are limited only for each outside server.
 const REQUESTS_AT_ONCE: usize = 32;
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
 const CREATION_RETRY: Duration = Duration::from_secs(5);
 
-type Chore = Box<dyn Fn(Leases) -> BoxFuture<'static, Infallible> + Send + Sync>;
+type LeaderTask = Box<dyn Fn(Leases) -> BoxFuture<'static, Infallible> + Send + Sync>;
+
+type StartupHook = Box<dyn FnOnce(&mut Manager, Client) -> LocalBoxFuture<'_, Result<(), BoxError>>>;
+type ClientWrapper = fn(Client) -> LocalBoxFuture<'static, Result<Client, Failure>>;
 
 /// Where a provider registers its caches and controllers.
 pub struct Manager {
@@ -50,9 +55,12 @@ pub struct Manager {
     unused_roles: Vec<&'static str>,
     /// A function, so that the schemas take up room only while they are needed.
     crds: fn() -> Vec<CustomResourceDefinition>,
-    conversion: Option<(Conversion, WebhookFlags)>,
-    chores: Vec<Chore>,
-    farewells: Vec<BoxFuture<'static, ()>>,
+    installation_checks: Vec<Box<dyn InstallationCheck>>,
+    startup_hooks: Vec<StartupHook>,
+    inspection_client: Option<ClientWrapper>,
+    serves_webhook: bool,
+    leader_tasks: Vec<LeaderTask>,
+    shutdown_hooks: Vec<BoxFuture<'static, ()>>,
 }
 
 impl Manager {
@@ -69,9 +77,12 @@ impl Manager {
             examiners: vec![],
             unused_roles: vec![],
             crds,
-            conversion: None,
-            chores: vec![],
-            farewells: vec![],
+            installation_checks: vec![],
+            startup_hooks: vec![],
+            inspection_client: None,
+            serves_webhook: false,
+            leader_tasks: vec![],
+            shutdown_hooks: vec![],
         }
     }
 
@@ -86,13 +97,13 @@ impl Manager {
     }
 
     /// A copy of just those objects of a kind that passes read, within `--namespace` and `also_in`.
-    pub fn on_demand<K: Kind>(&mut self, also_in: &str) -> OnDemand<K> {
-        self.feed(OnDemand::new(also_in.into()))
+    pub fn lazy_cache<K: Kind>(&mut self, also_in: &str) -> LazyCache<K> {
+        self.feed(LazyCache::new(also_in.into()))
     }
 
-    /// Like [`on_demand`](Self::on_demand), for one object. It needs no right to any other of its kind.
-    pub fn single<K: Kind>(&mut self, key: Key) -> OnDemand<K> {
-        self.feed(OnDemand::single(key))
+    /// Like [`lazy_cache`](Self::lazy_cache), for one object. It needs no right to any other of its kind.
+    pub fn single_object_cache<K: Kind>(&mut self, key: Key) -> LazyCache<K> {
+        self.feed(LazyCache::single(key))
     }
 
     fn feed<F: Feed + Clone + 'static>(&mut self, feed: F) -> F {
@@ -107,7 +118,7 @@ impl Manager {
         match client.list_api_group_resources(&K::api_version(&())).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
             listed => {
-                let served = listed.step(format!("discover {}", K::api_version(&())))?.resources;
+                let served = listed.attempt(format!("discover {}", K::api_version(&())))?.resources;
                 Ok(served.iter().any(|resource| resource.name == K::plural(&())))
             }
         }
@@ -127,20 +138,20 @@ impl Manager {
         own.or(for_all.map(|(_, enabled)| *enabled)).unwrap_or_default()
     }
 
-    /// Runs `chore` beside the controllers, so never on a standby or under `plan`. It is for a record of
+    /// Runs `task` beside the controllers, so never on a standby or under `plan`. It is for a record of
     /// the process itself, such as a heartbeat; a change to the world belongs in a pass.
-    pub fn while_leading<Running>(&mut self, chore: impl Fn(Leases) -> Running + Send + Sync + 'static)
+    pub fn leader_task<Running>(&mut self, task: impl Fn(Leases) -> Running + Send + Sync + 'static)
     where
         Running: Future<Output = Infallible> + Send + 'static,
     {
-        self.chores.push(Box::new(move |leases| Box::pin(chore(leases))));
+        self.leader_tasks.push(Box::new(move |leases| Box::pin(task(leases))));
     }
 
     /// Has the leader create `object` unless one of its name exists. It is for a setting that starts with
     /// a value from the installation, and is the administrator's from then on.
     pub fn create_if_absent<K: Kind + Serialize>(&mut self, object: &K) {
         let creation = Collection::of::<K>().edit(object.meta(), EditKind::Create(json!(object)));
-        self.while_leading(move |Leases { client, leadership }| {
+        self.leader_task(move |Leases { client, leadership }| {
             let creation = creation.clone();
             async move {
                 while leadership.check().is_ok()
@@ -159,19 +170,19 @@ impl Manager {
         self.flags.election.lease_namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
 
-    /// Runs `farewell` before the process exits, for a few seconds at most. It is for logging out.
-    pub fn on_exit(&mut self, farewell: impl Future<Output = ()> + Send + 'static) {
-        self.farewells.push(Box::pin(farewell));
+    /// Runs `hook` before the process exits, for a few seconds at most. It is for logging out.
+    pub fn shutdown_hook(&mut self, hook: impl Future<Output = ()> + Send + 'static) {
+        self.shutdown_hooks.push(Box::pin(hook));
     }
 
-    /// Ends once all that [`on_exit`](Self::on_exit) was given has, or has had its time.
-    pub(super) fn farewell(&mut self) -> impl Future<Output = ()> + use<> {
-        let farewells = join_all(std::mem::take(&mut self.farewells));
-        async { drop(tokio::time::timeout(FAREWELL_TIMEOUT, farewells).await) }
+    /// Ends once all that [`shutdown_hook`](Self::shutdown_hook) was given has, or has had its time.
+    pub(super) fn take_shutdown_hooks(&mut self) -> impl Future<Output = ()> + use<> {
+        let shutdown_hooks = join_all(std::mem::take(&mut self.shutdown_hooks));
+        async { drop(tokio::time::timeout(SHUTDOWN_HOOK_TIMEOUT, shutdown_hooks).await) }
     }
 
     /// Has `reconciler` look after the objects in `cache`, with `workers` passes at once.
-    pub fn control<R: Reconciler>(
+    pub fn add_controller<R: Reconciler>(
         &mut self,
         reconciler: R,
         cache: &Cache<R::Object>,
@@ -182,18 +193,40 @@ impl Manager {
     }
 
     /// Has `doctor` show each object in `cache` to `examiner`.
-    pub fn examine<E: Examiner>(&mut self, examiner: E, cache: &Cache<E::Object>) {
+    pub fn add_doctor_check<E: DoctorCheck>(&mut self, examiner: E, cache: &Cache<E::Object>) {
         self.examiners.push(Box::new(Examining { examiner, cache: cache.clone() }));
     }
 
     /// Tells `doctor` that with these flags a ClusterRole of the manifests is not needed.
-    pub fn do_without_role(&mut self, name: &'static str) {
+    pub fn mark_role_unused(&mut self, name: &'static str) {
         self.unused_roles.push(name);
     }
 
-    /// Serves an older version of the provider's kinds through a webhook, and migrates what is stored in it.
-    pub fn convert(&mut self, conversion: Conversion, webhook: WebhookFlags) {
-        self.conversion = Some((conversion, webhook));
+    /// Has `doctor` run `check` on what is installed in the cluster.
+    pub fn add_installation_check(&mut self, check: impl InstallationCheck + 'static) {
+        self.installation_checks.push(Box::new(check));
+    }
+
+    /// Runs `hook` with a read-only client before the listeners and caches start. It runs on every
+    /// replica, but not under `plan` or `doctor`. An error ends the process.
+    pub fn startup_hook(
+        &mut self,
+        hook: impl FnOnce(&mut Self, Client) -> LocalBoxFuture<'_, Result<(), BoxError>> + 'static,
+    ) {
+        self.startup_hooks.push(Box::new(hook));
+    }
+
+    /// Has `plan` and `doctor` read through the client that `wrap` makes from their read-only client.
+    pub fn wrap_inspection_client(&mut self, wrap: ClientWrapper) {
+        self.inspection_client = Some(wrap);
+    }
+
+    /// Has the leader rewrite all objects of these CRDs in their storage version. A process with
+    /// `--namespace` must not write outside it, and leaves the migration to `doctor --fix`.
+    pub fn migrate_stored_objects(&mut self, crd_names: Vec<&'static str>) {
+        if self.flags.namespace.is_empty() {
+            self.leader_task(move |Leases { client, .. }| storage::migrate(client, crd_names.clone()));
+        }
     }
 
     fn throttled(&self) -> Bounds {

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use axum::Router;
 use futures::future::join_all;
 use kube::Client;
+use rustls::server::ResolvesServerCert;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -13,7 +15,6 @@ use tracing::{info, warn};
 use super::Manager;
 use crate::Leases;
 use crate::client::{self, Bounds};
-use crate::conversion::{Conversion, storage};
 use crate::process::leader::Elector;
 use crate::process::{Leadership, diagnostics, health, listener};
 use crate::reconcile::{Context, Mode};
@@ -28,7 +29,7 @@ impl Manager {
         // The lease and the metrics guard have a client of their own: a busy fleet must not starve them.
         let priority_client =
             self.connect(config.clone(), &Bounds::with_timeout(self.flags.kube_api_timeout))?;
-        let client = self.connect(config, &self.throttled())?;
+        let client = self.connect(config.clone(), &self.throttled())?;
         let elector = (self.flags.election.enabled.unwrap_or(self.about.leader_elect))
             .then(|| {
                 Elector::new(
@@ -39,8 +40,12 @@ impl Manager {
                 )
             })
             .transpose()?;
-        let is_converting = self.start_converting(&priority_client).await?;
-        self.listen(priority_client, is_converting).await?;
+        let read_only = Bounds { read_only: true, ..Bounds::with_timeout(self.flags.kube_api_timeout) };
+        for hook in std::mem::take(&mut self.startup_hooks) {
+            let reader = self.connect(config.clone(), &read_only)?;
+            hook(&mut self, reader).await?;
+        }
+        self.listen(priority_client).await?;
 
         let mut watches = JoinSet::new();
         for feed in &self.feeds {
@@ -93,13 +98,13 @@ impl Manager {
         let mut controllers: JoinSet<()> = (self.controllers.iter())
             .map(|controller| Arc::clone(controller).run(Arc::clone(&context), stopped.clone()))
             .collect();
-        let mut chores = JoinSet::new();
+        let mut leader_tasks = JoinSet::new();
         if let Mode::Live(leadership) = &context.mode {
             let leases = || Leases { client: context.client.clone(), leadership: leadership.clone() };
-            chores.extend(self.chores.iter().map(|chore| chore(leases())));
+            leader_tasks.extend(self.leader_tasks.iter().map(|task| task(leases())));
         }
         tokio::select! {
-            Some(_) = chores.join_next() => return Err("a background task has stopped for good".into()),
+            Some(_) = leader_tasks.join_next() => return Err("a background task has stopped for good".into()),
             Some(_) = controllers.join_next() => return Err("a controller has stopped for good".into()),
             () = signalled => info!("shutting down"),
         }
@@ -110,30 +115,23 @@ impl Manager {
         Ok(())
     }
 
-    /// Starts the webhook, if the provider has one and it has a certificate.
-    async fn start_converting(&mut self, client: &Client) -> Result<bool, BoxError> {
-        let Some((conversion, webhook)) = self.conversion.take() else { return Ok(false) };
-        let Some(certificate) = webhook.certificate()? else {
-            let lack = format!("there is no certificate at {}", webhook.certificate_file().display());
-            ensure_none_stored(client, conversion).await.map_err(|why| format!("{lack}, and {why}"))?;
-            warn!("{lack}, so this process does not convert {}", conversion.older);
-            return Ok(false);
-        };
+    /// Serves a webhook over HTTPS, with the TLS flags of the process. Call it from a
+    /// [startup hook](Self::startup_hook). Readiness then no longer waits for the caches.
+    pub async fn serve_webhook(
+        &mut self,
+        address: &str,
+        router: Router,
+        certificate: Arc<dyn ResolvesServerCert>,
+    ) -> Result<(), BoxError> {
         let tls = self.flags.listeners.tls.acceptor(certificate)?;
-        listener::spawn("webhook", &webhook.address(), conversion.router(), Some(tls)).await?;
-        // A shard must not write outside its namespace; `doctor --fix` migrates for it.
-        if self.flags.namespace.is_empty() {
-            self.while_leading(move |Leases { client, .. }| {
-                storage::migrate(client, (conversion.crd_names)())
-            });
-        }
-        Ok(true)
+        self.serves_webhook = true;
+        Ok(listener::spawn("webhook", address, router, Some(tls)).await?)
     }
 
-    async fn listen(&self, reviewer: Client, is_converting: bool) -> Result<(), BoxError> {
+    async fn listen(&self, reviewer: Client) -> Result<(), BoxError> {
         let flags = &self.flags.listeners;
         // The caches may need the webhook to fill, and a Service sends nothing to a pod that is not ready.
-        let awaited = if is_converting { Vec::new() } else { self.feeds.clone() };
+        let awaited = if self.serves_webhook { Vec::new() } else { self.feeds.clone() };
         listener::spawn("health", &flags.health_addr, health::router(awaited), None).await?;
         let (address, secure) = match flags.metrics_bind_addr.as_ref().filter(|address| !address.is_empty()) {
             Some(address) => (address, false),
@@ -157,21 +155,6 @@ impl Manager {
             warn!("the feature gate {gate} has no effect");
         }
     }
-}
-
-async fn ensure_none_stored(client: &Client, conversion: Conversion) -> Result<(), BoxError> {
-    let version = conversion.older;
-    for crd in (conversion.crd_names)() {
-        if storage::versions_in_etcd(client, crd).await?.iter().any(|stored| stored == version) {
-            let plural = crd.split('.').next().unwrap_or(crd);
-            let remedy = "install cert-manager and the manifests, or set --webhook-cert-dir";
-            return Err(format!(
-                "{plural} may still be stored as {version}, which only the conversion webhook can read; {remedy}"
-            )
-            .into());
-        }
-    }
-    Ok(())
 }
 
 /// Ends on SIGTERM or SIGINT, which are caught from this call on.
@@ -198,10 +181,10 @@ mod tests {
     use crate::testing::{FakeApi, counting_waker};
 
     #[tokio::test(start_paused = true)]
-    async fn a_chore_runs_from_the_start_of_the_lead_to_its_end() {
+    async fn a_leader_task_runs_from_the_start_of_the_lead_to_its_end() {
         let (mut manager, (beat, beats)) =
             (Manager::new(NoFlags::ABOUT, Vec::new, flags("").unwrap()), counting_waker());
-        manager.while_leading(move |_| {
+        manager.leader_task(move |_| {
             let beat = Arc::clone(&beat);
             async move {
                 loop {

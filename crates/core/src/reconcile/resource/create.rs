@@ -26,6 +26,7 @@ impl<K: Reconciled> Pass<K> {
     /// earlier create may still have succeeded.
     pub async fn ensure<C: Creator<K>>(&mut self, creator: &mut C) -> Result<Ensured<C::Resource, C::Reply>> {
         let observation = self.observe(creator).await?;
+        let needs_second_search = creator.needs_second_search(self, &observation);
         let mut ours = observation.ours.into_iter();
         if let Some(resource) = ours.next() {
             return Ok(Ensured::Found { resource, duplicates: ours.collect() });
@@ -33,9 +34,12 @@ impl<K: Reconciled> Pass<K> {
         if let Some(why) = observation.foreign.into_iter().next() {
             return Err(why.into());
         }
-        self.ensure_settled()?;
+        self.ensure_no_pending_intent()?;
         if !observation.missing.is_empty() {
             return Ok(Ensured::Gone);
+        }
+        if needs_second_search {
+            self.confirm_absence(creator).await?;
         }
         self.request(creator).await.map(Ensured::Created)
     }
@@ -46,7 +50,7 @@ impl<K: Reconciled> Pass<K> {
         let (announcer, announced) = (&mut *creator, &request);
         self.save("record the intent to create", move |object| {
             intent::declare(object, &announcer.target(announced));
-            announcer.announce(announced, object);
+            announcer.record_request(announced, object);
         })
         .await?;
         let error = loop {
@@ -57,7 +61,7 @@ impl<K: Reconciled> Pass<K> {
             {
                 Ok(reply) => {
                     let (recorder, recorded) = (&mut *creator, &reply);
-                    self.record("record the reply to the create", move |object| {
+                    self.save_with_retry("record the reply to the create", move |object| {
                         recorder.record_reply(recorded, object);
                     })
                     .await?;
@@ -68,7 +72,7 @@ impl<K: Reconciled> Pass<K> {
             }
         };
         if C::is_refusal(&error) {
-            self.withdraw_intent().await?;
+            self.clear_intent().await?;
             return Err(creator.explain(self, &request, &error).into());
         }
         let failure = creator.explain(self, &request, &error);

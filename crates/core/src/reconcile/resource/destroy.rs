@@ -2,7 +2,7 @@
 
 use super::{Destroyer, Observation, Ownership};
 use crate::reconcile::{DestroyPermit, intent};
-use crate::{Error, Failure, Pass, Reconciled, Result, past_plan};
+use crate::{Defer, Error, Failure, Interruption, Pass, Reconciled, Result};
 
 impl<K: Reconciled> Pass<K> {
     /// Destroys every resource that is proved to be the object's. It returns only once a read of each
@@ -15,7 +15,7 @@ impl<K: Reconciled> Pass<K> {
         match self.search(destroyer, &mut observation).await {
             Ok(()) => self.conclude(destroyer, &observation).await?,
             Err(Error::Failed(failure)) if self.has_announced_nothing(destroyer)? => {
-                self.warn(
+                self.emit_warning(
                     "NotSearched",
                     format!("No create was announced, so the deletion goes on: {failure}"),
                 );
@@ -30,6 +30,7 @@ impl<K: Reconciled> Pass<K> {
             }
             Err(error) => return Err(error),
         }
+        let needs_second_search = destroyer.needs_second_search(self, &observation);
         let Observation { ours, foreign, .. } = observation;
         if !ours.is_empty() {
             let destroyed: Vec<_> = ours.iter().map(D::id).collect();
@@ -39,17 +40,20 @@ impl<K: Reconciled> Pass<K> {
             }
         }
         if self.awaited_by(destroyer).is_some() {
-            self.ensure_settled()?;
+            self.ensure_no_pending_intent()?;
         }
         for why in foreign {
-            self.warn("LeftAlone", format!("Not destroyed: {why}"));
+            self.emit_warning("LeftAlone", format!("Not destroyed: {why}"));
+        }
+        if needs_second_search {
+            self.confirm_absence(destroyer).await?;
         }
         Ok(())
     }
 
     fn has_announced_nothing(&self, destroyer: &impl Destroyer<K>) -> Result<bool> {
         Ok(self.awaited_by(destroyer).is_none()
-            && destroyer.recorded(self)?.is_empty()
+            && destroyer.recorded_ids(self)?.is_empty()
             && !destroyer.may_exist_unrecorded(self))
     }
 
@@ -59,7 +63,7 @@ impl<K: Reconciled> Pass<K> {
         destroyer: &mut D,
         observation: &Observation<D::Resource>,
     ) -> Result<()> {
-        let is_seen = |target| observation.ours.iter().any(|found| destroyer.settles(found, target));
+        let is_seen = |target| observation.ours.iter().any(|found| destroyer.fulfils_intent(found, target));
         if self.awaited_by(destroyer).is_some_and(is_seen) {
             self.save("withdraw the intent to create", intent::withdraw).await?;
         }
@@ -101,18 +105,18 @@ impl<K: Reconciled> Pass<K> {
         }
         if !is_fresh {
             let Some(fresh) = destroyer.read(self, &D::id(&resource)).await? else { return Ok(()) };
-            if let Ownership::Foreign(why) = destroyer.prove(self, &fresh).await? {
+            if let Ownership::Foreign(why) = destroyer.check_ownership(self, &fresh).await? {
                 return Err(why.into());
             }
             resource = fresh;
         }
-        past_plan(destroyer.prepare_destroy(self, &resource).await)?;
+        destroyer.prepare_destroy(self, &resource).await.defer()?;
         let (change, sender, doomed) = (destroyer.describe_destroy(&resource), &mut *destroyer, &resource);
         match self
             .change(change, async move |permit| sender.destroy(DestroyPermit(permit), doomed).await)
             .await
         {
-            Err(Error::Planned) => Ok(()),
+            Err(Error::Interrupted(Interruption::PLANNED)) => Ok(()),
             accepted => destroyer.await_destroy(self, accepted??).await,
         }
     }
@@ -124,10 +128,10 @@ impl<K: Reconciled> Pass<K> {
         ids.extend(listed.iter().map(D::id).filter(|id| !destroyed.contains(id)));
         for id in ids {
             if let Some(left) = destroyer.read(self, &id).await?
-                && matches!(destroyer.prove(self, &left).await?, Ownership::Ours)
+                && matches!(destroyer.check_ownership(self, &left).await?, Ownership::Ours)
             {
-                let step = destroyer.describe_destroy(&left).step();
-                return Err(Failure::new(step, "it still exists").into());
+                let attempt = destroyer.describe_destroy(&left).attempt();
+                return Err(Failure::new(attempt, "it still exists").into());
             }
         }
         Ok(())

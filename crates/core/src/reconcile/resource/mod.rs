@@ -3,7 +3,7 @@
 //! A provider says how to read, search for, prove, request and destroy its resource. The framework puts
 //! those in order, and guarantees that:
 //!
-//! - nothing is adopted or destroyed that [`Locator::prove`] has not accepted;
+//! - nothing is adopted or destroyed that [`Locator::check_ownership`] has not accepted;
 //! - a recorded resource counts as gone only if a read by its ID and a search both miss it;
 //! - no create is sent before a search, a stored intent and the end of any earlier intent;
 //! - a destroy ends only with a read and a search that find nothing of the object's.
@@ -42,7 +42,7 @@ pub trait Locator<K: Reconciled>: Send {
     fn id(resource: &Self::Resource) -> String;
 
     /// The IDs that the object's annotations, spec or status name. They are only claims.
-    fn recorded(&self, pass: &Pass<K>) -> Result<Vec<String>>;
+    fn recorded_ids(&self, pass: &Pass<K>) -> Result<Vec<String>>;
 
     /// Reads one resource. `None` means that the cloud itself says that it does not exist.
     fn read(
@@ -56,7 +56,7 @@ pub trait Locator<K: Reconciled>: Send {
     fn search(&mut self, pass: &mut Pass<K>) -> impl Future<Output = Result<Vec<Self::Resource>>> + Send;
 
     /// Judges a resource that a read or a search gave.
-    fn prove(
+    fn check_ownership(
         &mut self,
         pass: &mut Pass<K>,
         resource: &Self::Resource,
@@ -66,13 +66,23 @@ pub trait Locator<K: Reconciled>: Send {
     /// `ours` may be empty.
     fn record(&self, ours: &[Self::Resource], object: &mut K);
 
+    /// Whether a resource may exist although there is no intent and no ID to read it by, as when a Go
+    /// controller created it. One empty search does not prove its absence. [`Pass::ensure`] and
+    /// [`Pass::destroy`] then wait for the settle time and search again.
+    fn needs_second_search(&self, _pass: &Pass<K>, _seen: &Observation<Self::Resource>) -> bool {
+        false
+    }
+
+    /// Records on the object that the second search found nothing either, so that the wait is not repeated.
+    fn record_absence(&self, _object: &mut K) {}
+
     /// Whether a search would find what an intent with this [target](Creator::target) announces.
-    fn covers(&self, _target: &str) -> bool {
+    fn covers_intent(&self, _target: &str) -> bool {
         true
     }
 
     /// Whether the sight of this resource settles an intent with that target.
-    fn settles(&self, _resource: &Self::Resource, _target: &str) -> bool {
+    fn fulfils_intent(&self, _resource: &Self::Resource, _target: &str) -> bool {
         true
     }
 }
@@ -96,7 +106,7 @@ pub trait Creator<K: Reconciled>: Locator<K> {
 
     /// Notes on the object, in the write that stores the intent, how to find the resource if the reply
     /// is lost.
-    fn announce(&self, _request: &Self::Request, _object: &mut K) {}
+    fn record_request(&self, _request: &Self::Request, _object: &mut K) {}
 
     /// The sentence for the log, the event and the plan.
     fn describe(&self, request: &Self::Request) -> Change;

@@ -28,7 +28,7 @@ impl<T> Observation<T> {
 impl<K: Reconciled> Pass<K> {
     /// Finds the object's resources, and stores its record of them. It changes nothing in the cloud.
     ///
-    /// Finding none proves their absence only if [`ensure_settled`](Self::ensure_settled) then passes.
+    /// Finding none proves their absence only if [`ensure_no_pending_intent`](Self::ensure_no_pending_intent) then passes.
     pub async fn observe<L: Locator<K>>(&mut self, locator: &mut L) -> Result<Observation<L::Resource>> {
         let mut observation = self.read_recorded(locator).await?;
         let is_complete = !observation.ours.is_empty() && observation.ours.len() == observation.known.len();
@@ -44,14 +44,14 @@ impl<K: Reconciled> Pass<K> {
         locator: &mut L,
     ) -> Result<Observation<L::Resource>> {
         let mut observation = Observation { ours: vec![], foreign: vec![], missing: vec![], known: vec![] };
-        for id in locator.recorded(self)? {
+        for id in locator.recorded_ids(self)? {
             if observation.known.contains(&id) {
                 continue;
             }
             observation.known.push(id.clone());
             match locator.read(self, &id).await? {
                 Some(resource) => {
-                    let ownership = locator.prove(self, &resource).await?;
+                    let ownership = locator.check_ownership(self, &resource).await?;
                     observation.sort(resource, ownership);
                 }
                 None => observation.missing.push(id),
@@ -70,7 +70,7 @@ impl<K: Reconciled> Pass<K> {
             let id = L::id(&resource);
             if !observation.known.contains(&id) {
                 observation.known.push(id);
-                let ownership = locator.prove(self, &resource).await?;
+                let ownership = locator.check_ownership(self, &resource).await?;
                 observation.sort(resource, ownership);
             }
         }
@@ -85,7 +85,8 @@ impl<K: Reconciled> Pass<K> {
         observation: &Observation<L::Resource>,
     ) -> Result<()> {
         let is_over = self.awaited_by(locator).map(|target| {
-            self.unsettled().is_none() || observation.ours.iter().any(|found| locator.settles(found, target))
+            self.unsettled().is_none()
+                || observation.ours.iter().any(|found| locator.fulfils_intent(found, target))
         });
         if is_over == Some(false) {
             self.note_empty_search();
@@ -99,8 +100,14 @@ impl<K: Reconciled> Pass<K> {
         .await
     }
 
+    /// Waits until a second search has confirmed the first, and records that.
+    pub(super) async fn confirm_absence(&mut self, locator: &mut impl Locator<K>) -> Result<()> {
+        self.ensure_searched_twice()?;
+        self.save("record that nothing was found", move |object| locator.record_absence(object)).await
+    }
+
     /// The target of the open intent, if the locator is the one that would find it.
     pub(super) fn awaited_by(&self, locator: &impl Locator<K>) -> Option<&str> {
-        intent::target(&*self.object).filter(|target| locator.covers(target))
+        intent::target(&*self.object).filter(|target| locator.covers_intent(target))
     }
 }

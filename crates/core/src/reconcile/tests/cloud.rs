@@ -9,6 +9,7 @@ use crate::Error;
 pub(super) struct Cloud(Arc<Mutex<State>>);
 
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fault that a test turns on")]
 pub(super) struct State {
     pub gears: Vec<String>,
     pub creates: usize,
@@ -16,6 +17,8 @@ pub(super) struct State {
     pub unlisted: Vec<String>,
     /// Gears that fail the proof.
     pub foreign: Vec<String>,
+    /// The Go controller may have created a gear without recording it.
+    pub is_taken_over: bool,
     pub loses_replies: bool,
     pub refuses_searches: bool,
     pub ignores_destroys: bool,
@@ -59,7 +62,7 @@ impl Locator<Widget> for Cloud {
         gear.clone()
     }
 
-    fn recorded(&self, pass: &Pass<Widget>) -> Result<Vec<String>> {
+    fn recorded_ids(&self, pass: &Pass<Widget>) -> Result<Vec<String>> {
         Ok(pass.object().spec.id.iter().cloned().collect())
     }
 
@@ -75,9 +78,13 @@ impl Locator<Widget> for Cloud {
         Ok(state.gears.iter().filter(|gear| !state.unlisted.contains(gear)).cloned().collect())
     }
 
-    async fn prove(&mut self, _: &mut Pass<Widget>, gear: &String) -> Result<Ownership> {
+    async fn check_ownership(&mut self, _: &mut Pass<Widget>, gear: &String) -> Result<Ownership> {
         let is_foreign = self.state().foreign.contains(gear);
         Ok(if is_foreign { Ownership::Foreign(Failure::new("use it", "it is b's")) } else { Ownership::Ours })
+    }
+
+    fn needs_second_search(&self, _: &Pass<Widget>, seen: &Observation<String>) -> bool {
+        self.state().is_taken_over && seen.ours.is_empty()
     }
 
     fn record(&self, ours: &[String], widget: &mut Widget) {

@@ -8,10 +8,10 @@ fn record_slowly(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
     async move {
         let is_first = pass.object().spec.id.is_none();
         sleep(Duration::from_secs(2)).await;
-        pass.record("record the ID", |widget| widget.spec.id = Some("7".into())).await?;
+        pass.save_with_retry("record the ID", |widget| widget.spec.id = Some("7".into())).await?;
         if is_first {
             pass.status_mut().turns = Some(3);
-            pass.record_status();
+            pass.retry_status_on_conflict();
         }
         Ok(Outcome::Done)
     }
@@ -40,7 +40,7 @@ async fn a_namesake_gets_no_write_from_the_pass_over_the_object_that_it_replaced
             if pass.object().metadata.uid.as_deref() == Some("a") {
                 sleep(Duration::from_secs(2)).await;
                 pass.status_mut().turns = Some(3);
-                pass.record_status();
+                pass.retry_status_on_conflict();
             }
             Ok(Outcome::Done)
         }

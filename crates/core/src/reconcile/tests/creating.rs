@@ -110,7 +110,7 @@ async fn once_leadership_has_lapsed_nothing_is_created_and_no_event_is_sent() {
         move |pass| {
             let keep_gear = cloud.script();
             async move {
-                pass.inform("Late", "too late".into());
+                pass.emit_event("Late", "too late".into());
                 sleep(Duration::from_secs(11)).await;
                 keep_gear(pass).await
             }
@@ -126,8 +126,7 @@ async fn once_leadership_has_lapsed_nothing_is_created_and_no_event_is_sent() {
 #[tokio::test(start_paused = true)]
 async fn a_plan_records_the_change_and_writes_nothing() {
     let bench = Bench::with([widget("a"), widget("paused")]).await;
-    let (controller, context) = bench.controller(Mode::Plan, Cloud::default().script());
-    let entries = serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap();
+    let entries = bench.plan(Cloud::default().script()).await;
     assert_eq!(
         entries[0]["changes"],
         json!([{"action": "create", "resource": "gear", "detail": "a", "reason": "it is missing", "destructive": false}])
@@ -135,4 +134,14 @@ async fn a_plan_records_the_change_and_writes_nothing() {
     assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "record the intent to create"]));
     assert_eq!(entries[1]["state"], "skipped");
     assert_eq!(bench.api.count("PATCH") + bench.api.count("POST"), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_resource_that_may_exist_unrecorded_is_searched_for_twice_before_a_create() {
+    let (bench, cloud) = (Bench::with([widget("a")]).await, Cloud::with(|cloud| cloud.is_taken_over = true));
+    bench.run_on(&cloud);
+    after(SETTLE_TIME - 1).await;
+    assert_eq!(cloud.state().creates, 0);
+    after(2).await;
+    assert_eq!(cloud.state().creates, 1);
 }

@@ -118,3 +118,15 @@ async fn objects_that_are_not_ours_yet_get_no_write() {
     after(RESYNC * 2).await;
     assert_eq!(bench.api.count("PATCH"), 0);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unrecorded_resource_that_only_a_later_search_finds_is_destroyed() {
+    let bench = Bench::with([widget_with("a", &deleting())]).await;
+    let cloud = Cloud::with(|cloud| (cloud.gears, cloud.unlisted) = (gears(&["7"]), gears(&["7"])));
+    cloud.state().is_taken_over = true;
+    bench.run_on(&cloud);
+    after(SETTLE_TIME - 5).await;
+    cloud.state().unlisted.clear();
+    after(5).await;
+    assert_eq!((bench.api.get(&path("a")), cloud.state().gears.len()), (None, 0));
+}

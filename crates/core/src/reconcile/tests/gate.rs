@@ -3,23 +3,34 @@ use futures::FutureExt;
 use super::*;
 use crate::Error;
 
+/// Logs each gear that it turns. The second gear is stuck.
+struct Gears(Arc<Mutex<Vec<&'static str>>>);
+
+impl Gears {
+    fn turn(&self, name: &'static str) -> Result<(), Error> {
+        self.0.lock().push(name);
+        if name == "second" { Err(Failure::new("turn", "stuck").into()) } else { Ok(()) }
+    }
+}
+
+impl Executor<Widget> for Gears {
+    type Step = &'static str;
+
+    async fn execute(&self, pass: &mut Pass<Widget>, name: &Self::Step) -> Result<()> {
+        pass.change(Change::update("gear", *name, "it is due"), async |_| self.turn(name)).await?
+    }
+}
+
 /// Keeps books, then makes three changes of which the second fails.
 fn label_then_turn(made: Arc<Mutex<Vec<&'static str>>>) -> Script {
     Box::new(move |pass| {
         let made = Arc::clone(&made);
         async move {
-            let make = |name: &'static str| {
-                made.lock().push(name);
-                if name == "second" { Err(Error::from(Failure::new("turn", "stuck"))) } else { Ok(()) }
-            };
-            pass.bookkeeping(Change::update("gear", "label", "it is due"), async |_| make("label")).await?;
-            for name in ["first", "second", "third"] {
-                past_plan(
-                    pass.change(Change::update("gear", name, "it is due"), async |_| make(name))
-                        .await
-                        .flatten(),
-                )?;
-            }
+            let gears = Gears(made);
+
+            pass.bookkeeping(Change::update("gear", "label", "it is due"), async |_| gears.turn("label"))
+                .await?;
+            pass.execute(&gears, &["first", "second", "third"]).await.defer()?;
             Ok(Outcome::Done)
         }
         .boxed()
@@ -38,8 +49,7 @@ async fn changes_in_order_stop_at_the_first_failure() {
 #[tokio::test(start_paused = true)]
 async fn a_plan_lists_all_changes_in_order_and_the_bookkeeping_apart() {
     let (bench, made) = (Bench::with([widget("a"), widget("skipped")]).await, Arc::default());
-    let (controller, context) = bench.controller(Mode::Plan, label_then_turn(Arc::clone(&made)));
-    let entries = serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap();
+    let entries = bench.plan(label_then_turn(Arc::clone(&made))).await;
     assert_eq!(entries[0]["changes"].as_array().unwrap().len(), 3);
     assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "update gear label: it is due"]));
     assert_eq!((&entries[1]["state"], &entries[1]["bookkeeping"]), (&json!("skipped"), &json!([])));
@@ -55,15 +65,49 @@ async fn a_plan_that_goes_past_its_changes_still_ends_as_changing() {
                 let changed = pass
                     .change(Change::destroy("gear", name, "it is due"), async |_permit| Result::<()>::Ok(()))
                     .await;
-                past_plan(changed.flatten())?;
+                changed.flatten().defer()?;
             }
             Ok(Outcome::Done)
         }
         .boxed()
     });
-    let (controller, context) = bench.controller(Mode::Plan, script);
-    let entries = serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap();
+    let entries = bench.plan(script).await;
     for entry in [&entries[0], &entries[1]] {
         assert_eq!((&entry["state"], entry["changes"].as_array().unwrap().len()), (&json!("changing"), 2));
     }
+}
+
+/// Uses every call that a dry run treats differently, and logs which closures ran.
+fn wait_check_change_and_read_back(log: Arc<Mutex<Vec<&'static str>>>) -> Script {
+    Box::new(move |pass| {
+        let log = Arc::clone(&log);
+        async move {
+            let note = |what| {
+                log.lock().push(what);
+                Result::<()>::Ok(())
+            };
+            pass.when_due(Some(Duration::from_secs(RESYNC)), async |_| note("periodic")).await?;
+            pass.before_changes(async { note("before") }).await?;
+            let change = Change::create("gear", "g-x7k", "it is missing").with_generated_name("g-x7k", "g-*");
+            pass.change(change, async |_| note("change")).await.flatten().defer()?;
+            pass.after_changes(async |_| note("after")).await?;
+            pass.wait_for(Duration::from_secs(RESYNC), "the gear is cooling")?;
+            Ok(Outcome::Done)
+        }
+        .boxed()
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plan_skips_waits_and_the_checks_around_its_changes() {
+    let (bench, log) = (Bench::with([widget("a")]).await, Arc::<Mutex<Vec<_>>>::default());
+    let entry = &bench.plan(wait_check_change_and_read_back(Arc::clone(&log))).await[0];
+    assert_eq!((&entry["state"], &entry["partial"]), (&json!("changing"), &json!(false)));
+    assert_eq!(entry["changes"][0]["detail"], "g-*");
+    assert_eq!(std::mem::take(&mut *log.lock()), ["periodic"]);
+
+    bench.run_as(Leadership::uncontested(), wait_check_change_and_read_back(Arc::clone(&log)));
+    after(0).await;
+    assert_eq!(*log.lock(), ["before", "change", "after"]);
+    assert_eq!(bench.notes(), ["Created gear g-x7k: it is missing"]);
 }

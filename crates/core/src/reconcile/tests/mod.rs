@@ -9,6 +9,7 @@ mod others;
 mod pacing;
 mod reporting;
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,16 +17,12 @@ use futures::future::BoxFuture;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use self::cloud::Cloud;
 use super::*;
-use crate::cache::Feed;
-use crate::metrics::Metrics;
 use crate::process::Leadership;
-use crate::terminal::Progress;
-use crate::testing::{FakeApi, Widget, widget};
+use crate::testing::{self, Widget, widget};
 use crate::{Cache, Failure};
 
 const FINALIZER: &str = "test/finalizer";
@@ -52,7 +49,7 @@ impl Reconciler for Scripted {
         Duration::from_secs(SETTLE_TIME)
     }
 
-    fn ignores(&self, meta: &ObjectMeta) -> Option<String> {
+    fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         meta.name.clone().filter(|name| name == "ignored")
     }
 
@@ -77,13 +74,19 @@ impl Reconciler for Scripted {
     fn summarise(&self, _: &mut Pass<Widget>, _: Result<&Outcome, &Failure>) {}
 }
 
-/// A controller of Widgets and its API server.
+/// The shared bench, with a cache of Widgets and a log of the script's runs.
 struct Bench {
-    api: FakeApi,
+    shared: testing::Bench,
     cache: Cache<Widget>,
-    metrics: Arc<Metrics>,
     runs: Arc<Mutex<Vec<(String, u64)>>>,
-    stop: watch::Sender<bool>,
+}
+
+impl Deref for Bench {
+    type Target = testing::Bench;
+
+    fn deref(&self) -> &testing::Bench {
+        &self.shared
+    }
 }
 
 fn path(name: &str) -> String {
@@ -107,39 +110,23 @@ async fn after(seconds: u64) {
 
 impl Bench {
     async fn with(objects: impl IntoIterator<Item = Value>) -> Self {
-        let (api, cache) = (FakeApi::default(), Cache::new());
+        let shared = testing::Bench::default();
         for object in objects {
-            api.put(&path(object["metadata"]["name"].as_str().unwrap()), object.clone());
+            shared.api.insert::<Widget>(object);
         }
-        cache.load(&api.client(), "").await.unwrap();
-        Self {
-            api,
-            cache,
-            metrics: Arc::new(Metrics::new()),
-            runs: Arc::default(),
-            stop: watch::Sender::new(false),
-        }
+        Self { cache: shared.cache().await.unwrap(), shared, runs: Arc::default() }
     }
 
-    fn controller(&self, mode: Mode, script: Script) -> (Arc<Controller<Scripted>>, Arc<Context>) {
-        let seconds = Duration::from_secs;
-        let backoff = Backoff { min: seconds(1), max: seconds(300) };
-        let context = Context {
-            name: "test",
-            client: self.api.client(),
-            namespace: String::new(),
-            mode,
-            pacing: Pacing { resync: seconds(RESYNC), deadline: seconds(DEADLINE), backoff },
-            metrics: Arc::clone(&self.metrics),
-            recorder: Recorder::new("test", "test-0".into()),
-        };
-        let reconciler = Scripted { script, started: Instant::now(), runs: Arc::clone(&self.runs) };
-        (Arc::new(Controller::new(reconciler, self.cache.clone(), 4, &self.metrics)), Arc::new(context))
+    fn reconciler(&self, script: Script) -> Scripted {
+        Scripted { script, started: Instant::now(), runs: Arc::clone(&self.runs) }
+    }
+
+    async fn plan(&self, script: Script) -> Value {
+        self.shared.plan(self.reconciler(script), &self.cache).await
     }
 
     fn run_as(&self, leadership: Leadership, script: Script) -> tokio::task::JoinHandle<()> {
-        let (controller, context) = self.controller(Mode::Live(leadership), script);
-        tokio::spawn(controller.run(context, self.stop.subscribe()))
+        self.shared.run_as(leadership, self.reconciler(script), &self.cache)
     }
 
     fn run(

@@ -2,8 +2,9 @@ use futures::FutureExt;
 use kube::runtime::watcher::Event;
 
 use super::*;
-use crate::OnDemand;
-use crate::testing::key;
+use crate::LazyCache;
+use crate::cache::Feed;
+use crate::testing::{FakeApi, key};
 
 /// Labels the Widget `ignored`, then creates the Widget `child`.
 fn label_and_create(cache: Cache<Widget>) -> Script {
@@ -44,8 +45,7 @@ async fn a_label_is_written_once_even_if_the_other_object_has_changed() {
 #[tokio::test(start_paused = true)]
 async fn a_plan_goes_past_a_label_and_counts_a_new_object() {
     let bench = Bench::with([widget("a"), widget("ignored")]).await;
-    let (controller, context) = bench.controller(Mode::Plan, label_and_create(bench.cache.clone()));
-    let entry = &serde_json::to_value(controller.plan(&context, &Progress::default()).await).unwrap()[0];
+    let entry = &bench.plan(label_and_create(bench.cache.clone())).await[0];
     assert_eq!(entry["bookkeeping"], json!(["add the finalizer", "label the other"]));
     assert_eq!(
         entry["changes"],
@@ -56,13 +56,13 @@ async fn a_plan_goes_past_a_label_and_counts_a_new_object() {
 #[tokio::test(start_paused = true)]
 async fn an_object_on_demand_is_read_again_only_after_it_changed() {
     let bench = Bench::with([widget("a"), widget("ignored")]).await;
-    let shelf = OnDemand::<Widget>::new(String::new());
+    let shelf = LazyCache::<Widget>::new(String::new());
     let source = shelf.clone();
     bench.run(move |pass| {
         let source = source.clone();
         async move {
             pass.status_mut().turns =
-                pass.demand(&source, &key("ignored")).await?.map(|other| other.spec.size);
+                pass.get_lazy(&source, &key("ignored")).await?.map(|other| other.spec.size);
             Ok(Outcome::Done)
         }
         .boxed()
@@ -85,7 +85,7 @@ async fn a_status_that_is_a_record_survives_a_conflict() {
     bench.run(|pass| {
         if pass.object().spec.size == 1 {
             pass.status_mut().turns = Some(7);
-            pass.record_status();
+            pass.retry_status_on_conflict();
         }
         async { Ok(Outcome::Done) }.boxed()
     });
@@ -100,7 +100,9 @@ async fn a_status_that_is_a_record_survives_a_conflict() {
 async fn an_optional_kind_that_is_not_installed_is_empty() {
     use k8s_openapi::api::core::v1::Node;
 
-    let client = FakeApi::default().client();
+    let api = FakeApi::default();
+    api.uninstall::<Node>();
+    let client = api.client();
     assert!(Cache::<Node>::new().load(&client, "").await.is_err());
     assert!(Cache::<Node>::optional().load(&client, "").await.is_ok());
     let watched = Cache::<Node>::optional();
@@ -115,7 +117,7 @@ async fn a_recorded_status_survives_a_conflict_with_its_conditions() {
     bench.run(|pass| {
         if pass.object().spec.size == 1 {
             pass.status_mut().conditions.set(keelson_conditions::Condition::yes("Turned", "Turned"));
-            pass.record_status();
+            pass.retry_status_on_conflict();
         }
         async { Ok(Outcome::Done) }.boxed()
     });
@@ -127,11 +129,12 @@ async fn a_recorded_status_survives_a_conflict_with_its_conditions() {
 #[tokio::test(start_paused = true)]
 async fn a_live_list_is_empty_for_a_kind_that_is_not_installed_but_not_for_one_that_is_forbidden() {
     let bench = Bench::with([widget("a")]).await;
+    bench.api.uninstall::<k8s_openapi::api::core::v1::Pod>();
     bench.run(|pass| {
         async move {
-            let absent = pass.fetch_installed::<k8s_openapi::api::core::v1::Pod>().await?;
-            let present = pass.fetch_installed::<Widget>().await?;
-            pass.inform("Counted", format!("{} and {}", absent.len(), present.len()));
+            let absent = pass.fetch_all_if_installed::<k8s_openapi::api::core::v1::Pod>().await?;
+            let present = pass.fetch_all_if_installed::<Widget>().await?;
+            pass.emit_event("Counted", format!("{} and {}", absent.len(), present.len()));
             Ok(Outcome::polling("to count again", Duration::from_secs(5)))
         }
         .boxed()

@@ -2,7 +2,8 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::*;
-use crate::testing::key;
+use crate::cache::Feed;
+use crate::testing::{FakeApi, key};
 
 /// Fails, and changes the status each time.
 fn fail_noisily(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
@@ -57,8 +58,8 @@ async fn a_settled_object_is_resynced_without_a_write() {
 async fn a_pass_that_is_done_can_ask_for_an_earlier_look() {
     let bench = Bench::with([widget("a")]).await;
     bench.run(|pass| {
-        pass.look_again_in(Duration::from_secs(20));
-        pass.look_again_in(Duration::from_secs(50));
+        pass.requeue_after(Duration::from_secs(20));
+        pass.requeue_after(Duration::from_secs(50));
         async { Ok(Outcome::Done) }.boxed()
     });
     after(45).await;

@@ -68,7 +68,7 @@ async fn an_event_that_cannot_be_sent_fails_nothing() {
     let bench = Bench::with([widget("a")]).await;
     bench.api.forbid(Some("events"));
     bench.run(|pass| {
-        pass.warn("Odd", "something odd".into());
+        pass.emit_warning("Odd", "something odd".into());
         async { Ok(Outcome::Done) }.boxed()
     });
     after(60).await;
@@ -86,9 +86,9 @@ async fn a_status_stored_in_mid_pass_precedes_the_next_step_which_a_stale_object
         let (api, log) = (api.clone(), Arc::clone(&log));
         async move {
             let size = pass.object().spec.size;
-            pass.record_status();
+            pass.retry_status_on_conflict();
             *pass.status_mut().turns.get_or_insert_default() += 1;
-            pass.store_status().await?;
+            pass.save_status().await?;
             log.lock().push((size, api.get(&path("a")).unwrap()["status"]["turns"].clone()));
             Ok(Outcome::Done)
         }

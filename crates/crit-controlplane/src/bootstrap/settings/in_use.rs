@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use keelson_capi_types::{Cluster, contract};
-use keelson_core::{Failure, Key, Result, Step};
+use keelson_core::{Attempt, Failure, Key, Result};
 use kube::ResourceExt;
 
 use super::{complete, for_new_cluster};
@@ -64,7 +64,7 @@ impl BootstrapReconciler {
         cluster: &Cluster,
     ) -> Result<()> {
         let key = secret::key(cluster, RECORD);
-        let Some(record) = pass.demand(&self.secrets, &key).await? else { return Ok(()) };
+        let Some(record) = pass.get_lazy(&self.secrets, &key).await? else { return Ok(()) };
         if !record.owner_references().is_empty() || !record.annotations().contains_key(CHOSEN_BY) {
             return Ok(());
         }
@@ -76,13 +76,13 @@ impl BootstrapReconciler {
 
     /// From the configuration that crit stores in the cluster at the end of a control-plane host's start.
     async fn uploaded(&self, pass: &Pass, cluster: &Cluster) -> Result<Settings, Failure> {
-        const STEP: &str = "read ConfigMap kube-system/crit-config in the workload cluster";
+        const ATTEMPT: &str = "read ConfigMap kube-system/crit-config in the workload cluster";
         let config_maps = self.workload(pass, cluster).await?.namespaced::<ConfigMap>("kube-system");
-        let data = config_maps.get("crit-config").await.step(STEP)?.data.unwrap_or_default();
-        let document = Document::parse(data.get("config").map_or("", String::as_str)).step(STEP)?;
+        let data = config_maps.get("crit-config").await.attempt(ATTEMPT)?.data.unwrap_or_default();
+        let document = Document::parse(data.get("config").map_or("", String::as_str)).attempt(ATTEMPT)?;
         match document.role() {
             Role::ControlPlane => Ok(document.effective_settings()),
-            Role::Worker => Err(Failure::new(STEP, "it holds a worker's configuration")),
+            Role::Worker => Err(Failure::new(ATTEMPT, "it holds a worker's configuration")),
         }
     }
 

@@ -64,7 +64,7 @@ pub fn report(pass: &mut Pass, cluster: &Cluster, stated: &Settings, given: &Set
         let message =
             format!("the cluster keeps the values that it was started with: {}", differences.join("; "));
         if pass.status().conditions.get(SETTINGS_APPLIED).is_none_or(|shown| shown.message != message) {
-            pass.warn("SettingsInUseKept", message.clone());
+            pass.emit_warning("SettingsInUseKept", message.clone());
         }
         Condition::no(SETTINGS_APPLIED, "InUseKept", message)
     };

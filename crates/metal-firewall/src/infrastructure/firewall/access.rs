@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use keelson_core::{Failure, Result, Step, Uncached, past_plan};
+use keelson_core::{Attempt, Defer, Failure, Result, Uncached};
 use keelson_pki::kubeconfig::{Kubeconfig, Summary};
 use keelson_pki::{Authority, Subject};
 use kube::ResourceExt;
@@ -17,7 +17,7 @@ use crate::api::Cluster;
 use crate::gardener::{Pass, code};
 use crate::infrastructure::failure::coded;
 
-const STEP: &str = "issue the firewall controller's kubeconfig";
+const ATTEMPT: &str = "issue the firewall controller's kubeconfig";
 const SECRET: &str = "firewall-controller";
 const KUBECONFIG: &str = "kubeconfig";
 const SUBJECT: Subject = Subject { user: "system:firewall-controller", group: Some("firewall-controller") };
@@ -26,7 +26,7 @@ const LIFETIME: SignedDuration = SignedDuration::from_hours(3652 * 24);
 /// The URL of the shoot's API server.
 pub fn server(cluster: &Cluster) -> Result<String, Failure> {
     let server = cluster.domain().map(|domain| format!("https://api.{domain}"));
-    server.ok_or_else(|| coded(code::CONFIGURATION, STEP, "the shoot has no spec.dns.domain"))
+    server.ok_or_else(|| coded(code::CONFIGURATION, ATTEMPT, "the shoot has no spec.dns.domain"))
 }
 
 /// Reuses the stored kubeconfig if it would still work, and else stores a new one.
@@ -40,8 +40,8 @@ pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
     let name = key.namespace.clone();
     let data = tokio::task::spawn_blocking(move || issuer.issue(&name, Timestamp::now()))
         .await
-        .step(STEP)?
-        .step(STEP)?;
+        .attempt(ATTEMPT)?
+        .attempt(ATTEMPT)?;
     let kubeconfig = data.get(KUBECONFIG).map(|kubeconfig| kubeconfig.0.clone()).unwrap_or_default();
     let written = if let Some(stored) = stored {
         pass.update(&Uncached, &*stored, fault, |secret| secret.data.get_or_insert_default().extend(data))
@@ -55,7 +55,7 @@ pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
         )
         .await
     };
-    past_plan(written).map(|()| kubeconfig)
+    written.defer().map(|_| kubeconfig)
 }
 
 struct Issuer {
@@ -69,7 +69,7 @@ struct Issuer {
 impl Issuer {
     /// It never makes an authority: no API server would trust that.
     async fn read(pass: &Pass, server: String) -> Result<Self, Failure> {
-        let missing = |what| Failure::new(STEP, format!("the namespace has no {what} yet"));
+        let missing = |what| Failure::new(ATTEMPT, format!("the namespace has no {what} yet"));
         let (signer, trust, trusted) = if let Some(signer) = newest(pass, "ca-client").await? {
             let bundle = newest(pass, "ca-bundle").await?;
             (
@@ -132,14 +132,14 @@ impl Issuer {
 async fn newest(pass: &Pass, name: &str) -> Result<Option<Arc<Secret>>, Failure> {
     let selector = format!("managed-by=secrets-manager,manager-identity=gardenlet,name={name}");
     let issued = |secret: &Arc<Secret>| secret.labels().get("issued-at-time")?.parse::<i64>().ok();
-    Ok(pass.fetch_selected::<Secret>(&selector).await?.into_iter().max_by_key(issued))
+    Ok(pass.fetch_labelled::<Secret>(&selector).await?.into_iter().max_by_key(issued))
 }
 
 fn authority(secret: &Secret, certificates: &str, key: Option<&str>) -> Result<Authority, Failure> {
     let step = format!("read the CA in Secret {}", secret.name_any());
     let required =
         |key| value(secret, key).ok_or_else(|| Failure::new(&step, format!("it has no key {key}")));
-    Authority::parse(required(certificates)?, key.map(required).transpose()?).step(&step)
+    Authority::parse(required(certificates)?, key.map(required).transpose()?).attempt(&step)
 }
 
 fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {

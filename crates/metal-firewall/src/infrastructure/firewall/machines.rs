@@ -2,7 +2,7 @@
 //! is freed, so the allocation on it is judged anew at each read.
 
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Ownership, Result};
+use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Observation, Ownership, Result};
 use kube::ResourceExt;
 
 use crate::api::{FirewallDeployment, Infrastructure, Metadata};
@@ -14,7 +14,7 @@ use crate::infrastructure::shoot::Shoot;
 use crate::infrastructure::{machine_in, network};
 use crate::metal::Firewall;
 
-pub(super) const STEP: &str = "look after the firewall";
+pub(super) const ATTEMPT: &str = "look after the firewall";
 
 /// Some of a shoot's firewalls, and what is to be done about them.
 pub(super) struct Machines<'a, Job> {
@@ -66,7 +66,7 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
         firewall.id.clone()
     }
 
-    fn recorded(&self, pass: &Pass) -> Result<Vec<String>> {
+    fn recorded_ids(&self, pass: &Pass) -> Result<Vec<String>> {
         let entries = Inventory::of(pass.object()).resources.firewalls.into_iter();
         let selected = entries.filter(|entry| self.selection.includes(&entry.machine, &entry.name));
         // Another controller may have had its turn since the record was written.
@@ -77,7 +77,7 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
     /// A machine that carries somebody else's firewall shows that ours is gone.
     async fn read(&mut self, pass: &mut Pass, machine: &str) -> Result<Option<Firewall>> {
         let Shoot { metal, owner, .. } = self.shoot;
-        let read = metal.firewall(machine).await.step(format!("read machine {machine}"))?;
+        let read = metal.firewall(machine).await.attempt(format!("read machine {machine}"))?;
         let recorded = Inventory::of(pass.object()).resources.firewalls;
         Ok(read.filter(|firewall| {
             let is_recorded = !firewall.name().is_empty()
@@ -94,7 +94,7 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
         Ok(found)
     }
 
-    async fn prove(&mut self, _: &mut Pass, firewall: &Firewall) -> Result<Ownership> {
+    async fn check_ownership(&mut self, _: &mut Pass, firewall: &Firewall) -> Result<Ownership> {
         let owner = &self.shoot.owner;
         let why = if is_managed_elsewhere(firewall) {
             other_manager(&format!("firewall {firewall}"))
@@ -104,7 +104,7 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
             let tag = owner.cluster_tag();
             let cause =
                 format!("firewall {firewall} has lost the tag {tag}; put it back, or free the machine");
-            coded(code::DEPENDENCIES, STEP, cause)
+            coded(code::DEPENDENCIES, ATTEMPT, cause)
         };
         self.disputed.push(firewall.id.clone());
         Ok(Ownership::Foreign(why))
@@ -125,11 +125,20 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
         });
     }
 
-    fn covers(&self, target: &str) -> bool {
+    /// A deletion waits once, when it has reached the node network.
+    fn needs_second_search(&self, pass: &Pass, _: &Observation<Firewall>) -> bool {
+        !pass.is_deleting() && inventory::is_unaccounted(pass.object(), Allocated::Firewall)
+    }
+
+    fn record_absence(&self, object: &mut Infrastructure) {
+        Inventory::edit(object, |inventory| inventory.account_for(Allocated::Firewall));
+    }
+
+    fn covers_intent(&self, target: &str) -> bool {
         target != network::TARGET && !matches!(self.selection, Selection::Only(_))
     }
 
-    fn settles(&self, firewall: &Firewall, target: &str) -> bool {
+    fn fulfils_intent(&self, firewall: &Firewall, target: &str) -> bool {
         firewall.name() == target
     }
 }
@@ -144,7 +153,7 @@ impl Destroyer<Infrastructure> for Machines<'_, Free<'_>> {
     /// The server frees whatever is on the machine, so no other call may come between a read and the free.
     async fn prepare_destroy(&mut self, _: &mut Pass, found: &Firewall) -> Result<()> {
         let step = format!("free firewall {found}");
-        let fresh = self.shoot.metal.firewall(&found.id).await.step(&step)?;
+        let fresh = self.shoot.metal.firewall(&found.id).await.attempt(&step)?;
         if fresh.is_some_and(|fresh| self.shoot.owner.may_free(found, &fresh)) {
             return Ok(());
         }
@@ -159,14 +168,15 @@ impl Destroyer<Infrastructure> for Machines<'_, Free<'_>> {
 
     async fn destroy(&self, permit: DestroyPermit<'_>, firewall: &Firewall) -> Result<()> {
         let freed = self.shoot.metal.free_machine(permit, &firewall.id).await;
-        Ok(freed.step(format!("free firewall {firewall}"))?)
+        Ok(freed.attempt(format!("free firewall {firewall}"))?)
     }
 }
 
 /// Every firewall of the project with the cluster tag.
 pub async fn search(shoot: &Shoot<'_>) -> Result<Vec<Firewall>, Failure> {
     let Shoot { metal, owner, .. } = shoot;
-    let mut found = metal.firewalls(&owner.project, &owner.cluster_tag()).await.step("find the firewalls")?;
+    let mut found =
+        metal.firewalls(&owner.project, &owner.cluster_tag()).await.attempt("find the firewalls")?;
     found.retain(|firewall| owner.has_tagged(firewall));
     Ok(found)
 }
@@ -178,7 +188,7 @@ pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
     if let Some(why) = observation.foreign.into_iter().next() {
         return Err(why.into());
     }
-    if let Some(deployment) = pass.fetch_installed::<Metadata<FirewallDeployment>>().await?.first() {
+    if let Some(deployment) = pass.fetch_all_if_installed::<Metadata<FirewallDeployment>>().await?.first() {
         return Err(other_manager(&format!("FirewallDeployment {}", deployment.name_any())).into());
     }
     let mut found = observation.ours;
@@ -189,14 +199,14 @@ pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
 fn other_manager(evidence: &str) -> Failure {
     let cause =
         format!("{evidence} is firewall-controller-manager's; run with --firewall-mode=external beside it");
-    coded(code::DEPENDENCIES, STEP, cause)
+    coded(code::DEPENDENCIES, ATTEMPT, cause)
 }
 
 /// Frees one firewall that was found, if the machine still carries it.
 pub(super) async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &str) -> Result<()> {
     let mut machines = Machines::new(shoot, Selection::Only(found), Free(why));
     pass.destroy(&mut machines).await?;
-    pass.record("record that a firewall is freed", |object| machines.record(&[], object)).await
+    pass.save_with_retry("record that a firewall is freed", |object| machines.record(&[], object)).await
 }
 
 /// It waits for one that is still being allocated, which needs its network.

@@ -20,12 +20,11 @@ use keelson_core::{Failure, Outcome, Result};
 
 use self::decision::{Lineup, Rollover, Step};
 use self::drift::Wanted;
-use self::machines::{STEP, free};
+use self::machines::{ATTEMPT, free};
 pub use self::machines::{find, free_all, search};
 use self::order::{Order, Role};
 use super::cidr::Cidr;
 use super::failure::{coded, listed};
-use super::inventory::{self, Allocated};
 use super::shoot::{Shoot, require};
 use crate::api::documents::FirewallStatus;
 use crate::gardener::{Pass, code};
@@ -82,7 +81,7 @@ impl Firewalls<'_> {
             Step::Keep(firewall) => {
                 if !readiness::is_ready(firewall) {
                     let state = readiness::describe(firewall);
-                    pass.warn(
+                    pass.emit_warning(
                         "FirewallUnhealthy",
                         format!("Firewall {firewall} is unwell, and is kept: {state}"),
                     );
@@ -91,10 +90,9 @@ impl Firewalls<'_> {
             }
             Step::Await(firewall) => self.wait_for(firewall),
             Step::Create => {
-                inventory::confirm_absence(pass, &[Allocated::Firewall]).await?;
                 if recorded.machine().is_some() {
                     // The same machine may be handed out again, and must not inherit `succeeded`.
-                    pass.store_status().await?;
+                    pass.save_status().await?;
                 }
                 let order = Order::prepare(pass, self.shoot, self.nodes).await?;
                 let new = order.place(pass, Role::First, "the shoot has none").await?;
@@ -130,7 +128,7 @@ impl Firewalls<'_> {
                 }
                 free(pass, self.shoot, old, &drift.to_string()).await?;
                 self.record(pass, Lineup::Empty, false);
-                pass.store_status().await?;
+                pass.save_status().await?;
                 let new = order
                     .place(pass, Role::InPlaceOf(old), &format!("it replaces {old}, for {drift}"))
                     .await?;
@@ -187,20 +185,20 @@ fn too_many(found: &[Firewall], recorded: &FirewallStatus) -> Failure {
     let named = recorded.machine().map_or("none".into(), |machine| format!("machine {machine}"));
     let cause =
         format!("the shoot has several: {}; the status names {named}; free all but one", listed(found));
-    coded(code::DEPENDENCIES, STEP, cause)
+    coded(code::DEPENDENCIES, ATTEMPT, cause)
 }
 
 fn tell_of_adoption(pass: &mut Pass, serving: Option<&Firewall>, recorded: &FirewallStatus) {
     match (serving, recorded.machine()) {
-        (Some(firewall), None) => pass.inform("FirewallAdopted", format!("Adopted firewall {firewall}")),
+        (Some(firewall), None) => pass.emit_event("FirewallAdopted", format!("Adopted firewall {firewall}")),
         (Some(firewall), Some(machine)) if firewall.id != machine => {
-            pass.warn(
+            pass.emit_warning(
                 "FirewallMismatch",
                 format!("Adopted firewall {firewall}; the status named machine {machine}"),
             );
         }
         (None, Some(machine)) => {
-            pass.warn("FirewallLost", format!("The firewall on machine {machine} is gone"));
+            pass.emit_warning("FirewallLost", format!("The firewall on machine {machine} is gone"));
         }
         _ => {}
     }

@@ -17,7 +17,7 @@ use crate::infrastructure::network;
 use crate::infrastructure::shoot::Shoot;
 use crate::metal::{self, Firewall, Image, NewFirewall};
 
-const STEP: &str = "allocate a firewall";
+const ATTEMPT: &str = "allocate a firewall";
 
 pub struct Order<'a> {
     shoot: &'a Shoot<'a>,
@@ -44,7 +44,7 @@ struct Allocate<'a> {
 
 impl<'a> Order<'a> {
     pub async fn prepare(pass: &mut Pass, shoot: &'a Shoot<'a>, nodes: Cidr) -> Result<Self> {
-        pass.ensure_settled()?;
+        pass.ensure_no_pending_intent()?;
         let ssh_key = ssh_key(pass.object().spec.ssh_public_key.as_deref())?;
         check_catalogue(shoot).await?;
         let mut networks = vec![network::holding(shoot, nodes).await?];
@@ -80,13 +80,12 @@ impl<'a> Order<'a> {
             name,
         };
         let NewFirewall { name, size, image, .. } = &request;
-        // A plan must not promise a name that the real pass will not draw.
-        let shown = if pass.is_plan() { &format!("{}-firewall-*", pass.key().namespace) } else { name };
         let change =
-            Change::create("firewall", format!("{shown} ({size}, {image}) in partition {partition}"), why);
+            Change::create("firewall", format!("{name} ({size}, {image}) in partition {partition}"), why)
+                .with_generated_name(name, &format!("{}-firewall-*", pass.key().namespace));
         match pass.ensure(&mut Machines::new(self.shoot, selection, Allocate { request, change })).await? {
             // It can be read by its ID from the moment of the reply.
-            Ensured::Created(firewall) => pass.withdraw_intent().await.map(|()| firewall),
+            Ensured::Created(firewall) => pass.clear_intent().await.map(|()| firewall),
             Ensured::Found { .. } | Ensured::Gone => {
                 let reason = "the shoot's firewalls changed between two searches";
                 Err(Error::polling(reason, self.shoot.stack.firewalls.poll_interval))
@@ -129,7 +128,7 @@ impl Creator<Infrastructure> for Machines<'_, Allocate<'_>> {
     }
 
     fn explain(&self, _: &mut Pass, (): &(), error: &metal::Error) -> Failure {
-        cloud::failure(STEP, error)
+        cloud::failure(ATTEMPT, error)
     }
 }
 
@@ -148,7 +147,7 @@ fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
     let encoded: String = encoded.unwrap_or_default().split_whitespace().collect();
     let key = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let key =
-        key.ok_or_else(|| coded(code::CONFIGURATION, STEP, "spec.sshPublicKey is not text in base64"))?;
+        key.ok_or_else(|| coded(code::CONFIGURATION, ATTEMPT, "spec.sshPublicKey is not text in base64"))?;
     Ok(Some(key).filter(|key| !key.trim().is_empty()))
 }
 
@@ -156,7 +155,7 @@ fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
 fn look_up<T>(what: &str, name: &str, found: Result<T, metal::Error>) -> Result<T, Failure> {
     let is_unknown =
         found.as_ref().is_err_and(|error| [400, 404, 422].into_iter().any(|status| error.is_api(status)));
-    let found = found.step(format!("look up the {what} {name}"));
+    let found = found.attempt(format!("look up the {what} {name}"));
     found.map_err(
         |failure| if is_unknown { failure.with_reason(code::RETRYABLE_CONFIGURATION) } else { failure },
     )
@@ -181,7 +180,7 @@ async fn check_catalogue(shoot: &Shoot<'_>) -> Result<(), Failure> {
     let image = find_image(shoot).await?;
     if !image.features.iter().any(|feature| feature == "firewall") {
         let cause = format!("the image {} lacks the feature firewall", image.id);
-        return Err(coded(code::RETRYABLE_CONFIGURATION, STEP, cause));
+        return Err(coded(code::RETRYABLE_CONFIGURATION, ATTEMPT, cause));
     }
     for id in &shoot.firewall.networks {
         check_network(shoot, id).await?;
@@ -196,7 +195,11 @@ async fn check_network(shoot: &Shoot<'_>, id: &str) -> Result<(), Failure> {
         (_, true) => "a private super",
         _ => return Ok(()),
     };
-    Err(coded(code::CONFIGURATION, STEP, format!("{id} is {kind} network; remove it from firewall.networks")))
+    Err(coded(
+        code::CONFIGURATION,
+        ATTEMPT,
+        format!("{id} is {kind} network; remove it from firewall.networks"),
+    ))
 }
 
 /// The old machine is of no use for another size.
@@ -206,7 +209,7 @@ pub async fn ensure_spare_machine(shoot: &Shoot<'_>) -> Result<(), Failure> {
     if metal
         .has_free_machine(&owner.project, partition, &config.size)
         .await
-        .step("read the partition's capacity")?
+        .attempt("read the partition's capacity")?
     {
         return Ok(());
     }

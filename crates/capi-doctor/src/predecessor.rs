@@ -4,21 +4,18 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::ListParams;
 
-use super::deployment::Deployment;
-use super::{Finding, Survey};
-use crate::client::Collection;
-use crate::{Failure, Key};
+use crate::Takeover;
+use keelson_core::doctor::Deployment;
+use keelson_core::untyped::Collection;
+use keelson_core::{Failure, Finding, Key};
 
-impl Survey<'_> {
-    pub(super) async fn deployments(&self) -> Result<Vec<Deployment>, Failure> {
-        let labelled = ListParams::default().labels(self.manifests.selector);
-        Collection::new("apps/v1", "deployments").list(&self.client, "", labelled).await
-    }
-
+impl Takeover<'_> {
     /// By its Deployment, and by its lease, which also shows one that runs elsewhere.
     pub(super) async fn active_predecessors(&self) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
-        for deployment in self.deployments().await?.iter().filter(|it| !it.is_keelson() && it.has_pods()) {
+        for deployment in
+            self.installation.deployments().await?.iter().filter(|it| !it.is_keelson() && has_pods(it))
+        {
             let key = Key::of(&deployment.metadata);
             let scale =
                 format!("kubectl --namespace {} scale deployment {} --replicas 0", key.namespace, key.name);
@@ -29,8 +26,8 @@ impl Survey<'_> {
                 remedy,
             ));
         }
-        let named = ListParams::default().fields(&format!("metadata.name={}", self.lease));
-        for lease in Collection::of::<Lease>().list::<Lease>(&self.client, "", named).await? {
+        let named = ListParams::default().fields(&format!("metadata.name={}", self.installation.lease));
+        for lease in Collection::of::<Lease>().list::<Lease>(&self.installation.client, "", named).await? {
             findings.extend(foreign_holder(&lease, Timestamp::now()).map(|holder| {
                 Finding::go_controller(
                     format!("Lease {}", Key::of(&lease.metadata)),
@@ -41,6 +38,10 @@ impl Survey<'_> {
         }
         Ok(findings)
     }
+}
+
+fn has_pods(deployment: &Deployment) -> bool {
+    deployment.spec["replicas"] != 0 || deployment.status["replicas"].as_u64().is_some_and(|count| count > 0)
 }
 
 /// A Go controller is its host's name and a UUID. Ours has 16 hex digits in place of that.

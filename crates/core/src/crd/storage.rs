@@ -11,38 +11,39 @@ use serde::Deserialize;
 use serde_json::json;
 use tracing::{info, warn};
 
-use crate::client::{Collection, Edit, EditKind};
 use crate::reconcile::Backoff;
+use crate::untyped::{Collection, Edit, EditKind};
 use crate::{Failure, Key};
 
 const BACKOFF: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(300) };
 
 /// The version in which new objects are written.
-pub(crate) fn stored_version(crd: &Crd) -> &str {
+pub fn stored_version(crd: &Crd) -> &str {
     crd.spec.versions.iter().find(|version| version.storage).map_or("", |version| &version.name)
 }
 
 /// Every version in which an object may still be stored.
-pub(crate) fn stored_versions(crd: &Crd) -> &[String] {
+pub fn stored_versions(crd: &Crd) -> &[String] {
     crd.status.as_ref().and_then(|status| status.stored_versions.as_deref()).unwrap_or_default()
 }
 
-pub(crate) fn needs_migration(crd: &Crd) -> bool {
+/// Whether etcd may hold objects in another version than the current storage version.
+pub fn needs_migration(crd: &Crd) -> bool {
     stored_versions(crd).iter().any(|version| version != stored_version(crd))
 }
 
 /// The objects of a CRD, at a version that needs no conversion once they are migrated.
-pub(crate) fn objects_of(crd: &Crd) -> Collection {
+pub fn objects_of(crd: &Crd) -> Collection {
     Collection::new(format!("{}/{}", crd.spec.group, stored_version(crd)), &crd.spec.names.plural)
 }
 
 /// What the cluster has under the name of one of our CRDs.
-pub(crate) async fn installed(client: &Client, name: &str) -> Result<Option<Crd>, Failure> {
+pub async fn installed(client: &Client, name: &str) -> Result<Option<Crd>, Failure> {
     Collection::of::<Crd>().get(client, &Key::new("", name)).await
 }
 
 /// The [`stored_versions`] of an installed CRD. Decoding its schemas would take megabytes at every start.
-pub(crate) async fn versions_in_etcd(client: &Client, name: &str) -> Result<Vec<String>, Failure> {
+pub async fn versions_in_etcd(client: &Client, name: &str) -> Result<Vec<String>, Failure> {
     #[derive(Deserialize)]
     struct Outline {
         status: Option<CrdStatus>,
@@ -53,7 +54,7 @@ pub(crate) async fn versions_in_etcd(client: &Client, name: &str) -> Result<Vec<
 }
 
 /// The writes that migrate a kind, in order. An empty patch has the API server store an object anew.
-pub(crate) async fn migration(client: &Client, crd: &Crd) -> Result<Vec<Edit>, Failure> {
+pub async fn migration(client: &Client, crd: &Crd) -> Result<Vec<Edit>, Failure> {
     let objects = objects_of(crd);
     let all = objects.metadata(client, "").await?;
     let mut edits: Vec<_> = all.iter().map(|meta| objects.edit(meta, EditKind::Merge(json!({})))).collect();

@@ -4,19 +4,19 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::ResourceExt;
 use serde_json::{Map, Value, json};
 
-use super::repair::{Repair, Stage};
-use super::{Finding, Survey};
-use crate::Failure;
-use crate::client::Collection;
-use crate::conversion::storage::{self, stored_version};
+use crate::Takeover;
+use keelson_core::crd::storage::{self, stored_version};
+use keelson_core::doctor::{Repair, Stage};
+use keelson_core::untyped::Collection;
+use keelson_core::{Failure, Finding};
 
 const APPLY: &str = "Apply this release's manifests.";
 const CA_INJECTION: &str = "cert-manager.io/inject-ca-from";
 
-impl Survey<'_> {
+impl Takeover<'_> {
     /// Adds what is installed to `found`.
     pub(super) async fn check_crd(&self, ours: &Crd, found: &mut Vec<Crd>) -> Result<Vec<Finding>, Failure> {
-        let Some(installed) = storage::installed(&self.client, &ours.name_any()).await? else {
+        let Some(installed) = storage::installed(&self.installation.client, &ours.name_any()).await? else {
             return Ok(vec![Finding::new("crd", subject(ours), "it is not installed", APPLY)]);
         };
         let findings = [
@@ -42,7 +42,7 @@ impl Survey<'_> {
             return None;
         }
         let problem = format!("its storedVersions are {}", storage::stored_versions(installed).join(", "));
-        Some(match storage::migration(&self.client, installed).await {
+        Some(match storage::migration(&self.installation.client, installed).await {
             Ok(edits) => {
                 let done = format!("stored all {kind} as {current}, and made that the only stored version");
                 finding(problem, "Run doctor --fix while the conversion webhook still answers.")

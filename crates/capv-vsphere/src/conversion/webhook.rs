@@ -6,12 +6,12 @@ use std::sync::Arc;
 use axum::extract::DefaultBodyLimit;
 use axum::routing::post;
 use axum::{Json, Router};
+use kube::core::Status;
+use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
 use rustls::server::ResolvesServerCert;
-use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::Conversion;
 use super::certificate::{Files, Reloading};
+use super::convert;
 
 /// The API server sends a whole list at once.
 const MAX_REVIEW_BYTES: usize = 128 << 20;
@@ -38,17 +38,17 @@ pub struct WebhookFlags {
 }
 
 impl WebhookFlags {
-    pub(crate) fn address(&self) -> String {
+    pub(super) fn address(&self) -> String {
         let (host, port) = (self.webhook_host.trim_matches(['[', ']']), self.webhook_port);
         if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
     }
 
-    pub(crate) fn certificate_file(&self) -> PathBuf {
+    pub(super) fn certificate_file(&self) -> PathBuf {
         self.webhook_cert_dir.join(&self.webhook_cert_name)
     }
 
     /// `None` if there is no such file. One that is there must be usable.
-    pub(crate) fn certificate(&self) -> Result<Option<Arc<dyn ResolvesServerCert>>, String> {
+    pub(super) fn certificate(&self) -> Result<Option<Arc<dyn ResolvesServerCert>>, String> {
         let files = Files {
             certificate: self.certificate_file(),
             key: self.webhook_cert_dir.join(&self.webhook_key_name),
@@ -60,36 +60,19 @@ impl WebhookFlags {
     }
 }
 
-#[derive(Deserialize)]
-struct Review {
-    request: Request,
+pub(super) fn router() -> Router {
+    let handler = |Json(review)| std::future::ready(Json(answer(review).into_review()));
+    Router::new().route("/convert", post(handler)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
 }
 
-#[derive(Deserialize)]
-struct Request {
-    uid: String,
-    #[serde(rename = "desiredAPIVersion")]
-    desired_api_version: String,
-    objects: Vec<Value>,
-}
-
-impl Conversion {
-    pub(crate) fn router(self) -> Router {
-        let answer = move |Json(Review { request })| std::future::ready(Json(self.answer(request)));
-        Router::new().route("/convert", post(answer)).layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+fn answer(review: ConversionReview) -> ConversionResponse {
+    let mut request = match ConversionRequest::from_review(review) {
+        Ok(request) => request,
+        Err(error) => return ConversionResponse::invalid(Status::failure(&error.to_string(), "BadRequest")),
+    };
+    let mut objects = std::mem::take(&mut request.objects);
+    for object in &mut objects {
+        convert(object, &request.desired_api_version);
     }
-
-    fn answer(self, Request { uid, desired_api_version, mut objects }: Request) -> Value {
-        for object in &mut objects {
-            self.convert(object, &desired_api_version);
-        }
-        let mut review = json!({
-            "apiVersion": "apiextensions.k8s.io/v1",
-            "kind": "ConversionReview",
-            "response": {"uid": uid, "result": {"status": "Success"}},
-        });
-        // `json!` would copy them.
-        review["response"]["convertedObjects"] = Value::Array(objects);
-        review
-    }
+    ConversionResponse::for_request(request).success(objects)
 }

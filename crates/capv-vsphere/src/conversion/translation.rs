@@ -3,20 +3,21 @@
 use std::sync::Arc;
 
 use http::{Request, Response};
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
+
 use kube::Client;
 use kube::client::Body;
 use serde_json::Value;
 use tower::BoxError;
 
-use super::Conversion;
-use super::storage::stored_version;
-use crate::client::unless_absent;
-use crate::{Failure, Step};
+use keelson_core::crd::storage::stored_version;
+use keelson_core::untyped::unless_absent;
+use keelson_core::{Attempt, Failure};
+
+use super::convert;
+use crate::api::{self, v1beta1};
 
 struct Translation {
     server: Client,
-    conversion: Conversion,
     group: String,
     /// The version that is asked for, with its group.
     api_version: String,
@@ -25,17 +26,18 @@ struct Translation {
 }
 
 /// A client that converts what `server` cannot. It is only good for reading.
-pub(crate) async fn client(server: Client, conversion: Conversion, crds: &[Crd]) -> Result<Client, Failure> {
+pub async fn client(server: Client) -> Result<Client, Failure> {
+    let crds = api::crds();
     let Some(first) = crds.first() else { return Ok(server) };
     let group = first.spec.group.clone();
     let api_version = format!("{group}/{}", stored_version(first));
     let served = unless_absent(server.list_api_group_resources(&api_version).await);
-    let served = served.step(format!("discover {api_version}"))?.unwrap_or_default().resources;
+    let served = served.attempt(format!("discover {api_version}"))?.unwrap_or_default().resources;
     let mut plurals: Vec<_> = crds.iter().map(|crd| crd.spec.names.plural.clone()).collect();
     plurals.retain(|plural| served.iter().all(|resource| resource.name != *plural));
 
     let namespace = server.default_namespace().to_owned();
-    let translation = Arc::new(Translation { server, conversion, group, api_version, plurals });
+    let translation = Arc::new(Translation { server, group, api_version, plurals });
     Ok(Client::new(tower::service_fn(move |request| Arc::clone(&translation).answer(request)), namespace))
 }
 
@@ -55,7 +57,7 @@ impl Translation {
             _ => std::slice::from_mut(&mut reply),
         };
         for object in objects {
-            self.conversion.convert(object, &self.api_version);
+            convert(object, &self.api_version);
         }
         Ok(Response::new(serde_json::to_vec(&reply)?.into()))
     }
@@ -65,6 +67,6 @@ impl Translation {
         let mut segments = rest.split(['/', '?']);
         let plural = if rest.starts_with("namespaces/") { segments.nth(2) } else { segments.next() }?;
         let is_lacking = self.plurals.iter().any(|lacking| lacking == plural);
-        is_lacking.then(|| format!("/apis/{}/{}/{rest}", self.group, self.conversion.older))
+        is_lacking.then(|| format!("/apis/{}/{}/{rest}", self.group, v1beta1::VERSION))
     }
 }

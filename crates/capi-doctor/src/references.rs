@@ -9,13 +9,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIGroup;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::crds::has_version;
-use super::repair::{Repair, Stage};
-use super::{Finding, Survey};
-use crate::client::{Collection, unless_absent};
-use crate::conversion::storage::{objects_of, stored_version};
-use crate::terminal::counted;
-use crate::{Failure, Step};
+use crate::Takeover;
+use crate::crds::has_version;
+use keelson_core::crd::storage::{objects_of, stored_version};
+use keelson_core::doctor::{Repair, Stage};
+use keelson_core::untyped::{Collection, unless_absent};
+use keelson_core::{Attempt, Failure, Finding, counted};
 
 /// One of our kinds.
 struct Versions<'a> {
@@ -24,23 +23,27 @@ struct Versions<'a> {
     shared: &'a str,
 }
 
-impl Survey<'_> {
+impl Takeover<'_> {
     pub(super) async fn stale_references(&self, installed: &[Crd]) -> Result<Vec<Finding>, Failure> {
         let (mut kinds, mut places) = (Vec::new(), Vec::new());
         for crd in installed {
-            let (ours, shared) =
-                (self.crds.iter().find(|ours| ours.metadata.name == crd.metadata.name), stored_version(crd));
+            let (ours, shared) = (
+                self.installation.crds.iter().find(|ours| ours.metadata.name == crd.metadata.name),
+                stored_version(crd),
+            );
             if let Some(ours) = ours.filter(|ours| has_version(ours, shared)) {
                 kinds.push(Versions { ours, shared });
-                let namespace = if crd.spec.scope == "Namespaced" { self.namespace } else { "" };
+                let namespace = if crd.spec.scope == "Namespaced" { self.installation.namespace } else { "" };
                 places.push((objects_of(crd), namespace, Some(crd.spec.names.kind.as_str())));
             }
         }
-        places.extend(self.dependents().await?.into_iter().map(|objects| (objects, self.namespace, None)));
+        places.extend(
+            self.dependents().await?.into_iter().map(|objects| (objects, self.installation.namespace, None)),
+        );
 
         let mut findings = Vec::new();
         for (objects, namespace, kind) in places {
-            let all = objects.metadata(&self.client, namespace).await?;
+            let all = objects.metadata(&self.installation.client, namespace).await?;
             let edit = |meta| Some(objects.edit_unchanged(meta, correction(meta, kind, &kinds)?));
             let edits: Vec<_> = all.iter().filter_map(edit).collect();
             let Some(first) = edits.first() else { continue };
@@ -56,7 +59,7 @@ impl Survey<'_> {
 
     /// The other kinds that the controller edits, and that our objects may therefore own.
     async fn dependents(&self) -> Result<Vec<Collection>, Failure> {
-        let rights = self.rbac.rights();
+        let rights = self.installation.rbac.rights();
         let having = |verb| -> BTreeSet<_> {
             rights
                 .iter()
@@ -66,7 +69,7 @@ impl Survey<'_> {
         };
         let mut collections = Vec::new();
         for &(group, plural) in having("list").intersection(&having("patch")) {
-            if plural == "*" || self.crds.iter().any(|crd| crd.spec.names.plural == plural) {
+            if plural == "*" || self.installation.crds.iter().any(|crd| crd.spec.names.plural == plural) {
                 continue;
             }
             collections.extend(self.preferred_version(group).await?.map(|it| Collection::new(it, plural)));
@@ -78,9 +81,10 @@ impl Survey<'_> {
         if group.is_empty() {
             return Ok(Some("v1".into()));
         }
-        let step = format!("discover {group}");
-        let request = http::Request::get(format!("/apis/{group}")).body(Vec::new()).step(&step)?;
-        let found = unless_absent(self.client.request::<APIGroup>(request).await).step(step)?;
+        let attempt = format!("discover {group}");
+        let request = http::Request::get(format!("/apis/{group}")).body(Vec::new()).attempt(&attempt)?;
+        let found =
+            unless_absent(self.installation.client.request::<APIGroup>(request).await).attempt(attempt)?;
         Ok(found.and_then(|found| found.preferred_version).map(|version| version.group_version))
     }
 }

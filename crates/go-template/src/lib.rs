@@ -119,7 +119,11 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::testing::seeded;
+
+    fn seeded() -> ProptestConfig {
+        let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+        ProptestConfig { rng_seed, failure_persistence: None, ..ProptestConfig::default() }
+    }
 
     fn rendered(source: &str) -> Result<String, TemplateError> {
         let data = HashMap::from([("v".to_owned(), "v1.31.2".to_owned())]);

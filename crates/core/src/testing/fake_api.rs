@@ -1,80 +1,21 @@
-//! A sample kind, and an API server in memory for tests that need a paused clock.
-//!
-//! It has versions and conflicts, but no watch: to a cache it is a server whose watch is frozen.
+//! A Kubernetes API server in memory.
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use http::{Method, Request, Response};
-use keelson_conditions::Conditions;
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
 use kube::client::Body;
-use kube::{Client, CustomResource};
 use parking_lot::Mutex;
-use proptest::test_runner::{Config, RngSeed};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::wake::Waker;
-use crate::{HasConditions, Key};
+use crate::{Key, Kind};
 
-#[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[kube(
-    group = "test",
-    version = "v1",
-    kind = "Widget",
-    namespaced,
-    status = "WidgetStatus",
-    derive = "PartialEq"
-)]
-pub struct WidgetSpec {
-    pub size: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub id: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-pub struct WidgetStatus {
-    #[serde(default)]
-    pub conditions: Conditions,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub turns: Option<u32>,
-}
-
-impl HasConditions for WidgetStatus {
-    fn conditions(&self) -> &Conditions {
-        &self.conditions
-    }
-
-    fn conditions_mut(&mut self) -> &mut Conditions {
-        &mut self.conditions
-    }
-}
-
-pub fn key(name: &str) -> Key {
-    Key::new("default", name)
-}
-
-pub fn widget(name: &str) -> Value {
-    let metadata = json!({"namespace": "default", "name": name, "uid": name, "generation": 1});
-    json!({"apiVersion": "test/v1", "kind": "Widget", "metadata": metadata, "spec": {"size": 1}})
-}
-
-/// A waker, and a function that says how often it was called.
-pub fn counting_waker() -> (Waker, impl Fn() -> usize) {
-    let count = Arc::new(AtomicUsize::new(0));
-    let counter = Arc::clone(&count);
-    let waker = Arc::new(move || {
-        counter.fetch_add(1, Ordering::Relaxed);
-    });
-    (waker, move || count.load(Ordering::Relaxed))
-}
-
-pub fn seeded() -> Config {
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}
-
+/// An API server in memory, which works with tokio's paused clock.
+///
+/// It has resource versions, conflicts and finalizers. It has no validation and no selectors, and its
+/// watches never send an event.
 #[derive(Clone, Default)]
 pub struct FakeApi(Arc<Mutex<Server>>);
 
@@ -85,10 +26,13 @@ struct Server {
     /// Every request, as its method and path.
     requests: Vec<String>,
     forbidden: Option<&'static str>,
+    /// The plurals of the kinds whose CRD is not installed.
+    uninstalled: Vec<String>,
     hanging: bool,
 }
 
 impl FakeApi {
+    /// A client that talks to this server.
     pub fn client(&self) -> Client {
         let server = Arc::clone(&self.0);
         let service = tower::service_fn(move |request: Request<Body>| {
@@ -112,6 +56,21 @@ impl FakeApi {
         Client::new(service, "default")
     }
 
+    /// Stores an object of the kind `K`, or replaces the one with its name.
+    pub fn insert<K: Kind>(&self, mut object: Value) {
+        let text = |field| object["metadata"][field].as_str().unwrap_or_default();
+        let path = path_of::<K>(&Key::new(text("namespace"), text("name")));
+        object["apiVersion"] = json!(K::api_version(&()));
+        object["kind"] = json!(K::kind(&()));
+        self.put(&path, object);
+    }
+
+    /// The stored object of the kind `K` with this key.
+    pub fn object<K: Kind>(&self, key: &Key) -> Option<Value> {
+        self.get(&path_of::<K>(key))
+    }
+
+    /// The object that is stored under a request path.
     pub fn get(&self, path: &str) -> Option<Value> {
         self.0.lock().objects.get(path).cloned()
     }
@@ -136,8 +95,29 @@ impl FakeApi {
         self.0.lock().forbidden = part;
     }
 
+    /// Answers 404 for the kind `K`, as if its CRD were not installed.
+    pub fn uninstall<K: Kind>(&self) {
+        self.0.lock().uninstalled.push(K::plural(&()).into());
+    }
+
+    /// Leaves every later request unanswered.
     pub fn hang(&self) {
         self.0.lock().hanging = true;
+    }
+}
+
+fn path_of<K: Kind>(key: &Key) -> String {
+    let namespace = Some(key.namespace.as_str()).filter(|namespace| !namespace.is_empty());
+    format!("{}/{}", K::url_path(&(), namespace), key.name)
+}
+
+/// The start of the paths of the objects that a request for `path` lists, or `None` if it is no list.
+fn listed_by(path: &str) -> Option<String> {
+    let api_version_segments = if path.starts_with("/apis/") { 4 } else { 3 };
+    match path.split('/').skip(api_version_segments).collect::<Vec<_>>()[..] {
+        [plural] => Some(format!("/{plural}/")),
+        ["namespaces", _, _] => Some(format!("{path}/")),
+        _ => None,
     }
 }
 
@@ -147,6 +127,9 @@ impl Server {
         self.requests.push(request.clone());
         if self.forbidden.is_some_and(|part| request.contains(part)) {
             return Err((403, "Forbidden"));
+        }
+        if self.uninstalled.iter().any(|plural| path.split('/').any(|segment| segment == plural)) {
+            return Err((404, "NotFound"));
         }
         if method == Method::POST {
             let name =
@@ -158,15 +141,18 @@ impl Server {
                 Ok(self.store(&path, body))
             };
         }
-        if let Some(plural) = path.rsplit('/').next().filter(|last| ["widgets", "configmaps"].contains(last))
-        {
-            return Ok(json!({"metadata": {"resourceVersion": "1"}, "items": self.all(plural)}));
+        if let Some(part) = listed_by(path) {
+            return Ok(json!({"metadata": {"resourceVersion": "1"}, "items": self.all(&part)}));
         }
         let is_for_status = path.ends_with("/status");
         let path = path.trim_end_matches("/status");
         let mut object = self.objects.get(path).cloned().ok_or((404, "NotFound"))?;
         if method == Method::GET {
             return Ok(object);
+        }
+        if method == Method::DELETE {
+            object["metadata"]["deletionTimestamp"] = json!(Timestamp::now().to_string());
+            return Ok(self.store(path, object));
         }
         let differs =
             |field| body["metadata"].get(field).is_some_and(|given| *given != object["metadata"][field]);
@@ -200,7 +186,7 @@ impl Server {
         let matching = self.objects.iter().filter(|(path, _)| path.contains(part));
         let mut objects: Vec<Value> = matching.map(|(_, object)| object.clone()).collect();
         objects.sort_by_key(|object| {
-            object["metadata"]["resourceVersion"].as_str().unwrap().parse::<u64>().unwrap()
+            object["metadata"]["resourceVersion"].as_str().and_then(|version| version.parse::<u64>().ok())
         });
         objects
     }

@@ -4,14 +4,13 @@
 use std::collections::BTreeMap;
 
 use clap::{Arg, Command};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::deployment::Deployment;
-use super::repair::{Repair, Stage};
-use super::{Finding, Survey};
-use crate::client::Collection;
-use crate::values::{boolean, feature_gate};
-use crate::{Failure, Key};
+use crate::Takeover;
+use keelson_core::doctor::{Deployment, Repair, Stage};
+use keelson_core::untyped::Collection;
+use keelson_core::values::{boolean, feature_gate};
+use keelson_core::{Failure, Finding, Key};
 
 /// Holds the Go controller's arguments. Applying our Deployment over its own replaces them, and keeps this.
 const ANNOTATION: &str = "keelson/go-arguments";
@@ -32,10 +31,10 @@ struct Settings {
     unknown: Vec<String>,
 }
 
-impl Survey<'_> {
+impl Takeover<'_> {
     pub(super) async fn dropped_flags(&self) -> Result<Vec<Finding>, Failure> {
         let (ours, theirs): (Vec<_>, Vec<_>) =
-            self.deployments().await?.into_iter().partition(Deployment::is_keelson);
+            self.installation.deployments().await?.into_iter().partition(Deployment::is_keelson);
         let replaced = ours.iter().filter_map(|deployment| self.check_replaced(deployment));
         // With several of either, nothing says which replaces which.
         let successor = ours.first().filter(|_| ours.len() == 1 && theirs.len() == 1);
@@ -44,12 +43,13 @@ impl Survey<'_> {
 
     /// A Deployment of ours that was applied over the Go controller's.
     fn check_replaced(&self, deployment: &Deployment) -> Option<Finding> {
-        let lacking =
-            self.settings(&noted_arguments(deployment)?).lacking_in(&self.settings(&deployment.arguments()));
+        let lacking = self
+            .settings(&noted_arguments(deployment)?)
+            .lacking_in(&self.settings(&self.arguments(deployment)));
         let problem = format!("it lacks {}, which the Go controller had", join(&lacking)?);
         let remedy = format!(
             "If that is meant, remove its annotation {ANNOTATION}. If not, add them to your manifests, and run: {}",
-            patch_command(deployment, &lacking)
+            self.patch_command(deployment, &lacking)
         );
         Some(finding(deployment, problem, remedy))
     }
@@ -60,9 +60,10 @@ impl Survey<'_> {
         ours: &[Deployment],
         successor: Option<&Deployment>,
     ) -> Option<Finding> {
-        let arguments = go.arguments();
+        let arguments = self.arguments(go);
         let old = self.settings(&arguments);
-        let lacking_in = |deployment: &Deployment| old.lacking_in(&self.settings(&deployment.arguments()));
+        let lacking_in =
+            |deployment: &Deployment| old.lacking_in(&self.settings(&self.arguments(deployment)));
         if ours.iter().any(|deployment| lacking_in(deployment).is_empty()) {
             return None;
         }
@@ -76,7 +77,9 @@ impl Survey<'_> {
             return Some(finding(go, problem, "Make sure that you can do without that.".into()));
         }
         let remedy = match successor {
-            Some(ours) => format!("Add them to your manifests, and run: {}", patch_command(ours, &lacking)),
+            Some(ours) => {
+                format!("Add them to your manifests, and run: {}", self.patch_command(ours, &lacking))
+            }
             None => format!(
                 "Install Keelson from a kustomize overlay with this under patches, so that it never runs without \
                  them: {{target: {{kind: Deployment}}, patch: '{}'}}",
@@ -97,8 +100,28 @@ impl Survey<'_> {
         Some(finding(go, problem, remedy).repaired_by(repair))
     }
 
+    /// The position of the controller's container in the pod. Without one of that name, it is the first.
+    fn container_index(&self, deployment: &Deployment) -> usize {
+        let mut containers =
+            deployment.spec["template"]["spec"]["containers"].as_array().into_iter().flatten();
+        containers.position(|container| container["name"] == self.go.container).unwrap_or_default()
+    }
+
+    /// The controller's command and arguments.
+    fn arguments(&self, deployment: &Deployment) -> Vec<String> {
+        let container = &deployment.spec["template"]["spec"]["containers"][self.container_index(deployment)];
+        let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+        words.filter_map(Value::as_str).map(String::from).collect()
+    }
+
+    fn patch_command(&self, deployment: &Deployment, arguments: &[String]) -> String {
+        let Key { namespace, name } = Key::of(&deployment.metadata);
+        let patch = patch(self.container_index(deployment), arguments);
+        format!("kubectl --namespace {namespace} patch deployment {name} --type json --patch '{patch}'")
+    }
+
     fn settings(&self, arguments: &[String]) -> Settings {
-        Settings::parse(self.command, arguments)
+        Settings::parse(self.installation.command, arguments)
     }
 }
 
@@ -174,19 +197,13 @@ fn patch(container: usize, arguments: &[String]) -> String {
     json!(steps).to_string().replace('\'', "\\u0027")
 }
 
-fn patch_command(deployment: &Deployment, arguments: &[String]) -> String {
-    let Key { namespace, name } = Key::of(&deployment.metadata);
-    let patch = patch(deployment.manager_index(), arguments);
-    format!("kubectl --namespace {namespace} patch deployment {name} --type json --patch '{patch}'")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::process::tests::command;
+    use keelson_core::testing::common_flags;
 
     fn parse(line: &str) -> Settings {
-        Settings::parse(&command(), &line.split_whitespace().map(String::from).collect::<Vec<_>>())
+        Settings::parse(&common_flags(), &line.split_whitespace().map(String::from).collect::<Vec<_>>())
     }
 
     #[test]
@@ -211,7 +228,7 @@ mod tests {
     #[test]
     fn a_quote_in_a_value_stays_inside_the_patch() {
         let text = patch(0, &["--watch-filter=it's".into()]);
-        let steps: serde_json::Value = serde_json::from_str(&text).unwrap();
+        let steps: Value = serde_json::from_str(&text).unwrap();
         assert!(!text.contains('\'') && steps[0]["value"] == "--watch-filter=it's", "{text}");
     }
 }

@@ -11,43 +11,43 @@ use parking_lot::Mutex;
 
 use super::Finding;
 use crate::cache::Decoded;
-use crate::client::Collection;
 use crate::reconcile::Context;
 use crate::terminal::Progress;
+use crate::untyped::Collection;
 use crate::{Cache, Failure, Key, Pass, Reconciled};
 
 /// Looks at the cloud through the objects of one kind.
-pub trait Examiner: Send + Sync + 'static {
+pub trait DoctorCheck: Send + Sync + 'static {
     /// The kind that names credentials and a place in the cloud.
     type Object: Reconciled;
 
     /// Tries the object's credentials, and reports what it sees with them. A failure is a finding too.
-    fn examine(
+    fn check(
         &self,
         pass: &Pass<Self::Object>,
-        examination: &Examination,
+        examination: &DoctorRun,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 
     /// Looks in the places that the command line names, where no object may be left to lead to them.
-    fn examine_named_places(&self, _: &Examination) -> impl Future<Output = Result<(), Failure>> + Send {
+    fn check_locations_from_flags(&self, _: &DoctorRun) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Ok(()) }
     }
 }
 
 /// What all looks of one run share.
-pub struct Examination {
+pub struct DoctorRun {
     client: Client,
     findings: Mutex<Vec<Finding>>,
     visited: Mutex<HashSet<String>>,
 }
 
-impl Examination {
+impl DoctorRun {
     pub(crate) fn new(client: Client) -> Self {
         Self { client, findings: Mutex::default(), visited: Mutex::default() }
     }
 
     /// True once for each `place`, so that a project that many objects share is searched once.
-    pub fn is_first_at(&self, place: impl Into<String>) -> bool {
+    pub fn is_first_visit(&self, place: impl Into<String>) -> bool {
         self.visited.lock().insert(place.into())
     }
 
@@ -58,7 +58,7 @@ impl Examination {
 
     /// The objects that match a label selector, live, in every namespace, and undecoded: any of them may
     /// own a resource. Call it after reading the cloud, so that a new resource does not pass for an orphan.
-    pub async fn everywhere<K: Resource<DynamicType = ()>>(
+    pub async fn fetch_in_all_namespaces<K: Resource<DynamicType = ()>>(
         &self,
         selector: &str,
     ) -> Result<Vec<DynamicObject>, Failure> {
@@ -75,19 +75,19 @@ pub(crate) trait Examine: Send + Sync {
     fn visit_all<'a>(
         &'a self,
         context: &'a Arc<Context>,
-        examination: &'a Examination,
+        examination: &'a DoctorRun,
         progress: &'a Progress,
         workers: usize,
     ) -> BoxFuture<'a, Vec<()>>;
 }
 
-pub(crate) struct Examining<E: Examiner> {
+pub(crate) struct Examining<E: DoctorCheck> {
     pub examiner: E,
     pub cache: Cache<E::Object>,
 }
 
-impl<E: Examiner> Examining<E> {
-    async fn visit(&self, context: &Arc<Context>, examination: &Examination, object: Decoded<E::Object>) {
+impl<E: DoctorCheck> Examining<E> {
+    async fn visit(&self, context: &Arc<Context>, examination: &DoctorRun, object: Decoded<E::Object>) {
         let subject = format!("{} {}", E::Object::kind(&()), Key::of(object.meta()));
         let object = match object.into_valid() {
             Ok(object) => object,
@@ -99,7 +99,7 @@ impl<E: Examiner> Examining<E> {
             (Pass::looking_at(Arc::clone(context), self.cache.clone(), object), context.pacing.deadline);
         let too_slow =
             |_| Err(Failure::new("examine it", format!("it took over {deadline:?} (--reconcile-timeout)")));
-        let examined = tokio::time::timeout(deadline, self.examiner.examine(&pass, examination)).await;
+        let examined = tokio::time::timeout(deadline, self.examiner.check(&pass, examination)).await;
         let remedy =
             "Correct its credentials or its server's address, and see that this host can reach that.";
         let failure = examined.unwrap_or_else(too_slow).err();
@@ -107,11 +107,11 @@ impl<E: Examiner> Examining<E> {
     }
 }
 
-impl<E: Examiner> Examine for Examining<E> {
+impl<E: DoctorCheck> Examine for Examining<E> {
     fn visit_all<'a>(
         &'a self,
         context: &'a Arc<Context>,
-        examination: &'a Examination,
+        examination: &'a DoctorRun,
         progress: &'a Progress,
         workers: usize,
     ) -> BoxFuture<'a, Vec<()>> {
@@ -119,7 +119,7 @@ impl<E: Examiner> Examine for Examining<E> {
         let visits = progress.each(self.cache.list(""), workers, |_| String::new(), visit);
         async move {
             let visited = visits.await;
-            let failure = self.examiner.examine_named_places(examination).await.err();
+            let failure = self.examiner.check_locations_from_flags(examination).await.err();
             let remedy = "Correct the flag or the credentials.";
             examination.report(failure.map(|it| Finding::new("credentials", "the command line", it, remedy)));
             visited

@@ -4,20 +4,22 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DynamicObject, ListParams};
 use serde_json::Value;
 
-use super::repair::{Repair, Stage};
-use super::{Finding, Survey};
-use crate::client::{Collection, EditKind};
-use crate::{Failure, Key};
+use crate::Takeover;
+use keelson_core::doctor::{Repair, Stage};
+use keelson_core::untyped::{Collection, EditKind};
+use keelson_core::{Failure, Finding, Key};
 
-impl Survey<'_> {
+impl Takeover<'_> {
     /// Once their server is gone, they refuse every write.
     pub(super) async fn admission_webhooks(&self, is_stopped: bool) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
         for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
             let objects = collection("admissionregistration.k8s.io/v1", kind);
-            let labelled = ListParams::default().labels(self.manifests.selector);
-            let mut theirs: Vec<DynamicObject> = objects.list(&self.client, "", labelled).await?;
-            let all: Vec<DynamicObject> = objects.list(&self.client, "", ListParams::default()).await?;
+            let labelled = ListParams::default().labels(self.installation.manifests.selector);
+            let mut theirs: Vec<DynamicObject> =
+                objects.list(&self.installation.client, "", labelled).await?;
+            let all: Vec<DynamicObject> =
+                objects.list(&self.installation.client, "", ListParams::default()).await?;
             theirs.extend(all.into_iter().filter(|it| self.calls_only_the_go_provider(&it.data)));
             for DynamicObject { metadata, .. } in theirs {
                 let problem = "it calls the Go provider, and refuses every write once that is gone";
@@ -27,14 +29,19 @@ impl Survey<'_> {
         Ok(findings)
     }
 
-    /// By the paths that kubebuilder gives webhooks. A policy engine that also looks at our kinds has others.
+    /// controller-runtime derives a webhook's path from the group, version and kind. A policy engine that
+    /// also checks our kinds has other paths.
     fn calls_only_the_go_provider(&self, configuration: &Value) -> bool {
         let is_theirs = |webhook: &Value| {
             let target = &webhook["clientConfig"];
             let path = target["service"]["path"].as_str().or(target["url"].as_str()).unwrap_or_default();
-            self.crds.iter().any(|crd| {
-                path.contains(&format!("ate-{}-v", crd.spec.group.replace('.', "-")))
-                    && path.ends_with(&format!("-{}", crd.spec.names.kind.to_lowercase()))
+            self.installation.crds.iter().any(|crd| {
+                let (group, kind) = (crd.spec.group.replace('.', "-"), crd.spec.names.kind.to_lowercase());
+                self.go.api_versions.iter().any(|version| {
+                    ["mutate", "validate"]
+                        .iter()
+                        .any(|verb| path.ends_with(&format!("/{verb}-{group}-{version}-{kind}")))
+                })
             })
         };
         configuration["webhooks"].as_array().is_some_and(|all| !all.is_empty() && all.iter().all(is_theirs))
@@ -42,12 +49,15 @@ impl Survey<'_> {
 
     pub(super) async fn conflicting_bindings(&self, is_stopped: bool) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
-        for ours in self.rbac.objects() {
+        for ours in self.installation.rbac.objects() {
             let Some(role) = &ours.role_ref else { continue };
             let objects = collection("rbac.authorization.k8s.io/v1", &ours.kind);
-            let namespace = if ours.kind == "RoleBinding" { self.manifests.namespace } else { "" };
+            let namespace =
+                if ours.kind == "RoleBinding" { self.installation.manifests.namespace } else { "" };
             let key = Key::new(namespace, Key::of(&ours.metadata).name);
-            let Some(found) = objects.get::<DynamicObject>(&self.client, &key).await? else { continue };
+            let Some(found) = objects.get::<DynamicObject>(&self.installation.client, &key).await? else {
+                continue;
+            };
             let [kind, name] =
                 ["kind", "name"].map(|field| found.data["roleRef"][field].as_str().unwrap_or_default());
             if (kind, name) != (&role.kind, &role.name) {

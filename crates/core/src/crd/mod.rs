@@ -1,5 +1,7 @@
 //! Turns derived CRDs into the ones that are shipped.
 
+pub mod storage;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray, JSONSchemaPropsOrBool, ValidationRule,
 };
