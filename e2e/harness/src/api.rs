@@ -42,7 +42,7 @@ impl<'a> Kind<'a> {
         Self { api_version, kind }
     }
 
-    /// Its group, version and plural.
+    /// The kind's group, version and plural.
     pub fn resource(self) -> ApiResource {
         let (group, version) = self.api_version.split_once('/').unwrap_or(("", self.api_version));
         ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, self.kind))
@@ -55,14 +55,15 @@ impl<'a> Kind<'a> {
     }
 }
 
-/// The objects of one namespace, or those that have none. It works only on the runtime that made it.
+/// An admin client for the objects of one namespace, or for cluster-scoped objects. It works only on the
+/// async runtime that created it.
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
     namespace: Option<String>,
 }
 
-/// The place of one object, which need not exist.
+/// A handle on one object by kind and name. The object need not exist.
 #[derive(Clone)]
 pub struct Handle {
     api: Api,
@@ -71,7 +72,7 @@ pub struct Handle {
 }
 
 impl Api {
-    /// A handle on the objects outside namespaces, through this client.
+    /// Wraps a client, for cluster-scoped objects.
     pub fn new(client: kube::Client) -> Self {
         Self { client, namespace: None }
     }
@@ -81,7 +82,7 @@ impl Api {
         Self { client: self.client.clone(), namespace: Some(namespace.to_owned()) }
     }
 
-    /// The same connection, for the objects that have no namespace, and for lists across namespaces.
+    /// The same connection, for cluster-scoped objects and for lists across all namespaces.
     pub fn cluster_scope(&self) -> Self {
         Self::new(self.client.clone())
     }
@@ -96,7 +97,7 @@ impl Api {
         self.object(Kind::new(object.text("/apiVersion"), object.text("/kind")), object.name())
     }
 
-    /// Creates an object. Its fields stay free for a later patch to change.
+    /// Creates an object. Unlike with [`Self::apply`], later patches cause no field conflicts.
     pub async fn create(&self, manifest: Value) -> Result<Handle> {
         let kind = Kind::of(&manifest)?;
         let created = self.post(&self.path(&kind.resource()), &manifest).await?;
@@ -112,7 +113,7 @@ impl Api {
         Ok(handle)
     }
 
-    /// Every object of a kind, by name.
+    /// Every object of a kind, sorted by name.
     pub async fn list(&self, kind: Kind<'_>) -> Result<Vec<Object>> {
         let list = self.send(Method::GET, &self.path(&kind.resource()), None).await?;
         Ok(list.items("/items").cloned().map(Object).collect())
@@ -129,7 +130,7 @@ impl Api {
         applied.boxed()
     }
 
-    /// As [`Self::watch`], with deletions and the bounds of each list.
+    /// Like [`Self::watch`], but also reports deletions and the start and end of each list.
     pub fn changes(&self, kind: Kind) -> BoxStream<'static, watcher::Event<Object>> {
         let (client, resource) = (self.client.clone(), kind.resource());
         let api: kube::Api<DynamicObject> = match &self.namespace {
@@ -203,7 +204,7 @@ impl Handle {
         self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &serde_json::json!({"status": status})))).await
     }
 
-    /// Adds or replaces these conditions, and keeps those that others write meanwhile.
+    /// Adds or replaces these conditions. It retries on a conflict, so conditions that others write are kept.
     pub async fn set_conditions(&self, conditions: &[Value]) -> Result<()> {
         let attempt = async || match self.try_conditions(conditions, serde_json::json!({})).await {
             Err(error) if is_conflict(&error) => Ok(false),
@@ -212,7 +213,7 @@ impl Handle {
         eventually(&self.sentence("takes the conditions"), attempt, |is_done| *is_done).await.map(drop)
     }
 
-    /// One attempt at [`Self::set_conditions`], which writes the fields of `status` along with them.
+    /// A single attempt at [`Self::set_conditions`]. It writes the fields of `status` in the same request.
     pub async fn try_conditions(&self, conditions: &[Value], mut status: Value) -> Result<()> {
         let (object, path) = (self.get().await?, format!("{}/status?{WRITE_OPTIONS}", self.path()));
         let is_kept = |old: &&Value| conditions.iter().all(|new| new["type"] != old["type"]);
@@ -282,9 +283,11 @@ impl Handle {
     }
 }
 
-/// Fails unless a request was refused with this complaint.
+/// Fails unless the request was refused with an error that contains `complaint`.
 pub fn ensure_refused<T>(outcome: Result<T>, complaint: &str) -> Result<()> {
-    let Err(error) = outcome else { bail!("accepted, though {complaint}") };
+    let Err(error) = outcome else {
+        bail!("the request was accepted, but should have been refused with {complaint:?}")
+    };
     ensure!(format!("{error:#}").contains(complaint), "{error:#} does not say {complaint:?}");
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Faults in requests to a Kubernetes API server.
+//! Fault injection for requests to a Kubernetes API server.
 
 use std::sync::Mutex;
 
@@ -8,17 +8,18 @@ use serde_json::{Value, json};
 
 use super::audit::ApiCall;
 use super::fault::{self, Effect, Target};
-use super::fault_proxy::{Crossing, Purpose, Side};
+use super::fault_proxy::{Purpose, RequestInfo, Side};
 use super::https::{Request, Response, whole};
 use crate::lock;
 
 const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
 
-/// The calls that a fault hits. `to` takes a verb, and `containing` a whole resource or object name.
+/// Selects the calls that a fault applies to. `to` takes a verb, and `containing` takes a whole resource name
+/// or object name.
 pub type Calls = fault::Calls<ApiCall>;
 /// A fault, ready for `inject`.
 pub type Fault = fault::Fault<ApiCall>;
-/// An armed fault.
+/// A fault that has been injected.
 pub type Injected = fault::Injected<ApiCall>;
 
 /// What the client sees in place of the true reply.
@@ -26,9 +27,9 @@ pub type Injected = fault::Injected<ApiCall>;
 pub enum Outcome {
     /// An error with this code.
     Status(u16),
-    /// The connection closes without a byte of reply.
+    /// The connection closes without any reply.
     Cut,
-    /// Silence until the fault is [cleared](Injected::clear), and then the connection closes.
+    /// No reply is sent. The connection closes when the fault is [cleared](Injected::clear).
     Hang,
 }
 
@@ -55,19 +56,19 @@ impl Target for ApiCall {
     }
 }
 
-/// The faults of one server. Of several that match a request, the earliest armed applies.
+/// The faults of one server. If several match a request, the one that was injected first applies.
 #[derive(Default)]
 pub struct Faults(Mutex<Vec<Injected>>);
 
 impl Faults {
-    /// Arms a fault.
+    /// Injects a fault.
     pub fn inject(&self, fault: Fault) -> Injected {
         let injected = Injected::new(fault);
         lock(&self.0).push(injected.clone());
         injected
     }
 
-    /// Answers a call with `work`, unless an armed fault applies to it.
+    /// Answers a call with `work`, unless an injected fault applies to it.
     pub async fn around(
         &self,
         call: &ApiCall,
@@ -98,22 +99,23 @@ impl Faults {
     }
 }
 
-/// A request to an API server, as the fault proxy sees it.
-pub fn crossing(side: Side, request: &Request) -> Crossing {
+/// Describes a request to an API server for the fault proxy.
+pub fn request_info(side: Side, request: &Request) -> RequestInfo {
     let call = ApiCall::of(request);
-    // Leases are renewed by the clock, and are no part of any life cycle.
+    // Lease renewals depend only on time, so they do not count as writes of a life cycle.
     if !call.is_write() || call.resource == "leases" {
-        return Crossing { side, purpose: Purpose::Read, refusal };
+        return RequestInfo { side, purpose: Purpose::Read, refusal };
     }
     let place = if side == Side::Cloud { "remote:" } else { "" };
     let mut what = format!("{place}{}:{}", call.verb, call.resource);
     if call.verb == "patch" && !call.resource.ends_with("/status") {
         what = format!("{what}:{}", patched_fields(request.body()).join("+"));
     }
-    Crossing { side, purpose: Purpose::Write(what), refusal }
+    RequestInfo { side, purpose: Purpose::Write(what), refusal }
 }
 
-/// The second level of a merge patch, such as `finalizers` or `providerID`, without its preconditions.
+/// The second-level fields of a merge patch, such as `finalizers` or `providerID`. Preconditions are left
+/// out.
 fn patched_fields(patch: &[u8]) -> Vec<String> {
     let patch: Value = serde_json::from_slice(patch).unwrap_or_default();
     let parts = patch.as_object().into_iter().flat_map(|parts| parts.values());

@@ -1,4 +1,4 @@
-//! A proxy between a controller and its API server, which can stall watches and spoil requests.
+//! A proxy between a controller and its API server. It can stall watches and inject faults into requests.
 
 use std::fs;
 use std::sync::Arc;
@@ -13,16 +13,16 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::watch;
 
-use super::api_fault::{Fault, Faults, Injected, crossing};
+use super::api_fault::{Fault, Faults, Injected, request_info};
 use super::audit::ApiCall;
 use super::controller::Controller;
-use super::fault_proxy::{FaultProxy, Inlet, Side};
+use super::fault_proxy::{FaultProxy, ProxyLink, Side};
 use super::https::{Credentials, Port, Presence, Request, Response, Service};
 use super::leash;
 use super::scene::Scene;
 
-/// Passes requests on with the controller's own token, so RBAC and the audit log work as without it.
-/// Dropping it cuts the controller off.
+/// Forwards requests with the controller's own token, so RBAC and the audit log are unaffected. Dropping the
+/// proxy disconnects the controller.
 pub struct ApiProxy {
     shared: Arc<Shared>,
     service: Service,
@@ -33,7 +33,7 @@ pub struct ApiProxy {
 struct Shared {
     server: kube::Client,
     faults: Faults,
-    inlet: Inlet,
+    fault_proxy_link: ProxyLink,
     frozen: watch::Sender<Frozen>,
 }
 
@@ -55,7 +55,7 @@ impl ApiProxy {
         let shared = Arc::new(Shared {
             server,
             faults: Faults::default(),
-            inlet: Inlet::default(),
+            fault_proxy_link: ProxyLink::default(),
             frozen: watch::Sender::default(),
         });
         let (port, answering) = (Port::reserve()?, Arc::clone(&shared));
@@ -80,20 +80,21 @@ impl ApiProxy {
 
     /// Sends every request through the fault proxy.
     pub fn connect(&self, proxy: &FaultProxy) {
-        self.shared.inlet.connect(proxy);
+        self.shared.fault_proxy_link.connect(proxy);
     }
 
-    /// Cuts the controller off, or lets it through again.
+    /// Disconnects the controller from the API server, or reconnects it.
     pub async fn set_presence(&self, presence: Presence) -> Result<()> {
         self.port.offer(&self.service, presence).await
     }
 
-    /// Arms a fault.
+    /// Injects a fault.
     pub fn inject(&self, fault: Fault) -> Injected {
         self.shared.faults.inject(fault)
     }
 
-    /// Holds back the events of every watch, later ones too. Other requests pass.
+    /// Holds back the events of every watch, including watches that start later. Other requests are
+    /// unaffected.
     pub fn freeze_watches(&self) {
         self.shared.frozen.send_modify(|frozen| frozen.all = true);
     }
@@ -103,7 +104,7 @@ impl ApiProxy {
         self.shared.frozen.send_modify(|frozen| frozen.resources.push(resource.to_owned()));
     }
 
-    /// Delivers what was held back, in order.
+    /// Delivers the events that were held back, in order.
     pub fn thaw_watches(&self) {
         self.shared.frozen.send_replace(Frozen::default());
     }
@@ -111,8 +112,10 @@ impl ApiProxy {
 
 impl Shared {
     async fn answer(self: Arc<Self>, request: Request) -> Result<Response> {
-        let (call, crossing) = (ApiCall::of(&request), crossing(Side::Home, &request));
-        self.inlet.pass(crossing, self.faults.around(&call, self.forward(&call, request))).await
+        let (call, request_info) = (ApiCall::of(&request), request_info(Side::Management, &request));
+        self.fault_proxy_link
+            .pass(request_info, self.faults.around(&call, self.forward(&call, request)))
+            .await
     }
 
     async fn forward(&self, call: &ApiCall, mut request: Request) -> Result<Response> {

@@ -1,4 +1,4 @@
-//! What service accounts asked of the API server, from its audit log.
+//! Reads the requests that service accounts have made from the API server's audit log.
 
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 use super::https::Request;
 use super::object::Object;
 
-/// One request to the API server. What does not apply is empty.
+/// One request to the API server. Fields that do not apply are empty.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ApiCall {
-    /// Who asked.
+    /// The user who made the request.
     pub user: String,
     /// `get`, `list`, `watch`, `create`, `update`, `patch` or `delete`.
     pub verb: String,
@@ -71,7 +71,7 @@ impl ApiCall {
         }
     }
 
-    /// Whether it asked for a change, granted or not.
+    /// Whether this is a mutating call, whether or not it succeeded.
     pub fn is_write(&self) -> bool {
         !matches!(self.verb.as_str(), "get" | "list" | "watch")
     }
@@ -89,7 +89,7 @@ pub(super) fn policy() -> Value {
     })
 }
 
-/// The log from some point on. Scenarios share it, and so need not read what came before them.
+/// The audit log from some offset on. All scenarios share the log, so each skips what came before it.
 pub(super) struct AuditLog {
     file: PathBuf,
     start: u64,

@@ -1,4 +1,4 @@
-//! Certificate authorities as Secrets hold them.
+//! Certificate authorities and keys, in the form that Secrets store them.
 
 use std::net::SocketAddr;
 use std::sync::Mutex;
@@ -19,10 +19,10 @@ use x509_parser::pem::parse_x509_pem;
 use crate::https::Credentials;
 use crate::{Object, lock};
 
-/// What PKCS#8 puts before the PKCS#1 form of a 2048-bit RSA key.
+/// The length of the PKCS#8 header that precedes the PKCS#1 encoding of a 2048-bit RSA key.
 const PKCS8_HEADER_LENGTH: usize = 26;
 
-/// RSA keys take long to find, so the scenarios of one process share them.
+/// Generating RSA keys is slow, so all scenarios in a process share them.
 static KEYS: Mutex<Vec<(String, String)>> = Mutex::new(Vec::new());
 
 /// The `tls.crt` and `tls.key` of a Secret, in PEM.
@@ -35,7 +35,8 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// A CA as the Go controller made them, with serial number 0 and a PKCS#1 key. Equal names share a key.
+    /// A CA like those of the Go controller, with serial number 0 and a PKCS#1 key. CAs with the same `name`
+    /// share a key.
     pub fn authority(name: &str) -> Result<Self> {
         let private = rsa_key(name)?;
         let mut params = parameters("kubernetes", 3650)?;
@@ -58,17 +59,17 @@ impl Pair {
         })
     }
 
-    /// Reads a Secret.
+    /// Reads the pair from a Secret.
     pub fn of(secret: &Object) -> Result<Self> {
         Ok(Self { public: secret.secret_value("tls.crt")?, private: secret.secret_value("tls.key")? })
     }
 
-    /// As a Secret's `stringData`.
+    /// The pair as a Secret's `stringData`.
     pub fn string_data(&self) -> Value {
         json!({"tls.crt": self.public, "tls.key": self.private})
     }
 
-    /// An administrator's kubeconfig for a cluster with this CA, whose certificate ends in so many days.
+    /// An admin kubeconfig for a cluster with this CA. Its client certificate expires in `days_left` days.
     pub fn kubeconfig(&self, cluster: &str, server: SocketAddr, days_left: i64) -> Result<String> {
         let private = rsa_key("administrator")?;
         let mut params = parameters("kubernetes-admin", days_left)?;
@@ -109,7 +110,7 @@ impl Pair {
         params.distinguished_name = DistinguishedName::new();
         for attribute in block.parse_x509()?.subject().iter_attributes() {
             let oid: Vec<_> = attribute.attr_type().iter().into_iter().flatten().collect();
-            // Verifiers compare names as they are encoded.
+            // TLS verifiers compare names byte for byte, so keep the original encoding.
             let value = match attribute.attr_value().tag() {
                 Tag::PrintableString => DnValue::PrintableString(attribute.as_str()?.try_into()?),
                 _ => attribute.as_str()?.into(),

@@ -1,4 +1,4 @@
-//! What people do with objects behind a controller's back: copy them, lose them, and restore them.
+//! Backs up, deletes and restores objects without the controller's involvement.
 
 use anyhow::Result;
 use serde_json::{Value, json};
@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use super::{Api, Handle, Object, merge};
 
 impl Object {
-    /// The manifest that Velero restores: of the metadata only the name, the labels, the annotations and
-    /// the finalizers, so no UID and no owners, and no status.
+    /// The manifest as Velero restores it. It keeps the name, labels, annotations and finalizers. It has no
+    /// UID, owner references or status.
     pub fn as_restored(&self) -> Value {
         let kept = ["name", "labels", "annotations", "finalizers"];
         let metadata = kept.map(|field| (field, self["metadata"][field].clone()));
@@ -19,7 +19,7 @@ impl Object {
 }
 
 impl Handle {
-    /// Removes the object without its finalizers having their say. No controller may be at work on it.
+    /// Deletes the object and removes its finalizers. No controller may be reconciling it.
     pub async fn force_out(&self) -> Result<()> {
         self.delete().await?;
         super::unless_absent(self.patch(json!({"metadata": {"finalizers": null}})).await)?;
@@ -31,7 +31,7 @@ impl Handle {
 pub struct Backup(Vec<Object>);
 
 impl Backup {
-    /// Reads the objects. Name owners before what they own.
+    /// Reads the objects. List owners before their dependents.
     pub async fn of(objects: &[&Handle]) -> Result<Self> {
         let mut saved = Vec::new();
         for object in objects {
@@ -40,8 +40,8 @@ impl Backup {
         Ok(Self(saved))
     }
 
-    /// Loses whatever has these names now, and creates the objects [anew](Object::as_restored). The
-    /// controller must be stopped, as it would be on a management cluster that is lost.
+    /// Deletes the current objects, and creates them again [as restored](Object::as_restored). The controller
+    /// must be stopped, as it would be if the management cluster were lost.
     pub async fn restore(&self, api: &Api) -> Result<()> {
         for object in self.0.iter().rev() {
             api.handle(object).force_out().await?;

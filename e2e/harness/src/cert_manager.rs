@@ -1,4 +1,4 @@
-//! Plays cert-manager, and the network between the API server and a conversion webhook.
+//! Fakes cert-manager, and the routing from the API server to a conversion webhook.
 
 use std::net::SocketAddr;
 
@@ -13,12 +13,13 @@ use super::{Api, Kind, Object, manifests};
 pub const CERTIFICATE: Kind = Kind::new("cert-manager.io/v1", "Certificate");
 const ISSUER: Kind = Kind::new(CERTIFICATE.api_version, "Issuer");
 
-/// The CRDs of its two kinds.
+/// The CRDs of Issuer and Certificate.
 pub fn crds() -> [Value; 2] {
     [ISSUER, CERTIFICATE].map(manifests::open_crd)
 }
 
-/// Issues each Certificate anew, for its names and for loopback. Returns the Secrets.
+/// Issues a new certificate for each Certificate, valid for its DNS names and for loopback. Returns the
+/// Secrets.
 pub async fn issue(api: &Api) -> Result<Vec<Object>> {
     let mut secrets = Vec::new();
     for wanted in api.list(CERTIFICATE).await? {
@@ -38,7 +39,7 @@ pub async fn issue(api: &Api) -> Result<Vec<Object>> {
     Ok(secrets)
 }
 
-/// Has the API server call this address in place of any conversion webhook's Service.
+/// Makes the API server call this address instead of any conversion webhook's Service.
 pub async fn route(api: &Api, webhook: SocketAddr) -> Result<()> {
     let has_webhook = |crd: &Object| crd["spec"]["conversion"]["strategy"] == "Webhook";
     configure_webhooks(

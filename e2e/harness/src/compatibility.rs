@@ -1,4 +1,4 @@
-//! Holding our kinds against the CRDs and cluster templates of the controller that they replace.
+//! Compares our kinds with the CRDs and cluster templates of the Go controller that they replace.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -42,8 +42,9 @@ pub fn with_their_crds(folder: &str) -> Result<impl FnOnce(&mut Vec<Value>) + us
     })
 }
 
-/// What one of a CRD's `versions` demands of each field, by a path such as `.spec.tags[]`: whether it is
-/// `required`, and every keyword of its schema but the description and the CEL rules.
+/// The constraints on each field in one of a CRD's `versions`, keyed by a path such as `.spec.tags[]`.
+///
+/// They include whether the field is `required`, and every schema keyword except descriptions and CEL rules.
 pub fn fields(version: &Value) -> BTreeMap<String, Value> {
     let mut fields = BTreeMap::new();
     let mut pending = vec![(String::new(), &version["schema"]["openAPIV3Schema"], false)];
@@ -59,7 +60,7 @@ pub fn fields(version: &Value) -> BTreeMap<String, Value> {
             merge(&mut facts, json!({keyword: null}));
         }
         if schema["x-kubernetes-int-or-string"] == true {
-            // It only says the same again.
+            // This `anyOf` only repeats `x-kubernetes-int-or-string`.
             merge(&mut facts, json!({"anyOf": null}));
         }
         // 1 and 1.0 are the same bound.
@@ -94,7 +95,7 @@ pub fn substitute(template: &str, values: &[(&str, &str)]) -> Result<String> {
     Ok(text + rest)
 }
 
-/// Takes one expression, from its name to its closing brace, off `rest`.
+/// Consumes one expression from `rest`, from its name to its closing brace, and returns its value.
 fn expand(rest: &mut &str, values: &[(&str, &str)]) -> Result<String> {
     let (name, after) = rest.split_at(rest.find([':', '/', '}']).context("a variable is not closed")?);
     let given = values.iter().find_map(|&(known, value)| (known == name).then_some(value));
@@ -113,7 +114,7 @@ fn expand(rest: &mut &str, values: &[(&str, &str)]) -> Result<String> {
     Ok(value.replacen(&pattern, &replacement, if operator == "//" { usize::MAX } else { 1 }))
 }
 
-/// Takes a text or another expression, and the `end` after it, off `rest`.
+/// Consumes a literal or a nested expression from `rest`, along with the `end` character after it.
 fn argument(rest: &mut &str, end: char, values: &[(&str, &str)]) -> Result<String> {
     let mut nested = None;
     if let Some(expression) = rest.strip_prefix("${") {

@@ -30,13 +30,13 @@ const API_SERVER: &str = "kube-apiserver";
 const WORKLOAD_FLAGS: [&str; 3] = [
     "--client-ca-file=ca.crt",
     "--enable-bootstrap-token-auth",
-    // No controller would make the default service account, or lift a new Node's taint.
+    // No controller runs that would create the default service account or remove a new Node's taint.
     "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
 ];
 
 /// A Kubernetes control plane without nodes, on loopback. Dropping it stops it.
 pub struct ControlPlane {
-    /// The last started comes first, and so is stopped first.
+    /// In reverse start order, so that the last one started is stopped first.
     servers: Mutex<Vec<Process>>,
     address: SocketAddr,
     certificate: Vec<u8>,
@@ -44,7 +44,7 @@ pub struct ControlPlane {
     directory: TempDir,
 }
 
-/// A token of a service account, whose requests the audit log tells apart from any other token's.
+/// A service account token. The audit log distinguishes its requests from those of other tokens.
 pub struct Identity {
     token: String,
     token_id: String,
@@ -53,14 +53,15 @@ pub struct Identity {
 }
 
 impl ControlPlane {
-    /// Starts etcd and the API server. [`Self::install`] completes it.
+    /// Starts etcd and the API server. Call [`Self::install`] next.
     pub async fn start() -> Result<Self> {
         let port = reserve_port()?;
         let address = port.local_addr()?;
         Self::start_at(address, &Credentials::self_signed(address)?).await
     }
 
-    /// Starts them on a reserved port. With a CA, the API server is set up as a workload cluster's.
+    /// Starts etcd and the API server on a reserved port. If the credentials have a CA, the API server is
+    /// configured like a workload cluster's.
     pub async fn start_at(address: SocketAddr, credentials: &Credentials) -> Result<Self> {
         let flags: &[&str] = if credentials.authority.is_some() { &WORKLOAD_FLAGS } else { &[] };
         Self::prepare(address, credentials)?.launch(flags).await
@@ -94,8 +95,8 @@ impl ControlPlane {
         eventually("kube-apiserver is ready", readiness, Result::is_ok).await.map(drop)
     }
 
-    /// Applies manifests, CRDs first, and starts the garbage collector and the namespace controller.
-    /// They wait until now because they are slow to learn of new kinds.
+    /// Applies manifests, CRDs first, and starts the garbage collector and the namespace controller. Those
+    /// two start after the CRDs exist, because they are slow to discover new kinds.
     pub async fn install(self, manifests: Vec<Value>) -> Result<Self> {
         let (crds, others): (Vec<_>, Vec<_>) =
             manifests.into_iter().partition(|one| one["kind"] == Kind::CRD.kind);
@@ -151,7 +152,7 @@ impl ControlPlane {
         Output::of(kubectl).await
     }
 
-    /// Applies manifests in order, refusing unknown fields and pods that break their namespace's standard.
+    /// Applies manifests in order. Fails on unknown fields, and on Pod Security warnings.
     pub async fn apply(&self, manifests: &[Value]) -> Result<()> {
         if manifests.is_empty() {
             return Ok(());
@@ -220,7 +221,7 @@ impl ControlPlane {
                 &format!("--initial-cluster=default={ETCD_PEER_URL}"),
                 "--enable-grpc-gateway=false",
                 "--unsafe-no-fsync",
-                // A lone member still waits out an election before it serves.
+                // Even a single member waits for an election timeout before it serves.
                 "--heartbeat-interval=20",
                 "--election-timeout=100",
             ],
@@ -247,7 +248,8 @@ impl ControlPlane {
             "--audit-log-maxsize=10000",
             "--service-cluster-ip-range=10.96.0.0/24",
             "--endpoint-reconciler-type=none",
-            // A webhook's Service then has no endpoint. Its cluster IP would be dialled, and is not loopback.
+            // With this flag, a webhook's Service has no endpoint. Otherwise the API server would dial its
+            // cluster IP, which is not loopback.
             "--enable-aggregator-routing",
             "--enable-priority-and-fairness=false",
             "--profiling=false",
@@ -271,7 +273,7 @@ impl ControlPlane {
 
     fn start_server(&self, program: &str, arguments: &[&str]) -> Result<()> {
         let log = self.file(&format!("{program}.log"));
-        // Collecting garbage less often trades memory for CPU, which tests are shorter of.
+        // Running Go's garbage collector less often saves CPU, which is scarcer in tests than memory.
         let server = Process::spawn(self.command(program)?.env("GOGC", "200").args(arguments), log)?;
         lock(&self.servers).insert(0, server);
         Ok(())
@@ -325,9 +327,11 @@ impl Identity {
     }
 }
 
-/// kube-apiserver cannot choose a port itself, and a port that we found and let go could be taken before
-/// it binds. So we stay bound, without listening, and let it share the port. Sharing is turned on only
-/// after binding, or the kernel could give two reservations the same port.
+/// Reserves a loopback port.
+///
+/// kube-apiserver cannot choose a port itself, and a port that we released could be taken before it binds. So
+/// this socket stays bound without listening, and shares the port. Sharing is enabled only after binding, or
+/// the kernel could give two reservations the same port.
 pub fn reserve_port() -> Result<TcpSocket> {
     let socket = TcpSocket::new_v4()?;
     socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
@@ -335,7 +339,8 @@ pub fn reserve_port() -> Result<TcpSocket> {
     Ok(socket)
 }
 
-/// For a program that can neither choose a port nor share one. Another may take it first.
+/// A free port, for a program that can neither choose a port nor share one. Another process may take the port
+/// first.
 pub fn free_port() -> Result<u16> {
     Ok(reserve_port()?.local_addr()?.port())
 }

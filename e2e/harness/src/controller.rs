@@ -33,7 +33,7 @@ struct Settings {
     flags: BTreeMap<String, String>,
     environment: BTreeMap<String, String>,
     short_waits: Vec<&'static str>,
-    /// Runs in place of the built binary.
+    /// A binary to run instead of the built one.
     other_binary: Option<PathBuf>,
 }
 
@@ -61,7 +61,7 @@ impl Controller {
         Ok(controller)
     }
 
-    /// With no setting but a kubeconfig.
+    /// A controller with no flags, and only `KUBECONFIG` in its environment.
     pub fn bare(binary: PathBuf, identity: Identity) -> Result<Self> {
         let shared =
             Shared { binary, identity, directory: leash::directory("controller")?, logs: Mutex::default() };
@@ -71,12 +71,12 @@ impl Controller {
         Ok(controller)
     }
 
-    /// A folder that lasts as long as it does.
+    /// A temporary folder that exists as long as the controller and its replicas.
     pub fn directory(&self) -> &Path {
         self.shared.directory.path()
     }
 
-    /// Starts the last release, from the folder that `KEELSON_LAST_RELEASE` names. Every later start is of
+    /// Starts the last release's binary, from the folder that `KEELSON_LAST_RELEASE` names. Later starts use
     /// the built binary again.
     pub async fn start_last_release(&self) -> Result<()> {
         let folder = std::env::var_os("KEELSON_LAST_RELEASE").context("KEELSON_LAST_RELEASE is not set")?;
@@ -113,7 +113,7 @@ impl Controller {
         }
     }
 
-    /// Has later starts wait, log and look after all namespaces as an installed controller does.
+    /// Makes later starts use the default waits and log level, and watch all namespaces.
     pub fn run_as_installed(&self) -> &Self {
         let short_waits = std::mem::take(&mut lock(&self.settings).short_waits);
         for flag in short_waits.into_iter().chain(["--namespace", "--watch-filter", "--v"]) {
@@ -134,7 +134,7 @@ impl Controller {
         self
     }
 
-    /// Starts it, and waits until `/readyz` says that it is ready.
+    /// Starts the controller, and waits until `/readyz` reports that it is ready.
     pub async fn start(&self) -> Result<()> {
         self.spawn()?;
         let (process, url) = (self.process()?, format!("http://{}/readyz", self.address("health").await?));
@@ -145,7 +145,7 @@ impl Controller {
         eventually("the controller is ready", probe, Option::is_none).await.map(drop)
     }
 
-    /// Starts it without waiting.
+    /// Starts the controller without waiting.
     pub fn spawn(&self) -> Result<()> {
         ensure!(!self.is_running()?, "the controller is already running");
         let process = Process::spawn(&mut self.command(&[])?, self.shared.new_log("run")?)?;
@@ -153,7 +153,7 @@ impl Controller {
         Ok(())
     }
 
-    /// Whether it has been started and has not ended.
+    /// Whether the controller has been started and has not exited.
     pub fn is_running(&self) -> Result<bool> {
         lock(&self.process).as_ref().map_or(Ok(false), |process| Ok(process.status()?.is_none()))
     }
@@ -163,14 +163,14 @@ impl Controller {
         self.process()?.cap_memory(MEMORY_CAP)
     }
 
-    /// Sends SIGKILL, and waits until it has ended.
+    /// Sends SIGKILL, and waits until the process has exited.
     pub async fn kill(&self) -> Result<()> {
         let process = self.process()?;
         process.signal(Signal::KILL)?;
         process.exit().await.map(drop)
     }
 
-    /// Kills it and starts it again.
+    /// Kills the controller and starts it again.
     pub async fn restart(&self) -> Result<()> {
         self.kill().await?;
         self.start().await
@@ -191,7 +191,7 @@ impl Controller {
         self.process()?.signal(Signal::CONT)
     }
 
-    /// Waits until it exits.
+    /// Waits until the controller exits, and returns its exit code.
     pub async fn exit_code(&self) -> Result<i32> {
         let status = self.process()?.exit().await?;
         status.code().with_context(|| format!("the controller did not exit, it died ({status})"))
@@ -202,7 +202,7 @@ impl Controller {
         lock(&self.process).clone().context("the controller has not been started")
     }
 
-    /// Where its `health` or `diagnostics` listener is bound, once it has logged that.
+    /// Waits until the controller logs the address of its `health` or `diagnostics` listener, and returns it.
     pub async fn address(&self, listener: &str) -> Result<SocketAddr> {
         let process = self.process()?;
         let find = async || {
@@ -213,7 +213,7 @@ impl Controller {
         eventually(&what, find, Option::is_some).await?.context(what)
     }
 
-    /// Its metrics, if it runs and serves them over plain HTTP.
+    /// The controller's metrics, if it is running and serves them over plain HTTP.
     pub async fn metrics(&self) -> Result<Option<String>> {
         let address =
             if self.is_running()? { logged_address(&*self.process()?, "diagnostics")? } else { None };
@@ -221,14 +221,14 @@ impl Controller {
         Ok(get(&format!("http://{address}/metrics")).await.ok())
     }
 
-    /// Runs the binary to its end with the same settings and these arguments, such as `plan`.
+    /// Runs the binary to completion, with the same settings and these arguments, such as `plan`.
     pub async fn run(&self, arguments: &[&str]) -> Result<Output> {
         let output = Output::of(self.command(arguments)?).await?;
         fs::write(self.shared.new_log("command")?, format!("{}: {output:?}", arguments.join(" ")))?;
         Ok(output)
     }
 
-    /// Everything printed by every start and run of every replica. One start's is in [`Self::process`].
+    /// The output of every start and run of every replica. For only the latest start, see [`Self::process`].
     pub fn logs(&self) -> Result<String> {
         lock(&self.shared.logs).iter().map(|log| read_log(log)).collect()
     }
@@ -238,12 +238,12 @@ impl Controller {
         self.identity().calls()
     }
 
-    /// Those of [`Self::api_calls`] that asked for a change.
+    /// The mutating calls among [`Self::api_calls`].
     pub fn api_writes(&self) -> Result<Vec<ApiCall>> {
         Ok(self.api_calls()?.into_iter().filter(ApiCall::is_write).collect())
     }
 
-    /// The token that it runs under.
+    /// The token that the controller uses.
     pub fn identity(&self) -> &Identity {
         &self.shared.identity
     }
@@ -269,7 +269,7 @@ impl Shared {
 
 fn logged_address(process: &Process, listener: &str) -> Result<Option<SocketAddr>> {
     let log = process.log()?;
-    // In either format of the log.
+    // This works for both the text and the JSON log format.
     let is_its = |line: &&str| line.contains("listening") && line.contains(&format!("\"{listener}\""));
     let mut words = log.lines().filter(is_its).flat_map(|line| line.split([' ', '=', '"']));
     Ok(words.find_map(|word| word.parse().ok()))

@@ -18,7 +18,7 @@ pub trait Exercises: Fixture {
     /// Calls [`bench::measure`] for the provider's fleet.
     fn bench(arguments: &bench::Arguments) -> impl Future<Output = Result<bench::Figures>>;
 
-    /// Gives the same work to the Go controller that `--peer` names, if there is one.
+    /// Measures the Go controller that `--peer` names with the same workload, if the flag is set.
     fn bench_peer(arguments: &bench::Arguments) -> impl Future<Output = Result<Option<bench::Figures>>> {
         async {
             ensure!(arguments.peer.is_none(), "{} takes no --peer", Self::provider().name());
@@ -31,9 +31,9 @@ pub trait Exercises: Fixture {
 enum Exercise {
     /// Shows the provider at work
     Demo(demo::Arguments),
-    /// Puts each fault at each write of the provider's life cycles
+    /// Injects each fault at each write of the provider's life cycles
     Sweep(sweep::Arguments),
-    /// Measures the provider at work and at rest
+    /// Measures the provider's resource use, both busy and idle
     Bench(bench::Arguments),
 }
 

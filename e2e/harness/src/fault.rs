@@ -1,4 +1,5 @@
-//! Faults: which calls they hit, whether the work gets done, and what the client sees.
+//! Fault injection for simulators. A fault says which calls it applies to, whether the server still does the
+//! work, and what the client sees.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -9,21 +10,22 @@ use tokio::sync::watch;
 
 const HIT_DEADLINE: Duration = Duration::from_secs(120);
 
-/// A request to a simulated service, as faults see it.
+/// A request to a simulated service, as far as faults need to know it.
 pub trait Target: Clone + Debug {
-    /// What a request can ask for.
+    /// The operations that a request can ask for.
     type Operation: Copy + Debug + PartialEq;
     /// What the client can be made to see in place of the true reply.
     type Outcome: Clone + Debug;
 
-    /// What this one asks for.
+    /// The operation that this request asks for.
     fn operation(&self) -> Self::Operation;
 
-    /// Whether `text` occurs in it.
+    /// Whether `text` occurs in the request.
     fn mentions(&self, text: &str) -> bool;
 }
 
-/// The calls that a fault hits. Without [`times`](Self::times), it hits until it is cleared.
+/// Selects the calls that a fault applies to. Without [`times`](Self::times), the fault applies until it is
+/// cleared.
 #[derive(Clone, Debug)]
 pub struct Calls<T: Target> {
     operation: Option<T::Operation>,
@@ -43,7 +45,7 @@ impl<T: Target> Calls<T> {
         Self { operation: Some(operation), ..Self::all() }
     }
 
-    /// Only those that contain `text`, such as one machine's name or `page=2`.
+    /// Only calls that contain `text`, such as one machine's name or `page=2`.
     pub fn containing(mut self, text: impl Into<String>) -> Self {
         self.texts.push(text.into());
         self
@@ -54,7 +56,7 @@ impl<T: Target> Calls<T> {
         Self { skip, ..self }
     }
 
-    /// Only this many.
+    /// Only this many calls.
     pub fn times(self, times: usize) -> Self {
         Self { times: Some(times), ..self }
     }
@@ -99,7 +101,7 @@ pub enum Effect<Outcome> {
     HoldReply,
 }
 
-/// An armed fault. It stays armed if this handle is dropped.
+/// A fault that has been injected. It stays active if this handle is dropped.
 #[derive(Clone, Debug)]
 pub struct Injected<T: Target> {
     fault: Arc<Fault<T>>,
@@ -114,24 +116,25 @@ struct Progress {
 }
 
 impl<T: Target> Injected<T> {
-    /// Arms a fault. The server keeps one clone, and the scenario gets another.
+    /// Activates a fault. The server keeps one clone, and the scenario gets another.
     pub fn new(fault: Fault<T>) -> Self {
         Self { fault: Arc::new(fault), progress: watch::Sender::default() }
     }
 
-    /// How many requests it has hit.
+    /// How many requests the fault has been applied to.
     pub fn hits(&self) -> usize {
         self.progress.borrow().hits
     }
 
-    /// Waits until it has hit `count` requests, and any work for them is done. Gives up after two minutes.
+    /// Waits until the fault has been applied to `count` requests, and the server has done any work for them.
+    /// Gives up after two minutes.
     pub async fn wait_for_hits(&self, count: usize) -> Result<()> {
         tokio::time::timeout(HIT_DEADLINE, self.wait_until(|progress| progress.hits >= count))
             .await
             .with_context(|| format!("{:?} hit {} requests, not {count}", self.fault, self.hits()))
     }
 
-    /// Disarms it, and releases the requests that it holds.
+    /// Deactivates the fault, and releases the requests that it holds.
     pub fn clear(&self) {
         self.progress.send_modify(|progress| progress.cleared = true);
     }

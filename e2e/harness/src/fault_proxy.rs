@@ -1,6 +1,6 @@
-//! The one way that a controller's requests take, to the API server and to the cloud alike.
+//! A hook that sees all of a controller's requests, both to the API server and to the cloud.
 //!
-//! It names and numbers the writes, so that a fault can be aimed at any one of them whatever its protocol.
+//! It names and numbers the writes, so that the sweep can inject a fault at any write, whatever its protocol.
 
 use std::fmt::{self, Display};
 use std::sync::Mutex;
@@ -15,34 +15,35 @@ use crate::lock;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// The API server that the controller runs against.
-    Home,
+    Management,
     /// A cloud, or another cluster.
     Cloud,
 }
 
-/// A request for a change.
+/// A mutating request.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Write {
-    /// Where it goes.
+    /// Where the request goes.
     pub side: Side,
-    /// What it asks for, without names or IDs, which differ from run to run: `patch:packetmachines/status`.
+    /// The operation, such as `patch:packetmachines/status`. It has no names or IDs, which differ between
+    /// runs.
     pub what: String,
-    /// Its place among those that ask for the same, from one.
+    /// Which occurrence of that operation this is, counting from one.
     pub nth: usize,
 }
 
 /// What happens to the write that the proxy is [aimed](FaultProxy::aim) at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disruption {
-    /// It waits for the [release](FaultProxy::release), and is then refused with this status.
+    /// The write is held until the [release](FaultProxy::release), and is then refused with this status.
     Refuse(u16),
-    /// It waits for the release, and then its connection closes.
+    /// The write is held until the release. Its connection then closes, and the write has no effect.
     Drop,
-    /// It waits for the release, and then goes on as usual.
+    /// The write is held until the release, and then proceeds normally.
     Delay,
-    /// It waits for the release and is done, and then its connection closes.
+    /// The write is held until the release and is then executed, but its connection closes without a reply.
     LoseReply,
-    /// It is done, and its reply waits for the release.
+    /// The write is executed at once, and its reply is held until the release.
     DelayReply,
 }
 
@@ -64,42 +65,42 @@ struct State {
 enum Progress {
     #[default]
     Waiting,
-    Struck,
+    Triggered,
     Released,
 }
 
-/// A server's connection to a [`FaultProxy`]. Until it has one, requests just pass.
+/// A server's link to a [`FaultProxy`]. Until it is connected, requests pass through unchanged.
 #[derive(Default)]
-pub struct Inlet(Mutex<Option<FaultProxy>>);
+pub struct ProxyLink(Mutex<Option<FaultProxy>>);
 
-/// What a server says of a request, since only it knows the protocol.
-pub struct Crossing {
+/// A request as described by the server, which alone knows the protocol.
+pub struct RequestInfo {
     /// Whether the request goes to the API server or to the cloud.
     pub side: Side,
     /// Whether it reads, watches or writes.
     pub purpose: Purpose,
-    /// The server's own way to refuse with a status.
+    /// Builds an error reply with this status in the server's protocol.
     pub refusal: fn(u16) -> Result<Response>,
 }
 
 /// What a request is for.
 pub enum Purpose {
-    /// It changes nothing.
+    /// The request only reads.
     Read,
-    /// Its reply tells of changes.
+    /// The request waits for changes and reports them.
     Watch,
     /// See [`Write::what`].
     Write(String),
 }
 
 impl FaultProxy {
-    /// Arms the one fault.
+    /// Sets the write to disrupt. A proxy has only one such write.
     pub fn aim(&self, write: Write, disruption: Disruption) {
         self.0.send_modify(|state| state.aim = Some((write, disruption)));
     }
 
-    /// Waits until the write has come and is held, which may be never.
-    pub async fn until_struck(&self) {
+    /// Waits until that write has arrived and is held. This never returns if the write does not arrive.
+    pub async fn until_triggered(&self) {
         self.until(|state| state.progress != Progress::Waiting).await;
     }
 
@@ -108,12 +109,12 @@ impl FaultProxy {
         self.0.send_modify(|state| state.progress = Progress::Released);
     }
 
-    /// While the far side is away, each request to it closes its connection and has no effect.
-    pub fn set_cloud_unreachable(&self, is_away: bool) {
-        self.0.send_modify(|state| state.is_cloud_unreachable = is_away);
+    /// While the cloud is unreachable, each request to it has no effect and its connection is closed.
+    pub fn set_cloud_unreachable(&self, is_unreachable: bool) {
+        self.0.send_modify(|state| state.is_cloud_unreachable = is_unreachable);
     }
 
-    /// Holds back the replies to the far side's watches, or delivers them.
+    /// Holds back the replies to watches of the cloud, or delivers them.
     pub fn set_watches_frozen(&self, are_frozen: bool) {
         self.0.send_modify(|state| state.are_watches_frozen = are_frozen);
     }
@@ -123,34 +124,34 @@ impl FaultProxy {
         self.0.borrow().writes.clone()
     }
 
-    /// How many requests of any sort have come for one side.
+    /// How many reads and writes have been sent to one side.
     pub fn requests_to(&self, side: Side) -> usize {
         self.0.borrow().requests[side as usize]
     }
 
     async fn pass(
         &self,
-        crossing: Crossing,
+        request_info: RequestInfo,
         work: impl Future<Output = Result<Response>>,
     ) -> Result<Response> {
-        let Some(disruption) = self.admit(&crossing) else {
-            if crossing.side == Side::Cloud && self.0.borrow().is_cloud_unreachable {
-                bail!("the far side is away");
+        let Some(disruption) = self.admit(&request_info) else {
+            if request_info.side == Side::Cloud && self.0.borrow().is_cloud_unreachable {
+                bail!("the cloud is unreachable");
             }
             let reply = work.await;
-            if matches!(crossing.purpose, Purpose::Watch) {
+            if matches!(request_info.purpose, Purpose::Watch) {
                 self.until(|state| !state.are_watches_frozen).await;
             }
             return reply;
         };
         let hold = async {
-            self.0.send_modify(|state| state.progress = Progress::Struck);
+            self.0.send_modify(|state| state.progress = Progress::Triggered);
             self.until(|state| state.progress == Progress::Released).await;
         };
         match disruption {
             Disruption::Refuse(status) => {
                 hold.await;
-                return (crossing.refusal)(status);
+                return (request_info.refusal)(status);
             }
             Disruption::Delay => {
                 hold.await;
@@ -170,14 +171,14 @@ impl FaultProxy {
         bail!("cut by a fault")
     }
 
-    /// Records the request, and says what is to happen if it is the one aimed at.
-    fn admit(&self, crossing: &Crossing) -> Option<Disruption> {
+    /// Records the request. Returns the disruption to apply, if this is the targeted write.
+    fn admit(&self, request_info: &RequestInfo) -> Option<Disruption> {
         let mut disruption = None;
         self.0.send_modify(|state| {
-            state.requests[crossing.side as usize] += 1;
-            let Purpose::Write(what) = &crossing.purpose else { return };
+            state.requests[request_info.side as usize] += 1;
+            let Purpose::Write(what) = &request_info.purpose else { return };
             let nth = state.writes.iter().filter(|earlier| earlier.what == *what).count() + 1;
-            let write = Write { side: crossing.side, what: what.clone(), nth };
+            let write = Write { side: request_info.side, what: what.clone(), nth };
             disruption =
                 state.aim.as_ref().filter(|(target, _)| *target == write).map(|(_, disruption)| *disruption);
             state.writes.push(write);
@@ -191,21 +192,21 @@ impl FaultProxy {
     }
 }
 
-impl Inlet {
+impl ProxyLink {
     /// Sends all later requests through this proxy.
     pub fn connect(&self, proxy: &FaultProxy) {
         *lock(&self.0) = Some(proxy.clone());
     }
 
-    /// If this fails, the connection is to close without a byte of reply.
+    /// Passes a request through the proxy. On an error, the caller must close the connection without a reply.
     pub async fn pass(
         &self,
-        crossing: Crossing,
+        request_info: RequestInfo,
         work: impl Future<Output = Result<Response>>,
     ) -> Result<Response> {
         let proxy = lock(&self.0).clone();
         match proxy {
-            Some(proxy) => proxy.pass(crossing, work).await,
+            Some(proxy) => proxy.pass(request_info, work).await,
             None => work.await,
         }
     }

@@ -1,4 +1,5 @@
-//! Stands in for what a Go provider runs beside its controller: its webhooks and its Deployment.
+//! Fakes the parts of a Go provider's installation that matter for a takeover: its webhooks and its
+//! Deployment.
 
 use anyhow::Result;
 use base64::Engine;
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::https::{Credentials, Port, Presence, Request, Response, Service, whole};
 
-/// Admits everything, and converts between versions that have the same fields.
+/// A webhook server that admits everything, and converts between versions that have the same fields.
 pub struct Webhooks {
     port: Port,
     service: Service,
@@ -24,7 +25,7 @@ impl Webhooks {
         Ok(Self { port, service, certificate: credentials.certificate.pem() })
     }
 
-    /// Stops it, or brings it back.
+    /// Stops the server, or starts it again.
     pub async fn set_presence(&self, presence: Presence) -> Result<()> {
         self.port.offer(&self.service, presence).await
     }

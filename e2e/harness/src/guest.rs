@@ -1,4 +1,4 @@
-//! The programs that read a guest's data when it boots. Here they only ever read files of a scenario's.
+//! Runs the programs that read a guest's data at boot. Here they only read a scenario's temporary files.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -20,10 +20,10 @@ pub fn cloud_inits_python() -> Result<Command> {
     let first_line = script.lines().next().and_then(|line| line.strip_prefix("#!"));
     let named =
         first_line.and_then(|line| line.split_whitespace().next()).context("cloud-init is no script")?;
-    // One is unpacked along with it if the system has none.
+    // If the system has no Python, xtask unpacks one next to cloud-init.
     let beside = Some(program.with_file_name("python3")).filter(|python| python.exists());
     let mut command = leash::command(&beside.unwrap_or_else(|| named.into()))?;
-    // An unpacked package is not where Python looks.
+    // An unpacked package is not on Python's default path.
     command.env("PYTHONPATH", program.with_file_name("../lib/python3/dist-packages")).env("PYTHONUTF8", "1");
     Ok(command)
 }
@@ -40,7 +40,7 @@ pub async fn network_units(metadata: &str) -> Result<Vec<String>> {
 
     let generator = programs::tool("netplan-generate")?.canonicalize()?;
     let mut generate = leash::command(&generator)?;
-    // Nor are an unpacked package's libraries where the loader looks.
+    // An unpacked package's libraries are not on the loader's default path.
     let libraries = generator.with_file_name(format!("../../lib/{}-linux-gnu", env::consts::ARCH));
     generate.env("LD_LIBRARY_PATH", libraries).arg("--root-dir").arg(root.path());
     Output::of(generate).await?.success()?;

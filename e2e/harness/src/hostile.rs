@@ -1,4 +1,4 @@
-//! Input that is small to send and costly to take in.
+//! Input that is small to send but expensive to parse.
 
 use std::fmt::Write;
 

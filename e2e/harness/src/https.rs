@@ -1,4 +1,4 @@
-//! An in-process HTTPS server whose port outlasts an outage.
+//! An in-process HTTPS server that keeps its port during a simulated outage.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -31,18 +31,18 @@ pub type Response = http::Response<Body>;
 /// The body of a reply. An error in it cuts the connection.
 pub type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
 
-/// Whether a server is there. A change closes every connection, and leaves the server's state alone.
+/// Whether a server is reachable. Changing it closes every connection, and keeps the server's state.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Presence {
-    /// It answers.
+    /// The server answers.
     Up,
     /// Connections are refused.
     Refusing,
-    /// Connections are accepted, and then nothing comes, not even a TLS handshake.
+    /// Connections are accepted, but nothing is ever sent, not even a TLS handshake.
     Silent,
 }
 
-/// What a server identifies itself with, and whom it trusts.
+/// A server's certificate, and the CA that it trusts for clients.
 pub struct Credentials {
     /// The server's certificate.
     pub certificate: rcgen::Certificate,
@@ -84,7 +84,7 @@ impl Credentials {
 }
 
 impl Service {
-    /// If `answer` fails, the connection closes without a byte of reply.
+    /// If `answer` fails, the connection closes without any reply.
     pub fn new<F: Future<Output = Result<Response>> + Send + 'static>(
         credentials: &Credentials,
         answer: impl Fn(Request) -> F + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! Runs `doctor` and `plan` as a careful user does: with a kubeconfig that may only read.
+//! Runs `doctor` and `plan` with a read-only kubeconfig, as a careful user would.
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ const RBAC: &str = "rbac.authorization.k8s.io";
 pub struct Diagnosis(pub Object);
 
 impl Diagnosis {
-    /// Fails unless every check could be made, and the exit code agrees with the findings.
+    /// Parses the output. Fails unless every check ran, and the exit code matches the findings.
     pub fn of(output: &Output) -> Result<Self> {
         let printed = Object(output.json().with_context(|| format!("{output:?}"))?);
         let has_findings = printed.items("/findings").next().is_some();
@@ -25,7 +25,7 @@ impl Diagnosis {
         Ok(Self(printed))
     }
 
-    /// Each as "check: subject".
+    /// The findings, each formatted as "check: subject".
     pub fn findings(&self) -> Vec<String> {
         let line = |finding: Object| format!("{}: {}", finding.text("/check"), finding.text("/subject"));
         self.0.items("/findings").cloned().map(Object).map(line).collect()
@@ -37,12 +37,13 @@ impl Diagnosis {
     }
 }
 
-/// Runs `doctor`, and checks that it asked the API server for no change.
+/// Runs `doctor`, and checks that it made no mutating call to the API server.
 pub async fn doctor(scene: &Scene) -> Result<Diagnosis> {
     Diagnosis::of(&as_reader(scene, &["doctor", "-o", "json"]).await?)
 }
 
-/// Runs `plan` likewise. Returns its changes, each as "action resource detail".
+/// Runs `plan`, and checks that it made no mutating call. Returns its changes, each formatted as "action
+/// resource detail".
 pub async fn plan(scene: &Scene) -> Result<Vec<String>> {
     let output = as_reader(scene, &["plan", "-o", "json"]).await?;
     let mut changes = Vec::new();

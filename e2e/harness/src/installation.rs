@@ -15,11 +15,12 @@ pub struct Provider {
     name: &'static str,
     foreign_crds: fn() -> Result<Vec<Value>>,
     companion: Option<&'static str>,
-    /// Keeps a failure too, so that the remaining scenarios fail at once and for the same reason.
+    /// A failure to start is cached too, so that the remaining scenarios fail immediately with the same
+    /// error.
     shared: OnceCell<Result<Arc<Installation>, String>>,
 }
 
-/// A control plane with a provider's CRDs, RBAC and Deployment. Having no nodes, it runs no pod.
+/// A control plane with a provider's CRDs, RBAC and Deployment. It has no nodes, so no pod runs.
 pub struct Installation {
     /// The control plane.
     pub plane: Arc<ControlPlane>,
@@ -32,12 +33,12 @@ pub struct Installation {
 }
 
 impl Provider {
-    /// `name` is that of its binary and of its folder in `deploy/`.
+    /// `name` is the name of the provider's binary and of its folder in `deploy/`.
     pub const fn new(name: &'static str, foreign_crds: fn() -> Result<Vec<Value>>) -> Self {
         Self { name, foreign_crds, companion: None, shared: OnceCell::const_new() }
     }
 
-    /// The name of its binary.
+    /// The name of the provider's binary.
     pub const fn name(&self) -> &'static str {
         self.name
     }
@@ -48,7 +49,7 @@ impl Provider {
         self
     }
 
-    /// The installation that this process's scenarios share, started by the first to ask.
+    /// The installation that all scenarios in this process share. The first caller starts it.
     pub async fn shared(&self) -> Result<Arc<Installation>> {
         let start = async || self.private(|_| {}).await.map_err(|error| format!("{error:#}"));
         self.shared.get_or_init(start).await.clone().map_err(|error| anyhow!(error))

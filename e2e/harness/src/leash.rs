@@ -1,7 +1,8 @@
-//! Ties child processes and temporary files to the life of this process.
+//! Ensures that child processes and temporary files do not outlive this process.
 //!
-//! Destructors cannot: they run neither for statics nor after a signal. So every child joins a process
-//! group, and every file goes into a directory, that the `leash` binary destroys when our pipe to it closes.
+//! Destructors are not enough, because they run neither for statics nor after a signal. So every child joins
+//! one process group, and every file goes into one directory. The `leash` binary destroys both when our pipe
+//! to it closes.
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::CommandExt;
@@ -61,7 +62,7 @@ fn with_leash<T>(action: impl FnOnce(&Leash) -> Result<T>) -> Result<T> {
 
 impl Leash {
     fn start() -> Result<Self> {
-        // In a group of its own, it survives the Ctrl-C that ends us.
+        // The leash gets its own process group, so that it survives the Ctrl-C that ends this process.
         let mut process = Command::new(programs::built("leash")?)
             .process_group(0)
             .stdin(Stdio::piped())

@@ -13,14 +13,14 @@ use serde_json::{Value, json};
 #[derive(Clone, PartialEq, Deserialize)]
 pub struct Object(pub Value);
 
-/// An entry of `status.conditions`. What is absent is empty.
+/// An entry of `status.conditions`. Absent fields are empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Condition {
     /// `True`, `False` or `Unknown`.
     pub status: String,
     /// The cause, in one word.
     pub reason: String,
-    /// The cause, for people.
+    /// The human-readable cause.
     pub message: String,
     /// When the status last changed.
     pub last_transition_time: String,
@@ -35,7 +35,7 @@ pub struct Event {
     pub is_warning: bool,
     /// What happened, in one word.
     pub reason: String,
-    /// What happened, for people.
+    /// The human-readable description.
     pub note: String,
 }
 
@@ -45,7 +45,7 @@ impl Object {
         self.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
     }
 
-    /// Its name.
+    /// The object's name.
     pub fn name(&self) -> &str {
         self.text("/metadata/name")
     }
@@ -61,12 +61,12 @@ impl Object {
         Ok(String::from_utf8(BASE64_STANDARD.decode(encoded)?)?)
     }
 
-    /// Its finalizers.
+    /// The object's finalizers.
     pub fn finalizers(&self) -> Vec<&str> {
         self.items("/metadata/finalizers").filter_map(Value::as_str).collect()
     }
 
-    /// Whether it has a deletion timestamp.
+    /// Whether the object has a deletion timestamp.
     pub fn is_deleting(&self) -> bool {
         !self.text("/metadata/deletionTimestamp").is_empty()
     }
@@ -90,7 +90,7 @@ impl Object {
         self.condition(type_).status == "True"
     }
 
-    /// The name of its owner of this kind.
+    /// The name of the object's owner of this kind.
     pub fn owner(&self, kind: &str) -> Option<&str> {
         self.items("/metadata/ownerReferences").find(|owner| owner["kind"] == kind)?["name"].as_str()
     }

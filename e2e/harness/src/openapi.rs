@@ -48,7 +48,7 @@ impl Description {
         let root = self.file(&self.root)?;
         let items = root["paths"].as_object().context("the description has no paths")?.iter();
         let fitting = items.filter_map(|(template, item)| Some((match_template(template, path)?, item)));
-        // `/network/find` goes before `/network/{id}`.
+        // `/network/find` takes precedence over `/network/{id}`.
         let Some((path_parameters, item)) = fitting.min_by_key(|(parameters, _)| parameters.len()) else {
             return Ok(None);
         };
@@ -157,7 +157,7 @@ fn match_template(template: &str, path: &str) -> Option<Vec<(String, String)>> {
     Some(parameters)
 }
 
-/// Says where and why, down into each alternative, without quoting whole objects.
+/// Describes where and why validation failed, including each alternative. It does not quote whole objects.
 pub fn explain(error: &ValidationError) -> String {
     let reason = match error.kind() {
         ValidationErrorKind::OneOfNotValid { context } | ValidationErrorKind::AnyOf { context } => {

@@ -14,15 +14,15 @@ use tokio::task::JoinSet;
 
 use super::https::{Request, Response};
 
-/// Dropping it closes the port and every connection.
+/// A running server. Dropping it closes the port and every connection.
 pub struct Server {
-    /// Where it listens.
+    /// The address that the server listens on.
     pub address: SocketAddr,
     _accepting: JoinSet<()>,
 }
 
 impl Server {
-    /// If `answer` fails, the connection closes without a byte of reply.
+    /// If `answer` fails, the connection closes without any reply.
     pub async fn start<F: Future<Output = Result<Response>> + Send + 'static>(
         answer: impl Fn(Request) -> F + Clone + Send + Sync + 'static,
     ) -> Result<Self> {
@@ -52,7 +52,7 @@ impl Server {
     }
 }
 
-/// Undoes `%XX` in a path or a data URL, where a plus is no space.
+/// Decodes `%XX` in a path or a data URL. Unlike in a form, a plus sign does not mean a space.
 pub fn percent_decoded(text: &str) -> String {
     let form = format!("text={}", text.replace('+', "%2B").replace('&', "%26"));
     url::form_urlencoded::parse(form.as_bytes()).map(|(_, text)| text).collect()

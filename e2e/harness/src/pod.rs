@@ -1,4 +1,4 @@
-//! Plays the kubelet for a provider's Deployment.
+//! Fakes the kubelet, to run a provider's binary as its Deployment specifies.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::{Api, ControlPlane, Controller, Kind, Object, programs};
 
-/// The binary of a Deployment that has been applied, with its arguments, environment and service account.
-/// Only its listeners move, to loopback, and its mounts. It is not started yet.
+/// Prepares a controller with the arguments, environment and service account of an applied Deployment.
+/// Listeners are moved to loopback, and mounts to a temporary folder. The controller is not started.
 pub async fn of(plane: &ControlPlane, deployment: &Object) -> Result<Controller> {
     let (namespace, pod) =
         (deployment.text("/metadata/namespace"), Object(deployment["spec"]["template"]["spec"].clone()));
@@ -52,7 +52,7 @@ pub async fn of(plane: &ControlPlane, deployment: &Object) -> Result<Controller>
     Ok(controller)
 }
 
-/// Where a path of the container is.
+/// The local path that corresponds to a path in the container.
 pub fn mounted(controller: &Controller, path: &str) -> String {
     format!("{}{path}", controller.directory().display())
 }
@@ -60,7 +60,7 @@ pub fn mounted(controller: &Controller, path: &str) -> String {
 async fn environment(api: &Api, namespace: &str, container: &Object) -> Result<BTreeMap<String, String>> {
     let mut environment = BTreeMap::new();
     for source in container.items("/envFrom") {
-        let name = source["secretRef"]["name"].as_str().context("only Secrets are played in envFrom")?;
+        let name = source["secretRef"]["name"].as_str().context("only Secrets are supported in envFrom")?;
         environment.extend(values(&api.object(Kind::SECRET, name).get().await?)?);
     }
     for variable in container.items("/env").cloned().map(Object) {
@@ -74,7 +74,7 @@ async fn environment(api: &Api, namespace: &str, container: &Object) -> Result<B
             let value = &map.get().await?["data"][variable.text("/valueFrom/configMapKeyRef/key")];
             value.as_str().context("the ConfigMap lacks the key")?.to_owned()
         } else {
-            bail!("{variable:?} is not played");
+            bail!("{variable:?} is not supported");
         };
         environment.insert(variable.text("/name").to_owned(), value);
     }

@@ -28,12 +28,12 @@ impl Process {
         Ok(Self { child: Mutex::new(child.with_context(|| format!("start {name}"))?), name, log })
     }
 
-    /// The name of its program.
+    /// The name of the program.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Makes it fail to allocate beyond this many bytes. Only Linux can do that to another process.
+    /// Makes allocations beyond this many bytes fail. This has an effect only on Linux.
     pub(super) fn cap_memory(&self, bytes: u64) -> Result<()> {
         #[cfg(target_os = "linux")]
         {
@@ -49,17 +49,17 @@ impl Process {
         lock(&self.child).id()
     }
 
-    /// Everything that it has printed.
+    /// Everything that the process has printed.
     pub fn log(&self) -> Result<String> {
         read_log(&self.log)
     }
 
-    /// How it ended, if it has.
+    /// The exit status, if the process has exited.
     pub fn status(&self) -> Result<Option<ExitStatus>> {
         Ok(lock(&self.child).try_wait()?)
     }
 
-    /// Fails, with the end of its log, if it has ended.
+    /// Fails with the end of the log if the process has exited.
     pub fn ensure_running(&self) -> Result<()> {
         match self.status()? {
             None => Ok(()),
@@ -69,7 +69,7 @@ impl Process {
 
     /// Sends a signal. It is an error if the process has ended.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        // Under the lock nobody reaps the child, so its ID is still its own.
+        // While the lock is held, nobody can reap the child, so its ID cannot have been reused.
         let mut child = lock(&self.child);
         if let Some(status) = child.try_wait()? {
             bail!("{} has already ended ({status})", self.name);
@@ -77,7 +77,7 @@ impl Process {
         Ok(kill_process(Pid::from_child(&child), signal)?)
     }
 
-    /// Waits for it to end.
+    /// Waits for the process to exit.
     pub async fn exit(&self) -> Result<ExitStatus> {
         let what = format!("{} ends", self.name);
         eventually(&what, async || self.status(), Option::is_some).await?.context(what)
@@ -93,7 +93,7 @@ impl Drop for Process {
     }
 }
 
-/// What a program that ran to its end left.
+/// The result of a program that ran to completion.
 #[derive(Clone)]
 pub struct Output {
     /// The exit code.

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-/// Someone else's program, such as etcd: from `KUBEBUILDER_ASSETS`, `PATH` or xtask's links.
+/// A third-party program, such as etcd, from `KUBEBUILDER_ASSETS`, `PATH` or xtask's links.
 pub fn tool(name: &str) -> Result<PathBuf> {
     let assets = env::var_os("KUBEBUILDER_ASSETS").filter(|value| !value.is_empty()).map(PathBuf::from);
     let path = env::var_os("PATH").unwrap_or_default();
@@ -21,7 +21,7 @@ pub fn tool(name: &str) -> Result<PathBuf> {
     Ok(std::path::absolute(found)?)
 }
 
-/// A program that a variable must name, because we cannot install it.
+/// The program whose path is in an environment variable. This is for programs that xtask cannot install.
 pub fn named_by(variable: &str) -> Result<PathBuf> {
     let path = PathBuf::from(env::var_os(variable).unwrap_or_default());
     ensure!(path.is_absolute() && is_executable(&path), "{variable} must be the absolute path of a program");

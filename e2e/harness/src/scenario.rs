@@ -11,7 +11,7 @@ use super::scene::Scene;
 
 type Edit = Box<dyn FnOnce(&mut Vec<Value>)>;
 
-/// A [`Scene`] joined to a simulator of what a provider manages.
+/// A [`Scene`] together with a simulator of the cloud that a provider manages.
 pub trait Fixture: Deref<Target = Scene> + Sized {
     /// How the simulator behaves.
     type Settings: Default;
@@ -19,30 +19,32 @@ pub trait Fixture: Deref<Target = Scene> + Sized {
     /// The provider.
     fn provider() -> &'static Provider;
 
-    /// The provider, where its foreign CRDs depend on the settings.
+    /// The provider, for a fixture whose foreign CRDs depend on the settings.
     fn provider_for(_: &Self::Settings) -> &'static Provider {
         Self::provider()
     }
 
-    /// Sets the stage, with the controller not yet started and core not played. Tests use a [`Scenario`].
+    /// Creates the fixture. Neither the controller nor the fake Cluster API is started. Tests use a
+    /// [`Scenario`] instead of calling this.
     fn new(
         installation: Arc<Installation>,
         namespace: Option<&str>,
         settings: Self::Settings,
     ) -> impl Future<Output = Result<Self>>;
 
-    /// From now on, copies what the provider reports to Clusters and Machines, as core does.
+    /// Starts copying what the provider reports to Clusters and Machines, as Cluster API does.
     fn start_fake_core(&mut self);
 
-    /// Checks what must hold whatever a scenario did, apart from permissions, which it may have withheld.
+    /// Checks the invariants that must hold after every scenario. Permissions are checked separately, because
+    /// a scenario may withhold some on purpose.
     fn run_closing_checks(&self) -> impl Future<Output = Result<()>>;
 
     /// The end of the simulator's log, under a heading.
     fn simulator_log(&self) -> String;
 }
 
-/// A scenario's set-up. By default it uses the shared control plane, the controller is running and ready,
-/// core is played, and the simulator does everything at once.
+/// A scenario's set-up. By default it uses the shared control plane, the controller is running and ready, the
+/// fake Cluster API is running, and the simulator has no delays.
 #[must_use]
 pub struct Scenario<F: Fixture> {
     settings: F::Settings,
@@ -90,12 +92,12 @@ impl<F: Fixture> Scenario<F> {
         Self { without_core: true, ..self }
     }
 
-    /// Uses a control plane of its own, with the manifests as `edit` leaves them. That costs seconds.
+    /// Uses a separate control plane, with the manifests as changed by `edit`. This takes several seconds.
     pub fn private(self, edit: impl FnOnce(&mut Vec<Value>) + 'static) -> Self {
         Self { private: Some(Box::new(edit)), ..self }
     }
 
-    /// Uses a control plane of its own, whose API server has these further flags.
+    /// Uses a separate control plane, whose API server has these additional flags.
     pub fn api_server_flags(self, api_server_flags: &'static [&'static str]) -> Self {
         Self { api_server_flags, private: self.private.or_else(|| Some(Box::new(|_| {}))), ..self }
     }
@@ -105,8 +107,8 @@ impl<F: Fixture> Scenario<F> {
         Self { allow_forbidden: true, ..self }
     }
 
-    /// Runs `body`, then [checks the controller's conduct](Fixture::run_closing_checks) and that it was
-    /// forbidden nothing. A failure prints the controller's log and the simulator's.
+    /// Runs `body` and then the [closing checks](Fixture::run_closing_checks). Also checks that the API
+    /// server refused the controller nothing. A failure prints the logs of the controller and the simulator.
     pub async fn run(self, body: impl AsyncFnOnce(&F) -> Result<()>) -> Result<()> {
         let provider = F::provider_for(&self.settings);
         let installation = match self.private {
@@ -123,17 +125,17 @@ impl<F: Fixture> Scenario<F> {
         if !self.without_core {
             fixture.start_fake_core();
         }
-        let play = async {
+        let run = async {
             if !self.stopped {
                 fixture.controller.start().await?;
             }
-            // Boxed, or a long scenario's future would be copied about on a test thread's small stack.
+            // Boxed, because a long scenario's future could overflow a test thread's small stack.
             Box::pin(body(&fixture)).await?;
             if !self.allow_forbidden {
                 fixture.ensure_nothing_forbidden()?;
             }
             fixture.run_closing_checks().await
         };
-        Box::pin(fixture.explain_failure(play, || fixture.simulator_log())).await
+        Box::pin(fixture.explain_failure(run, || fixture.simulator_log())).await
     }
 }

@@ -1,4 +1,5 @@
-//! What every scenario has, whichever the provider: a namespace, and a controller for it alone.
+//! The part of a fixture that is the same for all providers: a namespace, and a controller that watches only
+//! that namespace.
 
 use std::fmt::Write;
 use std::panic::{AssertUnwindSafe, resume_unwind};
@@ -19,9 +20,9 @@ use crate::lock;
 
 const LOG_LINES_SHOWN: usize = 150;
 
-/// A namespace and its controller. The namespace stays until the control plane goes.
+/// A namespace and its controller. The namespace is not deleted until the control plane stops.
 pub struct Scene {
-    /// Not started at first.
+    /// The controller, which is not started at first.
     pub controller: Controller,
     /// The objects of the namespace.
     pub api: Api,
@@ -33,7 +34,7 @@ pub struct Scene {
 }
 
 impl Scene {
-    /// Creates the namespace, whose name is generated unless one is given. Then it may exist already.
+    /// Creates the namespace. Its name is generated unless one is given. A given namespace may already exist.
     pub async fn new(installation: Arc<Installation>, namespace: Option<&str>) -> Result<Self> {
         let api = installation.plane.api()?;
         let manifest = |metadata| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
@@ -96,8 +97,10 @@ impl Scene {
         lock(&self.secrets).push((name.to_owned(), value.to_owned()));
     }
 
-    /// Fails if a [kept secret](Self::keep_secret), or the controller's token, shows in the controller's
-    /// output or metrics, in the namespace's events or its objects of these kinds, or in one of the `others`.
+    /// Fails if a [registered secret](Self::keep_secret) or the controller's token has leaked.
+    ///
+    /// This searches the controller's output and metrics, the namespace's events and its objects of these
+    /// `kinds`, and the `others`.
     pub async fn ensure_nothing_leaked(&self, kinds: &[Kind<'_>], others: &[Object]) -> Result<()> {
         let mut places = vec![("the controller's output".to_owned(), self.controller.logs()?)];
         places.extend(self.controller.metrics().await?.map(|metrics| ("the metrics".to_owned(), metrics)));
@@ -130,7 +133,7 @@ fn spellings(secret: &str) -> Vec<String> {
     [secret.to_owned(), as_numbers].into_iter().chain(in_base64).filter(|text| !text.is_empty()).collect()
 }
 
-/// JSON log lines as `key=value`, without libraries' tracing, which would crowd out the rest.
+/// Reformats JSON log lines as `key=value`. TRACE lines are dropped, because they would crowd out the rest.
 fn readable(log: &str) -> String {
     let mut text = String::new();
     for line in log.lines() {

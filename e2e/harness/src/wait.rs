@@ -10,14 +10,14 @@ use tokio::time::sleep;
 const FIRST_POLL: Duration = Duration::from_millis(10);
 const SLOWEST_POLL: Duration = Duration::from_millis(200);
 
-/// How long any one wait may take: enough for an overloaded machine, since only a failure uses it up.
+/// The timeout of each wait. It is long enough for an overloaded machine, and only a failing test reaches it.
 pub(super) fn patience() -> Result<Duration> {
     let seconds = env::var("KEELSON_PATIENCE").map_or(Ok(120), |seconds| seconds.parse::<u32>());
     Ok(Duration::from_secs(seconds.context("KEELSON_PATIENCE must be a number of seconds")?.into()))
 }
 
-/// Observes until `holds`, and returns that observation. Giving up shows the last one.
-/// An error from `observe` ends the wait at once.
+/// Polls `observe` until `holds` is true, and returns that observation. A timeout shows the last observation.
+/// An error from `observe` ends the wait immediately.
 pub async fn eventually<T: Debug>(
     what: &str,
     mut observe: impl AsyncFnMut() -> Result<T>,
@@ -38,7 +38,7 @@ pub async fn eventually<T: Debug>(
     }
 }
 
-/// Observes for `period`, and fails as soon as `holds` does not.
+/// Polls `observe` for `period`, and fails as soon as `holds` is false.
 pub async fn consistently<T: Debug>(
     what: &str,
     period: Duration,

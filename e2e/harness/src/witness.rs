@@ -1,4 +1,4 @@
-//! Proof that the controller did look, for scenarios in which it must then do nothing.
+//! Helpers for scenarios that assert that the controller does nothing. They prove that it did reconcile.
 
 use std::time::Duration;
 
@@ -9,7 +9,8 @@ use super::{ApiCall, Controller, Handle, Identity, Scene, eventually};
 
 const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Edits an annotation of each object until a pass over it has both begun and ended since this call.
+/// Forces passes by editing an annotation on each object, until a whole pass over each has run since this
+/// call.
 pub async fn nudge(scene: &Scene, objects: &[&Handle]) -> Result<()> {
     let edit = async {
         loop {
@@ -26,7 +27,8 @@ pub async fn nudge(scene: &Scene, objects: &[&Handle]) -> Result<()> {
     }
 }
 
-/// Waits until `count` more passes over each object have ended. The second began after this call.
+/// Waits until `count` more passes over each object have ended. The first may have started before this call,
+/// so use at least 2 to be sure of a whole pass.
 pub async fn until_passes(scene: &Scene, objects: &[&Handle], count: usize) -> Result<()> {
     let mut spans = Vec::new();
     for object in objects {
@@ -62,7 +64,7 @@ pub async fn new_token(scene: &Scene) -> Result<Identity> {
 
 /// Fails unless the token was used, and only to read.
 pub fn ensure_only_read(identity: &Identity) -> Result<()> {
-    // A review asks what is allowed, and stores nothing.
+    // An access review is a POST, but stores nothing.
     let is_write = |call: &ApiCall| call.is_write() && !call.resource.ends_with("accessreviews");
     let (writes, reads): (Vec<_>, Vec<_>) = identity.calls()?.into_iter().partition(is_write);
     ensure!(!reads.is_empty(), "the token was never used");
@@ -77,7 +79,7 @@ pub async fn until_logged(replica: &Controller, message: &str) -> Result<()> {
     eventually(&format!("it logs {message:?}"), has_logged, |has| *has).await.map(drop)
 }
 
-/// Stops the controller once its passes have ended.
+/// Stops the controller gracefully, after its running passes have ended.
 pub async fn stop(scene: &Scene) -> Result<()> {
     scene.controller.terminate()?;
     let code = scene.controller.exit_code().await?;

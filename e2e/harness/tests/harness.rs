@@ -1,4 +1,4 @@
-//! The harness itself: scenarios prove nothing unless it works.
+//! Tests of the harness itself, on which all scenarios rely.
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -13,18 +13,18 @@ use serde_json::json;
 const TOY_CLUSTER: Kind = Kind::new("toy.example/v1", "ToyCluster");
 const TOY_MACHINE: Kind = Kind::new("toy.example/v1", "ToyMachine");
 
-/// One test, since a control plane is costly to start.
+/// These checks share one test, because a control plane is slow to start.
 #[tokio::test]
 async fn the_control_plane_behaves_like_a_management_cluster() -> Result<()> {
     let mut crds = capi::crds()?;
     crds.extend([TOY_CLUSTER, TOY_MACHINE].map(manifests::open_crd));
     let plane = ControlPlane::start().await?.install(crds).await?;
-    core_is_played_and_dependents_are_collected(&plane).await?;
+    the_fake_core_copies_status_and_dependents_are_collected(&plane).await?;
     a_uid_guards_a_patch_of_the_object_but_not_of_its_status(&plane).await?;
     requests_are_authorised_and_audited_by_token(&plane).await
 }
 
-/// The framework's writes rely on these answers, and the API server of its unit tests gives the same.
+/// The framework's writes rely on this behaviour, and the fake API server in its unit tests imitates it.
 async fn a_uid_guards_a_patch_of_the_object_but_not_of_its_status(plane: &ControlPlane) -> Result<()> {
     let (api_version, kind) = (TOY_MACHINE.api_version, TOY_MACHINE.kind);
     let manifest = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "patched"}});
@@ -56,9 +56,9 @@ async fn a_uid_guards_a_patch_of_the_object_but_not_of_its_status(plane: &Contro
     Ok(())
 }
 
-async fn core_is_played_and_dependents_are_collected(plane: &ControlPlane) -> Result<()> {
+async fn the_fake_core_copies_status_and_dependents_are_collected(plane: &ControlPlane) -> Result<()> {
     let api = plane.api()?.within("default");
-    let player = FakeCore::start(&api, TOY_CLUSTER, TOY_MACHINE);
+    let fake_core = FakeCore::start(&api, TOY_CLUSTER, TOY_MACHINE);
     let endpoint = json!({"host": "127.0.0.9", "port": 6443});
     let cluster = ClusterDraft::new(&api, "toy", TOY_CLUSTER, &json!({"controlPlaneEndpoint": endpoint}));
     let cluster = cluster.create().await?;
@@ -75,7 +75,7 @@ async fn core_is_played_and_dependents_are_collected(plane: &ControlPlane) -> Re
     for dependent in [&cluster.infra, &machine.core, &machine.infra, &machine.bootstrap] {
         dependent.until_gone().await?;
     }
-    player.ensure_no_failure()
+    fake_core.ensure_no_failure()
 }
 
 async fn requests_are_authorised_and_audited_by_token(plane: &ControlPlane) -> Result<()> {

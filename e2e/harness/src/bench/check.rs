@@ -6,8 +6,8 @@ use anyhow::{Context, Result, ensure};
 
 const MEMBERS: usize = 3;
 
-/// Runs the benchmark of an e2e binary on a fleet so small that only the counts mean anything. It must see
-/// writes while the fleet is built, and passes but no writes afterwards.
+/// Runs the benchmark of an e2e binary on a tiny fleet, and checks only the counts. There must be writes
+/// while the fleet is built. Afterwards there must be passes, but no writes.
 pub fn ensure_works_then_idles(binary: &str) -> Result<()> {
     let arguments = ["bench", &format!("--machines={MEMBERS}"), "--secrets=3", "--resync=3"];
     let output = Command::new(binary).args(arguments).output()?;
@@ -27,7 +27,7 @@ pub fn ensure_works_then_idles(binary: &str) -> Result<()> {
     Ok(())
 }
 
-/// Names a `--peer` that does not exist. The benchmark must print this complaint and nothing else.
+/// Runs the benchmark with a `--peer` that does not exist. It must print only one line, with `complaint`.
 pub fn ensure_peer_refused(binary: &str, complaint: &str) -> Result<()> {
     let output = Command::new(binary).args(["bench", "--peer=absent"]).output()?;
     let said = String::from_utf8(output.stderr)?;

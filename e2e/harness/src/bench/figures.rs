@@ -15,7 +15,7 @@ pub struct Figures(Vec<Row>);
 
 struct Row {
     label: String,
-    /// A heading has none.
+    /// `None` for a heading.
     figure: Option<(f64, Unit)>,
 }
 
@@ -33,7 +33,7 @@ impl Figures {
         self.add(label, u32::try_from(count).map_or(f64::INFINITY, f64::from), Unit::Count);
     }
 
-    /// The peer's figures have the same rows.
+    /// Formats the table. The figures of `peer`, the Go controller, must have the same rows.
     pub(super) fn table(&self, name: &str, peer: Option<&Self>) -> String {
         let mut lines =
             vec![["", name, peer.map_or("", |_| "peer"), peer.map_or("", |_| "ratio")].map(String::from)];

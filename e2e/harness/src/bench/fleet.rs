@@ -1,4 +1,4 @@
-//! The work that each provider is given.
+//! The workload that the benchmark gives each provider.
 
 use anyhow::Result;
 
@@ -10,9 +10,9 @@ pub trait Fleet {
     /// The provider's fixture.
     type Fixture: Fixture;
 
-    /// What it consists of, in the plural.
+    /// What the fleet consists of, in the plural, such as "machines".
     const MEMBERS: &str;
-    /// The kind that has one object for each of those.
+    /// The kind that has one object for each member of the fleet.
     const KIND: Kind<'static>;
 
     /// Whether an object of [`Self::KIND`] is ready.
@@ -31,10 +31,10 @@ pub trait Fleet {
         Ok(fixture.controller.run_as_installed())
     }
 
-    /// Creates this many members and what they share, and waits for nothing.
+    /// Creates a cluster with this many members. It does not wait for them to be ready.
     async fn add_cluster(&self, fixture: &Self::Fixture, name: &str, members: usize) -> Result<()>;
 
-    /// The last step before the controller is started on the whole fleet.
+    /// Runs after all objects are created and before the controller starts.
     async fn populated(&self) -> Result<()> {
         Ok(())
     }

@@ -26,13 +26,13 @@ pub struct Arguments {
     /// The size of the fleet: machines, Hive's pools or Gardener's shoots
     #[arg(long, default_value = "100", value_name = "N")]
     machines: NonZeroUsize,
-    /// The Go controller, to be given the same work
+    /// The Go controller's binary, to measure with the same workload
     #[arg(long, value_name = "BINARY")]
     pub peer: Option<PathBuf>,
     /// Also measure the memory that this many unrelated Secrets add
     #[arg(long, value_name = "N")]
     secrets: Option<NonZeroUsize>,
-    /// The sync period at rest [default: 20, or more for a large fleet]
+    /// The sync period once the fleet has converged [default: 20, or more for a large fleet]
     #[arg(long, value_name = "SECONDS")]
     resync: Option<NonZeroUsize>,
 }

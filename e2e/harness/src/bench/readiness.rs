@@ -1,4 +1,5 @@
-//! Counts the objects that are ready. It watches, since lists of a large fleet would load the API server.
+//! Counts the objects that are ready. It uses a watch, because listing a large fleet would load the API
+//! server.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -10,8 +11,8 @@ use tokio::time::{Instant, timeout};
 
 use crate::{Api, Controller, Kind, Object};
 
-/// The longest that no further object may become ready.
-const PATIENCE: Duration = Duration::from_secs(600);
+/// The benchmark fails if no object becomes ready for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Readiness {
     changes: BoxStream<'static, Object>,
@@ -25,17 +26,20 @@ impl Readiness {
     }
 
     pub async fn until(&mut self, count: usize, controller: &Controller) -> Result<()> {
-        let (mut last_progress, mut laggard) = (Instant::now(), None);
+        let (mut last_progress, mut last_unready) = (Instant::now(), None);
         while self.ready.len() < count {
             controller.process()?.ensure_running()?;
-            if last_progress.elapsed() > PATIENCE {
-                bail!("only {} of {count} became ready; last seen unready: {laggard:#?}", self.ready.len());
+            if last_progress.elapsed() > STALL_TIMEOUT {
+                bail!(
+                    "only {} of {count} became ready; last seen unready: {last_unready:#?}",
+                    self.ready.len()
+                );
             }
             let Ok(Some(object)) = timeout(Duration::from_secs(1), self.changes.next()).await else {
                 continue;
             };
             if !(self.is_ready)(&object) {
-                laggard = Some(object);
+                last_unready = Some(object);
             } else if self.ready.insert(object.text("/metadata/uid").to_owned()) {
                 last_progress = Instant::now();
             }

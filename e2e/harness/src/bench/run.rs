@@ -1,4 +1,4 @@
-//! The phases of a measurement: idle, building the fleet, a restart, and at rest.
+//! The phases of a measurement: idle, building the fleet, a restart, and a resync of the converged fleet.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -37,7 +37,7 @@ pub async fn measure<F: Fleet>(fleet: &F, arguments: &Arguments) -> Result<Figur
         let period = arguments.resync.map_or((run.size / 15).max(20), NonZeroUsize::get);
         run.subject.controller.set_flag("--sync-period", &format!("{period}s"));
         run.restart(&mut readiness).await?;
-        run.rest(Duration::from_secs(period.try_into()?)).await
+        run.resync(Duration::from_secs(period.try_into()?)).await
     };
     Box::pin(fleet.scenario(arguments.machines.get())?.stopped().run(phases)).await?;
     Ok(figures)
@@ -51,8 +51,8 @@ struct Run<'a, F: Fleet> {
     figures: &'a mut Figures,
 }
 
-/// All that has been used up to some moment.
-struct Meter {
+/// The cumulative usage at one moment.
+struct Usage {
     cpu: Cpu,
     reads: usize,
     writes: usize,
@@ -90,7 +90,7 @@ impl<F: Fleet> Run<'_, F> {
         self.fleet.populated().await?;
 
         let mut readiness = Readiness::watch(&self.fixture.api, F::KIND, F::is_ready);
-        let (before, start) = (self.meter()?, Instant::now());
+        let (before, start) = (self.usage()?, Instant::now());
         self.subject.controller.spawn()?;
         readiness.until(self.size, self.subject.controller).await?;
         self.figures.add("Time until all are ready", start.elapsed().as_secs_f64(), Unit::Seconds);
@@ -98,12 +98,13 @@ impl<F: Fleet> Run<'_, F> {
         self.report_since(&before).map(|()| readiness)
     }
 
-    /// A start queues every object at once, which is the worst that a resync can do to a newcomer.
+    /// Measures how long a new object waits after a restart. A start queues every object at once, which is
+    /// the worst case for a new object.
     async fn restart(&mut self, readiness: &mut Readiness) -> Result<()> {
         self.figures.heading("One more, just after a restart".into());
         self.subject.controller.kill().await?;
         self.subject.start(1).await?;
-        // Last by name, as by age.
+        // This object sorts last, both by name and by age.
         self.fleet.add_cluster(self.fixture, "zz-newcomer", 1).await?;
         let start = Instant::now();
         readiness.until(self.size + 1, self.subject.controller).await?;
@@ -112,26 +113,26 @@ impl<F: Fleet> Run<'_, F> {
         self.subject.until_quiet().await
     }
 
-    async fn rest(&mut self, period: Duration) -> Result<()> {
+    async fn resync(&mut self, period: Duration) -> Result<()> {
         self.figures.heading(format!("At rest, over one resync of {period:?}"));
-        let (before, passes) = (self.meter()?, self.subject.passes().await?);
-        // Each object's period is up to a tenth longer.
+        let (before, passes) = (self.usage()?, self.subject.passes().await?);
+        // Jitter makes each object's period up to a tenth longer.
         sleep(period.mul_f64(1.1)).await;
         self.figures.count("Passes", self.subject.passes().await? - passes);
         self.report_since(&before)
     }
 
-    fn meter(&self) -> Result<Meter> {
+    fn usage(&self) -> Result<Usage> {
         let mut calls = self.subject.controller.api_calls()?;
-        // Gardener's heartbeat is no work on the fleet.
+        // Gardener's heartbeat lease is not work on the fleet.
         calls.retain(|call| call.resource != "leases");
         let writes = calls.iter().filter(|call| call.is_write()).count();
         let cloud = F::cloud_calls(self.fixture)?;
-        Ok(Meter { cpu: Cpu::now(self.subject.id()?)?, reads: calls.len() - writes, writes, cloud })
+        Ok(Usage { cpu: Cpu::now(self.subject.id()?)?, reads: calls.len() - writes, writes, cloud })
     }
 
-    fn report_since(&mut self, before: &Meter) -> Result<()> {
-        let (memory, now) = (self.subject.memory()?, self.meter()?);
+    fn report_since(&mut self, before: &Usage) -> Result<()> {
+        let (memory, now) = (self.subject.memory()?, self.usage()?);
         let figures = &mut *self.figures;
         figures.add("Controller CPU", now.cpu.controller - before.cpu.controller, Unit::Seconds);
         figures.add("Peak memory", memory.peak, Unit::Mebibytes);
@@ -145,7 +146,7 @@ impl<F: Fleet> Run<'_, F> {
     }
 }
 
-/// Each is the size of a certificate with its key.
+/// Creates unrelated Secrets, each about the size of a certificate with its key.
 async fn add_secrets(api: &Api, count: usize) -> Result<()> {
     let secrets = (0..count).map(async |number| {
         let (metadata, data) =

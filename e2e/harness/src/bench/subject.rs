@@ -1,4 +1,5 @@
-//! The controller that is measured, and what its metrics say. Ours and Go's have the same names for them.
+//! The controller that is measured, and its metrics. Keelson and the Go controllers use the same metric
+//! names.
 
 use std::time::Duration;
 
@@ -12,11 +13,11 @@ const WORKING: &str = "controller_runtime_active_workers";
 const QUEUED: &str = "workqueue_depth";
 const PASSES: &str = "controller_runtime_reconcile_total";
 
-const GLANCE: Duration = Duration::from_millis(250);
-/// How many glances in a row must find nothing to do.
-const LULL: usize = 4;
-/// Ten minutes' worth.
-const MOST_GLANCES: usize = 2400;
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// How many consecutive polls must find the controller idle.
+const IDLE_POLLS: usize = 4;
+/// This many polls take ten minutes.
+const MAX_POLLS: usize = 2400;
 
 pub struct Subject<'a> {
     pub controller: &'a Controller,
@@ -45,12 +46,12 @@ impl<'a> Subject<'a> {
         Ok(sum(&self.metrics().await?, PASSES))
     }
 
-    /// The objects that wait for a pass.
+    /// The number of objects in the work queue.
     pub async fn queued(&self) -> Result<usize> {
         Ok(sum(&self.metrics().await?, QUEUED))
     }
 
-    /// Starts it, and waits until its controllers have ended this many passes.
+    /// Starts the controller, and waits until it has finished this many passes.
     pub async fn start(&self, passes: usize) -> Result<()> {
         self.controller.spawn()?;
         let has_begun = async || {
@@ -62,16 +63,16 @@ impl<'a> Subject<'a> {
     }
 
     pub async fn until_quiet(&self) -> Result<()> {
-        let mut lull = 0;
-        for _ in 0..MOST_GLANCES {
+        let mut idle_polls = 0;
+        for _ in 0..MAX_POLLS {
             let metrics = self.metrics().await?;
-            lull = if sum(&metrics, QUEUED) + sum(&metrics, WORKING) == 0 { lull + 1 } else { 0 };
-            if lull == LULL {
+            idle_polls = if sum(&metrics, QUEUED) + sum(&metrics, WORKING) == 0 { idle_polls + 1 } else { 0 };
+            if idle_polls == IDLE_POLLS {
                 return Ok(());
             }
-            sleep(GLANCE).await;
+            sleep(POLL_INTERVAL).await;
         }
-        anyhow::bail!("the controller never came to rest")
+        anyhow::bail!("the controller never became idle")
     }
 
     async fn metrics(&self) -> Result<String> {
@@ -79,7 +80,7 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// Over all series of a metric that counts.
+/// The sum of all series of a metric.
 fn sum(metrics: &str, name: &str) -> usize {
     let series = metrics.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix('{'));
     series.filter_map(|line| line.rsplit(' ').next()?.trim_end_matches(".0").parse::<usize>().ok()).sum()

@@ -1,4 +1,4 @@
-//! What processes have used, as Linux tells it.
+//! The CPU time and memory of processes, from Linux's `/proc`.
 
 use std::fs;
 
@@ -13,12 +13,12 @@ pub struct Cpu {
     pub controller: f64,
     /// etcd and the Kubernetes servers.
     pub servers: f64,
-    /// This process, with the simulators in it, and those that run beside it.
+    /// This process, which contains most simulators, and the simulators that run as child processes.
     pub simulators: f64,
 }
 
 impl Cpu {
-    /// Of this process and its children, of which one is the controller.
+    /// The CPU time of this process and its children, one of which is the controller.
     pub fn now(controller: u32) -> Result<Self> {
         let (mut cpu, own) = (Self::default(), std::process::id());
         // Not every entry is a process, and a process may end at any time.

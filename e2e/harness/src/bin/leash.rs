@@ -1,7 +1,8 @@
-//! Cleans up after a test binary or the demo, however it ends.
+//! Cleans up after a test binary or the demo, however that process ends.
 //!
-//! It makes a process group and a temporary directory, and prints both. When its standard input closes,
-//! which the kernel sees to even after SIGKILL, it kills the group and removes the directory.
+//! The leash creates a process group and a temporary directory, and prints both. When its standard input
+//! closes, it kills the group and removes the directory. The kernel closes that pipe even if the parent gets
+//! SIGKILL.
 
 use std::io::{self, Write};
 use std::os::unix::process::CommandExt;
@@ -18,7 +19,7 @@ fn main() -> Result<()> {
         return Ok(wait_for_end_of_input()?);
     }
     let directory = tempfile::Builder::new().prefix("keelson-").tempdir()?;
-    // The anchor leads the group, so that its ID cannot pass to a stranger before we signal it.
+    // The anchor process leads the group, so that the group's ID cannot be reused before we signal it.
     let mut anchor = Command::new(env::current_exe()?)
         .arg("--anchor")
         .process_group(0)
@@ -39,7 +40,7 @@ fn wait_for_end_of_input() -> io::Result<()> {
     io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
 }
 
-/// A dying process may yet finish creating a file.
+/// Retries, because a process that is being killed may still create a file.
 fn remove(directory: &Path) {
     for _ in 0..100 {
         if fs::remove_dir_all(directory).is_ok() || !directory.exists() {

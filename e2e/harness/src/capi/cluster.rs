@@ -15,7 +15,7 @@ pub struct Cluster {
     pub infra: Handle,
 }
 
-/// A [`Cluster`] that is yet to be created.
+/// A builder for a [`Cluster`].
 #[must_use]
 pub struct ClusterDraft {
     api: Api,
@@ -87,7 +87,8 @@ impl Cluster {
         self.core.patch(json!({"spec": {"paused": paused}})).await.map(drop)
     }
 
-    /// Tells machines that they may go ahead, as the [`FakeCore`](super::FakeCore) does by itself.
+    /// Marks the Cluster's infrastructure as provisioned. A running [`FakeCore`](super::FakeCore) does this
+    /// automatically.
     pub async fn mark_provisioned(&self) -> Result<()> {
         mark_provisioned(&self.core, &self.infra.get().await?).await
     }
@@ -98,8 +99,8 @@ impl Cluster {
         self.core.until("has its infrastructure", has_infrastructure).await
     }
 
-    /// Deletes in core's order, and waits: the infrastructure object, then the Cluster. Core would have
-    /// deleted the machines before.
+    /// Deletes the infrastructure object and then the Cluster, as Cluster API does, and waits for each. The
+    /// caller must delete the machines first.
     pub async fn delete(&self) -> Result<()> {
         for object in [&self.infra, &self.core] {
             object.delete().await?;
@@ -113,7 +114,7 @@ pub(super) fn has_infrastructure(core: &Object) -> bool {
     core["status"]["initialization"]["infrastructureProvisioned"] == true
 }
 
-/// Core copies the endpoint only while the Cluster has none.
+/// Like Cluster API, this copies the endpoint only if the Cluster has none.
 pub(super) async fn mark_provisioned(core: &Handle, infra: &Object) -> Result<()> {
     const HOST: &str = "/spec/controlPlaneEndpoint/host";
     let cluster = core.get().await?;

@@ -9,14 +9,14 @@ use tokio::task::JoinHandle;
 use super::{CLUSTER, MACHINE, cluster, is_provisioned, machine};
 use crate::{Api, Kind, Object, lock};
 
-/// Plays core for one namespace until it is dropped.
+/// Fakes Cluster API's core controllers for one namespace, until it is dropped.
 pub struct FakeCore {
     task: JoinHandle<()>,
     failure: Arc<Mutex<Option<String>>>,
 }
 
 impl FakeCore {
-    /// Starts to follow the provider's cluster and machine kinds.
+    /// Starts watching the provider's cluster and machine kinds.
     pub fn start(api: &Api, infra_cluster: Kind, infra_machine: Kind) -> Self {
         let mut changes = futures::stream::select(api.watch(infra_cluster), api.watch(infra_machine));
         let failure = Arc::new(Mutex::new(None));
@@ -31,10 +31,10 @@ impl FakeCore {
         Self { task, failure }
     }
 
-    /// Fails if a copy was refused, as the real CRDs refuse a malformed address.
+    /// Fails if the API server refused a copied value. The real CRDs refuse a malformed address, for example.
     pub fn ensure_no_failure(&self) -> Result<()> {
         match &*lock(&self.failure) {
-            Some(failure) => bail!("Cluster API's core could not take what the provider reported: {failure}"),
+            Some(failure) => bail!("Cluster API's core rejected what the provider reported: {failure}"),
             None => Ok(()),
         }
     }

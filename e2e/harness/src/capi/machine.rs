@@ -19,7 +19,7 @@ pub struct Machine {
     api: Api,
 }
 
-/// A [`Machine`] that is yet to be created.
+/// A builder for a [`Machine`].
 #[must_use]
 pub struct MachineDraft {
     api: Api,
@@ -121,7 +121,8 @@ impl Machine {
         self.core.until("has its infrastructure", has_infrastructure).await
     }
 
-    /// Deletes in core's order, and waits: the infrastructure object, the bootstrap data, the Machine.
+    /// Deletes the infrastructure object, the bootstrap data and the Machine, in Cluster API's order, and
+    /// waits for each.
     pub async fn delete(&self) -> Result<()> {
         for object in [&self.infra, &self.bootstrap, &self.core] {
             object.delete().await?;
@@ -140,7 +141,7 @@ async fn provide_bootstrap_data(api: &Api, core: &Handle, secret: &str, data: &s
         "metadata": {
             "name": secret,
             "labels": {CLUSTER_NAME_LABEL: machine["spec"]["clusterName"]},
-            // It stands in for the bootstrap config, which would be between the two.
+            // In a real cluster, the Machine owns a bootstrap config, which owns the Secret.
             "ownerReferences": [machine.as_controller()],
         },
         "stringData": {"value": data, "format": "cloud-config"},
@@ -150,7 +151,7 @@ async fn provide_bootstrap_data(api: &Api, core: &Handle, secret: &str, data: &s
     core.patch_status(json!({"initialization": {"bootstrapDataSecretCreated": true}})).await.map(drop)
 }
 
-/// Core waits for a provider ID as well.
+/// Like Cluster API, this does nothing until the infrastructure object has a provider ID.
 pub(super) async fn mark_provisioned(core: &Handle, infra: &Object) -> Result<()> {
     let provider_id = infra.text("/spec/providerID");
     if !provider_id.is_empty() {

@@ -1,5 +1,5 @@
-//! Plays Cluster API's core, whose controllers do not run here: creates its objects as it would, and
-//! copies to them what an infrastructure provider reports.
+//! Fakes Cluster API's core controllers, which do not run in tests. It creates objects as they would, and
+//! copies what an infrastructure provider reports to those objects.
 
 mod cluster;
 mod fake_core;
@@ -13,12 +13,13 @@ pub use self::fake_core::FakeCore;
 pub use self::machine::{Machine, MachineDraft};
 use crate::{Kind, Object, manifests};
 
-/// Core's Cluster.
+/// Cluster API's Cluster.
 pub const CLUSTER: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Cluster");
-/// Core's Machine.
+/// Cluster API's Machine.
 pub const MACHINE: Kind = Kind::new("cluster.x-k8s.io/v1beta2", "Machine");
 
-/// Part of [`BOOTSTRAP_DATA`] that must show nowhere but in a server's userdata. Put it in your own data too.
+/// A string in [`BOOTSTRAP_DATA`] that may appear only in a server's userdata. The closing checks search for
+/// it, so include it in custom bootstrap data too.
 pub const BOOTSTRAP_MARKER: &str = "join-token-7f3a9c41e5b2d806";
 /// A machine's bootstrap data, unless the scenario sets its own.
 pub const BOOTSTRAP_DATA: &str =
@@ -32,7 +33,7 @@ pub fn crds() -> Result<Vec<Value>> {
     [CLUSTER, MACHINE].into_iter().map(|kind| manifests::foreign_crd("cluster-api", kind)).collect()
 }
 
-/// Whether an infrastructure object tells core that it is provisioned.
+/// Whether an infrastructure object reports that it is provisioned.
 pub fn is_provisioned(infra: &Object) -> bool {
     infra["status"]["initialization"]["provisioned"] == true
 }
@@ -42,7 +43,7 @@ pub fn manifest(kind: Kind, name: &str, spec: &Value) -> Value {
     json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name}, "spec": spec})
 }
 
-/// How a core object refers to a provider's.
+/// A reference to a provider's object, in the form that Cluster API's objects use.
 pub fn reference_to(manifest: &Value) -> Value {
     let group = manifest["apiVersion"].as_str().and_then(|version| version.split('/').next());
     json!({"apiGroup": group, "kind": manifest["kind"], "name": manifest["metadata"]["name"]})

@@ -1,4 +1,5 @@
-//! A provider builds a cluster, is killed at the worst moment, and still ends with one server a machine.
+//! The demo for infrastructure providers. The provider builds a cluster, is killed in the middle of a create,
+//! and still ends up with one server per machine.
 
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ use crate::capi::{BOOTSTRAP_DATA, Cluster, ClusterDraft, Machine, MachineDraft};
 
 const MACHINES: [&str; 5] = ["control-plane-0", "control-plane-1", "control-plane-2", "worker-0", "worker-1"];
 const CONTROL_PLANE_MACHINES: usize = 3;
-/// The machine whose create is cut short.
+/// The index of the machine whose create is interrupted.
 const VICTIM: usize = 2;
 /// Machines get their bootstrap data one after another, as they do from kubeadm's provider.
 const BOOTSTRAP_INTERVAL: Duration = Duration::from_millis(900);
@@ -23,22 +24,22 @@ const BOOTSTRAP_INTERVAL: Duration = Duration::from_millis(900);
 pub trait MachineDemo: Fixture {
     /// The provider's binary.
     const BINARY: &str;
-    /// What is simulated.
+    /// The name of the simulated cloud.
     const CLOUD: &str;
     /// The provider's kinds, for `kubectl get`.
     const KINDS: &str;
     /// The columns of the table of machines.
     const COLUMNS: &Columns;
-    /// How `plan` exits before the first start: with 1 if the cluster itself needs a change.
+    /// The exit code of `plan` before the first start. It is 1 if the cluster itself needs a change.
     const FIRST_PLAN_CODE: i32 = 1;
 
-    /// What keeps the create of the victim unanswered.
+    /// The injected fault that holds back the reply to the interrupted create.
     type Trap;
 
-    /// Slow enough to watch.
+    /// Simulator settings that are slow enough for a person to follow.
     fn settings() -> Self::Settings;
 
-    /// Makes the last adjustments, and returns the simulator's address.
+    /// Finishes the set-up, and returns the simulator's address.
     fn prepare(&self) -> String;
 
     /// A cluster that is ready to be created.
@@ -47,7 +48,7 @@ pub trait MachineDemo: Fixture {
     /// A machine that is ready to be created.
     fn machine_draft(&self, cluster: &Cluster, name: &str) -> MachineDraft;
 
-    /// How many changes the simulator has been asked for.
+    /// How many mutating calls the simulator has received.
     fn changes_asked(&self) -> usize;
 
     /// The current rows of the table.
@@ -56,25 +57,26 @@ pub trait MachineDemo: Fixture {
     /// Makes the simulator hold back its reply to the create of this machine.
     fn set_trap(&self, victim: &Machine) -> Self::Trap;
 
-    /// Kills the controller once it is in the trap. Returns what has happened, and why that is a danger.
+    /// Kills the controller once its create is held. Returns two sentences: what has happened, and why that
+    /// is dangerous.
     async fn kill(&self, trap: &Self::Trap, victim: &Machine) -> Result<[String; 2]>;
 
-    /// Runs once the controller is back, and returns how it coped.
+    /// Runs after the controller has restarted. Returns a sentence about how it recovered.
     async fn recover(&self, trap: Self::Trap, victim: &Machine) -> Result<String>;
 
     /// Checks that each machine has one server. Returns a line for each, and the totals.
     async fn tally(&self, machines: &[Machine]) -> Result<(Vec<String>, String)>;
 
-    /// Checks that nothing is left, and says so.
+    /// Checks that no cloud resource is left. Returns a sentence that says so.
     async fn ensure_empty(&self) -> Result<&'static str>;
 
     /// The `NAME=value` pairs that the binary needs, beside a kubeconfig.
     fn environment(&self) -> Vec<String>;
 }
 
-struct Story<'a, S> {
+struct Demo<'a, S> {
     screen: &'a Screen,
-    stage: S,
+    fixture: S,
     cluster: Cluster,
     machines: Vec<Machine>,
 }
@@ -82,49 +84,48 @@ struct Story<'a, S> {
 /// Runs the demo of an infrastructure provider.
 pub async fn run<S: MachineDemo>(screen: &Screen, keep: bool) -> Result<()> {
     screen.say(&format!("{}, a real Kubernetes API server, and a simulated {}", S::BINARY, S::CLOUD))?;
-    let prepare = |stage: &S| Ok((S::CLOUD, stage.prepare()));
-    let story =
-        Story::apply(screen, sections::start(screen, S::BINARY, S::settings(), prepare).await?).await?;
-    let telling = async {
+    let prepare = |fixture: &S| Ok((S::CLOUD, fixture.prepare()));
+    let demo = Demo::apply(screen, sections::start(screen, S::BINARY, S::settings(), prepare).await?).await?;
+    let sections_in_order = async {
         screen.section("Ask what the controller would do, before it has ever run").await?;
-        story.plan(S::FIRST_PLAN_CODE).await?;
-        let trap = story.provision_until_killed().await?;
-        story.recover(trap).await?;
-        story.count().await?;
-        if keep { story.keep_running().await } else { story.delete().await }
+        demo.plan(S::FIRST_PLAN_CODE).await?;
+        let trap = demo.provision_until_killed().await?;
+        demo.recover(trap).await?;
+        demo.count().await?;
+        if keep { demo.keep_running().await } else { demo.delete().await }
     };
-    Box::pin(story.stage.explain_failure(telling, || story.stage.simulator_log())).await
+    Box::pin(demo.fixture.explain_failure(sections_in_order, || demo.fixture.simulator_log())).await
 }
 
-impl<'a, S: MachineDemo> Story<'a, S> {
-    async fn apply(screen: &'a Screen, stage: S) -> Result<Self> {
+impl<'a, S: MachineDemo> Demo<'a, S> {
+    async fn apply(screen: &'a Screen, fixture: S) -> Result<Self> {
         screen.section("Apply a cluster of three control-plane machines and two workers").await?;
-        let cluster = stage.cluster_draft(CLUSTER).create().await?;
+        let cluster = fixture.cluster_draft(CLUSTER).create().await?;
         let mut machines = Vec::new();
         for (index, name) in MACHINES.into_iter().enumerate() {
-            let draft = stage.machine_draft(&cluster, name).without_bootstrap_data();
+            let draft = fixture.machine_draft(&cluster, name).without_bootstrap_data();
             machines.push(
                 if index < CONTROL_PLANE_MACHINES { draft.control_plane() } else { draft }.create().await?,
             );
         }
-        let listed = stage.kubectl(&["get", S::KINDS, "--output=name"]).await?.success()?;
+        let listed = fixture.kubectl(&["get", S::KINDS, "--output=name"]).await?.success()?;
         screen.note(Tone::Plain, &listed.stdout)?;
-        Ok(Self { screen, stage, cluster, machines })
+        Ok(Self { screen, fixture, cluster, machines })
     }
 
     async fn plan(&self, expected_code: i32) -> Result<()> {
-        sections::plan(self.screen, &self.stage, expected_code, || self.stage.changes_asked()).await
+        sections::plan(self.screen, &self.fixture, expected_code, || self.fixture.changes_asked()).await
     }
 
     async fn provision_until_killed(&self) -> Result<S::Trap> {
         let victim = &self.machines[VICTIM];
         self.screen.section("Start the controller, and kill it at the worst moment").await?;
-        let trap = self.stage.set_trap(victim);
+        let trap = self.fixture.set_trap(victim);
         let provision = async {
-            self.stage.controller.start().await?;
+            self.fixture.controller.start().await?;
             self.cluster.until_provisioned().await?;
             bootstrap(&self.machines[..=VICTIM]).await?;
-            self.stage.kill(&trap, victim).await
+            self.fixture.kill(&trap, victim).await
         };
         let [news, danger] = self.follow(provision).await?;
         self.screen.note(Tone::Bad, &news)?;
@@ -137,9 +138,9 @@ impl<'a, S: MachineDemo> Story<'a, S> {
         self.screen.section("Start the controller again").await?;
         let provision = async {
             sleep(BOOTSTRAP_INTERVAL).await;
-            self.stage.controller.start().await?;
+            self.fixture.controller.start().await?;
             bootstrap(&self.machines[VICTIM + 1..]).await?;
-            let how = self.stage.recover(trap, &self.machines[VICTIM]).await?;
+            let how = self.fixture.recover(trap, &self.machines[VICTIM]).await?;
             try_join_all(self.machines.iter().map(Machine::until_provisioned)).await.map(|_| how)
         };
         self.screen.note(Tone::Plain, &self.follow(provision).await?)
@@ -147,7 +148,7 @@ impl<'a, S: MachineDemo> Story<'a, S> {
 
     async fn count(&self) -> Result<()> {
         self.screen.section("Check the simulator's own records").await?;
-        let (lines, totals) = self.stage.tally(&self.machines).await?;
+        let (lines, totals) = self.fixture.tally(&self.machines).await?;
         self.screen.note(Tone::Plain, &lines.join("\n"))?;
         self.screen.note(Tone::Good, &format!("{totals}: no duplicate.\n\n"))?;
         self.plan(0).await
@@ -161,21 +162,28 @@ impl<'a, S: MachineDemo> Story<'a, S> {
                 machine.delete().await?;
             }
             self.cluster.delete().await?;
-            self.stage.ensure_empty().await
+            self.fixture.ensure_empty().await
         };
         let left = self.follow(delete).await?;
-        self.stage.ensure_nothing_forbidden()?;
-        self.stage.run_closing_checks().await?;
+        self.fixture.ensure_nothing_forbidden()?;
+        self.fixture.run_closing_checks().await?;
         self.screen.note(Tone::Good, &format!("{left}: nothing leaked."))
     }
 
     async fn keep_running(&self) -> Result<()> {
-        let poke = format!("delete machine {}", MACHINES[MACHINES.len() - 1]);
-        sections::keep_running(self.screen, &self.stage, S::KINDS, &poke, self.stage.environment()).await
+        let example_command = format!("delete machine {}", MACHINES[MACHINES.len() - 1]);
+        sections::keep_running(
+            self.screen,
+            &self.fixture,
+            S::KINDS,
+            &example_command,
+            self.fixture.environment(),
+        )
+        .await
     }
 
     async fn follow<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let rows = async || self.stage.rows(&self.cluster, &MACHINES).await;
+        let rows = async || self.fixture.rows(&self.cluster, &MACHINES).await;
         Box::pin(self.screen.follow(S::COLUMNS, rows, work)).await
     }
 }

@@ -128,7 +128,8 @@ impl Screen {
         }
         let lines: Vec<_> =
             rows.iter().map(|row| format!("\r\x1b[K{INDENT}{}\n", self.line(columns, row))).collect();
-        // Wrapping is off meanwhile, so that on a narrow terminal a row still takes one line.
+        // Line wrapping is turned off while drawing, so that each row takes one line even on a narrow
+        // terminal.
         write(&format!("\x1b[?7l{}{}\x1b[J\x1b[?7h", "\x1b[A".repeat(before.len()), lines.concat()))
     }
 

@@ -10,7 +10,8 @@ use crate::{Fixture, Scene, programs};
 /// The name of the Cluster, and of its namespace.
 pub const CLUSTER: &str = "demo";
 
-/// `prepare` makes the last adjustments, and returns the simulator's name and address.
+/// Starts Kubernetes and the simulator. `prepare` finishes the set-up, and returns the simulator's name and
+/// address.
 pub async fn start<F: Fixture>(
     screen: &Screen,
     binary: &str,
@@ -27,7 +28,7 @@ pub async fn start<F: Fixture>(
     Ok(fixture)
 }
 
-/// Shows the plan, and checks that it left the count of `changes` alone.
+/// Shows the output of `plan`, and checks that running it did not increase `changes`.
 pub async fn plan(
     screen: &Screen,
     scene: &Scene,
@@ -42,12 +43,15 @@ pub async fn plan(
     screen.note(Tone::Plain, &plan.stdout)
 }
 
-/// `poke` is a kubectl command that gives the controller something to do. `environment` has the `NAME=value` pairs that the binary needs, beside a kubeconfig.
+/// Prints how to reach the cluster, and never returns.
+///
+/// `example_command` is a kubectl command that gives the controller something to do. `environment` has the
+/// `NAME=value` pairs that the binary needs in addition to a kubeconfig.
 pub async fn keep_running(
     screen: &Screen,
     scene: &Scene,
     kinds: &str,
-    poke: &str,
+    example_command: &str,
     environment: Vec<String>,
 ) -> Result<()> {
     screen.section("Look around from another terminal; Ctrl-C here ends it all").await?;
@@ -58,7 +62,7 @@ pub async fn keep_running(
     let commands = [
         format!("{kubectl} get {kinds}"),
         format!("{kubectl} events"),
-        format!("{kubectl} {poke}"),
+        format!("{kubectl} {example_command}"),
         format!("{} plan", quoted(&programs::built(scene.installation.provider)?)),
     ];
     screen.note(Tone::Plain, &exports.chain(commands).collect::<Vec<_>>().join("\n"))?;

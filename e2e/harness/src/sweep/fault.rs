@@ -1,4 +1,4 @@
-//! The faults, and the writes that each is put at.
+//! The faults that the sweep injects, and the writes at which it injects each of them.
 
 use std::fmt::{self, Display};
 
@@ -10,27 +10,28 @@ use crate::fault_proxy::{Disruption, Side, Write};
 pub enum Fault {
     KilledBefore,
     KilledAfter,
-    /// Killed after it, and all is deleted before the controller is back.
+    /// The controller is killed after the write, and everything is deleted before it restarts.
     KilledThenDeleted,
     ReplyLost,
     Refused(u16),
     /// Watches deliver nothing from the write on, while resyncs force passes.
     Stale,
-    /// As [`Self::Stale`], and not even the reply tells the controller what it wrote.
+    /// Like [`Self::Stale`], but the reply to the write is lost too.
     StaleAndReplyLost,
     LeaderKilled,
-    /// The leader is stopped with the reply on its way, and thawed when the standby has finished.
+    /// The leader is frozen before the reply arrives, and resumed when the standby has finished the work.
     LeaderFrozen,
     LeaderCutOff,
     CloudUnreachable,
     CredentialsRotated,
 }
 
-/// What befalls the API server once everything has been created.
+/// A fault of the API server, injected after everything has been created.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ApiServerFault {
     ApiServerRestarted,
-    /// The change is asked for while the controller is cut off, and etcd forgets it before the watches resume.
+    /// The objects are edited while the controller is disconnected, and etcd is compacted before the watches
+    /// resume.
     EtcdCompacted,
 }
 
@@ -51,7 +52,7 @@ const AT_EVERY_WRITE: [Fault; 9] = [
     Fault::Stale,
     Fault::StaleAndReplyLost,
 ];
-/// These take longer, so they are put only at the writes that [decide](is_decisive) the fate of a machine.
+/// These faults take longer, so they are injected only at [decisive](is_decisive) writes.
 const AT_DECISIVE_WRITES: [Fault; 5] = [
     Fault::LeaderKilled,
     Fault::LeaderFrozen,
@@ -68,7 +69,8 @@ impl Case {
             let faults = AT_EVERY_WRITE
                 .into_iter()
                 .chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive(write)));
-            // Nothing reads events back, and what is being deleted cannot be deleted again.
+            // Skip pointless cases. The controller never reads events, and a deletion cannot be started
+            // twice.
             let is_event = write.what == "create:events";
             let is_repeat = |fault: &Fault| match fault {
                 Fault::KilledThenDeleted => is_event || *stage == Stage::Delete,
@@ -83,7 +85,7 @@ impl Case {
     }
 }
 
-/// Whether a write changes the far side, or makes or ends a Machine.
+/// Whether a write changes the cloud, or creates or deletes a Machine.
 pub fn is_decisive(write: &Write) -> bool {
     write.side == Side::Cloud || ["create:machines", "delete:machines"].contains(&&*write.what)
 }
@@ -112,7 +114,8 @@ impl Fault {
     }
 }
 
-/// One word for a shell. The full stop keeps one name from being part of another.
+/// A case's name, which needs no quoting in a shell. The final full stop keeps one name from being a prefix
+/// of another.
 impl Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

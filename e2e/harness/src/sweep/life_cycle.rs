@@ -1,4 +1,4 @@
-//! Each provider's life cycle, and what the oracle may know of its far side.
+//! The life cycle that each provider supplies to the sweep, and how the oracle reads its simulator.
 
 use anyhow::Result;
 
@@ -21,10 +21,10 @@ impl Stage {
     pub const ALL: [Self; 3] = [Self::Create, Self::Change, Self::Delete];
 }
 
-/// How many of each resource have ever been made.
+/// How many resources of each type have ever been created.
 pub type Tally = Vec<(&'static str, usize)>;
 
-/// A short story of create, change and delete, which the sweep repeats with one fault in each run.
+/// A short sequence of create, change and delete. The sweep repeats it with one fault in each run.
 #[expect(async_fn_in_trait, reason = "these futures never move to another thread")]
 pub trait LifeCycle: Sized {
     /// The provider's fixture.
@@ -32,33 +32,35 @@ pub trait LifeCycle: Sized {
 
     /// The first part of the name of each case.
     const NAME: &str;
-    /// The kinds that the controller makes passes over.
+    /// The kinds that the controller reconciles.
     const RECONCILED: &[Kind<'static>];
-    /// The other kinds that it writes.
+    /// The other kinds that the controller writes.
     const OTHERS: &[Kind<'static>];
 
     /// The set-up of each run.
     fn scenario() -> Scenario<Self::Fixture>;
 
-    /// Connects the far side to the proxy, and gives another tenant resources that look much like ours.
+    /// Connects the simulator to the proxy. Also creates the bystanders: similar-looking resources of another
+    /// tenant, which the controller must not touch.
     async fn prepare(fixture: &Self::Fixture, proxy: &FaultProxy) -> Result<Self>;
 
-    /// Makes the edits that begin a stage, and waits for nothing. Deletion may begin at any time.
+    /// Makes the edits that begin a stage, without waiting. The deletion stage may begin at any time.
     async fn begin(&self, fixture: &Self::Fixture, stage: Stage) -> Result<()>;
 
-    /// Plays core or gardenlet until the stage has ended. It may be dropped at any point, and begun again.
+    /// Acts as Cluster API or gardenlet until the stage has ended. The future may be dropped at any point,
+    /// and the call repeated.
     async fn finish(&self, fixture: &Self::Fixture, stage: Stage) -> Result<()>;
 
     /// Revokes the credentials in use, and puts new ones where the controller looks for them.
     async fn rotate_credentials(&self, fixture: &Self::Fixture) -> Result<()>;
 
-    /// Facts about all on the far side that is not a bystander's, in words that are the same in every run.
+    /// Facts about every cloud resource except the bystanders. The facts must be identical between runs.
     async fn cloud_state(&self, fixture: &Self::Fixture) -> Result<Vec<String>>;
 
     /// Counts the resources that the simulator has ever created.
     async fn tally(&self, fixture: &Self::Fixture) -> Result<Tally>;
 
-    /// All that there is to say of the other tenant's resources.
+    /// A complete description of the other tenant's resources.
     async fn bystanders(&self, fixture: &Self::Fixture) -> Result<String>;
 }
 
@@ -70,7 +72,7 @@ pub async fn delete_all(api: &Api, kind: Kind<'_>) -> Result<()> {
     Ok(())
 }
 
-/// Deletes each kind once the one before it has gone, as core does.
+/// Deletes each kind after the previous kind is gone, as Cluster API does.
 pub async fn delete_in_order(api: &Api, kinds: &[Kind<'_>]) -> Result<()> {
     for &kind in kinds {
         delete_all(api, kind).await?;

@@ -1,4 +1,4 @@
-//! Judges a run from the records of the API server and the simulators. It asks the controller nothing.
+//! Decides whether a run ended correctly, from the state of the API server and the simulators alone.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use super::life_cycle::{LifeCycle, Tally};
 use crate::fault_proxy::FaultProxy;
 use crate::{Object, eventually, witness};
 
-/// Passes that are under way may still write, so the first rounds need not be quiet.
-const ROUNDS_TO_FALL_QUIET: usize = 5;
+/// Passes that are still running may write, so several rounds are allowed before the writes must stop.
+const MAX_ROUNDS_UNTIL_QUIET: usize = 5;
 const QUIET_TIME: Duration = Duration::from_millis(200);
-/// These tell how a state was reached.
+/// These fields depend on how a state was reached, so they are not compared.
 const HISTORICAL_FIELDS: [&str; 6] = [
     "managedFields",
     "generation",
@@ -22,10 +22,10 @@ const HISTORICAL_FIELDS: [&str; 6] = [
     "keelson.example/nudge",
 ];
 
-/// The world at the end of a stage.
+/// The state of the API server and the cloud at the end of a stage.
 #[derive(Debug)]
 pub struct Snapshot {
-    /// Sorted, and without what differs from run to run.
+    /// The sorted facts, without values that differ between runs.
     facts: Vec<String>,
     tally: Tally,
 }
@@ -52,20 +52,22 @@ impl<C: LifeCycle> Oracle<'_, C> {
         Ok(facts)
     }
 
-    /// Waits until the world is as in the undisturbed run. A leak or a stuck finalizer is a fact too many.
-    pub async fn until_as(&self, expected: &Snapshot) -> Result<()> {
+    /// Waits until the state matches that of the undisturbed run. A leak or a stuck finalizer shows as an
+    /// extra fact.
+    pub async fn until_matches(&self, expected: &Snapshot) -> Result<()> {
         let differences = async || Ok(difference(&self.facts().await?, &expected.facts));
         eventually("the state is that of the undisturbed run", differences, Vec::is_empty).await.map(drop)
     }
 
-    /// The undisturbed run is the measure of all others, so it must itself leave nothing.
+    /// Checks that the undisturbed run leaks nothing, because all other runs are compared with it.
     pub async fn ensure_nothing_left(&self, end: &Snapshot, bystanders: &str) -> Result<()> {
         let left = self.cycle.cloud_state(self.fixture).await?;
         ensure!(left.is_empty(), "it leaves {left:?}");
         self.watching(end, bystanders, async { Ok(()) }).await
     }
 
-    /// Runs a wait that a duplicate or a harmed bystander might keep from ever ending, and fails at once on either.
+    /// Runs `wait`, and fails early if a duplicate appears or a bystander is changed. Either could otherwise
+    /// make the wait run until its timeout.
     pub async fn watching(
         &self,
         most: &Snapshot,
@@ -81,7 +83,7 @@ impl<C: LifeCycle> Oracle<'_, C> {
             );
             Ok(())
         };
-        let vigil = async {
+        let monitor = async {
             loop {
                 tokio::time::sleep(Duration::from_secs(2)).await;
                 check().await?;
@@ -89,7 +91,7 @@ impl<C: LifeCycle> Oracle<'_, C> {
         };
         tokio::select! {
             waited = wait => waited?,
-            failed = vigil => return failed,
+            failed = monitor => return failed,
         }
         check().await
     }
@@ -97,7 +99,7 @@ impl<C: LifeCycle> Oracle<'_, C> {
     /// Forces passes over every object, until a whole round of them writes nothing.
     pub async fn until_quiet(&self) -> Result<()> {
         let mut writes = Vec::new();
-        for _ in 0..ROUNDS_TO_FALL_QUIET {
+        for _ in 0..MAX_ROUNDS_UNTIL_QUIET {
             let (earlier, mut objects) = (self.proxy.writes().len(), Vec::new());
             for &kind in C::RECONCILED {
                 let listed = self.fixture.api.list(kind).await?;
@@ -114,7 +116,7 @@ impl<C: LifeCycle> Oracle<'_, C> {
     }
 }
 
-/// The tallies count all that ever existed, so a duplicate shows however briefly it lived.
+/// The tallies count every resource that ever existed, so even a short-lived duplicate is caught.
 fn ensure_no_duplicate(found: &Tally, expected: &Tally) -> Result<()> {
     for ((what, found), (_, expected)) in found.iter().zip(expected) {
         ensure!(
@@ -125,7 +127,7 @@ fn ensure_no_duplicate(found: &Tally, expected: &Tally) -> Result<()> {
     Ok(())
 }
 
-/// `+` marks a fact too many, and `-` a missing one.
+/// `+` marks an extra fact, and `-` a missing one.
 fn difference(found: &[String], expected: &[String]) -> Vec<String> {
     let (mut missing, mut lines) = (expected.to_vec(), Vec::new());
     for fact in found {
@@ -138,7 +140,7 @@ fn difference(found: &[String], expected: &[String]) -> Vec<String> {
     lines
 }
 
-/// One for each field of an object, as "Kind.path = value".
+/// One fact for each field of an object, formatted as "Kind.path = value".
 pub fn facts_of(object: &Object) -> Vec<String> {
     let mut facts = Vec::new();
     collect(object.text("/kind"), object, &mut facts);
@@ -163,7 +165,7 @@ fn collect(path: &str, value: &Value, facts: &mut Vec<String>) {
     }
 }
 
-/// IDs, addresses, times, keys and generated names, but not versions.
+/// Whether a value differs between runs: an ID, address, time, key or generated name. Versions do not.
 fn is_generated(path: &str, text: &str) -> bool {
     let is_random = [".port", "token-id"].iter().any(|end| path.ends_with(end));
     is_random

@@ -21,7 +21,7 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// The record counts only for the binaries that made it.
+    /// Opens the record. It is discarded if the binaries have been rebuilt since.
     pub fn open(provider: String, arguments: &Arguments) -> Result<Self> {
         let mut progress =
             Self { passed: 0, failed: Vec::new(), provider, earlier: HashSet::new(), file: None };

@@ -1,4 +1,4 @@
-//! The controller's processes, each with its own way to the API server.
+//! The controller's replicas, each with its own proxy to the API server.
 
 use anyhow::{Result, ensure};
 
@@ -15,7 +15,7 @@ const ELECTION: [(&str, &str); 4] = [
 ];
 
 pub struct Replicas<'a> {
-    /// The one that leads at first.
+    /// The replica that is the leader at first.
     pub first: &'a Controller,
     pub link: ApiProxy,
     _standby: Option<(Controller, ApiProxy)>,
@@ -42,8 +42,8 @@ impl<'a> Replicas<'a> {
         Ok(Self { first, link, _standby: standby })
     }
 
-    /// Waits for the first to give up by itself.
-    pub async fn until_deposed(&self) -> Result<()> {
+    /// Waits until the first replica exits because it has lost the lease.
+    pub async fn until_lease_lost(&self) -> Result<()> {
         let code = self.first.exit_code().await?;
         ensure!(
             code == 1 && self.first.process()?.log()?.contains("lost the lease"),

@@ -13,14 +13,14 @@ use super::replicas::Replicas;
 use crate::fault_proxy::{FaultProxy, Side, Write};
 use crate::{Presence, eventually};
 
-/// Several resyncs.
+/// How long watches stay frozen. This spans several resyncs.
 const STALE_TIME: Duration = Duration::from_millis(1500);
 const RESYNC: &str = "400ms";
 const OUTAGE: Duration = Duration::from_secs(3);
 /// The shortest retry delay is 100 ms, and doubles. A loop without a delay sends hundreds.
 const MOST_REQUESTS_PER_SECOND_OF_OUTAGE: u128 = 20;
-/// Without its cache, the API server serves watches from etcd.
-const FORGETFUL: [&str; 2] = ["--watch-cache=false", "--etcd-compaction-interval=1s"];
+/// Flags that make watches expire quickly. Without its watch cache, the API server serves watches from etcd.
+const EXPIRING_WATCHES: [&str; 2] = ["--watch-cache=false", "--etcd-compaction-interval=1s"];
 
 /// What an undisturbed run does.
 #[derive(Default)]
@@ -52,19 +52,21 @@ pub async fn undisturbed<C: LifeCycle>() -> Result<Baseline> {
     Ok(baseline)
 }
 
-/// Fails if the oracle objects. Otherwise says whether the fault struck.
+/// Runs one case, and fails if the oracle finds a problem. Returns whether the fault was triggered.
 pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result<bool> {
-    let (mut scenario, mut has_struck) = (C::scenario().stopped(), false);
+    let (mut scenario, mut was_triggered) = (C::scenario().stopped(), false);
     match case {
         Case::At(_, fault) if fault.needs_resyncs() => scenario = scenario.flag("--sync-period", RESYNC),
         Case::At(..) => {}
-        Case::AtRest(ApiServerFault::EtcdCompacted) => scenario = scenario.api_server_flags(&FORGETFUL),
+        Case::AtRest(ApiServerFault::EtcdCompacted) => {
+            scenario = scenario.api_server_flags(&EXPIRING_WATCHES);
+        }
         // An API server that is starting refuses requests until it has loaded its roles.
         Case::AtRest(ApiServerFault::ApiServerRestarted) => {
             scenario = scenario.private(|_| {}).allow_forbidden();
         }
     }
-    let play = async |fixture: &C::Fixture| {
+    let run_stage = async |fixture: &C::Fixture| {
         let proxy = &FaultProxy::default();
         let cycle = &C::prepare(fixture, proxy).await?;
         let mut fault = None;
@@ -81,13 +83,13 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
         };
         match case {
             Case::At(..) => run.through_fault().await?,
-            Case::AtRest(fault) => run.through_upheaval(*fault).await?,
+            Case::AtRest(fault) => run.through_api_server_fault(*fault).await?,
         }
-        has_struck = run.pending.get().is_none();
+        was_triggered = run.pending.get().is_none();
         Ok(())
     };
-    Box::pin(scenario.run(play)).await?;
-    Ok(has_struck)
+    Box::pin(scenario.run(run_stage)).await?;
+    Ok(was_triggered)
 }
 
 struct Run<'a, C: LifeCycle> {
@@ -95,7 +97,7 @@ struct Run<'a, C: LifeCycle> {
     replicas: Replicas<'a>,
     baseline: &'a Baseline,
     bystanders: String,
-    /// The fault, until it has struck.
+    /// The fault, until it has been triggered.
     pending: Cell<Option<Fault>>,
     latest_built: Cell<Stage>,
 }
@@ -106,11 +108,12 @@ impl<C: LifeCycle> Run<'_, C> {
             self.begin(stage).await?;
             tokio::select! {
                 finished = self.finish(stage, stage == Stage::Delete) => finished?,
-                () = self.oracle.proxy.until_struck() => {
-                    let fault = self.pending.take().context("the fault struck twice")?;
-                    let finished = Box::pin(self.endure(fault, stage)).await?;
-                    // The state is the undisturbed one again, so only a deletion can show more.
-                    return if finished == Stage::Delete { Ok(()) } else { self.play(Stage::Delete).await };
+                () = self.oracle.proxy.until_triggered() => {
+                    let fault = self.pending.take().context("the fault was triggered twice")?;
+                    let finished = Box::pin(self.apply_fault(fault, stage)).await?;
+                    // The state matches the undisturbed run again, so only the deletion stage can reveal
+                    // more.
+                    return if finished == Stage::Delete { Ok(()) } else { self.run_stage(Stage::Delete).await };
                 }
             }
         }
@@ -118,20 +121,21 @@ impl<C: LifeCycle> Run<'_, C> {
     }
 
     async fn begin(&self, stage: Stage) -> Result<()> {
-        // A deletion asks for nothing new, so the stage before it sets the bound, finished or not.
+        // Deleting creates nothing, so the previous stage's tally remains the upper bound, even if that stage
+        // did not finish.
         if stage != Stage::Delete {
             self.latest_built.set(stage);
         }
         self.oracle.cycle.begin(self.oracle.fixture, stage).await
     }
 
-    async fn play(&self, stage: Stage) -> Result<()> {
+    async fn run_stage(&self, stage: Stage) -> Result<()> {
         self.begin(stage).await?;
         self.finish(stage, true).await
     }
 
-    /// Plays the fault at the write that is held, and finishes a stage. Returns which.
-    async fn endure(&self, fault: Fault, mut stage: Stage) -> Result<Stage> {
+    /// Applies the fault to the held write, and then finishes a stage. Returns the stage that it finished.
+    async fn apply_fault(&self, fault: Fault, mut stage: Stage) -> Result<Stage> {
         let (Oracle { fixture, cycle, proxy }, Replicas { first, link, .. }) = (&self.oracle, &self.replicas);
         match fault {
             Fault::KilledBefore | Fault::KilledAfter | Fault::KilledThenDeleted => {
@@ -141,7 +145,7 @@ impl<C: LifeCycle> Run<'_, C> {
                     stage = Stage::Delete;
                     self.begin(stage).await?;
                 } else if fault == Fault::KilledBefore {
-                    // What it prints of work that is half done is searched for secrets with the logs.
+                    // The closing checks search this output for secrets, now that the work is half done.
                     first.run(&["plan"]).await?;
                 }
                 first.start().await?;
@@ -160,12 +164,12 @@ impl<C: LifeCycle> Run<'_, C> {
             Fault::LeaderCutOff => {
                 link.set_presence(Presence::Silent).await?;
                 proxy.release();
-                self.replicas.until_deposed().await?;
+                self.replicas.until_lease_lost().await?;
             }
             Fault::CloudUnreachable => {
                 proxy.set_cloud_unreachable(true);
                 proxy.release();
-                self.without_storm(Side::Cloud, async {
+                self.without_retry_storm(Side::Cloud, async {
                     sleep(OUTAGE).await;
                     Ok(())
                 })
@@ -176,21 +180,22 @@ impl<C: LifeCycle> Run<'_, C> {
         }
         self.finish(stage, true).await?;
         if fault == Fault::LeaderFrozen {
-            // The standby has fallen quiet, so any write from here on is the old leader's.
+            // The standby is idle, so any write from here on comes from the old leader.
             let earlier = proxy.writes().len();
             first.thaw()?;
-            self.replicas.until_deposed().await?;
+            self.replicas.until_lease_lost().await?;
             let writes = proxy.writes().split_off(earlier);
             ensure!(writes.is_empty(), "the old leader wrote after it was thawed: {writes:?}");
         }
         Ok(stage)
     }
 
-    async fn through_upheaval(&self, fault: ApiServerFault) -> Result<()> {
+    async fn through_api_server_fault(&self, fault: ApiServerFault) -> Result<()> {
         let (fixture, Replicas { first, link, .. }) = (self.oracle.fixture, &self.replicas);
-        self.play(Stage::Create).await?;
+        self.run_stage(Stage::Create).await?;
         if fault == ApiServerFault::ApiServerRestarted {
-            self.without_storm(Side::Home, fixture.installation.plane.restart_api_server(&[])).await?;
+            self.without_retry_storm(Side::Management, fixture.installation.plane.restart_api_server(&[]))
+                .await?;
             self.begin(Stage::Change).await?;
         } else {
             link.set_presence(Presence::Refusing).await?;
@@ -204,10 +209,10 @@ impl<C: LifeCycle> Run<'_, C> {
             has_expired || fault != ApiServerFault::EtcdCompacted,
             "no watch expired, so this shows nothing"
         );
-        self.play(Stage::Delete).await
+        self.run_stage(Stage::Delete).await
     }
 
-    /// Waits until etcd has forgotten the present.
+    /// Waits until etcd has compacted the current revision.
     async fn until_compacted(&self) -> Result<()> {
         let get = async |query: &str| {
             self.oracle.fixture.kubectl(&["get", "--raw", &format!("/api/v1/namespaces?{query}")]).await
@@ -220,7 +225,7 @@ impl<C: LifeCycle> Run<'_, C> {
             .map(drop)
     }
 
-    async fn without_storm(&self, side: Side, outage: impl Future<Output = Result<()>>) -> Result<()> {
+    async fn without_retry_storm(&self, side: Side, outage: impl Future<Output = Result<()>>) -> Result<()> {
         let (start, earlier) = (Instant::now(), self.oracle.proxy.requests_to(side));
         outage.await?;
         let (time, requests) = (start.elapsed(), self.oracle.proxy.requests_to(side) - earlier);
@@ -229,16 +234,17 @@ impl<C: LifeCycle> Run<'_, C> {
         Ok(())
     }
 
-    /// Nothing prods the controller until it has reached the state, so one that sleeps through its work fails.
+    /// Waits for the end of a stage. No pass is forced until the expected state is reached, so a controller
+    /// that misses a requeue fails.
     async fn finish(&self, stage: Stage, until_quiet: bool) -> Result<()> {
         let (oracle, expected) = (&self.oracle, &self.baseline.snapshots[stage as usize]);
         let most = &self.baseline.snapshots[self.latest_built.get() as usize];
         let wait = async {
             oracle.cycle.finish(oracle.fixture, stage).await?;
-            oracle.until_as(expected).await?;
+            oracle.until_matches(expected).await?;
             if until_quiet {
                 oracle.until_quiet().await?;
-                oracle.until_as(expected).await?;
+                oracle.until_matches(expected).await?;
             }
             Ok(())
         };

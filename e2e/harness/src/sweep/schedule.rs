@@ -12,7 +12,7 @@ use super::life_cycle::LifeCycle;
 use super::progress::Progress;
 use super::run::{self, Baseline};
 
-/// How often a status is written depends on timing, so a run may end without the write that it aims at.
+/// The number of status writes depends on timing, so a run may end before the targeted write occurs.
 const ATTEMPTS: usize = 3;
 const CASES_PER_LOG_LINE: usize = 50;
 
@@ -50,7 +50,8 @@ pub async fn sweep<C: LifeCycle>(arguments: &Arguments, progress: &mut Progress)
     Ok(())
 }
 
-/// Each with its name, and the likeliest to fail first. A sample depends only on the names and the seed.
+/// The cases to run with their names, those most likely to fail first. A sample depends only on the names and
+/// the seed.
 fn choose(cycle: &str, baseline: &Baseline, arguments: &Arguments) -> Vec<(String, Case)> {
     let named = Case::all(&baseline.writes).into_iter().map(|case| (format!("{cycle},{case}"), case));
     let mut cases: Vec<_> =
@@ -62,7 +63,7 @@ fn choose(cycle: &str, baseline: &Baseline, arguments: &Arguments) -> Vec<(Strin
     cases
 }
 
-/// Whether the fault struck. A failure is never tried again.
+/// Runs a case until its fault is triggered, and returns whether it was. A failed run is never retried.
 async fn attempt<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result<bool> {
     for _ in 0..ATTEMPTS {
         if Box::pin(run::disturbed::<C>(case, baseline)).await? {

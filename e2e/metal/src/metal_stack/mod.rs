@@ -29,7 +29,7 @@ mod server;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::Result;
-use keelson_harness::fault_proxy::{FaultProxy, Inlet};
+use keelson_harness::fault_proxy::{FaultProxy, ProxyLink};
 use keelson_harness::lock;
 use keelson_harness::plain_http::Server;
 
@@ -53,7 +53,7 @@ pub struct Simulator {
 struct Shared {
     cloud: Mutex<Cloud>,
     faults: Mutex<Vec<Injected>>,
-    inlet: Inlet,
+    fault_proxy_link: ProxyLink,
     log: Mutex<Vec<Request>>,
     conformance: Conformance,
 }
@@ -75,7 +75,7 @@ impl Simulator {
             conformance: Conformance::new(settings.description.as_deref())?,
             cloud: Mutex::new(Cloud::new(settings)),
             faults: Mutex::default(),
-            inlet: Inlet::default(),
+            fault_proxy_link: ProxyLink::default(),
             log: Mutex::default(),
         });
         let answering = Arc::clone(&shared);
@@ -90,7 +90,7 @@ impl Simulator {
 
     /// Sends every request through the fault proxy.
     pub fn connect(&self, proxy: &FaultProxy) {
-        self.shared.inlet.connect(proxy);
+        self.shared.fault_proxy_link.connect(proxy);
     }
 
     /// Arms a fault. Of several that match a request, the earliest armed applies.

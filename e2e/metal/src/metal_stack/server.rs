@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 use http::header::CONTENT_TYPE;
 use keelson_harness::fault::Effect;
-use keelson_harness::fault_proxy::{Crossing, Purpose, Side};
+use keelson_harness::fault_proxy::{Purpose, RequestInfo, Side};
 use keelson_harness::https::{self, Response, whole};
 use keelson_harness::lock;
 use serde_json::Value;
@@ -21,7 +21,10 @@ pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Resu
     let request = Request::new(request);
     let purpose = Purpose::of(request.operation, request.operation.is_write());
     let refusal = |status| true_response(&Reply::error(status, "refused by a fault"));
-    shared.inlet.pass(Crossing { side: Side::Cloud, purpose, refusal }, serve(&shared, request)).await
+    shared
+        .fault_proxy_link
+        .pass(RequestInfo { side: Side::Cloud, purpose, refusal }, serve(&shared, request))
+        .await
 }
 
 async fn serve(shared: &Shared, request: Request) -> Result<Response> {

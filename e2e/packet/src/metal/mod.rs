@@ -30,7 +30,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
 use anyhow::{Result, anyhow};
-use keelson_harness::fault_proxy::{FaultProxy, Inlet};
+use keelson_harness::fault_proxy::{FaultProxy, ProxyLink};
 use keelson_harness::openapi::Description;
 use keelson_harness::plain_http::Server;
 use keelson_harness::{lock, manifests};
@@ -61,7 +61,7 @@ pub struct Simulator {
 struct Shared {
     cloud: Mutex<Cloud>,
     faults: Mutex<Vec<Injected>>,
-    inlet: Inlet,
+    fault_proxy_link: ProxyLink,
     log: Mutex<Vec<Request>>,
     conformance: Conformance,
 }
@@ -92,7 +92,7 @@ impl Simulator {
         let shared = Arc::new(Shared {
             cloud: Mutex::new(Cloud::new(settings)),
             faults: Mutex::default(),
-            inlet: Inlet::default(),
+            fault_proxy_link: ProxyLink::default(),
             log: Mutex::default(),
             conformance: Conformance::new(description),
         });
@@ -108,7 +108,7 @@ impl Simulator {
 
     /// Sends every request through the fault proxy.
     pub fn connect(&self, proxy: &FaultProxy) {
-        self.shared.inlet.connect(proxy);
+        self.shared.fault_proxy_link.connect(proxy);
     }
 
     /// Arms a fault. Of several that match a request, the earliest armed applies.

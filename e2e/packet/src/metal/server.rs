@@ -8,7 +8,7 @@ use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::response::Builder;
 use keelson_harness::fault::Effect;
-use keelson_harness::fault_proxy::{Crossing, Purpose, Side};
+use keelson_harness::fault_proxy::{Purpose, RequestInfo, Side};
 use keelson_harness::https::{self, Response, whole};
 use serde_json::{Value, json};
 
@@ -22,7 +22,10 @@ pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Resu
     let (head, body) = request.into_parts();
     let request = Request::new(head, &body);
     let purpose = Purpose::of(request.operation, request.is_changing());
-    shared.inlet.pass(Crossing { side: Side::Cloud, purpose, refusal }, serve(&shared, request)).await
+    shared
+        .fault_proxy_link
+        .pass(RequestInfo { side: Side::Cloud, purpose, refusal }, serve(&shared, request))
+        .await
 }
 
 fn refusal(status: u16) -> Result<Response> {

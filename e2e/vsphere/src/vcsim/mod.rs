@@ -179,7 +179,7 @@ impl Vcenter {
 
     /// Sends every request through the fault proxy.
     pub fn connect(&self, proxy: &FaultProxy) {
-        self.proxy.inlet.connect(proxy);
+        self.proxy.fault_proxy_link.connect(proxy);
     }
 
     /// Arms a fault. Of several that match a call, the earliest armed applies.

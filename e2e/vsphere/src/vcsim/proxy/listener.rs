@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
 use anyhow::Result;
-use keelson_harness::fault_proxy::{Crossing, Purpose, Side};
+use keelson_harness::fault_proxy::{Purpose, RequestInfo, Side};
 use keelson_harness::https::{self, Credentials, Port, Service, whole};
 use keelson_harness::{Presence, lock};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -72,7 +72,7 @@ async fn exchange(proxy: Arc<Proxy>, request: https::Request) -> Result<https::R
         (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
         Ok(response)
     };
-    proxy.inlet.pass(Crossing { side: Side::Cloud, purpose, refusal }, work).await
+    proxy.fault_proxy_link.pass(RequestInfo { side: Side::Cloud, purpose, refusal }, work).await
 }
 
 /// SOAP has no such statuses, so they come from vCenter's reverse proxy.

@@ -15,7 +15,7 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use http::StatusCode;
 use keelson_harness::fault::Effect;
-use keelson_harness::fault_proxy::Inlet;
+use keelson_harness::fault_proxy::ProxyLink;
 use keelson_harness::lock;
 
 use self::policies::Storage;
@@ -32,7 +32,7 @@ use super::xml::{Ref, Xml};
 pub struct Proxy {
     pub admin: Admin,
     pub wire: Arc<Wire>,
-    pub inlet: Inlet,
+    pub fault_proxy_link: ProxyLink,
     state: Mutex<State>,
     /// Held while a task starts or ends, so that the check for a duplicate name and the clone are one step.
     task_turn: tokio::sync::Mutex<()>,
@@ -61,7 +61,13 @@ pub struct State {
 impl Proxy {
     pub fn new(admin: Admin, wire: Arc<Wire>, settings: Settings) -> Self {
         let state = Mutex::new(State { settings, ..State::default() });
-        Self { admin, wire, inlet: Inlet::default(), state, task_turn: tokio::sync::Mutex::default() }
+        Self {
+            admin,
+            wire,
+            fault_proxy_link: ProxyLink::default(),
+            state,
+            task_turn: tokio::sync::Mutex::default(),
+        }
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
