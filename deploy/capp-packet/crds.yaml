@@ -112,8 +112,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, NetworkInfrastructureReady, Paused, and Synced, which holds the error of
-                  the last pass.
+                  The conditions Ready, NetworkInfrastructureReady, Paused and Synced. Synced
+                  holds the error of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -148,7 +148,7 @@ spec:
                   type: object
                 type: array
               initialization:
-                description: Milestones that Cluster API waits for.
+                description: The initialization state that Cluster API waits for.
                 properties:
                   provisioned:
                     description: >-
@@ -203,13 +203,15 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: The pattern for the PacketClusters of a ClusterClass.
+        description: The template for the PacketClusters of a ClusterClass.
         properties:
           spec:
             description: The content of the template.
             properties:
               template:
-                description: What each PacketCluster starts from, before the patches of the class.
+                description: >-
+                  The template for each PacketCluster, before the patches of the ClusterClass are
+                  applied.
                 properties:
                   metadata:
                     description: Labels and annotations for each new object.
@@ -349,7 +351,7 @@ spec:
                 type: string
               facility:
                 description: >-
-                  The facility, in place of the cluster's location. It cannot be set together
+                  The facility, which overrides the cluster's location. It cannot be set together
                   with metro.
                 type: string
               hardwareReservationID:
@@ -363,8 +365,8 @@ spec:
                 type: string
               metro:
                 description: >-
-                  The metro, in place of the cluster's location. Changing it does not move the
-                  device.
+                  The metro, which overrides the cluster's location. Changing it does not move
+                  the device.
                 type: string
               os:
                 description: The operating system to install, such as "ubuntu_24_04", or "custom_ipxe".
@@ -435,8 +437,8 @@ spec:
                 type: array
               conditions:
                 description: >-
-                  Ready, InstanceReady, Paused, and Synced, which holds the error of the last
-                  pass.
+                  The conditions Ready, InstanceReady, Paused and Synced. Synced holds the error
+                  of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -471,15 +473,15 @@ spec:
                   type: object
                 type: array
               failureMessage:
-                description: Why the machine has failed for good.
+                description: Why the machine has failed permanently.
                 type: string
               failureReason:
                 description: >-
-                  CreateError or UpdateError, if the machine has failed for good and must be
+                  CreateError or UpdateError, if the machine has failed permanently and must be
                   replaced.
                 type: string
               initialization:
-                description: Milestones that Cluster API waits for.
+                description: The initialization state that Cluster API waits for.
                 properties:
                   provisioned:
                     description: >-
@@ -539,15 +541,15 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: The pattern for the PacketMachines of a control plane or a MachineDeployment.
+        description: The template for the PacketMachines of a control plane or a MachineDeployment.
         properties:
           spec:
             description: The content of the template.
             properties:
               template:
                 description: >-
-                  What each new PacketMachine starts from. An edit reaches only machines made
-                  after it.
+                  The template for each new PacketMachine. An edit affects only machines that are
+                  created afterwards.
                 properties:
                   metadata:
                     description: Labels and annotations for each new object.
@@ -571,7 +573,7 @@ spec:
                         type: string
                       facility:
                         description: >-
-                          The facility, in place of the cluster's location. It cannot be set together
+                          The facility, which overrides the cluster's location. It cannot be set together
                           with metro.
                         type: string
                       hardwareReservationID:
@@ -585,8 +587,8 @@ spec:
                         type: string
                       metro:
                         description: >-
-                          The metro, in place of the cluster's location. Changing it does not move the
-                          device.
+                          The metro, which overrides the cluster's location. Changing it does not move
+                          the device.
                         type: string
                       os:
                         description: The operating system to install, such as "ubuntu_24_04", or "custom_ipxe".

@@ -1,5 +1,5 @@
-//! What `doctor` asks Equinix Metal: whether the key opens each project, and whose its devices and
-//! addresses are.
+//! The `doctor` checks against Equinix Metal. They verify that the API key can read each project, and they
+//! look for devices and addresses that no object owns.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -11,62 +11,63 @@ use keelson_core::{DoctorCheck, DoctorRun, Failure, Finding, Key, Pass};
 use kube::api::DynamicObject;
 
 use crate::api::{
-    PacketCluster, PacketMachine, PacketMachineSpec, PacketMachineTemplate, VipManager, given, set,
+    PacketCluster, PacketMachine, PacketMachineSpec, PacketMachineTemplate, VipManager, non_blank,
+    non_blank_field,
 };
 use crate::elastic_ip;
 use crate::machine::{Identity, ssh_keys};
 use crate::metal::{Device, ElasticIp, Metal};
 
-pub struct Projects {
+pub struct ProjectCheck {
     pub metal: Arc<Metal>,
     pub filter: WatchFilter,
-    /// Those of `--project`.
+    /// The projects from `--project`.
     pub named: Vec<String>,
 }
 
-impl DoctorCheck for Projects {
+impl DoctorCheck for ProjectCheck {
     type Object = PacketCluster;
 
-    async fn check(&self, pass: &Pass<PacketCluster>, examination: &DoctorRun) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass<PacketCluster>, run: &DoctorRun) -> Result<(), Failure> {
         let (cluster, project) = (pass.object(), pass.object().spec.project());
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());
         }
         if cluster.spec.vip_manager == VipManager::Emlb {
-            examination.report([Finding::unsupported(
+            run.report([Finding::unsupported(
                 format!("PacketCluster {}", pass.key()),
                 "its vipManager is EMLB, so no control-plane machine could be added or replaced",
                 "Do not take over this cluster.",
             )]);
         }
-        if examination.is_first_visit(format!("namespace {}", pass.key().namespace)) {
-            report_key_names(pass, examination).await?;
+        if run.is_first_visit(format!("namespace {}", pass.key().namespace)) {
+            report_invalid_ssh_keys(pass, run).await?;
         }
-        self.report_orphans(project, examination).await
+        self.report_orphans(project, run).await
     }
 
-    async fn check_locations_from_flags(&self, examination: &DoctorRun) -> Result<(), Failure> {
-        for project in self.named.iter().filter_map(|project| given(project)) {
-            self.report_orphans(project, examination).await?;
+    async fn check_locations_from_flags(&self, run: &DoctorRun) -> Result<(), Failure> {
+        for project in self.named.iter().filter_map(|project| non_blank(project)) {
+            self.report_orphans(project, run).await?;
         }
         Ok(())
     }
 }
 
-impl Projects {
-    async fn report_orphans(&self, project: &str, examination: &DoctorRun) -> Result<(), Failure> {
-        if examination.is_first_visit(project) {
-            self.report_orphaned_devices(project, examination).await?;
-            self.report_orphaned_addresses(project, examination).await?;
+impl ProjectCheck {
+    async fn report_orphans(&self, project: &str, run: &DoctorRun) -> Result<(), Failure> {
+        if run.is_first_visit(project) {
+            self.report_orphaned_devices(project, run).await?;
+            self.report_orphaned_addresses(project, run).await?;
         }
         Ok(())
     }
 
-    async fn report_orphaned_devices(&self, project: &str, examination: &DoctorRun) -> Result<(), Failure> {
+    async fn report_orphaned_devices(&self, project: &str, run: &DoctorRun) -> Result<(), Failure> {
         let devices =
             self.metal.devices(project).await.attempt(format!("list the devices of project {project}"))?;
-        let machines = examination.fetch_in_all_namespaces::<PacketMachine>("").await?;
-        examination.report(devices.iter().filter(|device| !device.is_leaving()).filter_map(|device| {
+        let machines = run.fetch_in_all_namespaces::<PacketMachine>("").await?;
+        run.report(devices.iter().filter(|device| !device.is_deleted()).filter_map(|device| {
             let tagged = Identity::machine_of(device)?;
             let resource = format!("device {} ({}) in project {project}", device.hostname, device.id);
             (!machines.iter().any(|machine| owns(machine, device, &tagged)))
@@ -75,12 +76,12 @@ impl Projects {
         Ok(())
     }
 
-    async fn report_orphaned_addresses(&self, project: &str, examination: &DoctorRun) -> Result<(), Failure> {
-        let step = format!("list the addresses of project {project}");
-        let reservations = self.metal.ip_reservations(project).await.attempt(step)?;
-        let mut clusters = examination.fetch_in_all_namespaces::<PacketCluster>("").await?;
+    async fn report_orphaned_addresses(&self, project: &str, run: &DoctorRun) -> Result<(), Failure> {
+        let attempt = format!("list the addresses of project {project}");
+        let reservations = self.metal.ip_reservations(project).await.attempt(attempt)?;
+        let mut clusters = run.fetch_in_all_namespaces::<PacketCluster>("").await?;
         clusters.retain(|it| it.data["spec"]["projectID"].as_str().map(str::trim) == Some(project));
-        examination.report(reservations.into_iter().filter_map(|reservation| {
+        run.report(reservations.into_iter().filter_map(|reservation| {
             let ip = ElasticIp::try_from(reservation).ok()?;
             let tagged = elastic_ip::cluster_of(&ip)?;
             let resource = format!("elastic IP {} ({}) in project {project}", ip.address, ip.id);
@@ -91,12 +92,12 @@ impl Projects {
     }
 }
 
-/// The templates, and the machines without a device, whose `sshKeys` would be refused.
-async fn report_key_names(pass: &Pass<PacketCluster>, examination: &DoctorRun) -> Result<(), Failure> {
+/// Reports invalid `sshKeys` in templates, and in machines that have no device yet.
+async fn report_invalid_ssh_keys(pass: &Pass<PacketCluster>, run: &DoctorRun) -> Result<(), Failure> {
     let namespace = &pass.key().namespace;
     let report = |subject: String, spec: &PacketMachineSpec, remedy: &str| {
         let refusal = ssh_keys::parse(spec.ssh_keys.iter().flatten()).err();
-        examination.report(refusal.map(|refusal| Finding::unsupported(subject, refusal, remedy)));
+        run.report(refusal.map(|refusal| Finding::unsupported(subject, refusal, remedy)));
     };
     for template in pass.fetch_all::<PacketMachineTemplate>(namespace, |_, it| it.is_some()).await? {
         let subject = format!("PacketMachineTemplate {}", Key::of(&template.metadata));
@@ -107,7 +108,7 @@ async fn report_key_names(pass: &Pass<PacketCluster>, examination: &DoctorRun) -
         );
     }
     for machine in pass.fetch_all::<PacketMachine>(namespace, |_, it| it.is_some()).await? {
-        if set(machine.spec.provider_id.as_ref()).is_none() {
+        if non_blank_field(machine.spec.provider_id.as_ref()).is_none() {
             let subject = format!("PacketMachine {}", Key::of(&machine.metadata));
             report(subject, &machine.spec, "Correct its template, and delete its Machine.");
         }
@@ -115,12 +116,13 @@ async fn report_key_names(pass: &Pass<PacketCluster>, examination: &DoctorRun) -
     Ok(())
 }
 
-/// A cluster without an endpoint will take the address that has its tag.
+/// A cluster without an endpoint counts as a user of the address with its tag, because it will adopt that
+/// address.
 fn uses(cluster: &DynamicObject, ip: &ElasticIp, tagged: &str) -> bool {
     let host = cluster.data["spec"]["controlPlaneEndpoint"]["host"].as_str().unwrap_or_default().trim();
-    let is_namesake = contract::cluster_name(&cluster.metadata) == Some(tagged);
-    // An externally managed cluster may have a DNS name for it.
-    host.parse::<IpAddr>().map_or(is_namesake, |address| address == ip.address)
+    let has_same_name = contract::cluster_name(&cluster.metadata) == Some(tagged);
+    // The endpoint of an externally managed cluster may be a DNS name.
+    host.parse::<IpAddr>().map_or(has_same_name, |address| address == ip.address)
 }
 
 fn owns(machine: &DynamicObject, device: &Device, tagged: &Key) -> bool {

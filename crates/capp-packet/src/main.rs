@@ -24,7 +24,7 @@ use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
 use url::Url;
 
 use crate::cluster::{BgpSettings, ClusterReconciler};
-use crate::doctor::Projects;
+use crate::doctor::ProjectCheck;
 use crate::machine::{Intervals, MachineReconciler};
 use crate::metal::{ApiKey, Metal};
 
@@ -48,21 +48,21 @@ struct Packet {
     /// File with the API key, in place of PACKET_API_KEY; a change takes effect without a restart
     #[arg(long, value_name = "FILE")]
     api_key_file: Option<PathBuf>,
-    /// Deadline for one request to Equinix Metal
+    /// Timeout for one request to Equinix Metal
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     metal_timeout: Duration,
     /// How long to search for a device or address after a create whose outcome is unknown
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
     create_settle_time: Duration,
-    /// Projects in which doctor looks for orphans, besides those that PacketClusters name
+    /// Projects in which doctor looks for orphans, in addition to the projects of PacketClusters
     #[arg(long = "project", env = "PROJECT_ID", value_delimiter = ',', value_name = "ID")]
     projects: Vec<String>,
     #[command(flatten)]
     intervals: Intervals,
-    /// Passes over PacketClusters that may run at once [default: 10]
+    /// Maximum number of PacketClusters to reconcile concurrently [default: 10]
     #[arg(long, value_name = "N")]
     packetcluster_concurrency: Option<NonZeroUsize>,
-    /// Passes over PacketMachines that may run at once [default: 10]
+    /// Maximum number of PacketMachines to reconcile concurrently [default: 10]
     #[arg(long, value_name = "N")]
     packetmachine_concurrency: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -98,7 +98,7 @@ impl Provider for Packet {
         let core = CoreKinds::watch(manager);
         let (packet_clusters, packet_machines) = (manager.cache(), manager.cache());
         let projects =
-            Projects { metal: Arc::clone(&metal), filter: self.filter.clone(), named: self.projects };
+            ProjectCheck { metal: Arc::clone(&metal), filter: self.filter.clone(), named: self.projects };
         manager.add_doctor_check(projects, &packet_clusters);
 
         let reconciler = ClusterReconciler {
@@ -130,10 +130,11 @@ impl Provider for Packet {
     }
 }
 
-/// An environment variable without the line break or byte order mark that its Secret may have kept.
+/// Reads an environment variable. Its value may come from a Secret, so white space and a byte order mark are
+/// removed.
 fn variable(name: &str) -> Option<String> {
     let value = std::env::var_os(name)?;
-    api::given(secret_text(value.to_string_lossy().as_bytes()).ok()?).map(String::from)
+    api::non_blank(secret_text(value.to_string_lossy().as_bytes()).ok()?).map(String::from)
 }
 
 fn main() -> ExitCode {

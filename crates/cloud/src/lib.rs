@@ -8,6 +8,7 @@
 
 mod cache;
 mod error;
+mod json;
 mod redact;
 mod secret;
 mod transport;
@@ -15,7 +16,8 @@ mod url;
 
 pub use self::cache::TtlCache;
 pub use self::error::{CloudError, Error, Refusal, Service, TransportError, describe};
+pub use self::json::{decode, nullable};
 pub use self::redact::{excerpt, redact};
 pub use self::secret::{SecretError, secret_bytes, secret_text, secret_token};
-pub use self::transport::{Gate, Http, Permit, Reply, Request, Success, Verb, decode, header};
+pub use self::transport::{Gate, Http, Permit, Reply, Request, Success, Verb, header};
 pub use self::url::{bypass_proxy_for_loopback, is_loopback, join};

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use reqwest::header::HeaderMap;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
-use serde::Deserialize;
 use tracing::debug;
 
 use crate::{Error, Refusal, Service, TransportError, redact};
@@ -183,14 +182,6 @@ fn refusal<S: Service>(status: StatusCode, headers: &HeaderMap, body: &[u8], sec
 /// The trimmed value of a header. Returns `None` if the header is missing, blank or not text.
 pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok().map(str::trim).filter(|value| !value.is_empty())
-}
-
-/// Decodes a JSON reply. The error quotes none of the reply, which may hold secrets.
-pub fn decode<'a, T: Deserialize<'a>>(body: &'a [u8]) -> Result<T, TransportError> {
-    serde_json::from_slice(body).map_err(|error| {
-        let cause = if error.is_data() { "it does not have the expected fields" } else { "it is not JSON" };
-        TransportError::BadReply(cause.into())
-    })
 }
 
 #[cfg(test)]

@@ -4,7 +4,6 @@ mod api;
 mod gardener;
 mod infrastructure;
 mod metal;
-mod nullable;
 
 use std::error::Error;
 use std::num::NonZeroUsize;
@@ -19,7 +18,7 @@ use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
 
 use crate::gardener::Extension;
 use crate::gardener::heartbeat::Heartbeat;
-use crate::infrastructure::{FirewallSettings, MetalStack, Mode, Projects};
+use crate::infrastructure::{FirewallSettings, MetalStack, Mode, ProjectCheck};
 use crate::metal::Connections;
 
 const LEASE_NAMESPACE: &str = "LEADER_ELECTION_NAMESPACE";
@@ -31,10 +30,10 @@ struct MetalFirewall {
     firewall_mode: Option<Mode>,
     #[command(flatten)]
     firewalls: FirewallSettings,
-    /// Deadline for one request to metal-api
+    /// Timeout for one request to metal-api
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     metal_timeout: Duration,
-    /// Passes that may run at once, for each partition [default: 5]
+    /// Maximum number of Infrastructures to reconcile concurrently in each partition [default: 5]
     #[arg(long, value_name = "N")]
     infrastructure_max_concurrent_reconciles: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -48,7 +47,8 @@ impl Provider for MetalFirewall {
         name: env!("CARGO_PKG_NAME"),
         version: env!("CARGO_PKG_VERSION"),
         description: env!("CARGO_PKG_DESCRIPTION"),
-        // Not the Go extension's, whose other controllers must keep running.
+        // This differs from the Go extension's lease, because that extension's other controllers must keep
+        // running.
         lease: "metal-firewall-leader-election",
         leader_elect: true,
     };
@@ -94,7 +94,7 @@ impl Provider for MetalFirewall {
             settle_time: self.contract.create_settle_time,
         });
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
-        manager.add_doctor_check(Projects(Arc::clone(&actuator)), &infrastructures);
+        manager.add_doctor_check(ProjectCheck(Arc::clone(&actuator)), &infrastructures);
         let extension = Extension { actuator, settings: self.contract, clusters };
         manager.add_controller(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);
         self.heartbeat.start(manager);

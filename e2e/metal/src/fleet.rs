@@ -1,4 +1,4 @@
-//! Shoots in one project, each with a network and a managed firewall.
+//! The benchmark fleet: shoots in one project, each with a network and a managed firewall.
 
 use anyhow::Result;
 use keelson_harness::bench::{CloudCalls, Fleet};
@@ -8,7 +8,7 @@ use crate::metal_stack::Settings;
 use crate::metal_stack::catalog::{INTERNET, SUPER_NETWORK, UNDERLAY};
 use crate::{Gardener, INFRASTRUCTURE, Scenario, is_ready};
 
-/// The usual prefixes have room for a few dozen shoots.
+/// Larger prefixes for these networks. The default prefixes have room for only a few dozen shoots.
 const WIDER: [(&str, &str); 3] =
     [(INTERNET, "198.18.0.0/15"), (UNDERLAY, "10.1.0.0/16"), (SUPER_NETWORK, "10.192.0.0/10")];
 
@@ -29,7 +29,7 @@ impl Fleet for GardenerFleet {
     }
 
     fn scenario(&self, size: usize) -> Result<Scenario> {
-        // The fixture has a neighbour, and a newcomer will come.
+        // Leave room for the fixture's own neighbour shoot, and for one shoot that the benchmark adds later.
         let room = size + 2;
         Ok(Scenario::default().settings(Settings {
             machines: room,

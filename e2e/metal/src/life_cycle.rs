@@ -1,4 +1,5 @@
-//! A shoot gets its network, an egress IP and, if managed, a firewall. The IP and the image change. It goes.
+//! The sweep's life cycle. It creates a shoot with a network, an egress IP and, in the managed mode, a
+//! firewall. It then changes the IP and the image, and deletes the shoot.
 
 use anyhow::Result;
 use keelson_harness::Kind;
@@ -8,7 +9,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use crate::metal_stack::catalog::{INTERNET, NEXT_IMAGE};
-use crate::metal_stack::{Access, HMAC_KEY, Operation, Turn};
+use crate::metal_stack::{Access, HMAC_KEY, Operation, Transition};
 use crate::{
     Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, Scenario, Shoot, cluster_tag, in_external_mode, machine_id,
 };
@@ -16,7 +17,7 @@ use crate::{
 pub struct GardenerCycle<const IS_MANAGED: bool> {
     /// The egress IP before the change, and after it.
     egress: [String; 2],
-    /// The addresses that were there before.
+    /// The addresses that existed before the life cycle began.
     theirs: Vec<String>,
     shoot: OnceCell<Shoot>,
 }
@@ -38,7 +39,7 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
         if IS_MANAGED { Scenario::default() } else { in_external_mode() }
     }
 
-    /// The fixture has a neighbour of its own.
+    /// No other tenant is added here, because the fixture already has a neighbour shoot.
     async fn prepare(gardener: &Gardener, proxy: &FaultProxy) -> Result<Self> {
         gardener.metal.connect(proxy);
         let theirs = gardener.metal.ips().into_iter().map(|ip| ip.address).collect();
@@ -85,11 +86,11 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
         }
         facts.extend(gardener.networks().iter().map(|network| format!("network {}", network.name)));
         for ip in gardener.metal.ips().iter().filter(|ip| !self.theirs.contains(&ip.address)) {
-            let place = self.egress.iter().position(|egress| *egress == ip.address);
-            // The user's own addresses stay, and must end as they began.
-            if place.is_none() || !ip.tags.is_empty() {
+            let index = self.egress.iter().position(|egress| *egress == ip.address);
+            // The user's own addresses are kept, and must end up without tags.
+            if index.is_none() || !ip.tags.is_empty() {
                 let keys: Vec<_> = ip.tags.iter().filter_map(|tag| tag.split('=').next()).collect();
-                facts.push(format!("address {place:?} has the tags {keys:?}"));
+                facts.push(format!("address {index:?} has the tags {keys:?}"));
             }
         }
         Ok(facts)
@@ -98,10 +99,10 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
     async fn tally(&self, gardener: &Gardener) -> Result<Tally> {
         let (history, allocations) =
             (gardener.history(), gardener.metal.requests_to(Operation::AllocateNetwork));
-        // Only the deletion may leave the shoot without one.
+        // Only the deletion may leave the shoot without a firewall.
         let is_alive = self.shoot(gardener).await?.find().await?.is_some_and(|infra| !infra.is_deleting());
         Ok(vec![
-            ("firewalls", history.0.iter().filter(|step| step.turn == Turn::Allocated).count()),
+            ("firewalls", history.0.iter().filter(|entry| entry.transition == Transition::Allocated).count()),
             ("networks", allocations.iter().filter(|request| request.status == Some(201)).count()),
             ("times without a firewall", if is_alive { history.outages() } else { 0 }),
         ])

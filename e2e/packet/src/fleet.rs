@@ -1,4 +1,4 @@
-//! CPEM clusters, each with one control-plane device and its workers.
+//! The benchmark fleet: CPEM clusters, each with one control-plane machine and several workers.
 
 use anyhow::Result;
 use keelson_harness::bench::{CloudCalls, Fleet};
@@ -20,7 +20,7 @@ impl Fleet for PacketFleet {
     }
 
     fn cloud_calls(packet: &Packet) -> Result<CloudCalls> {
-        Ok(CloudCalls::default().and(&packet.metal.requests(), Request::is_changing))
+        Ok(CloudCalls::default().and(&packet.metal.requests(), Request::is_mutating))
     }
 
     async fn add_cluster(&self, packet: &Packet, name: &str, members: usize) -> Result<()> {

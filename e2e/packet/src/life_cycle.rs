@@ -1,4 +1,5 @@
-//! A CPEM cluster gets its control-plane device. A kube-vip cluster with a worker joins it. Both go.
+//! The sweep's life cycle. It creates a CPEM cluster with a control-plane machine, adds a kube-vip cluster
+//! with a worker, and deletes both.
 
 use std::time::Duration;
 
@@ -12,11 +13,11 @@ use serde_json::json;
 use crate::metal::{DeviceSeed, IpSeed, Operation};
 use crate::{PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario};
 
-/// Well within the time that the controller gives a create to show.
+/// How long a new resource is missing from lists. This is well below the settle time.
 const LIST_LAG: Duration = Duration::from_millis(300);
 
 pub struct PacketCycle {
-    /// The IDs of the other tenant's devices and address.
+    /// The IDs of another tenant's devices and address, which must not be touched.
     theirs: Vec<String>,
 }
 
@@ -33,11 +34,11 @@ impl LifeCycle for PacketCycle {
 
     async fn prepare(packet: &Packet, proxy: &FaultProxy) -> Result<Self> {
         let (metal, project) = (&packet.metal, &packet.project);
-        let namesake = ["capp:cluster-id:alpha", "capp:machine-uid:leader", "capp:namespace:another-tenant"];
+        let same_name = ["capp:cluster-id:alpha", "capp:machine-uid:leader", "capp:namespace:another-tenant"];
         let theirs = vec![
             metal.add_device(
                 project,
-                DeviceSeed { hostname: "leader".into(), ..DeviceSeed::tagged(namesake) },
+                DeviceSeed { hostname: "leader".into(), ..DeviceSeed::tagged(same_name) },
             )?,
             metal.add_device(project, DeviceSeed { hostname: "worker".into(), ..DeviceSeed::default() })?,
             metal.add_ip(project, IpSeed::tagged(["cluster-api-provider-packet:cluster-id:alphabet"]))?.id,
@@ -95,7 +96,7 @@ impl LifeCycle for PacketCycle {
         }
         for ip in packet.ips().iter().filter(|ip| !self.theirs.contains(&ip.id)) {
             let holder = ip.assignment.as_ref().and_then(|to| packet.metal.device(&to.device));
-            // The second tag holds a UID.
+            // Only the first tag is compared, because the second holds a UID that differs between runs.
             facts.push(format!(
                 "address {:?} is on {:?}",
                 ip.tags.first(),

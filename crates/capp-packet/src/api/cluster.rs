@@ -1,4 +1,4 @@
-//! PacketCluster.
+//! The PacketCluster kind.
 
 use keelson_capi_types::{ApiEndpoint, Initialization};
 use keelson_conditions::Conditions;
@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::given;
+use super::non_blank;
 
 /// The project and location of a cluster, and how its control-plane address is served.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -81,10 +81,11 @@ pub struct PacketClusterStatus {
     /// True once the control-plane address is reserved.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
-    /// Milestones that Cluster API waits for.
+    /// The initialization state that Cluster API waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub initialization: Option<Initialization>,
-    /// Ready, NetworkInfrastructureReady, Paused, and Synced, which holds the error of the last pass.
+    /// The conditions Ready, NetworkInfrastructureReady, Paused and Synced. Synced holds the error of the
+    /// last reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -94,9 +95,9 @@ impl PacketClusterSpec {
         self.project_id.trim()
     }
 
-    /// The host of the control-plane endpoint, once there is one.
+    /// The host of the control-plane endpoint, if it is set.
     pub fn endpoint_host(&self) -> Option<&str> {
-        given(&self.control_plane_endpoint.as_ref()?.host)
+        non_blank(&self.control_plane_endpoint.as_ref()?.host)
     }
 }
 

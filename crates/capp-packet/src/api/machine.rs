@@ -1,4 +1,4 @@
-//! PacketMachine.
+//! The PacketMachine kind.
 
 use keelson_capi_types::{Initialization, MachineAddress};
 use keelson_conditions::Conditions;
@@ -62,10 +62,10 @@ pub struct PacketMachineSpec {
     /// Public SSH keys to install. With none, the device gets the keys of the project and its members.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssh_keys: Option<Vec<String>>,
-    /// The metro, in place of the cluster's location. Changing it does not move the device.
+    /// The metro, which overrides the cluster's location. Changing it does not move the device.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metro: Option<String>,
-    /// The facility, in place of the cluster's location. It cannot be set together with metro.
+    /// The facility, which overrides the cluster's location. It cannot be set together with metro.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub facility: Option<String>,
     /// The URL of an iPXE script to boot from. It needs os to be "custom_ipxe".
@@ -91,7 +91,7 @@ pub struct PacketMachineStatus {
     /// True while the device is active.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
-    /// Milestones that Cluster API waits for.
+    /// The initialization state that Cluster API waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub initialization: Option<Initialization>,
     /// The device's addresses, in the order in which Equinix Metal lists them.
@@ -100,13 +100,13 @@ pub struct PacketMachineStatus {
     /// The device's state as Equinix Metal reports it, such as "provisioning" or "active".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_status: Option<String>,
-    /// CreateError or UpdateError, if the machine has failed for good and must be replaced.
+    /// CreateError or UpdateError, if the machine has failed permanently and must be replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// Why the machine has failed for good.
+    /// Why the machine has failed permanently.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
-    /// Ready, InstanceReady, Paused, and Synced, which holds the error of the last pass.
+    /// The conditions Ready, InstanceReady, Paused and Synced. Synced holds the error of the last reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

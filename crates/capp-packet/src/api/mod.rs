@@ -29,14 +29,14 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     crds
 }
 
-/// A value without the blanks around it, unless nothing else is there. Go clients store "" for unset.
-pub fn given(value: &str) -> Option<&str> {
+/// Trims a value, and returns `None` if it is blank. Go clients store an unset field as "".
+pub fn non_blank(value: &str) -> Option<&str> {
     Some(value.trim()).filter(|value| !value.is_empty())
 }
 
-/// [`given`], for an optional field.
-pub fn set(field: Option<&String>) -> Option<&str> {
-    given(field?)
+/// Like [`non_blank`], for an optional field.
+pub fn non_blank_field(field: Option<&String>) -> Option<&str> {
+    non_blank(field?)
 }
 
 #[cfg(test)]
@@ -55,7 +55,7 @@ mod tests {
     }
 
     #[test]
-    fn every_field_has_a_description_that_clusterctl_leaves_alone() {
+    fn every_field_has_a_description_and_none_looks_like_a_clusterctl_variable() {
         for crd in crds() {
             let schema = serde_json::to_value(&crd.spec.versions[0].schema).unwrap();
             assert_eq!(undocumented(&schema["openAPIV3Schema"], &crd.spec.names.kind), [""; 0]);

@@ -1,6 +1,6 @@
-//! The checks that the API server makes in place of an admission webhook.
+//! The CEL rules with which the API server validates objects. They replace an admission webhook.
 //!
-//! An absent field and an empty one are the same throughout, since Go clients turn one into the other.
+//! Every rule treats an absent field like an empty field, because Go clients turn one into the other.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 
@@ -26,8 +26,8 @@ fn text(object: &str, field: &str) -> String {
     format!("{object}.?{field}.orValue('')")
 }
 
-/// Demands `valid` of a new or changed location. An object that was stored with a bad one must
-/// still accept other updates, or it could never be given its provider ID or be deleted.
+/// Requires `valid` of a new or changed location. An object that was stored with an invalid location must
+/// still accept other updates. Otherwise it could never get its provider ID or be deleted.
 fn location(valid: &str, message: &str) -> ValidationRule {
     let [metro, facility] = ["metro", "facility"].map(|field| unchanged("oldSelf.value()", field, "''"));
     ValidationRule {
@@ -47,7 +47,7 @@ fn immutable(field: &str, empty: &str) -> ValidationRule {
     }
 }
 
-/// The server cannot estimate the cost of comparing two `orValue` results, and refuses such a rule.
+/// The obvious rule compares two `orValue` results. The API server cannot estimate its cost, and rejects it.
 fn unchanged(old: &str, field: &str, empty: &str) -> String {
     let before = format!("{old}.?{field}.orValue({empty})");
     format!("(has(self.{field}) ? self.{field} == {before} : {before} == {empty})")

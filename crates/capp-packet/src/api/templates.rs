@@ -13,7 +13,7 @@ use super::{PacketClusterSpec, PacketMachineSpec};
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta1",
     kind = "PacketMachineTemplate",
-    doc = "The pattern for the PacketMachines of a control plane or a MachineDeployment.",
+    doc = "The template for the PacketMachines of a control plane or a MachineDeployment.",
     namespaced,
     shortname = "pmt",
     derive = "PartialEq",
@@ -23,7 +23,7 @@ use super::{PacketClusterSpec, PacketMachineSpec};
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct PacketMachineTemplateSpec {
-    /// What each new PacketMachine starts from. An edit reaches only machines made after it.
+    /// The template for each new PacketMachine. An edit affects only machines that are created afterwards.
     pub template: Template<PacketMachineSpec>,
 }
 
@@ -33,7 +33,7 @@ pub struct PacketMachineTemplateSpec {
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta1",
     kind = "PacketClusterTemplate",
-    doc = "The pattern for the PacketClusters of a ClusterClass.",
+    doc = "The template for the PacketClusters of a ClusterClass.",
     namespaced,
     shortname = "pct",
     category = "cluster-api",
@@ -42,7 +42,7 @@ pub struct PacketMachineTemplateSpec {
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct PacketClusterTemplateSpec {
-    /// What each PacketCluster starts from, before the patches of the class.
+    /// The template for each PacketCluster, before the patches of the ClusterClass are applied.
     pub template: Template<PacketClusterSpec>,
 }
 

@@ -1,14 +1,14 @@
-//! Chooses the cluster's control-plane address once, and from then on only checks it.
+//! Chooses the cluster's control-plane address once. Later passes only verify it.
 
 use std::sync::Arc;
 
 use keelson_core::cloud::failure;
 use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
-use super::lookup::Addresses;
-use super::record::{self, Facts, RECORD};
+use super::lookup::AddressLocator;
+use super::record::{self, AddressRecord, RECORD};
 use super::{ClusterReconciler, Pass, status};
-use crate::api::{PacketCluster, set};
+use crate::api::{PacketCluster, non_blank_field};
 use crate::elastic_ip;
 use crate::metal::{self, ElasticIp, Location};
 
@@ -19,8 +19,9 @@ impl ClusterReconciler {
         let is_choosing = |pass: &Pass| pass.object().spec.endpoint_host().is_none();
         let _choosing =
             if is_choosing(pass) { Some(self.choosing_address.lock(cluster.into()).await) } else { None };
-        let mut addresses = Addresses::new(self, pass, cluster).await?;
-        // A reservation sets the endpoint, after which no other is made. So this ends by the third round.
+        let mut addresses = AddressLocator::new(self, pass, cluster).await?;
+        // Reserving an address sets the endpoint, which prevents another reservation. So this loop runs at
+        // most three times.
         loop {
             match pass.ensure(&mut addresses).await {
                 Ok(Ensured::Found { .. }) => {
@@ -30,15 +31,16 @@ impl ClusterReconciler {
                 Ok(Ensured::Created(_)) => {}
                 Ok(Ensured::Gone) if is_choosing(pass) => {
                     pass.save("forget the elastic IP that is gone", |object| {
-                        let facts = Facts { id: None, reserved: false, ..Facts::of(object) };
-                        RECORD.write(&mut object.metadata, &facts);
+                        let recorded =
+                            AddressRecord { id: None, reserved: false, ..AddressRecord::of(object) };
+                        RECORD.write(&mut object.metadata, &recorded);
                     })
                     .await?;
                 }
-                Ok(Ensured::Gone) => return Err(addresses.loss(pass.object()).into()),
-                // By now a search has shown where the tag is instead.
+                Ok(Ensured::Gone) => return Err(addresses.not_found_failure(pass.object()).into()),
+                // Build the message again, because the search has since found which addresses have the tag.
                 Err(Error::Failed(failure)) if failure.reason() == Some(status::NOT_FOUND) => {
-                    return Err(addresses.loss(pass.object()).into());
+                    return Err(addresses.not_found_failure(pass.object()).into());
                 }
                 Err(error) => return Err(error),
             }
@@ -51,7 +53,7 @@ pub struct Reservation {
     mark: String,
 }
 
-impl Creator<PacketCluster> for Addresses {
+impl Creator<PacketCluster> for AddressLocator {
     type Request = Reservation;
     type Reply = ElasticIp;
     type Error = metal::Error;
@@ -59,22 +61,22 @@ impl Creator<PacketCluster> for Addresses {
     async fn prepare(&mut self, pass: &mut Pass) -> Result<Reservation> {
         let object = Arc::clone(pass.object());
         if object.spec.endpoint_host().is_some() {
-            return Err(self.loss(&object).into());
+            return Err(self.not_found_failure(&object).into());
         }
-        if let Some(rivalry) = self.rivalry(pass, None).await? {
-            return Err(rivalry.into());
+        if let Some(competing_claim) = self.competing_claim(pass, None).await? {
+            return Err(competing_claim.into());
         }
-        let location = (set(object.spec.metro.as_ref()).map(Location::metro))
-            .or_else(|| set(object.spec.facility.as_ref()).map(Location::facility))
+        let location = (non_blank_field(object.spec.metro.as_ref()).map(Location::metro))
+            .or_else(|| non_blank_field(object.spec.facility.as_ref()).map(Location::facility))
             .ok_or_else(|| {
                 Failure::new(ATTEMPT, "neither spec.metro nor spec.facility is set").permanent()
             })?;
-        Ok(Reservation { location, mark: record::mark(&object) })
+        Ok(Reservation { location, mark: record::reservation_tag(&object) })
     }
 
     fn record_request(&self, reservation: &Reservation, object: &mut PacketCluster) {
         let (cluster, mark) = (self.cluster.clone(), Some(reservation.mark.clone()));
-        RECORD.write(&mut object.metadata, &Facts { cluster, mark, ..Facts::default() });
+        RECORD.write(&mut object.metadata, &AddressRecord { cluster, mark, ..AddressRecord::default() });
     }
 
     fn describe(&self, reservation: &Reservation) -> Change {

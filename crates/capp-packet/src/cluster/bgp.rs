@@ -1,4 +1,4 @@
-//! The project's BGP configuration, which kube-vip needs. It is shared, so it is never removed.
+//! The project's BGP configuration, which kube-vip needs. Other clusters share it, so it is never removed.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ const DEFAULT_ASN: u32 = 65000;
 
 /// The settings for a project that has no BGP configuration yet.
 pub struct BgpSettings {
-    /// As it was given. A bad one fails the clusters that need it, not the process.
+    /// The unparsed value. An invalid value fails the clusters that need it, and does not stop the process.
     pub asn: Option<String>,
     pub password: Option<SecretString>,
 }

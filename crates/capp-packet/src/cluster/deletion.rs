@@ -1,22 +1,19 @@
-//! Lets a PacketCluster go, after its machines, and releases the address that Keelson reserved for it.
+//! Deletes a PacketCluster once its machines are gone, and releases the address that Keelson reserved for it.
 
 use std::sync::Arc;
 
 use keelson_capi_types::indexes::{by_cluster, by_owner};
 use keelson_capi_types::{Machine, contract};
 use keelson_core::cloud::{CloudAttempt, failure};
-use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Key, Outcome, Result, has_intent, values};
+use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Key, Outcome, Result, has_intent};
 use kube::ResourceExt;
 
-use super::lookup::{Addresses, copied_from, is_endpoint};
-use super::record::{self, Facts};
+use super::lookup::{AddressLocator, copied_from, is_endpoint};
+use super::record::{self, AddressRecord, release_override};
 use super::{ClusterReconciler, LOAD_BALANCER_ANNOTATION, Pass, status};
 use crate::api::{PacketCluster, VipManager};
 use crate::machine::Identity;
 use crate::metal::{Device, ElasticIp};
-
-/// `false` keeps an address that Keelson reserved, and `true` releases one that it did not.
-const RELEASE_ANNOTATION: &str = "keelson/release-elastic-ip";
 
 impl ClusterReconciler {
     pub(super) async fn delete(&self, pass: &mut Pass, cluster: &str) -> Result<Outcome> {
@@ -39,13 +36,14 @@ impl ClusterReconciler {
             }
             return Ok(Outcome::Done);
         }
-        let (facts, host) = (Facts::of(&object), object.spec.endpoint_host());
-        if host.is_none() && facts.id.is_none() && facts.mark.is_none() && !has_intent(&*object) {
+        let (recorded, host) = (AddressRecord::of(&object), object.spec.endpoint_host());
+        if host.is_none() && recorded.id.is_none() && recorded.mark.is_none() && !has_intent(&*object) {
             return Ok(Outcome::Done);
         }
-        let mut addresses = Addresses::new(self, pass, cluster).await?;
-        let may_have_reserved = facts.reserved || facts.mark.is_some() || addresses.was_chosen_unrecorded;
-        if wish(&object)?.unwrap_or(may_have_reserved) {
+        let mut addresses = AddressLocator::new(self, pass, cluster).await?;
+        let may_have_reserved =
+            recorded.reserved || recorded.mark.is_some() || addresses.was_chosen_by_early_keelson;
+        if release_override(&object)?.unwrap_or(may_have_reserved) {
             pass.destroy(&mut addresses).await?;
         } else {
             pass.clear_intent().await?;
@@ -59,7 +57,8 @@ impl ClusterReconciler {
 
     fn has_machines(&self, pass: &Pass, cluster: &str) -> Result<bool> {
         let mut machines = pass.list_indexed(&self.packet_machines, by_cluster(), cluster, |_, _| true)?;
-        // Core copies the label to a PacketMachine some time after it has made it the owner.
+        // Cluster API sets the owner of a PacketMachine before it copies the cluster label, so check owners
+        // too.
         for owner in pass.list_indexed(&self.core.machines, by_cluster(), cluster, |_, it| it.is_some())? {
             let index = by_owner::<Machine, _>();
             machines.extend(pass.list_indexed(&self.packet_machines, index, &owner.name_any(), |_, _| true)?);
@@ -68,27 +67,20 @@ impl ClusterReconciler {
     }
 }
 
-/// Whether the user wants the address released, if they have said.
-pub fn wish(object: &PacketCluster) -> Result<Option<bool>, Failure> {
-    let wish = object.annotations().get(RELEASE_ANNOTATION).map(|value| values::boolean(value.trim()));
-    wish.transpose()
-        .map_err(|cause| Failure::new(format!("read the annotation {RELEASE_ANNOTATION}"), cause).permanent())
-}
-
-impl Addresses {
-    /// Why the address must stay. One that is released cannot be had back.
-    pub async fn objection_to_release(&self, pass: &Pass, ip: &ElasticIp) -> Result<Option<String>> {
+impl AddressLocator {
+    /// Returns the reason why the address must be kept, if there is one. A release cannot be undone.
+    pub async fn reason_to_keep(&self, pass: &Pass, ip: &ElasticIp) -> Result<Option<String>> {
         let object = &**pass.object();
         let is_reserved = self.is_reserved_for(object, ip);
-        let is_awaited = object.spec.endpoint_host().is_none() && has_intent(object);
-        let is_in_use = is_endpoint(object, ip) || Facts::of(object).names(ip) || is_awaited;
+        let is_requested = object.spec.endpoint_host().is_none() && has_intent(object);
+        let is_in_use = is_endpoint(object, ip) || AddressRecord::of(object).names(ip) || is_requested;
         if let Some(original) = copied_from(object, ip) {
             return Ok(Some(format!("this is a copy of PacketCluster {original}, which has it")));
         }
         if !self.is_tagged(ip) {
             return Ok(Some("it does not have the cluster's tag".into()));
         }
-        if !(is_reserved || is_in_use && wish(object)? == Some(true)) {
+        if !(is_reserved || is_in_use && release_override(object)? == Some(true)) {
             return Ok(Some(
                 "nothing shows that Keelson reserved it, so it stays reserved and billed".into(),
             ));
@@ -96,9 +88,9 @@ impl Addresses {
         let users = pass.fetch_all::<PacketCluster>("", |meta, other| {
             Key::of(meta) != *pass.key()
                 && other.is_some_and(|other| {
-                    let gives_way = meta.deletion_timestamp.is_some() && is_reserved
-                        || other.status.as_ref().is_some_and(status::was_refused_from_the_start);
-                    other.spec.project() == self.project && is_endpoint(other, ip) && !gives_way
+                    let yields_address = meta.deletion_timestamp.is_some() && is_reserved
+                        || other.status.as_ref().is_some_and(status::never_had_its_address);
+                    other.spec.project() == self.project && is_endpoint(other, ip) && !yields_address
                 })
         });
         if let Some(user) = users.await?.first() {
@@ -108,19 +100,21 @@ impl Addresses {
         Ok(device.map(|device| format!("device {} ({}) uses it", device.hostname, device.id)))
     }
 
-    /// The cluster's own machines are gone, so such a device is of a cluster that this process cannot see.
-    /// Under kube-vip no device has the address, and the control plane's tags are all that shows.
+    /// Finds a device that uses the address. This cluster's machines are gone, so such a device belongs to a
+    /// cluster that this process cannot see.
+    ///
+    /// With kube-vip the address is assigned to no device, so control-plane tags also count as use.
     async fn device_using(&self, ip: &ElasticIp) -> Result<Option<Device>, Failure> {
         const ATTEMPT: &str = "find out whether a device uses the elastic IP";
         let uses_it = |device: &Device| {
             let has_it = device.ip_addresses.iter().any(|held| held.address.parse() == Ok(ip.address));
-            !device.is_leaving() && (has_it || Identity::is_in_control_plane(device, &self.cluster))
+            !device.is_deleted() && (has_it || Identity::is_in_control_plane(device, &self.cluster))
         };
         for listed in self.metal.devices(&self.project).await.attempt(ATTEMPT)? {
             if !uses_it(&listed) {
                 continue;
             }
-            // Lists lag behind deletions.
+            // A list can still show a deleted device, so confirm with a read.
             match self.metal.device(&listed.id).await {
                 Ok(device) if uses_it(&device) => return Ok(Some(device)),
                 Err(error) if !error.is_api(404) => return Err(failure(ATTEMPT, &error)),
@@ -131,7 +125,7 @@ impl Addresses {
     }
 }
 
-impl Destroyer<PacketCluster> for Addresses {
+impl Destroyer<PacketCluster> for AddressLocator {
     type Accepted = ();
 
     fn may_exist_unrecorded(&self, pass: &Pass) -> bool {

@@ -22,7 +22,7 @@ use crate::metal::Metal;
 
 type Pass = keelson_core::Pass<PacketCluster>;
 
-/// Where the Go controller keeps the ID of an EMLB cluster's load balancer.
+/// The annotation in which the Go controller stores the ID of an EMLB cluster's load balancer.
 const LOAD_BALANCER_ANNOTATION: &str = "equinix.com/loadbalancerID";
 
 pub struct ClusterReconciler {
@@ -32,13 +32,14 @@ pub struct ClusterReconciler {
     pub bgp: BgpSettings,
     pub core: CoreKinds,
     pub packet_machines: Cache<PacketMachine>,
-    /// By cluster name: clusters of one name in different namespaces have the same address tag.
+    /// Locked by cluster name, because clusters with the same name in different namespaces share an address
+    /// tag.
     pub choosing_address: KeyedLock<String>,
 }
 
 impl Reconciler for ClusterReconciler {
     type Object = PacketCluster;
-    /// The name of the Cluster. It is empty for an object that is deleted and never had one.
+    /// The name of the Cluster. It is empty for an object that is being deleted and never had a Cluster.
     type Scope = String;
 
     const FINALIZER: Option<&'static str> = Some("packetcluster.infrastructure.cluster.x-k8s.io");
@@ -75,7 +76,7 @@ impl Reconciler for ClusterReconciler {
     }
 }
 
-/// Leaves a load balancer that the Go controller made as it is, and builds none.
+/// Reports that EMLB is not supported. A cluster whose load balancer the Go controller created stays ready.
 fn refuse_load_balancer(pass: &mut Pass) -> Failure {
     let object = pass.object();
     let exists =

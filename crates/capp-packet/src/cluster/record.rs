@@ -1,8 +1,9 @@
-//! What a PacketCluster records of its elastic IP, and whether Keelson reserved that.
+//! The annotations of a PacketCluster that record its elastic IP and decide whether it is released.
 //!
-//! A user brings an address by giving it the cluster's tag, so that tag does not say who reserved it.
+//! A user can supply an address by giving it the cluster's tag. So that tag does not show who reserved the
+//! address, and Keelson adds a second tag, the *reservation tag*.
 
-use keelson_core::{Failure, Record, Recorded, has_intent};
+use keelson_core::{Failure, Record, Recorded, has_intent, values};
 use kube::ResourceExt;
 use kube::api::ApiResource;
 use serde::{Deserialize, Serialize};
@@ -11,26 +12,29 @@ use super::Pass;
 use crate::api::PacketCluster;
 use crate::metal::{ElasticIp, Id};
 
-pub const RECORD: Record<Facts> = Record::new("keelson/elastic-ip");
+pub const RECORD: Record<AddressRecord> = Record::new("keelson/elastic-ip");
 
-const MARK_PREFIX: &str = "keelson:reserved-by:";
+/// `false` keeps an address that Keelson reserved. `true` releases an address that somebody else reserved.
+const RELEASE_ANNOTATION: &str = "keelson/release-elastic-ip";
+
+const RESERVATION_TAG_PREFIX: &str = "keelson:reserved-by:";
 
 #[derive(Default, Deserialize, Serialize)]
-pub struct Facts {
-    /// The name in the address's tag, so that deletion needs no Cluster.
+pub struct AddressRecord {
+    /// The cluster name in the address's tag. It is recorded so that deletion does not need the Cluster.
     pub cluster: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub id: Option<Id>,
-    /// Keelson reserved the address with this ID.
+    /// Whether Keelson reserved the address with this ID.
     #[serde(default)]
     pub reserved: bool,
-    /// The second tag of every address that was requested for this object.
+    /// The reservation tag of every address that was requested for this object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mark: Option<String>,
 }
 
-impl Facts {
-    /// Empty unless the object has a record of its own.
+impl AddressRecord {
+    /// Reads the object's own record. A missing or copied record gives an empty one.
     pub fn of(object: &PacketCluster) -> Self {
         RECORD.read(&object.metadata).ok().and_then(Recorded::own).unwrap_or_default()
     }
@@ -40,22 +44,33 @@ impl Facts {
     }
 }
 
-/// The recorded mark, which outlives the UID that it was made from.
-pub fn mark(object: &PacketCluster) -> String {
-    Facts::of(object).mark.unwrap_or_else(|| format!("{MARK_PREFIX}{}", object.uid().unwrap_or_default()))
+/// The object's reservation tag. A recorded tag is preferred, because a restore changes the object's UID.
+pub fn reservation_tag(object: &PacketCluster) -> String {
+    AddressRecord::of(object)
+        .mark
+        .unwrap_or_else(|| format!("{RESERVATION_TAG_PREFIX}{}", object.uid().unwrap_or_default()))
 }
 
-/// The mark on the address, whichever object it was reserved for.
-pub fn mark_on(ip: &ElasticIp) -> Option<&String> {
-    ip.tags.iter().find(|tag| tag.starts_with(MARK_PREFIX))
+/// The reservation tag on the address, whichever object it names.
+pub fn reservation_tag_on(ip: &ElasticIp) -> Option<&String> {
+    ip.tags.iter().find(|tag| tag.starts_with(RESERVATION_TAG_PREFIX))
+}
+
+/// Whether the user has asked for the address to be released or kept. `None` if the annotation is absent.
+pub fn release_override(object: &PacketCluster) -> Result<Option<bool>, Failure> {
+    let value = object.annotations().get(RELEASE_ANNOTATION).map(|value| values::boolean(value.trim()));
+    value
+        .transpose()
+        .map_err(|cause| Failure::new(format!("read the annotation {RELEASE_ANNOTATION}"), cause).permanent())
 }
 
 pub fn is_absent(object: &PacketCluster) -> bool {
     matches!(RECORD.read(&object.metadata), Ok(Recorded::Nothing))
 }
 
-/// Whether a release that wrote neither a record nor a mark chose the object's address, or asked for one.
-pub async fn was_chosen_unrecorded(pass: &Pass) -> Result<bool, Failure> {
+/// Whether an early Keelson version chose or requested the object's address. Those versions wrote neither a
+/// record nor a reservation tag.
+pub async fn was_chosen_by_early_keelson(pass: &Pass) -> Result<bool, Failure> {
     let object = pass.object();
     if !is_absent(object) {
         return Ok(false);
@@ -63,7 +78,7 @@ pub async fn was_chosen_unrecorded(pass: &Pass) -> Result<bool, Failure> {
     if object.spec.endpoint_host().is_none() {
         return Ok(has_intent(&**object));
     }
-    // Only an undecoded object still says who wrote which field.
+    // Decoding drops `managedFields`, so fetch the raw object.
     let stored = pass.fetch_dynamic(&ApiResource::erase::<PacketCluster>(&()), &pass.key().name).await?;
     Ok(stored.iter().flat_map(ResourceExt::managed_fields).any(|entry| {
         let host =
@@ -72,9 +87,11 @@ pub async fn was_chosen_unrecorded(pass: &Pass) -> Result<bool, Failure> {
     }))
 }
 
-/// Whether an address that was [chosen so](was_chosen_unrecorded) was also reserved then. It has the one
-/// tag that such a release gave, and is younger than the object: what a user brings is there beforehand.
-pub fn looks_reserved_for(ip: &ElasticIp, object: &PacketCluster) -> bool {
+/// Whether the [early Keelson version](was_chosen_by_early_keelson) that chose this address also reserved it.
+///
+/// Such an address has only the cluster's tag, and is newer than the object. An address that a user supplies
+/// exists before the object does.
+pub fn was_reserved_by_early_keelson(ip: &ElasticIp, object: &PacketCluster) -> bool {
     let ages = ip.created_at.zip(object.creation_timestamp());
     ip.tags.len() == 1 && ages.is_some_and(|(reserved, created)| reserved.as_second() > created.0.as_second())
 }

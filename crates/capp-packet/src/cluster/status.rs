@@ -9,9 +9,9 @@ use crate::api::PacketClusterStatus;
 
 const NETWORK_READY: &str = "NetworkInfrastructureReady";
 
-/// The reason of a failure that shows the address to be gone, or to have lost its tag.
+/// The failure reason for an address that is gone or has lost its tag.
 pub const NOT_FOUND: &str = "ElasticIPNotFound";
-/// The reason of a failure that shows the address to be another cluster's.
+/// The failure reason for an address that belongs to another cluster.
 pub const CLAIMED: &str = "ElasticIPClaimed";
 
 pub fn mark_ready(status: &mut PacketClusterStatus) {
@@ -20,8 +20,8 @@ pub fn mark_ready(status: &mut PacketClusterStatus) {
     status.conditions.set(Condition::yes(READY, READY));
 }
 
-/// Whether the cluster names another's address, and has never been ready with it.
-pub fn was_refused_from_the_start(status: &PacketClusterStatus) -> bool {
+/// Whether the cluster has never been ready, because the address that it names belongs to another cluster.
+pub fn never_had_its_address(status: &PacketClusterStatus) -> bool {
     status.ready != Some(true) && status.conditions.get(READY).is_some_and(|ready| ready.reason == CLAIMED)
 }
 
@@ -40,15 +40,15 @@ pub fn summarise(status: &mut PacketClusterStatus, is_deleting: bool, result: Re
         conditions.set(Condition::no(READY, "Deleting", message));
         return;
     }
-    // Unlike an error of the API, these do make the cluster unready.
+    // These two failures make the cluster unready. An API error does not.
     if let Some(reason @ (NOT_FOUND | CLAIMED)) = result.err().and_then(Failure::reason) {
         conditions.set(Condition::no(READY, reason, &message));
     }
-    // What the pass found out itself stands.
+    // Keep a condition that this pass has already set.
     if !conditions.get(NETWORK_READY).is_some_and(Condition::is_fresh) {
         conditions.set(Condition::no(NETWORK_READY, reason, &message));
     }
-    // A running cluster keeps its last known health through an error of the API.
+    // During an API error, a provisioned cluster keeps its last known `Ready` condition.
     let ready = match conditions.get(READY) {
         Some(found) if found.is_fresh() => return,
         _ if !provisioned => Condition::no(READY, reason, message),

@@ -1,4 +1,5 @@
-//! Destroys every device that is provably the machine's, whichever of its owners are left.
+//! Destroys every device that provably belongs to the machine. This works even if the machine's owners are
+//! gone.
 
 use std::sync::Arc;
 
@@ -7,14 +8,14 @@ use keelson_core::cloud::failure;
 use keelson_core::{Change, DestroyPermit, Destroyer, Error, Locator, Recorded, Result};
 use kube::ResourceExt;
 
-use super::claims::RECORD;
-use super::lookup::Devices;
+use super::lookup::DeviceLocator;
 use super::network::POOL_ANNOTATION;
+use super::record::RECORD;
 use super::{Identity, Pass, provider_id};
 use crate::api::PacketMachine;
 use crate::metal::Device;
 
-pub async fn delete(pass: &mut Pass, devices: &mut Devices) -> Result<()> {
+pub async fn delete(pass: &mut Pass, devices: &mut DeviceLocator) -> Result<()> {
     let object = Arc::clone(pass.object());
     if contract::is_being_moved(&object.metadata) {
         return pass.clear_intent().await;
@@ -23,14 +24,13 @@ pub async fn delete(pass: &mut Pass, devices: &mut Devices) -> Result<()> {
     pass.destroy(devices).await?;
 
     if is_unknown {
-        let note =
-            "No device was searched for: none is recorded, and the owners that name the project are gone";
+        let note = "No device was searched for, because none is recorded and the owners that name the project are gone";
         pass.emit_warning("DeviceUnknown", note.into());
     }
     if let Err(unparsable) = provider_id::device_of(&object) {
         pass.emit_warning(
             "ProviderIDIgnored",
-            format!("Only the record and the tags were gone by: {unparsable}"),
+            format!("Only the record and the tags were used to find the device: {unparsable}"),
         );
     }
     if let Some(pool) = object.annotations().get(POOL_ANNOTATION) {
@@ -41,10 +41,10 @@ pub async fn delete(pass: &mut Pass, devices: &mut Devices) -> Result<()> {
     Ok(())
 }
 
-impl Destroyer<PacketMachine> for Devices {
+impl Destroyer<PacketMachine> for DeviceLocator {
     type Accepted = ();
 
-    /// An identity without a record or an ID stands for a create that an earlier controller may have sent.
+    /// An identity without a record or a provider ID means that an earlier controller may have sent a create.
     fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
         matches!(RECORD.read(&pass.object().metadata), Ok(Recorded::Nothing))
             && Identity::recorded(pass.object()).is_some()

@@ -1,22 +1,22 @@
-//! The three tags that mark a device as one machine's.
+//! The three tags that identify the machine that a device belongs to.
 //!
-//! They hold names and not UIDs, so they survive a move to another management cluster.
+//! The tags hold names instead of UIDs, so they stay valid after a move to another management cluster.
 
 use keelson_capi_types::{Machine, contract};
 use keelson_core::{Key, Recorded};
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
-use super::claims::RECORD;
+use super::record::RECORD;
 use crate::api::{PacketCluster, PacketMachine};
 use crate::metal::Device;
 
-/// Keeps the identity on the PacketMachine, so that deletion needs none of its owners.
+/// Stores the identity on the PacketMachine, so that deletion does not need the machine's owners.
 const ANNOTATION: &str = "keelson/device-identity";
 
-/// The prefix that is written, and the one that older releases of the Go controller wrote.
+/// New tags get the first prefix. Older releases of the Go controller wrote the second.
 const PREFIXES: [&str; 2] = ["capp", "cluster-api-provider-packet"];
-/// Holds the Machine's name, despite its own.
+/// The tag is called machine-uid, but its value is the Machine's name.
 const MACHINE_KEY: &str = "machine-uid";
 const CLUSTER_KEY: &str = "cluster-id";
 const NAMESPACE_KEY: &str = "namespace";
@@ -28,7 +28,7 @@ pub struct Identity {
     pub project: String,
     pub cluster: String,
     pub machine: String,
-    /// Never taken from the annotation, so a copy in another namespace cannot claim the device.
+    /// This is never read from the annotation, so that a copy in another namespace cannot claim the device.
     #[serde(skip)]
     namespace: String,
 }
@@ -40,19 +40,19 @@ impl Identity {
         Self { project, cluster, machine, namespace }
     }
 
-    /// The namespace and the name of the Machine that a device's tags name. The oldest have no namespace.
+    /// The namespace and name of the Machine in a device's tags. The oldest devices have no namespace tag.
     pub fn machine_of(device: &Device) -> Option<Key> {
         let value = |key| tag_values(device, key).next();
         Some(Key::new(value(NAMESPACE_KEY).unwrap_or_default(), value(MACHINE_KEY)?))
     }
 
-    /// Whether the tags put the device in the control plane of a cluster of this name, in any namespace.
+    /// Whether the tags put the device in the control plane of a cluster with this name, in any namespace.
     pub fn is_in_control_plane(device: &Device, cluster: &str) -> bool {
         device.tags.iter().any(|tag| tag == CONTROL_PLANE_TAG)
             && tag_values(device, CLUSTER_KEY).any(|value| value == cluster)
     }
 
-    /// The identity on the object, unless it was copied from another.
+    /// The identity that is stored on the object, unless it was copied from another object.
     pub fn recorded(object: &PacketMachine) -> Option<Self> {
         let recorded: Self = serde_json::from_str(object.annotations().get(ANNOTATION)?).ok()?;
         let is_own = match RECORD.read(&object.metadata) {
@@ -63,8 +63,8 @@ impl Identity {
         is_own.then(|| Self { namespace: object.namespace().unwrap_or_default(), ..recorded })
     }
 
-    /// Whether the device's tags disagree with what the object itself says of its place.
-    pub fn rules_out(object: &PacketMachine, device: &Device) -> bool {
+    /// Whether the device's tags contradict the object's namespace, cluster or Machine.
+    pub fn is_contradicted_by(object: &PacketMachine, device: &Device) -> bool {
         let (meta, recorded) = (&object.metadata, Self::recorded(object));
         let cluster =
             recorded.as_ref().map(|it| it.cluster.as_str()).or_else(|| contract::cluster_label(meta));
@@ -73,8 +73,8 @@ impl Identity {
         tags_disagree(device, meta.namespace.as_deref(), cluster, machine)
     }
 
-    /// Whether the device has this identity's tags, or at least none that says otherwise.
-    pub fn fits(&self, device: &Device) -> bool {
+    /// Whether none of the device's tags contradicts this identity. Missing tags are allowed.
+    pub fn is_compatible_with(&self, device: &Device) -> bool {
         !tags_disagree(device, Some(&self.namespace), Some(&self.cluster), Some(&self.machine))
     }
 
@@ -95,17 +95,18 @@ impl Identity {
         self.parts().map(|(key, value)| format!("{}:{key}:{value}", PREFIXES[0]))
     }
 
-    /// The tags to search by: the API filters on one at a time, and the Machine's is the rarest.
+    /// The tags to search for. The API filters by one tag at a time, and the Machine's tag is the most
+    /// selective.
     pub fn search_tags(&self) -> [String; 2] {
         PREFIXES.map(|prefix| format!("{prefix}:{MACHINE_KEY}:{}", self.machine))
     }
 
     /// Whether the device has all three tags, each under either prefix.
-    pub fn marks(&self, device: &Device) -> bool {
+    pub fn matches_tags(&self, device: &Device) -> bool {
         self.parts().into_iter().all(|(key, own)| tag_values(device, key).any(|value| value == own))
     }
 
-    /// Whether `tag` would also mark a device as another Machine's, which may have the same name in
+    /// Whether `tag` would make a device match another Machine too. That Machine could have the same name in
     /// another cluster or namespace.
     pub fn conflicts_with(&self, tag: &str) -> bool {
         self.parts().into_iter().any(|(key, own)| {
@@ -128,7 +129,10 @@ fn tag_values<'a>(device: &'a Device, key: &'a str) -> impl Iterator<Item = &'a 
     })
 }
 
-/// Devices without a namespace tag are from before the machine tag held a name, so theirs says nothing.
+/// Whether the device's tags contradict any of the given values.
+///
+/// On a device without a namespace tag the machine tag is ignored. On such old devices it does not hold a
+/// name.
 fn tags_disagree(
     device: &Device,
     namespace: Option<&str>,
@@ -154,30 +158,33 @@ mod tests {
         serde_json::from_value(json!({"id": "0a1b2c3d-0000-4000-8000-000000000001", "tags": tags})).unwrap()
     }
 
-    fn marks(tags: &[&str]) -> bool {
-        Identity::sample().marks(&device(tags))
+    fn matches_tags(tags: &[&str]) -> bool {
+        Identity::sample().matches_tags(&device(tags))
     }
 
     #[test]
-    fn missing_tags_say_nothing_and_others_tags_say_no() {
-        let fits = |tags: &[&str]| Identity::sample().fits(&device(tags));
-        assert!(fits(&[]) && fits(&["capp:cluster-id:c", "capp:machine-uid:0a1b2c3d", "other:namespace:x"]));
-        assert!(!fits(&["capp:namespace:n", "capp:machine-uid:other"]));
-        assert!(!fits(&["capp:namespace:elsewhere"]) && !fits(&["capp:cluster-id:other"]));
+    fn missing_tags_are_compatible_and_contradicting_tags_are_not() {
+        let is_compatible = |tags: &[&str]| Identity::sample().is_compatible_with(&device(tags));
+        assert!(
+            is_compatible(&[])
+                && is_compatible(&["capp:cluster-id:c", "capp:machine-uid:0a1b2c3d", "other:namespace:x"])
+        );
+        assert!(!is_compatible(&["capp:namespace:n", "capp:machine-uid:other"]));
+        assert!(!is_compatible(&["capp:namespace:elsewhere"]) && !is_compatible(&["capp:cluster-id:other"]));
     }
 
     #[test]
     fn a_device_is_ours_only_with_all_three_tags() {
         let old = ["cluster-id:c", "machine-uid:m", "namespace:n"]
             .map(|tag| format!("cluster-api-provider-packet:{tag}"));
-        assert!(marks(&["capp:cluster-id:c", "capp:machine-uid:m", "capp:namespace:n", "other"]));
-        assert!(marks(&[&old[0], &old[1], &old[2]]));
-        assert!(!marks(&["capp:cluster-id:c", "capp:machine-uid:m", "capp:namespace:elsewhere"]));
-        assert!(!marks(&["capp:cluster-id:c", "capp:machine-uid:m-2", "capp:namespace:n"]));
+        assert!(matches_tags(&["capp:cluster-id:c", "capp:machine-uid:m", "capp:namespace:n", "other"]));
+        assert!(matches_tags(&[&old[0], &old[1], &old[2]]));
+        assert!(!matches_tags(&["capp:cluster-id:c", "capp:machine-uid:m", "capp:namespace:elsewhere"]));
+        assert!(!matches_tags(&["capp:cluster-id:c", "capp:machine-uid:m-2", "capp:namespace:n"]));
     }
 
     #[test]
-    fn the_stored_form_opens_unless_it_was_copied_from_another_machine() {
+    fn the_stored_identity_is_read_unless_it_was_copied_from_another_machine() {
         let recorded = |owner: &str| {
             let owner = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Machine", "name": owner, "uid": "1"});
             let annotations = json!({ANNOTATION: r#"{"cluster":"c","machine":"m","project":"p"}"#});

@@ -7,7 +7,8 @@ mod identity;
 mod lookup;
 mod network;
 mod provider_id;
-mod relatives;
+mod record;
+mod related;
 mod request;
 mod reservations;
 pub mod ssh_keys;
@@ -25,8 +26,8 @@ use keelson_core::{Admission, Cache, Ensured, Failure, KeyedLock, Locator, Outco
 use kube::api::ObjectMeta;
 
 pub use self::identity::Identity;
-use self::lookup::Devices;
-use self::relatives::{Family, NO_PACKET_CLUSTER, Relatives};
+use self::lookup::DeviceLocator;
+use self::related::{AllRelated, NO_PACKET_CLUSTER, Related};
 pub use self::state::Intervals;
 use self::status::reason;
 use crate::api::{PacketCluster, PacketMachine};
@@ -42,13 +43,14 @@ pub struct MachineReconciler {
     pub core: CoreKinds,
     pub packet_clusters: Cache<PacketCluster>,
     pub packet_machines: Cache<PacketMachine>,
-    /// Control-plane machines that become active together must not all take the elastic IP.
+    /// Locked by address, so that control-plane machines that become active together do not all assign the
+    /// elastic IP.
     pub assigning_address: KeyedLock<IpAddr>,
 }
 
 impl Reconciler for MachineReconciler {
     type Object = PacketMachine;
-    type Scope = Relatives;
+    type Scope = Related;
 
     const FINALIZER: Option<&'static str> = Some("packetmachine.infrastructure.cluster.x-k8s.io");
 
@@ -60,37 +62,37 @@ impl Reconciler for MachineReconciler {
         self.filter.excludes(meta)
     }
 
-    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Relatives>> {
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Related>> {
         let object = Arc::clone(pass.object());
         let recorded = Identity::recorded(&object).map(|identity| identity.cluster);
         let owners = self.core.machine_owners(pass, &object.metadata, recorded.as_deref()).await?;
         if let Some(stop) = owners.reason_to_stop(pass, "no Machine owns it yet", status::wait_for_cluster) {
             return Ok(stop);
         }
-        let relatives = Relatives::gather(pass, owners, &self.packet_clusters).await?;
-        // The Go controller announces a create only in the status, which this pass will overwrite.
+        let related = Related::gather(pass, owners, &self.packet_clusters).await?;
+        // The Go controller records a create only in the status, which this pass will overwrite.
         if recorded.is_none()
             && status::shows_create_by_go(pass.status())
-            && let Some(identity) = relatives.identity(&object)
+            && let Some(identity) = related.identity(&object)
         {
-            pass.save("record where the device would be", |object| identity.record(object)).await?;
+            pass.save("record the device's project and tags", |object| identity.record(object)).await?;
         }
         if !pass.is_deleting()
             && let Some(failure) = status::keep_failed(pass.status_mut())
         {
-            return Ok(Admission::Held(format!("it has failed for good: {failure}")));
+            return Ok(Admission::Held(format!("it has failed permanently: {failure}")));
         }
-        Ok(Admission::Active(relatives))
+        Ok(Admission::Active(related))
     }
 
-    async fn apply(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
-        let family = relatives
-            .family()
+    async fn apply(&self, pass: &mut Pass, scope: Related) -> Result<Outcome> {
+        let related = scope
+            .require_all()
             .inspect_err(|_| status::wait_for_cluster(pass.status_mut(), NO_PACKET_CLUSTER))?;
         let named = provider_id::device_of(pass.object())?;
-        let mut devices = Devices::new(self, pass, relatives);
+        let mut devices = DeviceLocator::new(self, pass, scope);
         if devices.recorded_ids(pass)?.is_empty()
-            && let Some((reason, message)) = family.hindrance()
+            && let Some((reason, message)) = related.unmet_precondition()
         {
             status::mark_unready(pass.status_mut(), reason, message);
             return Ok(Outcome::waiting(message));
@@ -99,22 +101,24 @@ impl Reconciler for MachineReconciler {
             Ensured::Found { resource: device, .. } if named.as_ref().is_some_and(|id| *id != device.id) => {
                 let own = provider_id::of(&device.id);
                 let cause = format!("it does not name this machine's device; set it back to {own}");
-                Err(Failure::new("follow spec.providerID", cause).into())
+                Err(Failure::new("use spec.providerID", cause).into())
             }
             Ensured::Found { resource: device, duplicates } => {
                 warn_of_duplicates(pass, &device, &duplicates);
-                self.follow(pass, &family, device).await
+                self.reconcile_device(pass, &related, device).await
             }
-            Ensured::Created(device) => self.welcome(pass, &family, &device, devices.elastic_ip).await,
-            Ensured::Gone => Err(match devices.loss {
-                Some(loss) => status::fail(pass.status_mut(), loss).into(),
+            Ensured::Created(device) => {
+                self.report_new_device(pass, &related, &device, devices.elastic_ip).await
+            }
+            Ensured::Gone => Err(match devices.gone_failure {
+                Some(gone_failure) => status::fail(pass.status_mut(), gone_failure).into(),
                 None => Failure::new("find the device", "it is gone").into(),
             }),
         }
     }
 
-    async fn cleanup(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
-        let mut devices = Devices::new(self, pass, relatives);
+    async fn cleanup(&self, pass: &mut Pass, related: Related) -> Result<Outcome> {
+        let mut devices = DeviceLocator::new(self, pass, related);
         deletion::delete(pass, &mut devices).await?;
         Ok(Outcome::Done)
     }
@@ -126,22 +130,22 @@ impl Reconciler for MachineReconciler {
 }
 
 impl MachineReconciler {
-    /// Reports a device that has just been created.
-    async fn welcome(
+    /// Updates the status for a device that has just been created, and sets up its BGP session.
+    async fn report_new_device(
         &self,
         pass: &mut Pass,
-        family: &Family,
+        related: &AllRelated,
         device: &Device,
         elastic_ip: Option<ElasticIp>,
     ) -> Result<Outcome> {
         let status = pass.status_mut();
-        status::describe(status, device);
+        status::copy_from_device(status, device);
         if let Some(free) = elastic_ip.filter(|ip| !ip.is_assigned) {
             status.addresses.insert(0, MachineAddress::external_ip(free.address.to_string()));
         }
         let message = format!("device {} is being provisioned", device.id);
         status::mark_unready(status, reason::PROVISION_STARTED, &message);
-        self.ensure_bgp_session(pass, family, device).await?;
+        self.ensure_bgp_session(pass, related, device).await?;
         Ok(Outcome::polling(message, self.intervals.provisioning))
     }
 }

@@ -1,4 +1,4 @@
-//! A device's part in serving the control-plane address.
+//! Makes the control-plane address reach a device, through a BGP session or an address assignment.
 
 use std::net::IpAddr;
 
@@ -7,21 +7,22 @@ use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Failure, Permit, Result};
 use kube::ResourceExt;
 
-use super::{Family, MachineReconciler, Pass, status};
+use super::{AllRelated, MachineReconciler, Pass, status};
 use crate::api::VipManager;
 use crate::elastic_ip;
 use crate::metal::{Device, ElasticIp, Metal};
 
-/// Where the Go controller keeps the load balancer pool of an EMLB control-plane machine.
+/// The annotation in which the Go controller stores the load balancer pool of an EMLB control-plane machine.
 pub const POOL_ANNOTATION: &str = "equinix.com/loadbalancerpoolID";
 
-/// The cluster's elastic IP. A control plane must never boot without it, or with another.
-pub async fn control_plane_address(metal: &Metal, family: &Family) -> Result<ElasticIp, Failure> {
-    let (spec, cluster) = (&family.packet_cluster.spec, family.cluster.name_any());
+/// Looks up the cluster's elastic IP. A control-plane machine must never boot without it, or with a different
+/// address.
+pub async fn control_plane_address(metal: &Metal, related: &AllRelated) -> Result<ElasticIp, Failure> {
+    let (spec, cluster) = (&related.packet_cluster.spec, related.cluster.name_any());
     let tagged = elastic_ip::tagged(metal, spec.project(), &cluster).await?;
-    // Whoever manages a cluster externally may give it a DNS name, or no endpoint.
+    // An externally managed cluster may have a DNS name as its endpoint, or no endpoint.
     match spec.endpoint_host().filter(|host| host.parse::<IpAddr>().is_ok()) {
-        Some(host) => elastic_ip::serving(tagged, host, &cluster),
+        Some(host) => elastic_ip::matching_endpoint(tagged, host, &cluster),
         None => tagged.into_iter().next().ok_or_else(|| {
             Failure::new(
                 "find the elastic IP",
@@ -32,47 +33,49 @@ pub async fn control_plane_address(metal: &Metal, family: &Family) -> Result<Ela
 }
 
 impl MachineReconciler {
-    /// Under kube-vip every machine peers with the routers, workers too.
+    /// With kube-vip, every machine needs a BGP session with the routers. That includes workers.
     pub(super) async fn ensure_bgp_session(
         &self,
         pass: &mut Pass,
-        family: &Family,
+        related: &AllRelated,
         device: &Device,
     ) -> Result<()> {
-        if family.packet_cluster.spec.vip_manager != VipManager::KubeVip {
+        if related.packet_cluster.spec.vip_manager != VipManager::KubeVip {
             return Ok(());
         }
-        let step = || format!("enable BGP on device {}", device.id);
+        let attempt = || format!("enable BGP on device {}", device.id);
         let ensured = async {
-            if !self.metal.has_ipv4_bgp_session(&device.id).await.attempt(step())? {
+            if !self.metal.has_ipv4_bgp_session(&device.id).await.attempt(attempt())? {
                 let change =
                     Change::create("BGP session", format!("for device {}", device.id), "kube-vip needs one");
                 pass.change(change, async |permit| {
                     self.metal.create_ipv4_bgp_session(permit, &device.id).await
                 })
                 .await?
-                .attempt(step())?;
+                .attempt(attempt())?;
             }
             Ok(())
         };
-        ensured.await.map_err(|error| self.delayed(error))
+        ensured.await.map_err(|error| self.with_network_retry_delay(error))
     }
 
-    /// Sees to it that the address reaches an active control-plane device, where that is our job.
+    /// Makes the cluster's address reach an active control-plane device, if the VIP manager leaves that to
+    /// this controller.
     pub(super) async fn ensure_control_plane_address(
         &self,
         pass: &mut Pass,
-        family: &Family,
+        related: &AllRelated,
         device: &Device,
     ) -> Result<()> {
-        if !contract::is_control_plane(&family.machine) {
+        if !contract::is_control_plane(&related.machine) {
             return Ok(());
         }
-        match family.packet_cluster.spec.vip_manager {
+        match related.packet_cluster.spec.vip_manager {
             VipManager::KubeVip => Ok(()),
-            VipManager::Cpem => {
-                self.assign_if_free(pass, family, device).await.map_err(|error| self.delayed(error))
-            }
+            VipManager::Cpem => self
+                .assign_if_free(pass, related, device)
+                .await
+                .map_err(|error| self.with_network_retry_delay(error)),
             VipManager::Emlb => {
                 let has_joined = pass.object().annotations().contains_key(POOL_ANNOTATION)
                     || pass.status().ready == Some(true);
@@ -83,15 +86,15 @@ impl MachineReconciler {
         }
     }
 
-    /// An address that is assigned is never moved: failover is the cloud provider's job.
-    async fn assign_if_free(&self, pass: &mut Pass, family: &Family, device: &Device) -> Result<()> {
+    /// An assigned address is never moved, because failover is the cloud provider's job.
+    async fn assign_if_free(&self, pass: &mut Pass, related: &AllRelated, device: &Device) -> Result<()> {
         let ElasticIp { address, is_assigned: false, .. } =
-            control_plane_address(&self.metal, family).await?
+            control_plane_address(&self.metal, related).await?
         else {
             return Ok(());
         };
         let _assigning = self.assigning_address.lock(address).await;
-        if control_plane_address(&self.metal, family).await?.is_assigned {
+        if control_plane_address(&self.metal, related).await?.is_assigned {
             return Ok(());
         }
         let change = Change::update(
@@ -102,13 +105,14 @@ impl MachineReconciler {
         let assign =
             async |permit: Permit<'_>| self.metal.assign_elastic_ip(permit, address, &device.id).await;
         pass.change(change, assign).await?.attempt(format!("assign elastic IP {address}"))?;
-        // The device has one more address now. Without this, the next resync would change the status.
+        // The device now has one more address. Report it now, or the next resync would have to write the
+        // status.
         let device = self.metal.device(&device.id).await.attempt(format!("read device {}", device.id))?;
-        status::describe(pass.status_mut(), &device);
+        status::copy_from_device(pass.status_mut(), &device);
         Ok(())
     }
 
-    fn delayed(&self, error: Error) -> Error {
+    fn with_network_retry_delay(&self, error: Error) -> Error {
         match error {
             Error::Failed(failure) => failure.not_before(self.intervals.network_retry).into(),
             other => other,

@@ -1,21 +1,21 @@
-//! `spec.providerID`, which must equal the Node's and is therefore never rewritten.
+//! Reads and writes `spec.providerID`. It must equal the Node's provider ID, so it is never rewritten.
 
 use keelson_core::Failure;
 
-use crate::api::{PacketMachine, set};
+use crate::api::{PacketMachine, non_blank_field};
 use crate::metal::Id;
 
 const PREFIX: &str = "equinixmetal://";
-/// Clusters that run the older cloud provider use this.
+/// The prefix in clusters that run the older cloud provider.
 const OLD_PREFIX: &str = "packet://";
 
 pub fn of(device: &Id) -> String {
     format!("{PREFIX}{device}")
 }
 
-/// The device that the machine names, if it names one.
+/// The ID of the device in `spec.providerID`, if that field is set.
 pub fn device_of(machine: &PacketMachine) -> Result<Option<Id>, Failure> {
-    set(machine.spec.provider_id.as_ref()).map(parse).transpose()
+    non_blank_field(machine.spec.provider_id.as_ref()).map(parse).transpose()
 }
 
 fn parse(text: &str) -> Result<Id, Failure> {
@@ -38,7 +38,7 @@ mod tests {
     const UUID: &str = "0a1b2c3d-0000-4000-8000-000000000001";
 
     #[test]
-    fn both_prefixes_name_the_device_and_nothing_else_does() {
+    fn only_a_uuid_with_one_of_the_two_prefixes_is_a_provider_id() {
         for prefix in [PREFIX, OLD_PREFIX] {
             assert_eq!(parse(&format!("{prefix}{UUID}")).unwrap().as_str(), UUID);
         }

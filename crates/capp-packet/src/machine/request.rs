@@ -1,15 +1,15 @@
-//! The request for a machine's device, as a plain function of its spec.
+//! Builds the request for a machine's device from its spec. It does no I/O.
 
 use super::identity::CONTROL_PLANE_TAG;
 use super::ssh_keys::{self, NotAPublicKey};
 use super::{Identity, reservations};
-use crate::api::{PacketClusterSpec, PacketMachineSpec, given, set};
+use crate::api::{PacketClusterSpec, PacketMachineSpec, non_blank, non_blank_field};
 use crate::metal::{Location, NewDevice, SshKey};
 
 const MAX_TAG_CHARS: usize = 80;
 const CUSTOM_IPXE: &str = "custom_ipxe";
 
-/// Why no device can ever be created from a spec.
+/// A mistake in the spec that makes it impossible to create a device.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Invalid {
     #[error("spec.ipxeURL is set, so spec.os must be {CUSTOM_IPXE}")]
@@ -24,17 +24,18 @@ pub enum Invalid {
     SshKey(#[from] NotAPublicKey),
 }
 
-/// The machine's own location if it names one, and otherwise the cluster's. A facility wins.
+/// The machine's own location if it has one, and otherwise the cluster's. A facility takes precedence over a
+/// metro.
 pub fn location(machine: &PacketMachineSpec, cluster: &PacketClusterSpec) -> Option<Location> {
     [(&machine.facility, &machine.metro), (&cluster.facility, &cluster.metro)].into_iter().find_map(
         |(facility, metro)| {
-            let facility = set(facility.as_ref()).map(Location::facility);
-            facility.or_else(|| set(metro.as_ref()).map(Location::metro))
+            let facility = non_blank_field(facility.as_ref()).map(Location::facility);
+            facility.or_else(|| non_blank_field(metro.as_ref()).map(Location::metro))
         },
     )
 }
 
-/// The request, but for its userdata and hardware reservation.
+/// Builds the request. The caller adds the userdata and the hardware reservation.
 pub fn build(
     name: &str,
     spec: &PacketMachineSpec,
@@ -42,11 +43,13 @@ pub fn build(
     identity: &Identity,
     is_control_plane: bool,
 ) -> Result<NewDevice, Invalid> {
-    let (operating_system, ipxe_script_url) = (spec.os.trim(), set(spec.ipxe_url.as_ref()));
+    let (operating_system, ipxe_script_url) = (spec.os.trim(), non_blank_field(spec.ipxe_url.as_ref()));
     if ipxe_script_url.is_some() && operating_system != CUSTOM_IPXE {
         return Err(Invalid::Ipxe);
     }
-    if set(spec.hardware_reservation_id.as_ref()).is_some_and(|list| reservations::parse(list).is_empty()) {
+    if non_blank_field(spec.hardware_reservation_id.as_ref())
+        .is_some_and(|list| reservations::parse(list).is_empty())
+    {
         return Err(Invalid::NoReservation);
     }
     let keys = ssh_keys::parse(spec.ssh_keys.iter().flatten())?.into_iter();
@@ -57,7 +60,7 @@ pub fn build(
         location,
         tags: tags(spec, identity, is_control_plane)?,
         userdata: String::new(),
-        billing_cycle: set(spec.billing_cycle.as_ref()).map(String::from),
+        billing_cycle: non_blank_field(spec.billing_cycle.as_ref()).map(String::from),
         ipxe_script_url: ipxe_script_url.map(String::from),
         hardware_reservation_id: None,
         ssh_keys: keys
@@ -73,7 +76,7 @@ fn tags(
     is_control_plane: bool,
 ) -> Result<Vec<String>, Invalid> {
     let role = if is_control_plane { CONTROL_PLANE_TAG } else { "kubernetes.io/role:node" };
-    let users = spec.tags.iter().flatten().filter_map(|tag| given(tag)).map(String::from);
+    let users = spec.tags.iter().flatten().filter_map(|tag| non_blank(tag)).map(String::from);
     let mut tags = Vec::new();
     for tag in users.chain(identity.tags()).chain([role.into()]) {
         if tag.chars().count() > MAX_TAG_CHARS {
@@ -132,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn the_machines_location_replaces_the_clusters_whole_and_a_facility_wins() {
+    fn the_machines_location_overrides_the_clusters_and_a_facility_overrides_a_metro() {
         let cluster = PacketClusterSpec {
             metro: Some("sv".into()),
             facility: Some("sv15".into()),

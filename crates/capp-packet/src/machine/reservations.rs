@@ -1,26 +1,28 @@
 //! Which hardware reservations to try, and in what order.
 
-use crate::api::given;
+use crate::api::non_blank;
 use crate::metal::Id;
 
-/// Up to this many are simply tried. Of a longer list, this many are tried beside those that seem free.
-pub const BLIND_TRIES: usize = 3;
+/// A list of up to this many reservations is tried in full. From a longer list, this many are tried in
+/// addition to those that the API reports as free.
+pub const MAX_SPECULATIVE_TRIES: usize = 3;
 
-/// The items of `spec.hardwareReservationID`.
+/// Splits `spec.hardwareReservationID` into its items.
 pub fn parse(list: &str) -> Vec<&str> {
-    list.split(',').filter_map(given).collect()
+    list.split(',').filter_map(non_blank).collect()
 }
 
-/// Shortens a long list to those that seem `free`, in the user's order, and then a few of the rest.
+/// Shortens a long list. The result has the `free` reservations in the user's order, followed by a few of the
+/// others.
 ///
-/// The API's list of free ones can be out of date. `turn` picks the few, so that repeated attempts
-/// reach every reservation.
-pub fn shortlist<'a>(wanted: &[&'a str], free: &[Id], turn: usize) -> Vec<&'a str> {
-    // What is no UUID, such as `next-available`, is for the API to judge.
+/// The others are included because the API's list of free reservations can be out of date. `offset` selects
+/// them, so that repeated attempts reach every reservation.
+pub fn shortlist<'a>(wanted: &[&'a str], free: &[Id], offset: usize) -> Vec<&'a str> {
+    // An item that is not a UUID, such as `next-available`, is always passed to the API.
     let is_promising = |item: &&str| item.parse().map_or(true, |id| free.contains(&id));
     let (mut chosen, rest): (Vec<&str>, Vec<&str>) = wanted.iter().copied().partition(is_promising);
-    let start = turn.checked_rem(rest.len()).unwrap_or_default();
-    chosen.extend(rest.iter().cycle().skip(start).take(BLIND_TRIES.min(rest.len())));
+    let start = offset.checked_rem(rest.len()).unwrap_or_default();
+    chosen.extend(rest.iter().cycle().skip(start).take(MAX_SPECULATIVE_TRIES.min(rest.len())));
     chosen
 }
 
@@ -34,12 +36,12 @@ mod tests {
     }
 
     #[test]
-    fn the_free_ones_come_first_and_the_rest_take_turns() {
+    fn free_reservations_come_first_and_the_others_are_tried_in_rotation() {
         let ids: Vec<_> = (0..6).map(|number| format!("{number:08}-0000-4000-8000-000000000000")).collect();
         let wanted: Vec<_> = ids.iter().map(String::as_str).chain(["next-available"]).collect();
         let free = [ids[4].parse().unwrap(), ids[2].parse().unwrap()];
-        let positions = |turn| -> Vec<_> {
-            shortlist(&wanted, &free, turn)
+        let positions = |offset| -> Vec<_> {
+            shortlist(&wanted, &free, offset)
                 .iter()
                 .map(|id| wanted.iter().position(|item| item == id).unwrap())
                 .collect()

@@ -1,8 +1,10 @@
-//! Tells the public keys in `spec.sshKeys` from the names of keys, which the Go controller took and ignored.
+//! Validates `spec.sshKeys`. The Go controller also accepted the names of keys, and then ignored them.
 
-use crate::api::given;
+use keelson_cloud::secret_text;
 
-/// A longer entry may be a private key, and is not repeated.
+use crate::api::non_blank;
+
+/// A longer entry may be a private key, so the error message does not quote it.
 const MAX_QUOTED_BYTES: usize = 64;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -12,9 +14,9 @@ const MAX_QUOTED_BYTES: usize = 64;
 )]
 pub struct NotAPublicKey(String);
 
-/// The keys, without blanks around them and without empty entries.
+/// Returns the trimmed keys, and skips blank entries.
 pub fn parse<'a>(entries: impl IntoIterator<Item = &'a String>) -> Result<Vec<&'a str>, NotAPublicKey> {
-    let entries = entries.into_iter().filter_map(|entry| given(entry.trim_start_matches('\u{feff}')));
+    let entries = entries.into_iter().filter_map(|entry| non_blank(secret_text(entry.as_bytes()).ok()?));
     let checked = entries.map(|entry| match entry.len() {
         _ if is_public_key(entry) => Ok(entry),
         ..=MAX_QUOTED_BYTES => Err(NotAPublicKey(format!("{entry:?}"))),
@@ -23,7 +25,7 @@ pub fn parse<'a>(entries: impl IntoIterator<Item = &'a String>) -> Result<Vec<&'
     checked.collect()
 }
 
-/// OpenSSH's form: a type, then base64 that starts with the length of that type's name.
+/// Checks for OpenSSH's format: a key type, followed by base64 data that starts with a length field.
 fn is_public_key(entry: &str) -> bool {
     let mut words = entry.split_whitespace();
     words.next().is_some_and(|kind| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| kind.starts_with(start)))
@@ -35,14 +37,14 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_is_taken_as_its_file_holds_it() {
+    fn a_key_pasted_from_a_file_is_trimmed() {
         let entries =
             ["\u{feff}ssh-rsa AAAAB3 me@host\r\n", "", "ecdsa-sha2-nistp256 AAAAE2"].map(String::from);
         assert_eq!(parse(&entries), Ok(vec!["ssh-rsa AAAAB3 me@host", "ecdsa-sha2-nistp256 AAAAE2"]));
     }
 
     #[test]
-    fn a_name_is_refused_and_a_private_key_is_not_repeated() {
+    fn a_key_name_is_rejected_and_a_private_key_is_not_quoted() {
         let refusal = |entry: &str| parse([&entry.to_owned()]).unwrap_err().to_string();
         for name in ["my-ssh", "ssh-key", "ssh-key of ops", "~/.ssh/id_rsa.pub"] {
             assert!(refusal(name).contains(name), "{name}");

@@ -1,4 +1,4 @@
-//! Follows a device through its states.
+//! Maps the state of a device to the machine's conditions and to the next poll.
 
 use std::time::Duration;
 
@@ -6,9 +6,9 @@ use keelson_conditions::Condition;
 use keelson_core::values::duration;
 use keelson_core::{Failure, Outcome, Result};
 
-use super::status::{self, Fatal, INSTANCE_READY, reason};
-use super::{Family, MachineReconciler, Pass};
-use crate::api::{PacketMachineSpec, set};
+use super::status::{self, INSTANCE_READY, TerminalFailure, reason};
+use super::{AllRelated, MachineReconciler, Pass};
+use crate::api::{PacketMachineSpec, non_blank_field};
 use crate::metal::Device;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -26,12 +26,13 @@ pub struct Intervals {
 
 enum Health {
     Active,
-    /// It may yet become active. The condition says why it is not, the duration when to look again.
+    /// The device may still become active. The fields are the condition to set and the delay before the next
+    /// poll.
     Unready(Condition, Duration),
-    Dead(Fatal),
+    Dead(TerminalFailure),
 }
 
-fn judge(device: &Device, intervals: Intervals) -> Health {
+fn assess(device: &Device, intervals: Intervals) -> Health {
     let Device { id, state, .. } = device;
     let unready = |reason, poll| {
         Health::Unready(Condition::no(INSTANCE_READY, reason, format!("device {id} is {state}")), poll)
@@ -40,14 +41,14 @@ fn judge(device: &Device, intervals: Intervals) -> Health {
         "active" => Health::Active,
         "powering_on" | "powering_off" | "reinstalling" => unready(reason::NOT_READY, intervals.provisioning),
         "inactive" => unready(reason::STOPPED, intervals.stopped),
-        "failed" => Health::Dead(Fatal::provisioning(id, "its state is failed")),
+        "failed" => Health::Dead(TerminalFailure::provisioning(id, "its state is failed")),
         _ if device.is_pending() => unready(reason::PROVISION_STARTED, intervals.provisioning),
-        _ if device.is_leaving() => {
+        _ if device.is_deleted() => {
             let failure = Failure::new(
                 format!("keep device {id}"),
                 format!("someone has deleted it, and it is {state}"),
             );
-            Health::Dead(Fatal::update(reason::TERMINATED, failure))
+            Health::Dead(TerminalFailure::update(reason::TERMINATED, failure))
         }
         _ => {
             let message = format!("device {id} is in the unknown state {state:?}");
@@ -57,20 +58,26 @@ fn judge(device: &Device, intervals: Intervals) -> Health {
 }
 
 impl MachineReconciler {
-    pub(super) async fn follow(&self, pass: &mut Pass, family: &Family, device: Device) -> Result<Outcome> {
-        status::describe(pass.status_mut(), &device);
-        let outcome = match judge(&device, self.intervals) {
-            Health::Dead(fatal) => return Err(status::fail(pass.status_mut(), fatal).into()),
+    pub(super) async fn reconcile_device(
+        &self,
+        pass: &mut Pass,
+        related: &AllRelated,
+        device: Device,
+    ) -> Result<Outcome> {
+        status::copy_from_device(pass.status_mut(), &device);
+        let outcome = match assess(&device, self.intervals) {
+            Health::Dead(terminal) => return Err(status::fail(pass.status_mut(), terminal).into()),
             Health::Unready(condition, poll) => {
                 let outcome = Outcome::polling(&condition.message, poll);
-                status::mark(pass.status_mut(), condition);
-                // The boot script reads its BGP peers, so the session cannot wait for `active`.
-                self.ensure_bgp_session(pass, family, &device).await?;
+                status::set_instance_condition(pass.status_mut(), condition);
+                // The boot script reads its BGP peers, so the session must exist before the device is
+                // `active`.
+                self.ensure_bgp_session(pass, related, &device).await?;
                 outcome
             }
             Health::Active => {
-                self.ensure_bgp_session(pass, family, &device).await?;
-                self.ensure_control_plane_address(pass, family, &device).await?;
+                self.ensure_bgp_session(pass, related, &device).await?;
+                self.ensure_control_plane_address(pass, related, &device).await?;
                 status::mark_ready(pass.status_mut());
                 Outcome::Done
             }
@@ -80,12 +87,13 @@ impl MachineReconciler {
     }
 }
 
-/// A device cannot be moved, so a spec that names another place is only reported.
+/// A device cannot be moved. If the spec names a different location, that is only reported.
 fn check_location(spec: &PacketMachineSpec, device: &Device) -> Result<(), Failure> {
     for (field, wanted, actual) in
         [("facility", &spec.facility, &device.facility), ("metro", &spec.metro, &device.metro)]
     {
-        if let (Some(wanted), Some(actual)) = (set(wanted.as_ref()), set(actual.code.as_ref()))
+        if let (Some(wanted), Some(actual)) =
+            (non_blank_field(wanted.as_ref()), non_blank_field(actual.code.as_ref()))
             && !wanted.eq_ignore_ascii_case(actual)
         {
             let cause = format!(
@@ -124,12 +132,12 @@ mod tests {
         ];
         for (states, expected) in cases {
             for state in states {
-                let verdict = match judge(&device(json!({"state": state})), intervals) {
+                let verdict = match assess(&device(json!({"state": state})), intervals) {
                     Health::Active => "active".into(),
                     Health::Unready(condition, poll) => {
                         format!("{} {} {poll:?}", condition.status, condition.reason)
                     }
-                    Health::Dead(fatal) => format!("dead {}", fatal.reason),
+                    Health::Dead(terminal) => format!("dead {}", terminal.reason),
                 };
                 assert_eq!(verdict, expected, "{state}");
             }
@@ -137,7 +145,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_place_that_both_sides_name_can_differ() {
+    fn the_location_is_compared_only_if_both_the_spec_and_the_device_have_one() {
         let spec = PacketMachineSpec { metro: Some("DA".into()), ..PacketMachineSpec::default() };
         let check = |fields| check_location(&spec, &device(fields)).map_err(|failure| failure.to_string());
         assert_eq!(check(json!({"metro": {"code": "da"}, "facility": {"code": "da11"}})), Ok(()));

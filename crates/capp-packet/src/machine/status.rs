@@ -12,7 +12,7 @@ use crate::metal::{Device, Id};
 
 pub const INSTANCE_READY: &str = "InstanceReady";
 
-/// Why `InstanceReady`, and with it `Ready`, is not true.
+/// The reasons for an `InstanceReady` condition that is not true. `Ready` mirrors them.
 pub mod reason {
     pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructure";
     pub const WAITING_FOR_BOOTSTRAP: &str = "WaitingForBootstrapData";
@@ -26,8 +26,8 @@ pub mod reason {
     pub const DELETING: &str = "Deleting";
 }
 
-/// Why a machine has failed for good.
-pub struct Fatal {
+/// A failure after which the machine must be replaced.
+pub struct TerminalFailure {
     /// The value of `failureReason`.
     kind: &'static str,
     pub reason: &'static str,
@@ -35,18 +35,18 @@ pub struct Fatal {
     failure: Failure,
 }
 
-impl Fatal {
-    /// No device can be created.
+impl TerminalFailure {
+    /// The failure for a device that can never be created.
     pub fn create(failure: Failure) -> Self {
         Self { kind: "CreateError", ..Self::update(reason::PROVISION_FAILED, failure) }
     }
 
-    /// The device is lost.
+    /// The failure for a device that has been lost.
     pub fn update(reason: &'static str, failure: Failure) -> Self {
         Self { kind: "UpdateError", reason, message: failure.to_string(), failure }
     }
 
-    /// The device was created, but Equinix Metal could not set it up.
+    /// The failure for a device that Equinix Metal created but could not provision.
     pub fn provisioning(device: &Id, cause: impl Display) -> Self {
         let message = format!("device failed to provision: {device}: {cause}");
         Self {
@@ -59,8 +59,8 @@ impl Fatal {
     }
 }
 
-/// Copies the device's state and addresses.
-pub fn describe(status: &mut PacketMachineStatus, device: &Device) {
+/// Copies the device's state and addresses into the status.
+pub fn copy_from_device(status: &mut PacketMachineStatus, device: &Device) {
     status.instance_status = Some(device.state.clone()).filter(|state| !state.is_empty());
     let addresses = device.ip_addresses.iter().filter(|ip| !ip.address.is_empty()).map(|ip| {
         if ip.public {
@@ -72,9 +72,10 @@ pub fn describe(status: &mut PacketMachineStatus, device: &Device) {
     status.addresses = addresses.take(MachineAddress::MAX_COUNT).collect();
 }
 
-/// Sets `InstanceReady`, and all that follows from it.
-pub fn mark(status: &mut PacketMachineStatus, instance: Condition) {
-    // The Go controller's `ready` counts too, so a takeover never looks like a step back.
+/// Sets `InstanceReady`, and the fields and conditions that depend on it.
+pub fn set_instance_condition(status: &mut PacketMachineStatus, instance: Condition) {
+    // A `ready` that the Go controller wrote counts too, so that a machine never looks unprovisioned after a
+    // takeover.
     if instance.is_true() || status.ready == Some(true) {
         status.initialization = Some(Initialization::PROVISIONED);
     }
@@ -84,30 +85,31 @@ pub fn mark(status: &mut PacketMachineStatus, instance: Condition) {
 }
 
 pub fn mark_ready(status: &mut PacketMachineStatus) {
-    mark(status, Condition::yes(INSTANCE_READY, READY));
+    set_instance_condition(status, Condition::yes(INSTANCE_READY, READY));
 }
 
 pub fn mark_unready(status: &mut PacketMachineStatus, reason: &str, message: impl Into<String>) {
-    mark(status, Condition::no(INSTANCE_READY, reason, message));
+    set_instance_condition(status, Condition::no(INSTANCE_READY, reason, message));
 }
 
-/// Says what is missing, unless the device runs: its health does not depend on objects here.
+/// Reports a missing Cluster or PacketCluster. A ready machine stays ready, because its device runs without
+/// those objects.
 pub fn wait_for_cluster(status: &mut PacketMachineStatus, missing: &str) {
     if status.ready != Some(true) {
         mark_unready(status, reason::WAITING_FOR_CLUSTER, missing);
     }
 }
 
-/// Fails the machine for good, and returns the failure for the pass to end with.
-pub fn fail(status: &mut PacketMachineStatus, fatal: Fatal) -> Failure {
-    mark_unready(status, fatal.reason, &fatal.message);
-    status.failure_reason = Some(fatal.kind.into());
-    status.failure_message = Some(fatal.message);
-    fatal.failure.permanent()
+/// Marks the machine as permanently failed, and returns the failure that ends the pass.
+pub fn fail(status: &mut PacketMachineStatus, terminal: TerminalFailure) -> Failure {
+    mark_unready(status, terminal.reason, &terminal.message);
+    status.failure_reason = Some(terminal.kind.into());
+    status.failure_message = Some(terminal.message);
+    terminal.failure.permanent()
 }
 
-/// The message of a machine that has failed for good, which is kept unready. The Go controller left
-/// `ready` true on such machines.
+/// If the machine has failed permanently, marks it unready and returns its failure message. The Go controller
+/// left `ready` true on such machines.
 pub fn keep_failed(status: &mut PacketMachineStatus) -> Option<String> {
     let message = status.failure_message.clone().or_else(|| status.failure_reason.clone())?;
     let known = status
@@ -119,7 +121,8 @@ pub fn keep_failed(status: &mut PacketMachineStatus) -> Option<String> {
     Some(message)
 }
 
-/// Whether the Go controller said that it would create a device, or had tried to. Only it writes a severity.
+/// Whether the status shows that the Go controller started or attempted a create. Only the Go controller sets
+/// a severity.
 pub fn shows_create_by_go(status: &PacketMachineStatus) -> bool {
     status.conditions.get(INSTANCE_READY).is_some_and(|instance| {
         instance.severity.is_some()
@@ -127,7 +130,7 @@ pub fn shows_create_by_go(status: &PacketMachineStatus) -> bool {
     })
 }
 
-/// Fills in `InstanceReady` if the pass ended before it could judge the device.
+/// Sets `InstanceReady` if the pass ended before it could assess the device.
 pub fn summarise(status: &mut PacketMachineStatus, is_deleting: bool, result: Result<&Outcome, &Failure>) {
     let (reason, message) = match result {
         Ok(Outcome::Done) => return,
@@ -141,9 +144,10 @@ pub fn summarise(status: &mut PacketMachineStatus, is_deleting: bool, result: Re
     } else if status.conditions.get(INSTANCE_READY).is_some_and(Condition::is_fresh)
         || keep_failed(status).is_some()
     {
-        // What is known of the device stands.
+        // Keep the condition that was derived from the device.
     } else if status.ready == Some(true) {
-        // Core acts on `Ready`. An error of the API says nothing of the device, and shows in `Synced`.
+        // Cluster API acts on `Ready`. An API error says nothing about the device, so it appears only in
+        // `Synced`.
         mark_ready(status);
     } else {
         mark_unready(status, reason, message);

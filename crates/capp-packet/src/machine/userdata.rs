@@ -6,16 +6,17 @@ use std::net::IpAddr;
 use keelson_go_template::{self as template, TemplateError};
 use secrecy::{ExposeSecret, SecretString};
 
-/// What only control-plane machines are told.
+/// The template variables that only control-plane machines get.
 #[derive(Clone, Copy)]
 pub struct ControlPlane<'a> {
     pub api_key: &'a SecretString,
     pub endpoint: IpAddr,
 }
 
-/// Completes "the bootstrap data …", and quotes none of it.
+/// Why the bootstrap data cannot be rendered. The message follows "the bootstrap data …" and never quotes the
+/// data.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unusable {
+pub enum RenderError {
     #[error("is not UTF-8 text")]
     NotText,
     #[error("{0}{hint}", hint = hint(.0))]
@@ -31,8 +32,8 @@ fn hint(error: &TemplateError) -> &'static str {
     }
 }
 
-impl Unusable {
-    /// Whether the data is to blame.
+impl RenderError {
+    /// Whether the error is in the data itself, so that a retry cannot help.
     pub fn is_permanent(&self) -> bool {
         *self != Self::Template(TemplateError::NoThread)
     }
@@ -42,13 +43,13 @@ pub async fn render(
     source: &[u8],
     kubernetes_version: &str,
     control_plane: Option<ControlPlane<'_>>,
-) -> Result<String, Unusable> {
+) -> Result<String, RenderError> {
     let mut variables = HashMap::from([("kubernetesVersion".to_owned(), kubernetes_version.to_owned())]);
     if let Some(ControlPlane { api_key, endpoint }) = control_plane {
         variables.insert("apiKey".into(), api_key.expose_secret().into());
         variables.insert("controlPlaneEndpoint".into(), endpoint.to_string());
     }
-    let source = str::from_utf8(source).map_err(|_| Unusable::NotText)?;
+    let source = str::from_utf8(source).map_err(|_| RenderError::NotText)?;
     Ok(template::render(source, variables.into(), &[]).await?)
 }
 
@@ -70,6 +71,6 @@ mod tests {
             render(b"first\n{{ s3cr3t.hostname }}", "", None).await.unwrap_err().to_string(),
             "is not a valid Go template at line 2; quote what cloud-init is to expand, as in {{ `{{ v1.instance_id }}` }}"
         );
-        assert_eq!(render(b"\x1f\x8b", "", None).await, Err(Unusable::NotText));
+        assert_eq!(render(b"\x1f\x8b", "", None).await, Err(RenderError::NotText));
     }
 }

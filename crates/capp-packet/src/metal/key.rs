@@ -1,4 +1,4 @@
-//! Where the API key comes from.
+//! Reads the API key from the environment or from a file.
 
 use std::fs::File;
 use std::io::Read;
@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use keelson_cloud::{SecretError, secret_token};
 use secrecy::{ExposeSecret, SecretString};
 
-/// A key has 32 characters.
+/// The limit is generous: a real key has 32 characters.
 const MAX_FILE_BYTES: u16 = 4096;
 /// Cluster templates put the key between quotes in shell scripts, where these characters are not plain text.
 const SHELL_SPECIALS: [char; 5] = ['"', '\'', '\\', '`', '$'];
@@ -15,26 +15,26 @@ const SHELL_SPECIALS: [char; 5] = ['"', '\'', '\\', '`', '$'];
 pub enum ApiKey {
     /// The value of `PACKET_API_KEY`.
     Fixed(SecretString),
-    /// Read for each request, so that a rotated Secret takes effect without a restart.
+    /// A file that is read for each request, so that a rotated Secret takes effect without a restart.
     File(PathBuf),
 }
 
-/// No message quotes the key.
+/// Why the API key cannot be used. The message never quotes the key.
 #[derive(Debug, thiserror::Error)]
-#[error("{origin} {fault}")]
+#[error("{origin} {problem}")]
 pub struct UnusableKey {
     origin: String,
-    fault: String,
+    problem: String,
 }
 
 impl ApiKey {
     pub fn current(&self) -> Result<SecretString, UnusableKey> {
-        self.read().map_err(|fault| {
+        self.read().map_err(|problem| {
             let origin = match self {
                 Self::Fixed(_) => "PACKET_API_KEY".into(),
                 Self::File(path) => format!("--api-key-file {}", path.display()),
             };
-            UnusableKey { origin, fault }
+            UnusableKey { origin, problem }
         })
     }
 

@@ -1,6 +1,6 @@
-//! A client for the few Equinix Metal calls that the provider makes. It knows nothing of Kubernetes.
+//! A client for the Equinix Metal calls that the provider makes. It does not depend on Kubernetes.
 //!
-//! No request is ever sent twice: creates have no idempotency key. Replies hold userdata and root
+//! No request is sent twice, because creates have no idempotency key. Replies contain userdata and root
 //! passwords, so only the fields in [`types`] are decoded and no body is logged.
 
 mod error;
@@ -19,7 +19,7 @@ use serde_json::json;
 
 pub use self::error::{Error, OUT_OF_CAPACITY};
 pub use self::key::ApiKey;
-use self::pages::Identified;
+use self::pages::IdOnly;
 pub use self::transport::Metal;
 use self::types::{BgpConfig, BgpSessions};
 pub use self::types::{Device, ElasticIp, Id, IpReservation, Location, NewDevice, SshKey};
@@ -49,7 +49,7 @@ impl Metal {
         call.redacting(&device.userdata).receive().await
     }
 
-    /// A device that is gone already counts as deleted.
+    /// Succeeds if the device is already gone.
     pub async fn delete_device(&self, permit: DestroyPermit<'_>, id: &Id) -> Result<(), Error> {
         self.call(Verb::Delete(&permit), &["devices", id.as_str()])
             .query(&[("force_delete", "true")])
@@ -57,10 +57,10 @@ impl Metal {
             .await
     }
 
-    /// The IDs of the reservations that seem free. The list can be out of date.
+    /// The IDs of the hardware reservations that the API reports as free. The list can be out of date.
     pub async fn provisionable_reservations(&self, project: &str) -> Result<Vec<Id>, Error> {
         let path = ["projects", project, "hardware-reservations"];
-        let free: Vec<Identified> =
+        let free: Vec<IdOnly> =
             self.all_pages(&path, &[("provisionable", "only")], "hardware_reservations").await?;
         Ok(free.into_iter().map(|reservation| reservation.id).collect())
     }
@@ -138,7 +138,7 @@ impl Metal {
         Ok(call.receive::<BgpSessions>().await?.has_ipv4())
     }
 
-    /// A session that is there already counts as created.
+    /// Succeeds if the session already exists.
     pub async fn create_ipv4_bgp_session(&self, permit: Permit<'_>, device: &Id) -> Result<(), Error> {
         let call = self.call(Verb::Post(&permit), &["devices", device.as_str(), "bgp", "sessions"]);
         match call.json(&json!({"address_family": "ipv4"})).receive::<IgnoredAny>().await {

@@ -1,5 +1,4 @@
-//! Lists that come in pages. Absence from a list decides creates and deletes, so a list is either
-//! complete or an error.
+//! Reads paginated lists. Creates and deletes depend on what a list lacks, so an incomplete list is an error.
 
 use std::collections::HashMap;
 
@@ -12,10 +11,10 @@ use serde_json::value::RawValue;
 use super::types::{Device, IpReservation};
 use super::{Error, Id, Metal};
 
-/// The most that the API gives.
+/// The largest page size that the API allows.
 const PAGE_SIZE: u32 = 100;
 const MAX_PAGES: u32 = 1000;
-/// How often a list that changed while it was read is started again.
+/// How many times a list is read if it keeps changing between pages.
 const MAX_ATTEMPTS: u32 = 3;
 
 pub(super) trait Item: DeserializeOwned {
@@ -24,11 +23,11 @@ pub(super) trait Item: DeserializeOwned {
 
 /// An item of which only the ID matters.
 #[derive(Debug, Deserialize)]
-pub(super) struct Identified {
+pub(super) struct IdOnly {
     pub id: Id,
 }
 
-impl Item for Identified {
+impl Item for IdOnly {
     fn id(&self) -> &Id {
         &self.id
     }
@@ -53,7 +52,7 @@ struct Meta {
 }
 
 impl Metal {
-    /// All items of the list whose pages hold them in `field`.
+    /// Reads all pages of a list. `field` is the JSON field that holds a page's items.
     pub(super) async fn all_pages<T: Item>(
         &self,
         path: &[&str],
@@ -86,17 +85,18 @@ where
         if last_page > MAX_PAGES {
             return Err(Error::BadReply(format!("the list has more than {MAX_PAGES} pages")));
         }
-        // A deletion between two pages shifts an item onto the page before, where it is missed.
-        let mut steady = true;
+        // A deletion between two requests moves an item to a page that was already read. A changed total
+        // reveals that.
+        let mut is_unchanged = true;
         for page in 2..=last_page {
             let (more, later) = read_page(page).await?;
             items.extend(more);
-            steady &= later == meta;
+            is_unchanged &= later == meta;
         }
         let mut ids: Vec<_> = items.iter().map(Item::id).collect();
         ids.sort();
         ids.dedup();
-        if steady && ids.len() == items.len() && meta.total.is_none_or(|total| total <= ids.len()) {
+        if is_unchanged && ids.len() == items.len() && meta.total.is_none_or(|total| total <= ids.len()) {
             return Ok(items);
         }
     }
@@ -109,18 +109,18 @@ mod tests {
 
     use super::*;
 
-    /// Lists five items two at a time, and runs `meddle` on them after each page.
-    async fn list(meddle: impl Fn(&mut Vec<u32>)) -> Result<Vec<String>, Error> {
+    /// Lists five items, two on a page, and calls `edit` on the list after each page.
+    async fn list(edit: impl Fn(&mut Vec<u32>)) -> Result<Vec<String>, Error> {
         let numbers = RefCell::new(vec![1, 2, 3, 4, 5]);
         let items = collect(|page| {
             let mut numbers = numbers.borrow_mut();
             let on_page = numbers.chunks(2).nth(page as usize - 1).unwrap_or_default().iter();
             let ids =
                 on_page.map(|number| format!("{number:08}-0000-4000-8000-000000000000").parse().unwrap());
-            let items: Vec<_> = ids.map(|id| Identified { id }).collect();
+            let items: Vec<_> = ids.map(|id| IdOnly { id }).collect();
             let meta =
                 Meta { last_page: numbers.len().div_ceil(2).try_into().ok(), total: Some(numbers.len()) };
-            meddle(&mut numbers);
+            edit(&mut numbers);
             std::future::ready(Ok((items, meta)))
         });
         Ok(items.await?.iter().map(|item| item.id.as_str()[7..8].to_owned()).collect())
@@ -135,14 +135,14 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_list_that_never_holds_still_is_an_error() {
+    async fn a_list_that_keeps_changing_is_an_error() {
         let error = list(|numbers| numbers.push(numbers.last().unwrap() + 1)).await.unwrap_err();
         assert!(error.to_string().contains("kept changing"), "{error}");
     }
 
     #[test]
     fn a_missing_meta_is_one_page_and_a_missing_list_is_not_an_empty_one() {
-        assert_eq!(split::<Identified>(br#"{"devices": []}"#, "devices").unwrap().1, Meta::default());
-        assert!(split::<Identified>(b"{}", "devices").is_err());
+        assert_eq!(split::<IdOnly>(br#"{"devices": []}"#, "devices").unwrap().1, Meta::default());
+        assert!(split::<IdOnly>(b"{}", "devices").is_err());
     }
 }

@@ -14,7 +14,7 @@ use url::Url;
 use super::Error;
 use super::key::{ApiKey, UnusableKey};
 
-/// Why there is no client.
+/// Why the client cannot be created.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
     #[error("--metal-api-url must be an http or https URL")]
@@ -48,7 +48,7 @@ impl Metal {
         Ok(Self { http, base, key })
     }
 
-    /// The key, for the userdata of control-plane machines.
+    /// The current API key. Control-plane machines get it in their userdata.
     pub fn key(&self) -> Result<SecretString, Error> {
         self.key.current().map_err(|unusable| Error::NotSent(unusable.to_string()))
     }
@@ -59,7 +59,7 @@ impl Metal {
     }
 }
 
-/// One request, being put together.
+/// A request that is being built.
 pub(super) struct Call<'a> {
     metal: &'a Metal,
     request: Result<Request<'a>, TransportError>,
@@ -85,7 +85,8 @@ impl<'a> Call<'a> {
         Ok(decode(&self.send().await?.body)?)
     }
 
-    /// Succeeds only on a 204. A proxy's page with a 200 does not show that anything was done.
+    /// Succeeds only on a 204. A 200 could be the page of a proxy, which does not prove that anything was
+    /// done.
     pub async fn expect_no_content(self) -> Result<(), Error> {
         match self.send().await?.status {
             StatusCode::NO_CONTENT => Ok(()),
@@ -93,7 +94,7 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Succeeds if the resource is gone afterwards, whether or not it was there.
+    /// Sends a DELETE. Succeeds if the resource is already gone.
     pub async fn delete(self) -> Result<(), Error> {
         self.expect_no_content().await.or_else(|error| if error.is_api(404) { Ok(()) } else { Err(error) })
     }

@@ -1,12 +1,15 @@
-//! The parts of requests and replies that the provider uses. The API promises no field of a reply.
+//! The parts of requests and replies that the provider uses. The API's description makes every reply field
+//! optional.
 
 use std::fmt::{self, Display};
 use std::net::IpAddr;
 use std::str::FromStr;
 
 use k8s_openapi::jiff::Timestamp;
+use keelson_cloud::nullable;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
+use uuid::fmt::Hyphenated;
 
 use super::Error;
 
@@ -29,9 +32,7 @@ impl FromStr for Id {
     type Err = NotAnId;
 
     fn from_str(text: &str) -> Result<Self, NotAnId> {
-        let is_uuid = text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-            && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit());
-        is_uuid.then(|| Self(text.to_ascii_lowercase())).ok_or(NotAnId)
+        text.parse::<Hyphenated>().map(|uuid| Self(uuid.to_string())).map_err(|_| NotAnId)
     }
 }
 
@@ -49,27 +50,21 @@ impl Display for Id {
     }
 }
 
-fn null_as_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(
-    value: D,
-) -> Result<T, D::Error> {
-    Option::deserialize(value).map(Option::unwrap_or_default)
-}
-
 #[derive(Clone, Debug, Deserialize)]
 pub struct Device {
     pub id: Id,
-    /// Kept as text, so that a state of tomorrow is no error.
-    #[serde(default, deserialize_with = "null_as_default")]
+    /// A string instead of an enum, so that a new state is not a decoding error.
+    #[serde(default, deserialize_with = "nullable")]
     pub state: String,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub hostname: String,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub tags: Vec<String>,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub ip_addresses: Vec<DeviceAddress>,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub facility: Place,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub metro: Place,
     created_at: Option<String>,
 }
@@ -79,22 +74,22 @@ impl Device {
         self.created_at.as_ref()?.parse().ok()
     }
 
-    /// Whether it is being set up for the first time.
+    /// Whether the device is being provisioned for the first time.
     pub fn is_pending(&self) -> bool {
         matches!(self.state.as_str(), "new" | "queued" | "provisioning")
     }
 
-    /// Whether it has been deleted, and is only being wiped.
-    pub fn is_leaving(&self) -> bool {
+    /// Whether the device has been deleted. It may still be visible while it is wiped.
+    pub fn is_deleted(&self) -> bool {
         matches!(self.state.as_str(), "deprovisioning" | "deleted")
     }
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct DeviceAddress {
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub address: String,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     pub public: bool,
 }
 
@@ -104,7 +99,7 @@ pub struct Place {
     pub code: Option<String>,
 }
 
-/// Where something is to be created. It serialises as a device request has it.
+/// Where a resource is created. It serialises in the form that a device request needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Location {
@@ -131,7 +126,7 @@ impl Display for Location {
     }
 }
 
-/// The request for a device. It has no `Debug`, because of the userdata.
+/// The request for a device. It does not implement `Debug`, because the userdata holds secrets.
 #[derive(Serialize)]
 pub struct NewDevice {
     pub hostname: String,
@@ -163,9 +158,9 @@ pub struct SshKey {
 pub struct IpReservation {
     pub id: Id,
     address: Option<String>,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     tags: Vec<String>,
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     assignments: Vec<IgnoredAny>,
     created_at: Option<String>,
 }
@@ -206,8 +201,8 @@ impl TryFrom<IpReservation> for ElasticIp {
 
 #[derive(Debug, Deserialize)]
 pub(super) struct BgpConfig {
-    /// A project without a configuration answers 200 too, but with no ID.
-    #[serde(default, deserialize_with = "null_as_default")]
+    /// The API also answers 200 for a project without a configuration. The ID is then empty.
+    #[serde(default, deserialize_with = "nullable")]
     id: String,
     status: Option<String>,
 }
@@ -220,7 +215,7 @@ impl BgpConfig {
 
 #[derive(Debug, Deserialize)]
 pub(super) struct BgpSessions {
-    #[serde(default, deserialize_with = "null_as_default")]
+    #[serde(default, deserialize_with = "nullable")]
     bgp_sessions: Vec<BgpSession>,
 }
 

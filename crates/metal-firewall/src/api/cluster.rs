@@ -20,37 +20,38 @@ impl Cluster {
     }
 
     pub fn shoot_uid(&self) -> Option<&str> {
-        self.of_shoot("/metadata/uid")
+        self.shoot_field("/metadata/uid")
     }
 
     pub fn shoot_name(&self) -> Option<&str> {
-        self.of_shoot("/metadata/name")
+        self.shoot_field("/metadata/name")
     }
 
-    /// The Infrastructure that gardenlet makes for the shoot.
+    /// The key of the Infrastructure that gardenlet creates for the shoot.
     pub fn infrastructure(&self) -> Option<Key> {
-        // A shoot that hosts its own control plane has it there.
+        // A shoot that hosts its own control plane keeps its Infrastructure in `kube-system`.
         let self_hosted = self.metadata.name.as_deref().filter(|name| *name == "kube-system");
-        Some(Key::new(self_hosted.or(self.of_shoot("/status/technicalID"))?, self.shoot_name()?))
+        Some(Key::new(self_hosted.or(self.shoot_field("/status/technicalID"))?, self.shoot_name()?))
     }
 
-    /// The user's own, or the one that gardenlet has copied from our status.
+    /// The shoot's node CIDR. Either the user set it, or gardenlet copied it from the Infrastructure's
+    /// status.
     pub fn node_cidr(&self) -> Option<&str> {
-        self.of_shoot("/spec/networking/nodes")
+        self.shoot_field("/spec/networking/nodes")
     }
 
     pub fn domain(&self) -> Option<&str> {
-        self.of_shoot("/spec/dns/domain")
+        self.shoot_field("/spec/dns/domain")
     }
 
-    /// Its beginning and its end.
+    /// The start and the end of the shoot's daily maintenance window.
     pub fn maintenance_window(&self) -> Option<(&str, &str)> {
-        self.of_shoot("/spec/maintenance/timeWindow/begin")
-            .zip(self.of_shoot("/spec/maintenance/timeWindow/end"))
+        self.shoot_field("/spec/maintenance/timeWindow/begin")
+            .zip(self.shoot_field("/spec/maintenance/timeWindow/end"))
     }
 
     pub fn shoot_has_failed(&self) -> bool {
-        self.of_shoot("/status/lastOperation/state") == Some("Failed")
+        self.shoot_field("/status/lastOperation/state") == Some("Failed")
     }
 
     pub fn forces_deletion(&self) -> bool {
@@ -63,7 +64,7 @@ impl Cluster {
         &self.spec.cloud_profile["spec"]["providerConfig"]
     }
 
-    fn of_shoot(&self, pointer: &str) -> Option<&str> {
+    fn shoot_field(&self, pointer: &str) -> Option<&str> {
         self.spec.shoot.pointer(pointer)?.as_str().map(str::trim).filter(|text| !text.is_empty())
     }
 }

@@ -1,19 +1,19 @@
-//! metal-stack's documents inside Gardener's objects.
+//! The metal-stack documents that are embedded in Gardener's objects, such as `providerConfig`.
 
 use std::collections::BTreeMap;
 
+use keelson_cloud::nullable;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-
-use crate::nullable::nullable;
 
 const API_VERSION: &str = "metal.provider.extensions.gardener.cloud/v1alpha1";
 
 pub trait Document: DeserializeOwned {
     const KIND: &str;
 
-    /// The error completes a sentence about the field that holds the document.
+    /// Decodes the document. The error message is meant to follow the name of the field that holds the
+    /// document.
     fn decode(raw: &Value) -> Result<Self, String> {
         if raw.is_null() {
             return Err(format!("is not set; it must hold the {}", Self::KIND));
@@ -83,7 +83,7 @@ impl Document for ProviderStatus {
 pub struct FirewallStatus {
     #[serde(rename = "machineID", deserialize_with = "nullable")]
     machine_id: String,
-    /// Whether the machine has been ready once. Only the managed mode says.
+    /// Whether the machine has ever been ready. Only the managed mode sets this.
     pub succeeded: Option<bool>,
 }
 
@@ -100,12 +100,13 @@ impl FirewallStatus {
         Self { machine_id: self.machine_id.clone(), succeeded: None }
     }
 
-    /// The ID names hardware, which may since have gone to another tenant. It proves nothing.
+    /// The ID of the firewall's machine. It does not prove ownership, because the hardware may have gone to
+    /// another tenant since.
     pub fn machine(&self) -> Option<&str> {
         self.machine_id.rsplit('/').next().filter(|id| !id.is_empty())
     }
 
-    /// Puts it into a `providerStatus`, whose other fields stay.
+    /// Writes this into a `providerStatus`, and keeps the other fields of that document.
     pub fn write_into(&self, raw: &mut Value) {
         if !raw.is_object() {
             *raw = json!({});
@@ -140,7 +141,8 @@ struct ControlPlane {
 }
 
 impl CloudProfileConfig {
-    /// The name and the endpoint of the first control plane, by name, that has the partition.
+    /// The name and the endpoint of the control plane that has the partition. If several have it, the first
+    /// by name is used.
     pub fn control_plane_of(&self, partition: &str) -> Option<(&str, &str)> {
         let mut planes = self.metal_control_planes.iter();
         let (name, plane) = planes.find(|(_, plane)| plane.partitions.contains_key(partition))?;
@@ -161,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_document_is_told_where_it_is_wrong() {
+    fn the_error_for_a_bad_document_says_where_it_is_wrong() {
         let cases = [
             (Value::Null, "is not set"),
             (json!([]), "is not an object"),

@@ -1,7 +1,10 @@
 //! Gardener's `Infrastructure`.
 //!
-//! Whatever the CRD admits decodes, so an object of another provider is never written to for being
-//! unreadable. The status has our own fields only: writes are differences, and leave the others alone.
+//! Every object that the CRD admits can be decoded. Otherwise the framework would write a decoding error to
+//! another provider's object.
+//!
+//! The status has only the fields that this controller uses. Writes are patches, so the other fields are
+//! kept.
 
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
@@ -17,7 +20,7 @@ pub struct InfrastructureSpec {
     pub class: Option<String>,
     pub secret_ref: SecretReference,
     pub provider_config: Value,
-    /// In base64.
+    /// The key, encoded in base64.
     pub ssh_public_key: Option<String>,
 }
 
@@ -35,7 +38,7 @@ pub struct InfrastructureStatus {
     pub last_error: Option<LastError>,
     pub observed_generation: Option<i64>,
     pub provider_status: Value,
-    /// What gardenlet takes along to another seed.
+    /// The state that gardenlet copies to another seed during a migration.
     pub state: Value,
     #[serde(rename = "nodesCIDR")]
     pub nodes_cidr: Option<String>,

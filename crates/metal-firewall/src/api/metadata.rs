@@ -1,4 +1,4 @@
-//! The narrowest view of a kind.
+//! A metadata-only view of any kind.
 
 use std::borrow::Cow;
 use std::marker::PhantomData;
@@ -7,7 +7,8 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use serde::Deserialize;
 
-/// The metadata of a `K`. Unlike kube's `PartialObjectMeta` it can be compared, as a cache must.
+/// The metadata of a `K`. Unlike kube's `PartialObjectMeta`, it implements `PartialEq`, which the cache
+/// needs.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Metadata<K> {
     pub metadata: ObjectMeta,

@@ -1,4 +1,5 @@
-//! The kinds that are read and written. None is ours, so each is a narrow view.
+//! The kinds that the controller reads and writes. Other projects own them, so each type has only the fields
+//! that are used.
 
 mod cluster;
 pub mod documents;
@@ -13,13 +14,14 @@ pub use self::cluster::Cluster;
 pub use self::infrastructure::{Infrastructure, InfrastructureStatus, LastError, LastOperation};
 pub use self::metadata::Metadata;
 
-/// firewall-controller-manager's record of a shoot's firewalls. Only its metadata matters here.
+/// The object in which firewall-controller-manager describes a shoot's firewalls. Only its metadata is used.
 #[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize)]
 #[kube(group = "firewall.metal-stack.io", version = "v2", kind = "FirewallDeployment", namespaced)]
 #[kube(schema = "disabled", derive = "PartialEq")]
 pub struct FirewallDeploymentSpec {}
 
-/// A Deployment in any namespace of the seed. The view has no namespace, so that a list spans them all.
+/// A Deployment in any namespace of the seed. The type is declared cluster-scoped, so that a list covers all
+/// namespaces.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[kube(group = "apps", version = "v1", kind = "Deployment", root = "SeedDeployment")]
 #[kube(status = "DeploymentStatus", schema = "disabled", derive = "PartialEq")]

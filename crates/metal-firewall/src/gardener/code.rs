@@ -8,7 +8,8 @@ pub const RETRYABLE_CONFIGURATION: &str = "ERR_RETRYABLE_CONFIGURATION_PROBLEM";
 pub const RESOURCES_DEPLETED: &str = "ERR_INFRA_RESOURCES_DEPLETED";
 pub const DEPENDENCIES: &str = "ERR_RETRYABLE_INFRA_DEPENDENCIES";
 
-/// Whether the code sends the shoot to `Failed`, where nobody retries. Use such a code only when sure.
+/// Whether the code moves the shoot to `Failed`, after which Gardener stops retrying. Use such a code only
+/// when a retry certainly cannot help.
 pub fn is_final(code: &str) -> bool {
     [UNAUTHENTICATED, UNAUTHORIZED, CONFIGURATION, QUOTA_EXCEEDED].contains(&code)
 }

@@ -1,4 +1,4 @@
-//! The lease by which gardenlet knows that the extension is alive.
+//! Renews the lease that tells gardenlet that the extension is alive.
 
 use std::num::NonZeroU16;
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub struct Heartbeat {
     /// Renew Gardener's heartbeat lease in this namespace, which no other extension may use [default: none]
     #[arg(long, value_name = "NAMESPACE")]
     heartbeat_namespace: Option<String>,
-    /// Interval between its renewals
+    /// Interval between renewals of the heartbeat lease
     #[arg(long, default_value = "30", value_name = "SECONDS")]
     heartbeat_renew_interval_seconds: NonZeroU16,
 }
@@ -32,10 +32,10 @@ impl Heartbeat {
         manager.leader_task(move |leases| {
             let namespace = namespace.clone();
             async move {
-                let mut beats = tokio::time::interval(Duration::from_secs(seconds.into()));
-                beats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+                let mut ticks = tokio::time::interval(Duration::from_secs(seconds.into()));
+                ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
                 loop {
-                    beats.tick().await;
+                    ticks.tick().await;
                     if let Err(failure) = renew(&leases, &namespace, seconds.max(MIN_DURATION_SECONDS)).await
                     {
                         warn!(namespace, "{failure}");
@@ -51,8 +51,9 @@ async fn renew(leases: &Leases, namespace: &str, duration_seconds: u16) -> Resul
     let mut lease = leases.get(namespace, LEASE).await.attempt(ATTEMPT)?.unwrap_or_default();
     let spec = lease.spec.get_or_insert_default();
     if let Some(other) = spec.holder_identity.as_deref().filter(|holder| !["", HOLDER].contains(holder)) {
-        let cause =
-            format!("the lease is {other}'s, whose death it would hide; change --heartbeat-namespace");
+        let cause = format!(
+            "the lease belongs to {other}, and renewing it would hide an outage of that extension; change --heartbeat-namespace"
+        );
         return Err(Failure::new(ATTEMPT, cause));
     }
     spec.holder_identity = Some(HOLDER.into());

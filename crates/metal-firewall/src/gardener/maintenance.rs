@@ -4,10 +4,10 @@ use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::jiff::fmt::strtime;
 
 const DAY: i64 = 24 * 3600;
-/// Nothing is begun this close to the end.
+/// No maintenance starts within this many seconds of the end of the window.
 const MARGIN: i64 = 15 * 60;
 
-/// Whether maintenance may begin now. Without a readable window it always may.
+/// Whether maintenance may begin now. A missing or unreadable window allows it at any time.
 pub fn may_begin(window: Option<(&str, &str)>, now: Timestamp) -> bool {
     let Some((begin, end)) = window.and_then(|(begin, end)| utc_second(begin).zip(utc_second(end))) else {
         return true;
@@ -15,7 +15,7 @@ pub fn may_begin(window: Option<(&str, &str)>, now: Timestamp) -> bool {
     (now.as_second() - begin).rem_euclid(DAY) <= (end - begin).rem_euclid(DAY) - MARGIN
 }
 
-/// Reads a time such as `220000+0100` as seconds from some midnight in UTC.
+/// Converts a time of day such as `220000+0100` to a Unix time on an arbitrary, fixed date.
 fn utc_second(time: &str) -> Option<i64> {
     let on_a_day = strtime::parse("%F %H%M%S%z", format!("2000-01-01 {time}")).ok()?;
     Some(on_a_day.to_timestamp().ok()?.as_second())

@@ -1,4 +1,4 @@
-//! Gardener's contract for an extension that looks after Infrastructures. It knows nothing of metal-stack.
+//! Implements Gardener's contract for an Infrastructure extension. Nothing here is specific to metal-stack.
 
 pub mod code;
 pub mod heartbeat;
@@ -23,50 +23,53 @@ use crate::api::{Cluster, Infrastructure, Metadata};
 pub type Pass = keelson_core::Pass<Infrastructure>;
 
 const FINALIZER: &str = "extensions.gardener.cloud/infrastructure";
-/// With `--ignore-operation-annotation`: the generation of the Cluster that was last acted on.
+/// With `--ignore-operation-annotation`, this annotation holds the generation of the Cluster that was last
+/// reconciled.
 const CLUSTER_GENERATION: &str = "keelson/cluster-generation";
 
-/// What a provider does for each operation. Each may be repeated from any point.
+/// The provider-specific part of each operation. Every method must be safe to call again after an
+/// interruption.
 pub trait Actuator: Send + Sync + 'static {
-    /// The `spec.type` that it serves.
+    /// The `spec.type` that this actuator handles.
     const TYPE: &str;
 
     /// See [`Reconciler::concurrency_key`].
-    fn lane(object: &Infrastructure) -> String;
+    fn concurrency_key(object: &Infrastructure) -> String;
 
-    /// Why nothing may be done: another controller looks after the same objects.
+    /// If another controller manages the same objects, returns a message that names it. Nothing may be done
+    /// while it runs.
     fn other_controller(&self, pass: &Pass) -> impl Future<Output = Result<Option<String>, Failure>> + Send;
 
-    /// Gives the object its record, unless it has one. `has_past` says that another controller has worked on
-    /// it, and that its status does not tell how far that got.
-    fn open_record(&self, object: &mut Infrastructure, has_past: bool);
+    /// Gives the object its first record, unless it has one. `was_managed_before` means that another
+    /// controller has worked on the object, and that the status does not show how far it got.
+    fn initialise_record(&self, object: &mut Infrastructure, was_managed_before: bool);
 
-    /// Whether [`survey`](Self::survey) could add to the object's record.
-    fn needs_survey(object: &Infrastructure) -> bool;
+    /// Whether [`discover`](Self::discover) could add to the object's record.
+    fn needs_discovery(object: &Infrastructure) -> bool;
 
-    /// Records what an object has in the cloud, and changes nothing there.
-    fn survey(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<()>> + Send;
+    /// Records the resources that an object has in the cloud. It makes no mutating cloud call.
+    fn discover(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<()>> + Send;
 
-    /// Whether the object is in the middle of a change that must not be left half done.
-    fn is_midway(object: &Infrastructure) -> bool;
+    /// Whether the object is in the middle of a change that must be finished, even if the shoot has failed.
+    fn is_mid_change(object: &Infrastructure) -> bool;
 
-    /// Creates, reconciles or restores.
+    /// Carries out a Create, a Reconcile or a Restore operation.
     fn reconcile(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<Outcome>> + Send;
 
-    /// An object that has nothing in the cloud does not need its Cluster.
+    /// Deletes the object's resources. A missing Cluster is not an error if the object has none.
     fn delete(
         &self,
         pass: &mut Pass,
         cluster: Result<&Cluster, Failure>,
     ) -> impl Future<Output = Result<()>> + Send;
 
-    /// Lets go of the shoot, which moves to another seed with everything that it has in the cloud.
+    /// Prepares the shoot's move to another seed. Its cloud resources are kept.
     fn migrate(&self, pass: &mut Pass) -> impl Future<Output = Result<()>> + Send;
 }
 
 #[derive(clap::Args)]
 pub struct Settings {
-    /// The classes of Infrastructures to look after
+    /// The classes of Infrastructures to manage
     #[arg(long, alias = "extension-class", default_value = "shoot", value_delimiter = ',')]
     #[arg(value_parser = ["shoot", "seed", "garden"], value_name = "CLASSES")]
     extension_classes: Vec<String>,
@@ -84,12 +87,13 @@ pub struct Settings {
 pub struct Extension<A> {
     pub actuator: Arc<A>,
     pub settings: Settings,
-    /// Only to be woken by. Clusters are large, and one that is acted on must be current.
+    /// This metadata cache only triggers passes. Whole Clusters are large and must be current, so each pass
+    /// fetches its own.
     pub clusters: Cache<Metadata<Cluster>>,
 }
 
-/// Whether an Infrastructure controller, this or another, has taken the object up.
-pub fn is_taken_up(object: &Infrastructure) -> bool {
+/// Whether the object has the finalizer that this controller and the Go controller both use.
+pub fn has_finalizer(object: &Infrastructure) -> bool {
     object.has_finalizer(FINALIZER)
 }
 
@@ -97,7 +101,7 @@ pub fn is_taken_up(object: &Infrastructure) -> bool {
 pub struct Task {
     operation: Operation,
     cluster: Option<Arc<Cluster>>,
-    /// The Cluster's generation, if its changes are triggers.
+    /// The Cluster's generation. It is set only if changes of the Cluster trigger a reconcile.
     cluster_generation: Option<String>,
 }
 
@@ -108,7 +112,7 @@ impl<A: Actuator> Reconciler for Extension<A> {
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
     fn concurrency_key(object: &Infrastructure) -> String {
-        A::lane(object)
+        A::concurrency_key(object)
     }
 
     fn settle_time(&self) -> Duration {
@@ -132,7 +136,8 @@ impl<A: Actuator> Reconciler for Extension<A> {
         };
         let admission = self.gather(pass, operation).await;
         if !matches!(admission, Ok(Admission::Skipped(_))) {
-            // In the draft alone, so that any failure is reported under its operation.
+            // This changes only the in-memory status, so that a failure is reported under the right
+            // operation.
             pass.status_mut().begin(operation);
         }
         admission
@@ -152,8 +157,9 @@ impl<A: Actuator> Reconciler for Extension<A> {
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
         match result {
             Ok(Outcome::Done) => {}
-            Ok(Outcome::Waiting { reason, .. }) => pass.status_mut().describe(reason),
-            // gardenlet gives up after a few minutes, so the delay must not grow, and no failure is final.
+            Ok(Outcome::Waiting { reason, .. }) => pass.status_mut().show_waiting(reason),
+            // gardenlet gives up after a few minutes. So every failure is retried, and the delay does not
+            // grow.
             Err(_) => pass.requeue_after(self.settings.retry_interval),
         }
     }
@@ -181,12 +187,12 @@ impl<A: Actuator> Extension<A> {
 
     /// Why the operation does not start now: it has not been requested, or another controller is running.
     async fn await_trigger(&self, pass: &mut Pass, operation: Operation) -> Result<Option<String>> {
-        const AT_REST: &str = "no operation is requested";
+        const IDLE: &str = "no operation is requested";
         let is_due = self.is_triggered(pass.object(), self.cluster_generation(pass)?.as_ref());
-        if !is_due && !Self::needs_survey(pass.object()) {
-            return Ok(Some(AT_REST.into()));
+        if !is_due && !Self::needs_discovery(pass.object()) {
+            return Ok(Some(IDLE.into()));
         }
-        if let Some(reason) = self.reason_to_hold(pass).await {
+        if let Some(reason) = self.reason_to_stand_by(pass).await {
             pass.requeue_after(self.settings.retry_interval);
             if is_due {
                 pass.emit_warning("OtherController", format!("Nothing is done: {reason}"));
@@ -197,13 +203,13 @@ impl<A: Actuator> Extension<A> {
             return Ok(None);
         }
         if let Ok(Some(cluster)) = pass.fetch::<Cluster>(&cluster_key(pass)).await {
-            self.survey(pass, &cluster, operation).await?;
+            self.discover(pass, &cluster, operation).await?;
         }
-        Ok(Some(AT_REST.into()))
+        Ok(Some(IDLE.into()))
     }
 
-    fn needs_survey(object: &Infrastructure) -> bool {
-        is_taken_up(object) && A::needs_survey(object)
+    fn needs_discovery(object: &Infrastructure) -> bool {
+        has_finalizer(object) && A::needs_discovery(object)
     }
 
     async fn gather(&self, pass: &mut Pass, operation: Operation) -> Result<Admission<Task>> {
@@ -212,47 +218,49 @@ impl<A: Actuator> Extension<A> {
         let has_failed = matches!(&cluster, Ok(Some(cluster)) if cluster.shoot_has_failed());
         if let Ok(Some(cluster)) = &cluster
             && has_failed
-            && Self::needs_survey(pass.object())
+            && Self::needs_discovery(pass.object())
         {
-            self.survey(pass, cluster, operation).await?;
+            self.discover(pass, cluster, operation).await?;
         }
         let is_building = !matches!(operation, Operation::Delete | Operation::Migrate);
-        if has_failed && !(is_building && A::is_midway(pass.object())) {
+        if has_failed && !(is_building && A::is_mid_change(pass.object())) {
             return Ok(Admission::Skipped("the shoot's last operation has failed".into()));
         }
-        self.take_up(pass, operation).await?;
+        self.add_finalizer_and_record(pass, operation).await?;
         Ok(Admission::Active(Task { operation, cluster: cluster?, cluster_generation }))
     }
 
-    /// While there is one, even the status is the other controller's to write.
-    async fn reason_to_hold(&self, pass: &Pass) -> Option<String> {
+    /// Returns a reason if another controller may be active. Even the status must then be left to that
+    /// controller.
+    async fn reason_to_stand_by(&self, pass: &Pass) -> Option<String> {
         let other = self.actuator.other_controller(pass).await;
         other.unwrap_or_else(|failure| Some(format!("another controller cannot be ruled out: {failure}")))
     }
 
-    /// Stores the finalizer and the record in one write, so a finalizer without a record is another
-    /// controller's.
-    async fn take_up(&self, pass: &mut Pass, operation: Operation) -> Result<()> {
+    /// Stores the finalizer and the record in one write. A finalizer without a record therefore shows that
+    /// another controller added it.
+    async fn add_finalizer_and_record(&self, pass: &mut Pass, operation: Operation) -> Result<()> {
         pass.save("add the finalizer and the record", |object| {
             let has_status = object.status.as_ref().is_some_and(|status| status.last_operation.is_some());
-            let has_past = operation == Operation::Restore || is_taken_up(object) && !has_status;
-            self.actuator.open_record(object, has_past);
+            let was_managed_before = operation == Operation::Restore || has_finalizer(object) && !has_status;
+            self.actuator.initialise_record(object, was_managed_before);
             finalizers::add(&mut object.metadata, FINALIZER);
         })
         .await
     }
 
-    /// Nobody has asked for it, so a failure must not show as the shoot's. The next resync tries again.
-    async fn survey(&self, pass: &mut Pass, cluster: &Cluster, operation: Operation) -> Result<()> {
-        let surveyed = match self.take_up(pass, operation).await {
-            Ok(()) => self.actuator.survey(pass, cluster).await,
+    /// No operation was requested, so a failure is only logged and does not appear in the status. The next
+    /// resync tries again.
+    async fn discover(&self, pass: &mut Pass, cluster: &Cluster, operation: Operation) -> Result<()> {
+        let discovered = match self.add_finalizer_and_record(pass, operation).await {
+            Ok(()) => self.actuator.discover(pass, cluster).await,
             refused => refused,
         };
-        if let Err(Error::Failed(failure)) = surveyed {
-            warn!(%failure, "cannot record what the shoot has");
+        if let Err(Error::Failed(failure)) = discovered {
+            warn!(%failure, "cannot record the shoot's resources");
             return Ok(());
         }
-        surveyed
+        discovered
     }
 
     fn is_triggered(&self, object: &Infrastructure, cluster_generation: Option<&String>) -> bool {
@@ -277,7 +285,7 @@ impl<A: Actuator> Extension<A> {
                 if outcome != Outcome::Done {
                     return Ok(outcome);
                 }
-                pass.save("remove the restore annotation", |object| Request::Restore.withdraw(object))
+                pass.save("remove the restore annotation", |object| Request::Restore.remove_from(object))
                     .await?;
                 pass.status_mut().succeed(generation);
             }
@@ -291,14 +299,14 @@ impl<A: Actuator> Extension<A> {
                 pass.save_status().await?;
             }
             Operation::Migrate => {
-                // The next seed knows nothing of a create that may still succeed.
+                // Wait for a pending create, because the next seed would not know about it.
                 pass.ensure_no_pending_intent()?;
                 self.actuator.migrate(pass).await?;
                 pass.status_mut().succeed(generation);
                 pass.save_status().await?;
                 pass.save("remove the finalizer and the migrate annotation", |object| {
                     finalizers::remove(&mut object.metadata, FINALIZER);
-                    Request::Migrate.withdraw(object);
+                    Request::Migrate.remove_from(object);
                 })
                 .await?;
             }
@@ -312,22 +320,24 @@ fn cluster_key(pass: &Pass) -> Key {
     Key::new("", &pass.key().namespace)
 }
 
-/// Turns the trigger into an unfinished operation, which is a trigger itself. The status goes first, so
-/// that no crash loses the request.
+/// Accepts a request: stores the operation as unfinished, and then removes the request annotation.
+///
+/// An unfinished operation triggers a pass too. The status is written first, so a crash between the two
+/// writes cannot lose the request.
 async fn accept(pass: &mut Pass, operation: Operation, cluster_generation: Option<String>) -> Result<()> {
-    // A poll or a retry writes nothing that would show the cache to be behind.
+    // A poll or a retry makes no write whose conflict would reveal a stale cache, so check explicitly.
     pass.ensure_current().await?;
     if !operation.is_retry_on(pass.object()) {
         pass.save_status().await?;
     }
-    pass.save("take the request to reconcile", |object| {
-        Request::Reconcile.withdraw(object);
+    pass.save("remove the reconcile annotation", |object| {
+        Request::Reconcile.remove_from(object);
         if let Some(generation) = cluster_generation {
             object.annotations_mut().insert(CLUSTER_GENERATION.into(), generation);
         }
     })
     .await?;
-    // From here on the status tells what was done, which a later edit does not undo.
+    // From here on the status describes work that was done. A concurrent edit must not discard it.
     pass.retry_status_on_conflict();
     Ok(())
 }

@@ -1,13 +1,12 @@
-//! Which operation an object is due for.
+//! Decides which operation an object is due for.
 
 use kube::ResourceExt;
 
-use super::report::State;
 use crate::api::Infrastructure;
 
 const ANNOTATION: &str = "gardener.cloud/operation";
 
-/// What gardenlet asks for in the operation annotation.
+/// A request from gardenlet in the operation annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
     Reconcile,
@@ -27,8 +26,8 @@ impl Request {
         }
     }
 
-    /// Removes the annotation, unless it asks for something else.
-    pub fn withdraw(self, object: &mut Infrastructure) {
+    /// Removes the annotation if it holds this request.
+    pub fn remove_from(self, object: &mut Infrastructure) {
         if Self::on(object) == Some(self) {
             object.annotations_mut().remove(ANNOTATION);
         }
@@ -45,7 +44,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// The operation that a pass would be, or why there must be none.
+    /// The operation that a pass should carry out. The error is the reason why there must be none.
     pub fn due_for(object: &Infrastructure) -> Result<Self, String> {
         let last = last(object);
         let operation = match (Request::on(object), last) {
@@ -69,7 +68,7 @@ impl Operation {
         Ok(operation)
     }
 
-    /// Whether the object shows this operation as failed, and nobody has asked for it anew.
+    /// Whether the object shows this operation as failed, and no new reconcile has been requested.
     pub fn is_retry_on(self, object: &Infrastructure) -> bool {
         last(object) == Some((self, State::Error)) && Request::on(object) != Some(Request::Reconcile)
     }
@@ -90,7 +89,34 @@ impl Operation {
     }
 }
 
-/// Whether an operation is asked for or unfinished. An edit of the spec is neither.
+/// The state of an operation in `lastOperation`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Processing,
+    Error,
+    Succeeded,
+}
+
+impl State {
+    /// Parses a state. All of Gardener's other states mean that the operation is unfinished.
+    pub fn named(name: &str) -> Self {
+        match name {
+            "Error" => Self::Error,
+            "Succeeded" => Self::Succeeded,
+            _ => Self::Processing,
+        }
+    }
+
+    pub fn name_and_progress(self) -> (&'static str, i32) {
+        match self {
+            Self::Processing => ("Processing", 1),
+            Self::Error => ("Error", 50),
+            Self::Succeeded => ("Succeeded", 100),
+        }
+    }
+}
+
+/// Whether an operation is requested or unfinished. An edit of the spec does not count as a request.
 pub fn is_pending(object: &Infrastructure) -> bool {
     Request::on(object).is_some()
         || object.metadata.deletion_timestamp.is_some()
@@ -142,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_succeeded_operation_without_a_request_is_at_rest() {
+    fn an_object_is_idle_only_after_a_succeeded_operation_and_without_a_request() {
         assert!(!is_pending(&object("rotate-something", false, "Create Succeeded")));
         for (annotation, deleting, last) in [
             ("reconcile", false, "Create Succeeded"),

@@ -1,38 +1,13 @@
-//! How an operation shows in `lastOperation` and `lastError`.
+//! Reports an operation in `lastOperation` and `lastError`.
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::{Failure, Report};
 
-use super::operation::Operation;
+use super::operation::{Operation, State};
 use crate::api::{InfrastructureStatus, LastError, LastOperation};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Processing,
-    Error,
-    Succeeded,
-}
-
-impl State {
-    /// Gardener's other states all mean that the operation is unfinished.
-    pub fn named(name: &str) -> Self {
-        match name {
-            "Error" => Self::Error,
-            "Succeeded" => Self::Succeeded,
-            _ => Self::Processing,
-        }
-    }
-
-    fn name_and_progress(self) -> (&'static str, i32) {
-        match self {
-            Self::Processing => ("Processing", 1),
-            Self::Error => ("Error", 50),
-            Self::Succeeded => ("Succeeded", 100),
-        }
-    }
-}
-
-/// What is being done, and what has been, in the words of Gardener's own extensions.
+/// The descriptions of an operation in progress and of a finished one. They match those of Gardener's own
+/// extensions.
 fn wording(operation: Operation) -> (&'static str, &'static str) {
     match operation {
         Operation::Create | Operation::Reconcile => {
@@ -50,7 +25,7 @@ fn capitalised(text: &str) -> String {
 }
 
 impl InfrastructureStatus {
-    /// Shows the operation as under way. If it was already, its description stays.
+    /// Shows the operation as in progress. If it already was, its description is kept.
     pub(super) fn begin(&mut self, operation: Operation) {
         let shown = self.last_operation.as_ref().map(|last| (&*last.operation, &*last.state));
         if shown != Some((operation.name(), "Processing")) {
@@ -58,9 +33,11 @@ impl InfrastructureStatus {
         }
     }
 
-    /// Says what the operation waits for. The step that had failed is behind it, and gardenlet would fail the
-    /// shoot for an error that stayed.
-    pub(super) fn describe(&mut self, reason: &str) {
+    /// Shows what the operation is waiting for.
+    ///
+    /// It also clears `lastError`. The pass has got past that error, and gardenlet would fail the shoot if
+    /// the error stayed.
+    pub(super) fn show_waiting(&mut self, reason: &str) {
         self.last_error = None;
         self.set(self.operation(), State::Processing, capitalised(reason));
     }
@@ -106,13 +83,13 @@ impl Report for InfrastructureStatus {
         let Some(operation) = &mut self.last_operation else { return };
         operation.last_update_time =
             stored.last_operation.as_ref().map(|stored| stored.last_update_time.clone()).unwrap_or_default();
-        let has_moved = stored.last_operation.as_ref() != Some(operation);
-        if has_moved {
+        let has_changed = stored.last_operation.as_ref() != Some(operation);
+        if has_changed {
             operation.last_update_time.clone_from(&now);
         }
         if let (State::Error, Some(error)) = (State::named(&operation.state), &mut self.last_error) {
             let earlier = stored.last_error.as_ref().and_then(|stored| stored.last_update_time.clone());
-            error.last_update_time = earlier.filter(|_| !has_moved).or(Some(now));
+            error.last_update_time = earlier.filter(|_| !has_changed).or(Some(now));
             self.observed_generation = generation;
         }
     }
@@ -125,7 +102,7 @@ mod tests {
 
     const LONG_AGO: &str = "2001-01-01T00:00:00Z";
 
-    /// The status after one more pass of a deletion.
+    /// The status after one more pass of a Delete operation.
     fn after(
         stored: &InfrastructureStatus,
         pass: impl FnOnce(&mut InfrastructureStatus),
@@ -161,7 +138,7 @@ mod tests {
     #[test]
     fn a_wait_clears_the_error_and_only_success_replaces_the_generation() {
         let failed = InfrastructureStatus { observed_generation: Some(1), ..failed_long_ago() };
-        let waiting = after(&failed, |status| status.describe("waiting"));
+        let waiting = after(&failed, |status| status.show_waiting("waiting"));
         assert_eq!((&waiting.last_error, waiting.observed_generation), (&None, Some(1)));
         assert_eq!(after(&waiting, |_| {}), waiting);
 

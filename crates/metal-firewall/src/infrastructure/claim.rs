@@ -1,6 +1,7 @@
-//! Which Infrastructure a shoot's resources belong to.
+//! Decides which Infrastructure owns a shoot's resources.
 //!
-//! Their marks name the shoot and not the object, so a copy of the object would find them too.
+//! The resources' tags name the shoot and not the Infrastructure, so a copy of the Infrastructure would find
+//! them too.
 
 use keelson_core::{Claim, Failure, Key};
 use kube::api::ObjectMeta;
@@ -8,10 +9,10 @@ use kube::api::ObjectMeta;
 use super::MetalStack;
 use super::inventory::{self, Inventory};
 use crate::api::{Cluster, Infrastructure};
-use crate::gardener::{Actuator, Pass, is_taken_up};
+use crate::gardener::{Actuator, Pass, has_finalizer};
 
-/// The name of the object that has a better claim to the shoot's resources, if there is one.
-pub async fn rival(pass: &Pass, cluster: &Cluster) -> Result<Option<String>, Failure> {
+/// The name of another Infrastructure that has a stronger claim to the shoot's resources, if there is one.
+pub async fn other_claimant(pass: &Pass, cluster: &Cluster) -> Result<Option<String>, Failure> {
     let (object, key) = (pass.object(), pass.key());
     let designated = cluster.infrastructure();
     if designated.as_ref() == Some(key) {
@@ -34,7 +35,7 @@ pub async fn rival(pass: &Pass, cluster: &Cluster) -> Result<Option<String>, Fai
         {
             Some(Claim::Record)
         } else {
-            (is_sibling && is_taken_up(other)).then_some(Claim::Spec)
+            (is_sibling && has_finalizer(other)).then_some(Claim::Spec)
         }
     };
     let is_claimant = |meta: &ObjectMeta, other: Option<&Infrastructure>| {
@@ -42,8 +43,9 @@ pub async fn rival(pass: &Pass, cluster: &Cluster) -> Result<Option<String>, Fai
     };
     let others = pass.fetch_all::<Infrastructure>("", is_claimant).await?;
     let own = claim_of(object).unwrap_or(Claim::Spec);
-    let rival =
+    let claimant =
         own.other_claimant(others.iter().filter_map(|other| Some((claim_of(other)?, &other.metadata))));
-    // The designated object may have gone to another seed, and its resources with it.
-    Ok(rival.or(designated.filter(|_| own == Claim::Spec)).map(|rival| rival.to_string()))
+    // The Infrastructure that the Cluster designates wins even if it is absent. It may have moved to another
+    // seed with its resources.
+    Ok(claimant.or(designated.filter(|_| own == Claim::Spec)).map(|claimant| claimant.to_string()))
 }

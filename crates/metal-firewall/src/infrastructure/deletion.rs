@@ -1,12 +1,13 @@
-//! Removes what a shoot has on metal-stack. Every step looks anew, so each can be repeated.
+//! Deletes a shoot's resources on metal-stack. Each part starts with a fresh search, so the deletion is safe
+//! to repeat.
 
 use keelson_core::{Error, Failure, Result};
 
-use super::failure::{coded, listed};
+use super::failure::{comma_list, with_code};
 use super::inventory;
 use super::network::NodeNetwork;
 use super::shoot::Shoot;
-use super::{MetalStack, Mode, claim, egress, firewall, neighbours, service_ips};
+use super::{MetalStack, Mode, claim, egress, firewall, other_controllers, service_ips};
 use crate::api::Cluster;
 use crate::api::documents::FirewallStatus;
 use crate::gardener::{Pass, code};
@@ -14,11 +15,11 @@ use crate::metal::Network;
 
 pub async fn delete(pass: &mut Pass, cluster: Result<&Cluster, Failure>, stack: &MetalStack) -> Result<()> {
     if let Ok(cluster) = cluster
-        && let Some(rival) = claim::rival(pass, cluster).await?
+        && let Some(claimant) = claim::other_claimant(pass, cluster).await?
     {
         pass.emit_warning(
             "LeftAlone",
-            format!("Nothing is freed, since the shoot's resources are those of {rival}"),
+            format!("Nothing is freed, since the shoot's resources belong to Infrastructure {claimant}"),
         );
         return pass.clear_intent().await;
     }
@@ -26,34 +27,36 @@ pub async fn delete(pass: &mut Pass, cluster: Result<&Cluster, Failure>, stack: 
         Err(Error::Failed(failure)) if inventory::has_nothing(pass.object()) => {
             pass.emit_warning(
                 "NotSearched",
-                format!("Nothing was allocated, so the deletion goes on: {failure}"),
+                format!("Nothing was allocated, so the deletion continues: {failure}"),
             );
             pass.clear_intent().await?;
         }
         released => released?,
     }
-    neighbours::delete_webhooks(pass).await
+    other_controllers::delete_webhooks(pass).await
 }
 
 async fn release_all(pass: &mut Pass, cluster: Result<&Cluster, Failure>, stack: &MetalStack) -> Result<()> {
     let shoot = &Shoot::for_deletion(pass, cluster?, stack).await?;
-    inventory::bind(pass, &shoot.owner).await?;
+    inventory::bind_owner(pass, &shoot.owner).await?;
     let mut kept = release_once(pass, shoot).await?;
     service_ips::await_other_seeds(pass, shoot)?;
-    // A search may have missed something, and once the finalizer is gone nobody looks again.
+    // Search once more. A search can miss a resource, and after the finalizer is removed nothing would ever
+    // find it.
     pass.after_changes(async |pass| {
         kept = release_once(pass, shoot).await?;
         service_ips::await_other_seeds(pass, shoot)
     })
     .await?;
     for Network { id, prefixes, .. } in kept {
-        let text = format!("Kept network {id} ({}), which was not allocated for the nodes", listed(prefixes));
+        let text =
+            format!("Kept network {id} ({}), which was not allocated for the nodes", comma_list(prefixes));
         pass.emit_event("NetworkKept", text);
     }
     Ok(())
 }
 
-/// Returns the networks that stay.
+/// Searches for the shoot's resources and frees them. Returns the networks that are kept.
 async fn release_once(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Network>> {
     match shoot.stack.mode {
         Mode::Managed => {
@@ -75,6 +78,6 @@ async fn ensure_no_firewall(shoot: &Shoot<'_>) -> Result<(), Failure> {
     if found.is_empty() {
         return Ok(());
     }
-    let cause = format!("firewalls remain, and --firewall-mode=external frees none: {}", listed(&found));
-    Err(coded(code::DEPENDENCIES, "free the node network", cause))
+    let cause = format!("firewalls remain, and --firewall-mode=external frees none: {}", comma_list(&found));
+    Err(with_code(code::DEPENDENCIES, "free the node network", cause))
 }

@@ -1,4 +1,4 @@
-//! The tags that mark a shoot's egress IPs. The IPs themselves are the user's, and are never allocated or freed.
+//! Tags a shoot's egress IPs. The IPs belong to the user, so they are never allocated or freed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -6,14 +6,14 @@ use std::net::IpAddr;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Failure, Result};
 
-use super::failure::{self, coded, listed, misconfigured, set_aside};
+use super::failure::{self, collect_failure, comma_list, misconfigured, with_code};
 use super::inventory::Inventory;
 use super::shoot::{Shoot, require};
 use crate::api::documents::EgressRule;
 use crate::gardener::{Pass, code};
 use crate::metal::{Ip, IpFilter, if_found};
 
-/// What the egress rules ask for.
+/// The addresses that the egress rules ask for.
 #[derive(Default)]
 pub struct Wanted<'a> {
     /// Each address, and the network that it must be in.
@@ -22,7 +22,7 @@ pub struct Wanted<'a> {
 }
 
 pub struct Egress {
-    /// The addresses that have the tag now, unless the search failed.
+    /// The addresses that have the egress tag. `None` if the search failed.
     pub tagged: Option<BTreeSet<IpAddr>>,
     pub failures: Vec<Failure>,
 }
@@ -34,7 +34,7 @@ pub fn wanted(rules: &[EgressRule]) -> Wanted<'_> {
         for ip in &rule.ips {
             let address = require(&[(&format!("{field}.networkID"), &rule.network)]).and_then(|()| {
                 (ip.trim().parse())
-                    .map_err(|_| misconfigured(format!("has {ip:?} in {field}, which is no IP address")))
+                    .map_err(|_| misconfigured(format!("has {ip:?} in {field}, which is not an IP address")))
             });
             match address {
                 Ok(address) => drop(wanted.addresses.entry(address).or_insert(&rule.network)),
@@ -46,7 +46,7 @@ pub fn wanted(rules: &[EgressRule]) -> Wanted<'_> {
     wanted
 }
 
-/// One bad address does not stop the others.
+/// Adds and removes egress tags. A failure for one address does not stop the others.
 pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) -> Result<Egress> {
     let mut failures = wanted.malformed.clone();
     let mut tagged = match find(pass, shoot).await {
@@ -56,14 +56,16 @@ pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) 
         found => found?,
     };
     for (&address, network) in &wanted.addresses {
-        if !tagged.contains(&address) && set_aside(tag(pass, shoot, address, network).await, &mut failures)? {
+        if !tagged.contains(&address)
+            && collect_failure(tag(pass, shoot, address, network).await, &mut failures)?
+        {
             tagged.insert(address);
         }
     }
-    // An entry that cannot be put in place may be a slip for an address that is in use.
+    // Remove no tag after a failure. The failed entry may be a typo for an address that is in use.
     if failures.is_empty() {
         for address in tagged.clone().into_iter().filter(|address| !wanted.addresses.contains_key(address)) {
-            if set_aside(untag(pass, shoot, address).await, &mut failures)? {
+            if collect_failure(untag(pass, shoot, address).await, &mut failures)? {
                 tagged.remove(&address);
             }
         }
@@ -77,12 +79,13 @@ pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) 
 pub async fn untag_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
     let mut failures = Vec::new();
     for address in find(pass, shoot).await? {
-        set_aside(untag(pass, shoot, address).await, &mut failures)?;
+        collect_failure(untag(pass, shoot, address).await, &mut failures)?;
     }
-    Ok(failure::all(failures)?)
+    Ok(failure::combine(failures)?)
 }
 
-/// The addresses that have the tag, which it records. A recorded one that the search misses is read.
+/// Finds and records the addresses that have the egress tag. A recorded address that the search misses is
+/// read directly.
 pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<BTreeSet<IpAddr>> {
     const ATTEMPT: &str = "find the egress IPs";
     let Shoot { metal, owner, .. } = shoot;
@@ -99,7 +102,7 @@ pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<BTreeSet<IpAddr>
             tagged.insert(address);
         }
     }
-    // None is dropped here, or an update that keeps failing would cost two writes for each retry.
+    // Only add to the record here. Otherwise a failing update would cause two writes on every retry.
     recorded.extend(&tagged);
     record(pass, &recorded).await.map(|()| tagged)
 }
@@ -113,16 +116,16 @@ async fn record(pass: &mut Pass, addresses: &BTreeSet<IpAddr>) -> Result<()> {
 
 async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str) -> Result<()> {
     let Shoot { metal, owner, .. } = shoot;
-    let (step, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
+    let (attempt, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
     let filter = IpFilter { address: Some(address), network: Some(network), ..IpFilter::default() };
-    let _turn = shoot.stack.ip_locks.lock(address).await;
-    let found = metal.ips(&owner.project, filter).await.attempt(&step)?;
-    let fault = match found.as_slice() {
+    let _lock = shoot.stack.ip_locks.lock(address).await;
+    let found = metal.ips(&owner.project, filter).await.attempt(&attempt)?;
+    let problem = match found.as_slice() {
         [] => format!("it is not found in project {} and network {network}", owner.project),
         [_, _, ..] => "it is found more than once".into(),
         [ip] if ip.kind != Ip::STATIC => "it is not static".into(),
         [ip] if ip.tags.iter().any(|tag| !tags.contains(tag)) => {
-            format!("it has other tags: {}", listed(&ip.tags))
+            format!("it has other tags: {}", comma_list(&ip.tags))
         }
         [ip] => {
             let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
@@ -133,24 +136,25 @@ async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str)
             return Ok(pass
                 .change(change, async |permit| metal.set_tags(permit, ip, &tags).await)
                 .await?
-                .attempt(step)?);
+                .attempt(attempt)?);
         }
     };
-    Err(coded(code::RETRYABLE_CONFIGURATION, step, fault).into())
+    Err(with_code(code::RETRYABLE_CONFIGURATION, attempt, problem).into())
 }
 
 async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
-    let (step, ours) = (format!("remove the egress tag from IP {address}"), shoot.owner.egress_tag());
-    let _turn = shoot.stack.ip_locks.lock(address).await;
-    // An update replaces all tags and checks no version, so each follows a read of its own.
-    let Some(ip) = shoot.metal.ip(address).await.attempt(&step)?.filter(|ip| ip.tags.contains(&ours)) else {
+    let (attempt, ours) = (format!("remove the egress tag from IP {address}"), shoot.owner.egress_tag());
+    let _lock = shoot.stack.ip_locks.lock(address).await;
+    // An update replaces all tags and checks no version, so read the IP immediately before it.
+    let Some(ip) = shoot.metal.ip(address).await.attempt(&attempt)?.filter(|ip| ip.tags.contains(&ours))
+    else {
         return Ok(());
     };
     let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
     let change =
         Change::update("IP", format!("{address}: remove the egress tag"), "the shoot no longer needs it");
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &others).await).await?)
-        .attempt(step)?;
+        .attempt(attempt)?;
     Ok(())
 }
 
@@ -171,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn a_malformed_rule_is_named() {
+    fn the_error_for_a_malformed_rule_names_the_rule() {
         for (bad, expected) in
             [(rule("a", &["192.0.2.0/24"]), "192.0.2.0/24"), (rule("", &["192.0.2.1"]), "networkID")]
         {

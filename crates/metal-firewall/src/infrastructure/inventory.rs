@@ -1,44 +1,46 @@
-//! What an Infrastructure records of its resources.
+//! The record of an Infrastructure's resources.
 //!
-//! The record is an annotation, which survives a restore from a backup. Its IDs are repeated in
-//! `status.state`, which is all that gardenlet takes along to another seed.
+//! The record is an annotation, which survives a restore from a backup. Its IDs are also copied to
+//! `status.state`, which is the only part that gardenlet moves to another seed.
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::{Failure, Record, Recorded, Result, has_intent};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::cidr::Cidr;
-use super::failure::coded;
+use super::cidr;
+use super::failure::with_code;
 use super::owner::Owner;
 use super::{Mode, machine_in};
 use crate::api::Infrastructure;
 use crate::gardener::{Pass, code};
 
 pub const RECORD: Record<Inventory> = Record::new("keelson/inventory");
-/// Our field of `status.state`. provider-metal's Worker controller has another.
+/// This controller's field in `status.state`. provider-metal's Worker controller uses a different field.
 const STATE_FIELD: &str = "keelson";
 
 #[derive(Debug, Default, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Inventory {
-    /// Where the resources are, and how they are marked.
+    /// The project and partition of the resources, and the shoot UID in their tags.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub owner: Option<Owner>,
     #[serde(flatten)]
     pub resources: Resources,
-    /// What another controller may have allocated without a record, and no search has accounted for yet.
+    /// The resource types that another controller may have allocated without a record. A type is removed once
+    /// a search has found it or confirmed its absence.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     unaccounted: BTreeSet<Allocated>,
-    /// When the deletion last set out to rewrite the tags of an IP that others use too.
+    /// When the deletion last began to rewrite the tags of a shared IP.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retagged_at: Option<Timestamp>,
 }
 
-/// Each is only a claim, until a read shows the shoot's marks on it.
+/// The IDs of the resources. An ID does not prove ownership until a read shows the shoot's tag or label.
 #[derive(Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Resources {
@@ -54,7 +56,8 @@ pub struct Resources {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct FirewallEntry {
     pub machine: String,
-    /// It tells this allocation of the machine from the next. Empty until the firewall has been read.
+    /// The name distinguishes this allocation of the machine from later ones. It is empty until the firewall
+    /// has been read.
     #[serde(default)]
     pub name: String,
 }
@@ -67,7 +70,8 @@ pub enum Allocated {
 }
 
 impl Inventory {
-    /// The object's own. [`bind`] has reported one that cannot be decoded.
+    /// Reads the object's own record. A missing, copied or undecodable record gives an empty one.
+    /// [`bind_owner`] reports decoding errors.
     pub fn of(object: &Infrastructure) -> Self {
         RECORD.read(&object.metadata).ok().and_then(Recorded::own).unwrap_or_default()
     }
@@ -83,15 +87,15 @@ impl Inventory {
         self.resources == Resources::default() && self.unaccounted.is_empty()
     }
 
-    /// The owner, unless the object has nothing that would tie it to one.
+    /// The recorded owner, provided that the object has resources or a pending intent under that owner.
     pub fn binding_owner(object: &Infrastructure) -> Option<Owner> {
         let inventory = Self::of(object);
         let is_bound = inventory.resources != Resources::default() || has_intent(object);
         inventory.owner.filter(|_| is_bound)
     }
 
-    pub fn nodes(&self) -> Option<Cidr> {
-        Cidr::parse(self.resources.nodes_cidr.as_deref()?)
+    pub fn nodes(&self) -> Option<IpNet> {
+        cidr::parse(self.resources.nodes_cidr.as_deref()?)
     }
 
     pub fn account_for(&mut self, resource: Allocated) {
@@ -99,9 +103,9 @@ impl Inventory {
     }
 }
 
-/// Gives an object its first record, from what its status and its state say. `has_past` is whether
-/// another controller has worked on it, and so may have allocated more than they say.
-pub fn open(object: &mut Infrastructure, has_past: bool, mode: Mode) {
+/// Creates an object's first record from its status. `was_managed_before` means that another controller has
+/// worked on the object, and may have allocated more than the status shows.
+pub fn initialise(object: &mut Infrastructure, was_managed_before: bool, mode: Mode) {
     if !matches!(RECORD.read(&object.metadata), Ok(Recorded::Nothing)) {
         return;
     }
@@ -114,7 +118,7 @@ pub fn open(object: &mut Infrastructure, has_past: bool, mode: Mode) {
             .extend(machine_in(&status).map(|machine| FirewallEntry { machine, name: String::new() }));
     }
     let mut unaccounted = BTreeSet::new();
-    if has_past || resources != Resources::default() {
+    if was_managed_before || resources != Resources::default() {
         unaccounted.extend(resources.networks.is_empty().then_some(Allocated::Network));
         unaccounted
             .extend((mode == Mode::Managed && resources.firewalls.is_empty()).then_some(Allocated::Firewall));
@@ -122,13 +126,13 @@ pub fn open(object: &mut Infrastructure, has_past: bool, mode: Mode) {
     RECORD.write(&mut object.metadata, &Inventory { resources, unaccounted, ..Inventory::default() });
 }
 
-/// Whether the record lacks what a look at metal-stack could add.
+/// Whether reading metal-stack could add to the record.
 pub fn is_incomplete(object: &Infrastructure) -> bool {
     let inventory = Inventory::of(object);
     inventory.owner.is_none() || !inventory.unaccounted.is_empty()
 }
 
-/// Whether nothing was ever announced or found for the object.
+/// Whether no resource was ever requested or found for the object.
 pub fn has_nothing(object: &Infrastructure) -> bool {
     match RECORD.read(&object.metadata) {
         Ok(Recorded::Own(inventory)) => inventory.is_empty() && !has_intent(object),
@@ -137,21 +141,22 @@ pub fn has_nothing(object: &Infrastructure) -> bool {
     }
 }
 
-/// Records the owner. Under another one, no search would find what exists, and it would be made again.
-pub async fn bind(pass: &mut Pass, owner: &Owner) -> Result<()> {
+/// Records the owner, and refuses to change it once resources exist. Under a different owner, searches would
+/// miss those resources and they would be allocated again.
+pub async fn bind_owner(pass: &mut Pass, owner: &Owner) -> Result<()> {
     RECORD.read(&pass.object().metadata)?;
     let Inventory { owner: recorded, resources, .. } = Inventory::of(pass.object());
-    // A CIDR alone has no marks, and must not keep a slip from being corrected.
-    let has_marks = Resources { nodes_cidr: None, ..resources } != Resources::default();
-    if let Some(recorded) =
-        recorded.filter(|recorded| recorded != owner && (has_marks || has_intent(&**pass.object())))
+    // A recorded CIDR alone is not tagged with the owner, so it must not prevent the correction of a typo.
+    let has_tagged_resources = Resources { nodes_cidr: None, ..resources } != Resources::default();
+    if let Some(recorded) = recorded
+        .filter(|recorded| recorded != owner && (has_tagged_resources || has_intent(&**pass.object())))
     {
         let cause = format!(
             "they belong to {recorded}, but the configuration and the Cluster name {owner}; undo that edit or, \
-             if the resources have been moved and marked anew, remove the annotation {}",
+             if the resources have been moved and retagged, remove the annotation {}",
             RECORD.annotation()
         );
-        return Err(coded(code::RETRYABLE_CONFIGURATION, "find the shoot's resources", cause).into());
+        return Err(with_code(code::RETRYABLE_CONFIGURATION, "find the shoot's resources", cause).into());
     }
     pass.save("record the project and the shoot", |object| {
         Inventory::edit(object, |inventory| inventory.owner = Some(owner.clone()));
@@ -159,12 +164,12 @@ pub async fn bind(pass: &mut Pass, owner: &Owner) -> Result<()> {
     .await
 }
 
-/// Repeats the IDs in the draft of `status.state`.
+/// Copies the IDs to `status.state`. The framework stores the status later.
 pub fn export(pass: &mut Pass) {
     let Ok(Recorded::Own(Inventory { resources, .. })) = RECORD.read(&pass.object().metadata) else { return };
     let state = &mut pass.status_mut().state;
-    let is_news = resources != Resources::default() || state.get(STATE_FIELD).is_some();
-    if is_news && (state.is_null() || state.is_object()) {
+    let is_worth_writing = resources != Resources::default() || state.get(STATE_FIELD).is_some();
+    if is_worth_writing && (state.is_null() || state.is_object()) {
         state[STATE_FIELD] = json!(resources);
     }
 }
@@ -174,7 +179,7 @@ pub fn is_unaccounted(object: &Infrastructure, resource: Allocated) -> bool {
     Inventory::of(object).unaccounted.contains(&resource)
 }
 
-/// The object that the record was copied from, if that is the same shoot's.
+/// If the record was copied from another Infrastructure of the same shoot, returns that object's name.
 pub fn copied_from(object: &Infrastructure, uid: &str) -> Result<Option<String>, Failure> {
     Ok(match RECORD.read(&object.metadata)? {
         Recorded::Copied { from, facts } => facts.owner.filter(|owner| owner.uid == uid).map(|_| from),
@@ -189,15 +194,15 @@ mod tests {
     use super::Allocated::{Firewall, Network};
     use super::*;
 
-    fn opened(status: &Value, has_past: bool, mode: Mode) -> Inventory {
+    fn initialised(status: &Value, was_managed_before: bool, mode: Mode) -> Inventory {
         let manifest = json!({"metadata": {"name": "a", "namespace": "b"}, "spec": {}, "status": status});
         let mut object = serde_json::from_value(manifest).unwrap();
-        open(&mut object, has_past, mode);
+        initialise(&mut object, was_managed_before, mode);
         Inventory::of(&object)
     }
 
     #[test]
-    fn only_what_has_no_id_is_unaccounted_for_and_only_on_an_object_with_a_past() {
+    fn a_resource_is_unaccounted_for_only_if_it_has_no_id_and_the_object_was_managed_before() {
         let named = json!({"providerStatus": {"firewall": {"machineID": "metal:///p/m"}}});
         let moved = json!({"state": {"keelson": {"networks": ["n"], "firewalls": [{"machine": "m"}]}}});
         let cases = [
@@ -208,8 +213,12 @@ mod tests {
             (named, false, Mode::Managed, vec![Network]),
             (moved, true, Mode::Managed, vec![]),
         ];
-        for (status, has_past, mode, expected) in cases {
-            assert_eq!(Vec::from_iter(opened(&status, has_past, mode).unaccounted), expected, "{status}");
+        for (status, was_managed_before, mode, expected) in cases {
+            assert_eq!(
+                Vec::from_iter(initialised(&status, was_managed_before, mode).unaccounted),
+                expected,
+                "{status}"
+            );
         }
     }
 }

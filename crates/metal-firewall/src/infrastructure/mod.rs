@@ -1,4 +1,4 @@
-//! What a shoot has on metal-stack: its node network, its egress IPs and its firewall.
+//! Manages a shoot's resources on metal-stack: its node network, its egress IPs and its firewall.
 
 mod cidr;
 mod claim;
@@ -7,11 +7,11 @@ mod doctor;
 mod egress;
 mod failure;
 mod firewall;
+mod go_controller;
 mod inventory;
-mod neighbours;
 mod network;
+mod other_controllers;
 mod owner;
-mod predecessor;
 mod service_ips;
 mod shoot;
 
@@ -20,10 +20,10 @@ use std::time::Duration;
 
 use keelson_core::{Defer, Error, Failure, KeyedLock, Outcome, Result, has_intent};
 
-pub use self::doctor::Projects;
+pub use self::doctor::ProjectCheck;
 use self::egress::Egress;
+use self::firewall::FirewallReconciler;
 pub use self::firewall::FirewallSettings;
-use self::firewall::Firewalls;
 use self::inventory::Inventory;
 use self::network::NodeNetwork;
 use self::shoot::Shoot;
@@ -34,9 +34,9 @@ use crate::metal::Connections;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Mode {
-    /// This controller does, as provider-metal did up to v0.18
+    /// This controller allocates and frees them, as provider-metal did up to v0.18
     Managed,
-    /// firewall-controller-manager does, as with provider-metal v0.19 and later
+    /// firewall-controller-manager allocates and frees them, as with provider-metal v0.19 and later
     External,
 }
 
@@ -44,7 +44,7 @@ pub struct MetalStack {
     pub mode: Mode,
     pub firewalls: FirewallSettings,
     pub connections: Connections,
-    /// Shoots of one project can share an IP.
+    /// Locked by address, because shoots in one project can share an IP.
     pub ip_locks: KeyedLock<IpAddr>,
     pub metal_timeout: Duration,
     pub settle_time: Duration,
@@ -53,29 +53,29 @@ pub struct MetalStack {
 impl Actuator for MetalStack {
     const TYPE: &str = "metal";
 
-    /// A partition belongs to one metal-api.
-    fn lane(object: &Infrastructure) -> String {
+    /// Each partition belongs to one metal-api, so a slow metal-api delays only its own shoots.
+    fn concurrency_key(object: &Infrastructure) -> String {
         object.spec.provider_config["partitionID"].as_str().unwrap_or_default().into()
     }
 
     async fn other_controller(&self, pass: &Pass) -> Result<Option<String>, Failure> {
-        Ok(predecessor::running(pass).await?.first().map(|key| {
+        Ok(go_controller::running(pass).await?.first().map(|key| {
             format!(
                 "Deployment {key} runs provider-metal's own infrastructure controller; {}",
-                predecessor::REMEDY
+                go_controller::REMEDY
             )
         }))
     }
 
-    fn open_record(&self, object: &mut Infrastructure, has_past: bool) {
-        inventory::open(object, has_past, self.mode);
+    fn initialise_record(&self, object: &mut Infrastructure, was_managed_before: bool) {
+        inventory::initialise(object, was_managed_before, self.mode);
     }
 
-    fn needs_survey(object: &Infrastructure) -> bool {
+    fn needs_discovery(object: &Infrastructure) -> bool {
         inventory::is_incomplete(object)
     }
 
-    async fn survey(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
+    async fn discover(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
         let shoot = &self.claim(pass, cluster).await?;
         egress::find(pass, shoot).await?;
         pass.observe(&mut NodeNetwork::new(pass, shoot)).await?;
@@ -86,8 +86,8 @@ impl Actuator for MetalStack {
         Ok(())
     }
 
-    /// A rollover has two machines attract the shoot's traffic.
-    fn is_midway(object: &Infrastructure) -> bool {
+    /// A rollover must be finished, because until then two machines attract the shoot's traffic.
+    fn is_mid_change(object: &Infrastructure) -> bool {
         Inventory::of(object).resources.firewalls.len() + usize::from(has_intent(object)) > 1
     }
 
@@ -103,20 +103,20 @@ impl Actuator for MetalStack {
 
     async fn migrate(&self, pass: &mut Pass) -> Result<()> {
         inventory::export(pass);
-        neighbours::release_machine_classes(pass).await
+        other_controllers::release_machine_classes(pass).await
     }
 }
 
 impl MetalStack {
-    /// Reads the shoot, provided that its resources are this object's to look after.
+    /// Reads the shoot, and fails unless this object owns the shoot's resources.
     async fn claim<'a>(&'a self, pass: &mut Pass, cluster: &'a Cluster) -> Result<Shoot<'a>> {
-        if let Some(rival) = claim::rival(pass, cluster).await? {
+        if let Some(claimant) = claim::other_claimant(pass, cluster).await? {
             let cause =
-                format!("they are those of Infrastructure {rival}; delete this copy, which frees nothing");
-            return Err(failure::coded(code::DEPENDENCIES, "adopt the shoot's resources", cause).into());
+                format!("they belong to Infrastructure {claimant}; delete this copy, which frees nothing");
+            return Err(failure::with_code(code::DEPENDENCIES, "adopt the shoot's resources", cause).into());
         }
         let shoot = Shoot::read(pass, cluster, self).await?;
-        inventory::bind(pass, &shoot.owner).await?;
+        inventory::bind_owner(pass, &shoot.owner).await?;
         Ok(shoot)
     }
 
@@ -124,10 +124,11 @@ impl MetalStack {
         let recorded = recorded_firewall(pass.status())?;
         let shoot = &self.claim(pass, cluster).await?;
         let wanted_ips = egress::wanted(&shoot.firewall.egress_rules);
-        // A new shoot gets nothing until its configuration is sound. A running one is repaired regardless.
+        // Nothing is allocated for a new shoot until its configuration is valid. A running shoot is repaired
+        // in any case.
         let is_new = Inventory::of(pass.object()).nodes().is_none() && recorded.machine().is_none();
         if is_new {
-            failure::all(wanted_ips.malformed.clone())?;
+            failure::combine(wanted_ips.malformed.clone())?;
         }
         match self.mode {
             Mode::Managed => firewall::check_config(pass, shoot, is_new).await?,
@@ -141,12 +142,13 @@ impl MetalStack {
         // A bad egress IP must not keep the firewall from being repaired.
         let outcome = match (self.mode, nodes.require()) {
             (Mode::Managed, Ok(nodes)) => {
-                let firewalls = Firewalls { settings: &self.firewalls, shoot, nodes, egress: tagged };
+                let firewalls =
+                    FirewallReconciler { settings: &self.firewalls, shoot, nodes, egress: tagged };
                 firewalls.reconcile(pass, &recorded).await
             }
             (Mode::Managed, Err(error)) => Err(error),
             (Mode::External, _) => {
-                neighbours::permit_maintenance(pass, cluster).await.map(|()| Outcome::Done)
+                other_controllers::permit_maintenance(pass, cluster).await.map(|()| Outcome::Done)
             }
         };
         match &outcome {
@@ -155,12 +157,13 @@ impl MetalStack {
                 pass.requeue_after(*delay);
             }
             Err(Error::Failed(failure)) => failures.push(failure.clone()),
-            Ok(_) | Err(Error::Interrupted(_)) => {}
-            Err(_) => return outcome,
+            Err(Error::Stale | Error::Waiting { .. }) => return outcome,
+            _ => {}
         }
-        failure::all(failures)?;
+        failure::combine(failures)?;
         if matches!(outcome, Ok(Outcome::Done)) {
-            // An allocation that is no longer wanted may still appear.
+            // Do not report success while an intent is pending. An allocation that is no longer wanted may
+            // still appear.
             pass.ensure_no_pending_intent()?;
             pass.clear_intent().await?;
         }
@@ -172,12 +175,12 @@ fn recorded_firewall(status: &InfrastructureStatus) -> Result<FirewallStatus, Fa
     if status.provider_status.is_null() {
         return Ok(FirewallStatus::default());
     }
-    ProviderStatus::decode(&status.provider_status).map(|status| status.firewall).map_err(|fault| {
-        Failure::new("read the status", format!("status.providerStatus {fault}; correct or remove it"))
+    ProviderStatus::decode(&status.provider_status).map(|status| status.firewall).map_err(|problem| {
+        Failure::new("read the status", format!("status.providerStatus {problem}; correct or remove it"))
     })
 }
 
-/// The machine that the status names, if it can be read.
+/// The machine that the status names. `None` if there is none or the status cannot be decoded.
 fn machine_in(status: &InfrastructureStatus) -> Option<String> {
     recorded_firewall(status).ok()?.machine().map(String::from)
 }

@@ -1,5 +1,6 @@
-//! The node network.
+//! Finds, allocates and frees the node network.
 
+use ipnet::IpNet;
 use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{
     Change, CreatePermit, Creator, DestroyPermit, Destroyer, Ensured, Failure, Locator, Observation,
@@ -7,8 +8,8 @@ use keelson_core::{
 };
 use kube::ResourceExt;
 
-use super::cidr::Cidr;
-use super::failure::{coded, listed};
+use super::cidr;
+use super::failure::{comma_list, with_code};
 use super::inventory::{self, Allocated, Inventory};
 use super::shoot::Shoot;
 use crate::api::Infrastructure;
@@ -16,45 +17,46 @@ use crate::gardener::{Pass, code};
 use crate::metal::{self, Network, NewNetwork, if_found};
 
 const FIND: &str = "find the node network";
-/// The target of an intent to allocate it. A firewall's is its name.
+/// The target of an intent to allocate the node network. The target of a firewall's intent is the firewall's
+/// name.
 pub const TARGET: &str = "network";
 
-/// The network that was allocated for a shoot's nodes, and any duplicate of it.
+/// Locates the network that was allocated for a shoot's nodes, and any duplicate of it.
 pub struct NodeNetwork<'a> {
     shoot: &'a Shoot<'a>,
     /// The node CIDR, if it is known.
-    cidr: Option<Cidr>,
+    cidr: Option<IpNet>,
     recorded: Vec<String>,
     is_deleting: bool,
-    /// The networks that the last search saw and that are not the shoot's, though they have its label or
-    /// its CIDR.
+    /// The networks from the last search that have the shoot's label or CIDR, but were not allocated for its
+    /// nodes.
     pub others: Vec<Network>,
 }
 
 impl<'a> NodeNetwork<'a> {
     pub fn new(pass: &Pass, shoot: &'a Shoot<'a>) -> Self {
         let inventory = Inventory::of(pass.object());
-        let known = inventory.nodes().or_else(|| Cidr::parse(pass.status().nodes_cidr.as_deref()?));
-        let given = shoot.cluster.node_cidr().and_then(Cidr::parse);
+        let known = inventory.nodes().or_else(|| cidr::parse(pass.status().nodes_cidr.as_deref()?));
+        let given = shoot.cluster.node_cidr().and_then(cidr::parse);
         let is_deleting = pass.is_deleting();
         let cidr = if is_deleting { known.or(given) } else { given.or(known) };
         Self { shoot, cidr, recorded: inventory.resources.networks, is_deleting, others: Vec::new() }
     }
 
     fn holds_nodes(&self, network: &Network) -> bool {
-        self.cidr.is_some_and(|cidr| cidr.is_among(&network.prefixes))
+        self.cidr.is_some_and(|cidr| cidr::is_among(cidr, &network.prefixes))
     }
 
-    /// This controller and the Go one both describe it by the shoot's UID.
+    /// This controller and the Go controller both set the description of a node network to the shoot's UID.
     fn was_allocated_for_nodes(&self, network: &Network) -> bool {
         self.recorded.contains(&network.id) || network.description == self.shoot.owner.uid && !network.shared
     }
 
-    /// The label alone proves nothing: people also put it on the networks that a shoot only attaches to.
+    /// The label alone does not prove ownership. Users also put it on networks that a shoot only attaches to.
     fn is_ours(&self, network: &Network) -> bool {
         let owner = &self.shoot.owner;
         let is_adoptable = self.cidr.is_none() && !self.is_deleting && network.partition == owner.partition;
-        owner.has_marked(network)
+        owner.has_labelled(network)
             && (self.was_allocated_for_nodes(network)
                 || self.holds_nodes(network) && network.description == owner.uid
                 || !network.shared && (self.holds_nodes(network) || is_adoptable))
@@ -99,7 +101,7 @@ impl Locator<Infrastructure> for NodeNetwork<'_> {
     }
 
     fn record(&self, ours: &[Network], object: &mut Infrastructure) {
-        // Of several that could be adopted, none is until the user has chosen.
+        // If several networks could be adopted, record none of them until the user has chosen.
         let is_certain = |network: &&Network| {
             ours.len() == 1 || self.holds_nodes(network) || self.was_allocated_for_nodes(network)
         };
@@ -111,7 +113,7 @@ impl Locator<Infrastructure> for NodeNetwork<'_> {
         });
     }
 
-    /// A firewall cannot exist without the network, so this wait is for both.
+    /// A firewall cannot exist without the node network, so this second search covers both.
     fn needs_second_search(&self, pass: &Pass, _: &Observation<Network>) -> bool {
         [Allocated::Network, Allocated::Firewall]
             .into_iter()
@@ -168,7 +170,7 @@ impl Creator<Infrastructure> for NodeNetwork<'_> {
     fn record_reply(&self, network: &Network, object: &mut Infrastructure) {
         Inventory::edit(object, |inventory| {
             inventory.resources.networks = vec![network.id.clone()];
-            inventory.resources.nodes_cidr = Cidr::primary(&network.prefixes).map(|cidr| cidr.to_string());
+            inventory.resources.nodes_cidr = cidr::primary(&network.prefixes).map(|cidr| cidr.to_string());
         });
     }
 
@@ -185,7 +187,7 @@ impl Destroyer<Infrastructure> for NodeNetwork<'_> {
     }
 
     fn describe_destroy(&self, network: &Network) -> Change {
-        let detail = format!("{} ({})", network.id, listed(&network.prefixes));
+        let detail = format!("{} ({})", network.id, comma_list(&network.prefixes));
         Change::destroy("network", detail, "the shoot is being deleted")
     }
 
@@ -195,17 +197,17 @@ impl Destroyer<Infrastructure> for NodeNetwork<'_> {
     }
 }
 
-/// Finds or allocates it. Its CIDR is stored when this returns.
-pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
+/// Finds or allocates the node network. Its CIDR has been stored when this function returns.
+pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<IpNet> {
     let given = shoot.cluster.node_cidr();
-    if let Some(given) = given.filter(|given| Cidr::parse(given).is_none()) {
-        let cause = format!("the shoot's spec.networking.nodes {given:?} is no CIDR");
-        return Err(coded(code::CONFIGURATION, FIND, cause).into());
+    if let Some(given) = given.filter(|given| cidr::parse(given).is_none()) {
+        let cause = format!("the shoot's spec.networking.nodes {given:?} is not a CIDR");
+        return Err(with_code(code::CONFIGURATION, FIND, cause).into());
     }
     let mut locator = NodeNetwork::new(pass, shoot);
     let cidr = if let Some(cidr) = locator.cidr {
         let ours = pass.observe(&mut locator).await?.ours;
-        // The nodes have their addresses from it, so another network would be no substitute.
+        // The nodes have addresses from this network, so a new network could not replace it.
         if given.is_none() && !ours.iter().any(|network| locator.holds_nodes(network)) {
             let cause = format!("the node network disappeared: none with this shoot's label holds {cidr}");
             return Err(Failure::new(FIND, cause).into());
@@ -217,14 +219,14 @@ pub async fn ensure(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Cidr> {
         cidr
     } else {
         let network = find_or_allocate(pass, &mut locator).await?;
-        Cidr::primary(&network.prefixes)
+        cidr::primary(&network.prefixes)
             .ok_or_else(|| Failure::new(FIND, format!("network {} has no prefix", network.id)))?
     };
     pass.save("record the node CIDR", |object| {
         Inventory::edit(object, |inventory| inventory.resources.nodes_cidr = Some(cidr.to_string()));
     })
     .await?;
-    if pass.status().nodes_cidr.as_deref().and_then(Cidr::parse) != Some(cidr) {
+    if pass.status().nodes_cidr.as_deref().and_then(cidr::parse) != Some(cidr) {
         pass.status_mut().nodes_cidr = Some(cidr.to_string());
         pass.save_status().await?;
     }
@@ -235,12 +237,12 @@ async fn find_or_allocate(pass: &mut Pass, locator: &mut NodeNetwork<'_>) -> Res
     let cause = match pass.ensure(locator).await? {
         Ensured::Found { resource, duplicates } if duplicates.is_empty() => return Ok(resource),
         Ensured::Created(network) => {
-            // It can be read by its ID from the moment of the reply.
+            // The reply's ID is recorded and can be read immediately, so the intent is no longer needed.
             pass.clear_intent().await?;
             return Ok(network);
         }
         Ensured::Found { resource, duplicates } => {
-            let ids = listed([&resource].into_iter().chain(&duplicates).map(|network| &network.id));
+            let ids = comma_list([&resource].into_iter().chain(&duplicates).map(|network| &network.id));
             format!("several networks have this shoot's label: {ids}; free those that are not in use")
         }
         Ensured::Gone => "it was freed before it was used, and the next attempt allocates another".into(),
@@ -248,16 +250,17 @@ async fn find_or_allocate(pass: &mut Pass, locator: &mut NodeNetwork<'_>) -> Res
     Err(Failure::new(FIND, cause).into())
 }
 
-/// The ID of the one network of the project that holds the CIDR, whoever made it.
-pub async fn holding(shoot: &Shoot<'_>, cidr: Cidr) -> Result<String, Failure> {
+/// The ID of the project's network that holds the CIDR, whoever allocated it. Fails unless there is exactly
+/// one.
+pub async fn id_by_cidr(shoot: &Shoot<'_>, cidr: IpNet) -> Result<String, Failure> {
     let project = &shoot.owner.project;
     let found = shoot.metal.networks_with_prefix(project, &cidr.to_string()).await.attempt(FIND)?;
     let cause = match found.as_slice() {
         [only] => return Ok(only.id.clone()),
         [] => format!("no network of project {project} holds {cidr}"),
         several => {
-            format!("several networks hold {cidr}: {}", listed(several.iter().map(|network| &network.id)))
+            format!("several networks hold {cidr}: {}", comma_list(several.iter().map(|network| &network.id)))
         }
     };
-    Err(coded(code::RETRYABLE_CONFIGURATION, FIND, cause))
+    Err(with_code(code::RETRYABLE_CONFIGURATION, FIND, cause))
 }

@@ -1,4 +1,4 @@
-//! The marks by which a resource is a shoot's.
+//! The tags and labels that show which shoot a resource belongs to.
 
 use std::fmt::{self, Display};
 
@@ -11,10 +11,10 @@ const EGRESS: &str = "cluster.metal-stack.io/id/egress";
 const SERVICE: &str = "cluster.metal-stack.io/id/namespace/service";
 const MACHINE: &str = "machine.metal-stack.io/id";
 const MANAGER: &str = "firewall.metal-stack.io/managed-by=firewall-controller-manager";
-/// firewall-controller-manager spells it with a dot.
+/// firewall-controller-manager really spells this key `metal.stack`, with a dot.
 const MANAGER_SET: &str = "firewall.metal.stack.io/set";
 
-/// A shoot, as metal-stack knows it. No field is empty.
+/// The values that identify a shoot on metal-stack. No field is empty.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct Owner {
     pub project: String,
@@ -28,11 +28,11 @@ impl Display for Owner {
     }
 }
 
-/// What becomes of an IP that has a tag of the shoot.
+/// What a deletion does with an IP that has one of the shoot's tags.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Release {
     Free,
-    /// Someone else uses it too, and it keeps these tags.
+    /// Another shoot or a machine also uses the IP. The IP is kept, with these tags.
     Keep(Vec<String>),
 }
 
@@ -49,17 +49,18 @@ impl Owner {
         format!("{EGRESS}={}", self.uid)
     }
 
-    pub fn has_marked(&self, network: &Network) -> bool {
+    pub fn has_labelled(&self, network: &Network) -> bool {
         network.project == self.project && network.labels.get(CLUSTER) == Some(&self.uid)
     }
 
-    /// In another project, even the shoot's tag proves nothing.
+    /// Whether the firewall has the shoot's tag and is in the shoot's project.
     pub fn has_tagged(&self, firewall: &Firewall) -> bool {
         firewall.project().is_none_or(|project| *project == self.project)
             && firewall.tags.contains(&self.cluster_tag())
     }
 
-    /// Whether a fresh read of the machine still shows the firewall that a search found, and that as ours.
+    /// Whether a fresh read of the machine still shows the firewall that a search found, and shows that it is
+    /// ours.
     pub fn may_free(&self, found: &Firewall, fresh: &Firewall) -> bool {
         fresh.id == found.id
             && fresh.name() == found.name()
@@ -68,7 +69,7 @@ impl Owner {
             && !is_managed_elsewhere(fresh)
     }
 
-    /// `None` for an IP that is to get no write.
+    /// Decides what a deletion does with an IP. `None` means that the IP is not touched.
     pub fn release_of(&self, ip: &Ip) -> Option<Release> {
         let is_ours = |tag: &&String| shoot_of(tag) == Some(&self.uid);
         let held = ip.tags.iter().any(|tag| is_ours(&tag));
@@ -81,17 +82,17 @@ impl Owner {
     }
 }
 
-/// firewall-controller-manager's firewalls have the cluster tag too.
+/// Whether the firewall belongs to firewall-controller-manager. Such firewalls have the cluster tag too.
 pub fn is_managed_elsewhere(firewall: &Firewall) -> bool {
     firewall.tags.iter().any(|tag| tag == MANAGER || key_of(tag) == MANAGER_SET)
 }
 
-/// The UID of the shoot whose firewall this is.
+/// The UID of the shoot that the firewall is tagged with.
 pub fn of_firewall(firewall: &Firewall) -> Option<&str> {
     firewall.tags.iter().find(|tag| key_of(tag) == CLUSTER).and_then(|tag| shoot_of(tag))
 }
 
-/// The UID of the shoot whose network this is.
+/// The UID of the shoot that the network is labelled with.
 pub fn of_network(network: &Network) -> Option<&str> {
     network.labels.get(CLUSTER).map(String::as_str)
 }
@@ -121,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn an_ip_of_any_number_of_our_services_is_freed() {
+    fn an_ip_that_only_our_services_use_is_freed() {
         let tags = [service("ours", "a"), service("ours", "b"), "note=x".into()];
         assert_eq!(release(Ip::EPHEMERAL, &tags), Some(Release::Free));
         assert_eq!(release(Ip::EPHEMERAL, &[format!("{CLUSTER}=ours")]), Some(Release::Free));
@@ -136,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn other_ips_get_no_write() {
+    fn other_ips_are_not_touched() {
         assert_eq!(release(Ip::STATIC, &[service("ours", "a")]), None);
         assert_eq!(release(Ip::EPHEMERAL, &[service("ours-too", "a")]), None);
         assert_eq!(release(Ip::EPHEMERAL, &[]), None);

@@ -1,4 +1,4 @@
-//! The ephemeral IPs that others allocate for a shoot, mostly for its Services. They go with the shoot.
+//! Frees the ephemeral IPs that other controllers allocate for a shoot, mostly for its Services.
 
 use std::net::IpAddr;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Ownership, Result};
 
-use super::failure::{self, set_aside};
+use super::failure::{self, collect_failure};
 use super::inventory::{self, Inventory};
 use super::owner::Release;
 use super::shoot::Shoot;
@@ -15,20 +15,22 @@ use crate::api::Infrastructure;
 use crate::gardener::Pass;
 use crate::metal::{Ip, IpFilter, if_found};
 
-/// Takes the shoot's tags off those that others use too, and frees the rest.
+/// Removes the shoot's tags from shared IPs, and frees the IPs that only this shoot uses.
 pub async fn release(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
     let mut failures = Vec::new();
     for ip in ephemeral(shoot).await? {
         if matches!(shoot.owner.release_of(&ip), Some(Release::Keep(_))) {
-            set_aside(retag(pass, shoot, ip.address).await, &mut failures)?;
+            collect_failure(retag(pass, shoot, ip.address).await, &mut failures)?;
         }
     }
-    set_aside(pass.destroy(&mut Unshared(shoot)).await, &mut failures)?;
-    Ok(failure::all(failures)?)
+    collect_failure(pass.destroy(&mut Unshared(shoot)).await, &mut failures)?;
+    Ok(failure::combine(failures)?)
 }
 
-/// An update replaces all tags and checks no version. Another seed that read the IP before our update puts
-/// our tags back with its own, which arrives within two deadlines of a request. Look again after this.
+/// Waits after a shared IP was retagged. The caller then reads the tags again.
+///
+/// An update replaces all tags and checks no version. Another seed that read the IP before our update would
+/// restore our tags with its own update. That update arrives within two request timeouts.
 pub fn await_other_seeds(pass: &Pass, shoot: &Shoot<'_>) -> Result<()> {
     let Some(retagged_at) = Inventory::of(pass.object()).retagged_at else { return Ok(()) };
     let period = shoot.stack.metal_timeout.saturating_mul(2).min(shoot.stack.settle_time);
@@ -36,20 +38,21 @@ pub fn await_other_seeds(pass: &Pass, shoot: &Shoot<'_>) -> Result<()> {
     pass.wait_for(period.saturating_sub(waited), "waiting to read back the tags of an IP that others use too")
 }
 
-/// A search matches whole tags only, and a Service's ends in its name.
+/// Lists all ephemeral IPs of the project. A search matches only whole tags, and a Service's tag ends with
+/// the Service's name.
 async fn ephemeral(shoot: &Shoot<'_>) -> Result<Vec<Ip>, Failure> {
     let filter = IpFilter { kind: Some(Ip::EPHEMERAL), ..IpFilter::default() };
     shoot.metal.ips(&shoot.owner.project, filter).await.attempt("find the IPs of Services")
 }
 
 async fn retag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
-    let step = format!("release IP {address}");
-    let _turn = shoot.stack.ip_locks.lock(address).await;
+    let attempt = format!("release IP {address}");
+    let _lock = shoot.stack.ip_locks.lock(address).await;
     pass.save("record when a shared IP is retagged", |object| {
         Inventory::edit(object, |inventory| inventory.retagged_at = Some(Timestamp::now()));
     })
     .await?;
-    let Some(ip) = shoot.metal.ip(address).await.attempt(&step)? else { return Ok(()) };
+    let Some(ip) = shoot.metal.ip(address).await.attempt(&attempt)? else { return Ok(()) };
     let Some(Release::Keep(tags)) = shoot.owner.release_of(&ip) else { return Ok(()) };
     let change = Change::update(
         "IP",
@@ -57,11 +60,11 @@ async fn retag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
         "the shoot is being deleted, and others use it",
     );
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &tags).await).await?)
-        .attempt(step)?;
+        .attempt(attempt)?;
     Ok(())
 }
 
-/// Those that only this shoot uses. Their tags are all the record that there is of them.
+/// Locates the IPs that only this shoot uses. They are not recorded, and are known only by their tags.
 struct Unshared<'a>(&'a Shoot<'a>);
 
 impl Unshared<'_> {
@@ -90,7 +93,12 @@ impl Locator<Infrastructure> for Unshared<'_> {
     }
 
     async fn check_ownership(&mut self, _: &mut Pass, ip: &Ip) -> Result<Ownership> {
-        let taken = || Failure::new(format!("free IP {}", ip.address), "someone else has taken it up");
+        let taken = || {
+            Failure::new(
+                format!("free IP {}", ip.address),
+                "another shoot or a machine has started to use it",
+            )
+        };
         Ok(if self.includes(ip) { Ownership::Ours } else { Ownership::Foreign(taken()) })
     }
 

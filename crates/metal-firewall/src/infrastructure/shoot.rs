@@ -1,11 +1,11 @@
-//! What every operation on metal-stack needs, read and checked before the first call.
+//! The inputs of every operation on metal-stack. They are read and validated before the first call.
 
 use k8s_openapi::api::core::v1::Secret;
 use keelson_cloud::{secret_bytes, secret_token};
 use keelson_core::{Failure, Key};
 
 use super::MetalStack;
-use super::failure::{coded, misconfigured};
+use super::failure::{misconfigured, with_code};
 use super::inventory::Inventory;
 use super::owner::Owner;
 use crate::api::Cluster;
@@ -32,7 +32,8 @@ impl<'a> Shoot<'a> {
         Self::connect(pass, cluster, stack, owner, firewall).await
     }
 
-    /// Goes by the record, whatever has become of the configuration and of the shoot in the Cluster.
+    /// Like [`read`](Self::read), but prefers the recorded owner. A deletion then works even if the
+    /// configuration or the Cluster has changed.
     pub async fn for_deletion(
         pass: &Pass,
         cluster: &'a Cluster,
@@ -54,7 +55,7 @@ impl<'a> Shoot<'a> {
         firewall: FirewallConfig,
     ) -> Result<Self, Failure> {
         let endpoint = endpoint(cluster, &owner.partition)
-            .map_err(|fault| coded(code::CONFIGURATION, cluster_step(pass), fault))?;
+            .map_err(|problem| with_code(code::CONFIGURATION, cluster_attempt(pass), problem))?;
         let metal = stack.connections.open(endpoint, credentials(pass).await?);
         Ok(Self { cluster, owner, firewall, metal, stack })
     }
@@ -62,16 +63,16 @@ impl<'a> Shoot<'a> {
 
 fn owner(pass: &Pass, cluster: &Cluster, project: String, partition: String) -> Result<Owner, Failure> {
     require(&[("projectID", &project), ("partitionID", &partition)])?;
-    let fault = if cluster.has_shoot() { "its shoot has no UID" } else { "it has no shoot" };
-    let uid = cluster.shoot_uid().ok_or_else(|| Failure::new(cluster_step(pass), fault))?;
+    let problem = if cluster.has_shoot() { "its shoot has no UID" } else { "it has no shoot" };
+    let uid = cluster.shoot_uid().ok_or_else(|| Failure::new(cluster_attempt(pass), problem))?;
     Ok(Owner { project, partition, uid: uid.into() })
 }
 
-fn cluster_step(pass: &Pass) -> String {
+fn cluster_attempt(pass: &Pass) -> String {
     format!("read Cluster {}", pass.key().namespace)
 }
 
-/// Fails at the first field of the configuration that is empty.
+/// Fails for the first of these configuration fields that is blank.
 pub fn require(fields: &[(&str, &String)]) -> Result<(), Failure> {
     let missing = fields.iter().find(|(_, value)| value.trim().is_empty());
     missing.map_or(Ok(()), |(field, _)| Err(misconfigured(format!("has no {field}"))))
@@ -79,10 +80,10 @@ pub fn require(fields: &[(&str, &String)]) -> Result<(), Failure> {
 
 fn endpoint(cluster: &Cluster, partition: &str) -> Result<Endpoint, String> {
     let profile = CloudProfileConfig::decode(cluster.profile_config())
-        .map_err(|fault| format!("its cloud profile's providerConfig {fault}"))?;
+        .map_err(|problem| format!("its cloud profile's providerConfig {problem}"))?;
     let (name, endpoint) = (profile.control_plane_of(partition))
         .ok_or_else(|| format!("no control plane of its cloud profile has the partition {partition}"))?;
-    Endpoint::parse(endpoint).map_err(|fault| format!("the endpoint of the control plane {name} {fault}"))
+    Endpoint::parse(endpoint).map_err(|problem| format!("the endpoint of the control plane {name} {problem}"))
 }
 
 async fn credentials(pass: &Pass) -> Result<Credentials, Failure> {
@@ -91,9 +92,10 @@ async fn credentials(pass: &Pass) -> Result<Credentials, Failure> {
         "" => pass.key().sibling(&reference.name),
         namespace => Key::new(namespace, &reference.name),
     };
-    let step = format!("read the credentials in Secret {key}");
-    let secret = pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&step, "it does not exist"))?;
-    credentials_in(&secret).map_err(|fault| coded(code::UNAUTHENTICATED, step, fault))
+    let attempt = format!("read the credentials in Secret {key}");
+    let secret =
+        pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&attempt, "it does not exist"))?;
+    credentials_in(&secret).map_err(|problem| with_code(code::UNAUTHENTICATED, attempt, problem))
 }
 
 fn credentials_in(secret: &Secret) -> Result<Credentials, String> {
@@ -122,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn the_hmac_key_wins_and_an_editors_marks_are_no_part_of_either() {
+    fn the_hmac_key_takes_precedence_and_both_values_are_cleaned() {
         assert_eq!(read(&[(TOKEN, "t"), (HMAC, "a key\r\n")]).unwrap(), "hmac a key");
         assert_eq!(read(&[(TOKEN, "\u{feff}t \n"), (HMAC, "\n")]).unwrap(), "token t");
         assert!(read(&[("metalAPIURL", "u")]).unwrap_err().contains("neither"));

@@ -1,6 +1,4 @@
-//! The two ways to authenticate.
-
-use std::fmt::Write;
+//! Authenticates requests with a bearer token or with an HMAC signature.
 
 use aws_lc_rs::hmac;
 use k8s_openapi::jiff::Timestamp;
@@ -16,7 +14,7 @@ pub enum Credentials {
 }
 
 impl Credentials {
-    /// What an error text must not repeat.
+    /// The secret to hide in error messages.
     pub(super) fn secret(&self) -> &str {
         match self {
             Self::Token(token) => token.expose_secret(),
@@ -37,13 +35,9 @@ impl Credentials {
     }
 }
 
-/// Neither the path nor the body is signed, whatever the API's description says.
+/// Computes the signature. Despite the API's description, it covers neither the path nor the body.
 fn mac(key: &[u8], date: &str, method: &str, salt: &str) -> String {
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), [date, method, salt].concat().as_bytes());
-    tag.as_ref().iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), [date, method, salt].concat().as_bytes()))
 }
 
 #[cfg(test)]

@@ -9,9 +9,12 @@ use crate::gardener::code;
 pub type Error = keelson_cloud::Error<MetalApi>;
 type Refusal = keelson_cloud::Refusal<MetalApi>;
 
-/// 422 is the server's answer to any error that it has no other status for, even to one of its database after
-/// an allocation is stored. These are the ones that come before that, or after a rollback.
-const REFUSALS: [&str; 12] = [
+/// The error texts that prove that an allocation left nothing behind.
+///
+/// The status alone does not prove that. The server answers 422 to any error that has no other status,
+/// including a database error after the allocation was stored. These texts come before that point, or after a
+/// rollback.
+const DEFINITE_REFUSALS: [&str; 12] = [
     "must be specified",
     "invalid public SSH key",
     "image constraint",
@@ -26,9 +29,10 @@ const REFUSALS: [&str; 12] = [
     "cannot allocate free child prefix",
 ];
 
-/// metal-api has no error codes. The first row counts whose status matches and whose phrases are all there.
+/// Maps an error reply to a Gardener code, because metal-api has no codes of its own. The first row is used
+/// whose status matches and whose phrases all occur in the text.
 const CODES: &[(u16, &[&str], &str)] = &[
-    // Any other 403 may pass: clock skew, or an OIDC provider that metal-api cannot reach.
+    // Any other 403 may be temporary, for example from clock skew or an unreachable OIDC provider.
     (403, &["not member"], code::UNAUTHORIZED),
     (403, &["not allowed"], code::UNAUTHORIZED),
     (403, &["wrong hmac"], code::UNAUTHENTICATED),
@@ -75,7 +79,7 @@ impl Service for MetalApi {
     fn changed_nothing(refusal: &Refusal) -> bool {
         refusal.is_from_api
             && match refusal.status {
-                422 | 500 => REFUSALS.iter().any(|phrase| refusal.text.contains(phrase)),
+                422 | 500 => DEFINITE_REFUSALS.iter().any(|phrase| refusal.text.contains(phrase)),
                 status => matches!(status, 400..=407 | 410..=498),
             }
     }
@@ -115,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn a_final_code_needs_the_apis_own_word() {
+    fn a_gardener_code_needs_a_known_status_and_text_from_the_api_itself() {
         let cases = [
             (403, "Wrong HMAC found", Some(code::UNAUTHENTICATED)),
             (403, "the timestamp in your header is too old: 2m", None),

@@ -1,7 +1,7 @@
-//! A client for the few metal-api calls that the extension makes. It knows nothing of Kubernetes.
+//! A client for the metal-api calls that the extension makes. It does not depend on Kubernetes.
 //!
-//! No allocation is ever sent twice, since there are no idempotency keys. A search filters only by what
-//! it is given, so each takes the project.
+//! No allocation is sent twice, because there are no idempotency keys. The server does not limit a search to
+//! the caller's project, so every search method takes the project.
 
 mod auth;
 mod error;
@@ -47,7 +47,7 @@ pub struct NewNetwork<'a> {
     pub label: Label<'a>,
 }
 
-/// What an IP must match, besides its project.
+/// The conditions of an IP search, in addition to the project.
 #[derive(Clone, Copy, Default)]
 pub struct IpFilter<'a> {
     pub address: Option<IpAddr>,
@@ -61,13 +61,16 @@ impl Metal {
         self.query(&["firewall", "find"], json!({"allocation_project": project, "tags": [tag]})).await
     }
 
-    /// Every shoot's, and those of none.
-    pub async fn all_of(&self, project: &str) -> Result<(Vec<Firewall>, Vec<Network>), Error> {
+    /// All firewalls and networks in the project.
+    pub async fn firewalls_and_networks(
+        &self,
+        project: &str,
+    ) -> Result<(Vec<Firewall>, Vec<Network>), Error> {
         let firewalls = self.find("firewall", json!({"allocation_project": project})).await?;
         Ok((firewalls, self.find("network", json!({"projectid": project})).await?))
     }
 
-    /// `None` if the machine is unknown, or no firewall any more.
+    /// Returns `None` if the machine is unknown or is no longer a firewall.
     pub async fn firewall(&self, machine: &str) -> Result<Option<Firewall>, Error> {
         match self.get(&["firewall", machine]).await {
             Err(Error::Refused(refusal))
@@ -106,13 +109,13 @@ impl Metal {
         Ok(firewall)
     }
 
-    /// Frees whatever is on the machine: the server does not ask whose it is.
+    /// Frees whatever runs on the machine. The server does not check who owns it.
     pub async fn free_machine(&self, permit: DestroyPermit<'_>, machine: &str) -> Result<(), Error> {
         if_found(self.call::<Reference>(Verb::Delete(&permit), &["machine", machine, "free"], None).await)
             .map(drop)
     }
 
-    /// The image that an allocation would make of this name.
+    /// The image that an allocation with this image name would use.
     pub async fn latest_image(&self, name: &str) -> Result<Image, Error> {
         self.get(&["image", name, "latest"]).await
     }
@@ -160,7 +163,7 @@ impl Metal {
         self.post(&permit, &["network", "allocate"], request).await
     }
 
-    /// A 404 is no error here, but only a new read shows that the network is gone.
+    /// A 404 counts as success. Only a later read proves that the network is gone.
     pub async fn free_network(&self, permit: DestroyPermit<'_>, id: &str) -> Result<(), Error> {
         self.free(&permit, "network", id).await
     }
@@ -177,7 +180,7 @@ impl Metal {
         self.find("ip", query).await
     }
 
-    /// Replaces all tags, with no check that they are still those of `ip`.
+    /// Replaces all tags. The server does not check whether they have changed since `ip` was read.
     pub async fn set_tags(&self, permit: Permit<'_>, ip: &Ip, tags: &[String]) -> Result<(), Error> {
         self.post::<Reference>(
             &permit,
@@ -188,7 +191,7 @@ impl Metal {
         .map(drop)
     }
 
-    /// An IP that is gone already counts as freed.
+    /// Succeeds if the IP is already gone.
     pub async fn free_ip(&self, permit: DestroyPermit<'_>, address: IpAddr) -> Result<(), Error> {
         self.free(&permit, "ip", &address.to_string()).await
     }
@@ -196,7 +199,7 @@ impl Metal {
     async fn free(&self, permit: &Permit<'_>, resource: &str, id: &str) -> Result<(), Error> {
         let path = [resource, "free", id];
         let freed = match self.call::<Reference>(Verb::Delete(permit), &path, None).await {
-            // Servers from before April 2022.
+            // Servers from before April 2022 accept only a POST here.
             Err(Error::Refused(refusal)) if refusal.status == 405 => {
                 self.call(Verb::Post(permit), &path, None).await
             }
@@ -230,7 +233,7 @@ impl Metal {
     }
 }
 
-/// Takes the API's own 404 for absence.
+/// Turns a 404 from the API itself into `None`.
 pub fn if_found<T>(result: Result<T, Error>) -> Result<Option<T>, Error> {
     result.map(Some).or_else(|error| if error.is_api(404) { Ok(None) } else { Err(error) })
 }

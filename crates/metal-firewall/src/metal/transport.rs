@@ -12,7 +12,7 @@ use url::Url;
 
 use super::{Credentials, Error};
 
-/// The connections to every metal-api that the process talks to.
+/// The connection pools for all metal-api servers.
 pub struct Connections {
     proxied: Http,
     direct: Http,
@@ -38,7 +38,7 @@ impl Connections {
 pub struct Endpoint(Url);
 
 impl Endpoint {
-    /// The error does not quote the text, which may hold a password.
+    /// The error does not quote the text, because a URL may hold a password.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
         let text = text.trim();
         // The URL library would take the first segment of `https:///path` for the host.
@@ -56,7 +56,7 @@ impl Endpoint {
     }
 }
 
-/// One metal-api, as one caller.
+/// A client for one metal-api, with one set of credentials.
 pub struct Metal {
     http: Http,
     endpoint: Endpoint,
@@ -64,7 +64,7 @@ pub struct Metal {
 }
 
 impl Metal {
-    /// Sends the request once. The error quotes nothing of a successful reply.
+    /// Sends the request once, and decodes the reply.
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         verb: Verb<'_>,
@@ -72,7 +72,7 @@ impl Metal {
         body: Option<Value>,
     ) -> Result<T, Error> {
         let request = self.http.request(verb, self.endpoint.join(path)?).with(|mut request| {
-            // The routes that take a POST without a body are declared to consume JSON too.
+            // Always set the content type. Even the POST routes without a body require JSON.
             request = request.header(ACCEPT, "application/json").header(CONTENT_TYPE, "application/json");
             if let Some(body) = body {
                 request = request.json(&body);

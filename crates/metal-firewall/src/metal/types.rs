@@ -1,15 +1,14 @@
-//! The fields of metal-api's resources that are used. Replies echo `user_data`, which is never decoded.
+//! The fields of metal-api's resources that are used. Replies also contain `user_data`, which holds secrets
+//! and is never decoded.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use k8s_openapi::jiff::Timestamp;
-use keelson_cloud::redact;
+use keelson_cloud::{nullable, redact};
 use serde::Deserialize;
 
-use crate::nullable::nullable;
-
-/// Any resource, of which only the ID matters. Empty if it is absent.
+/// A resource of which only the ID is used. The ID is empty if the reply has none.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Reference {
     #[serde(default, deserialize_with = "nullable")]
@@ -18,7 +17,7 @@ pub struct Reference {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Firewall {
-    /// The hardware's, so it comes back after a free.
+    /// The ID of the hardware. It is reused after the machine is freed.
     pub id: String,
     #[serde(default, deserialize_with = "nullable")]
     pub partition: Reference,
@@ -34,7 +33,7 @@ pub struct Firewall {
 }
 
 impl Firewall {
-    /// Unlike the ID, it tells one allocation of a machine from the next.
+    /// The name of the allocation. Unlike the ID, it differs between allocations of one machine.
     pub fn name(&self) -> &str {
         self.allocation.as_ref().map_or("", |allocation| &allocation.name)
     }
@@ -62,7 +61,7 @@ impl std::fmt::Display for Firewall {
 pub struct Events {
     #[serde(deserialize_with = "nullable")]
     pub crash_loop: bool,
-    /// Newest first.
+    /// The newest event comes first.
     #[serde(deserialize_with = "nullable")]
     pub log: Vec<Event>,
 }

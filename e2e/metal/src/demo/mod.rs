@@ -1,4 +1,5 @@
-//! `metal-firewall` builds a shoot's infrastructure, is killed halfway, and replaces its firewall.
+//! In the demo, `metal-firewall` builds a shoot's infrastructure, is killed halfway, and later replaces the
+//! firewall.
 
 mod table;
 
@@ -27,7 +28,7 @@ pub async fn run(screen: &Screen, keep: bool) -> Result<()> {
     screen.say(&format!(
         "{BINARY} in managed mode, on a real Kubernetes API server and a simulated metal-api"
     ))?;
-    screen.say("No machine boots, and gardenlet is played.")?;
+    screen.say("No machine boots, and gardenlet is simulated.")?;
     let prepare = |gardener: &Gardener| Ok(("metal-api", gardener.metal.url().to_owned()));
     let settings = Settings { boot_time: BOOT_TIME, ..Settings::default() };
     let gardener = sections::start(screen, BINARY, settings, prepare).await?;
@@ -68,7 +69,7 @@ impl<'a> Story<'a> {
         controller.start().await?;
         trap.wait_for_hits(1).await?;
         controller.kill().await?;
-        self.screen.note(Tone::Bad, "SIGKILL, before it heard which machine it got.")?;
+        self.screen.note(Tone::Bad, "SIGKILL, before the reply named the allocated machine.")?;
         self.follow(async {
             controller.start().await?;
             self.shoot.until_ready().await
@@ -95,7 +96,7 @@ impl<'a> Story<'a> {
         self.follow(self.shoot.reconcile()).await?;
         let history = self.gardener.history();
         ensure!(history.order() == "+^+^-" && history.outages() == 0, "{history:#?}");
-        self.screen.note(Tone::Good, "The old firewall went only after its successor had phoned home.")
+        self.screen.note(Tone::Good, "The old firewall was freed only after its successor had phoned home.")
     }
 
     async fn delete(&self) -> Result<()> {

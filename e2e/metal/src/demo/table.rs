@@ -1,13 +1,13 @@
-//! An Infrastructure, and the firewalls that its shoot has had.
+//! The demo's table, which shows an Infrastructure and every firewall that its shoot has had.
 
 use anyhow::Result;
 use keelson_harness::demo::cells::nothing;
 use keelson_harness::demo::{Row, Tone};
 
-use crate::metal_stack::Turn;
+use crate::metal_stack::Transition;
 use crate::{Gardener, Shoot, operation};
 
-/// They fit in 80 columns.
+/// The column titles and widths. The table fits in 80 characters.
 pub const COLUMNS: [(&str, usize); 3] = [("NAME", 19), ("STATE", 20), ("IMAGE", 0)];
 
 pub async fn rows(gardener: &Gardener, shoot: &Shoot) -> Result<Vec<Row>> {
@@ -19,17 +19,17 @@ pub async fn rows(gardener: &Gardener, shoot: &Shoot) -> Result<Vec<Row>> {
     };
     let mut rows = vec![vec![(Tone::Strong, shoot.name().to_owned()), state]];
     let firewalls = gardener.firewalls();
-    for section in gardener.history().0.into_iter().filter(|section| section.turn == Turn::Allocated) {
-        rows.push(match firewalls.iter().find(|firewall| firewall.name == section.name) {
+    for entry in gardener.history().0.into_iter().filter(|entry| entry.transition == Transition::Allocated) {
+        rows.push(match firewalls.iter().find(|firewall| firewall.name == entry.name) {
             Some(firewall) => vec![
-                (Tone::Plain, section.name),
+                (Tone::Plain, entry.name),
                 (
                     if firewall.has_phoned_home() { Tone::Good } else { Tone::Busy },
                     firewall.last_event().to_owned(),
                 ),
                 (Tone::Plain, firewall.image.clone()),
             ],
-            None => vec![(Tone::Faint, section.name), (Tone::Faint, "freed".to_owned())],
+            None => vec![(Tone::Faint, entry.name), (Tone::Faint, "freed".to_owned())],
         });
     }
     Ok(rows)

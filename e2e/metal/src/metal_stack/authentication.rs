@@ -1,7 +1,5 @@
 //! Tokens and HMAC signatures. Every failure is a 403.
 
-use std::fmt::Write;
-
 use aws_lc_rs::hmac;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 
@@ -23,22 +21,18 @@ pub enum Access {
     Granted,
     /// Everything, but only with a signature: the token has been revoked.
     HmacOnly,
-    /// Only read, since it lacks the group for editing.
+    /// Only reads, because the client is not in the group for editing.
     ReadOnly,
-    /// Nothing, since its tenant is not allowed.
+    /// Nothing, because the client's tenant is not allowed.
     TenantRefused,
-    /// Nothing with a token, since the server cannot fetch the keys of its OIDC provider.
+    /// Nothing with a token, because the server cannot fetch the keys of its OIDC provider.
     ProviderDown,
 }
 
 /// The signature of a request. It covers neither the path nor the body.
 pub fn mac(key: &[u8], date: &str, method: &str, salt: &[u8]) -> String {
     let message = [date.as_bytes(), method.as_bytes(), salt].concat();
-    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &message);
-    tag.as_ref().iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    hex::encode(hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key), &message))
 }
 
 pub(super) fn admit(settings: &Settings, request: &Request) -> Result<(), Reply> {
@@ -56,7 +50,7 @@ pub(super) fn admit(settings: &Settings, request: &Request) -> Result<(), Reply>
         "Metal-Admin" => verify("", 90)?,
         "Metal-Edit" => verify("-edit", 30)?,
         "Metal-View" => verify("-view", 30)?,
-        // The caller passes for a guest, who has no tenant.
+        // The server treats the caller as a guest, who has no tenant.
         _ => return Err(Reply { status: 403, body: "tenant  not allowed".into() }),
     }
     if settings.access == Access::TenantRefused {

@@ -1,4 +1,5 @@
-//! What exists before anything is allocated. Its addresses are private or for documentation; none is dialled.
+//! The resources that exist before anything is allocated. Their addresses are private or reserved for
+//! documentation, and nothing connects to them.
 
 use super::model::Network;
 
@@ -7,7 +8,7 @@ pub const PROJECT: &str = "4f6d1c0e-7a52-4b7e-9d3a-0c5e8b2f1a67";
 /// Another tenant's project.
 pub const OTHER_PROJECT: &str = "b81e5d94-2c3f-4a06-8e71-f9d0a4c6e235";
 
-/// The partition that scenarios use. Only it has machines.
+/// The partition that scenarios use. No other partition has machines.
 pub const PARTITION: &str = "fra-a";
 /// Another partition.
 pub const OTHER_PARTITION: &str = "fra-b";
@@ -21,7 +22,7 @@ pub const STORAGE_SIZE: &str = "s2-xlarge-x86";
 
 /// A firewall image.
 pub const IMAGE: &str = "firewall-ubuntu-3.0.20260105";
-/// One of the next minor version.
+/// A firewall image of the next minor version.
 pub const NEXT_IMAGE: &str = "firewall-ubuntu-3.1.20260601";
 /// An image without the feature `firewall`.
 pub const WORKER_IMAGE: &str = "debian-12.0.20260105";
@@ -32,11 +33,11 @@ pub const INTERNET: &str = "internet";
 pub const INTERNET_V6: &str = "internet-v6";
 /// Another external network.
 pub const MPLS: &str = "mpls";
-/// A private network of the other project, which it shares.
+/// A shared private network that belongs to the other project.
 pub const STORAGE: &str = "storage-fra-a";
 /// The partition's underlay.
 pub const UNDERLAY: &str = "underlay-fra-a";
-/// The network from which the partition's private ones are cut.
+/// The parent network from which the partition's private networks are allocated.
 pub const SUPER_NETWORK: &str = "tenant-super-fra-a";
 
 pub(super) const PROJECTS: [&str; 2] = [PROJECT, OTHER_PROJECT];

@@ -1,15 +1,17 @@
-//! The state, and what the passing of time does to it.
+//! The simulator's state, and the changes that happen as time passes.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
+use uuid::Uuid;
 
 use super::catalog;
-use super::history::{Step, Turn};
+use super::history::{HistoryEntry, Transition};
 use super::model::{BOOT_EVENTS, Boot, Firewall, Ip, Machine, Network, RESTART_EVENT, Settings};
 
-/// How the tag starts by which the server ties an IP to a machine.
+/// The prefix of the tag with which the server ties an IP to a machine.
 pub(super) const MACHINE_TAG: &str = "machine.metal-stack.io/id=";
 
 pub(super) struct Cloud {
@@ -18,8 +20,9 @@ pub(super) struct Cloud {
     pub networks: Vec<Network>,
     pub ips: Vec<Ip>,
     pub images: Vec<String>,
-    pub history: Vec<Step>,
-    /// For each prefix. It only counts up, so that no address comes back within a test.
+    pub history: Vec<HistoryEntry>,
+    /// The last host number that was issued in each prefix. It only increases, so that no address is reused
+    /// within a test.
     last_host: HashMap<String, u32>,
 }
 
@@ -61,7 +64,7 @@ impl Cloud {
                 machine.log.push((firewall.last_event(), Timestamp::now()));
                 if firewall.has_phoned_home() {
                     machine.is_in_crash_loop = false;
-                    self.history.push(step(Turn::PhonedHome, firewall));
+                    self.history.push(history_entry(Transition::PhonedHome, firewall));
                 }
             }
             let is_in_kernel = machine.log.last().is_some_and(|(event, _)| *event == BOOT_EVENTS[2]);
@@ -71,7 +74,7 @@ impl Cloud {
             }
         }
         self.ips.retain_mut(|ip| {
-            if ip.abandoned.take_if(|since| since.elapsed() >= self.settings.release_time).is_none() {
+            if ip.released_at.take_if(|since| since.elapsed() >= self.settings.release_time).is_none() {
                 return true;
             }
             ip.tags.retain(|tag| !tag.starts_with(MACHINE_TAG));
@@ -83,7 +86,7 @@ impl Cloud {
         self.machines.iter().filter_map(|machine| machine.firewall.as_ref())
     }
 
-    /// The places in `machines` of those that could be allocated now.
+    /// The indexes in `machines` of the machines that could be allocated now.
     pub fn spare_machines(&self, partition: &str, size: &str) -> Vec<usize> {
         let is_spare = |machine: &Machine| {
             let is_reclaimed =
@@ -93,7 +96,7 @@ impl Cloud {
                 && machine.firewall.is_none()
                 && is_reclaimed
         };
-        (0..self.machines.len()).filter(|place| is_spare(&self.machines[*place])).collect()
+        (0..self.machines.len()).filter(|index| is_spare(&self.machines[*index])).collect()
     }
 
     pub fn network(&self, id: &str) -> Option<&Network> {
@@ -117,25 +120,27 @@ impl Cloud {
             name: String::new(),
             description: String::new(),
             tags: Vec::new(),
-            abandoned: None,
+            released_at: None,
         });
         self.ips.last_mut()
     }
 }
 
-pub(super) fn step(turn: Turn, firewall: &Firewall) -> Step {
-    Step { turn, machine: firewall.id.clone(), name: firewall.name.clone(), tags: firewall.tags.clone() }
+pub(super) fn history_entry(transition: Transition, firewall: &Firewall) -> HistoryEntry {
+    HistoryEntry {
+        transition,
+        machine: firewall.id.clone(),
+        name: firewall.name.clone(),
+        tags: firewall.tags.clone(),
+    }
 }
 
-/// The first address of a well-formed prefix, and how many of its bits are left for hosts.
+/// The address of a valid prefix, and the number of its host bits.
 pub(super) fn parse_prefix(prefix: &str) -> Option<(IpAddr, u32)> {
-    let (address, length) = prefix.split_once('/')?;
-    let address: IpAddr = address.parse().ok()?;
-    let bits = if address.is_ipv4() { Ipv4Addr::BITS } else { Ipv6Addr::BITS };
-    Some((address, bits.checked_sub(length.parse().ok()?)?))
+    let prefix: IpNet = prefix.parse().ok()?;
+    Some((prefix.addr(), (prefix.max_prefix_len() - prefix.prefix_len()).into()))
 }
 
 pub(super) fn new_id() -> String {
-    let [a, b, c] = [(); 3].map(|()| fastrand::u16(..));
-    format!("{:08x}-{a:04x}-{b:04x}-{c:04x}-{:012x}", fastrand::u32(..), fastrand::u64(..1 << 48))
+    Uuid::from_u128(fastrand::u128(..)).to_string()
 }

@@ -1,7 +1,6 @@
-//! Checks the traffic in both directions against the Swagger description, and against a few house rules.
+//! Checks requests and replies against the Swagger description, and against a few safety rules of our own.
 //!
-//! Traffic is recorded as it passes and checked when a test asks, so that compiling a schema never
-//! delays a reply.
+//! Traffic is recorded first and checked when a test asks, so that compiling a schema never delays a reply.
 
 use std::path::Path;
 use std::sync::{Arc, LazyLock, Mutex};
@@ -16,7 +15,7 @@ use super::BASE_PATH;
 use super::api::Reply;
 use super::request::{Operation, Request};
 
-/// Read once for the whole process.
+/// The API description, which is read once for the whole process.
 static UPSTREAM: LazyLock<Result<Option<Arc<Description>>>> = LazyLock::new(|| {
     let load = |upstream: std::path::PathBuf| Description::load(&upstream.join("metal/metal-api.json"));
     Ok(manifests::upstream()?.map(load).transpose()?.map(Arc::new))
@@ -25,7 +24,7 @@ static UPSTREAM: LazyLock<Result<Option<Arc<Description>>>> = LazyLock::new(|| {
 pub(super) struct Conformance {
     description: Option<Arc<Description>>,
     protected: Mutex<Vec<String>>,
-    /// Requests, and replies with their requests.
+    /// The traffic that has not been checked yet. Each entry is a request, or a reply with its request.
     unchecked: Mutex<Vec<(Request, Option<Reply>)>>,
     violations: Mutex<Vec<String>>,
 }
@@ -82,7 +81,7 @@ impl Conformance {
     fn record(&self, request: &Request, reply: Option<&Reply>, frees_by_post: bool) {
         if self.description.is_some() {
             let mut request = request.clone();
-            // The description is of today's server, on which only the method differs.
+            // The description is for the current server. An old server's call differs only in its method.
             if frees_by_post && request.operation == Operation::FreeIp {
                 request.method = Method::DELETE;
             }
@@ -120,7 +119,8 @@ fn check(description: &Description, request: &Request, reply: Option<&Reply>) ->
             Ok(vec!["request body is not labelled application/json".to_owned()])
         }
         Some(body) => {
-            // The server ignores a misspelt field, which turns a search into one for everything.
+            // Reject unknown fields. The real server ignores a misspelt field, and a search would then match
+            // everything.
             let closed = json!({"allOf": [body["schema"]], "unevaluatedProperties": false});
             validate("request body", &closed, &request.body)
         }

@@ -1,4 +1,4 @@
-//! What a test sees and does behind the controller's back. None of it is logged as a request.
+//! Lets a test read and change the simulator's state directly. These calls are not logged as requests.
 
 use anyhow::{Context, Result, anyhow};
 use k8s_openapi::jiff::Timestamp;
@@ -10,12 +10,12 @@ use super::history::History;
 use super::model::{BOOT_EVENTS, Firewall, Ip, Network, RESTART_EVENT, Settings};
 
 impl Simulator {
-    /// Changes how it behaves from now on.
+    /// Changes the settings from now on.
     pub fn set(&self, change: impl FnOnce(&mut Settings)) {
         change(&mut self.shared.cloud().settings);
     }
 
-    /// The firewalls with a tag, oldest first, even those that a search would still miss.
+    /// The firewalls with a tag, oldest first. This includes firewalls that searches do not show yet.
     pub fn firewalls(&self, tag: &str) -> Vec<Firewall> {
         let mut all: Vec<_> = self.shared.cloud().firewalls().cloned().collect();
         all.retain(|firewall| firewall.tags.iter().any(|its| its == tag));
@@ -26,7 +26,7 @@ impl Simulator {
     /// What has happened to the firewalls with a tag.
     pub fn history(&self, tag: &str) -> History {
         let mut steps = self.shared.cloud().history.clone();
-        steps.retain(|step| step.tags.iter().any(|its| its == tag));
+        steps.retain(|entry| entry.tags.iter().any(|its| its == tag));
         History(steps)
     }
 
@@ -77,7 +77,7 @@ impl Simulator {
         let mut cloud = self.shared.cloud();
         let machine = cloud.machines.iter_mut().find(|machine| machine.id == id);
         let firewall = machine.and_then(|machine| machine.firewall.as_mut());
-        firewall.map(edit).with_context(|| format!("machine {id} is no firewall"))
+        firewall.map(edit).with_context(|| format!("machine {id} is not a firewall"))
     }
 
     /// Changes a network.
@@ -94,7 +94,7 @@ impl Simulator {
         ip.map(edit).with_context(|| format!("there is no IP {address}"))
     }
 
-    /// Has every machine of the pool restart unasked and wait again, which leaves it with `crash_loop` set.
+    /// Restarts every spare machine unexpectedly. Each then has `crash_loop` set while it waits in the pool.
     pub fn restart_spare_machines(&self) {
         for machine in self.shared.cloud().machines.iter_mut().filter(|machine| machine.firewall.is_none()) {
             machine.is_in_crash_loop = true;

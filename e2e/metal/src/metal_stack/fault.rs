@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::request::{Operation, Request};
 
-/// The calls that a fault hits. `containing` looks in the path, and in the body as compact JSON.
+/// Selects the calls that a fault applies to. `containing` searches the path, and the body as compact JSON.
 pub type Calls = fault::Calls<Request>;
 /// A fault, ready for [`Simulator::inject`](super::Simulator::inject).
 pub type Fault = fault::Fault<Request>;
-/// An armed fault.
+/// A fault that has been injected.
 pub type Injected = fault::Injected<Request>;
 
 impl Target for Request {
@@ -25,19 +25,20 @@ impl Target for Request {
     }
 }
 
-/// What the client sees in place of the true reply.
+/// What the client gets instead of the real reply.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     /// An error of the API, with this status and message.
     Error(u16, &'static str),
     /// A proxy's HTML page with this status.
     Html(u16),
-    /// The true reply as this function leaves it. Without the work, it starts from a 200 with `null`.
+    /// The real reply, edited by this function. If the call is not carried out, the function edits a 200 with
+    /// `null`.
     Edited(fn(&mut Value)),
-    /// The same reply, cut off just before its end.
+    /// The real reply without its last character.
     Truncated,
-    /// The connection closes without a byte of reply.
+    /// The connection is closed before any reply is sent.
     Cut,
-    /// Silence until the fault is [cleared](Injected::clear), and then the connection closes.
+    /// No reply is sent. The connection is closed when the fault is [cleared](Injected::clear).
     Hang,
 }

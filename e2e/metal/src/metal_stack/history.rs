@@ -1,21 +1,21 @@
-//! All that has happened to firewalls, so that a test misses no state between two looks.
+//! The history of all firewalls, so that a test cannot miss a state between two polls.
 
 /// What can happen to a firewall.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Turn {
-    /// `+`
+pub enum Transition {
+    /// Written as `+`.
     Allocated,
-    /// `^`
+    /// Written as `^`.
     PhonedHome,
-    /// `-`
+    /// Written as `-`.
     Freed,
 }
 
-/// One thing that happened.
+/// One event in a firewall's life.
 #[derive(Clone, Debug)]
-pub struct Step {
-    /// What it was.
-    pub turn: Turn,
+pub struct HistoryEntry {
+    /// What happened.
+    pub transition: Transition,
     /// The machine's ID.
     pub machine: String,
     /// The firewall's name.
@@ -24,45 +24,46 @@ pub struct Step {
     pub tags: Vec<String>,
 }
 
-/// Steps, oldest first.
+/// The entries, oldest first.
 #[derive(Clone, Debug)]
-pub struct History(pub Vec<Step>);
+pub struct History(pub Vec<HistoryEntry>);
 
 impl History {
-    /// One [sign](Turn) for each step. A creation and a replacement without an outage are `+^+^-`.
+    /// One [character](Transition) for each entry. A creation followed by a replacement without an outage is
+    /// `+^+^-`.
     pub fn order(&self) -> String {
-        let sign = |step: &Step| match step.turn {
-            Turn::Allocated => '+',
-            Turn::PhonedHome => '^',
-            Turn::Freed => '-',
+        let sign = |entry: &HistoryEntry| match entry.transition {
+            Transition::Allocated => '+',
+            Transition::PhonedHome => '^',
+            Transition::Freed => '-',
         };
         self.0.iter().map(sign).collect()
     }
 
     /// The most firewalls that were allocated at one time.
     pub fn most_at_once(&self) -> usize {
-        let counts = self.0.iter().scan(0_usize, |count, step| {
-            match step.turn {
-                Turn::Allocated => *count += 1,
-                Turn::Freed => *count = count.saturating_sub(1),
-                Turn::PhonedHome => {}
+        let counts = self.0.iter().scan(0_usize, |count, entry| {
+            match entry.transition {
+                Transition::Allocated => *count += 1,
+                Transition::Freed => *count = count.saturating_sub(1),
+                Transition::PhonedHome => {}
             }
             Some(*count)
         });
         counts.max().unwrap_or_default()
     }
 
-    /// How often the last firewall that had phoned home was freed.
+    /// How often a free left the shoot without any firewall that had phoned home.
     pub fn outages(&self) -> usize {
         let (mut serving, mut outages) = (Vec::new(), 0);
-        for step in &self.0 {
-            match step.turn {
-                Turn::PhonedHome => serving.push(&step.machine),
-                Turn::Freed if serving.contains(&&step.machine) => {
-                    serving.retain(|machine| **machine != step.machine);
+        for entry in &self.0 {
+            match entry.transition {
+                Transition::PhonedHome => serving.push(&entry.machine),
+                Transition::Freed if serving.contains(&&entry.machine) => {
+                    serving.retain(|machine| **machine != entry.machine);
                     outages += usize::from(serving.is_empty());
                 }
-                Turn::Allocated | Turn::Freed => {}
+                Transition::Allocated | Transition::Freed => {}
             }
         }
         outages

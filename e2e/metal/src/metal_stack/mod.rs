@@ -37,7 +37,7 @@ pub use self::authentication::{Access, HMAC_KEY, TOKEN, mac};
 use self::cloud::Cloud;
 use self::conformance::Conformance;
 pub use self::fault::{Calls, Fault, Injected, Outcome};
-pub use self::history::{History, Step, Turn};
+pub use self::history::{History, HistoryEntry, Transition};
 pub use self::model::{Attachment, Boot, Firewall, Ip, Network, Settings};
 pub use self::request::{Operation, Request};
 
@@ -59,7 +59,8 @@ struct Shared {
 }
 
 impl Shared {
-    /// The cloud as of now. Time is applied on access, so no timer races with a test.
+    /// The current state. Elapsed time is applied on each access, so no background timer can race with a
+    /// test.
     fn cloud(&self) -> MutexGuard<'_, Cloud> {
         let mut cloud = lock(&self.cloud);
         cloud.advance();
@@ -93,7 +94,7 @@ impl Simulator {
         self.shared.fault_proxy_link.connect(proxy);
     }
 
-    /// Arms a fault. Of several that match a request, the earliest armed applies.
+    /// Injects a fault. If several faults match a request, the one that was injected first applies.
     pub fn inject(&self, fault: Fault) -> Injected {
         let injected = Injected::new(fault);
         lock(&self.shared.faults).push(injected.clone());
@@ -110,7 +111,7 @@ impl Simulator {
         lock(&self.shared.log).iter().filter(|request| request.operation == operation).cloned().collect()
     }
 
-    /// The operations of the requests so far that asked for a change, whatever came of them.
+    /// The operations of all mutating calls so far, regardless of their outcome.
     pub fn writes(&self) -> Vec<Operation> {
         let log = lock(&self.shared.log);
         log.iter().map(|request| request.operation).filter(|operation| operation.is_write()).collect()
@@ -121,8 +122,9 @@ impl Simulator {
         self.shared.conformance.protect(id);
     }
 
-    /// What no client may do: unknown calls, searches across projects and writes to what is
-    /// [protected](Self::protect). With a description, also how the traffic departs from that.
+    /// The violations so far: unknown calls, searches without a project, and writes to
+    /// [protected](Self::protect) resources. With a description, this also lists the traffic that violates
+    /// the description.
     pub fn violations(&self) -> Vec<String> {
         self.shared.conformance.violations()
     }

@@ -11,14 +11,14 @@ use super::authentication::Access;
 /// The provisioning events between allocation and service, in order.
 pub(super) const BOOT_EVENTS: [&str; 4] = ["Waiting", "Installing", "Booting New Kernel", "Phoned Home"];
 
-/// How the simulator behaves. [`Simulator::set`](super::Simulator::set) changes it on the way.
+/// How the simulator behaves. [`Simulator::set`](super::Simulator::set) changes the settings while it runs.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// The machines of each size. Read only at the start.
+    /// The number of machines of each size. It is read only at the start.
     pub machines: usize,
     /// How firewalls that are allocated from now on will boot.
     pub boot: Boot,
-    /// From allocation to `Phoned Home`.
+    /// The time from allocation to `Phoned Home`.
     pub boot_time: Duration,
     /// How long the allocation of a firewall takes. Searches miss the firewall meanwhile.
     pub allocation_time: Duration,
@@ -36,9 +36,9 @@ pub struct Settings {
     pub frees_by_post: bool,
     /// What a client with the right credentials may do.
     pub access: Access,
-    /// How far the server's clock is ahead when it judges a signature's age.
+    /// How far the server's clock is ahead when it checks the age of a signature.
     pub clock_lead: SignedDuration,
-    /// A Swagger file to check the traffic against, in place of upstream's. Read only at the start.
+    /// A Swagger file to check the traffic against, instead of upstream's. It is read only at the start.
     pub description: Option<PathBuf>,
 }
 
@@ -73,7 +73,7 @@ pub enum Boot {
     CrashLoop,
 }
 
-/// A piece of hardware, which outlasts its allocations. So does its log.
+/// A piece of hardware. The machine and its event log outlive each allocation.
 pub(super) struct Machine {
     pub id: String,
     pub size: &'static str,
@@ -81,45 +81,45 @@ pub(super) struct Machine {
     pub log: Vec<(&'static str, Timestamp)>,
     pub firewall: Option<Firewall>,
     pub freed: Option<Instant>,
-    /// Only phoning home or a free clears it. An allocation does not.
+    /// The flag is cleared when the machine phones home or is freed. An allocation does not clear it.
     pub is_in_crash_loop: bool,
 }
 
-/// The event that the server takes for a crash, unless it follows a free.
+/// The event that the server treats as a crash, unless the machine has just been freed.
 pub(super) const RESTART_EVENT: &str = "PXE Booting";
 
 /// One allocation of a machine.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Firewall {
-    /// The machine's ID, which later allocations have too.
+    /// The machine's ID. Later allocations of the machine have the same ID.
     pub id: String,
     /// The machine's size.
     pub size: String,
-    /// As requested.
+    /// The requested name.
     pub name: String,
-    /// As requested.
+    /// The requested host name.
     pub hostname: String,
-    /// As requested.
+    /// The requested project.
     pub project: String,
     /// The full ID that the requested image resolved to.
     pub image: String,
-    /// As requested; replies add the server's own.
+    /// The requested tags. Replies also show the server's own tags.
     pub tags: Vec<String>,
-    /// As requested.
+    /// The requested SSH keys.
     pub ssh_keys: Vec<String>,
-    /// As requested.
+    /// The requested user data.
     pub user_data: String,
     /// The requested networks, and the underlay.
     pub networks: Vec<Attachment>,
-    /// When it was allocated, as replies have it.
+    /// The allocation time that replies show.
     pub created: Timestamp,
-    /// How it boots. A change takes it on from where it is.
+    /// How it boots. After a change, the boot continues from its current stage.
     pub boot: Boot,
     /// `Alive`, `Dead` or `Unknown`.
     pub liveliness: &'static str,
     /// Whether a free is refused.
     pub is_locked: bool,
-    /// JSON pointers to what replies leave out, such as `/size`.
+    /// JSON pointers to the fields that replies leave out, such as `/size`.
     pub omitted: Vec<&'static str>,
     pub(super) allocated: Instant,
     pub(super) allocation_time: Duration,
@@ -133,7 +133,7 @@ impl Firewall {
         BOOT_EVENTS[self.stage]
     }
 
-    /// Whether it has booted to the end.
+    /// Whether it has finished booting.
     pub fn has_phoned_home(&self) -> bool {
         self.stage == BOOT_EVENTS.len() - 1
     }
@@ -144,18 +144,18 @@ impl Firewall {
     }
 }
 
-/// A firewall's place in a network.
+/// A firewall's attachment to a network.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
     /// The network's ID.
     pub network: String,
     /// Such as `external` or `privateprimaryunshared`.
     pub type_: &'static str,
-    /// One for each address family.
+    /// The firewall's addresses in the network, one for each address family.
     pub ips: Vec<String>,
 }
 
-/// A network. What does not apply is empty.
+/// A network. Fields that do not apply are empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[allow(clippy::struct_excessive_bools, reason = "the server keeps them as independent flags")]
 pub struct Network {
@@ -169,13 +169,13 @@ pub struct Network {
     pub project: String,
     /// Its partition.
     pub partition: String,
-    /// One for each address family.
+    /// Its prefixes, one for each address family.
     pub prefixes: Vec<String>,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
-    /// The super network that it was cut from, which makes it private.
+    /// The super network that it was allocated from. A network with a parent is private.
     pub parent: String,
-    /// Whether private networks are cut from it.
+    /// Whether private networks are allocated from it.
     pub is_super: bool,
     /// Whether it is a partition's underlay.
     pub is_underlay: bool,
@@ -188,7 +188,7 @@ pub struct Network {
 /// An allocated address.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ip {
-    /// In canonical form.
+    /// The address, in canonical form.
     pub address: String,
     /// Its network's ID.
     pub network: String,
@@ -203,5 +203,5 @@ pub struct Ip {
     /// Its tags.
     pub tags: Vec<String>,
     /// When the machine that holds it was freed.
-    pub(super) abandoned: Option<Instant>,
+    pub(super) released_at: Option<Instant>,
 }

@@ -1,4 +1,4 @@
-//! Requests, as they are routed and logged.
+//! Routes and records requests.
 
 use std::time::Instant;
 
@@ -47,7 +47,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// Whether it asks for a change. Searches are sent by `POST` too.
+    /// Whether the call is mutating. The method does not show that, because searches use `POST` too.
     pub fn is_write(self) -> bool {
         use Operation::{AllocateFirewall, AllocateNetwork, FreeIp, FreeMachine, FreeNetwork, UpdateIp};
         matches!(self, AllocateFirewall | FreeMachine | AllocateNetwork | FreeNetwork | UpdateIp | FreeIp)
@@ -88,13 +88,13 @@ pub struct Request {
     pub target: String,
     /// Its method.
     pub method: Method,
-    /// Its path and query, with the endpoint's base.
+    /// Its path and query, including the endpoint's base path.
     pub path: String,
     /// Its headers.
     pub headers: HeaderMap,
     /// Its body: null if it had none, and a string if it was not JSON.
     pub body: Value,
-    /// The status of the reply; none while the reply is held, or if none was ever sent.
+    /// The status of the reply. `None` while the reply is held, or if no reply was sent.
     pub status: Option<u16>,
     /// When it arrived.
     pub arrived: Instant,
@@ -126,7 +126,7 @@ impl Request {
         }
     }
 
-    /// The value of a header, or an empty one.
+    /// The value of a header. It is empty if the header is missing.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! The HTTP side: the request log, and faults on the wire.
+//! The HTTP server. It logs requests and applies injected faults.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ const JSON: &str = "application/json";
 pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
     let request = Request::new(request);
     let purpose = Purpose::of(request.operation, request.operation.is_write());
-    let refusal = |status| true_response(&Reply::error(status, "refused by a fault"));
+    let refusal = |status| real_response(&Reply::error(status, "refused by a fault"));
     shared
         .fault_proxy_link
         .pass(RequestInfo { side: Side::Cloud, purpose, refusal }, serve(&shared, request))
@@ -44,7 +44,7 @@ async fn serve(shared: &Shared, request: Request) -> Result<Response> {
             let rest_of_the_call = shared.cloud().settings.allocation_time;
             tokio::time::sleep(rest_of_the_call).await;
         }
-        true_response(&reply)?
+        real_response(&reply)?
     };
     lock(&shared.log)[entry].status = Some(response.status().as_u16());
     Ok(response)
@@ -67,16 +67,16 @@ async fn faulty_response(shared: &Shared, request: &Request, fault: &Injected) -
             let reply = work(shared, request);
             fault.count_hit();
             fault.cleared().await;
-            return true_response(&reply);
+            return real_response(&reply);
         }
     };
     fault.count_hit();
     match outcome {
-        Outcome::Error(status, message) => true_response(&Reply::error(*status, *message)),
+        Outcome::Error(status, message) => real_response(&Reply::error(*status, *message)),
         Outcome::Html(status) => respond(*status, "text/html", format!("<html><h1>{status}</h1></html>")),
         Outcome::Edited(edit) => {
             edit(&mut reply.body);
-            true_response(&reply)
+            real_response(&reply)
         }
         Outcome::Truncated => {
             let mut body = reply.body.to_string();
@@ -91,7 +91,7 @@ async fn faulty_response(shared: &Shared, request: &Request, fault: &Injected) -
     }
 }
 
-fn true_response(reply: &Reply) -> Result<Response> {
+fn real_response(reply: &Reply) -> Result<Response> {
     match (reply.status, reply.body.as_str()) {
         // The router refuses a method before the API's own code runs.
         (405, Some(text)) => respond(405, "text/plain", text.to_owned()),

@@ -1,4 +1,5 @@
-//! An empty search and a refused read prove nothing, and a deletion still ends when all is really gone.
+//! An empty search or a refused read does not prove that a resource is gone. A deletion still finishes once
+//! everything really is gone.
 
 use anyhow::Result;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
@@ -15,7 +16,9 @@ use keelson_harness::inspection::plan;
 use keelson_harness::witness::stop;
 use serde_json::json;
 
-use crate::{DEPENDENCIES, NO_CODE, RETRYABLE, assert_names, in_both_modes, look_again, unlisted};
+use crate::{
+    DEPENDENCIES, NO_CODE, RETRYABLE, assert_status_names, empty_search, in_both_modes, until_next_pass,
+};
 
 async fn with_egress(gardener: &Gardener) -> Result<Shoot> {
     gardener.shoot().egress(&[&gardener.add_static_ip(INTERNET, &[])?]).ready().await
@@ -23,7 +26,7 @@ async fn with_egress(gardener: &Gardener) -> Result<Shoot> {
 
 fn empty_all_searches(gardener: &Gardener) {
     for search in [FindFirewalls, FindNetworks, FindIps] {
-        unlisted(gardener, Calls::to(search));
+        empty_search(gardener, Calls::to(search));
     }
 }
 
@@ -35,11 +38,11 @@ async fn until_waiting(shoot: &Shoot, reason: &str) -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_empty_search_on_a_settled_shoot_allocates_nothing() -> Result<()> {
+async fn an_empty_search_on_a_converged_shoot_allocates_nothing() -> Result<()> {
     scenario(async |gardener| {
         let shoot = with_egress(gardener).await?;
         let (before, writes) = (shoot.get().await?, gardener.metal.writes());
-        unlisted(gardener, Calls::to(FindFirewalls).times(1));
+        empty_search(gardener, Calls::to(FindFirewalls).times(1));
         shoot.reconcile().await?;
         assert_eq!(gardener.metal.writes(), writes);
 
@@ -57,10 +60,10 @@ async fn empty_searches_during_a_deletion_leak_nothing() -> Result<()> {
     in_both_modes(async |gardener| {
         let shoot = with_egress(gardener).await?;
         gardener.metal.add_ip(PROJECT, INTERNET, &[&service_tag(UID, "web")])?;
-        unlisted(gardener, Calls::to(FindIps).containing("ephemeral").times(2));
-        unlisted(gardener, Calls::to(FindIps).containing("static"));
-        unlisted(gardener, Calls::to(FindFirewalls));
-        unlisted(gardener, Calls::to(FindNetworks));
+        empty_search(gardener, Calls::to(FindIps).containing("ephemeral").times(2));
+        empty_search(gardener, Calls::to(FindIps).containing("static"));
+        empty_search(gardener, Calls::to(FindFirewalls));
+        empty_search(gardener, Calls::to(FindNetworks));
 
         shoot.destroy().await?;
 
@@ -70,7 +73,7 @@ async fn empty_searches_during_a_deletion_leak_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_refused_read_allocates_nothing_and_holds_the_deletion() -> Result<()> {
+async fn a_refused_read_allocates_nothing_and_blocks_the_deletion() -> Result<()> {
     for read in [GetFirewall, GetNetwork] {
         scenario(async |gardener| {
             let shoot = gardener.shoot().ready().await?;
@@ -103,7 +106,7 @@ async fn a_deletion_does_not_wait_for_what_is_gone_and_leaves_the_machine_to_its
             let (lost, elsewhere) = (gardener.firewall()?, gardener.add_network(None)?);
             gardener.metal.free_machine(&lost.id)?;
             gardener.metal.free_network(&gardener.network()?.id)?;
-            // Not even the name and the tag make it the shoot's.
+            // In another project, even a firewall with the same name and tag does not belong to the shoot.
             assert_eq!(gardener.add_firewall(UID, &elsewhere, json!({"name": lost.name}))?.id, lost.id);
             gardener.metal.edit_firewall(&lost.id, |firewall| firewall.project = OTHER_PROJECT.into())?;
             let writes = gardener.metal.writes();
@@ -117,7 +120,7 @@ async fn a_deletion_does_not_wait_for_what_is_gone_and_leaves_the_machine_to_its
 }
 
 #[tokio::test]
-async fn a_firewall_that_has_lost_its_tag_gets_no_twin() -> Result<()> {
+async fn a_firewall_that_has_lost_its_tag_is_not_duplicated() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let (firewall, writes) = (gardener.firewall()?, gardener.metal.writes());
@@ -126,7 +129,7 @@ async fn a_firewall_that_has_lost_its_tag_gets_no_twin() -> Result<()> {
         shoot.ask_for("reconcile").await?;
 
         shoot.until_error("has lost the tag", DEPENDENCIES).await?;
-        look_again(gardener, &shoot).await?;
+        until_next_pass(gardener, &shoot).await?;
         gardener.metal.edit_firewall(&firewall.id, |it| it.tags.clone_from(&firewall.tags))?;
         shoot.until_ready().await?;
         assert_eq!(gardener.metal.writes(), writes);
@@ -186,7 +189,7 @@ async fn without_any_record_an_empty_search_is_repeated_a_settle_time_later() ->
             if is_deleted {
                 shoot.delete().await?;
             }
-            let fault = unlisted(gardener, Calls::to(search));
+            let fault = empty_search(gardener, Calls::to(search));
 
             gardener.controller.start().await?;
 
@@ -197,7 +200,7 @@ async fn without_any_record_an_empty_search_is_repeated_a_settle_time_later() ->
                 shoot.until_gone().await?;
                 return gardener.ensure_nothing_left();
             }
-            assert_names(&shoot.until_ready().await?, &firewall, true);
+            assert_status_names(&shoot.until_ready().await?, &firewall, true);
             assert_eq!(gardener.metal.writes(), []);
             Ok(())
         });
@@ -207,7 +210,7 @@ async fn without_any_record_an_empty_search_is_repeated_a_settle_time_later() ->
 }
 
 #[tokio::test]
-async fn without_any_record_two_empty_searches_end_the_doubt() -> Result<()> {
+async fn without_any_record_two_empty_searches_confirm_absence() -> Result<()> {
     scenario(async |gardener| {
         let restored = gardener.shoot().infra(json!({"metadata": {"finalizers": [FINALIZER]}}));
         let waiting = restored.clone().asking_for("wait-for-state").create().await?;
@@ -225,7 +228,7 @@ async fn without_any_record_two_empty_searches_end_the_doubt() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_mistyped_record_is_reported_and_never_taken_for_none() -> Result<()> {
+async fn a_malformed_record_is_reported_and_never_treated_as_missing() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let annotate =
@@ -262,11 +265,11 @@ async fn by_default_an_allocation_of_two_minutes_ago_is_not_sent_again() -> Resu
 }
 
 #[tokio::test]
-async fn what_stayed_unlisted_beyond_the_settle_time_is_freed_if_it_shows_before_the_finalizer_goes()
+async fn a_firewall_unlisted_beyond_the_settle_time_is_freed_if_it_appears_before_the_finalizer_is_removed()
 -> Result<()> {
     scenario(async |gardener| {
         let own = gardener.add_network(None)?;
-        let unseen = unlisted(gardener, Calls::to(FindFirewalls));
+        let unseen = empty_search(gardener, Calls::to(FindFirewalls));
         gardener.metal.inject(Calls::to(AllocateFirewall).times(1).after_work(Outcome::Cut));
         let nodes = json!({"spec": {"networking": {"nodes": own.prefixes[0]}}});
         let shoot = gardener.shoot().shoot(nodes).create().await?;
@@ -287,10 +290,10 @@ async fn what_stayed_unlisted_beyond_the_settle_time_is_freed_if_it_shows_before
 }
 
 #[tokio::test]
-async fn a_network_that_was_allocated_twice_is_reported_and_goes_with_the_shoot() -> Result<()> {
+async fn a_network_that_was_allocated_twice_is_reported_and_freed_with_the_shoot() -> Result<()> {
     in_external_mode()
         .run(async |gardener| {
-            let unseen = unlisted(gardener, Calls::to(FindNetworks));
+            let unseen = empty_search(gardener, Calls::to(FindNetworks));
             gardener.metal.inject(Calls::to(AllocateNetwork).times(1).after_work(Outcome::Cut));
             let shoot = gardener.shoot().ready().await?;
             assert_eq!(gardener.networks().len(), 2);

@@ -75,7 +75,7 @@ async fn on_an_old_seed_the_one_ca_signs_and_the_documents_have_the_go_controlle
 }
 
 #[tokio::test]
-async fn without_a_ca_none_is_made_up() -> Result<()> {
+async fn a_missing_ca_is_not_generated() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().authorities(None).create().await?;
 
@@ -98,24 +98,24 @@ async fn a_stored_kubeconfig_is_reused_only_while_it_would_work() -> Result<()> 
     scenario(async |gardener| {
         let (server, client) = (Authority::named("ca")?, Authority::named("ca-client")?);
         let shoot = gardener.shoot().ready().await?;
-        let mut hollow = client.client_secret(&server, DOMAIN, 2099)?;
-        hollow["stringData"]["kubeconfig"] = json!("");
+        let mut incomplete = client.client_secret(&server, DOMAIN, 2099)?;
+        incomplete["stringData"]["kubeconfig"] = json!("");
         let cases = [
             (client.client_secret(&server, DOMAIN, 2099)?, true),
             (client.client_secret(&server, DOMAIN, 2001)?, false),
             (client.client_secret(&server, "old.shoots.invalid", 2099)?, false),
             (server.client_secret(&server, DOMAIN, 2099)?, false),
-            (hollow, false),
+            (incomplete, false),
         ];
 
-        for (turn, (secret, is_reused)) in cases.into_iter().enumerate() {
+        for (index, (secret, is_reused)) in cases.into_iter().enumerate() {
             shoot.certificate.delete().await?;
             gardener.api.create(secret.clone()).await?;
-            shoot.reconfigure(json!({"size": ([LARGER_SIZE, SIZE][turn % 2])})).await?;
+            shoot.reconfigure(json!({"size": ([LARGER_SIZE, SIZE][index % 2])})).await?;
             shoot.until_ready().await?;
 
             let kubeconfig = installed(gardener)?;
-            assert_eq!(secret["stringData"]["kubeconfig"] == kubeconfig, is_reused, "case {turn}");
+            assert_eq!(secret["stringData"]["kubeconfig"] == kubeconfig, is_reused, "case {index}");
             assert_eq!(shoot.certificate.get().await?.secret_value("kubeconfig")?, kubeconfig);
             assert!(client.has_signed(&ClientAccess::of(&kubeconfig)?.certificate)?);
         }
@@ -129,7 +129,8 @@ async fn during_a_rotation_the_newest_client_ca_signs_and_both_server_cas_are_tr
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let (old, new) = (Authority::named("ca")?, Authority::named("rotated")?);
-        // Their names sort before the old ones, and their times are later only as numbers.
+        // The new Secrets' names sort before the old names. Their times are later as numbers, but not as
+        // text.
         gardener
             .api
             .create(new.managed_secret("ca-client-00000000-aaaaa", "ca-client", 10_000_000_000))

@@ -1,4 +1,4 @@
-//! What a search finds counts for more than what the status says.
+//! The results of a search take precedence over the status.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Operation::{FindFirewalls, FreeMachine};
@@ -11,7 +11,7 @@ use keelson_e2e_metal::{
 use keelson_harness::inspection::plan;
 use serde_json::json;
 
-use crate::{DEPENDENCIES, NO_CODE, assert_names, look_again};
+use crate::{DEPENDENCIES, NO_CODE, assert_status_names, until_next_pass};
 
 #[tokio::test]
 async fn a_shoot_that_the_go_controller_built_is_untouched_until_it_drifts() -> Result<()> {
@@ -33,8 +33,8 @@ async fn a_shoot_that_the_go_controller_built_is_untouched_until_it_drifts() -> 
                     "firewall": {"machineID": machine_id(&firewall)},
                 },
             });
-            let at_rest = json!({"metadata": {"annotations": null, "finalizers": [FINALIZER]}});
-            let shoot = gardener.shoot().infra(at_rest).status(status).create().await?;
+            let idle = json!({"metadata": {"annotations": null, "finalizers": [FINALIZER]}});
+            let shoot = gardener.shoot().infra(idle).status(status).create().await?;
 
             let before = shoot.get().await?;
 
@@ -45,11 +45,11 @@ async fn a_shoot_that_the_go_controller_built_is_untouched_until_it_drifts() -> 
             assert!(record.contains(&network.id) && record.contains(&firewall.name), "{record}");
             assert_eq!(recorded["status"]["lastOperation"], before["status"]["lastOperation"]);
             let calls = gardener.metal.requests().len();
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
             assert_eq!((gardener.metal.requests().len(), gardener.metal.writes()), (calls, vec![]));
             gardener.controller.run(&["plan"]).await?.success()?;
 
-            assert_names(&shoot.reconcile().await?, &firewall, true);
+            assert_status_names(&shoot.reconcile().await?, &firewall, true);
             assert_eq!((gardener.metal.writes(), shoot.certificate.find().await?), (vec![], None));
 
             let address = gardener.add_static_ip(INTERNET, &[&egress_tag(UID)])?;
@@ -94,7 +94,7 @@ async fn a_firewall_that_was_freed_by_hand_comes_back_and_its_old_machine_is_lef
 
         let infra = shoot.reconcile().await?;
 
-        assert_names(&infra, &gardener.firewall()?, true);
+        assert_status_names(&infra, &gardener.firewall()?, true);
         assert_eq!(gardener.history().order(), "+^-+^");
         shoot.until_event("warns", |event| event.is_warning && event.reason == "FirewallLost").await?;
         shoot.destroy().await
@@ -115,7 +115,7 @@ async fn a_firewall_that_the_status_does_not_name_is_adopted_with_a_warning_and_
 
         shoot.until_event("warns", |event| event.is_warning && event.reason == "FirewallMismatch").await?;
         assert_eq!(gardener.firewall()?.image, first.image);
-        assert_names(&infra, &gardener.firewall()?, true);
+        assert_status_names(&infra, &gardener.firewall()?, true);
         Ok(())
     })
     .await
@@ -158,7 +158,7 @@ async fn a_failed_search_is_never_read_as_no_firewall() -> Result<()> {
             let fault = gardener.metal.inject(Calls::to(FindFirewalls).after_work(outcome));
             shoot.ask_for("reconcile").await?;
             shoot.until_error("find the firewalls", NO_CODE).await?;
-            assert_names(&shoot.get().await?, &firewall, true);
+            assert_status_names(&shoot.get().await?, &firewall, true);
             fault.clear();
             shoot.until_ready().await?;
         }
@@ -184,7 +184,7 @@ async fn beside_firewall_controller_manager_no_machine_is_allocated_or_freed() -
         deployment.delete().await?;
         shoot.delete().await?;
 
-        shoot.until_error("Error deleting Infrastructure: failed to look after", DEPENDENCIES).await?;
+        shoot.until_error("Error deleting Infrastructure: failed to manage", DEPENDENCIES).await?;
         assert_eq!(gardener.firewall()?.name, theirs.name);
         assert!(!gardener.metal.writes().contains(&FreeMachine));
         Ok(())

@@ -1,4 +1,4 @@
-//! A test seed has no admission, so every bad configuration reaches the controller.
+//! A test seed has no admission webhooks, so every bad configuration reaches the controller.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::catalog::{INTERNET, PARTITION, UNDERLAY, WORKER_IMAGE};
@@ -13,11 +13,12 @@ fn endpoint(url: &str) -> Value {
 }
 
 #[tokio::test]
-async fn what_cannot_be_read_is_named_before_metal_api_is_called() -> Result<()> {
+async fn an_unreadable_configuration_is_reported_before_metal_api_is_called() -> Result<()> {
     in_both_modes(async |gardener| {
         let draft = || gardener.shoot();
         let shoot = draft().asking_for("wait-for-state").create().await?;
-        // Faults of the Cluster come last, so that no retry finds both objects sound between two cases.
+        // The cases that break the Cluster come last. Otherwise a retry could find both objects valid between
+        // two cases.
         let cases = [
             (draft().infra(json!({"spec": {"providerConfig": null}})), "spec.providerConfig", CONFIGURATION),
             (draft().config(json!({"kind": "WorkerConfig"})), "InfrastructureConfig", CONFIGURATION),
@@ -25,7 +26,7 @@ async fn what_cannot_be_read_is_named_before_metal_api_is_called() -> Result<()>
             (draft().config(json!({"projectID": ""})), "has no projectID", CONFIGURATION),
             (draft().config(json!({"partitionID": null})), "has no partitionID", CONFIGURATION),
             (draft().config(json!({"partitionID": "mars-a"})), "partition mars-a", CONFIGURATION),
-            (draft().egress(&["203.0.113"]), "no IP address", CONFIGURATION),
+            (draft().egress(&["203.0.113"]), "not an IP address", CONFIGURATION),
             (
                 draft().firewall(json!({"egressRules": [{"ips": ["203.0.113.9"]}]})),
                 "networkID",
@@ -67,7 +68,11 @@ async fn a_new_shoot_whose_firewall_could_not_be_allocated_gets_no_network_and_n
             (draft().firewall(json!({"networks": [UNDERLAY]})), "underlay", CONFIGURATION),
             (draft().infra(json!({"spec": {"sshPublicKey": "/w=="}})), "sshPublicKey", CONFIGURATION),
             (draft().shoot(json!({"spec": {"dns": null}})), "spec.dns.domain", CONFIGURATION),
-            (draft().shoot(json!({"spec": {"networking": {"nodes": "10.0.0.0"}}})), "no CIDR", CONFIGURATION),
+            (
+                draft().shoot(json!({"spec": {"networking": {"nodes": "10.0.0.0"}}})),
+                "not a CIDR",
+                CONFIGURATION,
+            ),
         ];
 
         for (draft, cause, codes) in cases {
@@ -97,7 +102,7 @@ async fn a_provider_status_that_cannot_be_read_is_reported_and_kept() -> Result<
 }
 
 #[tokio::test]
-async fn null_lists_unknown_fields_and_a_trailing_slash_are_taken_and_the_first_control_plane_wins()
+async fn null_lists_unknown_fields_and_a_trailing_slash_are_accepted_and_the_first_control_plane_wins()
 -> Result<()> {
     in_both_modes(async |gardener| {
         let later =

@@ -1,4 +1,4 @@
-//! When Gardener's contract has an operation run, and in which order it shows.
+//! Gardener's contract: when an operation runs, and in which order its status is written.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Operation::{FindFirewalls, FindNetworks};
@@ -9,10 +9,11 @@ use keelson_harness::api_fault::calls;
 use keelson_harness::{ApiProxy, merge, witness};
 use serde_json::json;
 
-use crate::{NO_CODE, in_both_modes, look_again};
+use crate::{NO_CODE, in_both_modes, until_next_pass};
 
 #[tokio::test]
-async fn processing_is_written_before_the_request_is_taken_and_others_status_is_kept() -> Result<()> {
+async fn processing_is_written_before_the_annotation_is_removed_and_foreign_status_fields_are_kept()
+-> Result<()> {
     in_both_modes(async |gardener| {
         let time = "2026-01-01T00:00:00Z";
         let theirs = json!({
@@ -70,9 +71,9 @@ async fn nothing_happens_not_even_a_deletion_until_a_failed_shoot_is_retried() -
         let calls = gardener.metal.requests().len();
 
         shoot.ask_for("reconcile").await?;
-        look_again(gardener, &shoot).await?;
+        until_next_pass(gardener, &shoot).await?;
         shoot.delete().await?;
-        look_again(gardener, &shoot).await?;
+        until_next_pass(gardener, &shoot).await?;
 
         assert_eq!(shoot.get().await?.annotation(OPERATION), Some("reconcile"));
         assert_eq!(gardener.metal.requests().len(), calls);
@@ -142,7 +143,8 @@ async fn a_crash_just_after_the_annotation_is_removed_does_not_lose_the_request(
 }
 
 #[tokio::test]
-async fn ignoring_the_annotation_makes_edits_of_the_spec_and_the_cluster_triggers() -> Result<()> {
+async fn with_ignore_operation_annotation_edits_of_the_spec_and_the_cluster_trigger_a_reconcile() -> Result<()>
+{
     Scenario::default()
         .flag("--ignore-operation-annotation", "true")
         .without_core()
@@ -154,7 +156,7 @@ async fn ignoring_the_annotation_makes_edits_of_the_spec_and_the_cluster_trigger
             assert_eq!(gardener.firewall()?.size, LARGER_SIZE);
 
             gardener.metal.free_machine(&gardener.firewall()?.id)?;
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
             assert_eq!(gardener.firewalls(), []);
             shoot.change_shoot(json!({"spec": {"purpose": "production"}})).await?;
             gardener.until_firewalls::<1>().await.map(drop)

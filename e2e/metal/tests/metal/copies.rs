@@ -1,4 +1,4 @@
-//! A copy of an Infrastructure finds the same tags as the original, and must touch none of it.
+//! A copy of an Infrastructure finds the original's resources by their tags, and must not touch them.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::catalog::LARGER_SIZE;
@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use crate::{DEPENDENCIES, NO_CODE};
 
-/// With all of its metadata, with the finalizer alone, and with its spec alone.
+/// Metadata patches for three copies: one with all metadata, one with only the finalizer, and one with only
+/// the spec.
 fn kinds_of_copy() -> [Value; 3] {
     [json!({}), json!({"annotations": null}), json!({"annotations": null, "finalizers": null})]
 }
 
-/// It asks for another firewall.
+/// Creates a copy that asks for a different firewall size.
 async fn copy(
     gardener: &Gardener,
     original: &Shoot,
@@ -39,7 +40,7 @@ async fn assert_copies_are_refused(
     for metadata in kinds_of_copy() {
         let copy = copy(gardener, original, namespace, name, metadata).await?;
 
-        copy.until_error(&format!("those of Infrastructure {}/{SHOOT}", gardener.namespace), DEPENDENCIES)
+        copy.until_error(&format!("belong to Infrastructure {}/{SHOOT}", gardener.namespace), DEPENDENCIES)
             .await?;
         original.reconcile().await?;
         copy.destroy().await?;
@@ -50,12 +51,12 @@ async fn assert_copies_are_refused(
 }
 
 #[tokio::test]
-async fn a_copy_under_another_name_is_refused_and_goes_without_freeing_anything() -> Result<()> {
+async fn a_copy_under_another_name_is_refused_and_its_deletion_frees_nothing() -> Result<()> {
     scenario(async |gardener| {
         let original = gardener.shoot().ready().await?;
         assert_copies_are_refused(gardener, &original, &gardener.namespace, "copy").await?;
 
-        // A Cluster that was written by hand does not say which object is meant.
+        // A hand-written Cluster has no technical ID, so it does not identify the original.
         original.change_shoot(json!({"status": {"technicalID": null}})).await?;
         assert_copies_are_refused(gardener, &original, &gardener.namespace, "copy").await?;
 
@@ -65,7 +66,7 @@ async fn a_copy_under_another_name_is_refused_and_goes_without_freeing_anything(
     .await
 }
 
-/// On a seed of its own, since the controller looks after all namespaces.
+/// This needs a private seed, because the controller watches all namespaces.
 #[tokio::test]
 async fn a_copy_in_another_namespace_is_refused_with_or_without_a_copy_of_the_cluster() -> Result<()> {
     (Scenario::default().private(|_| {}).stopped())

@@ -11,22 +11,22 @@ use keelson_harness::ApiProxy;
 use keelson_harness::api_fault::{self, calls};
 use serde_json::json;
 
-use crate::{assert_names, look_again, unlisted};
+use crate::{assert_status_names, empty_search, until_next_pass};
 
-/// More than any operation makes.
+/// More calls than any operation makes.
 const MAX_CALLS: usize = 80;
 
-/// Runs `operation` again and again: killed after its first call to metal-api, then after its second, and
-/// so on until it gets through. It must check how it ends.
+/// Runs `operation` repeatedly. The controller is killed after its first call to metal-api, then after its
+/// second, and so on until a run finishes without a kill. `operation` must check its own result.
 async fn kill_at_every_call(gardener: &Gardener, operation: impl AsyncFn(usize) -> Result<()>) -> Result<()> {
-    for step in 0..MAX_CALLS {
-        let trap = gardener.metal.inject(Calls::all().skip(step).times(1).hold_reply());
-        let mut running = Box::pin(operation(step));
+    for round in 0..MAX_CALLS {
+        let trap = gardener.metal.inject(Calls::all().skip(round).times(1).hold_reply());
+        let mut running = Box::pin(operation(round));
         tokio::select! {
             biased;
             hit = trap.wait_for_hits(1) => hit?,
             done = &mut running => {
-                assert!(step > 5 || done.is_err(), "the operation made only {step} calls");
+                assert!(round > 5 || done.is_err(), "the operation made only {round} calls");
                 trap.clear();
                 return done;
             }
@@ -45,12 +45,12 @@ async fn a_kill_at_any_call_of_a_creation_or_a_deletion_ends_as_an_undisturbed_r
         .run(async |gardener| {
             gardener.metal.set(|metal| metal.release_time = Duration::ZERO);
             let egress = gardener.add_static_ip(INTERNET, &[])?;
-            kill_at_every_call(gardener, async |step| {
+            kill_at_every_call(gardener, async |round| {
                 let shoot = gardener.shoot().egress(&[&egress]).ready().await?;
-                assert_names(&shoot.get().await?, &gardener.firewall()?, true);
+                assert_status_names(&shoot.get().await?, &gardener.firewall()?, true);
                 shoot.destroy().await?;
-                assert_eq!(gardener.history().order(), "+^-".repeat(step + 1));
-                assert_eq!(gardener.metal.requests_to(AllocateNetwork).len(), step + 1);
+                assert_eq!(gardener.history().order(), "+^-".repeat(round + 1));
+                assert_eq!(gardener.metal.requests_to(AllocateNetwork).len(), round + 1);
                 gardener.ensure_nothing_left()
             })
             .await
@@ -63,12 +63,12 @@ async fn a_kill_at_any_call_of_a_replacement_resumes_it_in_either_order() -> Res
     for (rollover, order) in [("create-first", "+^-"), ("delete-first", "-+^")] {
         let scenario = Scenario::default().flag("--firewall-rollover", rollover).run(async |gardener| {
             let shoot = gardener.shoot().ready().await?;
-            kill_at_every_call(gardener, async |step| {
-                let size = [LARGER_SIZE, SIZE][step % 2];
+            kill_at_every_call(gardener, async |round| {
+                let size = [LARGER_SIZE, SIZE][round % 2];
                 shoot.reconfigure(json!({"size": size})).await?;
-                assert_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
+                assert_status_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
                 assert_eq!(gardener.firewall()?.size, size);
-                assert_eq!(gardener.history().order(), format!("+^{}", order.repeat(step + 1)));
+                assert_eq!(gardener.history().order(), format!("+^{}", order.repeat(round + 1)));
                 Ok(())
             })
             .await
@@ -89,7 +89,7 @@ async fn an_allocation_whose_reply_is_lost_is_found_and_never_sent_again() -> Re
             let shoot = gardener.shoot().ready().await?;
             shoot.reconfigure(json!({"size": LARGER_SIZE})).await?;
 
-            assert_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
+            assert_status_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
             assert_eq!((gardener.history().order().as_str(), gardener.networks().len()), ("+^+^-", 1));
             Ok(())
         })
@@ -99,11 +99,11 @@ async fn an_allocation_whose_reply_is_lost_is_found_and_never_sent_again() -> Re
 }
 
 #[tokio::test]
-async fn an_allocation_that_is_still_under_way_holds_back_a_second_one_and_the_deletion() -> Result<()> {
+async fn a_pending_allocation_blocks_a_second_allocation_and_the_deletion() -> Result<()> {
     Scenario::default()
         .flag("--create-settle-time", "1h")
         .run(async |gardener| {
-            let unseen = unlisted(gardener, Calls::to(FindFirewalls));
+            let unseen = empty_search(gardener, Calls::to(FindFirewalls));
             gardener.metal.inject(Calls::to(AllocateFirewall).after_work(Outcome::Cut));
             let shoot = gardener.shoot().create().await?;
             shoot.until_event("says so", |event| event.note.contains("it may exist")).await?;
@@ -117,7 +117,7 @@ async fn an_allocation_that_is_still_under_way_holds_back_a_second_one_and_the_d
             shoot.delete().await?;
 
             shoot.until("is held", |infra| infra.text("/status/lastOperation/type") == "Delete").await?;
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
             assert_eq!(gardener.metal.writes(), [AllocateNetwork, AllocateFirewall]);
             unseen.clear();
             gardener.controller.restart().await?;
@@ -128,7 +128,7 @@ async fn an_allocation_that_is_still_under_way_holds_back_a_second_one_and_the_d
 }
 
 #[tokio::test]
-async fn an_allocation_that_never_arrived_is_sent_again_once_it_has_been_waited_out() -> Result<()> {
+async fn an_allocation_that_never_arrived_is_sent_again_after_the_settle_time() -> Result<()> {
     scenario(async |gardener| {
         gardener.metal.inject(Calls::to(AllocateFirewall).times(1).instead(Outcome::Cut));
 
@@ -193,19 +193,19 @@ async fn a_stale_cache_does_not_free_the_firewall_that_an_edit_has_chosen_to_kee
     .await
 }
 
-/// 422 is also what metal-api answers when its database fails after the allocation is stored.
+/// metal-api also answers 422 when its database fails after the allocation was stored.
 #[tokio::test]
-async fn a_422_that_is_no_known_refusal_is_waited_out() -> Result<()> {
+async fn a_422_with_an_unknown_text_is_treated_like_a_lost_reply() -> Result<()> {
     Scenario::default()
         .flag("--create-settle-time", "1h")
         .run(async |gardener| {
-            let unseen = unlisted(gardener, Calls::to(FindFirewalls));
+            let unseen = empty_search(gardener, Calls::to(FindFirewalls));
             let fault = Outcome::Error(422, "cannot find image in database");
             gardener.metal.inject(Calls::to(AllocateFirewall).times(1).after_work(fault));
             let shoot = gardener.shoot().create().await?;
             shoot.until_event("says so", |event| event.note.contains("in database")).await?;
 
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
 
             assert_eq!(gardener.history().order(), "+^");
             unseen.clear();

@@ -1,4 +1,4 @@
-//! How the controller proves who it is to metal-api.
+//! How the controller authenticates to metal-api.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,7 @@ async fn with_both_keys_each_request_is_signed_anew_however_the_key_was_saved() 
 }
 
 #[tokio::test]
-async fn missing_or_wrong_credentials_are_final_write_nothing_and_are_read_afresh() -> Result<()> {
+async fn missing_or_wrong_credentials_get_a_final_code_and_corrected_ones_are_picked_up() -> Result<()> {
     in_both_modes(async |gardener| {
         gardener.shoot().asking_for("wait-for-state").create().await?;
         gardener.keep_secret("a wrong key", "not-the-right-key");
@@ -56,7 +56,7 @@ async fn missing_or_wrong_credentials_are_final_write_nothing_and_are_read_afres
 }
 
 #[tokio::test]
-async fn a_lack_of_rights_is_final_and_clock_skew_is_not() -> Result<()> {
+async fn missing_permissions_get_a_final_code_and_clock_skew_does_not() -> Result<()> {
     scenario(async |gardener| {
         gardener.metal.set(|metal| metal.clock_lead = SignedDuration::from_mins(5));
         let shoot = gardener.shoot().credentials(json!({"metalAPIHMac": HMAC_KEY})).create().await?;

@@ -1,4 +1,4 @@
-//! A deletion leaves nothing of the shoot, and touches nothing of anyone else.
+//! A deletion frees all of the shoot's resources, and touches no other resource.
 
 use std::time::Duration;
 
@@ -40,7 +40,7 @@ async fn only_ephemeral_ips_that_nobody_else_uses_are_freed() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_ip_that_another_shoot_takes_up_after_the_search_is_not_freed() -> Result<()> {
+async fn an_ip_that_another_shoot_starts_to_use_after_the_search_is_not_freed() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let address = gardener.metal.add_ip(PROJECT, INTERNET, &[&service_tag(UID, "web")])?;
@@ -59,10 +59,10 @@ async fn an_ip_that_another_shoot_takes_up_after_the_search_is_not_freed() -> Re
 }
 
 #[tokio::test]
-async fn a_machine_that_changes_hands_after_the_search_is_not_freed() -> Result<()> {
+async fn a_machine_that_is_reallocated_after_the_search_is_not_freed() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
-        // The last search before the free.
+        // Hold the last search before the free.
         let slow = gardener.metal.inject(Calls::to(FindFirewalls).skip(1).hold_reply());
         shoot.delete().await?;
         slow.wait_for_hits(1).await?;
@@ -81,7 +81,7 @@ async fn a_machine_that_changes_hands_after_the_search_is_not_freed() -> Result<
 }
 
 #[tokio::test]
-async fn what_the_status_does_not_name_goes_too_and_late_ips_are_waited_for() -> Result<()> {
+async fn resources_missing_from_the_status_are_freed_too_and_late_ips_are_waited_for() -> Result<()> {
     Scenario::default()
         .settings(Settings { release_time: Duration::from_secs(3600), ..Settings::default() })
         .without_core()
@@ -175,7 +175,7 @@ async fn the_shoots_own_webhook_configurations_are_deleted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_forced_deletion_needs_no_credentials_and_calls_nobody() -> Result<()> {
+async fn a_forced_deletion_needs_no_credentials_and_makes_no_call() -> Result<()> {
     in_both_modes(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let force = async |value| {
@@ -254,7 +254,7 @@ async fn a_tag_that_another_seed_puts_back_on_a_shared_ip_is_noticed() -> Result
 }
 
 #[tokio::test]
-async fn a_deletion_goes_by_the_record_whatever_has_become_of_the_configuration() -> Result<()> {
+async fn a_deletion_uses_the_record_whatever_has_happened_to_the_configuration() -> Result<()> {
     for config in [json!({"projectID": OTHER_PROJECT}), json!({"firewall": 7}), json!(null)] {
         scenario(async |gardener| {
             let shoot = gardener.shoot().ready().await?;
@@ -271,7 +271,7 @@ async fn a_deletion_goes_by_the_record_whatever_has_become_of_the_configuration(
 }
 
 #[tokio::test]
-async fn a_shoot_for_which_nothing_was_announced_goes_without_credentials_or_a_cluster() -> Result<()> {
+async fn a_shoot_that_never_requested_a_resource_is_deleted_without_credentials_or_a_cluster() -> Result<()> {
     in_both_modes(async |gardener| {
         for loses_cluster in [false, true] {
             let shoot = gardener.shoot().credentials(json!({"metalAPIHMac": "misspelt"})).create().await?;

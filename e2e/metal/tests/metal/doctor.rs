@@ -1,4 +1,4 @@
-//! `doctor` finds what is wrong, and changes nothing.
+//! `doctor` reports problems and changes nothing in metal-stack.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::catalog::PROJECT;
@@ -11,7 +11,7 @@ use serde_json::json;
 
 const EXTENSION: (&str, &str) = ("app.kubernetes.io/name", "gardener-extension-provider-metal");
 
-/// On a seed of its own, since any shoot of the seed can account for a resource.
+/// This needs a private seed, because any shoot on the seed could own a resource.
 #[tokio::test]
 async fn orphans_the_go_controller_and_a_refused_credential_are_named() -> Result<()> {
     (Scenario::default().private(|_| {}))

@@ -79,8 +79,7 @@ async fn each_unusable_ip_is_named_and_stops_neither_the_others_nor_the_firewall
 }
 
 #[tokio::test]
-async fn a_malformed_address_costs_a_running_shoot_neither_a_tag_nor_the_repair_of_its_firewall() -> Result<()>
-{
+async fn a_malformed_address_removes_no_tag_and_does_not_block_the_repair_of_the_firewall() -> Result<()> {
     scenario(async |gardener| {
         let (in_use, added) =
             (gardener.add_static_ip(INTERNET, &[])?, gardener.add_static_ip(INTERNET, &[])?);
@@ -89,7 +88,7 @@ async fn a_malformed_address_costs_a_running_shoot_neither_a_tag_nor_the_repair_
 
         shoot.reconfigure(rules(&[&format!("{in_use}/32"), &added])).await?;
 
-        shoot.until_error("no IP address", CONFIGURATION).await?;
+        shoot.until_error("not an IP address", CONFIGURATION).await?;
         gardener.until_firewalls::<1>().await?;
         assert_eq!(
             [gardener.tags_of(&in_use)?, gardener.tags_of(&added)?],
@@ -140,7 +139,7 @@ async fn an_ip_that_is_found_twice_is_not_tagged_and_a_conflict_is_retried() -> 
 }
 
 #[tokio::test]
-async fn a_slip_to_an_address_that_does_not_exist_costs_the_one_in_use_nothing() -> Result<()> {
+async fn a_mistyped_address_does_not_untag_the_address_in_use() -> Result<()> {
     scenario(async |gardener| {
         let (in_use, meant) =
             (gardener.add_static_ip(INTERNET, &[])?, gardener.add_static_ip(INTERNET, &[])?);

@@ -1,4 +1,4 @@
-//! Beside firewall-controller-manager, which owns the machines.
+//! The external mode, in which firewall-controller-manager owns the machines.
 
 use anyhow::Result;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};

@@ -1,4 +1,4 @@
-//! What the last release built is opened as it is.
+//! Shoots that the last release built are adopted unchanged.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Calls;
@@ -9,7 +9,7 @@ use keelson_harness::inspection::plan;
 use keelson_harness::witness::stop;
 use serde_json::json;
 
-use crate::{assert_names, unlisted};
+use crate::{assert_status_names, empty_search};
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
@@ -28,7 +28,7 @@ async fn a_shoot_gets_its_record_with_no_change_in_the_cloud_and_can_be_deleted(
             let opened = shoot.until("has its record", |infra| infra["status"]["state"].is_object()).await?;
             assert_eq!(opened["status"]["lastOperation"], before["status"]["lastOperation"]);
             for search in [FindFirewalls, FindNetworks, FindIps] {
-                unlisted(gardener, Calls::to(search));
+                empty_search(gardener, Calls::to(search));
             }
             let after = shoot.reconcile().await?;
             for field in ["nodesCIDR", "egressCIDRs", "providerStatus"] {
@@ -69,7 +69,7 @@ async fn a_rollover_and_a_deletion_that_it_left_unfinished_are_finished() -> Res
                     shoot.until_gone().await?;
                     return gardener.ensure_nothing_left();
                 }
-                assert_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
+                assert_status_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
                 assert_eq!(gardener.history().order(), "+^+^-");
                 Ok(())
             });

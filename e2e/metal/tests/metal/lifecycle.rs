@@ -1,4 +1,4 @@
-//! A shoot comes, rests and goes, with nothing going wrong.
+//! The creation, idle state and deletion of a shoot, without faults.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Operation::{AllocateFirewall, AllocateNetwork, UpdateIp};
@@ -11,7 +11,7 @@ use keelson_e2e_metal::{
 use keelson_harness::witness::{ensure_only_read, new_token, stop, until_passes};
 use serde_json::json;
 
-use crate::assert_names;
+use crate::assert_status_names;
 
 #[tokio::test]
 async fn a_new_shoot_gets_one_network_its_egress_tags_and_one_firewall_and_leaves_nothing() -> Result<()> {
@@ -29,7 +29,7 @@ async fn a_new_shoot_gets_one_network_its_egress_tags_and_one_firewall_and_leave
         assert_eq!(infra["status"]["nodesCIDR"], network.prefixes[0]);
         assert_eq!(gardener.tags_of(&egress)?, [egress_tag(UID)]);
         assert!(firewall.has_phoned_home());
-        assert_names(&infra, &firewall, true);
+        assert_status_names(&infra, &firewall, true);
         let [v4, v6] = [0, 1].map(|index| &firewall.external_networks().collect::<Vec<_>>()[index].ips[0]);
         let mut cidrs = [format!("{v4}/32"), format!("{v6}/128"), format!("{egress}/32")];
         cidrs.sort();
@@ -89,7 +89,7 @@ async fn a_shoot_without_an_ssh_key_sends_none() -> Result<()> {
 }
 
 #[tokio::test]
-async fn at_rest_neither_a_restart_nor_a_resync_nor_an_edit_causes_a_call_or_a_write() -> Result<()> {
+async fn an_idle_shoot_gets_no_call_or_write_after_a_restart_a_resync_or_an_edit() -> Result<()> {
     Scenario::default()
         .flag("--sync-period", "100ms")
         .run(async |gardener| {

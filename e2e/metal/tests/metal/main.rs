@@ -13,12 +13,12 @@ mod doctor;
 mod egress;
 mod exercises;
 mod external;
+mod go_controller;
 mod last_release;
 mod lifecycle;
-mod moving;
+mod migration;
 mod network;
 mod plan;
-mod predecessor;
 mod process;
 mod readiness;
 mod rollover;
@@ -50,18 +50,18 @@ fn stuck() -> Scenario {
     Scenario::default().settings(Settings { boot: Boot::Stuck, ..Settings::default() })
 }
 
-/// Has these searches answer `[]`.
-fn unlisted(gardener: &Gardener, searches: Calls) -> Injected {
+/// Makes these searches return `[]`.
+fn empty_search(gardener: &Gardener, searches: Calls) -> Injected {
     gardener.metal.inject(searches.instead(Outcome::Edited(|found| *found = json!([]))))
 }
 
 #[track_caller]
-fn assert_names(infra: &Object, firewall: &Firewall, succeeded: bool) {
+fn assert_status_names(infra: &Object, firewall: &Firewall, succeeded: bool) {
     let expected = json!({"machineID": machine_id(firewall), "succeeded": succeeded});
     assert_eq!(infra["status"]["providerStatus"]["firewall"], expected);
 }
 
 /// Edits an annotation until a pass over the Infrastructure has both begun and ended since this call.
-async fn look_again(gardener: &Gardener, shoot: &Shoot) -> Result<()> {
+async fn until_next_pass(gardener: &Gardener, shoot: &Shoot) -> Result<()> {
     witness::nudge(gardener, &[shoot]).await
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{DEPLETED, NO_CODE, RETRYABLE, in_both_modes};
 
 #[tokio::test]
-async fn a_network_that_the_user_brought_is_used_and_outlasts_the_shoot() -> Result<()> {
+async fn a_network_that_the_user_supplied_is_used_and_kept_after_the_deletion() -> Result<()> {
     in_both_modes(async |gardener| {
         let own = gardener.add_network(None)?;
         gardener.metal.protect(&own.id);
@@ -33,7 +33,7 @@ async fn a_network_that_the_user_brought_is_used_and_outlasts_the_shoot() -> Res
 }
 
 #[tokio::test]
-async fn of_several_labelled_networks_none_is_chosen_and_a_lone_one_is_adopted() -> Result<()> {
+async fn of_several_labelled_networks_none_is_chosen_and_a_single_one_is_adopted() -> Result<()> {
     in_both_modes(async |gardener| {
         let [first, second] = [gardener.add_network(Some(UID))?, gardener.add_network(Some(UID))?];
         let shoot = gardener.shoot().create().await?;
@@ -51,7 +51,7 @@ async fn of_several_labelled_networks_none_is_chosen_and_a_lone_one_is_adopted()
 }
 
 #[tokio::test]
-async fn a_network_that_has_disappeared_gets_no_substitute() -> Result<()> {
+async fn a_network_that_has_disappeared_is_not_replaced() -> Result<()> {
     (in_external_mode().without_core())
         .run(async |gardener| {
             let shoot = gardener.shoot().ready().await?;

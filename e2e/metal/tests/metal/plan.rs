@@ -1,4 +1,4 @@
-//! `plan` says what the next reconcile would do, asked for or not, and does none of it.
+//! `plan` is a dry run of the next reconcile, whether or not one was requested.
 
 use anyhow::{Result, bail};
 use keelson_e2e_metal::metal_stack::catalog::{IMAGE, INTERNET, LARGER_SIZE, NEXT_IMAGE, SIZE};

@@ -6,7 +6,7 @@ use keelson_harness::{Kind, eventually};
 use serde_json::json;
 
 #[tokio::test]
-async fn it_does_not_guess_the_mode_and_owns_no_crd() -> Result<()> {
+async fn the_mode_is_required_and_no_crd_is_printed() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |gardener| {
@@ -48,7 +48,8 @@ async fn the_leader_renews_the_heartbeat_but_never_another_extensions() -> Resul
             lease.until("is renewed", |lease| lease["spec"]["renewTime"] != first["renewTime"]).await?;
 
             let taken = lease.patch(json!({"spec": {"holderIdentity": "provider-metal"}})).await?;
-            let complains = async || Ok(gardener.controller.logs()?.contains("whose death it would hide"));
+            let complains =
+                async || Ok(gardener.controller.logs()?.contains("would hide an outage of that extension"));
             eventually("the controller complains", complains, |has| *has).await?;
             assert_eq!(lease.get().await?, taken);
             Ok(())

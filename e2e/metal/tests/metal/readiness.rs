@@ -1,4 +1,4 @@
-//! A firewall counts once it has phoned home.
+//! A firewall counts as ready once it has phoned home.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Operation::{AllocateFirewall, FindFirewalls};
@@ -7,7 +7,7 @@ use keelson_e2e_metal::metal_stack::{Access, Boot, Calls, Outcome};
 use keelson_e2e_metal::{operation, scenario};
 use serde_json::json;
 
-use crate::{NO_CODE, UNAUTHORIZED, assert_names, stuck};
+use crate::{NO_CODE, UNAUTHORIZED, assert_status_names, stuck};
 
 #[tokio::test]
 async fn the_operation_is_processing_until_the_firewall_phones_home_and_polls_write_nothing() -> Result<()> {
@@ -21,20 +21,20 @@ async fn the_operation_is_processing_until_the_firewall_phones_home_and_polls_wr
             .await?;
 
             assert_eq!(operation(&waiting), "Create Processing");
-            assert_names(&waiting, &gardener.firewall()?, false);
+            assert_status_names(&waiting, &gardener.firewall()?, false);
             gardener.until_more(FindFirewalls, 3).await?;
-            let settled = shoot.get().await?;
+            let unchanged = shoot.get().await?;
             gardener.until_more(FindFirewalls, 3).await?;
-            assert_eq!(shoot.get().await?, settled);
+            assert_eq!(shoot.get().await?, unchanged);
             gardener.boot(&gardener.firewall()?)?;
-            assert_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
+            assert_status_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
             Ok(())
         })
         .await
 }
 
 #[tokio::test]
-async fn silence_and_a_crash_loop_are_errors_and_the_machine_is_kept() -> Result<()> {
+async fn a_ready_timeout_and_a_crash_loop_are_errors_and_the_machine_is_kept() -> Result<()> {
     stuck()
         .flag("--firewall-ready-timeout", "1s")
         .run(async |gardener| {
@@ -92,12 +92,12 @@ async fn a_new_size_and_image_replace_a_firewall_that_has_never_been_ready() -> 
 }
 
 #[tokio::test]
-async fn a_firewall_that_falls_ill_gets_a_warning_and_is_kept() -> Result<()> {
+async fn a_firewall_that_becomes_unhealthy_gets_a_warning_and_is_kept() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         gardener.metal.edit_firewall(&gardener.firewall()?.id, |firewall| firewall.liveliness = "Dead")?;
 
-        assert_names(&shoot.reconcile().await?, &gardener.firewall()?, true);
+        assert_status_names(&shoot.reconcile().await?, &gardener.firewall()?, true);
 
         let warning = shoot.until_event("warns", |event| event.reason == "FirewallUnhealthy").await?;
         assert!(warning.is_warning && warning.note.contains("Dead"), "{warning:?}");
@@ -108,18 +108,18 @@ async fn a_firewall_that_falls_ill_gets_a_warning_and_is_kept() -> Result<()> {
 }
 
 #[tokio::test]
-async fn fields_that_the_server_leaves_out_are_no_drift_and_a_reply_without_an_allocation_is_settled()
--> Result<()> {
+async fn omitted_fields_are_not_drift_and_a_reply_without_an_allocation_is_resolved_by_a_search() -> Result<()>
+{
     scenario(async |gardener| {
-        let hollow = Outcome::Edited(|firewall| firewall["allocation"] = json!(null));
-        gardener.metal.inject(Calls::to(AllocateFirewall).after_work(hollow));
+        let incomplete = Outcome::Edited(|firewall| firewall["allocation"] = json!(null));
+        gardener.metal.inject(Calls::to(AllocateFirewall).after_work(incomplete));
         let shoot = gardener.shoot().ready().await?;
 
         for omitted in ["/size", "/partition", "/allocation/image", "/allocation"] {
             gardener
                 .metal
                 .edit_firewall(&gardener.firewall()?.id, |firewall| firewall.omitted = vec![omitted])?;
-            assert_names(&shoot.reconcile().await?, &gardener.firewall()?, true);
+            assert_status_names(&shoot.reconcile().await?, &gardener.firewall()?, true);
         }
 
         assert_eq!(gardener.history().order(), "+^");
@@ -129,7 +129,7 @@ async fn fields_that_the_server_leaves_out_are_no_drift_and_a_reply_without_an_a
 }
 
 #[tokio::test]
-async fn a_crash_loop_from_before_the_allocation_is_no_error() -> Result<()> {
+async fn a_crash_loop_from_before_the_allocation_is_not_an_error() -> Result<()> {
     stuck()
         .run(async |gardener| {
             gardener.metal.restart_spare_machines();

@@ -9,19 +9,21 @@ use keelson_e2e_metal::metal_stack::{Boot, Calls, Firewall, Outcome, Settings};
 use keelson_e2e_metal::{Gardener, Scenario, Shoot, operation, scenario};
 use serde_json::json;
 
-use crate::{CONFIGURATION, DEPENDENCIES, DEPLETED, NO_CODE, QUOTA, RETRYABLE, assert_names, look_again};
+use crate::{
+    CONFIGURATION, DEPENDENCIES, DEPLETED, NO_CODE, QUOTA, RETRYABLE, assert_status_names, until_next_pass,
+};
 
 fn delete_first() -> Scenario {
     Scenario::default().flag("--firewall-rollover", "delete-first")
 }
 
-/// The neighbour has one machine of the usual size, and the shoot gets the other.
+/// There are two machines of the default size. The neighbour shoot uses one, and this shoot gets the other.
 fn no_spare() -> Settings {
     Settings { machines: 2, ..Settings::default() }
 }
 
-/// A ready shoot, and then a successor that does not boot.
-async fn halfway(gardener: &Gardener) -> Result<(Shoot, [Firewall; 2])> {
+/// Returns a shoot in the middle of a rollover, with a successor that does not boot.
+async fn mid_rollover(gardener: &Gardener) -> Result<(Shoot, [Firewall; 2])> {
     let shoot = gardener.shoot().ready().await?;
     gardener.metal.set(|metal| metal.boot = Boot::Stuck);
     shoot.reconfigure(json!({"image": NEXT_IMAGE})).await?;
@@ -31,7 +33,7 @@ async fn halfway(gardener: &Gardener) -> Result<(Shoot, [Firewall; 2])> {
 }
 
 #[tokio::test]
-async fn a_new_size_image_or_network_brings_the_successor_up_before_the_old_one_goes() -> Result<()> {
+async fn a_new_size_image_or_network_starts_the_successor_before_the_old_firewall_is_freed() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
 
@@ -41,7 +43,7 @@ async fn a_new_size_image_or_network_brings_the_successor_up_before_the_old_one_
             json!({"networks": [MPLS, INTERNET]}),
         ] {
             shoot.reconfigure(change).await?;
-            assert_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
+            assert_status_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
         }
 
         let firewall = gardener.firewall()?;
@@ -55,7 +57,7 @@ async fn a_new_size_image_or_network_brings_the_successor_up_before_the_old_one_
 }
 
 #[tokio::test]
-async fn nothing_else_is_drift_until_a_short_image_name_has_a_new_patch() -> Result<()> {
+async fn other_edits_are_not_drift_but_a_new_patch_of_a_short_image_name_is() -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().firewall(json!({"networks": [INTERNET, MPLS]})).ready().await?;
         let writes = gardener.metal.writes();
@@ -131,7 +133,7 @@ async fn a_refused_successor_leaves_the_old_firewall_running_and_says_why() -> R
             shoot.until_error("quota", QUOTA).await?;
 
             assert_eq!(gardener.history().order(), "+^");
-            assert_names(&shoot.get().await?, &gardener.firewall()?, true);
+            assert_status_names(&shoot.get().await?, &gardener.firewall()?, true);
             gardener.metal.set(|metal| metal.quota = None);
             shoot.until_ready().await?;
             assert_eq!(gardener.history().order(), "+^+^-");
@@ -143,18 +145,18 @@ async fn a_refused_successor_leaves_the_old_firewall_running_and_says_why() -> R
 #[tokio::test]
 async fn the_old_firewall_serves_until_its_successor_is_up_and_both_addresses_are_reported() -> Result<()> {
     scenario(async |gardener| {
-        let (shoot, [old, successor]) = halfway(gardener).await?;
+        let (shoot, [old, successor]) = mid_rollover(gardener).await?;
 
         let infra = shoot.get().await?;
         assert_eq!(operation(&infra), "Reconcile Processing");
-        assert_names(&infra, &old, true);
+        assert_status_names(&infra, &old, true);
         assert_eq!(infra.items("/status/egressCIDRs").count(), 2);
         assert!(successor.tags.contains(&format!("keelson/replaces={}", old.name)));
 
         gardener.boot(&successor)?;
 
         let infra = shoot.until_ready().await?;
-        assert_names(&infra, &successor, true);
+        assert_status_names(&infra, &successor, true);
         assert_eq!(infra.items("/status/egressCIDRs").count(), 1);
         Ok(())
     })
@@ -162,10 +164,10 @@ async fn the_old_firewall_serves_until_its_successor_is_up_and_both_addresses_ar
 }
 
 #[tokio::test]
-async fn an_edit_during_a_rollover_costs_the_successor_and_never_makes_three() -> Result<()> {
+async fn an_edit_during_a_rollover_frees_the_successor_and_never_causes_three_firewalls() -> Result<()> {
     for (image, size, order) in [(IMAGE, SIZE, "+^+-"), (NEXT_IMAGE, LARGER_SIZE, "+^+-+^-")] {
         scenario(async |gardener| {
-            let (shoot, _) = halfway(gardener).await?;
+            let (shoot, _) = mid_rollover(gardener).await?;
 
             shoot.reconfigure(json!({"image": image, "size": size})).await?;
 
@@ -182,7 +184,8 @@ async fn an_edit_during_a_rollover_costs_the_successor_and_never_makes_three() -
 }
 
 #[tokio::test]
-async fn an_old_firewall_that_cannot_be_freed_stays_in_the_status_and_gets_no_more_company() -> Result<()> {
+async fn an_old_firewall_that_cannot_be_freed_stays_in_the_status_and_blocks_further_allocations()
+-> Result<()> {
     for (set_up, count) in [(Scenario::default(), 2), (delete_first(), 1)] {
         let scenario = set_up.run(async |gardener| {
             let shoot = gardener.shoot().ready().await?;
@@ -193,10 +196,10 @@ async fn an_old_firewall_that_cannot_be_freed_stays_in_the_status_and_gets_no_mo
 
             shoot.until_error("machine is locked", DEPENDENCIES).await?;
             gardener.until_more(FreeMachine, 3).await?;
-            assert_names(&shoot.get().await?, &old, true);
+            assert_status_names(&shoot.get().await?, &old, true);
             assert_eq!(gardener.metal.requests_to(AllocateFirewall).len(), count);
             gardener.metal.edit_firewall(&old.id, |firewall| firewall.is_locked = false)?;
-            assert_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
+            assert_status_names(&shoot.until_ready().await?, &gardener.firewall()?, true);
             Ok(())
         });
         scenario.await?;
@@ -205,7 +208,7 @@ async fn an_old_firewall_that_cannot_be_freed_stays_in_the_status_and_gets_no_mo
 }
 
 #[tokio::test]
-async fn delete_first_needs_no_spare_machine_except_of_a_new_size() -> Result<()> {
+async fn delete_first_needs_a_spare_machine_only_for_a_new_size() -> Result<()> {
     delete_first()
         .settings(no_spare())
         .run(async |gardener| {
@@ -222,9 +225,9 @@ async fn delete_first_needs_no_spare_machine_except_of_a_new_size() -> Result<()
             gardener.metal.set(|metal| metal.boot = Boot::Stuck);
             shoot.reconfigure(json!({"size": SIZE, "image": NEXT_IMAGE})).await?;
 
-            // The same machine comes back, and must not pass for the firewall that was ready on it.
+            // The same machine is allocated again. It must not inherit the readiness of the old firewall.
             let waits = "/status/lastOperation/description";
-            assert_names(
+            assert_status_names(
                 &shoot.until("waits", |infra| infra.text(waits).contains("phone home")).await?,
                 &old,
                 false,
@@ -258,13 +261,13 @@ async fn a_quota_error_is_cleared_once_the_successor_is_allocated() -> Result<()
 #[tokio::test]
 async fn a_rollover_is_finished_although_the_shoot_has_failed() -> Result<()> {
     scenario(async |gardener| {
-        let (shoot, [_, successor]) = halfway(gardener).await?;
+        let (shoot, [_, successor]) = mid_rollover(gardener).await?;
         shoot.change_shoot(json!({"status": {"lastOperation": {"state": "Failed"}}})).await?;
-        look_again(gardener, &shoot).await?;
+        until_next_pass(gardener, &shoot).await?;
 
         gardener.boot(&successor)?;
 
-        assert_names(&shoot.until_ready().await?, &successor, true);
+        assert_status_names(&shoot.until_ready().await?, &successor, true);
         assert_eq!(gardener.history().order(), "+^+^-");
         Ok(())
     })

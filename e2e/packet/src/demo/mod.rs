@@ -1,4 +1,4 @@
-//! `capp-packet` is killed between Metal's creating a device and its saying so.
+//! The demo kills `capp-packet` after Metal has created a device and before the reply arrives.
 
 pub mod table;
 
@@ -68,7 +68,7 @@ impl MachineDemo for Packet {
 
     async fn recover(&self, _: Injected, victim: &Machine) -> Result<String> {
         victim.until_provisioned().await?;
-        Ok(format!("It found the device of {} by its tags, and went on.", victim.name()))
+        Ok(format!("It found the device of {} by its tags, and continued.", victim.name()))
     }
 
     async fn tally(&self, machines: &[Machine]) -> Result<(Vec<String>, String)> {

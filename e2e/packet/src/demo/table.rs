@@ -1,4 +1,4 @@
-//! What Kubernetes has recorded, beside what Metal really has.
+//! The demo's table, which compares the objects in Kubernetes with the devices in Metal.
 
 use anyhow::Result;
 use keelson_harness::capi::Cluster;
@@ -8,7 +8,7 @@ use keelson_harness::demo::{Row, Tone};
 use crate::metal::Device;
 use crate::{PACKET_MACHINE, Packet};
 
-/// They fit in 80 columns.
+/// The column titles and widths. The table fits in 80 characters.
 pub(super) const COLUMNS: [(&str, usize); 4] =
     [("NAME", 15), ("IN KUBERNETES", 24), ("KNOWN AS", 8), ("AT METAL", 0)];
 

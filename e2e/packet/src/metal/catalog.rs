@@ -1,4 +1,4 @@
-//! What can be ordered, and where.
+//! The plans, operating systems and locations that the simulator offers.
 
 use super::model::Place;
 
@@ -36,7 +36,7 @@ const PLACES: &[Place] = &[
     Place { metro: "sv", facility: "sv16" },
 ];
 
-/// The facilities of a metro. Codes are accepted in either case, and `any` means all.
+/// The facilities of a metro. Codes are case-insensitive, and `any` matches every metro.
 pub(super) fn in_metro(code: &str) -> impl Iterator<Item = Place> {
     PLACES.iter().copied().filter(move |place| code == "any" || place.metro.eq_ignore_ascii_case(code))
 }

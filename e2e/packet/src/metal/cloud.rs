@@ -1,4 +1,4 @@
-//! The service's state, and what time does to it.
+//! The simulator's state, and the changes that happen as time passes.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -28,11 +28,12 @@ pub(super) struct Cloud {
     pub devices: Vec<Device>,
     pub ips: Vec<Ip>,
     pub reservations: Vec<Reservation>,
-    /// On-demand servers by metro and plan, occupied ones included. Unlimited where absent.
+    /// The number of on-demand servers by metro and plan, including occupied ones. A missing entry means no
+    /// limit.
     pub stock: HashMap<(String, String), usize>,
     /// Devices that left their project and answer 403.
     pub forbidden: HashSet<String>,
-    /// State names outside the description's enum that a test has set.
+    /// The device states that a test has set although the API description does not list them.
     pub invented_states: BTreeSet<String>,
     pub list_lag: Duration,
     pub devices_created: usize,
@@ -44,7 +45,7 @@ impl Cloud {
         Self { settings, api_key: new_secret(), ..Self::default() }
     }
 
-    /// Takes every step that has fallen due.
+    /// Applies every state transition that is due.
     pub fn advance(&mut self) {
         let mut gone = Vec::new();
         for device in &mut self.devices {
@@ -150,7 +151,7 @@ fn device_addresses(serial: u32) -> Vec<DeviceAddress> {
     ]
 }
 
-/// On loopback, since a controller may dial it.
+/// Returns a loopback address, because a controller may connect to it.
 fn public_ipv4(serial: u32) -> IpAddr {
     Ipv4Addr::from_bits(Ipv4Addr::new(127, 64, 0, 0).to_bits() + serial).into()
 }
@@ -171,18 +172,11 @@ pub(super) fn new_id() -> String {
     uuid(&mut fastrand::Rng::new())
 }
 
-/// The UUID of something that has a name but no record, the same on every call.
+/// A stable UUID for something that has a name but no record, such as a plan.
 pub(super) fn id_for(name: &str) -> String {
     uuid(&mut fastrand::Rng::with_seed(BuildHasherDefault::<DefaultHasher>::new().hash_one(name)))
 }
 
 fn uuid(rng: &mut fastrand::Rng) -> String {
-    format!(
-        "{:08x}-{:04x}-4{:03x}-8{:03x}-{:012x}",
-        rng.u32(..),
-        rng.u16(..),
-        rng.u16(..0x1000),
-        rng.u16(..0x1000),
-        rng.u64(..1 << 48)
-    )
+    uuid::Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid().to_string()
 }

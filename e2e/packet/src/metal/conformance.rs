@@ -15,14 +15,14 @@ use super::api::Reply;
 use super::request::{Operation, Request};
 use super::{BASE_PATH, lock};
 
-/// Replies that the service is known to give although its description lacks them.
-fn is_known_from_the_field(operation: Operation, status: u16) -> bool {
+/// Replies that users have reported although the API description does not list them.
+fn is_reported_by_users(operation: Operation, status: u16) -> bool {
     matches!((operation, status), (Operation::CreateDevice, 503) | (_, 429))
 }
 
 enum Message {
     Request,
-    /// The body is kept as text, which takes a fraction of the memory.
+    /// The body is stored as text, which needs much less memory than parsed JSON.
     Reply {
         status: u16,
         body: Option<String>,
@@ -47,7 +47,7 @@ impl Conformance {
     }
 
     pub fn record_reply(&self, request: &Request, reply: &Reply) {
-        if self.description.is_some() && !is_known_from_the_field(request.operation, reply.status) {
+        if self.description.is_some() && !is_reported_by_users(request.operation, reply.status) {
             let body = reply.body.as_ref().map(Value::to_string);
             lock(&self.unchecked).push((request.clone(), Message::Reply { status: reply.status, body }));
         }
@@ -131,7 +131,8 @@ impl Check<'_> {
                 if !request.header("content-type").is_some_and(|kind| kind.starts_with("application/json")) {
                     self.found.push("request body is not labelled application/json".into());
                 }
-                // The service ignores a misspelt field, which is just what a test should catch.
+                // Reject unknown fields. The real service ignores a misspelt field, so only this check would
+                // catch one.
                 let closed = json!({"allOf": [schema], "unevaluatedProperties": false});
                 self.value("request body", &described.file, &closed, body)?;
             }
@@ -178,7 +179,7 @@ fn json_schema(message: &Node) -> Option<&Value> {
     message.value["content"]["application/json"].get("schema")
 }
 
-/// A parameter's text as the JSON value that its schema talks about.
+/// Converts a parameter's text to the JSON type that its schema expects.
 fn decode(parameter: &Value, texts: &[&str]) -> Value {
     let schema = &parameter["schema"];
     let scalar = |schema: &Value, text: &str| match schema["type"].as_str() {

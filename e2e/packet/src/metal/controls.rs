@@ -1,6 +1,6 @@
-//! What a test can do to the service behind the API's back, and what it can see.
+//! Lets a test read and change the simulator's state directly, without an API request.
 //!
-//! Naming something that does not exist is an error, so that a mistake in a test does not pass quietly.
+//! An unknown ID is an error, so that a mistake in a test is noticed.
 
 use std::time::{Duration, Instant};
 
@@ -16,19 +16,19 @@ use super::{Simulator, catalog};
 
 /// The account and its projects.
 impl Simulator {
-    /// The one key that is accepted, for all projects.
+    /// The only API key that is accepted. It is valid for all projects.
     pub fn api_key(&self) -> String {
         self.shared.cloud().api_key.clone()
     }
 
-    /// Revokes the key, and returns its successor.
+    /// Revokes the API key, and returns a new one.
     pub fn rotate_api_key(&self) -> String {
         let key = new_secret();
         self.shared.cloud().api_key.clone_from(&key);
         key
     }
 
-    /// Changes the settings. New durations also apply to steps under way.
+    /// Changes the settings. New durations also apply to state transitions that have already begun.
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
         change(&mut self.shared.cloud().settings);
     }
@@ -67,13 +67,13 @@ impl Simulator {
         Ok(project_in(&mut self.shared.cloud(), project)?.bgp.clone())
     }
 
-    /// Keeps devices and IPs that the API creates from now on out of lists for `lag`, which may be
-    /// [`HELD`](super::HELD). Calls by ID see them at once.
+    /// Leaves newly created devices and IPs out of lists for `lag`, which may be [`HELD`](super::HELD). Calls
+    /// by ID see them immediately.
     pub fn lag_lists(&self, lag: Duration) {
         self.shared.cloud().list_lag = lag;
     }
 
-    /// Ends the lag: lists show everything again.
+    /// Ends the lag, so that lists show everything again.
     pub fn release_lists(&self) {
         let cloud = &mut *self.shared.cloud();
         cloud.list_lag = Duration::ZERO;
@@ -86,17 +86,17 @@ impl Simulator {
 
 /// Devices.
 impl Simulator {
-    /// The project's devices in order of arrival, including those that lists do not show yet.
+    /// The project's devices in order of creation, including those that lists do not show yet.
     pub fn devices(&self, project: &str) -> Vec<Device> {
         self.shared.cloud().devices.iter().filter(|device| device.project == project).cloned().collect()
     }
 
-    /// One device, unless it has gone.
+    /// The device with this ID, if it exists.
     pub fn device(&self, id: &str) -> Option<Device> {
         self.shared.cloud().device(id).cloned()
     }
 
-    /// How many devices the API has ever created, in all projects. Seeded ones do not count.
+    /// How many devices were ever created through the API, in all projects. Seeded devices do not count.
     pub fn devices_created(&self) -> usize {
         self.shared.cloud().devices_created
     }
@@ -133,7 +133,8 @@ impl Simulator {
         Ok(id)
     }
 
-    /// Puts a device in any state, known to the API or not. It stays there until it is set again or deleted.
+    /// Sets a device's state, which need not be one that the API describes. The state lasts until it is set
+    /// again or the device is deleted.
     pub fn set_device_state(&self, id: &str, state: &str) -> Result<()> {
         let mut cloud = self.shared.cloud();
         cloud.note_state(state);
@@ -155,14 +156,14 @@ impl Simulator {
             Failure::StaysFailed => self.set_device_state(id, "failed"),
             Failure::NotFound => self.remove_device(id),
             Failure::Forbidden => {
-                // Marked first, so that no request sees a 404 in between.
+                // Mark the device first, so that no request gets a 404 in between.
                 self.shared.cloud().forbidden.insert(id.to_owned());
                 self.remove_device(id)
             }
         }
     }
 
-    /// Makes a device vanish at once, as if someone else had deleted it.
+    /// Removes a device immediately, as if someone else had deleted it.
     pub fn remove_device(&self, id: &str) -> Result<()> {
         self.shared.cloud().remove_device(id, Instant::now()).with_context(|| format!("no device {id}"))?;
         Ok(())
@@ -193,7 +194,7 @@ impl Simulator {
         Ok(id)
     }
 
-    /// Puts a hardware reservation in a state that time does not change.
+    /// Sets the state of a hardware reservation. The state does not expire.
     pub fn set_reservation_state(&self, id: &str, state: ReservationState) -> Result<()> {
         let mut cloud = self.shared.cloud();
         let reservation = reservation_in(&mut cloud, id)?;
@@ -210,7 +211,7 @@ impl Simulator {
 
 /// IP reservations.
 impl Simulator {
-    /// The project's IP reservations in order of arrival, including those that lists do not show yet.
+    /// The project's IP reservations in order of creation, including those that lists do not show yet.
     pub fn ips(&self, project: &str) -> Vec<Ip> {
         self.shared.cloud().ips.iter().filter(|ip| ip.project == project).cloned().collect()
     }
@@ -242,7 +243,7 @@ impl Simulator {
         Ok(())
     }
 
-    /// Moves an elastic IP to a device, or to none, as a failover does.
+    /// Assigns an elastic IP to a device or unassigns it, as a failover does.
     pub fn assign_ip(&self, id: &str, device: Option<&str>) -> Result<()> {
         let mut cloud = self.shared.cloud();
         ip_in(&mut cloud, id)?.assignment = assignment_to(&mut cloud, device)?;

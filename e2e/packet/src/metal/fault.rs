@@ -6,11 +6,11 @@ use keelson_harness::fault::{self, Target};
 
 use super::request::{Operation, Request};
 
-/// The calls that a fault hits.
+/// Selects the calls that a fault applies to.
 pub type Calls = fault::Calls<Request>;
 /// A fault, ready for [`Simulator::inject`](super::Simulator::inject).
 pub type Fault = fault::Fault<Request>;
-/// An armed fault.
+/// A fault that has been injected.
 pub type Injected = fault::Injected<Request>;
 
 impl Target for Request {
@@ -26,7 +26,7 @@ impl Target for Request {
     }
 }
 
-/// What the client sees in place of the true reply.
+/// What the client gets instead of the real reply.
 #[derive(Clone, Debug)]
 pub enum Outcome {
     /// An API error with this status, as `{"errors": [text]}`.
@@ -47,14 +47,14 @@ pub enum Outcome {
     Oversized(usize),
     /// The success status, with this body.
     Body(serde_json::Value),
-    /// The connection closes without a byte of reply.
+    /// The connection is closed before any reply is sent.
     Cut,
-    /// Silence until the fault is [cleared](Injected::clear), and then the connection closes.
+    /// No reply is sent. The connection is closed when the fault is [cleared](Injected::clear).
     Hang,
 }
 
 impl Outcome {
-    /// An API error in the usual shape.
+    /// An API error in the most common format.
     pub fn api_error(status: u16, text: impl Into<String>) -> Self {
         Self::Errors(status, text.into())
     }

@@ -46,7 +46,7 @@ pub use self::request::{Operation, Request};
 
 const BASE_PATH: &str = "/metal/v1";
 
-/// Read once for the whole process.
+/// The API description, which is read once for the whole process.
 static UPSTREAM: LazyLock<Result<Option<Arc<Description>>>> = LazyLock::new(|| {
     manifests::upstream()?.map(|upstream| load(&upstream.join("packet/openapi"))).transpose()
 });
@@ -67,7 +67,8 @@ struct Shared {
 }
 
 impl Shared {
-    /// The cloud as of now. Time is applied on access, so no timer races with a test.
+    /// The current state. Elapsed time is applied on each access, so no background timer can race with a
+    /// test.
     fn cloud(&self) -> MutexGuard<'_, Cloud> {
         let mut cloud = lock(&self.cloud);
         cloud.advance();
@@ -111,7 +112,7 @@ impl Simulator {
         self.shared.fault_proxy_link.connect(proxy);
     }
 
-    /// Arms a fault. Of several that match a request, the earliest armed applies.
+    /// Injects a fault. If several faults match a request, the one that was injected first applies.
     pub fn inject(&self, fault: Fault) -> Injected {
         let injected = Injected::new(fault);
         lock(&self.shared.faults).push(injected.clone());
@@ -135,8 +136,8 @@ impl Simulator {
         lock(&self.shared.log).iter().filter(|request| request.operation == operation).cloned().collect()
     }
 
-    /// How the traffic so far departs from the OpenAPI description. Without a description, only calls
-    /// that the simulator does not know are reported.
+    /// The ways in which the traffic so far violates the OpenAPI description. Without a description, only
+    /// calls that the simulator does not know are reported.
     pub fn violations(&self) -> Vec<String> {
         let invented_states = self.shared.cloud().invented_states.clone();
         self.shared.conformance.violations(&invented_states)

@@ -4,23 +4,24 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 
-/// A duration that never runs out: the step waits for the test.
+/// A duration that never ends. The state lasts until the test changes it.
 pub const HELD: Duration = Duration::MAX;
 
-/// How the service behaves. By default every step takes no time.
+/// How the simulator behaves. By default every state transition is immediate.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// How long a new device stays `queued`. The reply to its create says `queued` in any case.
+    /// How long a new device stays `queued`. The reply to a create always says `queued`.
     pub queued: Duration,
-    /// How long it then stays `provisioning`.
+    /// How long a device stays `provisioning`.
     pub provisioning: Duration,
     /// How long a deleted device stays `deprovisioning`.
     pub deprovisioning: Duration,
-    /// How long a hardware reservation is wiped after its device has gone.
+    /// How long a hardware reservation is wiped after its device has been deleted.
     pub wiping: Duration,
-    /// Whether deleting a `queued` or `provisioning` device gives 422, forced or not.
+    /// Whether a delete of a `queued` or `provisioning` device gives 422, even with `force_delete`.
     pub refuse_delete_while_provisioning: bool,
-    /// Whether a create that names a facility gives 422, as was reported late in the service's life.
+    /// Whether a create that names a facility gives 422. Users reported this shortly before the service
+    /// closed.
     pub refuse_facilities: bool,
 }
 
@@ -38,7 +39,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Devices stay `queued` or `deprovisioning` until the test moves them.
+    /// Devices stay `queued` or `deprovisioning` until the test changes their state.
     pub fn held() -> Self {
         Self { queued: HELD, provisioning: HELD, deprovisioning: HELD, ..Self::default() }
     }
@@ -70,7 +71,7 @@ pub struct Device {
     pub operating_system: String,
     /// The billing cycle; `hourly` unless the request named one.
     pub billing_cycle: String,
-    /// Where it was put.
+    /// The data centre that it is in.
     pub place: Place,
     /// Its tags.
     pub tags: Vec<String>,
@@ -78,17 +79,17 @@ pub struct Device {
     pub userdata: String,
     /// The iPXE script, if the request named one.
     pub ipxe_script_url: Option<String>,
-    /// The hardware reservation that it occupies; none if it is on demand.
+    /// The hardware reservation that it occupies. `None` for an on-demand server.
     pub reservation: Option<String>,
-    /// The public keys that may log in: those of the request, or else the project's.
+    /// The public keys that may log in. They come from the request, or else from the project.
     pub ssh_keys: Vec<String>,
-    /// Its own addresses, from when it leaves the queue. Elastic ones are in [`Ip::assignment`].
+    /// Its own addresses, which it gets when it leaves the queue. Elastic IPs are in [`Ip::assignment`].
     pub addresses: Vec<DeviceAddress>,
     /// The address family of each BGP session.
     pub bgp_sessions: Vec<String>,
     /// When it was created.
     pub created_at: Timestamp,
-    /// When it entered its state; none while a test has pinned that state.
+    /// When it entered its state. `None` if a test has pinned the state.
     pub(super) since: Option<Instant>,
     pub(super) lag: Lag,
 }
@@ -102,7 +103,7 @@ pub struct DeviceAddress {
     pub public: bool,
 }
 
-/// A device that exists without having been ordered through the API.
+/// A device that a test adds directly, without an API request.
 #[derive(Clone, Debug)]
 pub struct DeviceSeed {
     /// Its host name.
@@ -148,7 +149,7 @@ impl DeviceSeed {
     }
 }
 
-/// The ways in which a provisioning has been seen to fail.
+/// The ways in which provisioning has been reported to fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     /// The device leaves the project, and reading it gives 403.
@@ -168,7 +169,7 @@ pub struct Ip {
     pub project: String,
     /// Its `type`, such as `public_ipv4` or `vrf`.
     pub kind: String,
-    /// The address; none while a request over the quota awaits approval.
+    /// The address. `None` while a request that exceeds the quota awaits approval.
     pub address: Option<String>,
     /// The metro in which it can be assigned.
     pub metro: &'static str,
@@ -176,7 +177,7 @@ pub struct Ip {
     pub facility: Option<&'static str>,
     /// Its tags.
     pub tags: Vec<String>,
-    /// The device that has it.
+    /// Its assignment to a device.
     pub assignment: Option<Assignment>,
     /// When it was created.
     pub created_at: Timestamp,
@@ -192,10 +193,10 @@ pub struct Assignment {
     pub device: String,
 }
 
-/// An IP reservation that exists without having been requested through the API.
+/// An IP reservation that a test adds directly, without an API request.
 #[derive(Clone, Debug)]
 pub struct IpSeed {
-    /// `public_ipv4` by default. A `vrf` is listed in that type's own shape.
+    /// The type, `public_ipv4` by default. A `vrf` is listed in that type's own format.
     pub kind: String,
     /// A facility or metro code; `da` by default.
     pub place: String,
@@ -248,11 +249,11 @@ impl Default for BgpConfig {
 /// Whether a hardware reservation can take a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReservationState {
-    /// It can.
+    /// A device can be created on it.
     Free,
     /// A device occupies it.
     InUse,
-    /// Its last device has gone, but its disks are still being wiped.
+    /// Its last device was deleted, and its disks are still being wiped.
     Wiping,
 }
 
@@ -262,7 +263,7 @@ pub(super) struct Reservation {
     pub plan: String,
     pub place: Place,
     pub state: ReservationState,
-    /// When wiping began; none while a test has pinned the state.
+    /// When wiping began. `None` if a test has pinned the state.
     pub since: Option<Instant>,
 }
 

@@ -1,4 +1,4 @@
-//! Requests, as they are routed and logged.
+//! Routes and records requests.
 
 use std::time::Instant;
 
@@ -89,7 +89,7 @@ pub struct Request {
     pub headers: HeaderMap,
     /// Its body, if it had one. A body that is not JSON appears as a string.
     pub body: Option<Value>,
-    /// The status of the reply; none while the reply is held, or if none was ever sent.
+    /// The status of the reply. `None` while the reply is held, or if no reply was sent.
     pub status: Option<u16>,
     /// Whether a fault applied to it.
     pub faulted: bool,
@@ -115,12 +115,12 @@ impl Request {
         }
     }
 
-    /// Whether it asks for a change, whatever came of it.
-    pub fn is_changing(&self) -> bool {
+    /// Whether it is a mutating call, regardless of its outcome.
+    pub fn is_mutating(&self) -> bool {
         !self.method.is_safe()
     }
 
-    /// The value of a query parameter; the last one, if it is repeated.
+    /// The value of a query parameter. If the parameter is repeated, this is its last value.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         self.query.iter().rfind(|(key, _)| key == name).map(|(_, value)| value.as_str())
     }
@@ -140,7 +140,7 @@ impl Request {
         self.query.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_str())
     }
 
-    /// The `{id}` of the route, which is in the same place in all of them.
+    /// The `{id}` in the path. It has the same position in every route.
     pub(super) fn id(&self) -> &str {
         self.path.strip_prefix(BASE_PATH).and_then(|route| route.split('/').nth(2)).unwrap_or_default()
     }

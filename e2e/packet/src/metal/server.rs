@@ -1,4 +1,4 @@
-//! The HTTP side: the request log, and faults on the wire.
+//! The HTTP server. It logs requests and applies injected faults.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -21,7 +21,7 @@ use super::{Shared, lock};
 pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
     let (head, body) = request.into_parts();
     let request = Request::new(head, &body);
-    let purpose = Purpose::of(request.operation, request.is_changing());
+    let purpose = Purpose::of(request.operation, request.is_mutating());
     shared
         .fault_proxy_link
         .pass(RequestInfo { side: Side::Cloud, purpose, refusal }, serve(&shared, request))
@@ -42,14 +42,14 @@ async fn serve(shared: &Shared, mut request: Request) -> Result<Response> {
         log.len() - 1
     };
     let response = match fault {
-        None => true_response(&work(shared, &request))?,
+        None => real_response(&carry_out(shared, &request))?,
         Some(fault) => faulty_response(shared, &request, &fault).await?,
     };
     lock(&shared.log)[entry].status = Some(response.status().as_u16());
     Ok(response)
 }
 
-fn work(shared: &Shared, request: &Request) -> Reply {
+fn carry_out(shared: &Shared, request: &Request) -> Reply {
     let reply = api::handle(&mut shared.cloud(), request);
     shared.conformance.record_reply(request, &reply);
     reply
@@ -58,12 +58,12 @@ fn work(shared: &Shared, request: &Request) -> Reply {
 async fn faulty_response(shared: &Shared, request: &Request, fault: &Injected) -> Result<Response> {
     let (outcome, body) = match fault.effect() {
         Effect::Instead(outcome) => (outcome, None),
-        Effect::AfterWork(outcome) => (outcome, work(shared, request).body),
+        Effect::AfterWork(outcome) => (outcome, carry_out(shared, request).body),
         Effect::HoldReply => {
-            let reply = work(shared, request);
+            let reply = carry_out(shared, request);
             fault.count_hit();
             fault.cleared().await;
-            return true_response(&reply);
+            return real_response(&reply);
         }
     };
     fault.count_hit();
@@ -99,11 +99,11 @@ async fn faulty_response(shared: &Shared, request: &Request, fault: &Injected) -
     }
 }
 
-fn true_response(reply: &Reply) -> Result<Response> {
+fn real_response(reply: &Reply) -> Result<Response> {
     finish(from_api(reply.status), reply.body.as_ref().map(Value::to_string).unwrap_or_default())
 }
 
-/// The marks by which a client tells the API from a proxy in front of it.
+/// Adds the headers by which a client distinguishes the API's replies from a proxy's.
 fn from_api(status: u16) -> Builder {
     Builder::new()
         .status(status)

@@ -8,6 +8,8 @@ use keelson_harness::witness::{nudge, until_passes};
 use keelson_harness::{Handle, Object};
 use serde_json::{Value, json};
 
+use crate::namespaces::{FILTER, watch_second_namespace};
+
 const TAG: &str = "cluster-api-provider-packet:cluster-id:alpha";
 const NETWORK: &str = "NetworkInfrastructureReady";
 
@@ -25,7 +27,7 @@ async fn until_network_fails(cluster: &Handle, text: &str) -> Result<Object> {
 }
 
 #[tokio::test]
-async fn the_finalizer_is_stored_before_metal_is_asked_anything() -> Result<()> {
+async fn the_finalizer_is_stored_before_the_first_call_to_metal() -> Result<()> {
     scenario(async |packet| {
         let first_call = packet.metal.inject(Calls::all().hold_reply());
         let cluster = packet.cluster("alpha").create().await?;
@@ -153,7 +155,7 @@ async fn a_crash_during_the_reservation_leaves_one_address_though_the_list_lags(
 }
 
 #[tokio::test]
-async fn an_exhausted_quota_shows_in_the_apis_words_and_is_retried() -> Result<()> {
+async fn an_exhausted_quota_shows_the_apis_message_and_is_retried() -> Result<()> {
     scenario(async |packet| {
         packet.metal.set_ip_quota(&packet.project, 0)?;
         let cluster = packet.cluster("alpha").create().await?;
@@ -215,8 +217,8 @@ async fn a_cluster_whose_address_is_gone_gets_another_only_once_its_endpoint_is_
 }
 
 #[tokio::test]
-async fn an_address_that_was_reserved_for_an_unseen_namesake_is_taken_only_once_it_is_handed_on() -> Result<()>
-{
+async fn an_address_reserved_for_another_cluster_of_the_same_name_is_adopted_only_after_its_tag_is_removed()
+-> Result<()> {
     scenario(async |packet| {
         let theirs =
             packet.metal.add_ip(&packet.project, IpSeed::tagged([TAG, "keelson:reserved-by:other"]))?;
@@ -238,30 +240,25 @@ async fn two_clusters_of_one_name_in_one_project_never_share_an_address() -> Res
     Scenario::default()
         .stopped()
         .run(async |packet| {
-            let root = packet.installation.plane.api()?;
-            let elsewhere = format!("{}-other", packet.namespace);
-            root.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": elsewhere}}))
-                .await?;
-            // The filter keeps a controller that sees every namespace off other scenarios' objects.
-            packet.controller.unset_flag("--namespace").set_flag("--watch-filter", &packet.namespace);
-            let label = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": packet.namespace}}});
+            let elsewhere = packet.api.within(&watch_second_namespace(packet).await?);
+            let label = json!({"metadata": {"labels": {FILTER: packet.namespace}}});
             let spec = json!({"projectID": packet.project, "metro": "da"});
             let mut twins = Vec::new();
-            for api in [&packet.api, &root.within(&elsewhere)] {
+            for api in [&packet.api, &elsewhere] {
                 let draft = ClusterDraft::new(api, "twin", PACKET_CLUSTER, &spec).infra(label.clone());
                 twins.push(draft.create().await?);
             }
 
             packet.controller.start().await?;
 
-            let mut judged = Vec::new();
+            let mut reconciled = Vec::new();
             for twin in &twins {
-                let is_judged =
+                let is_reconciled =
                     |twin: &Object| twin.is("Ready") || twin.condition(NETWORK).message.contains("/twin");
-                judged.push((twin.infra.until("is ready or refused", is_judged).await?, twin));
+                reconciled.push((twin.infra.until("is ready or refused", is_reconciled).await?, twin));
             }
-            judged.sort_by_key(|(object, _)| object.is("Ready"));
-            let [(refused, loser), (ready, _)] = &judged[..] else { unreachable!() };
+            reconciled.sort_by_key(|(object, _)| object.is("Ready"));
+            let [(refused, loser), (ready, _)] = &reconciled[..] else { unreachable!() };
             assert!(ready.is("Ready") && host(refused).is_none(), "{ready:?}{refused:?}");
             let winner = format!("PacketCluster {}/twin", ready.text("/metadata/namespace"));
             assert!(refused.condition(NETWORK).message.contains(&winner), "{refused:?}");
@@ -281,7 +278,7 @@ async fn two_clusters_of_one_name_in_one_project_never_share_an_address() -> Res
 }
 
 #[tokio::test]
-async fn kube_vip_enables_bgp_first_with_the_settings_as_a_secret_holds_them() -> Result<()> {
+async fn kube_vip_enables_bgp_first_and_accepts_settings_with_line_breaks() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {
@@ -311,7 +308,7 @@ async fn kube_vip_enables_bgp_first_with_the_settings_as_a_secret_holds_them() -
 }
 
 #[tokio::test]
-async fn a_bad_asn_holds_back_only_the_clusters_that_need_it() -> Result<()> {
+async fn a_bad_asn_blocks_only_the_clusters_that_need_it() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {

@@ -1,4 +1,4 @@
-//! When a PacketCluster is left alone, and what its deletion does.
+//! When a PacketCluster is ignored or paused, and what its deletion does.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, Operation, Outcome};
@@ -42,7 +42,7 @@ async fn a_cluster_that_is_unowned_filtered_out_or_managed_elsewhere_gets_no_wri
 }
 
 #[tokio::test]
-async fn a_pause_holds_back_creation_and_deletion_until_it_is_lifted() -> Result<()> {
+async fn a_pause_blocks_creation_and_deletion_until_it_is_lifted() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.cluster("alpha").core(json!({"spec": {"paused": true}}));
         let cluster = cluster.create().await?;
@@ -99,13 +99,13 @@ async fn deletion_waits_for_the_machines_then_releases_the_address_and_says_so()
 }
 
 #[tokio::test]
-async fn deletion_needs_no_cluster_and_is_held_by_an_annotation_that_is_unclear() -> Result<()> {
+async fn deletion_needs_no_cluster_and_is_blocked_by_an_invalid_release_annotation() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         packet.ready_cluster("beta").await?;
         cluster.infra.patch(annotated(RELEASE, "yes please")).await?;
 
-        // The garbage collector deletes the PacketCluster, after its owner has gone.
+        // The garbage collector deletes the PacketCluster once its owner is gone.
         cluster.core.delete().await?;
         cluster
             .infra

@@ -1,4 +1,4 @@
-//! Which elastic IP goes with its cluster, and which stays.
+//! Which elastic IPs are released with their cluster, and which are kept.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, DeviceSeed, HELD, IpSeed, Operation, Outcome};
@@ -9,8 +9,9 @@ use keelson_harness::inspection::doctor;
 use keelson_harness::witness::{nudge, stop};
 use serde_json::{Value, json};
 
+use crate::namespaces::{FILTER, watch_second_namespace};
+
 const RELEASE: &str = "keelson/release-elastic-ip";
-const FILTER: &str = "cluster.x-k8s.io/watch-filter";
 
 fn tag(cluster: &str) -> String {
     format!("cluster-api-provider-packet:cluster-id:{cluster}")
@@ -28,12 +29,12 @@ async fn until_error(cluster: &Cluster, text: &str) -> Result<Object> {
     cluster.infra.until(text, |it| it.condition("Synced").message.contains(text)).await
 }
 
-async fn until_told(cluster: &Cluster, text: &str) -> Result<()> {
+async fn until_event_mentions(cluster: &Cluster, text: &str) -> Result<()> {
     cluster.infra.until_event(text, |event| event.note.contains(text)).await.map(drop)
 }
 
 #[tokio::test]
-async fn a_reserved_address_is_released_and_doctor_lists_those_that_stay() -> Result<()> {
+async fn a_reserved_address_is_released_and_doctor_lists_the_kept_ones() -> Result<()> {
     scenario(async |packet| {
         let bring = |name| packet.metal.add_ip(&packet.project, IpSeed::tagged([tag(name)]));
         let brought = bring("brought")?;
@@ -54,7 +55,7 @@ async fn a_reserved_address_is_released_and_doctor_lists_those_that_stay() -> Re
         }
 
         assert_eq!(ip_ids(packet), staying);
-        until_told(&bringer, "stays reserved and billed").await?;
+        until_event_mentions(&bringer, "stays reserved and billed").await?;
         let mut orphans = [brought, kept_ip].map(|ip| {
             format!("orphan: elastic IP {} ({}) in project {}", ip.address.unwrap(), ip.id, packet.project)
         });
@@ -84,7 +85,7 @@ async fn an_address_that_the_user_adds_after_a_lost_request_is_not_released() ->
 }
 
 #[tokio::test]
-async fn an_address_that_a_device_of_an_unseen_cluster_uses_is_not_released() -> Result<()> {
+async fn an_address_that_a_device_of_an_unknown_cluster_uses_is_not_released() -> Result<()> {
     scenario(async |packet| {
         let (cpem, kube_vip) = (packet.ready_cluster("cpem").await?, packet.ready_cluster("kube-vip").await?);
         let holder = packet.metal.add_device(&packet.project, DeviceSeed::default())?;
@@ -96,7 +97,7 @@ async fn an_address_that_a_device_of_an_unseen_cluster_uses_is_not_released() ->
             cluster.infra.patch(releasing("true")).await?;
             cluster.delete().await?;
             assert_eq!(packet.ips().len(), 2);
-            until_told(&cluster, &format!("({device}) uses it")).await?;
+            until_event_mentions(&cluster, &format!("({device}) uses it")).await?;
         }
         Ok(())
     })
@@ -104,15 +105,12 @@ async fn an_address_that_a_device_of_an_unseen_cluster_uses_is_not_released() ->
 }
 
 #[tokio::test]
-async fn a_copied_cluster_is_refused_with_the_rivals_name_and_releases_nothing() -> Result<()> {
+async fn a_copied_cluster_is_refused_with_the_name_of_the_original_and_releases_nothing() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |packet| {
-            let name = format!("{}-other", packet.namespace);
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-            packet.api.cluster_scope().create(namespace).await?;
+            let name = watch_second_namespace(packet).await?;
             let (elsewhere, ours) = (packet.api.within(&name), &packet.namespace);
-            // The filter keeps a controller that sees every namespace off other scenarios' objects.
-            packet.controller.unset_flag("--namespace").set_flag("--watch-filter", ours).start().await?;
+            packet.controller.start().await?;
             let cluster = packet.cluster("alpha").label(FILTER, ours).create().await?;
             let original = cluster.infra.until_true("Ready").await?;
             let annotations = json!({"metadata": {"annotations": original["metadata"]["annotations"]}});
@@ -120,8 +118,9 @@ async fn a_copied_cluster_is_refused_with_the_rivals_name_and_releases_nothing()
                 let draft = ClusterDraft::new(&elsewhere, name, PACKET_CLUSTER, &original["spec"]);
                 let copy = draft.label(FILTER, ours).infra(metadata.clone()).infra(releasing("true"));
                 let copy = copy.create().await?;
-                let judged = copy.infra.until("is judged", |it| !it.condition("Synced").status.is_empty());
-                let ready = judged.await?.condition("Ready");
+                let reconciled =
+                    copy.infra.until("has been reconciled", |it| !it.condition("Synced").status.is_empty());
+                let ready = reconciled.await?.condition("Ready");
                 assert_eq!(ready.reason, "ElasticIPClaimed", "{ready:?}");
                 assert!(ready.message.contains(&format!("PacketCluster {ours}/alpha")), "{ready:?}");
                 anyhow::Ok(copy)
@@ -130,12 +129,13 @@ async fn a_copied_cluster_is_refused_with_the_rivals_name_and_releases_nothing()
             for (name, metadata) in [("alpha", &json!({})), ("alpha", &annotations), ("beta", &annotations)] {
                 refused_copy(name, metadata).await?.delete().await?;
             }
-            // A shard does not see the original, and has only the copied record to go by.
+            // A controller that watches only the copy's namespace cannot see the original. It must rely on
+            // the copied record.
             packet.controller.set_flag("--namespace", &name).restart().await?;
             refused_copy("alpha", &annotations).await?.delete().await?;
             assert_eq!((packet.ips().len(), packet.metal_changes().len()), (1, 1));
 
-            // A copy that was never ready does not use the address.
+            // A copy that was never ready does not count as a user of the address.
             packet.controller.unset_flag("--namespace").restart().await?;
             refused_copy("alpha", &annotations).await?;
             cluster.delete().await?;
@@ -156,7 +156,7 @@ async fn an_address_that_another_cluster_has_as_its_endpoint_is_not_released() -
 
         cluster.delete().await?;
 
-        until_told(&cluster, &format!("PacketCluster {}/beta uses it", packet.namespace)).await?;
+        until_event_mentions(&cluster, &format!("PacketCluster {}/beta uses it", packet.namespace)).await?;
         assert_eq!(ip_ids(packet), [ip.id]);
         Ok(())
     })
@@ -209,7 +209,7 @@ async fn a_duplicate_address_that_is_listed_only_during_the_deletion_is_released
 }
 
 #[tokio::test]
-async fn a_refused_read_holds_the_deletion_only_while_the_address_is_listed() -> Result<()> {
+async fn a_refused_read_blocks_the_deletion_only_while_the_address_is_listed() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         packet.metal.inject(Calls::to(Operation::GetIp).instead(Outcome::api_error(403, "Not yours")));
@@ -224,7 +224,7 @@ async fn a_refused_read_holds_the_deletion_only_while_the_address_is_listed() ->
 }
 
 #[tokio::test]
-async fn without_access_only_a_cluster_with_nothing_to_release_goes() -> Result<()> {
+async fn without_api_access_only_a_cluster_with_nothing_to_release_can_be_deleted() -> Result<()> {
     scenario(async |packet| {
         let reserved = packet.ready_cluster("reserved").await?;
         packet.metal.add_ip(&packet.project, IpSeed::tagged([tag("brought")]))?;

@@ -17,7 +17,7 @@ fn templates() -> Result<Vec<PathBuf>> {
     compatibility::files("packet/templates")
 }
 
-/// What the schema demands of each field, by its path.
+/// The schema's constraints on each field, by the field's path.
 fn fields(crd: &Value) -> BTreeMap<String, Value> {
     let mut fields = compatibility::fields(&crd["spec"]["versions"][0]);
     for facts in fields.values_mut().filter_map(Value::as_object_mut) {
@@ -40,7 +40,8 @@ async fn the_schemas_have_every_field_of_the_go_controllers_and_only_the_listed_
                 assert_eq!(ours["spec"]["names"]["shortNames"], names["shortNames"]);
                 let (ours, mut theirs) = (fields(ours), fields(&theirs));
 
-                // An object without a spec would escape the rules, which stand in for the webhook.
+                // Our schema requires `spec`. An object without one would bypass the CEL rules that replace
+                // the webhook.
                 theirs.get_mut(".spec").unwrap()["required"] = json!(true);
                 if let Some(message) = theirs.get_mut(".status.conditions[].message") {
                     message["default"] = json!("");
@@ -94,7 +95,7 @@ async fn the_objects_of_the_templates_are_stored_with_no_field_lost() -> Result<
         .await
 }
 
-/// Every text in a kubeadm config, all of which the bootstrap provider would put into cloud-init.
+/// All strings in a kubeadm config. The bootstrap provider would put all of them into the cloud-init data.
 fn texts(config: &Value) -> String {
     match config {
         Value::String(text) => format!("{text}\n"),
@@ -104,7 +105,7 @@ fn texts(config: &Value) -> String {
     }
 }
 
-/// What Go renders, for a text that has no other actions than these.
+/// What Go would render, provided that the text contains only these template actions.
 fn rendered(source: &str, actions: &[(&str, &str)]) -> Result<String> {
     let Some(start) = source.find("{{") else { return Ok(source.to_owned()) };
     let (before, rest) = source.split_at(start);

@@ -1,4 +1,4 @@
-//! What the API server makes of the CRDs: names, defaults, rules, columns and descriptions.
+//! Checks the CRDs on a real API server: their names, defaults, rules, columns and descriptions.
 
 use anyhow::Result;
 use keelson_e2e_packet::{PACKET_CLUSTER, PACKET_MACHINE, PACKET_MACHINE_TEMPLATE, Scenario, scenario};
@@ -134,7 +134,7 @@ async fn templates_have_the_defaults_of_their_kind_and_stay_editable() -> Result
 }
 
 #[tokio::test]
-async fn objects_stored_with_both_locations_still_go_through_their_whole_life() -> Result<()> {
+async fn objects_stored_with_both_locations_can_still_be_provisioned_and_deleted() -> Result<()> {
     let without_rules = |manifests: &mut Vec<Value>| {
         let ours =
             manifests.iter_mut().filter(|crd| crd["spec"]["group"] == "infrastructure.cluster.x-k8s.io");

@@ -1,4 +1,4 @@
-//! `doctor` finds what is wrong, and changes nothing.
+//! `doctor` reports problems and changes nothing in Metal.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{DeviceSeed, Ip, IpSeed};
@@ -9,12 +9,12 @@ use keelson_harness::witness::stop;
 use serde_json::{Value, json};
 
 #[tokio::test]
-async fn only_a_tagged_device_of_no_machine_is_an_orphan_and_not_even_a_fix_touches_it() -> Result<()> {
+async fn only_a_tagged_device_without_a_machine_is_an_orphan_and_fix_does_not_touch_it() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
-        let [settled, leaving] = ["settled", "leaving"].map(|name| packet.machine(&cluster, name).create());
-        let (settled, leaving) = (settled.await?, leaving.await?);
-        tokio::try_join!(settled.until_provisioned(), leaving.until_provisioned())?;
+        let [running, leaving] = ["running", "leaving"].map(|name| packet.machine(&cluster, name).create());
+        let (running, leaving) = (running.await?, leaving.await?);
+        tokio::try_join!(running.until_provisioned(), leaving.until_provisioned())?;
         stop(packet).await?;
         leaving.infra.delete().await?;
         packet.machine(&cluster, "pending").create().await?;
@@ -23,7 +23,7 @@ async fn only_a_tagged_device_of_no_machine_is_an_orphan_and_not_even_a_fix_touc
             let seed = DeviceSeed::tagged(tags.map(|(key, value)| format!("{prefix}:{key}:{value}")));
             packet.metal.add_device(&packet.project, DeviceSeed { hostname: machine.into(), ..seed })
         };
-        // The first is of a create whose reply was lost.
+        // The first device stands for a create whose reply was lost.
         add("capp", "pending")?;
         add("other-tool", "stranger")?;
         let changes = packet.metal_changes().len();
@@ -63,7 +63,7 @@ async fn a_project_whose_last_cluster_is_gone_is_searched_if_it_is_named() -> Re
 }
 
 #[tokio::test]
-async fn the_name_of_an_ssh_key_is_a_finding_wherever_a_device_would_be_made_from_it() -> Result<()> {
+async fn an_ssh_key_name_is_reported_in_templates_and_in_machines_without_a_device() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |packet| {
             let cluster = packet.cluster("alpha").create().await?;
@@ -89,7 +89,8 @@ async fn the_name_of_an_ssh_key_is_a_finding_wherever_a_device_would_be_made_fro
 }
 
 #[tokio::test]
-async fn a_refused_key_and_a_load_balancer_are_findings_and_no_api_server_is_an_error() -> Result<()> {
+async fn a_refused_key_and_a_load_balancer_are_findings_and_an_unreachable_api_server_is_an_error()
+-> Result<()> {
     (Scenario::default().stopped())
         .run(async |packet| {
             packet.cluster("alpha").spec(json!({"vipManager": "EMLB"})).create().await?;

@@ -22,7 +22,7 @@ fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
 
 /// This write can come while the second cluster is still being created.
 #[test]
-fn the_sweep_does_not_take_what_an_unfinished_stage_makes_for_a_duplicate() -> Result<()> {
+fn the_sweep_does_not_count_a_resource_of_an_unfinished_stage_as_a_duplicate() -> Result<()> {
     sweep::ensure_passes(BINARY, "--case=packetclusters:finalizers,2,KilledThenDeleted", &["packet"])
 }
 

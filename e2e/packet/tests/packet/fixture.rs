@@ -1,4 +1,4 @@
-//! The checks that close every scenario do fail when they should.
+//! Shows that the checks at the end of every scenario can fail.
 
 use anyhow::Result;
 use keelson_e2e_packet::{BOOTSTRAP_MARKER, Scenario, scenario};

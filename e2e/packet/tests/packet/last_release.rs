@@ -1,4 +1,4 @@
-//! What the last release built is opened with no change in the cloud, and can be deleted.
+//! Objects that the last release created are adopted without a mutating call, and can be deleted.
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
@@ -11,7 +11,8 @@ use keelson_harness::inspection::{doctor, plan};
 use keelson_harness::witness::{nudge, stop};
 use serde_json::json;
 
-/// Starts it in a later second than that of the objects so far, as Metal's times have no fractions.
+/// Starts the last release after the current second has ended. Metal's timestamps have whole seconds, and new
+/// addresses must look newer than the objects.
 async fn start_last_release(packet: &Packet) -> Result<()> {
     let second = Timestamp::now().as_second();
     eventually("the second is over", async || Ok(Timestamp::now().as_second()), |now| *now > second).await?;
@@ -24,7 +25,7 @@ async fn leader_of(packet: &Packet, cluster: &Cluster) -> Result<Machine> {
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
-async fn its_fleet_is_opened_unchanged_and_leaves_only_the_address_that_was_brought() -> Result<()> {
+async fn its_fleet_is_adopted_unchanged_and_deletion_keeps_only_the_users_address() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |packet| {
             let tag = "cluster-api-provider-packet:cluster-id:brought";
@@ -52,7 +53,8 @@ async fn its_fleet_is_opened_unchanged_and_leaves_only_the_address_that_was_brou
             }
             assert_eq!(packet.metal_changes().len(), changes);
 
-            // What was learnt at first sight outlives the objects' ages.
+            // A restore resets the objects' creation times, so the deletion must rely on the record from the
+            // first pass.
             stop(packet).await?;
             Backup::of(&objects).await?.restore(&packet.api).await?;
             packet.controller.start().await?;
@@ -69,7 +71,7 @@ async fn its_fleet_is_opened_unchanged_and_leaves_only_the_address_that_was_brou
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
-async fn what_it_left_unfinished_or_deleted_is_seen_through_despite_an_empty_list() -> Result<()> {
+async fn its_unfinished_creates_are_cleaned_up_despite_an_empty_list() -> Result<()> {
     (Scenario::default().flag("--create-settle-time", "1h").stopped())
         .run(async |packet| {
             let (built, unfinished) =

@@ -1,4 +1,4 @@
-//! Replicas, the lease, and shutdown.
+//! Leader election between replicas, and shutdown.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, Operation};
@@ -21,7 +21,8 @@ fn lease(packet: &Packet) -> Handle {
 
 #[tokio::test]
 async fn only_the_leader_acts_and_it_hands_the_lease_over_on_sigterm() -> Result<()> {
-    // The lease outlasts any wait here, so only a release lets the standby in.
+    // The lease lasts longer than any wait here, so the standby can lead only if the leader releases the
+    // lease.
     elected("1h", "30m")
         .run(async |packet| {
             until_logged(&packet.controller, "leading").await?;
@@ -45,7 +46,7 @@ async fn only_the_leader_acts_and_it_hands_the_lease_over_on_sigterm() -> Result
 }
 
 #[tokio::test]
-async fn it_stands_by_while_the_go_controller_holds_their_common_lease() -> Result<()> {
+async fn the_controller_stands_by_while_the_go_controller_holds_the_shared_lease() -> Result<()> {
     elected("1h", "30m")
         .stopped()
         .run(async |packet| {
@@ -80,7 +81,7 @@ async fn a_leader_that_was_frozen_past_its_lease_exits_and_changes_nothing() -> 
             standby.start().await?;
             until_logged(&standby, "leading").await?;
             standby.kill().await?;
-            // Work that nobody but the old leader could do.
+            // The standby is dead, so only the old leader could reconcile this cluster.
             let cluster = packet.cluster("alpha").create().await?;
             let untouched = cluster.infra.get().await?;
 
@@ -117,7 +118,7 @@ async fn shutdown_lets_a_create_in_flight_record_its_provider_id() -> Result<()>
 }
 
 #[tokio::test]
-async fn shutdown_does_not_wait_for_ever_and_the_next_start_finds_the_device() -> Result<()> {
+async fn shutdown_times_out_and_the_next_start_finds_the_device() -> Result<()> {
     Scenario::default()
         .flag("--shutdown-timeout", "100ms")
         .flag("--metal-timeout", "1h")

@@ -1,4 +1,4 @@
-//! Clusters and machines come and go, with nothing going wrong.
+//! The creation and deletion of clusters and machines, without faults.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::Settings;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
 async fn get(url: &str, token: Option<&str>) -> Result<(u16, String)> {
-    // The controller's certificate is self-signed, and new with each start.
+    // The controller generates a self-signed certificate at each start.
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?;
     let reply = token.into_iter().fold(client.get(url), reqwest::RequestBuilder::bearer_auth).send().await?;
     Ok((reply.status().as_u16(), reply.text().await?))
@@ -22,7 +22,7 @@ async fn account(packet: &Packet, name: &str) -> Result<Identity> {
     packet.installation.plane.identity(&packet.namespace, name).await
 }
 
-/// Sets all that a service account of the scenario may do.
+/// Replaces the permissions of one of the scenario's service accounts with `rule`.
 async fn grant(packet: &Packet, account: &str, rule: Value) -> Result<()> {
     let api = packet.installation.plane.api()?;
     let metadata = json!({"name": format!("{}-{account}", packet.namespace)});
@@ -39,7 +39,7 @@ async fn grant(packet: &Packet, account: &str, rule: Value) -> Result<()> {
 }
 
 #[tokio::test]
-async fn readiness_names_a_forbidden_kind_and_comes_with_the_permission() -> Result<()> {
+async fn the_readiness_probe_names_a_forbidden_kind_and_passes_once_it_is_permitted() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {
@@ -61,7 +61,7 @@ async fn readiness_names_a_forbidden_kind_and_comes_with_the_permission() -> Res
 }
 
 #[tokio::test]
-async fn metrics_are_served_over_tls_to_those_who_may_get_them() -> Result<()> {
+async fn metrics_are_served_over_tls_only_to_authorised_clients() -> Result<()> {
     Scenario::default()
         .flag("--insecure-diagnostics", "false")
         .run(async |packet| {
@@ -72,7 +72,7 @@ async fn metrics_are_served_over_tls_to_those_who_may_get_them() -> Result<()> {
             assert_eq!(get(&url, None).await?.0, 401);
             assert_eq!(get(&url, Some("made-up")).await?.0, 401);
             let scrape = async || get(&url, Some(scraper.token())).await;
-            // The API server may not know of the new account at once.
+            // The API server may need a moment to recognise the new account.
             assert_eq!(eventually("the token is known", scrape, |reply| reply.0 != 401).await?.0, 403);
 
             grant(packet, "scraper", json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]})).await?;
@@ -83,7 +83,7 @@ async fn metrics_are_served_over_tls_to_those_who_may_get_them() -> Result<()> {
         .await
 }
 
-/// The start of a line for each of controller-runtime's series.
+/// The expected line prefix for each metric series that controller-runtime exports.
 fn expected_series(packet: &Packet) -> Vec<String> {
     let host = packet.installation.plane.url().replace("https://", "");
     let mut series = vec![
@@ -128,7 +128,7 @@ fn expected_series(packet: &Packet) -> Vec<String> {
 }
 
 #[tokio::test]
-async fn insecure_diagnostics_show_anyone_the_series_of_controller_runtime() -> Result<()> {
+async fn insecure_diagnostics_serve_the_controller_runtime_series_without_authentication() -> Result<()> {
     Scenario::default()
         .flag("--leader-elect", "true")
         .flag("--leader-elect-lease-duration", "10m")

@@ -1,6 +1,5 @@
 //! Scenarios for `capp-packet`. They are modules of one binary so that they share one control plane.
 
-mod at_rest;
 mod cluster_address;
 mod cluster_contract;
 mod cluster_release;
@@ -9,11 +8,13 @@ mod crds;
 mod doctor;
 mod exercises;
 mod fixture;
+mod idle;
 mod last_release;
 mod leadership;
 mod lifecycle;
 mod listeners;
 mod machine;
+mod namespaces;
 mod plan;
 mod repairs;
 mod restores;

@@ -1,4 +1,4 @@
-//! `plan` says what would happen, and makes none of it happen.
+//! `plan` is a dry run. It lists the pending changes and makes none of them.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, Operation, Outcome};
@@ -20,7 +20,8 @@ async fn pending_changes_are_listed_and_only_a_real_run_makes_them() -> Result<(
         let doomed = packet.device_of(&old).await?.id;
         stop(packet).await?;
         old.infra.delete().await?;
-        // The closing checks search the output for the key and for this data, which carries the key.
+        // This bootstrap data contains the API key. The checks at the end of the scenario search the output
+        // for both.
         let data = format!("{BOOTSTRAP_MARKER} {{{{ .apiKey }}}}");
         let new = packet.machine(&cluster, "new").control_plane().bootstrap_data(&data).create().await?;
         packet.machine(&cluster, "early").without_bootstrap_data().create().await?;

@@ -1,4 +1,4 @@
-//! `doctor --fix` clears away what the Go provider leaves in Kubernetes, in an order that loses nothing.
+//! `doctor --fix` removes what the Go provider leaves behind in Kubernetes, in an order that loses no data.
 
 use std::path::Path;
 
@@ -18,8 +18,9 @@ const LABEL: (&str, &str) = ("cluster.x-k8s.io/provider", "infrastructure-packet
 const BINDING: &str = "cluster-api-provider-packet-leader-election-rolebinding";
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-/// Leaves a machine stored, managed and named as an owner at v1alpha3, as an upgraded installation has it.
-async fn age(packet: &Packet, webhooks: &Webhooks, machine: &Handle) -> Result<Handle> {
+/// Makes a machine look as it would after upgrades. It is stored at v1alpha3, and its managed fields and an
+/// owner reference use that version.
+async fn make_stored_at_v1alpha3(packet: &Packet, webhooks: &Webhooks, machine: &Handle) -> Result<Handle> {
     let crd = packet.installation.plane.api()?.object(Kind::CRD, CRD);
     let mut current = crd.get().await?["spec"]["versions"][0].clone();
     let mut old = current.clone();
@@ -45,7 +46,8 @@ fn labelled(kind: Kind, name: &str) -> Value {
     json!({"apiVersion": kind.api_version, "kind": kind.kind, "metadata": {"name": name, "labels": {"tier": "web"}}})
 }
 
-/// Returns the Deployment and the lease. The third webhook is a policy engine's.
+/// Installs the Go provider's webhooks, binding, Deployment and lease, and returns the last two. The third
+/// webhook belongs to a policy engine and must be kept.
 async fn install_go_provider(packet: &Packet, webhooks: &Webhooks) -> Result<[Handle; 2]> {
     let api = packet.installation.plane.api()?;
     for (type_, metadata, path) in [
@@ -105,7 +107,7 @@ async fn each_hazard_is_found_and_is_repaired_once_that_is_safe() -> Result<()> 
             stop(packet).await?;
             assert_eq!(checks(&doctor(packet).await?), "");
             let (webhooks, files) = (Webhooks::start().await?, leash::directory("backups")?);
-            let template = age(packet, &webhooks, &machine.infra).await?;
+            let template = make_stored_at_v1alpha3(packet, &webhooks, &machine.infra).await?;
             let [go, lease] = install_go_provider(packet, &webhooks).await?;
             let (plane, file) = (&packet.installation.plane, |name| files.path().join(name));
             let (before, crd) = (machine.infra.get().await?, plane.api()?.object(Kind::CRD, CRD));
@@ -116,11 +118,12 @@ async fn each_hazard_is_found_and_is_repaired_once_that_is_safe() -> Result<()> 
                  admission-webhook admission-webhook binding"
             );
 
-            // Nothing is touched that could not be saved.
+            // If the backup cannot be written, nothing is changed.
             let untouched = crd.get().await?;
             assert_eq!((fix(packet, &file("no/such/folder")).await?.code, crd.get().await?), (2, untouched));
 
-            // Without the old webhook nothing can be migrated, so it must stay configured.
+            // Stored objects cannot be migrated while the old webhook is down, so the conversion must stay
+            // configured.
             webhooks.set_presence(Presence::Refusing).await?;
             let stuck = fix(packet, &file("stuck")).await?;
             assert!(stuck.code == 1 && stuck.stdout.contains("Migrate the stored objects first"), "{stuck:?}");
@@ -140,7 +143,8 @@ async fn each_hazard_is_found_and_is_repaired_once_that_is_safe() -> Result<()> 
             let deleted = manifests::read(&file("late"))?.into_iter().map(|it| it["metadata"]["name"].clone());
             assert_eq!((late.repairs().len(), deleted.collect::<Value>()), (3, json!(["by-helm", "labelled", BINDING])));
 
-            // Ours has no v1alpha3, and its binding has another role. The API server would have refused both.
+            // Our CRD has no v1alpha3, and our binding has a different role. Without the repairs the API
+            // server would refuse both.
             let ours = manifests::deployed(plane, "capp-packet").await?;
             crd.patch(json!({"spec": ours.iter().find(|it| it["metadata"]["name"] == CRD).unwrap()["spec"]})).await?;
             plane.apply(&ours).await?;

@@ -1,4 +1,4 @@
-//! Restores as Velero makes them: with no status, UID or owner references.
+//! Restores from a backup as Velero does them: without status, UID or owner references.
 
 use anyhow::Result;
 use keelson_e2e_packet::{Packet, scenario};
@@ -16,7 +16,7 @@ async fn restore(packet: &Packet, backup: &Backup) -> Result<()> {
     packet.controller.start().await
 }
 
-/// Deletes the machine and the cluster before core has made itself their owner again.
+/// Deletes the machine and the cluster before Cluster API has restored their owner references.
 async fn delete_while_paused(packet: &Packet, cluster: &Cluster, machine: &Machine) -> Result<()> {
     let changes = packet.metal_changes().len();
     machine.core.delete().await?;
@@ -54,7 +54,7 @@ async fn a_restored_cluster_changes_nothing_and_later_leaves_nothing() -> Result
 }
 
 #[tokio::test]
-async fn what_is_deleted_while_a_restore_is_paused_goes_with_its_resources() -> Result<()> {
+async fn objects_deleted_during_a_paused_restore_still_release_their_resources() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let machine = packet.machine(&cluster, "leader").control_plane().create().await?;

@@ -1,4 +1,4 @@
-//! Two processes that share a fleet, each with a lease of its own.
+//! Two processes that each manage part of a fleet, with separate leases.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use keelson_harness::witness::new_token;
 use keelson_harness::{Api, Identity, Kind};
 use serde_json::json;
 
-const FILTER: &str = "cluster.x-k8s.io/watch-filter";
+use crate::namespaces::{FILTER, create_namespace};
 
 #[tokio::test]
 async fn shards_by_label_do_not_overlap() -> Result<()> {
@@ -26,9 +26,7 @@ async fn assert_no_overlap(flag: &str) -> Result<()> {
         .run(async |packet| {
             let mut shards = Vec::new();
             for side in ["left", "right"] {
-                let name = format!("{}-{side}", packet.namespace);
-                let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-                packet.api.cluster_scope().create(namespace).await?;
+                let name = create_namespace(packet, side).await?;
                 let token = new_token(packet).await?;
                 let replica = packet.controller.replica();
                 replica.set_flag(flag, &name).set_flag("--leader-election-id", &name).start().await?;
@@ -51,7 +49,7 @@ async fn assert_no_overlap(flag: &str) -> Result<()> {
         .await
 }
 
-/// With one machine. Every object has this name, and is labelled with it.
+/// Creates a cluster with one machine. `name` is the name and the watch-filter label of every object.
 async fn build_cluster(packet: &Packet, api: &Api, name: &str) -> Result<()> {
     let spec = json!({"projectID": packet.project, "metro": "da", "vipManager": "CPEM"});
     let cluster = ClusterDraft::new(api, name, PACKET_CLUSTER, &spec).label(FILTER, name).create().await?;

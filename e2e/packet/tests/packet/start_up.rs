@@ -15,7 +15,7 @@ const EFFECTIVE_FLAGS: &str = "--leader-elect=true --leader-elect-lease-duration
     --kube-api-qps=100 --kube-api-burst=200 --tls-min-version=VersionTLS12 \
     --tls-cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256,TLS_RSA_WITH_AES_128_CBC_SHA \
     --feature-gates=MachinePool=true,ClusterTopology=false";
-const IDLE_FLAGS: &str = "--webhook-port=9443 --webhook-host=localhost --webhook-cert-dir=/certs \
+const IGNORED_FLAGS: &str = "--webhook-port=9443 --webhook-host=localhost --webhook-cert-dir=/certs \
     --webhook-cert-name=tls.crt --webhook-key-name=tls.key --profiler-address=localhost:6060 \
     --contention-profiling=true --skip-crd-migration-phases=StorageVersionMigration --vmodule=a=2 \
     --log-flush-frequency=5s --log-json-split-stream=true --log-json-info-buffer-size=1Ki \
@@ -26,11 +26,11 @@ fn flags(line: &str) -> impl Iterator<Item = (&str, &str)> {
 }
 
 #[tokio::test]
-async fn the_flags_of_go_deployments_and_the_operator_start_it_and_idle_ones_get_a_warning() -> Result<()> {
+async fn all_flags_of_the_go_controller_are_accepted_and_those_without_effect_get_a_warning() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {
-            for (flag, value) in flags(EFFECTIVE_FLAGS).chain(flags(IDLE_FLAGS)) {
+            for (flag, value) in flags(EFFECTIVE_FLAGS).chain(flags(IGNORED_FLAGS)) {
                 packet.controller.set_flag(flag, value);
             }
             let home = &packet.installation.namespace;
@@ -47,7 +47,7 @@ async fn the_flags_of_go_deployments_and_the_operator_start_it_and_idle_ones_get
                 let warning = format!("{of} has no effect");
                 lines.iter().any(|line| line["level"] == "WARN" && line["message"] == warning)
             };
-            assert!(flags(IDLE_FLAGS).all(|(flag, _)| warned(flag)), "{log}");
+            assert!(flags(IGNORED_FLAGS).all(|(flag, _)| warned(flag)), "{log}");
             assert!(warned("the feature gate MachinePool") && !warned("--sync-period"), "{log}");
             Ok(())
         })
@@ -55,7 +55,7 @@ async fn the_flags_of_go_deployments_and_the_operator_start_it_and_idle_ones_get
 }
 
 #[tokio::test]
-async fn a_missing_or_blank_key_or_a_bad_flag_ends_the_process_and_is_named() -> Result<()> {
+async fn a_missing_or_blank_key_or_a_bad_flag_stops_the_process_with_an_error_that_names_it() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {
@@ -75,7 +75,7 @@ async fn a_missing_or_blank_key_or_a_bad_flag_ends_the_process_and_is_named() ->
 }
 
 #[tokio::test]
-async fn values_are_taken_as_people_store_them() -> Result<()> {
+async fn values_with_a_byte_order_mark_or_line_breaks_are_accepted() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {

@@ -1,4 +1,4 @@
-//! The kubeconfig with which the firewall's controller reaches the shoot's API server.
+//! Issues the kubeconfig with which the firewall's controller reaches the shoot's API server.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::api::Cluster;
 use crate::gardener::{Pass, code};
-use crate::infrastructure::failure::coded;
+use crate::infrastructure::failure::with_code;
 
 const ATTEMPT: &str = "issue the firewall controller's kubeconfig";
 const SECRET: &str = "firewall-controller";
@@ -26,16 +26,16 @@ const LIFETIME: SignedDuration = SignedDuration::from_hours(3652 * 24);
 /// The URL of the shoot's API server.
 pub fn server(cluster: &Cluster) -> Result<String, Failure> {
     let server = cluster.domain().map(|domain| format!("https://api.{domain}"));
-    server.ok_or_else(|| coded(code::CONFIGURATION, ATTEMPT, "the shoot has no spec.dns.domain"))
+    server.ok_or_else(|| with_code(code::CONFIGURATION, ATTEMPT, "the shoot has no spec.dns.domain"))
 }
 
-/// Reuses the stored kubeconfig if it would still work, and else stores a new one.
+/// Returns the stored kubeconfig if it would still work. Otherwise issues and stores a new one.
 pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
     let issuer = Issuer::read(pass, server(cluster)?).await?;
     let key = pass.key().sibling(SECRET);
     let stored = pass.fetch::<Secret>(&key).await?;
     let current = stored.as_deref().and_then(|secret| value(secret, KUBECONFIG)).unwrap_or_default();
-    let Some(fault) = issuer.fault_of(current, Timestamp::now()) else { return Ok(current.into()) };
+    let Some(problem) = issuer.problem_with(current, Timestamp::now()) else { return Ok(current.into()) };
 
     let name = key.namespace.clone();
     let data = tokio::task::spawn_blocking(move || issuer.issue(&name, Timestamp::now()))
@@ -44,7 +44,7 @@ pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
         .attempt(ATTEMPT)?;
     let kubeconfig = data.get(KUBECONFIG).map(|kubeconfig| kubeconfig.0.clone()).unwrap_or_default();
     let written = if let Some(stored) = stored {
-        pass.update(&Uncached, &*stored, fault, |secret| secret.data.get_or_insert_default().extend(data))
+        pass.update(&Uncached, &*stored, problem, |secret| secret.data.get_or_insert_default().extend(data))
             .await
     } else {
         let metadata =
@@ -59,15 +59,15 @@ pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
 }
 
 struct Issuer {
-    /// The authority whose clients the API server accepts.
+    /// The CA whose client certificates the API server accepts.
     signer: Authority,
-    /// The authorities of the API server's own certificate.
+    /// The CAs that sign the API server's serving certificate.
     trust: Authority,
     server: String,
 }
 
 impl Issuer {
-    /// It never makes an authority: no API server would trust that.
+    /// Reads gardenlet's CAs. A missing CA is never generated, because the API server would not trust it.
     async fn read(pass: &Pass, server: String) -> Result<Self, Failure> {
         let missing = |what| Failure::new(ATTEMPT, format!("the namespace has no {what} yet"));
         let (signer, trust, trusted) = if let Some(signer) = newest(pass, "ca-client").await? {
@@ -90,8 +90,8 @@ impl Issuer {
         })
     }
 
-    /// Why a kubeconfig is of no use to a new firewall.
-    fn fault_of(&self, kubeconfig: &[u8], now: Timestamp) -> Option<&'static str> {
+    /// Returns the reason why a kubeconfig would not work on a new firewall, if there is one.
+    fn problem_with(&self, kubeconfig: &[u8], now: Timestamp) -> Option<&'static str> {
         let Ok(summary) = Summary::of(kubeconfig) else { return Some("it has no readable kubeconfig") };
         if !self.signer.has_issued(summary.client.as_bytes()) {
             Some("its certificate is not from the current CA")
@@ -106,7 +106,7 @@ impl Issuer {
         }
     }
 
-    /// The data of the Secret.
+    /// Issues a client certificate, and returns the data for the Secret.
     fn issue(&self, name: &str, now: Timestamp) -> Result<BTreeMap<String, ByteString>, keelson_pki::Error> {
         let client = self.signer.issue_client(SUBJECT, now, LIFETIME)?;
         let authority = self.trust.pair().certificate;
@@ -128,7 +128,7 @@ impl Issuer {
     }
 }
 
-/// The latest of the Secrets that gardenlet keeps under this name. A rotation leaves several.
+/// The newest of the Secrets that gardenlet keeps under this name. During a CA rotation there are several.
 async fn newest(pass: &Pass, name: &str) -> Result<Option<Arc<Secret>>, Failure> {
     let selector = format!("managed-by=secrets-manager,manager-identity=gardenlet,name={name}");
     let issued = |secret: &Arc<Secret>| secret.labels().get("issued-at-time")?.parse::<i64>().ok();
@@ -136,10 +136,10 @@ async fn newest(pass: &Pass, name: &str) -> Result<Option<Arc<Secret>>, Failure>
 }
 
 fn authority(secret: &Secret, certificates: &str, key: Option<&str>) -> Result<Authority, Failure> {
-    let step = format!("read the CA in Secret {}", secret.name_any());
+    let attempt = format!("read the CA in Secret {}", secret.name_any());
     let required =
-        |key| value(secret, key).ok_or_else(|| Failure::new(&step, format!("it has no key {key}")));
-    Authority::parse(required(certificates)?, key.map(required).transpose()?).attempt(&step)
+        |key| value(secret, key).ok_or_else(|| Failure::new(&attempt, format!("it has no key {key}")));
+    Authority::parse(required(certificates)?, key.map(required).transpose()?).attempt(&attempt)
 }
 
 fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
@@ -162,19 +162,19 @@ mod tests {
         };
         let original = issuer(&first, &second.certificate, "https://api.a");
         let kubeconfig = &original.issue("shoot--p--a", now).unwrap()[KUBECONFIG].0;
-        let fault = |issuer: &Issuer, now| issuer.fault_of(kubeconfig, now).unwrap();
+        let problem = |issuer: &Issuer, now| issuer.problem_with(kubeconfig, now).unwrap();
 
-        assert_eq!(original.fault_of(kubeconfig, now), None);
-        assert!(original.fault_of(b"", now).unwrap().contains("no readable"));
-        assert!(fault(&original, now + LIFETIME).contains("expired"));
+        assert_eq!(original.problem_with(kubeconfig, now), None);
+        assert!(original.problem_with(b"", now).unwrap().contains("no readable"));
+        assert!(problem(&original, now + LIFETIME).contains("expired"));
         assert!(
-            fault(&issuer(&second, &second.certificate, "https://api.a"), now)
+            problem(&issuer(&second, &second.certificate, "https://api.a"), now)
                 .contains("not from the current")
         );
         assert!(
-            fault(&issuer(&first, &second.certificate, "https://api.b"), now).contains("name has changed")
+            problem(&issuer(&first, &second.certificate, "https://api.b"), now).contains("name has changed")
         );
         let rotating = format!("{}{}", second.certificate, first.certificate);
-        assert!(fault(&issuer(&first, &rotating, "https://api.a"), now).contains("does not trust"));
+        assert!(problem(&issuer(&first, &rotating, "https://api.a"), now).contains("does not trust"));
     }
 }

@@ -1,21 +1,24 @@
-//! How a firewall differs from the configuration. What the server does not say is never a difference.
+//! Compares a firewall with the configuration. A field that the server leaves out never counts as a
+//! difference.
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
+use ipnet::IpNet;
+
 use crate::api::documents::FirewallConfig;
-use crate::infrastructure::cidr::Cidr;
-use crate::infrastructure::failure::listed;
+use crate::infrastructure::cidr;
+use crate::infrastructure::failure::comma_list;
 use crate::metal::{AttachedNetwork, Firewall};
 
 pub struct Wanted<'a> {
     pub config: &'a FirewallConfig,
-    /// What the configured image resolves to.
+    /// The image ID that the configured image name resolves to.
     pub image: &'a str,
-    pub nodes: Cidr,
+    pub nodes: IpNet,
 }
 
-/// Each difference, as what is and what should be.
+/// The differences. Each is a pair of the actual value and the wanted value.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Drift {
     pub size: Option<(String, String)>,
@@ -29,7 +32,7 @@ impl Display for Drift {
         let shown = parts
             .iter()
             .filter_map(|(name, part)| part.as_ref().map(|(is, to)| format!("{name} {is} -> {to}")));
-        f.write_str(&listed(shown))
+        f.write_str(&comma_list(shown))
     }
 }
 
@@ -39,7 +42,8 @@ pub fn image_of(firewall: &Firewall) -> Option<&str> {
 
 impl Wanted<'_> {
     pub fn drift_of(&self, firewall: &Firewall) -> Option<Drift> {
-        // Without an allocation it could not be proved ours, and so never be freed.
+        // A firewall without an allocation is never replaced. Its ownership cannot be proved, so it could not
+        // be freed.
         firewall.allocation.as_ref()?;
         let differing =
             |is: &str, to: &str| (!is.is_empty() && is != to).then(|| (is.to_owned(), to.to_owned()));
@@ -62,13 +66,14 @@ impl Wanted<'_> {
                 is.insert(&network.id);
             }
         }
-        (!attached.is_empty() && is != to).then(|| (format!("[{}]", listed(is)), format!("[{}]", listed(to))))
+        (!attached.is_empty() && is != to)
+            .then(|| (format!("[{}]", comma_list(is)), format!("[{}]", comma_list(to))))
     }
 
     fn is_node_network(&self, network: &AttachedNetwork) -> bool {
         matches!(network.kind.as_str(), "privateprimaryunshared" | "privateprimaryshared")
             || network.kind.is_empty() && network.private
-            || self.nodes.is_among(&network.prefixes)
+            || cidr::is_among(self.nodes, &network.prefixes)
     }
 }
 
@@ -82,7 +87,7 @@ mod tests {
         let networks = networks.iter().map(ToString::to_string).collect();
         let config =
             FirewallConfig { size: size.into(), image: image.0.into(), networks, egress_rules: vec![] };
-        let wanted = Wanted { config: &config, image: image.1, nodes: Cidr::parse("10.0.0.0/22").unwrap() };
+        let wanted = Wanted { config: &config, image: image.1, nodes: "10.0.0.0/22".parse().unwrap() };
         wanted.drift_of(&serde_json::from_value(firewall.clone()).unwrap()).map(|drift| drift.to_string())
     }
 
@@ -97,7 +102,7 @@ mod tests {
     }
 
     #[test]
-    fn order_repeats_the_node_network_and_a_short_image_name_are_no_drift() {
+    fn network_order_duplicates_the_node_network_and_a_short_image_name_are_not_drift() {
         for nodes in [
             json!({"networkid": "nodes", "networktype": "privateprimaryunshared"}),
             json!({"networkid": "nodes", "networktype": "privatesecondaryshared", "prefixes": ["10.0.0.0/22"]}),
@@ -119,7 +124,7 @@ mod tests {
     }
 
     #[test]
-    fn what_the_server_leaves_out_is_no_drift() {
+    fn fields_that_the_server_leaves_out_are_not_drift() {
         for firewall in [
             json!({"id": "m", "size": {"id": "other"}}),
             json!({"id": "m", "size": null, "allocation": {"image": null, "networks": null}}),

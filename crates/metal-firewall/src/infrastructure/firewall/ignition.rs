@@ -1,11 +1,22 @@
-//! The firewall's user data.
+//! Renders the firewall's user data as an Ignition document.
 //!
-//! It is spec 2.2.0, since metal-stack's images have an Ignition that knows no spec 3. They only log a
-//! document that they cannot read, and then phone home without their controller.
+//! It uses spec 2.2.0, because the Ignition in metal-stack's images does not support spec 3. Those images
+//! only log an unreadable document, and then phone home without a firewall controller.
 
-use std::fmt::Write;
-
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use serde_json::json;
+
+/// Every byte except those that RFC 2396 calls unreserved.
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'!')
+    .remove(b'~')
+    .remove(b'*')
+    .remove(b'\'')
+    .remove(b'(')
+    .remove(b')');
 
 /// Installs the kubeconfig, and enables the two services that use it.
 pub fn render(kubeconfig: &[u8]) -> String {
@@ -28,14 +39,7 @@ pub fn render(kubeconfig: &[u8]) -> String {
 }
 
 fn data_url(contents: &[u8]) -> String {
-    contents.iter().fold(String::from("data:,"), |mut url, &byte| {
-        if byte.is_ascii_alphanumeric() || b"-_.!~*'()".contains(&byte) {
-            url.push(byte.into());
-        } else {
-            let _ = write!(url, "%{byte:02X}");
-        }
-        url
-    })
+    format!("data:,{}", percent_encode(contents, ESCAPED))
 }
 
 #[cfg(test)]

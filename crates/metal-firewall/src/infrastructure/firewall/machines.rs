@@ -1,5 +1,7 @@
-//! Finds and frees a shoot's firewalls. A machine's ID names hardware, which goes to another tenant once it
-//! is freed, so the allocation on it is judged anew at each read.
+//! Finds and frees a shoot's firewalls.
+//!
+//! A machine ID names hardware, which goes to another tenant after it is freed. So every read checks who
+//! holds the machine's current allocation.
 
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Observation, Ownership, Result};
@@ -7,33 +9,33 @@ use kube::ResourceExt;
 
 use crate::api::{FirewallDeployment, Infrastructure, Metadata};
 use crate::gardener::{Pass, code};
-use crate::infrastructure::failure::coded;
+use crate::infrastructure::failure::with_code;
 use crate::infrastructure::inventory::{self, Allocated, FirewallEntry, Inventory};
 use crate::infrastructure::owner::is_managed_elsewhere;
 use crate::infrastructure::shoot::Shoot;
 use crate::infrastructure::{machine_in, network};
 use crate::metal::Firewall;
 
-pub(super) const ATTEMPT: &str = "look after the firewall";
+pub(super) const ATTEMPT: &str = "manage the firewall";
 
-/// Some of a shoot's firewalls, and what is to be done about them.
-pub(super) struct Machines<'a, Job> {
+/// Locates a selection of a shoot's firewalls. `Job` holds the data for creating or destroying them.
+pub(super) struct FirewallLocator<'a, Job> {
     pub shoot: &'a Shoot<'a>,
     pub job: Job,
     selection: Selection<'a>,
-    /// The machines that still carry a recorded firewall whose marks have been changed.
+    /// The machines that still run a recorded firewall, but whose tags no longer show that it is ours.
     disputed: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum Selection<'a> {
     All,
-    /// A new firewall is due although this one exists.
+    /// All firewalls except this one, which is being replaced.
     Besides(&'a Firewall),
     Only(&'a Firewall),
 }
 
-/// The job of freeing them, with its reason.
+/// The job of freeing firewalls. It holds the reason.
 struct Free<'a>(&'a str);
 
 impl Selection<'_> {
@@ -47,7 +49,7 @@ impl Selection<'_> {
     }
 }
 
-impl<'a, Job> Machines<'a, Job> {
+impl<'a, Job> FirewallLocator<'a, Job> {
     pub fn new(shoot: &'a Shoot<'a>, selection: Selection<'a>, job: Job) -> Self {
         Self { shoot, job, selection, disputed: Vec::new() }
     }
@@ -57,7 +59,7 @@ pub(super) fn entry_of(firewall: &Firewall) -> FirewallEntry {
     FirewallEntry { machine: firewall.id.clone(), name: firewall.name().into() }
 }
 
-impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
+impl<Job: Send + Sync> Locator<Infrastructure> for FirewallLocator<'_, Job> {
     type Resource = Firewall;
 
     const ALWAYS_SEARCHES: bool = true;
@@ -69,12 +71,12 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
     fn recorded_ids(&self, pass: &Pass) -> Result<Vec<String>> {
         let entries = Inventory::of(pass.object()).resources.firewalls.into_iter();
         let selected = entries.filter(|entry| self.selection.includes(&entry.machine, &entry.name));
-        // Another controller may have had its turn since the record was written.
+        // Include the machine in the status. Another controller may have run since the record was written.
         let named = machine_in(pass.status()).filter(|_| matches!(self.selection, Selection::All));
         Ok(selected.map(|entry| entry.machine).chain(named).collect())
     }
 
-    /// A machine that carries somebody else's firewall shows that ours is gone.
+    /// If the machine now runs somebody else's firewall, ours is gone.
     async fn read(&mut self, pass: &mut Pass, machine: &str) -> Result<Option<Firewall>> {
         let Shoot { metal, owner, .. } = self.shoot;
         let read = metal.firewall(machine).await.attempt(format!("read machine {machine}"))?;
@@ -104,7 +106,7 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
             let tag = owner.cluster_tag();
             let cause =
                 format!("firewall {firewall} has lost the tag {tag}; put it back, or free the machine");
-            coded(code::DEPENDENCIES, ATTEMPT, cause)
+            with_code(code::DEPENDENCIES, ATTEMPT, cause)
         };
         self.disputed.push(firewall.id.clone());
         Ok(Ownership::Foreign(why))
@@ -125,7 +127,7 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
         });
     }
 
-    /// A deletion waits once, when it has reached the node network.
+    /// A deletion skips this wait. The node network's second search covers the firewall too.
     fn needs_second_search(&self, pass: &Pass, _: &Observation<Firewall>) -> bool {
         !pass.is_deleting() && inventory::is_unaccounted(pass.object(), Allocated::Firewall)
     }
@@ -143,23 +145,24 @@ impl<Job: Send + Sync> Locator<Infrastructure> for Machines<'_, Job> {
     }
 }
 
-impl Destroyer<Infrastructure> for Machines<'_, Free<'_>> {
+impl Destroyer<Infrastructure> for FirewallLocator<'_, Free<'_>> {
     type Accepted = ();
 
     fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
         !inventory::has_nothing(pass.object())
     }
 
-    /// The server frees whatever is on the machine, so no other call may come between a read and the free.
+    /// Reads the machine once more. The server frees whatever runs on it, so no other call may come between
+    /// this read and the free.
     async fn prepare_destroy(&mut self, _: &mut Pass, found: &Firewall) -> Result<()> {
-        let step = format!("free firewall {found}");
-        let fresh = self.shoot.metal.firewall(&found.id).await.attempt(&step)?;
+        let attempt = format!("free firewall {found}");
+        let fresh = self.shoot.metal.firewall(&found.id).await.attempt(&attempt)?;
         if fresh.is_some_and(|fresh| self.shoot.owner.may_free(found, &fresh)) {
             return Ok(());
         }
         let cause =
             "a fresh read does not show this shoot's project, tag and firewall name, so it is left alone";
-        Err(coded(code::DEPENDENCIES, step, cause).into())
+        Err(with_code(code::DEPENDENCIES, attempt, cause).into())
     }
 
     fn describe_destroy(&self, firewall: &Firewall) -> Change {
@@ -172,7 +175,7 @@ impl Destroyer<Infrastructure> for Machines<'_, Free<'_>> {
     }
 }
 
-/// Every firewall of the project with the cluster tag.
+/// Finds the project's firewalls that have the shoot's cluster tag.
 pub async fn search(shoot: &Shoot<'_>) -> Result<Vec<Firewall>, Failure> {
     let Shoot { metal, owner, .. } = shoot;
     let mut found =
@@ -181,10 +184,12 @@ pub async fn search(shoot: &Shoot<'_>) -> Result<Vec<Firewall>, Failure> {
     Ok(found)
 }
 
-/// Reads, searches for and records the shoot's firewalls. It fails beside another manager, since the two
-/// would adopt and replace each other's.
+/// Finds and records the shoot's firewalls.
+///
+/// It fails if firewall-controller-manager is active, because the two controllers would adopt and replace
+/// each other's firewalls.
 pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
-    let observation = pass.observe(&mut Machines::new(shoot, Selection::All, ())).await?;
+    let observation = pass.observe(&mut FirewallLocator::new(shoot, Selection::All, ())).await?;
     if let Some(why) = observation.foreign.into_iter().next() {
         return Err(why.into());
     }
@@ -197,20 +202,22 @@ pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<Vec<Firewall>> {
 }
 
 fn other_manager(evidence: &str) -> Failure {
-    let cause =
-        format!("{evidence} is firewall-controller-manager's; run with --firewall-mode=external beside it");
-    coded(code::DEPENDENCIES, ATTEMPT, cause)
+    let cause = format!(
+        "{evidence} belongs to firewall-controller-manager; run with --firewall-mode=external beside it"
+    );
+    with_code(code::DEPENDENCIES, ATTEMPT, cause)
 }
 
-/// Frees one firewall that was found, if the machine still carries it.
+/// Frees one firewall, provided that its machine still runs it.
 pub(super) async fn free(pass: &mut Pass, shoot: &Shoot<'_>, found: &Firewall, why: &str) -> Result<()> {
-    let mut machines = Machines::new(shoot, Selection::Only(found), Free(why));
+    let mut machines = FirewallLocator::new(shoot, Selection::Only(found), Free(why));
     pass.destroy(&mut machines).await?;
     pass.save_with_retry("record that a firewall is freed", |object| machines.record(&[], object)).await
 }
 
-/// It waits for one that is still being allocated, which needs its network.
+/// Frees all of the shoot's firewalls. It waits for a pending allocation, because that firewall would still
+/// need the node network.
 pub async fn free_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
     find(pass, shoot).await?;
-    pass.destroy(&mut Machines::new(shoot, Selection::All, Free("its shoot is deleted"))).await
+    pass.destroy(&mut FirewallLocator::new(shoot, Selection::All, Free("its shoot is deleted"))).await
 }

@@ -1,4 +1,5 @@
-//! The firewall machine of the managed mode: search, decide, take one step.
+//! Manages the firewall machine in the managed mode. Each pass searches, decides on one step and carries it
+//! out.
 
 mod access;
 mod decision;
@@ -14,17 +15,17 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::values::duration;
 use keelson_core::{Failure, Outcome, Result};
 
-use self::decision::{Lineup, Rollover, Step};
+use self::decision::{Roles, Rollover, Step};
 use self::drift::Wanted;
 use self::machines::{ATTEMPT, free};
 pub use self::machines::{find, free_all, search};
 use self::order::{Order, Role};
-use super::cidr::Cidr;
-use super::failure::{coded, listed};
+use super::failure::{comma_list, with_code};
 use super::shoot::{Shoot, require};
 use crate::api::documents::FirewallStatus;
 use crate::gardener::{Pass, code};
@@ -43,7 +44,8 @@ pub struct FirewallSettings {
     ready_timeout: Duration,
 }
 
-/// Also looks up what a new shoot's firewall needs, so that a bad configuration gets it no network and no tags.
+/// Validates the firewall configuration. For a new shoot it also looks up the size, the image and the
+/// networks, so that nothing is allocated or tagged for a bad configuration.
 pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, is_new: bool) -> Result<()> {
     let config = &shoot.firewall;
     require(&[("firewall.size", &config.size), ("firewall.image", &config.image)])?;
@@ -52,38 +54,39 @@ pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, is_new: bool) -> R
         return Ok(());
     }
     match order::check(pass, shoot).await {
-        // The status may only be lost, and a running firewall outlives the entry of its image.
+        // The shoot may only look new because its status was lost. A running firewall is kept even if its
+        // image has left the catalogue.
         Err(failure) if search(shoot).await?.is_empty() => Err(failure.into()),
         _ => Ok(()),
     }
 }
 
-/// One pass over a shoot's firewalls.
-pub struct Firewalls<'a> {
+/// The inputs for reconciling a shoot's firewalls in one pass.
+pub struct FirewallReconciler<'a> {
     pub settings: &'a FirewallSettings,
     pub shoot: &'a Shoot<'a>,
-    pub nodes: Cidr,
+    pub nodes: IpNet,
     /// The tagged egress IPs, if they are known.
     pub egress: Option<BTreeSet<IpAddr>>,
 }
 
-impl Firewalls<'_> {
+impl FirewallReconciler<'_> {
     pub async fn reconcile(&self, pass: &mut Pass, recorded: &FirewallStatus) -> Result<Outcome> {
         let found = find(pass, self.shoot).await?;
-        let lineup = Lineup::of(&found).ok_or_else(|| too_many(&found, recorded))?;
-        let was_ready = lineup.was_ready(recorded);
-        tell_of_adoption(pass, lineup.serving(), recorded);
-        self.record(pass, lineup, was_ready);
+        let roles = Roles::of(&found).ok_or_else(|| too_many(&found, recorded))?;
+        let was_ready = roles.was_ready(recorded);
+        report_adoption(pass, roles.serving(), recorded);
+        self.record(pass, roles, was_ready);
 
-        let image = self.resolve_image(lineup).await?;
+        let image = self.resolve_image(roles).await?;
         let wanted = Wanted { config: &self.shoot.firewall, image: &image, nodes: self.nodes };
-        match decision::decide(lineup, &wanted, was_ready, self.settings.rollover) {
+        match decision::decide(roles, &wanted, was_ready, self.settings.rollover) {
             Step::Keep(firewall) => {
                 if !readiness::is_ready(firewall) {
                     let state = readiness::describe(firewall);
                     pass.emit_warning(
                         "FirewallUnhealthy",
-                        format!("Firewall {firewall} is unwell, and is kept: {state}"),
+                        format!("Firewall {firewall} is unhealthy, and is kept: {state}"),
                     );
                 }
                 Ok(Outcome::Done)
@@ -91,12 +94,13 @@ impl Firewalls<'_> {
             Step::Await(firewall) => self.wait_for(firewall),
             Step::Create => {
                 if recorded.machine().is_some() {
-                    // The same machine may be handed out again, and must not inherit `succeeded`.
+                    // Store the cleared status first. The same machine may be allocated again, and must not
+                    // inherit `succeeded`.
                     pass.save_status().await?;
                 }
                 let order = Order::prepare(pass, self.shoot, self.nodes).await?;
                 let new = order.place(pass, Role::First, "the shoot has none").await?;
-                self.record(pass, Lineup::One(&new), false);
+                self.record(pass, Roles::One(&new), false);
                 self.wait_for(&new)
             }
             Step::AddSuccessor { old, drift } => {
@@ -104,18 +108,18 @@ impl Firewalls<'_> {
                 let successor = &order
                     .place(pass, Role::SuccessorOf(old), &format!("it replaces {old}, for {drift}"))
                     .await?;
-                self.record(pass, Lineup::Pair { old, successor }, was_ready);
+                self.record(pass, Roles::Pair { old, successor }, was_ready);
                 self.wait_for(successor)
             }
             Step::Retire { old, successor } => {
                 free(pass, self.shoot, old, &format!("{successor} has taken over")).await?;
-                self.record(pass, Lineup::One(successor), true);
+                self.record(pass, Roles::One(successor), true);
                 Ok(Outcome::Done)
             }
             Step::Discard { old, successor, drift } => {
                 free(pass, self.shoot, successor, &format!("it is out of date before it took over: {drift}"))
                     .await?;
-                self.record(pass, Lineup::One(old), was_ready);
+                self.record(pass, Roles::One(old), was_ready);
                 Ok(Outcome::polling(
                     "the configuration changed during a rollover",
                     self.settings.poll_interval,
@@ -127,21 +131,22 @@ impl Firewalls<'_> {
                     order::ensure_spare_machine(self.shoot).await?;
                 }
                 free(pass, self.shoot, old, &drift.to_string()).await?;
-                self.record(pass, Lineup::Empty, false);
+                self.record(pass, Roles::Empty, false);
                 pass.save_status().await?;
                 let new = order
                     .place(pass, Role::InPlaceOf(old), &format!("it replaces {old}, for {drift}"))
                     .await?;
-                self.record(pass, Lineup::One(&new), false);
+                self.record(pass, Roles::One(&new), false);
                 self.wait_for(&new)
             }
         }
     }
 
-    /// The ID of the wanted image. It is looked up only if the newest firewall does not have the very name.
-    async fn resolve_image(&self, lineup: Lineup<'_>) -> Result<String, Failure> {
+    /// The ID of the wanted image. No lookup is needed if the newest firewall's image has exactly the
+    /// configured name.
+    async fn resolve_image(&self, roles: Roles<'_>) -> Result<String, Failure> {
         let name = &self.shoot.firewall.image;
-        if lineup.newest().and_then(drift::image_of).is_none_or(|current| current == name) {
+        if roles.newest().and_then(drift::image_of).is_none_or(|current| current == name) {
             return Ok(name.clone());
         }
         order::find_image(self.shoot).await.map(|image| image.id)
@@ -150,7 +155,7 @@ impl Firewalls<'_> {
     fn wait_for(&self, firewall: &Firewall) -> Result<Outcome> {
         let FirewallSettings { poll_interval, ready_timeout, .. } = *self.settings;
         let state = readiness::describe(firewall);
-        match readiness::hopeless(firewall, ready_timeout, Timestamp::now()) {
+        match readiness::reason_to_give_up(firewall, ready_timeout, Timestamp::now()) {
             Some(why) => {
                 let cause = format!("{why}; {state}; the machine is kept, so free it to get another");
                 Err(Failure::new(format!("start firewall {firewall}"), cause).into())
@@ -162,33 +167,35 @@ impl Firewalls<'_> {
         }
     }
 
-    /// Has the status name the serving firewall, and the addresses of all.
-    fn record(&self, pass: &mut Pass, lineup: Lineup<'_>, was_ready: bool) {
+    /// Writes the serving firewall and the egress addresses into the status.
+    fn record(&self, pass: &mut Pass, roles: Roles<'_>, was_ready: bool) {
         let status = pass.status_mut();
-        let serving = lineup.serving().map_or_else(FirewallStatus::cleared, |firewall| {
+        let serving = roles.serving().map_or_else(FirewallStatus::cleared, |firewall| {
             let partition = Some(&firewall.partition.id).filter(|id| !id.is_empty());
             FirewallStatus::of(partition.unwrap_or(&self.shoot.owner.partition), &firewall.id, was_ready)
         });
         serving.write_into(&mut status.provider_status);
 
-        // A list without the egress IPs would have the ACL extension lock them out.
+        // Keep the old list. The ACL extension would block egress IPs that are missing from it.
         let Some(egress) = &self.egress else { return };
-        let networks = lineup.serving().into_iter().chain(lineup.newest()).flat_map(Firewall::networks);
+        let networks = roles.serving().into_iter().chain(roles.newest()).flat_map(Firewall::networks);
         let external = networks.filter(|network| network.kind == "external").flat_map(|network| &network.ips);
         let addresses = external.filter_map(|ip| ip.parse().ok()).chain(egress.iter().copied());
-        let cidrs: BTreeSet<String> = addresses.map(|address| Cidr::host(address).to_string()).collect();
+        let cidrs: BTreeSet<String> = addresses.map(|address| IpNet::from(address).to_string()).collect();
         status.egress_cidrs = (!cidrs.is_empty()).then(|| cidrs.into_iter().collect());
     }
 }
 
 fn too_many(found: &[Firewall], recorded: &FirewallStatus) -> Failure {
     let named = recorded.machine().map_or("none".into(), |machine| format!("machine {machine}"));
-    let cause =
-        format!("the shoot has several: {}; the status names {named}; free all but one", listed(found));
-    coded(code::DEPENDENCIES, ATTEMPT, cause)
+    let cause = format!(
+        "the shoot has several firewalls: {}; the status names {named}; free all but one",
+        comma_list(found)
+    );
+    with_code(code::DEPENDENCIES, ATTEMPT, cause)
 }
 
-fn tell_of_adoption(pass: &mut Pass, serving: Option<&Firewall>, recorded: &FirewallStatus) {
+fn report_adoption(pass: &mut Pass, serving: Option<&Firewall>, recorded: &FirewallStatus) {
     match (serving, recorded.machine()) {
         (Some(firewall), None) => pass.emit_event("FirewallAdopted", format!("Adopted firewall {firewall}")),
         (Some(firewall), Some(machine)) if firewall.id != machine => {

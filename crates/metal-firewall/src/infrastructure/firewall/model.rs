@@ -1,15 +1,14 @@
-//! The decision's promises, shown on a model of a partition with faults, crashes and other tenants.
+//! Property tests of the decision, on a model of a partition with faults, crashes and other tenants.
 //!
-//! A pass is cut into its search and its calls, so that anything can happen between them.
+//! The model splits a pass into its search and its calls, so that any event can happen between them.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::decision::{Lineup, Rollover, Step, decide, successor_tag};
+use super::decision::{Roles, Rollover, Step, decide, successor_tag};
 use super::drift::Wanted;
 use super::readiness::is_ready;
 use crate::api::documents::{FirewallConfig, FirewallStatus};
-use crate::infrastructure::cidr::Cidr;
 use crate::infrastructure::owner::Owner;
 use crate::metal::{Allocation, AttachedNetwork, Event, Events, Firewall, Reference};
 
@@ -19,18 +18,18 @@ const MACHINES: usize = 4;
 enum Fault {
     None,
     Refused,
-    /// The work is done, and the reply or the process is lost.
+    /// The call takes effect, but the reply is lost or the process crashes.
     Unanswered,
-    /// Likewise, and an allocation shows only later.
+    /// Like `Unanswered`, and searches show the allocation only later.
     Late,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Happening {
+enum ModelEvent {
     /// The controller searches and decides, or makes its next call.
     Turn(Fault),
     Crash,
-    /// The settle time passes, and whatever was being allocated shows.
+    /// The settle time elapses, and a late allocation becomes visible.
     Settle,
     Edit {
         size: u8,
@@ -40,17 +39,17 @@ enum Happening {
     PhoneHome(usize),
     Die(usize),
     LoseStatus,
-    /// Another shoot gets the machine, if it is free. It may be of our project.
+    /// Another shoot allocates the machine if it is free. That shoot may be in the same project.
     Rent {
         machine: usize,
         same_project: bool,
     },
-    /// Someone frees the machine by hand, and it goes to another shoot at once.
+    /// Someone frees the machine by hand, and another shoot allocates it immediately.
     Seize {
         machine: usize,
         same_project: bool,
     },
-    /// Another shoot gives the machine back.
+    /// The other shoot frees the machine.
     Return(usize),
 }
 
@@ -68,9 +67,10 @@ struct World {
     /// The machine whose allocation no search shows yet.
     hidden: Option<usize>,
     status: FirewallStatus,
-    /// The name of the firewall whose allocation is unsettled.
+    /// The firewall name in the pending intent.
     intent: Option<String>,
-    /// What is left of the pass in progress, last call first, and the configuration that it read.
+    /// The remaining calls of the current pass, in reverse order. `read` is the configuration that the pass
+    /// read.
     calls: Vec<Call>,
     read: FirewallConfig,
     allocations: usize,
@@ -131,23 +131,23 @@ impl World {
         self.machines.iter().flatten().filter(|firewall| is_ours(firewall)).collect()
     }
 
-    fn happen(&mut self, happening: Happening) {
-        match happening {
-            Happening::Turn(fault) => match self.calls.pop() {
+    fn apply(&mut self, event: ModelEvent) {
+        match event {
+            ModelEvent::Turn(fault) => match self.calls.pop() {
                 None => self.search_and_decide(),
                 Some(Call::Allocate { succeeds }) => self.allocate(succeeds.as_ref(), fault),
                 Some(Call::Free(found)) => self.free(&found, fault),
             },
-            Happening::Crash => self.calls.clear(),
-            // A pass that began before still takes the intent for unsettled, and so has no calls left.
-            Happening::Settle => (self.hidden, self.intent) = (None, None),
-            Happening::Edit { size, image, network } => self.config = config(size, image, network),
-            Happening::PhoneHome(machine) => self.set_health(machine, "Alive"),
-            Happening::Die(machine) => self.set_health(machine, "Dead"),
-            Happening::LoseStatus => self.status = FirewallStatus::default(),
-            Happening::Rent { machine, .. } if self.machines[machine].is_some() => {}
-            Happening::Rent { machine, same_project } | Happening::Seize { machine, same_project } => {
-                // From another project, even our tag proves nothing.
+            ModelEvent::Crash => self.calls.clear(),
+            // A pass that began earlier saw the intent as pending, so it has no allocation left to send.
+            ModelEvent::Settle => (self.hidden, self.intent) = (None, None),
+            ModelEvent::Edit { size, image, network } => self.config = config(size, image, network),
+            ModelEvent::PhoneHome(machine) => self.set_health(machine, "Alive"),
+            ModelEvent::Die(machine) => self.set_health(machine, "Dead"),
+            ModelEvent::LoseStatus => self.status = FirewallStatus::default(),
+            ModelEvent::Rent { machine, .. } if self.machines[machine].is_some() => {}
+            ModelEvent::Rent { machine, same_project } | ModelEvent::Seize { machine, same_project } => {
+                // A firewall in another project is not ours, even if it has our tag.
                 let (project, tag) = if same_project {
                     ("project", "theirs".into())
                 } else {
@@ -155,7 +155,9 @@ impl World {
                 };
                 self.machines[machine] = Some(firewall(machine, "theirs", project, vec![tag], &self.config));
             }
-            Happening::Return(machine) => drop(self.machines[machine].take_if(|firewall| !is_ours(firewall))),
+            ModelEvent::Return(machine) => {
+                drop(self.machines[machine].take_if(|firewall| !is_ours(firewall)));
+            }
         }
     }
 
@@ -172,21 +174,18 @@ impl World {
             |firewall: &&Firewall| self.hidden.is_none_or(|hidden| firewall.id != hidden.to_string());
         let found: Vec<Firewall> = self.ours().into_iter().filter(is_shown).cloned().collect();
         self.intent.take_if(|name| found.iter().any(|firewall| firewall.name() == name));
-        let lineup = Lineup::of(&found).expect("our own steps never leave firewalls that we cannot explain");
-        let was_ready = lineup.was_ready(&self.status);
-        self.status = (lineup.serving())
+        let roles = Roles::of(&found).expect("our own steps never leave firewalls that we cannot explain");
+        let was_ready = roles.was_ready(&self.status);
+        self.status = (roles.serving())
             .map_or_else(FirewallStatus::cleared, |serving| FirewallStatus::of("p", &serving.id, was_ready));
 
         self.read = self.config.clone();
-        let wanted = Wanted {
-            config: &self.read,
-            image: &self.read.image,
-            nodes: Cidr::parse("10.0.0.0/22").unwrap(),
-        };
-        self.calls = match decide(lineup, &wanted, was_ready, self.rollover) {
+        let wanted =
+            Wanted { config: &self.read, image: &self.read.image, nodes: "10.0.0.0/22".parse().unwrap() };
+        self.calls = match decide(roles, &wanted, was_ready, self.rollover) {
             Step::Keep(_) | Step::Await(_) => vec![],
             Step::Retire { old, successor } => {
-                assert!(is_ready(successor), "the old one goes before its successor is up");
+                assert!(is_ready(successor), "the old firewall is freed before its successor is ready");
                 vec![Call::Free(old.clone())]
             }
             Step::Discard { successor, .. } => vec![Call::Free(successor.clone())],
@@ -220,35 +219,35 @@ impl World {
         }
     }
 
-    /// Lets everything go well for a while.
-    fn calm(&mut self) {
+    /// Runs enough fault-free turns for the shoot to converge.
+    fn converge(&mut self) {
         for _ in 0..12 {
-            self.happen(Happening::Settle);
+            self.apply(ModelEvent::Settle);
             for machine in 0..MACHINES {
-                self.happen(Happening::Return(machine));
-                self.happen(Happening::PhoneHome(machine));
+                self.apply(ModelEvent::Return(machine));
+                self.apply(ModelEvent::PhoneHome(machine));
             }
-            self.happen(Happening::Turn(Fault::None));
+            self.apply(ModelEvent::Turn(Fault::None));
         }
     }
 }
 
-fn history(with_seizures: bool) -> impl Strategy<Value = Vec<Happening>> {
+fn history(with_seizures: bool) -> impl Strategy<Value = Vec<ModelEvent>> {
     let fault = prop_oneof![5 => Just(Fault::None), 1 => Just(Fault::Refused), 1 => Just(Fault::Unanswered), 1 => Just(Fault::Late)];
-    let happening = prop_oneof![
-        16 => fault.prop_map(Happening::Turn),
-        2 => Just(Happening::Crash),
-        2 => Just(Happening::Settle),
-        3 => (0..2u8, 0..2u8, 0..2u8).prop_map(|(size, image, network)| Happening::Edit { size, image, network }),
-        6 => (0..MACHINES).prop_map(Happening::PhoneHome),
-        1 => (0..MACHINES).prop_map(Happening::Die),
-        1 => Just(Happening::LoseStatus),
-        1 => (0..MACHINES).prop_map(Happening::Return),
+    let event = prop_oneof![
+        16 => fault.prop_map(ModelEvent::Turn),
+        2 => Just(ModelEvent::Crash),
+        2 => Just(ModelEvent::Settle),
+        3 => (0..2u8, 0..2u8, 0..2u8).prop_map(|(size, image, network)| ModelEvent::Edit { size, image, network }),
+        6 => (0..MACHINES).prop_map(ModelEvent::PhoneHome),
+        1 => (0..MACHINES).prop_map(ModelEvent::Die),
+        1 => Just(ModelEvent::LoseStatus),
+        1 => (0..MACHINES).prop_map(ModelEvent::Return),
         2 => (0..MACHINES, any::<bool>(), any::<bool>()).prop_map(move |(machine, same_project, seize)| {
-            if seize && with_seizures { Happening::Seize { machine, same_project } } else { Happening::Rent { machine, same_project } }
+            if seize && with_seizures { ModelEvent::Seize { machine, same_project } } else { ModelEvent::Rent { machine, same_project } }
         }),
     ];
-    prop::collection::vec(happening, 0..150)
+    prop::collection::vec(event, 0..150)
 }
 
 fn rollover() -> impl Strategy<Value = Rollover> {
@@ -258,12 +257,12 @@ fn rollover() -> impl Strategy<Value = Rollover> {
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
-    /// `World::free` checks whose machine it is.
+    /// The second half of this property is asserted in `World::free`.
     #[test]
     fn there_are_never_more_than_two_and_only_ours_are_freed(rollover in rollover(), history in history(true)) {
         let (mut world, most) = (World::new(rollover), if rollover == Rollover::CreateFirst { 2 } else { 1 });
-        for happening in history {
-            world.happen(happening);
+        for event in history {
+            world.apply(event);
             prop_assert!(world.ours().len() <= most);
         }
     }
@@ -271,8 +270,8 @@ proptest! {
     #[test]
     fn create_first_never_leaves_a_shoot_without_the_firewall_it_once_had(history in history(false)) {
         let mut world = World::new(Rollover::CreateFirst);
-        for happening in history {
-            world.happen(happening);
+        for event in history {
+            world.apply(event);
             prop_assert!(world.allocations == 0 || !world.ours().is_empty());
         }
     }
@@ -280,12 +279,12 @@ proptest! {
     #[test]
     fn once_faults_stop_one_matching_firewall_is_left_and_stays(rollover in rollover(), history in history(true)) {
         let mut world = World::new(rollover);
-        for happening in history {
-            world.happen(happening);
+        for event in history {
+            world.apply(event);
         }
-        world.calm();
+        world.converge();
         let changes = (world.allocations, world.frees);
-        world.calm();
+        world.converge();
         prop_assert_eq!((world.allocations, world.frees), changes);
 
         let ours = world.ours();

@@ -1,17 +1,18 @@
-//! The request for a new firewall. All of it is checked and at hand before an old one is touched.
+//! Builds and sends the request for a new firewall. The whole request is validated and prepared before an old
+//! firewall is touched.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use ipnet::IpNet;
 use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
 use super::decision::successor_tag;
-use super::machines::{Machines, Selection, entry_of};
+use super::machines::{FirewallLocator, Selection, entry_of};
 use super::{access, ignition};
 use crate::api::Infrastructure;
 use crate::gardener::{Pass, code};
-use crate::infrastructure::cidr::Cidr;
-use crate::infrastructure::failure::coded;
+use crate::infrastructure::failure::with_code;
 use crate::infrastructure::inventory::Inventory;
 use crate::infrastructure::network;
 use crate::infrastructure::shoot::Shoot;
@@ -26,28 +27,28 @@ pub struct Order<'a> {
     user_data: String,
 }
 
-/// How a new firewall stands to the one before it.
+/// How a new firewall relates to the previous one.
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
     First,
-    /// That one serves until this one is up.
+    /// The given firewall keeps serving until the new one is ready.
     SuccessorOf(&'a Firewall),
-    /// That one has been freed, or under `plan` would have been.
+    /// The given firewall has been freed. In a dry run it still exists.
     InPlaceOf(&'a Firewall),
 }
 
-/// The job of allocating one.
+/// The job of allocating a firewall.
 struct Allocate<'a> {
     request: NewFirewall<'a>,
     change: Change,
 }
 
 impl<'a> Order<'a> {
-    pub async fn prepare(pass: &mut Pass, shoot: &'a Shoot<'a>, nodes: Cidr) -> Result<Self> {
+    pub async fn prepare(pass: &mut Pass, shoot: &'a Shoot<'a>, nodes: IpNet) -> Result<Self> {
         pass.ensure_no_pending_intent()?;
         let ssh_key = ssh_key(pass.object().spec.ssh_public_key.as_deref())?;
         check_catalogue(shoot).await?;
-        let mut networks = vec![network::holding(shoot, nodes).await?];
+        let mut networks = vec![network::id_by_cidr(shoot, nodes).await?];
         for id in &shoot.firewall.networks {
             if !networks.contains(id) {
                 networks.push(id.clone());
@@ -57,7 +58,7 @@ impl<'a> Order<'a> {
         Ok(Self { shoot, networks, ssh_key, user_data })
     }
 
-    /// Sends it, once. `why` ends the sentence of the change.
+    /// Sends the request once. `why` is the reason that the log, the event and the plan show.
     pub async fn place(self, pass: &mut Pass, role: Role<'a>, why: &str) -> Result<Firewall> {
         let Shoot { owner, firewall: config, .. } = self.shoot;
         let partition = &owner.partition;
@@ -83,8 +84,11 @@ impl<'a> Order<'a> {
         let change =
             Change::create("firewall", format!("{name} ({size}, {image}) in partition {partition}"), why)
                 .with_generated_name(name, &format!("{}-firewall-*", pass.key().namespace));
-        match pass.ensure(&mut Machines::new(self.shoot, selection, Allocate { request, change })).await? {
-            // It can be read by its ID from the moment of the reply.
+        match pass
+            .ensure(&mut FirewallLocator::new(self.shoot, selection, Allocate { request, change }))
+            .await?
+        {
+            // The reply's ID is recorded and can be read immediately, so the intent is no longer needed.
             Ensured::Created(firewall) => pass.clear_intent().await.map(|()| firewall),
             Ensured::Found { .. } | Ensured::Gone => {
                 let reason = "the shoot's firewalls changed between two searches";
@@ -94,8 +98,8 @@ impl<'a> Order<'a> {
     }
 }
 
-impl Creator<Infrastructure> for Machines<'_, Allocate<'_>> {
-    /// The job has it.
+impl Creator<Infrastructure> for FirewallLocator<'_, Allocate<'_>> {
+    /// The request is already in the job.
     type Request = ();
     type Reply = Firewall;
     type Error = metal::Error;
@@ -132,7 +136,8 @@ impl Creator<Infrastructure> for Machines<'_, Allocate<'_>> {
     }
 }
 
-/// Names say who replaces whom, so a successor's is neither its predecessor's nor the one before that.
+/// Picks a random name. The `keelson/replaces` tag refers to names, so a successor must not reuse the name of
+/// either of its last two predecessors.
 fn new_name(cluster: &str, succeeds: Option<&Firewall>) -> String {
     loop {
         let name = format!("{cluster}-firewall-{:05x}", fastrand::u32(..0x10_0000));
@@ -142,16 +147,17 @@ fn new_name(cluster: &str, succeeds: Option<&Firewall>) -> String {
     }
 }
 
-/// The server refuses an empty key, so a blank one is none.
+/// Decodes the SSH key. A blank key becomes `None`, because the server refuses an empty key.
 fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
     let encoded: String = encoded.unwrap_or_default().split_whitespace().collect();
     let key = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    let key =
-        key.ok_or_else(|| coded(code::CONFIGURATION, ATTEMPT, "spec.sshPublicKey is not text in base64"))?;
+    let key = key
+        .ok_or_else(|| with_code(code::CONFIGURATION, ATTEMPT, "spec.sshPublicKey is not text in base64"))?;
     Ok(Some(key).filter(|key| !key.trim().is_empty()))
 }
 
-/// Like [`CloudAttempt::step`], for the look-up of something that the configuration names.
+/// Converts the result of looking up a name from the configuration. An unknown name gets a retryable
+/// configuration code.
 fn look_up<T>(what: &str, name: &str, found: Result<T, metal::Error>) -> Result<T, Failure> {
     let is_unknown =
         found.as_ref().is_err_and(|error| [400, 404, 422].into_iter().any(|status| error.is_api(status)));
@@ -166,21 +172,21 @@ pub async fn find_image(shoot: &Shoot<'_>) -> Result<Image, Failure> {
     look_up("image", name, shoot.metal.latest_image(name).await)
 }
 
-/// Whether the configuration would do for an order.
+/// Checks that a firewall could be allocated with this configuration.
 pub async fn check(pass: &Pass, shoot: &Shoot<'_>) -> Result<(), Failure> {
     ssh_key(pass.object().spec.ssh_public_key.as_deref())?;
     access::server(shoot.cluster)?;
     check_catalogue(shoot).await
 }
 
-/// Whether the size, the image and the networks exist, and suit a firewall.
+/// Checks that the size, the image and the networks exist and suit a firewall.
 async fn check_catalogue(shoot: &Shoot<'_>) -> Result<(), Failure> {
     let size = &shoot.firewall.size;
     look_up("size", size, shoot.metal.size(size).await)?;
     let image = find_image(shoot).await?;
     if !image.features.iter().any(|feature| feature == "firewall") {
         let cause = format!("the image {} lacks the feature firewall", image.id);
-        return Err(coded(code::RETRYABLE_CONFIGURATION, ATTEMPT, cause));
+        return Err(with_code(code::RETRYABLE_CONFIGURATION, ATTEMPT, cause));
     }
     for id in &shoot.firewall.networks {
         check_network(shoot, id).await?;
@@ -195,14 +201,14 @@ async fn check_network(shoot: &Shoot<'_>, id: &str) -> Result<(), Failure> {
         (_, true) => "a private super",
         _ => return Ok(()),
     };
-    Err(coded(
+    Err(with_code(
         code::CONFIGURATION,
         ATTEMPT,
         format!("{id} is {kind} network; remove it from firewall.networks"),
     ))
 }
 
-/// The old machine is of no use for another size.
+/// Checks that a machine of the new size is free. Freeing the old firewall would not provide one.
 pub async fn ensure_spare_machine(shoot: &Shoot<'_>) -> Result<(), Failure> {
     let Shoot { metal, owner, firewall: config, .. } = shoot;
     let partition = &owner.partition;
@@ -214,7 +220,7 @@ pub async fn ensure_spare_machine(shoot: &Shoot<'_>) -> Result<(), Failure> {
         return Ok(());
     }
     let cause = format!("no machine of size {} is free in partition {partition}", config.size);
-    Err(coded(code::RESOURCES_DEPLETED, "replace the firewall", cause))
+    Err(with_code(code::RESOURCES_DEPLETED, "replace the firewall", cause))
 }
 
 #[cfg(test)]
@@ -222,7 +228,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_key_and_a_blank_key_are_none() {
+    fn a_missing_or_blank_key_is_none() {
         for encoded in [None, Some(""), Some("Cg==")] {
             assert_eq!(ssh_key(encoded), Ok(None));
         }

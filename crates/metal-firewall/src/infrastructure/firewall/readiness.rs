@@ -1,4 +1,5 @@
-//! Whether a firewall is up. `allocation.succeeded` does not say: the server never sets it.
+//! Decides whether a firewall is ready. `allocation.succeeded` is useless for this, because the server never
+//! sets it.
 
 use std::time::Duration;
 
@@ -6,16 +7,18 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::metal::{Event, Firewall};
 
-/// The events for which the server sets `crash_loop`. None is part of an installation.
+/// The events for which the server sets `crash_loop`. None of them occurs during a normal installation.
 const RESTARTS: [&str; 3] = ["PXE Booting", "Preparing", "Crashed"];
 
-/// Newest first. The log is the hardware's, and goes back to its earlier tenants.
+/// The events since this allocation, newest first. The log belongs to the hardware and also covers earlier
+/// tenants.
 fn events_since_allocation(firewall: &Firewall) -> impl Iterator<Item = &Event> {
     let created = firewall.allocation.as_ref().and_then(|allocation| allocation.created);
     firewall.events.log.iter().take_while(move |event| event.time.is_none() || event.time >= created)
 }
 
-/// A flag from the machine's time in the pool stays set until it phones home.
+/// The `crash_loop` flag alone is not enough. A flag from before the allocation stays set until the machine
+/// phones home.
 fn is_in_crash_loop(firewall: &Firewall) -> bool {
     firewall.events.crash_loop
         && events_since_allocation(firewall).any(|event| RESTARTS.contains(&&*event.name))
@@ -27,8 +30,8 @@ pub fn is_ready(firewall: &Firewall) -> bool {
         && events_since_allocation(firewall).next().is_some_and(|last| last.name == "Phoned Home")
 }
 
-/// Why waiting alone will not make it ready.
-pub fn hopeless(firewall: &Firewall, timeout: Duration, now: Timestamp) -> Option<String> {
+/// Returns a reason if more waiting will not make the firewall ready.
+pub fn reason_to_give_up(firewall: &Firewall, timeout: Duration, now: Timestamp) -> Option<String> {
     if is_in_crash_loop(firewall) {
         return Some("it is in a crash loop".into());
     }
@@ -38,7 +41,7 @@ pub fn hopeless(firewall: &Firewall, timeout: Duration, now: Timestamp) -> Optio
 
 pub fn describe(firewall: &Firewall) -> String {
     let event = match events_since_allocation(firewall).next() {
-        // A heartbeat's message changes with each beat.
+        // Leave out the message of a heartbeat. It changes every time, which would cause a status write.
         Some(last) if last.name == "Phoned Home" => format!("its last event is {}", last.name),
         Some(last) => format!("its last event is {}", last.with_message()),
         None => "it has no event yet".into(),
@@ -66,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn ready_means_alive_steady_and_last_heard_phoning_home() {
+    fn a_firewall_is_ready_if_it_is_alive_not_crash_looping_and_last_phoned_home() {
         assert!(is_ready(&firewall("Alive", false, &["Phoned Home", "Installing"])));
         assert!(!is_ready(&firewall("Alive", false, &["Waiting", "Phoned Home"])));
         assert!(!is_ready(&firewall("Dead", false, &["Phoned Home"])));
@@ -85,15 +88,21 @@ mod tests {
 
     #[test]
     fn a_crash_loop_ends_the_wait_at_once_and_silence_after_the_timeout() {
-        let hopeless = |crash_loop, time: &str| {
-            hopeless(
+        let reason_to_give_up = |crash_loop, time: &str| {
+            reason_to_give_up(
                 &firewall("Alive", crash_loop, &["PXE Booting"]),
                 Duration::from_secs(1200),
                 time.parse().unwrap(),
             )
             .is_some()
         };
-        assert!(hopeless(true, "2026-01-01T00:00:01Z") && hopeless(false, "2026-01-01T00:20:01Z"));
-        assert!(!hopeless(false, "2026-01-01T00:19:59Z") && !hopeless(false, "2025-01-01T00:00:00Z"));
+        assert!(
+            reason_to_give_up(true, "2026-01-01T00:00:01Z")
+                && reason_to_give_up(false, "2026-01-01T00:20:01Z")
+        );
+        assert!(
+            !reason_to_give_up(false, "2026-01-01T00:19:59Z")
+                && !reason_to_give_up(false, "2025-01-01T00:00:00Z")
+        );
     }
 }

@@ -159,7 +159,7 @@ async fn a_packet_cluster_is_provisioned_and_moved_with_no_device_created_or_des
     let objects = without_kubeadm(generate(&source, &[]).await?)?;
 
     create_move_and_delete(&source, &target, objects, || {
-        metal.requests().iter().filter(|call| call.is_changing()).count()
+        metal.requests().iter().filter(|call| call.is_mutating()).count()
     })
     .await?;
 
@@ -184,7 +184,7 @@ async fn a_crit_cluster_is_provisioned_and_moved_with_no_device_created_or_destr
     )
     .await?;
     create_move_and_delete(&source, &target, objects, || {
-        metal.requests().iter().filter(|call| call.is_changing()).count()
+        metal.requests().iter().filter(|call| call.is_mutating()).count()
     })
     .await?;
 

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Reply, decode, passes};
+use super::{Reply, decode, matches_filter};
 use crate::metal_stack::catalog::{PARTITIONS, PROJECTS, SIZES};
 use crate::metal_stack::cloud::Cloud;
 
@@ -25,7 +25,8 @@ pub(super) fn project(id: &str) -> Result<&str, Reply> {
     known(&PROJECTS, "project", id)
 }
 
-/// A patch number above zero must match. Without one, the highest patch of that minor version wins.
+/// Resolves an image name. A patch number above zero must match exactly. Otherwise the highest patch of that
+/// minor version is used.
 pub(super) fn resolve_image<'a>(cloud: &'a Cloud, id: &str) -> Result<&'a str, Reply> {
     let best = os_and_version(id).and_then(|(os, [major, minor, patch])| {
         let candidates = cloud.images.iter().filter_map(|image| {
@@ -47,14 +48,14 @@ pub(super) fn is_for_firewalls(image: &str) -> bool {
 pub(super) fn capacity(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
     let query: CapacityQuery = decode(body)?;
     let of_partition = |partition: &str| {
-        let sizes = SIZES.into_iter().filter(|size| passes(query.sizeid.as_ref(), size));
+        let sizes = SIZES.into_iter().filter(|size| matches_filter(query.sizeid.as_ref(), size));
         let servers = sizes.map(|size| match cloud.spare_machines(partition, size).len() {
             0 => json!({"size": size}),
             spare => json!({"size": size, "free": spare, "allocatable": spare}),
         });
         json!({"id": partition, "servers": servers.collect::<Value>()})
     };
-    let partitions = PARTITIONS.into_iter().filter(|partition| passes(query.id.as_ref(), partition));
+    let partitions = PARTITIONS.into_iter().filter(|partition| matches_filter(query.id.as_ref(), partition));
     Ok(Reply::ok(partitions.map(of_partition).collect()))
 }
 
@@ -65,8 +66,8 @@ fn known<'a>(all: &[&str], kind: &str, id: &'a str) -> Result<&'a str, Reply> {
 fn os_and_version(id: &str) -> Option<(&str, [u64; 3])> {
     let (os, text) = id.rsplit_once('-')?;
     let mut version = [0; 3];
-    for (place, number) in text.split('.').enumerate() {
-        *version.get_mut(place)? = number.parse().ok()?;
+    for (index, number) in text.split('.').enumerate() {
+        *version.get_mut(index)? = number.parse().ok()?;
     }
     Some((os, version))
 }

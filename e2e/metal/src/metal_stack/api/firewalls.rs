@@ -9,13 +9,13 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Reply, catalog, decode, has_all, networks, passes, refuse_if, render};
+use super::{Reply, catalog, decode, has_all, matches_filter, networks, refuse_if, render};
 use crate::metal_stack::catalog::{STORAGE_SIZE, UNDERLAY};
-use crate::metal_stack::cloud::{Cloud, MACHINE_TAG, step};
-use crate::metal_stack::history::Turn;
+use crate::metal_stack::cloud::{Cloud, MACHINE_TAG, history_entry};
+use crate::metal_stack::history::Transition;
 use crate::metal_stack::model::{Attachment, Firewall, Machine, Network};
 
-/// What a freed machine logs on its way back into the pool.
+/// The events that a freed machine logs while it returns to the pool.
 const RECLAIM_EVENTS: [&str; 4] = ["Machine Reclaim", "PXE Booting", "Registering", "Waiting"];
 
 #[derive(Default, Deserialize)]
@@ -35,13 +35,13 @@ struct Order {
     partitionid: String,
     imageid: String,
     ssh_pub_keys: Vec<String>,
-    networks: Vec<Wish>,
+    networks: Vec<NetworkRequest>,
     user_data: String,
     tags: Vec<String>,
 }
 
 #[derive(Deserialize)]
-struct Wish {
+struct NetworkRequest {
     networkid: String,
     autoacquire: Option<bool>,
 }
@@ -50,7 +50,7 @@ pub(super) fn find(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
     let search: Search = decode(body)?;
     let is_found = |firewall: &Firewall| {
         firewall.allocated.elapsed() >= firewall.allocation_time
-            && passes(search.allocation_project.as_ref(), &firewall.project)
+            && matches_filter(search.allocation_project.as_ref(), &firewall.project)
             && has_all(&firewall.tags, &search.tags)
     };
     let found = cloud.machines.iter().filter(|machine| machine.firewall.as_ref().is_some_and(is_found));
@@ -58,7 +58,7 @@ pub(super) fn find(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
 }
 
 pub(super) fn get(cloud: &Cloud, id: &str) -> Result<Reply, Reply> {
-    let machine = &cloud.machines[place_of(cloud, id)?];
+    let machine = &cloud.machines[index_of(cloud, id)?];
     refuse_if(machine.firewall.is_none(), 404, "machine is not a firewall")?;
     Ok(Reply::ok(render::machine(cloud, machine)))
 }
@@ -67,9 +67,9 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
     let order: Order = decode(body)?;
     let image = check_catalog(cloud, &order)?.to_owned();
     check_project(cloud, &order)?;
-    // The lowest place first, so that an ID comes back as soon as it can.
+    // Take the first spare machine, so that a freed ID is reused as soon as possible.
     let spare = cloud.spare_machines(&order.partitionid, &order.sizeid).first().copied();
-    let place = spare.ok_or_else(|| Reply::error(422, "no machine available"))?;
+    let index = spare.ok_or_else(|| Reply::error(422, "no machine available"))?;
     let typed =
         check_networks(cloud, &order).map_err(|refusal| refusal.after("unable to gather networks:"))?;
     if let Some((Network { id, .. }, _)) = typed.iter().find(|(network, _)| network.is_full) {
@@ -78,7 +78,7 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
         return Err(Reply::error(500, complaint));
     }
 
-    let id = cloud.machines[place].id.clone();
+    let id = cloud.machines[index].id.clone();
     let networks = typed.into_iter().map(|(network, type_)| attach(cloud, &order, &id, &network, type_));
     let firewall = Firewall {
         networks: networks.collect(),
@@ -100,15 +100,15 @@ pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Resul
         allocation_time: cloud.settings.allocation_time,
         stage: 0,
     };
-    cloud.history.push(step(Turn::Allocated, &firewall));
-    cloud.machines[place].firewall = Some(firewall);
-    Ok(Reply::ok(render::machine(cloud, &cloud.machines[place])))
+    cloud.history.push(history_entry(Transition::Allocated, &firewall));
+    cloud.machines[index].firewall = Some(firewall);
+    Ok(Reply::ok(render::machine(cloud, &cloud.machines[index])))
 }
 
-/// Checks neither the project nor anything else about whose machine it is.
+/// Like the real server, this does not check who owns the machine.
 pub(in crate::metal_stack) fn free(cloud: &mut Cloud, id: &str) -> Result<Reply, Reply> {
-    let place = place_of(cloud, id)?;
-    let Machine { firewall, log, freed, is_in_crash_loop, .. } = &mut cloud.machines[place];
+    let index = index_of(cloud, id)?;
+    let Machine { firewall, log, freed, is_in_crash_loop, .. } = &mut cloud.machines[index];
     refuse_if(firewall.as_ref().is_some_and(|firewall| firewall.is_locked), 422, "machine is locked")?;
     if let Some(firewall) = firewall.take() {
         *freed = Some(Instant::now());
@@ -116,18 +116,18 @@ pub(in crate::metal_stack) fn free(cloud: &mut Cloud, id: &str) -> Result<Reply,
         log.extend(RECLAIM_EVENTS.map(|event| (event, Timestamp::now())));
         let tag = format!("{MACHINE_TAG}{id}");
         for ip in cloud.ips.iter_mut().filter(|ip| ip.tags.contains(&tag)) {
-            ip.abandoned.get_or_insert_with(Instant::now);
+            ip.released_at.get_or_insert_with(Instant::now);
         }
-        cloud.history.push(step(Turn::Freed, &firewall));
+        cloud.history.push(history_entry(Transition::Freed, &firewall));
     }
-    Ok(Reply::ok(render::machine(cloud, &cloud.machines[place])))
+    Ok(Reply::ok(render::machine(cloud, &cloud.machines[index])))
 }
 
-fn place_of(cloud: &Cloud, id: &str) -> Result<usize, Reply> {
+fn index_of(cloud: &Cloud, id: &str) -> Result<usize, Reply> {
     cloud.machines.iter().position(|machine| machine.id == id).ok_or_else(|| Reply::not_found("machine", id))
 }
 
-/// Returns the image's full ID.
+/// Validates the image, the size and the partition. Returns the image's full ID.
 fn check_catalog<'a>(cloud: &'a Cloud, order: &Order) -> Result<&'a str, Reply> {
     refuse_if(order.networks.is_empty(), 400, "network ids cannot be empty")?;
     let image = catalog::resolve_image(cloud, &order.imageid).map_err(Reply::into_bad_request)?;
@@ -158,7 +158,7 @@ fn check_project(cloud: &Cloud, order: &Order) -> Result<(), Reply> {
 
 /// Returns the networks to attach, each with its type.
 fn check_networks(cloud: &Cloud, order: &Order) -> Result<Vec<(Network, &'static str)>, Reply> {
-    let listed = order.networks.iter().map(|wish| networks::get(cloud, &wish.networkid));
+    let listed = order.networks.iter().map(|wanted| networks::get(cloud, &wanted.networkid));
     let listed: Vec<_> = listed.collect::<Result<_, _>>()?;
     for Network { id, is_underlay, is_super, .. } in &listed {
         refuse_if(
@@ -211,7 +211,8 @@ fn attach(
     network: &Network,
     type_: &'static str,
 ) -> Attachment {
-    let is_declined = |wish: &Wish| wish.networkid == network.id && wish.autoacquire == Some(false);
+    let is_declined =
+        |wanted: &NetworkRequest| wanted.networkid == network.id && wanted.autoacquire == Some(false);
     let prefixes = network.prefixes.iter().filter(|_| !order.networks.iter().any(is_declined));
     let ips = prefixes.filter_map(|prefix| {
         let ip = cloud.acquire_ip(&network.id, prefix, &order.projectid)?;
@@ -222,7 +223,8 @@ fn attach(
     Attachment { network: network.id.clone(), type_, ips: ips.collect() }
 }
 
-/// Whether it is a line of `authorized_keys`, whose data names the key's type once more.
+/// Whether the line is a valid `authorized_keys` entry. The base64 data of such an entry repeats the key
+/// type.
 fn is_ssh_key(line: &str) -> bool {
     let mut words = line.split_whitespace();
     let (Some(type_), Some(data)) = (words.next(), words.next()) else { return false };

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Reply, decode, has_all, passes, refuse_if, render};
+use super::{Reply, decode, has_all, matches_filter, refuse_if, render};
 use crate::metal_stack::cloud::{Cloud, MACHINE_TAG};
 
 #[derive(Default, Deserialize)]
@@ -16,7 +16,7 @@ struct Search {
     tags: Vec<String>,
 }
 
-/// What is absent stays as it is.
+/// Fields that are absent are not changed.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Update {
@@ -28,17 +28,17 @@ struct Update {
 }
 
 pub(super) fn get(cloud: &Cloud, address: &str) -> Result<Reply, Reply> {
-    Ok(Reply::ok(render::ip(&cloud.ips[place_of(cloud, address)?])))
+    Ok(Reply::ok(render::ip(&cloud.ips[index_of(cloud, address)?])))
 }
 
 /// Compares addresses as text, so only the canonical form finds an IPv6 one.
 pub(super) fn find(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
     let search: Search = decode(body)?;
     let found = cloud.ips.iter().filter(|ip| {
-        passes(search.projectid.as_ref(), &ip.project)
-            && passes(search.ipaddress.as_ref(), &ip.address)
-            && passes(search.networkid.as_ref(), &ip.network)
-            && passes(search.r#type.as_ref(), render::ip_type(ip))
+        matches_filter(search.projectid.as_ref(), &ip.project)
+            && matches_filter(search.ipaddress.as_ref(), &ip.address)
+            && matches_filter(search.networkid.as_ref(), &ip.network)
+            && matches_filter(search.r#type.as_ref(), render::ip_type(ip))
             && has_all(&ip.tags, &search.tags)
     });
     Ok(Reply::ok(found.map(render::ip).collect()))
@@ -46,8 +46,8 @@ pub(super) fn find(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
 
 pub(super) fn update(cloud: &mut Cloud, body: &Value) -> Result<Reply, Reply> {
     let update: Update = decode(body)?;
-    let place = place_of(cloud, &update.ipaddress)?;
-    let ip = &mut cloud.ips[place];
+    let index = index_of(cloud, &update.ipaddress)?;
+    let ip = &mut cloud.ips[index];
     let complaint = "cannot change type of ip address from static to ephemeral";
     refuse_if(ip.is_static && update.r#type == "ephemeral", 400, complaint)?;
     ip.is_static |= update.r#type == "static";
@@ -58,12 +58,12 @@ pub(super) fn update(cloud: &mut Cloud, body: &Value) -> Result<Reply, Reply> {
 }
 
 pub(super) fn free(cloud: &mut Cloud, address: &str) -> Result<Reply, Reply> {
-    let place = place_of(cloud, address)?;
-    let is_attached = cloud.ips[place].tags.iter().any(|tag| tag.starts_with(MACHINE_TAG));
+    let index = index_of(cloud, address)?;
+    let is_attached = cloud.ips[index].tags.iter().any(|tag| tag.starts_with(MACHINE_TAG));
     refuse_if(is_attached, 400, "ip with machine scope can not be deleted")?;
-    Ok(Reply::ok(render::ip(&cloud.ips.remove(place))))
+    Ok(Reply::ok(render::ip(&cloud.ips.remove(index))))
 }
 
-fn place_of(cloud: &Cloud, address: &str) -> Result<usize, Reply> {
+fn index_of(cloud: &Cloud, address: &str) -> Result<usize, Reply> {
     cloud.ips.iter().position(|ip| ip.address == address).ok_or_else(|| Reply::not_found("ip", address))
 }

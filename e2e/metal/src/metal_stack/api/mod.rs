@@ -1,4 +1,4 @@
-//! The calls. A refusal is an `Err`, and leaves the state as it was.
+//! The API's handlers. A refusal is returned as `Err`, and does not change the state.
 
 mod catalog;
 pub(super) mod firewalls;
@@ -32,12 +32,12 @@ impl Reply {
         Self::error(404, format!("NotFound no {kind} with id {id:?} found"))
     }
 
-    /// The same complaint, where the server blames the request for it.
+    /// Turns the refusal into a 400 with the same message.
     fn into_bad_request(self) -> Self {
         Self::error(400, self.body["message"].as_str().unwrap_or_default())
     }
 
-    /// The same refusal, as a caller passes it on.
+    /// Puts a prefix before the message, as the server does when it wraps an error.
     fn after(self, prefix: &str) -> Self {
         Self::error(self.status, format!("{prefix}{}", self.body["message"].as_str().unwrap_or_default()))
     }
@@ -70,7 +70,7 @@ pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Result<Reply, Repl
     }
 }
 
-/// Reads a body as Go does: null is the same as absent, and unknown fields are ignored.
+/// Decodes a body as Go does. Null counts as absent, and unknown fields are ignored.
 fn decode<T: DeserializeOwned>(body: &Value) -> Result<T, Reply> {
     let mut body = body.clone();
     if let Some(fields) = body.as_object_mut() {
@@ -84,8 +84,9 @@ fn refuse_if(is_wrong: bool, status: u16, message: impl Into<String>) -> Result<
     if is_wrong { Err(Reply::error(status, message)) } else { Ok(()) }
 }
 
-/// Whether a search lets a value through. An absent field does not filter, but an empty one does.
-fn passes(filter: Option<&String>, value: &str) -> bool {
+/// Whether a value matches a search field. An absent field matches everything. An empty field matches only an
+/// empty value.
+fn matches_filter(filter: Option<&String>, value: &str) -> bool {
     filter.is_none_or(|wanted| wanted == value)
 }
 

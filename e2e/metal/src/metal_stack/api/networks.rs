@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Reply, catalog, decode, has_all, passes, refuse_if, render};
+use super::{Reply, catalog, decode, has_all, matches_filter, refuse_if, render};
 use crate::metal_stack::cloud::{Cloud, new_id, parse_prefix};
 use crate::metal_stack::model::Network;
 
@@ -41,16 +41,16 @@ pub(super) fn find(cloud: &Cloud, body: &Value) -> Result<Reply, Reply> {
         refuse_if(parse_prefix(prefix).is_none(), 400, format!("unable to parse prefix {prefix:?}"))?;
     }
     let found = cloud.networks.iter().filter(|network| {
-        passes(search.id.as_ref(), &network.id)
-            && passes(search.projectid.as_ref(), &network.project)
-            && passes(search.partitionid.as_ref(), &network.partition)
+        matches_filter(search.id.as_ref(), &network.id)
+            && matches_filter(search.projectid.as_ref(), &network.project)
+            && matches_filter(search.partitionid.as_ref(), &network.partition)
             && search.labels.iter().all(|(key, value)| network.labels.get(key) == Some(value))
             && has_all(&network.prefixes, &search.prefixes)
     });
     Ok(Reply::ok(found.map(render::network).collect()))
 }
 
-/// Every call cuts a new child, with the lowest prefix that is free.
+/// Every call allocates a new child network, with the lowest free prefix.
 pub(in crate::metal_stack) fn allocate(cloud: &mut Cloud, body: &Value) -> Result<Reply, Reply> {
     let order: Order = decode(body)?;
     refuse_if(order.projectid.is_empty(), 400, "projectid should not be empty")?;

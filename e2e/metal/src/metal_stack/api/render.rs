@@ -1,4 +1,4 @@
-//! The state as replies show it, with the fields that a client has to ignore.
+//! Renders the state as API replies, including fields that a client must ignore.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use crate::metal_stack::catalog::PARTITION;
 use crate::metal_stack::cloud::Cloud;
 use crate::metal_stack::model::{Attachment, Firewall, Ip, Machine, Network};
 
-/// The server's own tags, which it mixes with the client's.
+/// The tags that the server adds to the client's tags.
 const MACHINE_TAGS: [&str; 2] =
     ["machine.metal-stack.io/network.primary.asn=4210000001", "machine.metal-stack.io/rack=fra-a-rack01"];
 
@@ -56,7 +56,7 @@ fn allocation(cloud: &Cloud, firewall: &Firewall) -> Value {
         "created": firewall.created.to_string(),
         "creator": "",
         "role": "firewall",
-        // The server never sets it.
+        // The real server never sets this to true.
         "succeeded": false,
         "reinstall": false,
         "image": image(&firewall.image),
@@ -85,7 +85,7 @@ fn attachment(cloud: &Cloud, attachment: &Attachment) -> Value {
     })
 }
 
-/// Every image has expired, which the server does not care about.
+/// Every image is shown as expired. The real server allocates expired images too.
 pub(super) fn image(id: &str) -> Value {
     let feature = if is_for_firewalls(id) { "firewall" } else { "machine" };
     json!({"id": id, "features": [feature], "expirationDate": "2026-09-01T00:00:00Z"})

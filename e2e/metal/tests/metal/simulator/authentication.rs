@@ -17,7 +17,7 @@ fn signatures_match_known_values() {
         mac(b"keelson-test-key", "2026-12-25T06:00:00Z", "POST", SALT.as_bytes()),
         "c6eb99c63bd5b7976949401c6afbd5412b7e43ca7206ed8d18c7c3d7db0c657f"
     );
-    // This one is in the tests of metal-stack's own library.
+    // This value comes from the tests of metal-stack's own library.
     assert_eq!(
         mac(&[1, 2, 3], "2019-01-16T14:44:45Z", "GET", &[1, 2, 3, 4, 5, 6]),
         "f8d293a06bdde899a5bd1dd61b13842564650c717c742db02c4e1a888fc22501"

@@ -1,4 +1,4 @@
-//! The checks on the traffic can fail.
+//! Shows that the checks of the traffic can fail.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Settings;
@@ -15,7 +15,7 @@ fn assert_reports(api: &Api, expected: &[&str]) {
 }
 
 #[tokio::test]
-async fn each_departure_from_a_description_is_reported() -> Result<()> {
+async fn each_violation_of_a_description_is_reported() -> Result<()> {
     let search = json!({
         "parameters": [{"in": "body", "schema": {"$ref": "#/definitions/Search"}}],
         "responses": {"200": {"schema": {"type": "array"}}},
@@ -44,7 +44,7 @@ async fn each_departure_from_a_description_is_reported() -> Result<()> {
     let expected = [
         "('tag' was unexpected)",
         "request body at /tags",
-        // In JSON Schema, a schema that fails vouches for none of its fields.
+        // In JSON Schema, all fields of a schema that fails count as unevaluated.
         "('projectid', 'tags' were unexpected)",
         "the route is not described",
         "reply 200 at the top: \"colour\" is a required property",
@@ -64,7 +64,7 @@ async fn the_published_description_refuses_a_misspelt_field() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_house_rules_need_no_description() -> Result<()> {
+async fn the_safety_rules_need_no_description() -> Result<()> {
     let api = Api::start(Settings::default()).await?;
     let id = api.allocate(json!({})).await?.body.text("/id").to_owned();
     api.metal.protect(&id);

@@ -8,15 +8,15 @@ use keelson_e2e_metal::metal_stack::{Boot, Calls, Operation, Outcome, Settings};
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Api, TAG, wishes};
+use super::{Api, TAG, network_requests};
 
 const LONG: Duration = Duration::from_secs(3600);
 
 #[tokio::test]
-async fn a_firewall_boots_without_ever_having_succeeded() -> Result<()> {
+async fn a_firewall_boots_while_allocation_succeeded_stays_false() -> Result<()> {
     let api = Api::start(Settings { boot: Boot::Stuck, ..Settings::default() }).await?;
     api.metal.add_image("firewall-ubuntu-3.0.20260301");
-    let order = json!({"imageid": "firewall-ubuntu-3.0", "networks": wishes(&[&api.network, MPLS, STORAGE])});
+    let order = json!({"imageid": "firewall-ubuntu-3.0", "networks": network_requests(&[&api.network, MPLS, STORAGE])});
     let allocated = api.allocate(order).await?.body;
 
     assert_eq!(allocated["allocation"]["image"]["id"], "firewall-ubuntu-3.0.20260301");
@@ -76,10 +76,11 @@ async fn refusals_come_in_the_servers_order_and_leave_nothing_allocated() -> Res
         anyhow::Ok(api.metal.add_network(&json!({"projectid": project, "partitionid": partition}))?.id)
     };
     let (foreign, elsewhere) = (private(OTHER_PROJECT, PARTITION)?, private(PROJECT, OTHER_PARTITION)?);
-    let (ours, with) = (api.network.as_str(), |networks: &[&str]| json!({"networks": wishes(networks)}));
+    let (ours, with) =
+        (api.network.as_str(), |networks: &[&str]| json!({"networks": network_requests(networks)}));
     api.metal.edit_network(MPLS, |network| network.is_full = true)?;
 
-    // Most orders have a second mistake, which a later check would find.
+    // Most requests also have a second mistake, to show that the earlier check wins.
     for (order, status, complaint) in [
         (json!({"networks": [], "imageid": "typo-1"}), 400, "network ids"),
         (json!({"imageid": "firewall-ubuntu-3.0.1", "sizeid": "typo"}), 400, "no image"),
@@ -90,7 +91,11 @@ async fn refusals_come_in_the_servers_order_and_leave_nothing_allocated() -> Res
         (json!({"ssh_pub_keys": [""], "sizeid": STORAGE_SIZE}), 422, "invalid public SSH key"),
         (json!({"sizeid": STORAGE_SIZE, "projectid": "typo"}), 422, "image constraint"),
         (json!({"projectid": "typo", "partitionid": OTHER_PARTITION}), 404, "no project"),
-        (json!({"partitionid": OTHER_PARTITION, "networks": wishes(&["typo"])}), 422, "no machine available"),
+        (
+            json!({"partitionid": OTHER_PARTITION, "networks": network_requests(&["typo"])}),
+            422,
+            "no machine available",
+        ),
         (with(&[UNDERLAY, "typo"]), 404, "no network"),
         (with(&[UNDERLAY, UNDERLAY]), 422, "underlay"),
         (with(&[ours, SUPER_NETWORK]), 422, "private super"),
@@ -127,7 +132,7 @@ async fn an_allocation_whose_reply_is_lost_can_stay_out_of_searches_for_a_while(
 }
 
 #[tokio::test]
-async fn the_history_tells_overlaps_and_outages() -> Result<()> {
+async fn the_history_shows_overlaps_and_outages() -> Result<()> {
     let api = Api::start(Settings::default()).await?;
     let allocate = async || anyhow::Ok(api.allocate(json!({})).await?.body.text("/id").to_owned());
     let verdict = || {

@@ -1,4 +1,4 @@
-//! Pins the metal-api simulator's own behaviour, so that scenarios can rely on it.
+//! Tests the metal-api simulator itself, so that scenarios can rely on it.
 
 mod authentication;
 mod checker;
@@ -49,7 +49,7 @@ impl Api {
         send(self.anonymous(Method::POST, path).bearer_auth(TOKEN).json(&body)).await
     }
 
-    /// Orders a valid firewall, with `changes` applied.
+    /// Sends a valid allocation request with `changes` applied.
     async fn allocate(&self, changes: Value) -> Result<Reply> {
         let mut order = json!({
             "name": "firewall",
@@ -58,7 +58,7 @@ impl Api {
             "sizeid": SIZE,
             "imageid": IMAGE,
             "ssh_pub_keys": [],
-            "networks": wishes(&[&self.network, INTERNET]),
+            "networks": network_requests(&[&self.network, INTERNET]),
             "tags": [TAG],
         });
         merge(&mut order, changes);
@@ -78,11 +78,11 @@ impl Reply {
     #[track_caller]
     fn assert_refused(&self, status: u16, complaint: &str) {
         let fits = self.body["statuscode"] == status && self.body.text("/message").contains(complaint);
-        assert!(self.status == status && fits, "{self:?} is no {status} about {complaint:?}");
+        assert!(self.status == status && fits, "{self:?} is not a {status} about {complaint:?}");
     }
 }
 
-fn wishes(networks: &[&str]) -> Value {
+fn network_requests(networks: &[&str]) -> Value {
     networks.iter().map(|id| json!({"networkid": id, "autoacquire": true})).collect()
 }
 

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::Api;
 
 #[tokio::test]
-async fn every_allocation_cuts_a_new_network_and_searches_need_all_their_fields() -> Result<()> {
+async fn every_allocation_creates_a_new_network_and_a_search_matches_all_of_its_fields() -> Result<()> {
     let api = Api::start(Settings { private_networks: 4, ..Settings::default() }).await?;
     let order = json!({"projectid": PROJECT, "partitionid": PARTITION, "labels": {"a": "1", "b": "2"}});
     let first = api.post("network/allocate", order.clone()).await?;

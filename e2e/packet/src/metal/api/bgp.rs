@@ -39,7 +39,7 @@ pub(super) fn request_config(cloud: &mut Cloud, request: &Request) -> Result<()>
         md5.as_deref().is_none_or(is_valid_password),
         "Md5 must be 10-20 letters and digits, with a lowercase letter, an uppercase letter and a digit",
     )?;
-    // Assumed.
+    // The API's behaviour here is undocumented, so this is an assumption.
     require(
         project.bgp.as_ref().is_none_or(|config| config.status == "disabled"),
         "The project already has a BGP configuration",
@@ -60,7 +60,7 @@ pub(super) fn create_session(cloud: &mut Cloud, request: &Request) -> Result<Val
     let SessionOrder { address_family } = input(request)?;
     require(matches!(&*address_family, "ipv4" | "ipv6"), "Address family is not included in the list")?;
     let config = cloud.projects.get(&device.project).and_then(|project| project.bgp.as_ref());
-    // Assumed.
+    // The API's behaviour here is undocumented, so this is an assumption.
     require(config.is_some_and(|config| config.status == "enabled"), "BGP is not enabled for this project")?;
     require(
         !device.bgp_sessions.contains(&address_family),
@@ -71,7 +71,7 @@ pub(super) fn create_session(cloud: &mut Cloud, request: &Request) -> Result<Val
     Ok(body)
 }
 
-/// The description gives the session calls no 404.
+/// The API description lists no 404 for the session calls, so a missing device gives 403.
 fn no_device() -> Refusal {
     Refusal::new(403, NOT_AUTHORIZED)
 }

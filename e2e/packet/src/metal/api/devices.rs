@@ -1,4 +1,4 @@
-//! Reading, ordering and deleting devices.
+//! Reads, creates and deletes devices.
 
 use std::time::Instant;
 
@@ -55,7 +55,7 @@ impl Order {
         check_tags(&self.tags)
     }
 
-    /// Naming any key turns off the default of all the project's keys.
+    /// The project's keys are the default. A request that names any key gets only the keys that it names.
     fn authorized_keys(&self, project_keys: &[String]) -> Result<Vec<String>> {
         if self.ssh_keys.is_empty() && !self.no_ssh_keys {
             require(!project_keys.is_empty(), "You must have at least one SSH key to create a device")?;
@@ -126,7 +126,7 @@ pub(super) fn delete(cloud: &mut Cloud, request: &Request) -> Result<()> {
         "queued" | "provisioning" if refuse => {
             return Err(Refusal::invalid("Cannot delete a device while it is provisioning"));
         }
-        // Assumed: deleting again succeeds, and does not start the step over.
+        // Assumption: a second delete succeeds, and does not restart the deprovisioning.
         "deprovisioning" => device.since = device.since.or_else(|| Some(Instant::now())),
         _ => {
             device.state = "deprovisioning".into();

@@ -80,7 +80,7 @@ pub(super) fn reserve(cloud: &mut Cloud, request: &Request) -> Result<Value> {
     Ok(body)
 }
 
-/// The description gives only the statuses: the reasons for a 422 are assumed.
+/// The API description lists only the statuses. The reasons for a 422 are assumptions.
 pub(super) fn assign(cloud: &mut Cloud, request: &Request) -> Result<Value> {
     let device = cloud.devices.iter().find(|device| device.id == request.id());
     let device = device.ok_or_else(Refusal::not_found)?;

@@ -1,4 +1,4 @@
-//! The calls themselves: plain functions from the state and a request to a reply.
+//! The API's handlers. Each is a plain function from the state and a request to a reply.
 
 mod bgp;
 mod devices;
@@ -38,7 +38,8 @@ impl Refusal {
         Self::new(404, "Not found")
     }
 
-    /// For a valid request that would get a wrong answer if a part of it were ignored.
+    /// Refuses a valid request that uses a feature which the simulator lacks. Ignoring the feature would give
+    /// a wrong answer.
     fn not_simulated(what: &str) -> Self {
         Self::new(501, format!("The simulator does not model {what}"))
     }
@@ -96,7 +97,8 @@ fn refuse_filters(request: &Request, names: &[&str]) -> Result<()> {
     used.map_or(Ok(()), |name| Err(Refusal::not_simulated(&format!("the filter {name}"))))
 }
 
-/// One page of a list, under `key`. Links that do not apply are left out: the description allows no null.
+/// Renders one page of a list under `key`. Links that do not apply are left out, because the API description
+/// allows no null.
 fn page<T>(
     request: &Request,
     key: &str,

@@ -1,4 +1,4 @@
-//! Finding a server for an order: places, on-demand stock and hardware reservations.
+//! Chooses the server for a device request, from the on-demand stock or from the hardware reservations.
 
 use serde_json::Value;
 
@@ -9,8 +9,10 @@ use crate::metal::cloud::Cloud;
 use crate::metal::model::{Place, Reservation, ReservationState};
 use crate::metal::request::Request;
 
-/// Where the device goes, and the reservation that it takes. The texts of the refusals for lack of
-/// capacity come from the field; of their statuses, only the 503 does.
+/// Returns the device's location and the reservation that it uses.
+///
+/// The error texts for a lack of capacity come from users' reports. Of their statuses, only the 503 was
+/// reported.
 pub(super) fn find_server(cloud: &Cloud, project: &str, order: &Order) -> Result<(Place, Option<String>)> {
     require(
         order.facility.is_none() || !cloud.settings.refuse_facilities,
@@ -50,7 +52,7 @@ fn on_demand(cloud: &Cloud, places: &[Place], plan: &str) -> Result<Place> {
     })
 }
 
-/// The places that a request allows, best first.
+/// The locations that a request allows, in order of preference.
 pub(super) fn places(metro: Option<&str>, facilities: Option<&[String]>) -> Result<Vec<Place>> {
     let mut places = Vec::new();
     match (metro, facilities) {

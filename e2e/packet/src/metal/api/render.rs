@@ -1,4 +1,4 @@
-//! Records as the API shows them.
+//! Renders the simulator's records as API replies.
 
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, json};
@@ -78,7 +78,7 @@ pub(super) fn ip(ip: &Ip, request: &Request) -> Value {
     fields["created_at"] = json!(time(ip.created_at));
     fields["project"] = project(&ip.project);
     if ip.kind == "vrf" {
-        // A network, with no address of its own and no assignments.
+        // A VRF is a network. It has no address of its own and no assignments.
         fields["address"] = Value::Null;
         fields["vrf"] = resource("vrfs", &id_for(&ip.id), json!({"name": "vrf"}));
     } else {
@@ -176,7 +176,7 @@ fn link(collection: &str, id: &str) -> Value {
     json!({"href": format!("{BASE_PATH}/{collection}/{id}")})
 }
 
-/// The API's times have whole seconds, so two devices can be equally old.
+/// The API's timestamps have whole seconds, so two devices can have the same creation time.
 fn time(time: Timestamp) -> String {
     format!("{time:.0}")
 }
@@ -188,8 +188,8 @@ pub(super) fn without_nulls(mut object: Value) -> Value {
     object
 }
 
-/// Reduces nested objects to their `href`: those that the request excludes, and those in `by_default`
-/// that it does not include.
+/// Reduces nested objects to their `href`. This applies to the fields that the request excludes, and to the
+/// fields in `by_default` that it does not include.
 fn fold(mut object: Value, by_default: &[&str], request: &Request) -> Value {
     let names = |parameter| request.parameters(parameter).flat_map(|list| list.split(','));
     let is_included = |name| names("include").any(|path| path.split('.').next() == Some(name));

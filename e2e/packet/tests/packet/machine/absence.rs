@@ -1,4 +1,4 @@
-//! What shows that a device is not there, and what a deletion may depend on.
+//! What proves that a device is gone, and what may block a deletion.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ async fn by_default_an_unlisted_device_is_waited_for_five_minutes() -> Result<()
         let machine = packet.machine(&cluster, "worker").create().await?;
         packet.controller.unset_flag("--create-settle-time");
 
-        // A plan goes by the stored time, so it shows the limit without a wait.
+        // A plan compares the intent's stored time with the clock, so the test does not have to wait.
         for (minutes, creates) in [(2, 0), (5, 1)] {
             let sent = Timestamp::now() - Duration::from_mins(minutes);
             machine.infra.patch(annotated(INTENT, sent.to_string())).await?;
@@ -82,7 +82,7 @@ async fn an_empty_search_neither_duplicates_nor_leaks_a_recorded_device() -> Res
 }
 
 #[tokio::test]
-async fn a_deleted_device_that_answers_403_while_it_is_wiped_holds_nothing_up() -> Result<()> {
+async fn a_deleted_device_that_answers_403_while_it_is_wiped_does_not_block_the_deletion() -> Result<()> {
     (Scenario::default().settings(Settings { deprovisioning: HELD, ..Settings::default() }))
         .run(async |packet| {
             let (machine, _) = running(packet, &packet.ready_cluster("alpha").await?, "worker").await?;
@@ -120,7 +120,7 @@ async fn a_403_is_checked_against_the_project_even_without_a_record_or_an_owner(
 }
 
 #[tokio::test]
-async fn deletion_does_not_ask_the_project_of_a_packet_cluster_that_was_replaced() -> Result<()> {
+async fn deletion_ignores_the_project_of_a_packet_cluster_that_was_replaced() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let (machine, _) = running(packet, &cluster, "worker").await?;
@@ -142,7 +142,7 @@ async fn deletion_does_not_ask_the_project_of_a_packet_cluster_that_was_replaced
 }
 
 #[tokio::test]
-async fn without_access_only_a_machine_that_announced_no_create_goes() -> Result<()> {
+async fn without_api_access_only_a_machine_that_never_requested_a_device_can_be_deleted() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         stop(packet).await?;
@@ -165,7 +165,7 @@ async fn without_access_only_a_machine_that_announced_no_create_goes() -> Result
         another_pass(&by_go).await?;
         assert_eq!(another_pass(&by_go).await?.finalizers(), [FINALIZER]);
 
-        // Nor does one empty search let it go.
+        // A single empty search does not remove the finalizer either.
         let none = Outcome::Body(json!({"devices": []}));
         packet.metal.inject(Calls::to(Operation::ListDevices).times(2).instead(none));
         packet.controller.set_env("PACKET_API_KEY", &key).restart().await?;

@@ -1,4 +1,4 @@
-//! What a machine waits for before it gets a device, and what wakes it.
+//! The preconditions for creating a device, and the changes that requeue a waiting machine.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, Operation, Outcome};
@@ -63,7 +63,7 @@ async fn a_machine_without_an_owner_or_the_filters_label_is_not_written_to_until
 }
 
 #[tokio::test]
-async fn a_broken_link_to_the_cluster_is_named_and_mending_it_wakes_the_machine() -> Result<()> {
+async fn a_broken_link_to_the_cluster_is_reported_and_fixing_it_requeues_the_machine() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let reference = cluster.core.get().await?["spec"]["infrastructureRef"].clone();
@@ -87,7 +87,8 @@ async fn a_broken_link_to_the_cluster_is_named_and_mending_it_wakes_the_machine(
 }
 
 #[tokio::test]
-async fn a_packet_machine_named_unlike_its_machine_is_woken_and_deleted_without_an_error() -> Result<()> {
+async fn a_packet_machine_named_differently_from_its_machine_is_requeued_and_deleted_without_an_error()
+-> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let draft = packet.machine(&cluster, "worker").infra(json!({"metadata": {"name": "server"}}));

@@ -1,4 +1,4 @@
-//! Bad input shows on the machine that it belongs to, and holds up no other.
+//! Bad input is reported on the machine that it belongs to, and blocks no other machine.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::Outcome;
@@ -6,7 +6,7 @@ use keelson_e2e_packet::{BOOTSTRAP_DATA, BOOTSTRAP_MARKER, Scenario, scenario};
 use serde_json::{Value, json};
 
 use super::{
-    FOR_EVER, creates, creating, device_ids, running, seed, until_error, until_failed, until_ready, wake,
+    FOREVER, creates, creating, device_ids, requeue, running, seed, until_error, until_failed, until_ready,
 };
 
 #[tokio::test]
@@ -33,7 +33,7 @@ async fn a_spec_or_template_that_cannot_work_fails_its_machine_without_a_request
             let machine = draft.create().await?;
             machine
                 .infra
-                .until("has been judged", |infra| !infra.condition("Ready").reason.is_empty())
+                .until("has been reconciled", |infra| !infra.condition("Ready").reason.is_empty())
                 .await?;
             assert_eq!(packet.metal.devices_created(), 0, "{}", machine.name());
             let message = until_failed(&machine, "CreateError", "InstanceProvisionFailed").await?;
@@ -68,7 +68,7 @@ async fn missing_bootstrap_data_is_named_and_waited_for() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_unparsable_provider_id_holds_creation_but_not_deletion() -> Result<()> {
+async fn an_unparsable_provider_id_blocks_creation_but_not_deletion() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let id = packet.metal.add_device(&packet.project, seed(packet, "capp", "worker"))?;
@@ -93,7 +93,7 @@ async fn a_revoked_key_is_named_and_fails_no_machine() -> Result<()> {
         let (old, _) = running(packet, &cluster, "old").await?;
         let key = packet.metal.rotate_api_key();
         let new = packet.machine(&cluster, "new").create().await?;
-        wake(&old).await?;
+        requeue(&old).await?;
 
         assert!(until_error(&old, "check the API key in PACKET_API_KEY").await?.is("Ready"));
         assert!(!until_error(&new, "check the API key in PACKET_API_KEY").await?.is("Ready"));
@@ -106,7 +106,7 @@ async fn a_revoked_key_is_named_and_fails_no_machine() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_key_file_is_followed_without_a_restart_however_it_was_saved() -> Result<()> {
+async fn a_changed_key_file_is_used_without_a_restart_however_it_was_saved() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |packet| {
@@ -133,8 +133,8 @@ async fn the_key_file_is_followed_without_a_restart_however_it_was_saved() -> Re
 }
 
 #[tokio::test]
-async fn an_error_page_or_an_error_that_quotes_secrets_is_summed_up() -> Result<()> {
-    let scenario = Scenario::default().flag("--create-settle-time", FOR_EVER);
+async fn an_error_page_is_not_quoted_and_secrets_in_an_error_are_hidden() -> Result<()> {
+    let scenario = Scenario::default().flag("--create-settle-time", FOREVER);
     scenario
         .run(async |packet| {
             let cluster = packet.ready_cluster("alpha").await?;
@@ -174,7 +174,7 @@ async fn an_object_that_cannot_be_decoded_says_so_and_keeps_its_device() -> Resu
             broken.infra.patch(json!({"spec": {"tags": 7}})).await?;
             beta.infra.patch(json!({"spec": {"metro": ["da"]}})).await?;
             broken.infra.delete().await?;
-            // A restart makes the bad objects part of a list, too.
+            // After a restart the undecodable objects arrive in a list, and not only as watch events.
             packet.controller.restart().await?;
             let dependent = packet.machine(&beta, "dependent").create().await?;
 

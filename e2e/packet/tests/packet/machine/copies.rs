@@ -1,4 +1,5 @@
-//! A provider ID is only a claim: a copy of a machine is refused, and goes without touching the device.
+//! A provider ID does not prove ownership. A copy of a machine is refused, and its deletion leaves the device
+//! alone.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{DeviceSeed, Operation};
@@ -10,8 +11,7 @@ use serde_json::{Value, json};
 use super::{
     FINALIZER, another_pass, assert_instance, device_ids, provider_id, running, until_error, until_ready,
 };
-
-const FILTER: &str = "cluster.x-k8s.io/watch-filter";
+use crate::namespaces::{FILTER, watch_second_namespace};
 
 fn spec_of(original: &Object) -> Value {
     json!({"spec": original["spec"]})
@@ -22,19 +22,21 @@ fn whole(original: &Object) -> Value {
     json!({"metadata": metadata, "spec": original["spec"]})
 }
 
-/// Checks that the copy is refused in the name of `worker`, and deletes it.
+/// Checks that the copy's refusal names the original `worker`, and deletes the copy.
 async fn refuse_and_delete(packet: &Packet, copy: &Machine) -> Result<()> {
-    let refused = copy.infra.until("is judged", |it| !it.condition("Synced").status.is_empty()).await?;
+    let refused =
+        copy.infra.until("has been reconciled", |it| !it.condition("Synced").status.is_empty()).await?;
     assert_instance(&refused, "False", "InstanceClaimed");
-    let rival = format!("Machine {}/worker", packet.namespace);
-    assert!(refused.condition("Ready").message.contains(&rival), "{refused:?}");
+    let original = format!("Machine {}/worker", packet.namespace);
+    assert!(refused.condition("Ready").message.contains(&original), "{refused:?}");
     copy.delete().await?;
     assert_eq!(packet.metal.requests_to(Operation::DeleteDevice).len(), 0);
     Ok(())
 }
 
 #[tokio::test]
-async fn a_copy_is_refused_with_the_rivals_name_and_goes_without_touching_the_device() -> Result<()> {
+async fn a_copy_is_refused_with_the_name_of_the_original_and_its_deletion_leaves_the_device_alone()
+-> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let (machine, device) = running(packet, &cluster, "worker").await?;
@@ -64,20 +66,17 @@ async fn a_copy_is_refused_with_the_rivals_name_and_goes_without_touching_the_de
 async fn a_copy_in_another_namespace_is_refused_whether_or_not_the_device_has_tags() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |packet| {
-            let name = format!("{}-other", packet.namespace);
-            let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-            packet.api.cluster_scope().create(namespace).await?;
+            let name = watch_second_namespace(packet).await?;
             let (elsewhere, ours) = (packet.api.within(&name), &packet.namespace);
-            // The filter keeps a controller that sees every namespace off other scenarios' objects.
-            packet.controller.unset_flag("--namespace").set_flag("--watch-filter", ours).start().await?;
+            packet.controller.start().await?;
             let cluster = packet.cluster("alpha").label(FILTER, ours).create().await?;
             let machine = packet.machine(&cluster, "worker").label(FILTER, ours).create().await?;
             let device = until_ready(packet, &machine).await?;
             let original = machine.infra.get().await?;
             let spec = json!({"projectID": packet.project, "metro": "da"});
-            let namesake = ClusterDraft::new(&elsewhere, "alpha", PACKET_CLUSTER, &spec).create().await?;
+            let same_name = ClusterDraft::new(&elsewhere, "alpha", PACKET_CLUSTER, &spec).create().await?;
             let copy = |copied| {
-                let draft = MachineDraft::new(&elsewhere, &namesake, "worker", PACKET_MACHINE, &json!({}));
+                let draft = MachineDraft::new(&elsewhere, &same_name, "worker", PACKET_MACHINE, &json!({}));
                 draft.label(FILTER, ours).infra(copied).create()
             };
 
@@ -85,7 +84,8 @@ async fn a_copy_in_another_namespace_is_refused_whether_or_not_the_device_has_ta
             packet.metal.set_device_tags(&device.id, &[])?;
             refuse_and_delete(packet, &copy(spec_of(&original)).await?).await?;
 
-            // A shard does not see the original, and has only the copied record or the tags to go by.
+            // A controller that watches only the copy's namespace cannot see the original. It must rely on
+            // the copied record or the tags.
             packet.controller.set_flag("--namespace", &name).restart().await?;
             refuse_and_delete(packet, &copy(whole(&original)).await?).await?;
             let tags: Vec<_> = device.tags.iter().map(String::as_str).collect();
@@ -112,7 +112,7 @@ async fn a_copy_without_the_provider_id_gets_a_device_of_its_own() -> Result<()>
 }
 
 #[tokio::test]
-async fn an_edited_provider_id_is_reported_and_deletion_goes_by_the_record() -> Result<()> {
+async fn an_edited_provider_id_is_reported_and_deletion_uses_the_record() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let (_, neighbour) = running(packet, &cluster, "neighbour").await?;

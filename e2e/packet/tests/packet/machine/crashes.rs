@@ -1,14 +1,16 @@
-//! The window between a create and the record of its result: lost replies, lagging lists and kills.
+//! Faults between a create and the recording of its result: lost replies, lagging lists and kills.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, HELD, Operation, Outcome};
 use keelson_e2e_packet::{Packet, Scenario, scenario};
 use keelson_harness::capi::Machine;
 
-use super::{FINALIZER, FOR_EVER, another_pass, creates, creating, until_ready, wake};
+use super::{FINALIZER, FOREVER, another_pass, creates, creating, requeue, until_ready};
 
-/// Two machines whose devices exist unknown to them and to lists: the reply to one's create was lost,
-/// and the controller, which is left stopped, was killed while it waited for the other's.
+/// Returns two machines whose devices exist but are neither recorded nor listed.
+///
+/// The reply to the first create was lost. The controller was killed during the second create, and is left
+/// stopped.
 async fn interrupted(packet: &Packet) -> Result<[Machine; 2]> {
     let cluster = packet.ready_cluster("alpha").await?;
     packet.metal.lag_lists(HELD);
@@ -28,7 +30,7 @@ async fn interrupted(packet: &Packet) -> Result<[Machine; 2]> {
 
 #[tokio::test]
 async fn a_lost_reply_or_a_kill_leaves_one_device_even_if_lists_lag() -> Result<()> {
-    let scenario = Scenario::default().flag("--create-settle-time", FOR_EVER);
+    let scenario = Scenario::default().flag("--create-settle-time", FOREVER);
     scenario
         .run(async |packet| {
             let machines = interrupted(packet).await?;
@@ -40,7 +42,7 @@ async fn a_lost_reply_or_a_kill_leaves_one_device_even_if_lists_lag() -> Result<
 
             packet.metal.release_lists();
             for machine in &machines {
-                wake(machine).await?;
+                requeue(machine).await?;
                 until_ready(packet, machine).await?;
             }
             assert_eq!(packet.metal.requests_to(Operation::CreateDevice).len(), 2);
@@ -51,7 +53,7 @@ async fn a_lost_reply_or_a_kill_leaves_one_device_even_if_lists_lag() -> Result<
 
 #[tokio::test]
 async fn a_machine_deleted_after_a_lost_reply_or_a_kill_stays_until_its_device_is_found() -> Result<()> {
-    let scenario = Scenario::default().flag("--create-settle-time", FOR_EVER);
+    let scenario = Scenario::default().flag("--create-settle-time", FOREVER);
     scenario
         .run(async |packet| {
             let machines = interrupted(packet).await?;
@@ -80,9 +82,9 @@ async fn a_machine_deleted_while_its_create_is_in_flight_leaves_no_device() -> R
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         packet.metal.lag_lists(HELD);
-        let fruitful = packet.metal.inject(creating("fruitful").hold_reply());
-        let fruitless = packet.metal.inject(creating("fruitless").instead(Outcome::Hang));
-        for (name, fault) in [("fruitful", fruitful), ("fruitless", fruitless)] {
+        let successful = packet.metal.inject(creating("fruitful").hold_reply());
+        let hung = packet.metal.inject(creating("fruitless").instead(Outcome::Hang));
+        for (name, fault) in [("fruitful", successful), ("fruitless", hung)] {
             let machine = packet.machine(&cluster, name).create().await?;
             fault.wait_for_hits(1).await?;
             machine.infra.delete().await?;
@@ -97,8 +99,9 @@ async fn a_machine_deleted_while_its_create_is_in_flight_leaves_no_device() -> R
 }
 
 #[tokio::test]
-async fn a_create_that_times_out_is_found_and_a_kill_during_a_delete_is_survived() -> Result<()> {
-    // A busy machine may time out other calls too, and those are only retried.
+async fn the_controller_recovers_from_a_create_that_times_out_and_from_a_kill_during_a_delete() -> Result<()>
+{
+    // On a busy machine other calls may time out too. That is harmless, because they are retried.
     let scenario = Scenario::default().flag("--metal-timeout", "3s");
     scenario
         .run(async |packet| {
@@ -120,8 +123,8 @@ async fn a_create_that_times_out_is_found_and_a_kill_during_a_delete_is_survived
 }
 
 #[tokio::test]
-async fn a_new_device_that_cannot_be_read_yet_is_not_taken_for_lost() -> Result<()> {
-    let scenario = Scenario::default().flag("--create-settle-time", FOR_EVER);
+async fn a_new_device_that_cannot_be_read_yet_is_not_treated_as_lost() -> Result<()> {
+    let scenario = Scenario::default().flag("--create-settle-time", FOREVER);
     scenario
         .run(async |packet| {
             let cluster = packet.ready_cluster("alpha").await?;
@@ -133,7 +136,7 @@ async fn a_new_device_that_cannot_be_read_yet_is_not_taken_for_lost() -> Result<
             assert!(infra["status"]["failureReason"].is_null(), "{infra:?}");
 
             unseen.clear();
-            wake(&machine).await?;
+            requeue(&machine).await?;
             until_ready(packet, &machine).await.map(drop)
         })
         .await

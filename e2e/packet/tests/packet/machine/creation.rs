@@ -46,7 +46,8 @@ async fn a_create_is_repeated_only_after_the_settle_time_or_the_wait_that_the_ap
     scenario
         .run(async |packet| {
             let cluster = packet.ready_cluster("alpha").await?;
-            // With every object in place beforehand, no event cuts a wait short.
+            // Create all objects while the controller is down, so that no watch event requeues a machine
+            // early.
             packet.controller.kill().await?;
             let mut machines = Vec::new();
             for (name, outcome) in [
@@ -72,7 +73,7 @@ async fn a_create_is_repeated_only_after_the_settle_time_or_the_wait_that_the_ap
 }
 
 #[tokio::test]
-async fn a_refusal_that_can_heal_is_shown_and_retried() -> Result<()> {
+async fn a_transient_refusal_is_shown_and_retried() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let mut machines = Vec::new();
@@ -108,7 +109,7 @@ async fn a_refusal_that_can_heal_is_shown_and_retried() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_invalid_request_fails_the_machine_for_good_and_it_can_still_be_deleted() -> Result<()> {
+async fn an_invalid_request_fails_the_machine_permanently_and_it_can_still_be_deleted() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let draft = packet.machine(&cluster, "worker").spec(json!({"machineType": "z9.huge"}));

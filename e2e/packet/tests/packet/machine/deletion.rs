@@ -1,4 +1,4 @@
-//! Deleting machines: nothing is leaked, nothing hangs, and nothing of another's is destroyed.
+//! Deleting a machine leaks nothing, does not hang, and destroys no other machine's device.
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -8,8 +8,8 @@ use keelson_harness::Object;
 use serde_json::json;
 
 use super::{
-    FINALIZER, FOR_EVER, OLD_PREFIX, another_pass, assert_instance, creating, device_ids, provider_id,
-    running, seed, until_error, until_ready, wake,
+    FINALIZER, FOREVER, OLD_PREFIX, another_pass, assert_instance, creating, device_ids, provider_id,
+    requeue, running, seed, until_error, until_ready,
 };
 
 #[tokio::test]
@@ -143,8 +143,8 @@ async fn a_machine_that_never_recorded_its_device_destroys_it_by_its_tags() -> R
 }
 
 #[tokio::test]
-async fn a_predecessor_does_not_destroy_the_device_that_its_successor_has_just_ordered() -> Result<()> {
-    let scenario = Scenario::default().flag("--create-settle-time", FOR_EVER);
+async fn an_old_machine_does_not_destroy_the_device_that_its_replacement_has_just_requested() -> Result<()> {
+    let scenario = Scenario::default().flag("--create-settle-time", FOREVER);
     scenario
         .run(async |packet| {
             let cluster = packet.ready_cluster("alpha").await?;
@@ -163,14 +163,14 @@ async fn a_predecessor_does_not_destroy_the_device_that_its_successor_has_just_o
             old.infra.until_gone().await?;
 
             assert_eq!(packet.devices().len(), 1);
-            wake(&successor).await?;
+            requeue(&successor).await?;
             until_ready(packet, &successor).await.map(drop)
         })
         .await
 }
 
 #[tokio::test]
-async fn objects_deleted_in_any_order_all_go_and_leave_no_device() -> Result<()> {
+async fn objects_deleted_in_any_order_all_disappear_and_leave_no_device() -> Result<()> {
     scenario(async |packet| {
         let sequences = (0..256_usize).map(|number| [0, 2, 4, 6].map(|shift| (number >> shift) & 3));
         let orders = sequences.filter(|order| (0..4).all(|index| order.contains(&index)));
@@ -178,7 +178,7 @@ async fn objects_deleted_in_any_order_all_go_and_leave_no_device() -> Result<()>
             let name = format!("run-{run}");
             let cluster = packet.cluster(&name).create().await?;
             let machine = packet.machine(&cluster, &name).create().await?;
-            // Every other cluster is deleted half built.
+            // Every second cluster is deleted before it is ready.
             if run % 2 == 0 {
                 until_ready(packet, &machine).await?;
             }

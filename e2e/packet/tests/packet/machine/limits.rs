@@ -1,4 +1,4 @@
-//! Input past a limit is refused on its own object, under a cap on memory, and the rest goes on.
+//! Input that exceeds a limit fails only its own object. The controller runs with a memory limit.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, Operation, Outcome};
@@ -34,7 +34,7 @@ async fn a_list_that_is_too_large_or_too_long_does_not_count_as_empty() -> Resul
 }
 
 #[tokio::test]
-async fn userdata_that_runs_away_fails_its_machine_alone() -> Result<()> {
+async fn a_runaway_userdata_template_fails_only_its_own_machine() -> Result<()> {
     scenario(async |packet| {
         packet.controller.cap_memory()?;
         let cluster = packet.ready_cluster("alpha").await?;

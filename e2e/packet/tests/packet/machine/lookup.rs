@@ -38,13 +38,13 @@ async fn a_device_is_adopted_under_either_prefix_and_on_any_page_but_only_with_a
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let add = |seed| packet.metal.add_device(&packet.project, seed);
-        let mut strangers = Vec::new();
+        let mut unrelated = Vec::new();
         for (prefix, name) in [("capp", "new"), (OLD_PREFIX, "old")] {
             for index in 0..105 {
-                let mut stranger = DeviceSeed { hostname: "stranger".into(), ..seed(packet, prefix, name) };
-                // Of another cluster, or of another namespace.
-                stranger.tags[index % 2 * 2].push('x');
-                strangers.push(add(stranger)?);
+                let mut other = DeviceSeed { hostname: "stranger".into(), ..seed(packet, prefix, name) };
+                // Change the cluster tag or the namespace tag, in turn.
+                other.tags[index % 2 * 2].push('x');
+                unrelated.push(add(other)?);
             }
             let own = add(seed(packet, prefix, name))?;
 
@@ -52,14 +52,14 @@ async fn a_device_is_adopted_under_either_prefix_and_on_any_page_but_only_with_a
             assert_eq!(device.id, own);
             machine.delete().await?;
         }
-        assert_eq!((device_ids(packet), packet.metal.devices_created()), (strangers, 0));
+        assert_eq!((device_ids(packet), packet.metal.devices_created()), (unrelated, 0));
         Ok(())
     })
     .await
 }
 
 #[tokio::test]
-async fn of_several_devices_the_oldest_that_is_not_leaving_is_used_and_all_are_destroyed() -> Result<()> {
+async fn of_several_devices_the_oldest_undeleted_one_is_used_and_all_are_destroyed() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let add = |prefix, state: &str, year| {
@@ -115,7 +115,8 @@ async fn a_search_that_fails_creates_nothing() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_second_object_of_the_same_machine_neither_adopts_nor_destroys_the_firsts_device() -> Result<()> {
+async fn a_second_packet_machine_with_the_same_owner_neither_adopts_nor_destroys_the_first_ones_device()
+-> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let (first, device) = running(packet, &cluster, "worker").await?;

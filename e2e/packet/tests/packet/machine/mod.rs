@@ -1,4 +1,4 @@
-//! Scenarios for PacketMachine, and the steps that they share.
+//! Scenarios for PacketMachine, and the helpers that they share.
 
 mod absence;
 mod admission;
@@ -25,8 +25,8 @@ use serde_json::{Value, json};
 const FINALIZER: &str = "packetmachine.infrastructure.cluster.x-k8s.io";
 const INTENT: &str = "keelson/create-intent";
 const OLD_PREFIX: &str = "cluster-api-provider-packet";
-/// A wait that no scenario outlasts.
-const FOR_EVER: &str = "1h";
+/// A duration that is longer than any scenario.
+const FOREVER: &str = "1h";
 
 /// Creates a worker, and waits until it is ready.
 async fn running(packet: &Packet, cluster: &Cluster, name: &str) -> Result<(Machine, Device)> {
@@ -35,7 +35,7 @@ async fn running(packet: &Packet, cluster: &Cluster, name: &str) -> Result<(Mach
     Ok((machine, device))
 }
 
-/// Waits until the machine is ready, and returns the one device of its name, which it must name.
+/// Waits until the machine is ready, and returns its device. Checks that the provider ID names that device.
 async fn until_ready(packet: &Packet, machine: &Machine) -> Result<Device> {
     let infra = machine.infra.until_true("Ready").await?;
     let device = packet.device_of(machine).await?;
@@ -43,7 +43,8 @@ async fn until_ready(packet: &Packet, machine: &Machine) -> Result<Device> {
     Ok(device)
 }
 
-/// Waits until a pass has ended with an error that contains `text`, without failing the machine.
+/// Waits until a pass has ended with an error that contains `text`. Checks that the machine has not failed
+/// permanently.
 async fn until_error(machine: &Machine, text: &str) -> Result<Object> {
     let shows = |infra: &Object| infra.condition("Synced").message.contains(text);
     let infra = machine.infra.until(&format!("shows the error {text:?}"), shows).await?;
@@ -51,7 +52,8 @@ async fn until_error(machine: &Machine, text: &str) -> Result<Object> {
     Ok(infra)
 }
 
-/// Waits until the machine has failed for good, with this `failureReason` and reason. Returns the message.
+/// Waits until the machine has failed permanently, with this `failureReason` and condition reason. Returns
+/// the message.
 async fn until_failed(machine: &Machine, kind: &str, reason: &str) -> Result<String> {
     let infra =
         machine.infra.until("has failed", |infra| !infra["status"]["failureReason"].is_null()).await?;
@@ -71,15 +73,16 @@ fn assert_instance(infra: &Object, status: &str, reason: &str) {
     assert_eq!(infra["status"]["ready"], status == "True", "{infra:?}");
 }
 
-/// Wakes the machine with a harmless edit of its spec, and returns its new generation.
-async fn wake(machine: &Machine) -> Result<Option<i64>> {
+/// Requeues the machine with a harmless edit of its spec, and returns its new generation.
+async fn requeue(machine: &Machine) -> Result<Option<i64>> {
     let tags = [format!("edit-{}", fastrand::u64(..))];
     Ok(machine.infra.patch(json!({"spec": {"tags": tags}})).await?["metadata"]["generation"].as_i64())
 }
 
-/// Waits for the end of a pass that began after this call: what has not happened by then was not due.
+/// Waits for the end of a pass that began after this call. A test can then assert that something did not
+/// happen.
 async fn another_pass(machine: &Machine) -> Result<Object> {
-    let generation = wake(machine).await?;
+    let generation = requeue(machine).await?;
     let is_current = |infra: &Object| infra.condition("Paused").observed_generation >= generation;
     machine.infra.until("has had another pass", is_current).await
 }
@@ -92,7 +95,7 @@ fn annotated(key: &str, value: impl Into<Value>) -> Value {
     json!({"metadata": {"annotations": {key: value.into()}}})
 }
 
-/// A device as a controller would have made it for a machine of the cluster `alpha`.
+/// A device with the tags that a controller would give to a machine of the cluster `alpha`.
 fn seed(packet: &Packet, prefix: &str, machine: &str) -> DeviceSeed {
     let parts = [("cluster-id", "alpha"), ("machine-uid", machine), ("namespace", &packet.namespace)];
     let tags = parts.map(|(key, value)| format!("{prefix}:{key}:{value}"));
@@ -103,7 +106,7 @@ fn device_ids(packet: &Packet) -> Vec<String> {
     packet.devices().into_iter().map(|device| device.id).collect()
 }
 
-/// The calls that order a device with this host name.
+/// Selects the calls that create a device with this host name.
 fn creating(hostname: &str) -> Calls {
     Calls::to(Operation::CreateDevice).containing(format!(r#""hostname":"{hostname}""#))
 }

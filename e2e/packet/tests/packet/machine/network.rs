@@ -1,4 +1,4 @@
-//! A machine's part in the control-plane address, under each VIP manager.
+//! How a machine gets the control-plane address, for each VIP manager.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Calls, IpSeed, Operation, Outcome, Settings};
@@ -26,7 +26,7 @@ async fn a_control_plane_gets_no_device_without_its_elastic_ip_and_workers_need_
         until_error(&machine, "no address in the project has the tag").await?;
         assert_eq!(creates(packet, "cp").len(), 0);
 
-        // This keeps the status of the creating pass in place.
+        // Hold the next pass, so that the status from the creating pass can be checked.
         let next_pass = packet.metal.inject(Calls::to(Operation::GetDevice).hold_reply());
         packet.metal.set_ip_tags(&ip.id, &[&ip.tags[0]])?;
         let infra =
@@ -77,7 +77,7 @@ async fn under_kube_vip_every_device_gets_one_bgp_session_before_it_is_active() 
             let infra = until_error(&worker, "failed to enable BGP").await?;
             assert_eq!(infra.text("/spec/providerID"), provider_id(&packet.device_of(&worker).await?.id));
 
-            // Nothing but the timer starts a pass by now.
+            // By now only the retry timer starts passes, so the interval can be measured.
             refused.wait_for_hits(4).await?;
             let attempts = packet.metal.requests_to(Operation::CreateBgpSession);
             assert!((attempts[3].arrived - attempts[2].arrived).as_secs() >= 1);
@@ -105,7 +105,7 @@ async fn under_kube_vip_every_device_gets_one_bgp_session_before_it_is_active() 
 }
 
 #[tokio::test]
-async fn under_emlb_no_control_plane_is_created_but_the_rest_carry_on() -> Result<()> {
+async fn under_emlb_no_control_plane_device_is_created_and_other_machines_still_work() -> Result<()> {
     scenario(async |packet| {
         let emlb = json!({"vipManager": "EMLB", "controlPlaneEndpoint": {"host": "127.0.0.9", "port": 6443}});
         let cluster = packet.cluster("alpha").spec(emlb).create().await?;

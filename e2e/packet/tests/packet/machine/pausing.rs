@@ -1,4 +1,4 @@
-//! Pausing, and the steps of `clusterctl move`.
+//! Pausing, and what `clusterctl move` does to a machine.
 
 use anyhow::Result;
 use keelson_e2e_packet::scenario;
@@ -11,13 +11,13 @@ const PAUSED: &str = "cluster.x-k8s.io/paused";
 const FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 #[tokio::test]
-async fn each_kind_of_pause_holds_creation_and_deletion_until_it_ends() -> Result<()> {
+async fn each_kind_of_pause_blocks_creation_and_deletion_until_it_ends() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         for name in ["by-cluster", "by-machine", "by-itself"] {
             let machine = packet.machine(&cluster, name).without_bootstrap_data().create().await?;
             let set_paused = async |paused: bool| {
-                // The annotation pauses whatever its value.
+                // The annotation pauses the object regardless of its value.
                 let annotation = annotated(PAUSED, paused.then_some("false"));
                 match name {
                     "by-cluster" => cluster.set_paused(paused).await,

@@ -1,4 +1,4 @@
-//! What a create request holds.
+//! The content of a create request.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::Operation;
@@ -43,7 +43,7 @@ async fn the_request_holds_the_whole_spec_and_nothing_that_is_empty() -> Result<
         assert_eq!(orders(packet, "plain"), [plain_order]);
         assert_eq!(packet.metal.requests_to(Operation::CreateDevice)[0].headers["x-consumer-token"], "CAPP-v1beta1");
 
-        // This edits `spec.tags`, which apply only at creation.
+        // `another_pass` edits `spec.tags`. Tags apply only at creation, so the edit must cause no call.
         let changes = packet.metal_changes().len();
         another_pass(&plain).await?;
         assert_eq!(packet.metal_changes().len(), changes);

@@ -23,7 +23,7 @@ async fn reserved(packet: &Packet, cluster: &Cluster, name: &str, list: &str) ->
     packet.machine(cluster, name).spec(json!({"hardwareReservationID": list})).create().await
 }
 
-/// The reservation of each create request so far; empty for one on demand.
+/// The reservation ID in each create request so far. It is empty for an on-demand request.
 fn tried(packet: &Packet, hostname: &str) -> Vec<String> {
     let orders = orders(packet, hostname);
     orders.iter().map(|order| order["hardware_reservation_id"].as_str().unwrap_or_default().into()).collect()
@@ -64,14 +64,14 @@ async fn a_machine_waits_for_reserved_hardware_and_never_falls_back_to_on_demand
         let listed = reserved(packet, &cluster, "listed", &format!("{wiping},{UNKNOWN}")).await?;
         let any = json!({"hardwareReservationID": "next-available", "metro": "sv"});
         let any = packet.machine(&cluster, "any").spec(any).create().await?;
-        let hopeless = reserved(packet, &cluster, "hopeless", UNKNOWN).await?;
+        let unknown_reservation = reserved(packet, &cluster, "hopeless", UNKNOWN).await?;
 
         for (machine, text) in [(&listed, "Server is not provisionable"), (&any, "no available hardware")] {
             let infra = until_error(machine, text).await?;
             assert_instance(&infra, "False", "InstanceProvisionStarted");
             assert!(infra.condition("Ready").message.contains(text), "{infra:?}");
         }
-        until_failed(&hopeless, "CreateError", "InstanceProvisionFailed").await?;
+        until_failed(&unknown_reservation, "CreateError", "InstanceProvisionFailed").await?;
         assert_eq!(packet.metal.devices_created(), 0);
 
         packet.metal.set_reservation_state(&wiping, Free)?;
@@ -89,7 +89,10 @@ async fn a_list_of_nothing_but_commas_orders_no_server_on_demand() -> Result<()>
         let cluster = packet.ready_cluster("alpha").await?;
         let machine = reserved(packet, &cluster, "worker", " , ,").await?;
 
-        machine.infra.until("has been judged", |infra| !infra.condition("Ready").reason.is_empty()).await?;
+        machine
+            .infra
+            .until("has been reconciled", |infra| !infra.condition("Ready").reason.is_empty())
+            .await?;
         assert_eq!(tried(packet, "worker"), [""; 0]);
         let message = until_failed(&machine, "CreateError", "InstanceProvisionFailed").await?;
         assert!(message.contains("spec.hardwareReservationID"), "{message}");
@@ -121,7 +124,7 @@ async fn the_next_reservation_is_not_tried_after_a_lost_reply_or_throttling() ->
 }
 
 #[tokio::test]
-async fn a_long_list_is_narrowed_by_what_seems_free_but_only_as_a_hint() -> Result<()> {
+async fn a_long_list_is_narrowed_to_free_reservations_but_others_are_still_tried() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let mut ids = (0..200).map(|_| reserve(packet, InUse)).collect::<Result<Vec<_>>>()?;

@@ -1,4 +1,4 @@
-//! How a machine follows its device, and when it gives the device up for lost.
+//! How a machine's status follows its device, and when the device counts as lost.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use keelson_e2e_packet::metal::{Calls, DeviceSeed, Failure, Operation, Outcome, 
 use keelson_e2e_packet::{Scenario, scenario};
 use serde_json::json;
 
-use super::{another_pass, assert_instance, device_ids, running, until_error, until_failed, wake};
+use super::{another_pass, assert_instance, device_ids, requeue, running, until_error, until_failed};
 
 #[tokio::test]
 async fn a_machine_follows_its_device_through_every_state_that_is_not_final() -> Result<()> {
@@ -30,9 +30,9 @@ async fn a_machine_follows_its_device_through_every_state_that_is_not_final() ->
                 ("active", "True", "Ready"),
             ] {
                 packet.metal.set_device_state(&id, state)?;
-                // Only an active device is not polled.
+                // An active device is not polled, so the test must requeue the machine.
                 if state == "powering_off" {
-                    wake(&machine).await?;
+                    requeue(&machine).await?;
                 }
                 let infra =
                     machine.infra.until(state, |infra| infra["status"]["instanceStatus"] == state).await?;
@@ -57,7 +57,7 @@ async fn a_machine_follows_its_device_through_every_state_that_is_not_final() ->
 }
 
 #[tokio::test]
-async fn a_lost_device_fails_its_machine_for_good_and_is_not_replaced() -> Result<()> {
+async fn a_lost_device_fails_its_machine_permanently_and_is_not_replaced() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         for (name, loss, reason, start) in [
@@ -71,7 +71,7 @@ async fn a_lost_device_fails_its_machine_for_good_and_is_not_replaced() -> Resul
                 Some(failure) => packet.metal.fail_provisioning(&device.id, failure)?,
                 None => packet.metal.set_device_state(&device.id, name)?,
             }
-            wake(&machine).await?;
+            requeue(&machine).await?;
 
             let message = until_failed(&machine, "UpdateError", reason).await?;
             assert!(message.starts_with(start), "{message}");
@@ -116,7 +116,7 @@ async fn a_running_machine_stays_ready_through_errors_that_prove_nothing() -> Re
                 packet.metal.inject(list.clone().containing("page=2").instead(outcome));
             }
             packet.metal.inject(read.clone().instead(reading));
-            wake(&machine).await?;
+            requeue(&machine).await?;
             assert_instance(&until_error(&machine, shown).await?, "True", "Ready");
         }
         packet.metal.clear_faults();
@@ -147,7 +147,7 @@ async fn a_location_that_differs_from_the_devices_is_reported_and_changes_nothin
 }
 
 #[tokio::test]
-async fn a_condition_of_someone_else_survives_and_a_pass_that_changes_nothing_writes_nothing() -> Result<()> {
+async fn a_foreign_condition_is_kept_and_a_pass_that_changes_nothing_writes_nothing() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         let (machine, device) = running(packet, &cluster, "worker").await?;
@@ -157,7 +157,7 @@ async fn a_condition_of_someone_else_survives_and_a_pass_that_changes_nothing_wr
         });
         machine.infra.patch_status(json!({"conditions": [foreign]})).await?;
         packet.metal.set_device_state(&device.id, "inactive")?;
-        wake(&machine).await?;
+        requeue(&machine).await?;
         machine.infra.until_reason("Ready", "InstanceStopped").await?;
         let before = another_pass(&machine).await?;
         assert!(before.items("/status/conditions").any(|condition| *condition == foreign), "{before:?}");

@@ -1,4 +1,4 @@
-//! The OpenAPI check can fail: a small description that disagrees with the simulator on purpose.
+//! Shows that the OpenAPI check can fail, with a small description that contradicts the simulator on purpose.
 
 use anyhow::Result;
 use keelson_e2e_packet::metal::{Settings, Simulator};
@@ -34,7 +34,7 @@ properties:
 "#;
 
 #[tokio::test]
-async fn each_departure_from_the_description_is_reported() -> Result<()> {
+async fn each_violation_of_the_description_is_reported() -> Result<()> {
     let directory = tempfile::tempdir()?;
     std::fs::create_dir(directory.path().join("parts"))?;
     std::fs::write(directory.path().join("openapi3.yaml"), ROOT)?;

@@ -1,4 +1,4 @@
-//! Each fault, as a client sees it.
+//! Shows what a client sees for each fault.
 
 use std::time::{Duration, SystemTime};
 
@@ -30,7 +30,7 @@ async fn a_fault_hits_only_the_calls_that_it_names() -> Result<()> {
     let log = api.metal.requests();
     let statuses: Vec<_> = log.iter().filter_map(|request| request.status).collect();
     assert_eq!(statuses, [201, 201, 418, 201, 403, 403, 200]);
-    assert_eq!(log.iter().filter(|request| request.is_changing()).count(), 4);
+    assert_eq!(log.iter().filter(|request| request.is_mutating()).count(), 4);
     assert_eq!((fault.hits(), api.metal.devices_created()), (1, 3));
     api.assert_conforms();
     Ok(())
@@ -58,7 +58,7 @@ async fn proxy_pages_and_throttling_carry_their_headers() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_spoilt_reply_hides_work_that_was_done() -> Result<()> {
+async fn a_damaged_reply_hides_a_create_that_succeeded() -> Result<()> {
     let api = Api::start(Settings::default()).await?;
     let create_with = async |outcome| {
         api.metal.inject(Calls::to(CreateDevice).times(1).after_work(outcome));
@@ -80,7 +80,7 @@ async fn a_spoilt_reply_hides_work_that_was_done() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_cut_connection_carries_no_byte_of_reply() -> Result<()> {
+async fn a_cut_connection_sends_no_reply() -> Result<()> {
     let api = Api::start(Settings::default()).await?;
     api.metal.inject(Calls::all().after_work(Outcome::Cut));
     let (device, id) = api.seed()?;

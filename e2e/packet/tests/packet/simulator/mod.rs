@@ -1,4 +1,4 @@
-//! Pins the Equinix Metal simulator's own behaviour, so that scenarios can rely on it.
+//! Tests the Equinix Metal simulator itself, so that scenarios can rely on it.
 
 mod checker;
 mod faults;
@@ -29,7 +29,7 @@ impl Api {
         Ok(Self { project: metal.add_project(), key: metal.api_key(), http: http.build()?, metal })
     }
 
-    /// A path without a leading slash is below the project.
+    /// A path without a leading slash is relative to the project.
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let project =
             if path.starts_with('/') { String::new() } else { format!("/projects/{}/", self.project) };
@@ -50,7 +50,7 @@ impl Api {
         send(self.request(Method::DELETE, path)).await
     }
 
-    /// A valid order for a device, with `changes` applied; a null removes the field.
+    /// A valid device request with `changes` applied. A null removes the field.
     fn order(&self, changes: &Value) -> RequestBuilder {
         let valid = json!({"plan": PLAN, "operating_system": "ubuntu_22_04", "metro": "da"});
         let fields = [&valid, changes].into_iter().filter_map(Value::as_object).flatten();

@@ -1,4 +1,4 @@
-//! The objects around a PacketMachine.
+//! The Machine, the Cluster and the PacketCluster that a PacketMachine belongs to.
 
 use std::sync::Arc;
 
@@ -14,21 +14,21 @@ use crate::api::{PacketCluster, PacketMachine};
 pub const NO_PACKET_CLUSTER: &str =
     "the Cluster's infrastructureRef does not name a PacketCluster that exists";
 
-/// Any of them may be missing.
-pub struct Relatives {
+/// The related objects that were found. Any of them may be missing.
+pub struct Related {
     machine: Option<Arc<Machine>>,
     cluster: Option<Arc<Cluster>>,
     packet_cluster: Option<Arc<PacketCluster>>,
 }
 
-/// The same, once all are there.
-pub struct Family {
+/// The related objects, when all of them exist.
+pub struct AllRelated {
     pub machine: Arc<Machine>,
     pub cluster: Arc<Cluster>,
     pub packet_cluster: Arc<PacketCluster>,
 }
 
-impl Relatives {
+impl Related {
     pub async fn gather(
         pass: &Pass,
         owners: MachineOwners,
@@ -38,7 +38,8 @@ impl Relatives {
         let reference =
             cluster.as_ref().and_then(|cluster| cluster.spec.infrastructure_ref.name_of::<PacketCluster>());
         let packet_cluster = match (reference, contract::cluster_label(&pass.object().metadata)) {
-            // The record says where the device is. The PacketCluster may have been broken or replaced since.
+            // Deletion uses the recorded identity. The PacketCluster may have been damaged or replaced since
+            // that was recorded.
             _ if pass.is_deleting() && Identity::recorded(pass.object()).is_some() => None,
             (Some(name), _) => {
                 pass.get_or_fetch_if_deleting(packet_clusters, &pass.key().sibling(name)).await?
@@ -51,18 +52,20 @@ impl Relatives {
         Ok(Self { machine, cluster, packet_cluster })
     }
 
-    /// Ends the pass as waiting unless all are there.
-    pub fn family(&self) -> Result<Family> {
+    /// Ends the pass as waiting unless all three objects exist.
+    pub fn require_all(&self) -> Result<AllRelated> {
         match (self.machine.clone(), self.cluster.clone(), self.packet_cluster.clone()) {
             (Some(machine), Some(cluster), Some(packet_cluster)) => {
-                Ok(Family { machine, cluster, packet_cluster })
+                Ok(AllRelated { machine, cluster, packet_cluster })
             }
             _ => Err(Error::Waiting { reason: NO_PACKET_CLUSTER.into(), poll: None }),
         }
     }
 
-    /// The identity that a device of `object` would get today. A restore drops the reference to the
-    /// Machine, whose name Cluster API also gives to the PacketMachine.
+    /// The identity that a new device of `object` would get.
+    ///
+    /// A restore drops the owner reference to the Machine. The PacketMachine's own name is then used, because
+    /// Cluster API gives both objects the same name.
     pub fn identity(&self, object: &PacketMachine) -> Option<Identity> {
         let owner = self.cluster.as_ref().and_then(|cluster| cluster.metadata.name.as_deref());
         let cluster = owner.or_else(|| contract::cluster_label(&object.metadata))?;
@@ -72,13 +75,13 @@ impl Relatives {
     }
 }
 
-impl Family {
+impl AllRelated {
     pub fn identity(&self) -> Identity {
         Identity::new(&self.packet_cluster, self.cluster.name_any(), self.machine.name_any())
     }
 
-    /// Why a machine without a device may not get one yet.
-    pub fn hindrance(&self) -> Option<(&'static str, &'static str)> {
+    /// Returns a condition reason and a message if a device must not be created yet.
+    pub fn unmet_precondition(&self) -> Option<(&'static str, &'static str)> {
         let owners = [&self.machine.metadata, &self.cluster.metadata, &self.packet_cluster.metadata];
         if !self.cluster.status.initialization.infrastructure_provisioned {
             Some((reason::WAITING_FOR_CLUSTER, "waiting for the Cluster's infrastructure to be provisioned"))

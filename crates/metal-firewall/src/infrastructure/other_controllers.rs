@@ -1,4 +1,4 @@
-//! What is owed to the other controllers of a shoot's control plane.
+//! Updates and cleans up objects that belong to the other controllers of a shoot's control plane.
 
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
@@ -17,7 +17,7 @@ const MAINTAIN: &str = "firewall.metal-stack.io/maintain";
 const MACHINE_CLASSES: &str = "garden.sapcloud.io/purpose=machineclass";
 const MACHINE_CONTROLLER: &str = "machine.sapcloud.io/machine-controller";
 
-/// firewall-controller-manager updates a firewall's image only when it is told that it may.
+/// During the maintenance window, allows firewall-controller-manager to update the firewall's image.
 pub async fn permit_maintenance(pass: &mut Pass, cluster: &Cluster) -> Result<()> {
     if !maintenance::may_begin(cluster.maintenance_window(), Timestamp::now()) {
         return Ok(());
@@ -33,7 +33,8 @@ pub async fn permit_maintenance(pass: &mut Pass, cluster: &Cluster) -> Result<()
     .await
 }
 
-/// The machine controller is gone by now, and its finalizer would keep the namespace for ever.
+/// Removes the machine controller's finalizer from machine-class Secrets. That controller is already gone, so
+/// its finalizer would block the namespace's deletion forever.
 pub async fn release_machine_classes(pass: &mut Pass) -> Result<()> {
     for secret in pass.fetch_labelled::<Metadata<Secret>>(MACHINE_CLASSES).await? {
         if secret.name_any().starts_with("shoot--") {
@@ -45,7 +46,8 @@ pub async fn release_machine_classes(pass: &mut Pass) -> Result<()> {
     Ok(())
 }
 
-/// firewall-controller-manager's webhook configurations are cluster-wide, and outlive its namespace.
+/// Deletes firewall-controller-manager's webhook configurations. They are cluster-scoped, so they are not
+/// deleted with the namespace.
 pub async fn delete_webhooks(pass: &mut Pass) -> Result<()> {
     let key = Key::new("", format!("firewall-controller-manager-{}", pass.key().namespace));
     delete::<Metadata<MutatingWebhookConfiguration>>(pass, &key).await?;

@@ -1,4 +1,4 @@
-//! A shoot leaves one seed, and arrives on another.
+//! The migration of a shoot from one seed to another.
 
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Calls;
@@ -8,7 +8,7 @@ use keelson_e2e_metal::{Gardener, OPERATION, Shoot, Trail, is_ready, operation, 
 use keelson_harness::{Handle, Object};
 use serde_json::json;
 
-use crate::{assert_names, in_both_modes, look_again, unlisted};
+use crate::{assert_status_names, empty_search, in_both_modes, until_next_pass};
 
 const MACHINE_CONTROLLER: &str = "machine.sapcloud.io/machine-controller";
 
@@ -28,7 +28,7 @@ async fn add_secret(gardener: &Gardener, name: &str, purpose: &str) -> Result<Ha
 }
 
 #[tokio::test]
-async fn a_migration_lets_go_of_the_shoot_and_the_old_seed_never_calls_metal_api_again() -> Result<()> {
+async fn after_a_migration_the_old_seed_never_calls_metal_api_again() -> Result<()> {
     in_both_modes(async |gardener| {
         let shoot = gardener.shoot().ready().await?;
         let secrets = [
@@ -55,7 +55,7 @@ async fn a_migration_lets_go_of_the_shoot_and_the_old_seed_never_calls_metal_api
             assert_eq!(secret.get().await?.finalizers().len(), finalizers, "{}", secret.name());
         }
         shoot.ask_for("reconcile").await?;
-        look_again(gardener, &shoot).await?;
+        until_next_pass(gardener, &shoot).await?;
         assert_eq!(shoot.get().await?.annotation(OPERATION), Some("reconcile"));
         shoot.destroy().await?;
         assert_eq!(gardener.metal.requests().len(), calls);
@@ -89,7 +89,7 @@ async fn a_restore_on_a_new_seed_adopts_what_exists_and_allocates_nothing() -> R
         for field in ["nodesCIDR", "egressCIDRs"] {
             assert_eq!(after["status"][field], before["status"][field]);
         }
-        assert_names(&after, &gardener.firewall()?, true);
+        assert_status_names(&after, &gardener.firewall()?, true);
         assert_eq!(gardener.metal.writes(), writes);
         new.destroy().await?;
         gardener.ensure_nothing_left()
@@ -106,13 +106,13 @@ async fn the_state_lets_a_new_seed_read_what_no_search_lists() -> Result<()> {
         let (state, writes) = (old.get().await?["status"]["state"].clone(), gardener.metal.writes());
         old.destroy().await?;
         for search in [FindFirewalls, FindNetworks, FindIps] {
-            unlisted(gardener, Calls::to(search));
+            empty_search(gardener, Calls::to(search));
         }
 
         let new = draft.asking_for("wait-for-state").status(json!({"state": state})).create().await?;
         new.ask_for("restore").await?;
 
-        assert_names(&new.until_ready().await?, &gardener.firewall()?, true);
+        assert_status_names(&new.until_ready().await?, &gardener.firewall()?, true);
         assert_eq!(gardener.metal.writes(), writes);
         new.destroy().await?;
         gardener.ensure_nothing_left()

@@ -1,4 +1,4 @@
-//! Beside provider-metal's own Infrastructure controller, nothing is done.
+//! The controller does nothing while provider-metal's own Infrastructure controller runs.
 
 use anyhow::Result;
 use keelson_e2e_metal::Scenario;
@@ -6,11 +6,11 @@ use keelson_harness::go_provider::deployment;
 use keelson_harness::inspection::plan;
 use serde_json::json;
 
-use crate::look_again;
+use crate::until_next_pass;
 
 const EXTENSION: (&str, &str) = ("app.kubernetes.io/name", "gardener-extension-provider-metal");
 
-/// On a seed of its own, since that controller holds up every shoot of a seed.
+/// This needs a private seed, because the Go controller's Deployment blocks every shoot on the seed.
 #[tokio::test]
 async fn nothing_is_written_until_the_go_controller_is_off_and_its_pods_are_replaced() -> Result<()> {
     (Scenario::default().private(|_| {}))
@@ -19,7 +19,7 @@ async fn nothing_is_written_until_the_go_controller_is_off_and_its_pods_are_repl
             let extension = gardener.api.within("default").create(on.clone()).await?;
             let shoot = gardener.shoot().create().await?;
 
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
 
             assert_eq!(gardener.metal.writes(), []);
             let held = shoot.until_event("says why", |event| event.reason == "OtherController").await?;
@@ -32,7 +32,7 @@ async fn nothing_is_written_until_the_go_controller_is_off_and_its_pods_are_repl
             extension
                 .patch(deployment("go", EXTENSION, &["--disable-controllers=infrastructure_controller"]))
                 .await?;
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
             assert!(gardener.controller.api_writes()?.iter().all(|call| call.resource == "events"));
 
             extension.patch_status(json!({"observedGeneration": 2})).await?;
@@ -41,7 +41,7 @@ async fn nothing_is_written_until_the_go_controller_is_off_and_its_pods_are_repl
             extension.patch(on).await?;
             let writes = gardener.metal.writes();
             shoot.delete().await?;
-            look_again(gardener, &shoot).await?;
+            until_next_pass(gardener, &shoot).await?;
             assert_eq!(gardener.metal.writes(), writes);
             extension.delete().await?;
             shoot.until_gone().await

@@ -1,4 +1,4 @@
-//! A healthy fleet is left as it is, whichever controller built it.
+//! A healthy fleet gets no writes, whichever controller built it.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -18,8 +18,8 @@ use tokio::time::timeout;
 const FLAVORS: [(&str, &str); 2] = [("cpem", "CPEM"), ("kube-vip", "KUBE_VIP")];
 const LONG_AGO: &str = "2024-07-18T00:00:00Z";
 
-/// Checks that resyncs, a crash and a plan write nothing and change nothing.
-async fn ensure_at_rest(packet: &Packet, fleet: &[Handle]) -> Result<()> {
+/// Checks that resyncs, a restart and a plan cause no API write and no mutating Metal call.
+async fn ensure_idle(packet: &Packet, fleet: &[Handle]) -> Result<()> {
     stop(packet).await?;
     let (token, changes) = (new_token(packet).await?, packet.metal_changes().len());
     let fleet: Vec<_> = fleet.iter().collect();
@@ -38,7 +38,7 @@ async fn ensure_at_rest(packet: &Packet, fleet: &[Handle]) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_settled_fleet_causes_no_write_and_no_change() -> Result<()> {
+async fn a_converged_fleet_causes_no_write_and_no_mutating_call() -> Result<()> {
     scenario(async |packet| {
         let mut fleet = Vec::new();
         for (name, vip_manager) in FLAVORS {
@@ -53,12 +53,12 @@ async fn a_settled_fleet_causes_no_write_and_no_change() -> Result<()> {
             object.until_true("Ready").await?;
         }
 
-        ensure_at_rest(packet, &fleet).await
+        ensure_idle(packet, &fleet).await
     })
     .await
 }
 
-/// A cluster with a control-plane machine and a worker, as old releases of the Go controller leave it.
+/// Creates a cluster with a control-plane machine and a worker, as old releases of the Go controller did.
 async fn built_by_go(packet: &Packet, name: &str, vip_manager: &str) -> Result<Vec<Handle>> {
     let finalized =
         |kind| json!({"metadata": {"finalizers": [format!("{kind}.infrastructure.cluster.x-k8s.io")]}});
@@ -117,7 +117,7 @@ async fn a_fleet_that_the_go_controller_built_is_taken_over_unchanged_and_never_
             for object in &fleet {
                 assert!(is_provisioned(&object.until_true("Synced").await?));
             }
-            ensure_at_rest(packet, &fleet).await?;
+            ensure_idle(packet, &fleet).await?;
 
             assert!(packet.metal_changes().is_empty(), "{:#?}", packet.metal_changes());
             for object in &fleet {
@@ -127,7 +127,8 @@ async fn a_fleet_that_the_go_controller_built_is_taken_over_unchanged_and_never_
             while unfinished > 0 {
                 let version = timeout(Duration::from_secs(120), versions.next()).await?.unwrap();
                 let original = before.iter().find(|object| object.name() == version.name()).unwrap();
-                // The record is written first, and the Go controller gave clusters no `Ready` condition.
+                // The first write adds only the record. The status is then still the Go controller's, which
+                // has no `Ready` on clusters.
                 let is_ready = version["status"] == original["status"] || version.is("Ready");
                 assert!(version["status"]["ready"] == true && is_ready, "{version:?}");
                 assert_eq!(version["spec"], original["spec"]);
@@ -145,7 +146,7 @@ async fn a_fleet_that_the_go_controller_built_is_taken_over_unchanged_and_never_
 }
 
 #[tokio::test]
-async fn one_drift_in_the_go_controllers_fleet_is_planned_as_the_one_change_that_follows() -> Result<()> {
+async fn drift_in_a_go_built_fleet_is_planned_as_exactly_the_change_that_is_then_made() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |packet| {
             let fleet = built_by_go(packet, "alpha", "CPEM").await?;
@@ -187,7 +188,7 @@ async fn the_go_controllers_fleet_is_planned_on_its_own_crds() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_worker_costs_a_handful_of_requests_from_creation_to_ready() -> Result<()> {
+async fn a_worker_needs_only_a_few_requests_from_creation_to_ready() -> Result<()> {
     scenario(async |packet| {
         let cluster = packet.ready_cluster("alpha").await?;
         stop(packet).await?;
@@ -205,12 +206,13 @@ async fn a_worker_costs_a_handful_of_requests_from_creation_to_ready() -> Result
             }
             Ok(writes)
         };
-        // The finalizer, the intent, the provider ID and the end of the intent; then queued and active.
+        // The four object writes are the finalizer, the intent, the provider ID and the clearing of the
+        // intent. The two status writes are for `queued` and `active`.
         let expected = [("events", 1), ("packetmachines", 4), ("packetmachines/status", 2)];
         let expected = BTreeMap::from(expected.map(|(resource, count)| (resource.to_owned(), count)));
         eventually("the audit log has these writes and no more", writes, |writes| *writes == expected)
             .await?;
-        // One search for each tag prefix.
+        // There is one search for each tag prefix.
         let calls =
             [Operation::ListDevices, Operation::CreateDevice].map(|to| packet.metal.requests_to(to).len());
         assert_eq!(calls, [2, 1]);
