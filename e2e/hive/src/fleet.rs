@@ -29,7 +29,7 @@ impl Fleet for HiveFleet {
     async fn add_cluster(&self, hive: &Hive, name: &str, members: usize) -> Result<()> {
         let cluster = hive.cluster(name).create().await?;
         for number in 0..members {
-            // Nothing here would make Machines, and a pool that waits for them is not at rest.
+            // No controller creates Machines here, and a pool that waits for Machines is never idle.
             cluster.pool(&format!("pool-{number}")).spec(json!({"replicas": 0})).create().await?;
         }
         Ok(())

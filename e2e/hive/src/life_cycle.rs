@@ -1,4 +1,5 @@
-//! A pool gets sets in two zones. It leaves one for a third and, in v1, begins to autoscale. It goes.
+//! The life cycle that the sweep repeats. A pool is created with sets in two zones. One zone is then replaced
+//! by a third and, in v1, autoscaling is turned on. Finally the pool is deleted.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use crate::{
 };
 
 /// The name of a set that someone made by hand, and of its autoscaler.
-const THEIRS: &str = "alpha-x7k2p-worker-by-hand";
+const FOREIGN_SET: &str = "alpha-x7k2p-worker-by-hand";
 
 pub struct HiveCycle<const IS_V1: bool> {
     cluster: Cluster,
@@ -27,11 +28,11 @@ impl<const IS_V1: bool> HiveCycle<IS_V1> {
         self.pool.get_or_try_init(|| self.cluster.pool("worker").zones(&["a", "b"]).create()).await
     }
 
-    /// The other tenant's, and the rest.
+    /// The hand-made set and its autoscaler, and then all other objects.
     async fn remote_objects(&self) -> Result<(Vec<Object>, Vec<Object>)> {
         let api = &self.cluster.remote.api;
         let all = [api.list(MACHINE_SET).await?, api.list(MACHINE_AUTOSCALER).await?].concat();
-        Ok(all.into_iter().partition(|object| object.name() == THEIRS))
+        Ok(all.into_iter().partition(|object| object.name() == FOREIGN_SET))
     }
 }
 
@@ -49,8 +50,8 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
 
     async fn prepare(hive: &Hive, proxy: &FaultProxy) -> Result<Self> {
         let cluster = hive.cluster("alpha").create().await?;
-        cluster.add_set(THEIRS, "worker", "a", json!({})).await?;
-        cluster.add_autoscaler(THEIRS, json!({}), 1..=3).await?;
+        cluster.add_set(FOREIGN_SET, "worker", "a", json!({})).await?;
+        cluster.add_autoscaler(FOREIGN_SET, json!({}), 1..=3).await?;
         cluster.remote.connect(proxy);
         Ok(Self { cluster, pool: OnceCell::new() })
     }
@@ -97,7 +98,8 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
         Ok(ours.iter().flat_map(named).collect())
     }
 
-    /// A name can be taken only once, so a duplicate needs another name.
+    /// Counts distinct names. The API server refuses a second set with the same name, so a duplicate would
+    /// have another name.
     async fn tally(&self, _: &Hive) -> Result<Tally> {
         let changes = self.cluster.remote.changes();
         let names: BTreeSet<_> =

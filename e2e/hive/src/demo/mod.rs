@@ -14,12 +14,12 @@ use crate::{Generation, Hive, Pool};
 const BINARY: &str = "hive-machineset";
 const SPREAD: &str = "a=2 b=2 c=1";
 
-struct Story<'a> {
+struct Demo<'a> {
     screen: &'a Screen,
     hive: &'a Hive,
     pool: Pool,
-    /// A set that an administrator made, as it was at first.
-    bystander: Object,
+    /// A set that an administrator created, as it was before the controller started.
+    foreign_set: Object,
 }
 
 pub async fn run(screen: &Screen, keep: bool) -> Result<()> {
@@ -29,27 +29,27 @@ pub async fn run(screen: &Screen, keep: bool) -> Result<()> {
     let prepare = |hive: &Hive| Ok(("EC2", hive.aws.url().to_owned()));
     let hive = sections::start(screen, BINARY, Generation::V1, prepare).await?;
     let telling = async {
-        let story = Story::apply(screen, &hive).await?;
+        let demo = Demo::apply(screen, &hive).await?;
         screen.section("Ask what the controller would do, before it has ever run").await?;
-        story.plan(1).await?;
-        story.provision_through_a_kill().await?;
-        story.repair().await?;
-        story.autoscale().await?;
-        if keep { story.keep_running().await } else { story.delete().await }
+        demo.plan(1).await?;
+        demo.provision_through_a_kill().await?;
+        demo.repair().await?;
+        demo.autoscale().await?;
+        if keep { demo.keep_running().await } else { demo.delete().await }
     };
     Box::pin(hive.explain_failure(telling, || hive.simulator_log())).await
 }
 
-impl<'a> Story<'a> {
+impl<'a> Demo<'a> {
     async fn apply(screen: &'a Screen, hive: &'a Hive) -> Result<Self> {
         screen.section("Apply a pool of five workers that names no zones").await?;
         let cluster = hive.cluster(CLUSTER).create().await?;
         let name = format!("{}-worker-by-hand", cluster.infra);
-        let bystander = cluster.add_set(&name, "worker", "a", json!({})).await?.get().await?;
+        let foreign_set = cluster.add_set(&name, "worker", "a", json!({})).await?.get().await?;
         let pool = cluster.pool("worker").create().await?;
         let listed = hive.kubectl(&["get", "clusterdeployments,machinepools", "--output=name"]).await?;
         screen.note(Tone::Plain, &listed.success()?.stdout)?;
-        Ok(Self { screen, hive, pool, bystander })
+        Ok(Self { screen, hive, pool, foreign_set })
     }
 
     async fn plan(&self, expected_code: i32) -> Result<()> {
@@ -119,7 +119,7 @@ impl<'a> Story<'a> {
         })
         .await?;
         let left = self.pool.cluster.sets().await?;
-        ensure!(left == [self.bystander.clone()], "the remote has {left:?}");
+        ensure!(left == [self.foreign_set.clone()], "the remote has {left:?}");
         self.hive.ensure_nothing_forbidden()?;
         self.hive.run_closing_checks().await?;
         self.screen
@@ -128,7 +128,7 @@ impl<'a> Story<'a> {
 
     async fn follow<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let mut names = ["a", "b", "c"].map(|zone| self.pool.set(zone).name().to_owned()).to_vec();
-        names.push(self.bystander.name().to_owned());
+        names.push(self.foreign_set.name().to_owned());
         let rows = async || table::rows(&self.pool.cluster, &names).await;
         Box::pin(self.screen.follow(&table::COLUMNS, rows, work)).await
     }

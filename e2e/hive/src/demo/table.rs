@@ -7,7 +7,7 @@ use keelson_harness::demo::{Row, Tone};
 
 use crate::{Cluster, MACHINE_AUTOSCALER, POOL_LABEL};
 
-/// They fit in 80 columns.
+/// The headings and widths of the columns. The table fits in 80 characters.
 pub const COLUMNS: [(&str, usize); 4] =
     [("REMOTE MACHINESET", 30), ("POOL", 7), ("REPLICAS", 8), ("AUTOSCALED", 0)];
 

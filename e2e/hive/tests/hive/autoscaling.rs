@@ -1,4 +1,4 @@
-//! Handing a pool's replicas to the cluster's autoscaler, and taking them back.
+//! Turning autoscaling on and off.
 
 use anyhow::Result;
 use keelson_e2e_hive::remote::Quirk;
@@ -33,7 +33,7 @@ async fn autoscaling_is_turned_on_resized_and_turned_off() -> Result<()> {
         assert_eq!(cluster_autoscaler["spec"]["scaleDown"]["enabled"], true);
         assert_eq!(cluster_autoscaler["spec"]["balanceSimilarNodeGroups"], true);
 
-        // As the autoscaler would, and as someone who goes past it would.
+        // One count is within its bounds, as the autoscaler would set it. The other two are outside them.
         for (zone, replicas) in [("a", 4), ("b", 9), ("c", 0)] {
             pool.set(zone).patch(json!({"spec": {"replicas": replicas}})).await?;
         }
@@ -55,7 +55,7 @@ async fn autoscaling_is_turned_on_resized_and_turned_off() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_new_set_starts_at_its_minimum_and_its_autoscaler_goes_with_its_zone() -> Result<()> {
+async fn a_new_set_starts_at_its_minimum_and_its_autoscaler_is_deleted_with_its_zone() -> Result<()> {
     scenario(async |hive| {
         let draft = hive.cluster("alpha").create().await?.pool("worker").zones(&["a", "b"]);
         let pool = draft.autoscaling(3, 8).synced("a=2 b=1").await?;
@@ -74,20 +74,20 @@ async fn autoscalers_that_an_administrator_made_keep_all_but_their_bounds() -> R
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         cluster.remote.add_cluster_autoscaler(json!({"scaleDown": {"enabled": false}})).await?;
-        let namesake = cluster.add_autoscaler(&cluster.set_name("worker", "a"), json!({}), 1..=2).await?;
+        let same_name = cluster.add_autoscaler(&cluster.set_name("worker", "a"), json!({}), 1..=2).await?;
         let others = cluster.add_autoscaler("theirs", json!({POOL_LABEL: "other"}), 1..=2).await?;
         let before = [others.get().await?, cluster.remote.cluster_autoscaler.get().await?];
 
         let pool = cluster.pool("worker").zones(&["a"]).autoscaling(3, 7).create().await?;
 
         pool.until_true(SYNCED).await?;
-        let corrected = namesake.get().await?;
+        let corrected = same_name.get().await?;
         assert_eq!([&corrected["spec"]["minReplicas"], &corrected["spec"]["maxReplicas"]], [3, 7]);
 
         pool.remove().await?;
 
         pool.until_gone().await?;
-        assert_eq!(namesake.get().await?, corrected);
+        assert_eq!(same_name.get().await?, corrected);
         assert_eq!([others.get().await?, cluster.remote.cluster_autoscaler.get().await?], before);
         Ok(())
     })
@@ -134,7 +134,7 @@ async fn a_refused_cluster_autoscaler_is_reported_and_tried_again() -> Result<()
 }
 
 #[tokio::test]
-async fn autoscalers_that_cannot_be_listed_hold_no_set_back() -> Result<()> {
+async fn sets_are_created_even_if_the_autoscalers_cannot_be_listed() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         cluster.remote.inject(calls("list", "machineautoscalers").instead(Outcome::Status(503)));

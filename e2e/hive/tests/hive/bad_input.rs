@@ -1,4 +1,4 @@
-//! A test hub has no webhook, so every spec that Hive's would refuse reaches the controller.
+//! Invalid specs. A test hub has no admission webhook, so specs that Hive would refuse reach the controller.
 
 use anyhow::Result;
 use keelson_e2e_hive::{on_v1alpha1, scenario};
@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::{GENERATED, SYNCED};
 
 #[tokio::test]
-async fn a_bad_pool_says_what_is_wrong_writes_nothing_and_holds_no_other_up() -> Result<()> {
+async fn a_bad_pool_says_what_is_wrong_writes_nothing_and_does_not_block_other_pools() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         let pool = |name| cluster.pool(name).zones(&["a"]);
@@ -48,7 +48,7 @@ async fn a_bad_pool_says_what_is_wrong_writes_nothing_and_holds_no_other_up() ->
 }
 
 #[tokio::test]
-async fn a_bad_edit_costs_a_pool_none_of_its_sets() -> Result<()> {
+async fn a_bad_edit_changes_none_of_the_pools_sets() -> Result<()> {
     scenario(async |hive| {
         let pool = hive.synced_pool("alpha").await?;
         pool.until_true(SYNCED).await?;
@@ -68,7 +68,7 @@ async fn a_bad_edit_costs_a_pool_none_of_its_sets() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_bad_entry_of_an_old_cluster_is_told_in_an_event_and_changes_none_of_its_sets() -> Result<()> {
+async fn a_bad_v1alpha1_pool_is_reported_in_an_event_and_changes_no_set() -> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let pool = hive.synced_pool("alpha").await?;

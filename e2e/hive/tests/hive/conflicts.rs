@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::{GENERATED, SYNCED};
 
 #[tokio::test]
-async fn a_namesake_gets_no_status_from_the_pass_over_the_pool_that_it_replaced() -> Result<()> {
+async fn a_recreated_pool_does_not_get_the_status_from_a_pass_over_the_deleted_pool() -> Result<()> {
     Scenario::default()
         .flag("--remote-timeout", "1h")
         .run(async |hive| {
@@ -24,11 +24,11 @@ async fn a_namesake_gets_no_status_from_the_pass_over_the_pool_that_it_replaced(
             read.wait_for_hits(1).await?;
 
             pool.force_out().await?;
-            let namesake = pool.cluster.pool("worker").autoscaling(3, 2).create().await?;
+            let recreated = pool.cluster.pool("worker").autoscaling(3, 2).create().await?;
             read.clear();
 
-            namesake.until_failed(GENERATED, "from 3 to 2").await?;
-            assert_eq!(namesake.get().await?["status"]["machineSets"], Value::Null);
+            recreated.until_failed(GENERATED, "from 3 to 2").await?;
+            assert_eq!(recreated.get().await?["status"]["machineSets"], Value::Null);
             Ok(())
         })
         .await
@@ -55,7 +55,7 @@ async fn conditions_that_others_write_survive_while_a_recorded_status_retries_it
             write.clear();
             reread.wait_for_hits(1).await?;
             theirs("DuringTheRetry").await?;
-            // No later pass can get as far as a status.
+            // Block later passes, so that only this pass can write the status.
             cluster.remote.inject(calls("list", "machinesets").hold_reply());
             reread.clear();
 
@@ -68,7 +68,7 @@ async fn conditions_that_others_write_survive_while_a_recorded_status_retries_it
 }
 
 #[tokio::test]
-async fn a_stale_pass_is_logged_and_passes_that_stay_so_show_on_the_pool() -> Result<()> {
+async fn a_stale_pass_is_logged_and_repeated_conflicts_are_reported_on_the_pool() -> Result<()> {
     scenario(async |hive| {
         let pool = hive.cluster("alpha").create().await?.pool("worker").zones(&["a"]).create().await?;
         pool.until_true(SYNCED).await?;

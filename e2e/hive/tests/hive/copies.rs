@@ -1,4 +1,4 @@
-//! Copies of a pool, and of a ClusterDeployment, which reach the sets of their original.
+//! Copies of a pool or a ClusterDeployment. A copy reaches the same sets as its original.
 
 use std::convert::identity;
 
@@ -29,7 +29,7 @@ async fn copy(hive: &Hive, original: &Handle, changes: Value) -> Result<Handle> 
     Ok(copy)
 }
 
-/// The ClusterDeployment `beta`, with the Secrets of this one.
+/// Copies a ClusterDeployment as `beta`. The copy uses the original's Secrets.
 async fn copy_cluster(hive: &Hive, original: &Cluster, mut changes: Value) -> Result<Cluster> {
     changes["metadata"] = json!({"name": "beta"});
     let mut cluster = original.clone();
@@ -37,7 +37,7 @@ async fn copy_cluster(hive: &Hive, original: &Cluster, mut changes: Value) -> Re
     Ok(cluster)
 }
 
-/// What a copy of a pool leaves out. It keeps the finalizer.
+/// The parts that a copy of a pool may lack. Every copy keeps the finalizer.
 fn omissions() -> [Value; 4] {
     let bare = json!({"annotations": null});
     [json!({}), json!({"status": null}), json!({"metadata": bare}), json!({"metadata": bare, "status": null})]
@@ -50,15 +50,15 @@ async fn copy_for_beta(hive: &Hive, pool: &Pool, mut changes: Value) -> Result<H
     copy(hive, pool, changes).await
 }
 
-async fn ensure_refused_and_deleted(copy: &Handle, rival: &str) -> Result<()> {
+async fn ensure_refused_and_deleted(copy: &Handle, other_claimant: &str) -> Result<()> {
     let synced = copy.until_reason(SYNCED, CONFLICT).await?.condition(SYNCED);
-    assert!(synced.status == "False" && synced.message.contains(rival), "{synced:?}");
+    assert!(synced.status == "False" && synced.message.contains(other_claimant), "{synced:?}");
     copy.delete().await?;
     copy.until_gone().await
 }
 
 /// The pool `worker` as Hive leaves it: its set names no ClusterDeployment.
-async fn pool_of_hives(hive: &Hive) -> Result<Pool> {
+async fn pool_synced_by_hive(hive: &Hive) -> Result<Pool> {
     let cluster = hive.cluster("alpha").create().await?;
     let name = cluster.set_name("worker", "a");
     cluster.add_pools_set(&name, "worker", "a", json!({"spec": {"replicas": 5}})).await?;
@@ -66,7 +66,7 @@ async fn pool_of_hives(hive: &Hive) -> Result<Pool> {
 }
 
 #[tokio::test]
-async fn a_pool_copied_under_another_name_is_refused_and_goes_without_the_sets() -> Result<()> {
+async fn a_pool_copied_under_another_name_is_refused_and_its_deletion_keeps_the_sets() -> Result<()> {
     scenario(async |hive| {
         let pool = hive.synced_pool("alpha").await?;
         pool.until_true(SYNCED).await?;
@@ -91,7 +91,7 @@ async fn a_pool_copied_under_another_name_is_refused_and_goes_without_the_sets()
 }
 
 #[tokio::test]
-async fn a_pool_of_a_copied_cluster_deployment_is_refused_and_goes_without_the_sets() -> Result<()> {
+async fn a_pool_of_a_copied_cluster_deployment_is_refused_and_its_deletion_keeps_the_sets() -> Result<()> {
     scenario(async |hive| {
         let pool = hive.cluster("alpha").create().await?.pool("worker").autoscaling(3, 6).create().await?;
         pool.until_true(SYNCED).await?;
@@ -103,7 +103,7 @@ async fn a_pool_of_a_copied_cluster_deployment_is_refused_and_goes_without_the_s
             ensure_refused_and_deleted(&copy, &format!("{}/alpha", hive.namespace)).await?;
         }
 
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert!(pool.get().await?.is(SYNCED));
         assert_eq!(pool.cluster.remote.changes(), changes);
         Ok(())
@@ -114,7 +114,7 @@ async fn a_pool_of_a_copied_cluster_deployment_is_refused_and_goes_without_the_s
 #[tokio::test]
 async fn sets_that_hive_made_stay_with_the_pool_that_recorded_them() -> Result<()> {
     scenario(async |hive| {
-        let pool = pool_of_hives(hive).await?;
+        let pool = pool_synced_by_hive(hive).await?;
         pool.until_true(SYNCED).await?;
         copy_cluster(hive, &pool.cluster, json!({})).await?;
 
@@ -124,7 +124,7 @@ async fn sets_that_hive_made_stay_with_the_pool_that_recorded_them() -> Result<(
         }
         assert_eq!(pool.cluster.remote.changes(), [""; 0]);
 
-        // Nor does a copy keep the original from its own deletion.
+        // A copy does not block the deletion of the original either.
         let copy = copy_for_beta(hive, &pool, json!({"metadata": {"annotations": null}})).await?;
         copy.until_reason(SYNCED, CONFLICT).await?;
         let set = pool.set("a").get().await?;
@@ -141,7 +141,7 @@ async fn of_two_pools_that_are_first_seen_together_neither_writes_until_one_is_g
     Scenario::default()
         .stopped()
         .run(async |hive| {
-            let pool = pool_of_hives(hive).await?;
+            let pool = pool_synced_by_hive(hive).await?;
             copy_cluster(hive, &pool.cluster, json!({})).await?;
             let copy = copy_for_beta(hive, &pool, json!({})).await?;
 
@@ -157,7 +157,7 @@ async fn of_two_pools_that_are_first_seen_together_neither_writes_until_one_is_g
 }
 
 #[tokio::test]
-async fn a_copied_old_cluster_deployment_neither_resizes_nor_deletes_the_sets() -> Result<()> {
+async fn a_copied_v1alpha1_cluster_deployment_neither_resizes_nor_deletes_the_sets() -> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let pool = hive.synced_pool("alpha").await?;
@@ -167,7 +167,7 @@ async fn a_copied_old_cluster_deployment_neither_resizes_nor_deletes_the_sets() 
             let copy = beta.pool("worker").spec(json!({"replicas": 0})).create().await?;
 
             copy.until_failed(SYNCED, &format!("ClusterDeployment {}/alpha", hive.namespace)).await?;
-            hive.look_again(&[&copy]).await?;
+            hive.reconcile_again(&[&copy]).await?;
             assert_eq!(pool.cluster.remote.changes(), changes);
             pool.edit(json!({"replicas": 3})).await?;
             pool.until_spread("a=1 b=1 c=1").await.map(drop)
@@ -176,17 +176,17 @@ async fn a_copied_old_cluster_deployment_neither_resizes_nor_deletes_the_sets() 
 }
 
 #[tokio::test]
-async fn of_two_old_cluster_deployments_that_are_first_seen_together_neither_writes() -> Result<()> {
+async fn of_two_v1alpha1_cluster_deployments_that_are_first_seen_together_neither_writes() -> Result<()> {
     on_v1alpha1()
         .stopped()
         .run(async |hive| {
-            let pool = pool_of_hives(hive).await?;
+            let pool = pool_synced_by_hive(hive).await?;
             let beta = copy_cluster(hive, &pool.cluster, json!({"spec": {"compute": []}})).await?;
 
             hive.controller.start().await?;
 
             pool.until_failed(SYNCED, "/beta describes the same sets").await?;
-            hive.look_again(&[&beta.deployment]).await?;
+            hive.reconcile_again(&[&beta.deployment]).await?;
             assert_eq!(pool.cluster.remote.changes(), [""; 0]);
             beta.deployment.delete().await?;
             pool.edit(json!({"replicas": 3})).await?;
@@ -196,7 +196,7 @@ async fn of_two_old_cluster_deployments_that_are_first_seen_together_neither_wri
 }
 
 #[tokio::test]
-async fn a_kubeconfig_that_reaches_another_cluster_costs_that_no_set() -> Result<()> {
+async fn a_kubeconfig_for_the_wrong_cluster_changes_none_of_that_clusters_sets() -> Result<()> {
     in_both_generations(identity, async |hive| {
         let alpha = hive.cluster("alpha").create().await?;
         alpha.add_pools_set("of-hive", "worker", "b", json!({})).await?;
@@ -210,7 +210,7 @@ async fn a_kubeconfig_that_reaches_another_cluster_costs_that_no_set() -> Result
         pool.remove().await?;
         match hive.generation {
             Generation::V1 => pool.until_gone().await?,
-            Generation::V1alpha1 => hive.look_again(&[&pool]).await?,
+            Generation::V1alpha1 => hive.reconcile_again(&[&pool]).await?,
         }
         assert_eq!(alpha.remote.changes(), [""; 0]);
         Ok(())
@@ -234,7 +234,7 @@ async fn a_manifest_that_is_reused_for_another_pool_gets_sets_of_its_own() -> Re
         infra.until_gone().await?;
         assert_eq!(worker.cluster.sets().await?, before);
 
-        // One that was never synced goes without a look at the cluster.
+        // A copy that was never synced is deleted without contacting the cluster.
         stop(hive).await?;
         let infra = copy(hive, &worker, renamed).await?;
         infra.delete().await?;

@@ -1,4 +1,4 @@
-//! Whose identity AWS is asked with.
+//! Which identity the controller uses for AWS calls.
 
 use std::convert::identity;
 
@@ -40,7 +40,7 @@ async fn keys_work_however_they_were_saved_and_a_rotation_takes_effect_at_once()
             let file = format!("\u{feff}[default]\nregion = eu-west-1\n{}", key.as_settings()).replace('\n', "\r\n");
             cluster.set_aws_secret(json!({"aws_config": file})).await?;
 
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             let last = hive.aws.calls_to(ZONES).pop().map(|call| (call.key, call.region));
             assert_eq!(last, Some((key.id, "us-east-2".into())), "the cluster's region wins");
             Ok(())
@@ -88,7 +88,7 @@ async fn a_role_is_assumed_by_the_service_provider_with_the_external_id() -> Res
             let corrected = json!({"aws": {"credentialsAssumeRole": {"externalID": "agreed"}}});
             cluster.deployment.patch(json!({"spec": {"platform": corrected}})).await?;
             pool.until_spread("a=2 b=2 c=1").await?;
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             let assumed = hive.aws.calls_to("AssumeRole");
             assert!(assumed.iter().all(|call| call.key == provider.id), "{assumed:?}");
             let granted = assumed.iter().filter(|call| call.parameter("ExternalId") == "agreed");
@@ -121,7 +121,7 @@ async fn a_config_file_may_name_a_role_to_assume_with_its_keys() -> Result<()> {
 }
 
 #[tokio::test]
-async fn the_processs_own_identity_is_lent_only_where_the_administrator_allows_it() -> Result<()> {
+async fn the_controllers_own_identity_is_used_only_if_the_administrator_allows_it() -> Result<()> {
     in_both_generations(identity, async |hive| {
         let no_secret = match hive.generation {
             Generation::V1 => json!({"platform": {"aws": {"credentialsSecretRef": null}}}),

@@ -14,7 +14,7 @@ async fn until_released(pool: &Pool) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_deletion_asks_aws_nothing_and_does_not_wait_for_machines_to_drain() -> Result<()> {
+async fn a_deletion_makes_no_aws_call_and_does_not_wait_for_machines_to_drain() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         let pool = cluster.pool("worker").zones(&["a", "b"]).autoscaling(2, 4).create().await?;
@@ -30,8 +30,8 @@ async fn a_deletion_asks_aws_nothing_and_does_not_wait_for_machines_to_drain() -
         let deletes = ["machinesets", "machineautoscalers"]
             .map(|kind| ["a", "b"].map(|zone| format!("delete {kind} {}", pool.set(zone).name())));
         assert_eq!(cluster.remote.changes()[written..], deletes.concat());
-        let is_pinned = |call: &Call| call.body["preconditions"]["uid"].is_string();
-        assert!(cluster.remote.writes()[written..].iter().all(is_pinned));
+        let has_uid_precondition = |call: &Call| call.body["preconditions"]["uid"].is_string();
+        assert!(cluster.remote.writes()[written..].iter().all(has_uid_precondition));
         assert!(pool.set("a").get().await?.is_deleting());
         assert_eq!(cluster.remote.api.list(MACHINE_AUTOSCALER).await?, []);
         assert_eq!(hive.aws.calls(), asked);
@@ -45,7 +45,7 @@ async fn the_finalizer_stays_until_the_sets_can_be_deleted() -> Result<()> {
     scenario(async |hive| {
         let pool = hive.synced_pool("alpha").await?;
         let cluster = &pool.cluster;
-        let ensure_held = async |cause: &str| {
+        let ensure_blocked = async |cause: &str| {
             pool.until(&format!("says {cause:?}"), |pool| pool.condition(SYNCED).message.contains(cause))
                 .await?;
             assert_eq!(
@@ -58,21 +58,21 @@ async fn the_finalizer_stays_until_the_sets_can_be_deleted() -> Result<()> {
 
         pool.remove().await?;
 
-        ensure_held("syncset-pause").await?;
+        ensure_blocked("syncset-pause").await?;
         cluster.deployment.patch(json!({"spec": {"powerState": "Hibernating"}})).await?;
         cluster.annotate("syncset-pause", None).await?;
-        ensure_held("hibernating").await?;
+        ensure_blocked("hibernating").await?;
 
-        // Hive's report may be old, so the deletion finds out for itself.
+        // Hive's `Unreachable` condition may be out of date, so a deletion tries the cluster anyway.
         cluster.remote.set_presence(Presence::Refusing).await?;
         cluster.set_condition("Unreachable", "True").await?;
         cluster.deployment.patch(json!({"spec": {"powerState": "Running"}})).await?;
         pool.until_reason(SYNCED, "RemoteUnavailable").await?;
-        ensure_held("list the remote MachineSets").await?;
+        ensure_blocked("list the remote MachineSets").await?;
 
         let refusal = cluster.remote.inject(calls("delete", "machinesets").instead(Outcome::Status(500)));
         cluster.remote.set_presence(Presence::Up).await?;
-        ensure_held("delete MachineSet").await?;
+        ensure_blocked("delete MachineSet").await?;
         pool.until_reason(SYNCED, "MachineSetSyncFailed").await?;
 
         refusal.clear();
@@ -84,14 +84,14 @@ async fn the_finalizer_stays_until_the_sets_can_be_deleted() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_cluster_that_is_going_gone_or_fake_holds_no_pool_and_is_left_alone() -> Result<()> {
+async fn a_terminating_deleted_or_fake_cluster_releases_its_pools_and_gets_no_write() -> Result<()> {
     scenario(async |hive| {
         let (going, gone, fake) =
             tokio::try_join!(hive.synced_pool("going"), hive.synced_pool("gone"), hive.synced_pool("fake"))?;
         let deprovisioning = json!({"metadata": {"finalizers": ["hive.openshift.io/deprovision"]}});
         going.cluster.deployment.patch(deprovisioning).await?;
         fake.cluster.annotate("fake-cluster", Some("true")).await?;
-        hive.look_again(&[&fake]).await?;
+        hive.reconcile_again(&[&fake]).await?;
 
         going.cluster.deployment.delete().await?;
         gone.cluster.deployment.delete().await?;
@@ -156,7 +156,7 @@ async fn a_pool_on_another_cloud_is_not_synced_but_its_deletion_is_finished() ->
 }
 
 #[tokio::test]
-async fn a_pool_that_was_renamed_to_claim_anothers_sets_goes_with_its_own() -> Result<()> {
+async fn deleting_a_pool_that_was_renamed_to_another_pools_name_deletes_only_its_own_sets() -> Result<()> {
     scenario(async |hive| {
         let worker = hive.synced_pool("alpha").await?;
         let thief = worker.cluster.pool("thief").zones(&["a"]).synced("a=5").await?;

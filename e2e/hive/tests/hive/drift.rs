@@ -19,7 +19,7 @@ async fn ensure_repaired(pool: &Pool) -> Result<()> {
     pool.until_spread("a=2 b=2 c=1").await?;
     pool.set("b").delete().await?;
     pool.until_spread("a=2 b=2 c=1").await?;
-    pool.cluster.add_pools_set("twin-of-c", "worker", "c", json!({})).await?;
+    pool.cluster.add_pools_set("duplicate-in-c", "worker", "c", json!({})).await?;
     pool.until_spread("a=2 b=2 c=1").await.map(drop)
 }
 
@@ -112,7 +112,7 @@ async fn a_clusters_watch_ends_with_its_last_pool_and_while_it_hibernates() -> R
 }
 
 #[tokio::test]
-async fn another_writer_that_undoes_every_repair_is_reported_and_not_raced() -> Result<()> {
+async fn another_writer_that_undoes_every_repair_is_reported_and_causes_no_hot_loop() -> Result<()> {
     in_both_generations(
         |scenario| scenario.flag("--retry-interval", "1h"),
         async |hive| {

@@ -1,4 +1,4 @@
-//! What a created set holds.
+//! The contents of a created set.
 
 use std::convert::identity;
 
@@ -138,7 +138,7 @@ async fn every_option_of_a_machine_pool_reaches_its_sets() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_old_pool_takes_its_blanks_from_the_clusters_default_and_needs_no_ssh_key() -> Result<()> {
+async fn a_v1alpha1_pool_takes_missing_fields_from_the_clusters_default_and_needs_no_ssh_key() -> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let default = json!({"type": "m5.large", "zones": ["us-east-2b"], "rootVolume": {"size": 40, "type": "gp2"}});
@@ -159,7 +159,8 @@ async fn an_old_pool_takes_its_blanks_from_the_clusters_default_and_needs_no_ssh
             }
             assert_eq!(hive.aws.calls(), [], "listed zones need no look-up");
 
-            // Now `bare` has no type. It keeps its set, gets none in the other zones, and holds nobody up.
+            // `bare` now has no instance type. It keeps its set, gets no set in the other zones, and does not
+            // block the other pool.
             bare.patch(json!({"spec": {"platform": {"aws": {"defaultMachinePlatform": null}}}})).await?;
 
             bare.until_failed(SYNCED, "bare").await?;

@@ -58,7 +58,7 @@ async fn a_machine_pool_takes_its_own_image_then_the_annotations_then_the_first_
 }
 
 #[tokio::test]
-async fn an_old_pool_takes_the_image_of_its_own_sets_then_a_workers_then_the_masters() -> Result<()> {
+async fn a_v1alpha1_pool_takes_the_image_of_its_own_sets_then_a_workers_then_the_masters() -> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let cluster = hive.cluster("alpha").create().await?;
@@ -109,7 +109,7 @@ async fn the_platform_override_replaces_the_provider_spec_but_leaves_boot_image_
         set.patch(provider_patch(&json!({"ami": {"id": "ami-updated"}, "keyName": "", "loadBalancers": []})))
             .await?;
 
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(cluster.remote.writes().len(), 1);
 
         pool.edit(json!({"platform": {"aws": {"type": "c7i.large", "spotMarketOptions": null}}})).await?;
@@ -119,14 +119,14 @@ async fn the_platform_override_replaces_the_provider_spec_but_leaves_boot_image_
         let spec = provider_spec(&replaced);
         assert_eq!((&spec["ami"], &spec["spotMarketOptions"]), (&json!({"id": "ami-updated"}), &Value::Null));
 
-        // Spot at any price is an empty object, and yet a difference.
+        // An empty object requests spot instances, so it differs from an absent field.
         pool.edit(json!({"platform": {"aws": {"spotMarketOptions": {}}}})).await?;
         set.until("is on spot", |set| provider_spec(set)["spotMarketOptions"] == json!({})).await?;
         pool.edit(json!({"platform": {"aws": {"amiID": "ami-named"}}})).await?;
         set.until("has the named image", |set| provider_spec(set)["ami"] == json!({"id": "ami-named"}))
             .await?;
 
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(cluster.remote.writes().len(), 4);
         Ok(())
     })

@@ -1,6 +1,6 @@
-//! Beside a Hive that may still be at work, or is in maintenance.
+//! Nothing is written while Hive's own controller may be running, or while Hive is in maintenance mode.
 //!
-//! A hub has one HiveConfig, so a scenario that makes it has a hub of its own.
+//! A hub has only one HiveConfig, so a scenario that creates it needs a private hub.
 
 use anyhow::Result;
 use keelson_e2e_hive::{FINALIZER, HIVE_CONFIG, Hive, Pool, Scenario, scenario};
@@ -40,9 +40,9 @@ async fn add_workload(api: &Api, kind: &str, name: &str, replicas: i64) -> Resul
     api.create(json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})).await
 }
 
-/// Fails unless the pool, which has never been synced, is passed over for this cause.
-async fn ensure_held(hive: &Hive, pool: &Pool, cause: &str) -> Result<()> {
-    hive.look_again(&[pool]).await?;
+/// Fails unless the pool is skipped for this cause. The pool must never have been synced.
+async fn ensure_blocked(hive: &Hive, pool: &Pool, cause: &str) -> Result<()> {
+    hive.reconcile_again(&[pool]).await?;
     assert_eq!(pool.cluster.remote.changes(), [""; 0]);
     assert_eq!(hive.controller.api_writes()?.iter().find(|call| call.resource != "events"), None);
     let log = hive.controller.logs()?;
@@ -57,7 +57,7 @@ async fn without_a_hive_config_nothing_is_written_while_hives_stateful_set_exist
         .stopped()
         .run(async |hive| {
             add_workload(&hive.hive_namespace, "StatefulSet", "hive-clustersync", 1).await?;
-            let rival = add_workload(&hive.hive_namespace, "StatefulSet", STATEFUL_SET, 1).await?;
+            let hives_controller = add_workload(&hive.hive_namespace, "StatefulSet", STATEFUL_SET, 1).await?;
             let pool = hive.cluster("alpha").create().await?.pool("worker").create().await?;
 
             hive.controller.start().await?;
@@ -65,7 +65,7 @@ async fn without_a_hive_config_nothing_is_written_while_hives_stateful_set_exist
             let why =
                 pool.until_event("says why", |event| event.is_warning && event.reason == "HiveIsActive");
             assert!(why.await?.note.contains(STATEFUL_SET));
-            ensure_held(hive, &pool, "wants or has replicas").await?;
+            ensure_blocked(hive, &pool, "wants or has replicas").await?;
             assert_eq!(hive.controller.run(&["plan", "-o", "json"]).await?.json()?["summary"]["changes"], 3);
             let findings = doctor(hive).await?.findings();
             assert!(
@@ -73,20 +73,20 @@ async fn without_a_hive_config_nothing_is_written_while_hives_stateful_set_exist
                 "{findings:?}"
             );
 
-            rival.patch(json!({"spec": {"replicas": 0}})).await?;
-            ensure_held(hive, &pool, "without a HiveConfig").await?;
+            hives_controller.patch(json!({"spec": {"replicas": 0}})).await?;
+            ensure_blocked(hive, &pool, "without a HiveConfig").await?;
 
-            rival.delete().await?;
+            hives_controller.delete().await?;
             pool.until_spread("a=2 b=2 c=1").await?;
 
-            // Hive comes back. A deletion too is now for it to carry out.
-            let rival = add_workload(&hive.hive_namespace, "StatefulSet", STATEFUL_SET, 1).await?;
-            hive.look_again(&[&pool]).await?;
+            // Hive's controller starts again, so deletions are left to it as well.
+            let hives_controller = add_workload(&hive.hive_namespace, "StatefulSet", STATEFUL_SET, 1).await?;
+            hive.reconcile_again(&[&pool]).await?;
             pool.remove().await?;
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             assert_eq!(pool.spread().await?, "a=2 b=2 c=1");
 
-            rival.delete().await?;
+            hives_controller.delete().await?;
             pool.until_spread("").await.map(drop)
         })
         .await
@@ -100,24 +100,24 @@ async fn hive_must_be_switched_off_and_have_stopped_in_whichever_namespace_it_ru
             let config = add_config(hive, json!({"targetNamespace": "default"})).await?;
             let pool = hive.cluster("alpha").create().await?.pool("worker").create().await?;
 
-            // Hive's operator makes its StatefulSet anew at times.
-            ensure_held(hive, &pool, "does not switch").await?;
+            // A missing StatefulSet proves nothing, because Hive's operator sometimes recreates it.
+            ensure_blocked(hive, &pool, "does not switch").await?;
             assert_eq!(doctor(hive).await?.findings(), ["go-controller: HiveConfig hive"]);
 
             let controllers = add_workload(&elsewhere, "Deployment", "hive-controllers", 1).await?;
             let template = json!({"spec": pod("machinepool,clustersync,machinepool")});
             controllers.patch(json!({"spec": {"template": template}})).await?;
             config.patch(json!({"spec": {"disabledControllers": ["machinepool"]}})).await?;
-            ensure_held(hive, &pool, "does not switch").await?;
+            ensure_blocked(hive, &pool, "does not switch").await?;
 
-            let rival = add_workload(&elsewhere, "StatefulSet", STATEFUL_SET, 0).await?;
-            ensure_held(hive, &pool, "does not switch").await?;
+            let hives_controller = add_workload(&elsewhere, "StatefulSet", STATEFUL_SET, 0).await?;
+            ensure_blocked(hive, &pool, "does not switch").await?;
 
-            rival.patch_status(json!({"replicas": 1})).await?;
+            hives_controller.patch_status(json!({"replicas": 1})).await?;
             config.patch(json!({"spec": {"controllersConfig": scaled_to(0)}})).await?;
-            ensure_held(hive, &pool, "StatefulSet default/hive-machinepool").await?;
+            ensure_blocked(hive, &pool, "StatefulSet default/hive-machinepool").await?;
 
-            rival.patch_status(json!({"replicas": 0})).await?;
+            hives_controller.patch_status(json!({"replicas": 0})).await?;
             pool.until_spread("a=2 b=2 c=1").await?;
             assert_eq!(doctor(hive).await?.findings(), [""; 0]);
             Ok(())
@@ -126,7 +126,7 @@ async fn hive_must_be_switched_off_and_have_stopped_in_whichever_namespace_it_ru
 }
 
 #[tokio::test]
-async fn a_hive_from_before_the_stateful_set_must_have_rolled_out_its_switch() -> Result<()> {
+async fn a_hive_without_the_stateful_set_must_have_rolled_out_the_disabled_controller() -> Result<()> {
     on_own_hub()
         .run(async |hive| {
             let controllers =
@@ -141,17 +141,17 @@ async fn a_hive_from_before_the_stateful_set_must_have_rolled_out_its_switch() -
                 add_config(hive, json!({"targetNamespace": "default", "controllersConfig": scaled_to(0)}))
                     .await?;
             let pool = hive.cluster("alpha").create().await?.pool("worker").create().await?;
-            ensure_held(hive, &pool, "does not switch").await?;
+            ensure_blocked(hive, &pool, "does not switch").await?;
 
             config.patch(json!({"spec": {"disabledControllers": ["remotemachineset"]}})).await?;
-            ensure_held(hive, &pool, "Deployment default/hive-controllers").await?;
+            ensure_blocked(hive, &pool, "Deployment default/hive-controllers").await?;
 
             controllers
                 .patch(json!({"spec": {"template": {"spec": pod("remotemachineset,clustersync")}}}))
                 .await?;
-            ensure_held(hive, &pool, "Deployment default/hive-controllers").await?;
+            ensure_blocked(hive, &pool, "Deployment default/hive-controllers").await?;
             report(2, 2).await?;
-            ensure_held(hive, &pool, "Deployment default/hive-controllers").await?;
+            ensure_blocked(hive, &pool, "Deployment default/hive-controllers").await?;
 
             report(2, 1).await?;
             pool.until_spread("a=2 b=2 c=1").await.map(drop)
@@ -166,29 +166,29 @@ async fn in_maintenance_nothing_is_written_even_before_the_cache_has_seen_it() -
         .run(async |hive| {
             let proxy = ApiProxy::interpose(hive).await?;
             let config = add_config(hive, json!({"controllersConfig": scaled_to(0)})).await?;
-            let (doomed, orphaned) = (hive.synced_pool("alpha").await?, hive.synced_pool("beta").await?);
-            hive.look_again(&[&doomed, &orphaned]).await?;
-            let events = async || Ok(doomed.events().await?.len() + orphaned.events().await?.len());
+            let (deleted, orphaned) = (hive.synced_pool("alpha").await?, hive.synced_pool("beta").await?);
+            hive.reconcile_again(&[&deleted, &orphaned]).await?;
+            let events = async || Ok(deleted.events().await?.len() + orphaned.events().await?.len());
             eventually("each create has its event", events, |count| *count == 6).await?;
             proxy.freeze_watches_of("hiveconfigs");
-            let list = doomed.cluster.remote.inject(calls("list", "machineautoscalers").hold_reply());
-            doomed.remove().await?;
+            let list = deleted.cluster.remote.inject(calls("list", "machineautoscalers").hold_reply());
+            deleted.remove().await?;
             list.wait_for_hits(1).await?;
             let written = hive.controller.api_writes()?.len();
 
             config.patch(json!({"spec": {"maintenanceMode": true}})).await?;
             list.clear();
             orphaned.cluster.deployment.delete().await?;
-            let new = doomed.cluster.pool("new").create().await?;
+            let new = deleted.cluster.pool("new").create().await?;
 
-            hive.look_again(&[&doomed, &orphaned, &new]).await?;
-            assert_eq!(doomed.cluster.sets().await?.len(), 3);
+            hive.reconcile_again(&[&deleted, &orphaned, &new]).await?;
+            assert_eq!(deleted.cluster.sets().await?.len(), 3);
             assert_eq!(orphaned.get().await?.finalizers(), [FINALIZER]);
             assert_eq!(hive.controller.api_writes()?[written..], []);
 
             proxy.thaw_watches();
             config.patch(json!({"spec": {"maintenanceMode": false}})).await?;
-            doomed.until_gone().await?;
+            deleted.until_gone().await?;
             new.until_true(SYNCED).await.map(drop)
         })
         .await
@@ -202,7 +202,7 @@ async fn nothing_is_written_while_the_hive_config_cannot_be_read() -> Result<()>
 
         let pool = hive.cluster("alpha").create().await?.pool("worker").create().await?;
 
-        ensure_held(hive, &pool, "read HiveConfig hive").await?;
+        ensure_blocked(hive, &pool, "read HiveConfig hive").await?;
         refusal.clear();
         pool.until_true(SYNCED).await.map(drop)
     })

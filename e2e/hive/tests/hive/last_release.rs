@@ -49,7 +49,7 @@ async fn its_pools_are_opened_with_no_change_in_the_cluster_and_can_be_edited_an
             )
             .await?;
         }
-        hive.look_again(&pools.iter().map(|pool| &**pool).collect::<Vec<_>>()).await?;
+        hive.reconcile_again(&pools.iter().map(|pool| &**pool).collect::<Vec<_>>()).await?;
 
         assert_eq!(observe().await?, before);
         // A v1alpha1 hub has nowhere else to record whose the sets are.

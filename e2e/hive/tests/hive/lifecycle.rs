@@ -1,4 +1,4 @@
-//! Pools come, are edited and go, with nothing going wrong.
+//! Creating, editing and deleting pools, with no faults.
 
 use std::convert::identity;
 

@@ -1,4 +1,5 @@
-//! Input past a limit is refused on its own object, under a cap on memory, and the rest goes on.
+//! Input that exceeds a limit is refused on its own object, and other objects carry on. The controller runs
+//! with a memory limit.
 
 use anyhow::Result;
 use keelson_e2e_hive::{put_secret, scenario};
@@ -30,7 +31,7 @@ async fn a_kubeconfig_that_is_too_large_too_deep_or_expands_too_far_is_refused()
 }
 
 #[tokio::test]
-async fn an_aws_config_that_is_too_large_or_whose_roles_go_round_is_refused() -> Result<()> {
+async fn an_aws_config_that_is_too_large_or_has_a_cycle_of_roles_is_refused() -> Result<()> {
     scenario(async |hive| {
         hive.controller.cap_memory()?;
         let role = format!("role_arn = {}", hive.aws.role(&hive.aws.account, None));

@@ -1,30 +1,30 @@
 //! Scenarios for `hive-machineset`. They are modules of one binary so that they share their servers: a hub
 //! of each generation, one API server for all remote clusters, and moto.
 
-mod absence;
-mod at_rest;
 mod autoscaling;
 mod bad_input;
 mod conflicts;
+mod connectivity;
 mod copies;
 mod credentials;
 mod deletion;
 mod doctor;
 mod drift;
 mod exercises;
-mod gates;
 mod generated;
+mod idle;
 mod images;
 mod interlock;
 mod last_release;
 mod lifecycle;
 mod limits;
+mod missing_sets;
 mod networks;
 mod ownership;
 mod plan;
-mod reaching;
+mod preconditions;
+mod removed_fields;
 mod restores;
-mod slips;
 mod status;
 mod subnets;
 mod takeover;
@@ -38,7 +38,7 @@ use serde_json::{Value, json};
 const GENERATED: &str = "MachineSetsGenerated";
 const SYNCED: &str = "Synced";
 
-/// What a set gives its Nodes: `metadata.labels` and `taints`, beside the providerSpec.
+/// A set's `spec.template.spec`, which has the labels and taints for its Nodes, and the providerSpec.
 fn node(set: &Object) -> &Value {
     &set["spec"]["template"]["spec"]
 }
@@ -62,7 +62,7 @@ fn taint(key: &str, value: &str, effect: &str) -> Value {
     json!({"key": key, "value": value, "effect": effect})
 }
 
-/// Go reads an absent field, a null and a zero value alike.
+/// Removes nulls and zero values, which Go reads like absent fields.
 fn without_zeros(value: &Value) -> Value {
     let is_zero = |value: &Value| [json!(null), json!(0), json!(""), json!([]), json!({})].contains(value);
     match value {

@@ -26,7 +26,7 @@ fn own_network(subnet: &str, owner: &str) -> Value {
 }
 
 #[tokio::test]
-async fn a_new_pool_gets_none_of_the_rights_of_an_administrators_set() -> Result<()> {
+async fn a_new_pool_gets_none_of_the_permissions_of_an_administrators_set() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         cluster.add_set("admin", "worker", "a", own_network("subnet-0a", "privileged")).await?;
@@ -35,7 +35,7 @@ async fn a_new_pool_gets_none_of_the_rights_of_an_administrators_set() -> Result
 
         assert_eq!(provider_spec(&set)["iamInstanceProfile"], json!({"id": "alpha-x7k2p-worker-profile"}));
 
-        // Not even where the installer's names find nothing.
+        // The groups are not copied even if the installer's names match nothing.
         let bare = hive.cluster("beta").subnets_in(&[]).create().await?;
         bare.add_set("admin", "worker", "a", own_network("subnet-0a", "privileged")).await?;
         bare.pool("infra").create().await?.until_failed(GENERATED, "set additionalSecurityGroupIDs").await?;
@@ -135,7 +135,7 @@ async fn a_failed_look_up_is_retried_and_a_denied_one_falls_back_on_hives_names(
 }
 
 #[tokio::test]
-async fn the_platform_override_replaces_no_working_network_by_an_unchecked_guess() -> Result<()> {
+async fn the_platform_override_does_not_replace_a_working_network_with_an_unchecked_guess() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").subnets_in(&[]).create().await?;
         let set =

@@ -1,4 +1,4 @@
-//! Which sets are a pool's, and which parts of them.
+//! Which sets belong to a pool, and which of their fields the pool controls.
 
 use std::convert::identity;
 
@@ -17,8 +17,8 @@ async fn a_set_that_is_not_ours_is_never_changed_or_deleted() -> Result<()> {
         let near_misses =
             json!({"hive.openshift.io/machine-pool-name": "worker", "hive.openshift.io/managed": "true"});
         let elsewhere = hive.remote_server.api()?.within("default");
-        let mut namesake = cluster.set_manifest(&wanted, "worker", "a");
-        namesake["metadata"]["labels"][POOL_LABEL] = json!("worker");
+        let mut same_name = cluster.set_manifest(&wanted, "worker", "a");
+        same_name["metadata"]["labels"][POOL_LABEL] = json!("worker");
         let foreign = [
             cluster.add_set("hand-made", "worker", "a", json!({})).await?,
             cluster.add_set(&format!("{wanted}-gpu"), "worker", "a", json!({})).await?,
@@ -27,7 +27,7 @@ async fn a_set_that_is_not_ours_is_never_changed_or_deleted() -> Result<()> {
             cluster
                 .add_set("unreadable", "worker", "c", provider_patch(&json!({"placement": 7, "ami": []})))
                 .await?,
-            elsewhere.apply(namesake).await?,
+            elsewhere.apply(same_name).await?,
         ];
         let read_all = async || futures::future::try_join_all(foreign.iter().map(Handle::get)).await;
         let before = read_all().await?;
@@ -38,7 +38,7 @@ async fn a_set_that_is_not_ours_is_never_changed_or_deleted() -> Result<()> {
         pool.until_spread("a=1 b=1 c=1").await?;
         pool.remove().await?;
         pool.until_spread("").await?;
-        hive.look_again(&[&other]).await?;
+        hive.reconcile_again(&[&other]).await?;
         assert_eq!(other.spread().await?, "a=5");
         other.remove().await?;
         other.until_spread("").await?;
@@ -53,17 +53,17 @@ async fn a_set_that_is_not_ours_is_never_changed_or_deleted() -> Result<()> {
 async fn an_unlabelled_set_that_holds_a_wanted_name_is_left_alone_until_it_is_labelled() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
-        let squatter = cluster.add_set(&cluster.set_name("worker", "a"), "worker", "a", json!({})).await?;
-        let before = squatter.get().await?;
+        let unlabelled = cluster.add_set(&cluster.set_name("worker", "a"), "worker", "a", json!({})).await?;
+        let before = unlabelled.get().await?;
 
         let pool = cluster.pool("worker").create().await?;
 
         let message = pool.until_failed(SYNCED, POOL_LABEL).await?;
-        assert!(message.contains(squatter.name()), "{message}");
+        assert!(message.contains(unlabelled.name()), "{message}");
         assert_eq!(pool.get().await?.condition(SYNCED).reason, "MachineSetSyncFailed");
-        assert_eq!(squatter.get().await?, before);
+        assert_eq!(unlabelled.get().await?, before);
 
-        squatter.patch(json!({"metadata": {"labels": {POOL_LABEL: "worker"}}})).await?;
+        unlabelled.patch(json!({"metadata": {"labels": {POOL_LABEL: "worker"}}})).await?;
 
         assert_eq!(pool.until_spread("a=2 b=2 c=1").await?[0]["metadata"]["uid"], before["metadata"]["uid"]);
         pool.until_true(SYNCED).await.map(drop)
@@ -184,7 +184,7 @@ async fn a_machine_pool_removes_only_the_labels_and_taints_that_it_applied() -> 
 }
 
 #[tokio::test]
-async fn an_old_pool_replaces_labels_and_taints_as_the_hive_of_its_time_did() -> Result<()> {
+async fn a_v1alpha1_pool_replaces_labels_and_taints_as_hive_did() -> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let draft = hive.cluster("alpha").create().await?.pool("worker").zones(&["a"]);

@@ -1,4 +1,4 @@
-//! `plan` says what would happen in each cluster, and makes none of it happen.
+//! `plan` lists the writes for each cluster, and makes none of them.
 
 use std::convert::identity;
 
@@ -109,7 +109,7 @@ async fn a_paused_cluster_is_skipped_and_a_dead_one_makes_the_exit_code_2() -> R
 }
 
 #[tokio::test]
-async fn clusters_that_hang_are_waited_for_side_by_side() -> Result<()> {
+async fn clusters_that_hang_are_planned_concurrently() -> Result<()> {
     let patient = Scenario::default().stopped().flag("--remote-timeout", "1h");
     (patient.flag("--machinepool-concurrency", "1"))
         .run(async |hive| {

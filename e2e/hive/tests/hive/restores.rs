@@ -22,7 +22,8 @@ async fn ensure_nothing_left(pool: &Pool) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_restored_pool_takes_up_its_sets_with_no_write_and_drops_what_it_was_given_since() -> Result<()> {
+async fn a_restored_pool_adopts_its_sets_with_no_write_and_removes_labels_added_after_the_backup()
+-> Result<()> {
     scenario(async |hive| {
         let pool = autoscaled_pool(hive).await?;
         let cluster = &pool.cluster;
@@ -52,7 +53,7 @@ async fn a_restored_pool_takes_up_its_sets_with_no_write_and_drops_what_it_was_g
 }
 
 #[tokio::test]
-async fn a_pool_that_is_deleted_right_after_a_restore_takes_its_sets_along() -> Result<()> {
+async fn a_pool_that_is_deleted_right_after_a_restore_deletes_its_sets() -> Result<()> {
     scenario(async |hive| {
         let pool = autoscaled_pool(hive).await?;
         stop(hive).await?;
@@ -98,8 +99,12 @@ async fn a_pool_in_another_namespace_inherits_the_sets_once_its_original_is_gone
         let refused = restored.until_reason(SYNCED, "OwnershipConflict").await?.condition(SYNCED);
         assert!(refused.message.contains(&format!("{}/alpha-worker", hive.namespace)), "{refused:?}");
         pool.force_out().await?;
-        let heir = format!("{}/alpha", restored.until_true(SYNCED).await?.text("/metadata/namespace"));
-        assert_eq!(pool.set("a").get().await?.annotation("keelson/cluster-deployment"), Some(&*heir));
+        let new_deployment =
+            format!("{}/alpha", restored.until_true(SYNCED).await?.text("/metadata/namespace"));
+        assert_eq!(
+            pool.set("a").get().await?.annotation("keelson/cluster-deployment"),
+            Some(&*new_deployment)
+        );
         assert_eq!(specs().await?, before);
 
         restored.delete().await?;

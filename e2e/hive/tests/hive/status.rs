@@ -72,11 +72,11 @@ async fn a_set_that_is_not_ready_shows_its_own_error_or_else_its_machines() -> R
         cluster.add_machine(&neighbour, "next-door", failed("Unrelated", "another set's")).await?;
 
         cluster.add_machine(&set, "second", failed("InsufficientResources", "no capacity")).await?;
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(until_error(&pool, "InsufficientResources").await?, "no capacity");
 
         cluster.add_machine(&set, "first", failed("InvalidConfiguration", &"x".repeat(200_000))).await?;
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         let message = until_error(&pool, "MultipleMachinesFailed").await?;
         let names: Vec<_> = message.lines().filter_map(|line| line.split(' ').next()).collect();
         assert!(names == ["first", "second"] && message.len() < 1000, "{message}");

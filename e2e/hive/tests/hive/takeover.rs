@@ -42,7 +42,7 @@ async fn pools_that_hive_has_synced_get_no_remote_write_until_one_drifts() -> Re
                     json!({"ownedLabels": ["tier"], "ownedTaints": owned, "controlledByReplica": 2}),
                 )
                 .await?;
-            // This one is of a Hive that did not yet record what it owns.
+            // This pool was synced by an older Hive, which did not record the labels that it applied.
             let batch = cluster.pool("batch").zones(&["a"]).autoscaling(1, 9).metadata(own).create().await?;
 
             hive.controller.run(&["plan"]).await?.success()?;
@@ -50,7 +50,7 @@ async fn pools_that_hive_has_synced_get_no_remote_write_until_one_drifts() -> Re
 
             assert_eq!(worker.until_true(SYNCED).await?["status"]["replicas"], 5);
             assert_eq!(batch.until_true(SYNCED).await?["status"]["replicas"], 4);
-            hive.look_again(&[&worker, &batch]).await?;
+            hive.reconcile_again(&[&worker, &batch]).await?;
             assert_eq!(cluster.remote.changes(), [""; 0]);
 
             stop(hive).await?;
@@ -61,7 +61,7 @@ async fn pools_that_hive_has_synced_get_no_remote_write_until_one_drifts() -> Re
             assert!(hive.controller.run(&["plan"]).await?.stdout.contains("pool) [destructive]\n\n"));
             hive.controller.start().await?;
             worker.until_spread("a=2 b=2 c=1").await?;
-            hive.look_again(&[&worker, &batch]).await?;
+            hive.reconcile_again(&[&worker, &batch]).await?;
             assert_eq!(cluster.remote.changes(), [format!("patch machinesets {drifted}")]);
             Ok(())
         })
@@ -76,7 +76,7 @@ async fn add_autoscaled_set(cluster: &Cluster) -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_old_clusters_sets_are_adopted_by_name_and_get_only_their_marks() -> Result<()> {
+async fn v1alpha1_sets_are_adopted_by_name_and_get_only_labels_and_an_annotation() -> Result<()> {
     on_v1alpha1()
         .stopped()
         .run(async |hive| {
@@ -94,7 +94,7 @@ async fn an_old_clusters_sets_are_adopted_by_name_and_get_only_their_marks() -> 
             hive.controller.start().await?;
 
             let after = pool.until_spread("a=2 b=2 c=1").await?;
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             for (before, after) in before.iter().zip(&after) {
                 let mut labels = before["metadata"]["labels"].clone();
                 labels[POOL_LABEL] = json!("worker");
@@ -126,7 +126,7 @@ async fn a_set_that_hive_made_in_a_local_zone_takes_no_replica_from_the_others()
 }
 
 #[tokio::test]
-async fn default_zones_which_hive_ignored_cost_an_old_pool_no_set() -> Result<()> {
+async fn default_zones_which_hive_ignored_remove_no_set_of_a_v1alpha1_pool() -> Result<()> {
     on_v1alpha1()
         .stopped()
         .run(async |hive| {

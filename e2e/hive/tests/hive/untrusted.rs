@@ -1,4 +1,5 @@
-//! A tenant may write the Secrets and the ClusterDeployment, and must gain nothing of the pod's by it.
+//! A tenant can write the Secrets and the ClusterDeployment. That must not give access to the controller's
+//! files, programs or identity.
 
 use std::convert::identity;
 use std::fs;
@@ -11,12 +12,12 @@ use serde_json::json;
 use crate::{GENERATED, SYNCED};
 
 #[tokio::test]
-async fn a_kubeconfig_can_have_no_program_run_and_no_file_read() -> Result<()> {
+async fn a_kubeconfig_cannot_run_a_program_or_read_a_file() -> Result<()> {
     in_both_generations(identity, async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         let (files, sound) = (leash::directory("untrusted")?, cluster.remote.kubeconfig());
         let [marker, token, authority] = ["ran", "token", "ca.crt"].map(|name| files.path().join(name));
-        // Were these read, the cluster would be reached.
+        // If the controller read these files, it would reach the cluster.
         fs::write(&token, sound["users"][0]["user"]["token"].as_str().unwrap_or_default())?;
         fs::write(&authority, &cluster.remote.authority)?;
         let touch = format!(": > '{}'", marker.display());
@@ -51,8 +52,8 @@ async fn a_kubeconfig_can_have_no_program_run_and_no_file_read() -> Result<()> {
 }
 
 #[tokio::test]
-async fn an_aws_config_can_have_no_program_run_no_file_read_and_no_other_server_asked() -> Result<()> {
-    // Not even an administrator's leave to use the pod's identity lets a Secret ask for it.
+async fn an_aws_config_cannot_run_a_program_read_a_file_or_choose_a_server() -> Result<()> {
+    // A Secret cannot select the pod's identity, even if the administrator allows that identity.
     let lenient = |scenario: Scenario| scenario.flag("--allow-own-aws-identity", "true");
     in_both_generations(lenient, async |hive| {
         let cluster = hive.cluster("alpha").create().await?;

@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::SYNCED;
 
 #[tokio::test]
-async fn capacity_comes_before_it_goes_and_a_failed_create_holds_back_the_rest() -> Result<()> {
+async fn creates_come_before_deletes_and_a_failed_create_stops_the_later_writes() -> Result<()> {
     in_both_generations(identity, async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         let pool = cluster.pool("worker").zones(&["a", "b"]).synced("a=3 b=2").await?;
@@ -46,7 +46,7 @@ async fn a_lost_reply_and_a_kill_between_two_creates_still_make_three_sets() -> 
         hive.controller.restart().await?;
 
         pool.until_spread("a=2 b=2 c=1").await?;
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(cluster.remote.writes().len(), 3);
         Ok(())
     })
@@ -70,7 +70,7 @@ async fn with_two_workers_a_pool_overtakes_a_stuck_one_and_each_keeps_its_own_se
             hive.controller.restart().await?;
 
             stuck.until_spread("a=2 b=2 c=1").await?;
-            hive.look_again(&[&stuck, &other]).await?;
+            hive.reconcile_again(&[&stuck, &other]).await?;
             assert_eq!(cluster.remote.writes().len(), 6);
             Ok(())
         })
@@ -113,7 +113,7 @@ async fn a_set_that_loses_its_label_after_it_was_read_is_neither_changed_nor_del
         let detached = pool.set("b").patch(json!({"metadata": {"labels": {POOL_LABEL: null}}})).await?;
         list.clear();
 
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(pool.set("b").get().await?, detached);
         Ok(())
     })
@@ -148,7 +148,7 @@ async fn a_pause_or_an_edit_that_the_cache_has_not_seen_still_stops_a_write() ->
     in_both_generations(identity, async |hive| {
         let proxy = ApiProxy::interpose(hive).await?;
         let (paused, grown) = (hive.synced_pool("paused").await?, hive.synced_pool("grown").await?);
-        hive.look_again(&[&paused, &grown]).await?;
+        hive.reconcile_again(&[&paused, &grown]).await?;
         proxy.freeze_watches();
 
         paused.cluster.annotate("syncset-pause", Some("true")).await?;
@@ -166,7 +166,7 @@ async fn a_pause_or_an_edit_that_the_cache_has_not_seen_still_stops_a_write() ->
         };
         eventually("the live cluster has been read", checked, |is_read| *is_read).await?;
         proxy.thaw_watches();
-        hive.look_again(&[&paused]).await?;
+        hive.reconcile_again(&[&paused]).await?;
         assert_eq!(paused.spread().await?, "a=3 b=2 c=1");
         Ok(())
     })

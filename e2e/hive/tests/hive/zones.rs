@@ -1,4 +1,4 @@
-//! Discovering zones, and what EC2's failures may not cause.
+//! Zone discovery, and failures of EC2.
 
 use std::convert::identity;
 
@@ -12,17 +12,17 @@ use crate::{GENERATED, SYNCED, provider_patch};
 const ZONES: &str = "DescribeAvailabilityZones";
 
 #[tokio::test]
-async fn discovery_passes_over_edge_zones_and_zones_without_a_subnet_and_never_removes_a_set() -> Result<()> {
+async fn discovery_skips_edge_zones_and_zones_without_a_subnet_and_never_removes_a_set() -> Result<()> {
     in_both_generations(identity, async |hive| {
         hive.aws.add_edge_zone("us-east-2-chi-1a", "local-zone");
         hive.aws.add_edge_zone("us-east-2-wl1-chi-wlz-1", "wavelength-zone");
         hive.aws.set_page_size(1);
         let cluster = hive.cluster("alpha").subnets_in(&["a", "c"]).create().await?;
-        // These would lend their subnets, so only the type of their zones keeps the pool out.
+        // A pool could copy these sets' subnets, so only the type of their zones keeps it out of them.
         let subnet = provider_patch(&json!({"subnet": {"filters": null, "id": "subnet-0e"}}));
         cluster.add_set("local", "worker", "-chi-1a", subnet.clone()).await?;
         cluster.add_set("wavelength", "worker", "-wl1-chi-wlz-1", subnet).await?;
-        // This one has nothing to lend but a name that finds no subnet.
+        // This set's subnet has a name that EC2 does not know, so it cannot be copied.
         cluster.add_set("stranded", "worker", "b", json!({})).await?;
 
         let pool = cluster.pool("worker").synced("a=3 c=2").await?;
@@ -32,7 +32,7 @@ async fn discovery_passes_over_edge_zones_and_zones_without_a_subnet_and_never_r
         cluster.pool("edge").zones(&["-chi-1a"]).synced("-chi-1a=5").await?;
 
         cluster.vpc.subnet("b", "alpha-x7k2p-private-us-east-2b").await?;
-        // One edit, since a stream of them would keep outdating the pass that has to write.
+        // Edit only once. Repeated edits would keep making the pass stale before it can write.
         pool.patch(json!({"metadata": {"labels": {"keelson.example/edited": "once"}}})).await?;
         // A MachinePool knows the order of its zones, and a new one comes last.
         pool.until_spread(if hive.generation == Generation::V1 { "a=2 b=1 c=2" } else { "a=2 b=2 c=1" })
@@ -54,7 +54,7 @@ async fn a_running_pool_moves_to_no_zone_whose_subnet_may_not_be_looked_up() -> 
         let pool = cluster.pool("worker").synced("a=3 c=2").await?;
 
         hive.aws.inject(Calls::to("DescribeSubnets").instead(Outcome::Denied));
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
 
         assert_eq!(pool.spread().await?, "a=3 c=2");
         Ok(())
@@ -69,16 +69,16 @@ async fn a_failed_or_empty_answer_from_ec2_changes_and_deletes_nothing() -> Resu
         let doomed = pool.cluster.pool("doomed").zones(&["a"]).synced("a=5").await?;
         let before = pool.cluster.remote.changes();
         let mut fault = hive.aws.inject(Calls::to(ZONES).instead(Outcome::Empty));
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
 
         pool.edit(json!({"replicas": 3})).await?;
         if hive.generation == Generation::V1alpha1 {
-            // One pool's trouble holds back the whole ClusterDeployment.
+            // In v1alpha1, one pool's failure blocks the whole ClusterDeployment.
             doomed.remove().await?;
         }
 
         pool.until_failed(GENERATED, "zone").await?;
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         for (outcome, code) in [
             (Outcome::Denied, "UnauthorizedOperation"),
             (Outcome::Throttled, "RequestLimitExceeded"),
@@ -97,13 +97,13 @@ async fn a_failed_or_empty_answer_from_ec2_changes_and_deletes_nothing() -> Resu
 }
 
 #[tokio::test]
-async fn answers_are_kept_for_a_while_and_never_serve_another_account() -> Result<()> {
+async fn replies_are_cached_but_never_shared_with_another_account() -> Result<()> {
     Scenario::default()
         .flag("--aws-cache-ttl", "1h")
         .run(async |hive| {
             let alpha = hive.cluster("alpha").subnets_in(&["a", "b"]).create().await?;
             let pool = alpha.pool("worker").synced("a=3 b=2").await?;
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             let asked = hive.aws.calls();
 
             pool.edit(json!({"replicas": 2})).await?;
@@ -112,7 +112,7 @@ async fn answers_are_kept_for_a_while_and_never_serve_another_account() -> Resul
 
             assert_eq!(hive.aws.calls(), asked);
 
-            // With the same infra ID, the questions are the same too.
+            // With the same infra ID, the requests to EC2 are the same too.
             let metadata = json!({"spec": {"clusterMetadata": {"infraID": alpha.infra}}});
             let account = hive.aws.new_account();
             let beta =
@@ -125,7 +125,7 @@ async fn answers_are_kept_for_a_while_and_never_serve_another_account() -> Resul
 }
 
 #[tokio::test]
-async fn a_failure_is_not_kept_and_a_silent_ec2_is_given_up_on() -> Result<()> {
+async fn a_failure_is_not_cached_and_a_call_to_ec2_times_out() -> Result<()> {
     Scenario::default()
         .flag("--aws-cache-ttl", "1h")
         .flag("--aws-timeout", "1s")

@@ -1,4 +1,4 @@
-//! Answers that say nothing of whether a pool's sets are gone.
+//! Empty or refused replies, which do not prove that a pool's sets are gone.
 
 use anyhow::Result;
 use keelson_e2e_hive::remote::Quirk;
@@ -87,7 +87,7 @@ async fn a_pool_whose_sets_are_really_gone_does_not_wait_for_them() -> Result<()
 }
 
 #[tokio::test]
-async fn a_pool_that_never_reached_its_cluster_can_always_go() -> Result<()> {
+async fn a_pool_that_never_reached_its_cluster_can_always_be_deleted() -> Result<()> {
     scenario(async |hive| {
         let dead = hive.cluster("dead").subnets_in(&[]).create().await?;
         dead.remote.set_presence(Presence::Refusing).await?;
@@ -96,7 +96,7 @@ async fn a_pool_that_never_reached_its_cluster_can_always_go() -> Result<()> {
 
         for cluster in [dead, asleep.create().await?] {
             let pool = cluster.pool("worker").create().await?;
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             pool.remove().await?;
             pool.until_gone().await?;
         }
@@ -106,7 +106,7 @@ async fn a_pool_that_never_reached_its_cluster_can_always_go() -> Result<()> {
 }
 
 #[tokio::test]
-async fn empty_answers_from_ec2_give_a_new_pool_no_set_and_hold_no_deletion() -> Result<()> {
+async fn empty_replies_from_ec2_create_no_set_and_do_not_block_a_deletion() -> Result<()> {
     scenario(async |hive| {
         let worker = hive.synced_pool("alpha").await?;
         let changes = worker.cluster.remote.changes();

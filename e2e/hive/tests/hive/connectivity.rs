@@ -1,4 +1,4 @@
-//! The way to a cluster, and clusters that do not answer.
+//! Connecting to a cluster, and clusters that do not reply.
 
 use std::convert::identity;
 
@@ -17,7 +17,8 @@ const CLOSED: &str = "https://127.0.0.1:1";
 
 #[tokio::test]
 async fn twenty_clusters_that_hang_do_not_hold_up_a_healthy_one() -> Result<()> {
-    // No timeout ends within the test, so the healthy pool cannot be one that waited its turn.
+    // No timeout expires during the test, so the healthy pool cannot succeed by waiting for the others to
+    // fail.
     let patient =
         |scenario: Scenario| scenario.flag("--remote-timeout", "1h").flag("--reconcile-timeout", "1h");
     in_both_generations(patient, async |hive| {
@@ -25,7 +26,7 @@ async fn twenty_clusters_that_hang_do_not_hold_up_a_healthy_one() -> Result<()> 
             let cluster = hive.cluster(&format!("hung-{index}")).subnets_in(&[]).create().await?;
             let hang = cluster.remote.inject(Calls::all().instead(Outcome::Hang));
             cluster.pool("worker").create().await?;
-            // The pass's list, and the watch's.
+            // One hit is the pass's list, and the other is the watch's initial list.
             hang.wait_for_hits(2).await
         };
         try_join_all((0..20).map(hang)).await?;
@@ -41,7 +42,7 @@ async fn twenty_clusters_that_hang_do_not_hold_up_a_healthy_one() -> Result<()> 
 }
 
 #[tokio::test]
-async fn a_cluster_that_is_silent_or_says_too_much_is_reported_on_the_pool_alone() -> Result<()> {
+async fn a_timeout_or_an_oversized_reply_is_reported_only_on_the_pool() -> Result<()> {
     Scenario::default()
         .flag("--remote-timeout", "3s")
         .flag("--error-backoff-max", "200ms")
@@ -133,7 +134,7 @@ async fn the_ip_override_changes_the_address_but_not_the_name() -> Result<()> {
         let pool = cluster.pool("worker").create().await?;
         pool.until_failed(SYNCED, "apiServerIPOverride").await?;
 
-        // The name leads to the server, and this address does not.
+        // The host name resolves to the server, but nothing listens at this address.
         dial("127.0.0.2").await?;
         pool.until_failed(SYNCED, "list the remote MachineSets").await?;
         assert_eq!(cluster.remote.calls().len(), 0);
@@ -147,7 +148,7 @@ async fn the_ip_override_changes_the_address_but_not_the_name() -> Result<()> {
 }
 
 #[tokio::test]
-async fn only_an_old_cluster_prefers_the_raw_kubeconfig_and_trusts_the_additional_ca() -> Result<()> {
+async fn only_v1alpha1_prefers_the_raw_kubeconfig_and_trusts_the_additional_ca() -> Result<()> {
     in_both_generations(Scenario::stopped, async |hive| {
         let (cluster, other) = (hive.cluster("alpha").create().await?, hive.cluster("other").create().await?);
         let files = leash::directory("additional-ca")?;
@@ -179,17 +180,17 @@ async fn only_an_old_cluster_prefers_the_raw_kubeconfig_and_trusts_the_additiona
 }
 
 #[tokio::test]
-async fn a_lost_reply_of_the_cluster_is_read_as_no_answer() -> Result<()> {
+async fn a_lost_list_reply_is_an_error_and_not_an_empty_list() -> Result<()> {
     in_both_generations(identity, async |hive| {
         let pool = hive.synced_pool("alpha").await?;
         let remote = &pool.cluster.remote;
         let cut = remote.inject(Calls::to("list").instead(Outcome::Cut));
 
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
 
         pool.until_failed(SYNCED, "list the remote MachineSets").await?;
         cut.clear();
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(remote.writes().len(), 3);
         Ok(())
     })

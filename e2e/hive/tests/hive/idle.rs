@@ -1,4 +1,4 @@
-//! What has not changed is not written again.
+//! A converged pool causes no writes.
 
 use std::convert::identity;
 
@@ -49,7 +49,7 @@ async fn a_new_pool_costs_two_writes_to_itself_and_one_read_of_each_secret() -> 
         let pool = hive.synced_pool("alpha").await?;
         pool.until_true(SYNCED).await?;
 
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
 
         let calls = hive.controller.api_calls()?;
         let writes = calls.iter().filter(|call| call.is_write() && call.resource != "events");

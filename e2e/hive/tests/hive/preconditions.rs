@@ -17,14 +17,15 @@ fn unreachable(status: &str) -> Value {
     json!({"status": {"conditions": [{"type": "Unreachable", "status": status}]}})
 }
 
-/// Gives each state a cluster with a pool, and returns the pools' objects once they have been passed over.
+/// Creates a cluster and a pool for each state, checks that nothing is called, and returns the pools after
+/// they have been reconciled.
 async fn ensure_left_alone(hive: &Hive, states: impl Iterator<Item = Value>) -> Result<Vec<Object>> {
     let mut pools = Vec::new();
     for (index, state) in states.enumerate() {
         let cluster = hive.cluster(&format!("held-{index}")).subnets_in(&[]).with(state).create().await?;
         pools.push(cluster.pool("worker").create().await?);
     }
-    hive.look_again(&pools.iter().map(|pool| &**pool).collect::<Vec<_>>()).await?;
+    hive.reconcile_again(&pools.iter().map(|pool| &**pool).collect::<Vec<_>>()).await?;
     let mut objects = Vec::new();
     for pool in &pools {
         assert_eq!(pool.cluster.remote.calls().len(), 0, "{}", pool.name());
@@ -43,7 +44,7 @@ async fn ensure_synced(hive: &Hive, states: impl IntoIterator<Item = Value>) -> 
 }
 
 #[tokio::test]
-async fn a_machine_pool_says_what_it_waits_for_and_nobody_is_called() -> Result<()> {
+async fn a_machine_pool_says_what_it_waits_for_and_makes_no_call() -> Result<()> {
     scenario(async |hive| {
         let cases = [
             (annotated("syncset-pause", "T"), "syncset-pause"),
@@ -72,7 +73,7 @@ async fn a_machine_pool_says_what_it_waits_for_and_nobody_is_called() -> Result<
 }
 
 #[tokio::test]
-async fn an_old_cluster_has_gates_of_its_own() -> Result<()> {
+async fn a_v1alpha1_cluster_has_its_own_preconditions() -> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let going = json!({"metadata": {"finalizers": ["hive.openshift.io/deprovision"]}});
@@ -89,7 +90,7 @@ async fn an_old_cluster_has_gates_of_its_own() -> Result<()> {
 
             ensure_left_alone(hive, states.into_iter()).await?;
 
-            hive.look_again(&[&going.deployment]).await?;
+            hive.reconcile_again(&[&going.deployment]).await?;
             assert_eq!(going.remote.changes(), [""; 0]);
             let on_gcp = hive.api.object(hive.generation.cluster_deployment(), "held-4");
             on_gcp
@@ -124,7 +125,7 @@ async fn a_pool_may_come_before_its_cluster_and_follows_it_from_then_on() -> Res
         cluster.annotate("additional-log-fields", None).await?;
         pool.until("has no log fields", |pool| pool.annotation(LOG_FIELDS).is_none()).await?;
         pool.edit(json!({"replicas": 3})).await?;
-        hive.look_again(&[&pool]).await?;
+        hive.reconcile_again(&[&pool]).await?;
         assert_eq!(
             pool.get().await?["status"],
             synced["status"],

@@ -46,7 +46,8 @@ async fn a_pool_that_loses_its_autoscaling_keeps_its_machines_until_it_is_given_
 }
 
 #[tokio::test]
-async fn an_old_cluster_that_loses_its_list_of_pools_keeps_them_until_it_is_given_one() -> Result<()> {
+async fn a_v1alpha1_cluster_that_loses_its_list_of_pools_keeps_the_sets_until_it_is_given_a_list()
+-> Result<()> {
     on_v1alpha1()
         .run(async |hive| {
             let pool = hive.synced_pool("alpha").await?;
@@ -83,7 +84,8 @@ async fn a_label_or_a_taint_that_a_failed_pass_applied_is_removed() -> Result<()
     .await
 }
 
-/// The MachinePool's CRD of early 2023, or else one that is as narrow in its status.
+/// The real MachinePool CRD of early 2023. Without `KEELSON_UPSTREAM`, a CRD whose status has the same few
+/// fields.
 fn crd_of_2023() -> Result<Value> {
     if let Some(upstream) = manifests::upstream()? {
         let file = upstream.join("hive/crds-2023/hive.openshift.io_machinepools.yaml");
@@ -100,9 +102,9 @@ fn crd_of_2023() -> Result<Value> {
 }
 
 #[tokio::test]
-async fn a_hub_that_stores_no_owned_labels_has_labels_and_taints_removed_all_the_same() -> Result<()> {
+async fn labels_and_taints_are_removed_even_if_the_crd_prunes_the_owned_lists() -> Result<()> {
     let old_crd = crd_of_2023()?;
-    // HiveConfig's goes too, as on a hub that has only the kinds that the controller needs.
+    // The HiveConfig CRD is left out too, to test a hub that has only the required kinds.
     let is_left_out =
         |crd: &Value| matches!(crd["spec"]["names"]["kind"].as_str(), Some("MachinePool" | "HiveConfig"));
     Scenario::default()
@@ -131,11 +133,11 @@ async fn a_hub_that_stores_no_owned_labels_has_labels_and_taints_removed_all_the
             assert_eq!(node(&inherited)["taints"], json!([theirs]));
             assert_eq!([&node(&created)["metadata"]["labels"], &node(&created)["taints"]], [&Value::Null; 2]);
 
-            // What such a hub drops is not written again on each pass.
+            // The fields that this CRD prunes must not be written again in every pass.
             stop(hive).await?;
             let token = new_token(hive).await?;
             hive.controller.start().await?;
-            hive.look_again(&[&pool]).await?;
+            hive.reconcile_again(&[&pool]).await?;
             ensure_only_read(&token)
         })
         .await
