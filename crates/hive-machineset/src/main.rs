@@ -1,4 +1,4 @@
-//! Keeps Hive's worker pools in step on remote OpenShift clusters.
+//! Syncs Hive's worker pools to MachineSets in remote OpenShift clusters.
 
 mod api;
 mod aws;
@@ -7,10 +7,10 @@ mod pool;
 mod reason;
 mod remote;
 mod remote_watch;
-mod repairs;
 mod resolve;
 mod services;
 mod sets;
+mod write_limit;
 
 use std::error::Error;
 use std::num::NonZeroUsize;
@@ -30,22 +30,23 @@ use crate::aws::Aws;
 use crate::compute::ComputeReconciler;
 use crate::pool::{Clusters, Hub, Interlock, PoolReconciler};
 use crate::remote::Remotes;
-use crate::repairs::Repairs;
 use crate::resolve::Accounts;
 use crate::services::Services;
+use crate::write_limit::WriteLimit;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
-// Settings from the environment are text, since a Deployment often sets a variable to "" for "none".
+// Settings that can come from the environment are strings, because a Deployment often sets a variable to ""
+// to mean "not set".
 #[derive(clap::Args)]
 struct MachinePools {
-    /// Deadline for one request to a remote cluster
+    /// Timeout for one request to a remote cluster
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     remote_timeout: Duration,
     /// Watch each remote cluster's MachineSets; without this, only polling finds drift
     #[arg(long, default_value = "true", switch = ())]
     watch_remotes: bool,
-    /// Hive's name for --sync-period, which wins if both are given; 0 turns it off [default: 30m]
+    /// Hive's name for --sync-period, which wins if both are non_empty; 0 turns it off [default: 30m]
     #[arg(long, env = "MACHINEPOOL_POLL_INTERVAL", value_name = "DURATION")]
     poll_interval: Option<String>,
     /// How often a pool is checked while one of its sets is not ready
@@ -54,13 +55,13 @@ struct MachinePools {
     /// Longest delay after a failed generation or sync
     #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
     retry_interval: Duration,
-    /// Passes over the pools of one cluster that may run at once
+    /// How many pools of one cluster may be reconciled at once
     #[arg(long, default_value = "1", value_name = "N")]
     machinepool_concurrency: NonZeroUsize,
-    /// Deadline for one look-up in AWS, its retries included
+    /// Timeout for one look-up in AWS, including its retries
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     aws_timeout: Duration,
-    /// How long EC2's answers are kept, for each identity and region
+    /// How long EC2's replies are cached, for each identity and region
     #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
     aws_cache_ttl: Duration,
     /// Server for EC2 and STS [default: AWS's own]
@@ -75,7 +76,7 @@ struct MachinePools {
     /// The namespace that Hive runs in [default: hive]
     #[arg(long, env = "HIVE_NS", value_name = "NAMESPACE")]
     hive_namespace: Option<String>,
-    /// PEM file of further CAs for remote clusters; v1alpha1 only
+    /// PEM file with additional CAs for remote clusters; v1alpha1 only
     #[arg(long, env = "ADDITIONAL_CA", value_name = "FILE")]
     additional_ca: Option<String>,
 }
@@ -99,11 +100,11 @@ impl Provider for MachinePools {
     }
 
     async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
-        let poll_interval = duration_or_never(given(self.poll_interval.as_ref()).unwrap_or("30m"));
+        let poll_interval = duration_or_never(non_empty(self.poll_interval.as_ref()).unwrap_or("30m"));
         manager.default_sync_period(
             poll_interval.map_err(|cause| format!("cannot use --poll-interval: {cause}"))?,
         );
-        let hive_namespace = given(self.hive_namespace.as_ref()).unwrap_or(DEFAULT_NAMESPACE);
+        let hive_namespace = non_empty(self.hive_namespace.as_ref()).unwrap_or(DEFAULT_NAMESPACE);
         let services = Arc::new(self.services(manager, hive_namespace)?);
 
         if manager.serves::<v1::MachinePool>().await? {
@@ -127,7 +128,7 @@ impl Provider for MachinePools {
             };
             manager.add_controller(reconciler, &pools, Some(self.machinepool_concurrency));
         } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
-            let file = given(self.additional_ca.as_ref()).map(Path::new);
+            let file = non_empty(self.additional_ca.as_ref()).map(Path::new);
             let additional_authorities = file.map(read_authorities).transpose()?.unwrap_or_default();
             let deployments = manager.cache();
             let reconciler =
@@ -136,7 +137,7 @@ impl Provider for MachinePools {
             manager.add_controller(reconciler, &deployments, None);
         } else {
             return Err(
-                "this is no Hive hub: it serves neither MachinePools (v1) nor ClusterDeployments (v1alpha1)"
+                "this cluster is not a Hive hub: it serves neither MachinePools (v1) nor ClusterDeployments (v1alpha1)"
                     .into(),
             );
         }
@@ -146,12 +147,13 @@ impl Provider for MachinePools {
 
 impl MachinePools {
     fn services(&self, manager: &mut Manager, hive_namespace: &str) -> Result<Services, &'static str> {
-        let endpoint = given(self.aws_endpoint_url.as_ref()).map(|url| url.trim_end_matches('/').to_owned());
+        let endpoint =
+            non_empty(self.aws_endpoint_url.as_ref()).map(|url| url.trim_end_matches('/').to_owned());
         if endpoint.as_ref().is_some_and(|url| !url.starts_with("https://") && !url.starts_with("http://")) {
             return Err("--aws-endpoint-url must start with https:// or http://");
         }
         let service_provider =
-            given(self.service_provider_secret.as_ref()).map(|name| Key::new(hive_namespace, name));
+            non_empty(self.service_provider_secret.as_ref()).map(|name| Key::new(hive_namespace, name));
         let secrets = manager.lazy_cache(if service_provider.is_some() { hive_namespace } else { "" });
         let clients = Clients::new(USER_AGENT, self.remote_timeout);
         let aws =
@@ -168,13 +170,13 @@ impl MachinePools {
                 service_provider,
                 allows_own_identity: self.allow_own_aws_identity,
             },
-            repairs: Repairs::new(self.retry_interval),
+            write_limit: WriteLimit::new(self.retry_interval),
             retry_interval: self.retry_interval,
         })
     }
 }
 
-fn given(setting: Option<&String>) -> Option<&str> {
+fn non_empty(setting: Option<&String>) -> Option<&str> {
     setting.map(|text| text.trim()).filter(|text| !text.is_empty())
 }
 

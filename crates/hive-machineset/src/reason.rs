@@ -1,4 +1,4 @@
-//! The reasons that failures are sorted under. Each decides which condition of a pool shows it.
+//! The reasons of failures. A failure's reason decides which of the pool's conditions reports it.
 
 use std::fmt::Display;
 
@@ -21,12 +21,12 @@ pub const NO_SUBNET_FOR_ZONE: &str = "NoSubnetForAvailabilityZone";
 pub const SECURITY_GROUP_CONFLICT: &str = "SecurityGroupOptionConflict";
 pub const UNSUPPORTED_PLATFORM: &str = "UnsupportedPlatform";
 
-/// A failure to work out which sets a pool should have.
-pub fn ungenerated(step: impl Into<String>, cause: impl Display) -> Failure {
-    Failure::new(step, cause).with_reason(GENERATION_FAILED)
+/// A failure to generate a pool's sets.
+pub fn generation_failure(attempt: impl Into<String>, cause: impl Display) -> Failure {
+    Failure::new(attempt, cause).with_reason(GENERATION_FAILED)
 }
 
-/// A spec that only an edit can cure.
+/// A mistake in the spec. It is not retried, because only an edit can fix it.
 pub fn invalid(pool: &str, cause: impl Display) -> Failure {
-    ungenerated(format!("generate the sets of pool {pool:?}"), cause).permanent()
+    generation_failure(format!("generate the sets of pool {pool:?}"), cause).permanent()
 }

@@ -25,7 +25,7 @@ use crate::sets::{Step, Target, Write};
 const CLUSTER_AUTOSCALERS: &str = "/apis/autoscaling.openshift.io/v1/clusterautoscalers";
 const MAX_ERROR_LENGTH: usize = 500;
 
-/// The way to all remote clusters.
+/// Opens connections to remote clusters.
 pub struct Remotes {
     pub secrets: LazyCache<Secret>,
     pub clients: Clients,
@@ -34,7 +34,8 @@ pub struct Remotes {
 }
 
 impl Remotes {
-    /// Connects by a kubeconfig Secret beside the object. `route` sees the Secret, to choose a key of it.
+    /// Connects with a kubeconfig Secret from the object's namespace. `route` receives the Secret, so that it
+    /// can choose the key to read.
     pub async fn open<K: Reconciled>(
         &self,
         pass: &Pass<K>,
@@ -42,7 +43,7 @@ impl Remotes {
         route: impl FnOnce(&Secret) -> Route,
     ) -> Result<Remote, Failure> {
         let key = pass.key().sibling(secret_name);
-        // A change to the Secret wakes the object, so a retry adds nothing.
+        // These failures are not retried, because a change to the Secret requeues the object.
         let unusable = |cause: &dyn Display| {
             Failure::new(format!("use the kubeconfig Secret {key}"), cause)
                 .with_reason(REMOTE_UNAVAILABLE)
@@ -69,15 +70,15 @@ pub struct Remote {
 }
 
 impl Remote {
-    /// Has a change to these sets wake the object.
+    /// Requeues the object when one of these sets changes.
     pub fn wake_on<K: Reconciled>(&self, pass: &Pass<K>, sets: impl IntoIterator<Item = Subject>) {
         if let Some(watches) = &self.watches {
             watches.wake_on(pass, &self.connection, sets);
         }
     }
 
-    /// Read afresh for each pass, since ownership is judged from it. The `known` names are
-    /// [confirmed](Self::confirm_absence) if the list lacks them.
+    /// Lists the sets. This is a live read in every pass, because it decides ownership. If a `known` name is
+    /// missing from the list, its absence is [confirmed](Self::confirm_absence).
     pub async fn sets(&self, known: &[String]) -> Result<Vec<MachineSet>, Failure> {
         const ATTEMPT: &str = "list the remote MachineSets";
         let sets = self.list("").await.map_err(|error| failure(ATTEMPT, &error, REMOTE_UNAVAILABLE))?;
@@ -85,7 +86,7 @@ impl Remote {
         Ok(sets)
     }
 
-    /// As [`Self::sets`]. A cluster without the kind has none.
+    /// Like [`Self::sets`], for MachineAutoscalers. A cluster without that CRD has none.
     pub async fn autoscalers(&self, known: &[String]) -> Result<Vec<MachineAutoscaler>, Failure> {
         const ATTEMPT: &str = "list the remote MachineAutoscalers";
         let autoscalers = match self.list("").await {
@@ -96,8 +97,8 @@ impl Remote {
         Ok(autoscalers)
     }
 
-    /// Reads each known object that a list lacks. Were the list believed, the object would be made a
-    /// second time under another name, or be left behind.
+    /// Reads each known object that is missing from a list. Trusting an incomplete list would create the
+    /// object again under another name, or leave it behind.
     async fn confirm_absence<T: RemoteKind>(
         &self,
         known: &[String],
@@ -106,12 +107,12 @@ impl Remote {
     ) -> Result<(), Failure> {
         let is_listed = |name: &String| listed.iter().any(|object| object.meta().name.as_ref() == Some(name));
         for name in known.iter().filter(|name| !is_listed(name)) {
-            let step = excerpt(&format!("confirm that {} {name} is gone", T::kind(&())), MAX_ERROR_LENGTH);
+            let attempt = excerpt(&format!("confirm that {} {name} is gone", T::kind(&())), MAX_ERROR_LENGTH);
             let found =
-                self.api::<T>().get_opt(name).await.map_err(|error| failure(&step, &error, reason))?;
+                self.api::<T>().get_opt(name).await.map_err(|error| failure(&attempt, &error, reason))?;
             if found.is_some() {
                 let cause = "it exists, but the cluster's list lacks it; waiting for a complete list";
-                return Err(Failure::new(step, cause).with_reason(reason));
+                return Err(Failure::new(attempt, cause).with_reason(reason));
             }
         }
         Ok(())
@@ -131,7 +132,8 @@ impl Remote {
         })
     }
 
-    /// In one piece, so that the limit on a reply's size holds for the whole list. Sorted by name.
+    /// Lists objects, sorted by name. The list is not paged, so that the limit on a reply's size applies to
+    /// all of it.
     async fn list<T: RemoteKind>(&self, selector: &str) -> kube::Result<Vec<T>> {
         let label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
         let mut objects =
@@ -145,7 +147,7 @@ impl Remote {
     }
 
     /// Sends the steps through the gate, and stops at the first that fails.
-    pub async fn carry_out<K: Reconciled>(&self, pass: &mut Pass<K>, steps: &[Step]) -> Result<()> {
+    pub async fn send_all<K: Reconciled>(&self, pass: &mut Pass<K>, steps: &[Step]) -> Result<()> {
         let (bookkeeping, changes): (Vec<_>, Vec<_>) = steps.iter().partition(|step| step.is_bookkeeping());
         pass.execute(self, &[bookkeeping, changes].concat()).await
     }
@@ -170,7 +172,7 @@ impl<K: Reconciled> Executor<K> for Remote {
                 pass.change(change, async |permit| api.patch(permit, name, &Patch::Merge(patch)).await)
                     .await?
             }
-            Write::Delete(judged) => pass.delete_remote(change, &api, judged).await?,
+            Write::Delete(as_read) => pass.delete_remote(change, &api, as_read).await?,
             Write::Bookkeeping(metadata) => {
                 let mark = async |permit: BookkeepingPermit<'_>| {
                     api.patch_metadata(permit, name, metadata).await.map_err(|error| refusal(step, &error))
@@ -213,8 +215,9 @@ fn code(error: &kube::Error) -> Option<u16> {
     if let kube::Error::Api(status) = error { Some(status.code) } else { None }
 }
 
-/// `reason` is for a refusal. Without an answer, the cluster is unavailable.
-fn failure(step: &str, error: &kube::Error, reason: &'static str) -> Failure {
+/// `reason` is used if the API server refused the request. If it did not reply, the reason is
+/// `RemoteUnavailable`.
+fn failure(attempt: &str, error: &kube::Error, reason: &'static str) -> Failure {
     let reason = if code(error).is_some() { reason } else { REMOTE_UNAVAILABLE };
-    Failure::new(step, excerpt(&describe(error), MAX_ERROR_LENGTH)).with_reason(reason)
+    Failure::new(attempt, excerpt(&describe(error), MAX_ERROR_LENGTH)).with_reason(reason)
 }

@@ -22,13 +22,13 @@ const DEBOUNCE: Duration = Duration::from_millis(500);
 pub enum Subject {
     Any,
     Named(String),
-    /// Those whose pool label has this value.
+    /// The sets whose pool label has this value.
     Labelled(String),
 }
 
 /// The address of a `Connection`. It is unique while a watch holds the connection.
 type ConnectionId = usize;
-/// No subject stands for a relist, after which anything may have changed.
+/// A topic without a subject means a relist, after which any set may have changed.
 type Topic = (ConnectionId, Option<Subject>);
 
 /// One watch for each connection that a pass has asked for.
@@ -38,7 +38,7 @@ pub struct Watches {
     running: Mutex<HashMap<ConnectionId, Weak<Watch>>>,
 }
 
-/// It ends when no object holds it any more.
+/// A running watch. It is stopped when no object holds it any more.
 struct Watch {
     task: AbortHandle,
     _connection: Arc<Connection>,

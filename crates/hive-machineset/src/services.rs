@@ -1,4 +1,4 @@
-//! What the controllers of both generations share.
+//! The clients and settings that the v1 and v1alpha1 controllers share.
 
 use std::time::Duration;
 
@@ -6,19 +6,19 @@ use keelson_core::{Error, Failure, Pass, Reconciled, Result, Retry};
 
 use crate::reason::{REMOTE_UNAVAILABLE, invalid};
 use crate::remote::{Remote, Remotes};
-use crate::repairs::Repairs;
 use crate::resolve::Accounts;
 use crate::sets::Step;
+use crate::write_limit::WriteLimit;
 
 pub struct Services {
     pub remotes: Remotes,
     pub accounts: Accounts,
-    pub repairs: Repairs,
+    pub write_limit: WriteLimit,
     pub retry_interval: Duration,
 }
 
 impl Services {
-    /// Carries out the steps, unless the object has been [repaired](Repairs) too often of late.
+    /// Sends the steps, unless the object has reached its [write limit](WriteLimit).
     pub async fn write<K: Reconciled>(
         &self,
         pass: &mut Pass<K>,
@@ -26,16 +26,17 @@ impl Services {
         steps: &[Step],
     ) -> Result<()> {
         let Some(first) = steps.first() else { return Ok(()) };
-        self.repairs.admit(pass.object().meta(), &format!("{} {}", first.target.kind(), first.name))?;
-        let written = remote.carry_out(pass, steps).await;
+        self.write_limit.check(pass.object().meta(), &format!("{} {}", first.target.kind(), first.name))?;
+        let written = remote.send_all(pass, steps).await;
         if matches!(written, Ok(()) | Err(Error::Stale)) {
-            self.repairs.count(pass.object().meta());
+            self.write_limit.count(pass.object().meta());
         }
         written
     }
 
-    /// Only a dead cluster is left to the full backoff.
-    pub fn pace_retry<K: Reconciled>(&self, pass: &mut Pass<K>, failure: Option<&Failure>) {
+    /// Requeues a failed object within `--retry-interval`. An unreachable cluster is the exception, and gets
+    /// the full backoff.
+    pub fn schedule_retry<K: Reconciled>(&self, pass: &mut Pass<K>, failure: Option<&Failure>) {
         if failure.is_some_and(|failure| {
             failure.retry() != Retry::Never && failure.reason() != Some(REMOTE_UNAVAILABLE)
         }) {
@@ -44,7 +45,7 @@ impl Services {
     }
 }
 
-/// For a pool that has machines, and does not say how many it wants.
+/// The error for a pool that has machines but sets neither replicas nor autoscaling.
 pub fn unsized_pool(pool: &str) -> Failure {
     invalid(
         pool,

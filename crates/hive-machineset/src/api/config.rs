@@ -8,7 +8,7 @@ use super::nullable;
 /// Hive's operator ignores a HiveConfig of any other name.
 pub const CONFIG_NAME: &str = "hive";
 pub const DEFAULT_NAMESPACE: &str = "hive";
-/// Hive's name for the controller that this one replaces.
+/// Hive's name for the controller that `hive-machineset` replaces.
 pub const CONTROLLER: &str = "machinepool";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -44,18 +44,20 @@ struct ControllerConfig {
 }
 
 impl HiveConfigSpec {
-    /// Where Hive's controllers run.
+    /// The namespace in which Hive's controllers run.
     pub fn namespace(&self) -> &str {
         if self.target_namespace.is_empty() { DEFAULT_NAMESPACE } else { &self.target_namespace }
     }
 
-    /// The switch of a Hive that runs the controller in a StatefulSet. Only the first entry counts.
+    /// Whether the controller is switched off in the way that works since July 2024, when it got its own
+    /// StatefulSet. Hive reads only the first entry with the controller's name.
     pub fn scales_controller_to_zero(&self) -> bool {
         let entry = self.controllers_config.controllers.iter().find(|entry| entry.name == CONTROLLER);
         entry.is_some_and(|entry| entry.config.replicas == Some(0))
     }
 
-    /// The switch of a Hive that runs the controller among its others.
+    /// Whether the controller is switched off in the way that works for an older Hive, which runs all its
+    /// controllers in one Deployment.
     pub fn disables_controller(&self) -> bool {
         self.disabled_controllers.iter().any(|name| names_controller(name))
     }

@@ -1,4 +1,5 @@
-//! Narrow views of Hive's and OpenShift's kinds. All writes are patches, so other fields survive.
+//! The fields of Hive's and OpenShift's kinds that this controller uses. Every write is a patch, so the
+//! fields that are not modelled here are preserved.
 
 pub mod config;
 pub mod platform;
@@ -9,6 +10,8 @@ pub mod v1alpha1;
 
 use std::collections::BTreeMap;
 
+use keelson_core::values::boolean;
+use kube::ResourceExt;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
@@ -17,12 +20,13 @@ pub type Labels = BTreeMap<String, String>;
 pub const SYNCSET_PAUSE: &str = "hive.openshift.io/syncset-pause";
 pub const UNREACHABLE: &str = "Unreachable";
 
-/// Go writes an empty list or map as `null`, and an open schema stores it so.
+/// Reads `null` as the default value. Go writes an empty list or map as `null`, and a CRD without a schema
+/// stores that unchanged.
 fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
     Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
-/// An object in the same namespace.
+/// A reference to an object in the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Reference {
@@ -36,12 +40,13 @@ pub struct Taint {
     #[serde(skip_serializing_if = "String::is_empty", deserialize_with = "nullable")]
     pub value: String,
     pub effect: String,
-    /// A patch replaces the whole list, so each entry carries what else it had.
+    /// The taint's other fields. A merge patch replaces the whole list of taints, so they must be written
+    /// back.
     #[serde(flatten)]
     pub rest: Map<String, Value>,
 }
 
-/// What makes two taints the same one.
+/// Two taints are the same taint if they have the same key and effect.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(default)]
 pub struct TaintId {
@@ -55,7 +60,8 @@ impl Taint {
     }
 }
 
-/// A ClusterDeployment's conditions, less the times and texts whose changes should wake nobody.
+/// A ClusterDeployment's conditions. Times and messages are left out, so that a change to them does not
+/// trigger a reconcile.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 pub struct ClusterConditions(#[serde(deserialize_with = "nullable")] Vec<ClusterCondition>);
 
@@ -76,4 +82,9 @@ impl ClusterConditions {
             _ => None,
         }
     }
+}
+
+/// Whether an annotation has a value that Go's `strconv.ParseBool` reads as true.
+pub fn is_annotation_true(object: &impl ResourceExt, annotation: &str) -> bool {
+    object.annotations().get(annotation).is_some_and(|value| boolean(value) == Ok(true))
 }

@@ -1,4 +1,4 @@
-//! What a ClusterDeployment and a pool say of AWS, in either generation.
+//! The AWS settings of a ClusterDeployment and of a pool, in both API versions.
 
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +52,7 @@ pub struct AwsPool {
     pub ami_id: String,
     #[serde(deserialize_with = "nullable")]
     pub user_tags: Labels,
-    /// Even an empty one asks for spot instances.
+    /// An empty object also requests spot instances, at the on-demand price.
     pub spot_market_options: Option<SpotMarketOptions>,
     #[serde(deserialize_with = "nullable")]
     pub metadata_service: MetadataService,

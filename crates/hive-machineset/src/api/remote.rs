@@ -9,7 +9,8 @@ use super::{Labels, Taint, nullable};
 
 pub const NAMESPACE: &str = "openshift-machine-api";
 
-/// Without it, no set or autoscaler is a pool's.
+/// Names the pool that owns a MachineSet or MachineAutoscaler. An object without this label belongs to no
+/// pool.
 pub const POOL_LABEL: &str = "hive.openshift.io/machine-pool";
 pub const MANAGED_LABEL: &str = "hive.openshift.io/managed";
 pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
@@ -19,7 +20,7 @@ pub const TYPE_LABEL: &str = "machine.openshift.io/cluster-api-machine-type";
 const OS_LABEL: &str = "machine.openshift.io/os-id";
 
 /// The namespace and name of the ClusterDeployment on whose behalf a set was last written.
-pub const HOLDER_ANNOTATION: &str = "keelson/cluster-deployment";
+pub const DEPLOYMENT_ANNOTATION: &str = "keelson/cluster-deployment";
 /// The labels and taints that a pool has applied to a set.
 pub const APPLIED_ANNOTATION: &str = "keelson/applied";
 
@@ -40,7 +41,7 @@ pub struct MachineSetSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Template {
-    /// Its labels reach the Machines.
+    /// These labels are copied to each Machine.
     #[serde(deserialize_with = "nullable")]
     pub metadata: Labelled,
     #[serde(deserialize_with = "nullable")]
@@ -59,13 +60,13 @@ pub struct Labelled {
 pub struct SetStatus {
     pub ready_replicas: i32,
     #[serde(flatten)]
-    pub trouble: Trouble,
+    pub error: ErrorFields,
 }
 
 /// The error fields of a set or a Machine.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Trouble {
+pub struct ErrorFields {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_reason: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -74,10 +75,10 @@ pub struct Trouble {
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[kube(group = "machine.openshift.io", version = "v1beta1", kind = "Machine", namespaced)]
-#[kube(status = "Trouble", schema = "disabled", derive = "PartialEq")]
+#[kube(status = "ErrorFields", schema = "disabled", derive = "PartialEq")]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineSpec {
-    /// Its labels reach the Node.
+    /// These labels are copied to the Node.
     #[serde(deserialize_with = "nullable")]
     pub metadata: Labelled,
     #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "nullable")]
@@ -89,12 +90,12 @@ pub struct MachineSpec {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct ProviderSpec {
-    /// Left untyped, so that an edit can drop nothing.
+    /// This is untyped JSON, so that an edit cannot drop a field that we do not know.
     pub value: Value,
 }
 
 impl MachineSpec {
-    /// The providerSpec if it is for AWS, in either of the groups that it has had.
+    /// The providerSpec, if it is for AWS. Its API group has changed over time, so only the kind is checked.
     pub fn aws(&self) -> Option<&Value> {
         Some(&self.provider_spec.value).filter(|value| value["kind"] == AWS_KIND)
     }
@@ -109,8 +110,8 @@ impl MachineSet {
         self.labels().get(POOL_LABEL).map(String::as_str)
     }
 
-    pub fn holder(&self) -> Option<&str> {
-        self.annotations().get(HOLDER_ANNOTATION).map(String::as_str)
+    pub fn deployment(&self) -> Option<&str> {
+        self.annotations().get(DEPLOYMENT_ANNOTATION).map(String::as_str)
     }
 
     pub fn zone(&self) -> Option<&str> {
@@ -119,7 +120,7 @@ impl MachineSet {
             .filter(|zone| !zone.is_empty())
     }
 
-    /// Windows sets have the worker role too, but their image and settings suit no pool.
+    /// Windows sets have the worker role too, but their image and settings must not be copied to a pool.
     pub fn is_linux_worker(&self) -> bool {
         let labels = &self.spec.template.metadata.labels;
         labels.get(ROLE_LABEL).is_some_and(|role| role == "worker")

@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
 
-use super::remote::Trouble;
+use super::remote::ErrorFields;
 use super::{TaintId, nullable};
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -16,11 +16,11 @@ pub struct PoolStatus {
     pub conditions: Vec<Condition>,
     #[serde(flatten)]
     pub owned: Owned,
-    /// The number of Hive's shard.
+    /// Which replica of Hive's controller reconciles the pool.
     pub controlled_by_replica: Option<i64>,
 }
 
-/// What the pool has applied to its sets, and so may take away again.
+/// The labels and taints that the pool has applied to its sets. Only these may be removed from a set again.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Owned {
@@ -37,7 +37,7 @@ pub struct Owned {
 }
 
 impl Owned {
-    /// All that either lists.
+    /// The union of both lists.
     pub fn with(mut self, more: &Self) -> Self {
         self.labels.extend_from_slice(&more.labels);
         self.machine_labels.extend_from_slice(&more.machine_labels);
@@ -61,7 +61,7 @@ pub struct SetSummary {
     pub min_replicas: i32,
     pub max_replicas: i32,
     #[serde(flatten)]
-    pub trouble: Trouble,
+    pub error: ErrorFields,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

@@ -43,7 +43,7 @@ pub struct ClusterStatus {
     pub conditions: ClusterConditions,
 }
 
-/// Only `doctor` has a pass over a ClusterDeployment, and it reports nothing there.
+/// Only `doctor` runs a pass over a v1 ClusterDeployment, and it never writes the status.
 impl Report for ClusterStatus {
     fn show(&mut self, _: Option<&Failure>) {}
 

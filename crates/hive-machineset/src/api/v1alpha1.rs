@@ -53,7 +53,7 @@ pub struct ClusterStatus {
     pub conditions: ClusterConditions,
 }
 
-/// This status is Hive's alone, so failures are told in events.
+/// Only Hive writes this status, so failures are reported in events.
 impl Report for ClusterStatus {
     fn show(&mut self, _: Option<&Failure>) {}
 

@@ -1,20 +1,21 @@
 //! The syntax of an AWS config file.
 //!
-//! The SDK's own reader is tied to providers that run programs and read files.
+//! The SDK's parser is not used, because it is tied to credential providers that run programs and read files.
 
 use std::collections::BTreeMap;
 
-use super::identity::Refused;
+use super::invalid_secret::InvalidSecret;
 
 pub(super) type Profile = BTreeMap<String, String>;
 pub(super) type Profiles = BTreeMap<String, Profile>;
 
-/// No error quotes the file.
-pub(super) fn parse(text: &str) -> Result<Profiles, Refused> {
+/// An error never quotes the file, which contains secrets.
+pub(super) fn parse(text: &str) -> Result<Profiles, InvalidSecret> {
     let (mut profiles, mut current) = (Profiles::new(), None);
     for (index, line) in text.lines().enumerate() {
         let line = without_comment(line).trim();
-        let malformed = |what: &str| Refused::Malformed(format!("line {} of `aws_config` {what}", index + 1));
+        let malformed =
+            |what: &str| InvalidSecret::Malformed(format!("line {} of `aws_config` {what}", index + 1));
         if line.is_empty() {
             continue;
         }
@@ -34,7 +35,8 @@ pub(super) fn parse(text: &str) -> Result<Profiles, Refused> {
     Ok(profiles)
 }
 
-/// A comment starts a line, or follows a blank. Elsewhere `#` and `;` belong to the value.
+/// A comment starts at the beginning of a line or after white space. Elsewhere, `#` and `;` are part of the
+/// value.
 fn without_comment(line: &str) -> &str {
     let mut marks = line.match_indices(['#', ';']).map(|(at, _)| &line[..at]);
     marks.find(|before| before.is_empty() || before.ends_with([' ', '\t'])).unwrap_or(line)

@@ -1,4 +1,4 @@
-//! The four questions that we ask EC2.
+//! The four read-only EC2 calls that the controller makes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -51,8 +51,8 @@ impl Ec2 {
         }
     }
 
-    /// The region's ordinary zones, of which there is at least one. Their state is not asked: an outage
-    /// must not take a zone's set away.
+    /// The region's availability zones, without Local and Wavelength Zones. An empty reply is an error. Zones
+    /// are not filtered by state, because an outage must not remove a zone's MachineSet.
     pub async fn zones(&self) -> Result<Vec<String>, Error> {
         let ask = async {
             debug!(region = self.region, "DescribeAvailabilityZones");
@@ -66,12 +66,13 @@ impl Ec2 {
         self.zones.get((), ask).await
     }
 
-    /// In any order. `ids` must not be empty, which EC2 takes for all.
+    /// The subnets with these IDs, in any order. `ids` must not be empty, because EC2 would return every
+    /// subnet.
     pub async fn subnets(&self, ids: &[String]) -> Result<Vec<Subnet>, Error> {
         self.subnets_by_id.get(ids.to_vec(), self.describe_subnets(Some(ids.to_vec()), None)).await
     }
 
-    /// The subnets with one of these Name tags, or `None` if we may not ask.
+    /// The subnets with one of these Name tags, or `None` if the IAM policy denies the call.
     pub async fn subnets_named(&self, names: &[String]) -> Result<Option<Vec<Subnet>>, Error> {
         let ask =
             async { unless_denied(self.describe_subnets(None, Some(vec![filter("tag:Name", names)])).await) };
@@ -105,7 +106,7 @@ impl Ec2 {
         self.route_tables.get(vpc.into(), ask).await
     }
 
-    /// Whether any security group has one of these Name tags, or `None` if we may not ask.
+    /// Whether any security group has one of these Name tags, or `None` if the IAM policy denies the call.
     pub async fn has_security_group(
         &self,
         names: &[String],
@@ -137,7 +138,7 @@ fn unless_denied<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
     }
 }
 
-/// The SDK's paginators have no limit.
+/// Fetches every page. The SDK's paginators are not used, because they have no page limit.
 async fn pages<T, Page>(fetch: impl Fn(Option<String>) -> Page) -> Result<Vec<T>, Error>
 where
     Page: Future<Output = Result<(Option<Vec<T>>, Option<String>), Error>>,

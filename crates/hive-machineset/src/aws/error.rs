@@ -1,4 +1,4 @@
-//! AWS's errors in words that are the same on every attempt, and hold no secret.
+//! Errors from AWS. Their messages are the same on every retry, and contain no secret.
 
 use aws_sdk_ec2::error::{ErrorMetadata, ProvideErrorMetadata, SdkError};
 use keelson_cloud::{excerpt, redact};
@@ -24,7 +24,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// The credentials are good, and lack the permission.
+    /// Whether the credentials are valid but lack the permission for the call.
     pub fn is_denial(&self) -> bool {
         matches!(self, Self::Refused { code, .. } if is_denial(code))
     }
@@ -54,7 +54,8 @@ impl<E: ProvideErrorMetadata + std::error::Error + 'static> From<SdkError<E>> fo
         if let SdkError::ServiceError(refusal) = &error {
             let status = format!("HTTP {}", refusal.raw().status().as_u16());
             let code = excerpt(error.code().unwrap_or(&status), 80);
-            // Other messages hold times, session names, or the signed request with its token.
+            // Only messages about the input are shown. Others contain times, session names, or the signed
+            // request with its token.
             let is_about_input = code.starts_with("InvalidSubnet") || code.starts_with("InvalidParameter");
             let message = redact(error.message().filter(|_| is_about_input).unwrap_or_default(), &[]);
             return Self::Refused { code, message };

@@ -1,19 +1,20 @@
-//! Who we are to AWS, as an untrusted Secret says it.
+//! Reads an AWS identity from an untrusted Secret.
 //!
-//! Only keys and roles are ever taken from it. A setting that asks for more is refused rather than
-//! ignored, since whoever wrote it expects another identity than the one that would result.
+//! Only access keys and roles are read. A setting that selects another source of credentials is refused, not
+//! ignored, because its author expects a different identity from the one that we would use.
 
 use std::collections::BTreeMap;
 
 use keelson_cloud::secret_bytes;
 
 use super::config_file::{self, Profile, Profiles};
+use super::invalid_secret::InvalidSecret;
 
 const CONFIG_KEY: &str = "aws_config";
 const DEFAULT_PROFILE: &str = "default";
 const MAX_BYTES: usize = 64 * 1024;
 const MAX_ROLES: usize = 5;
-/// What runs a program, reads a file, borrows this pod's identity or redirects requests.
+/// Settings that run a program, read a file, use this pod's identity or send requests to another server.
 const FORBIDDEN: [&str; 13] = [
     "ca_bundle",
     "credential_process",
@@ -30,12 +31,12 @@ const FORBIDDEN: [&str; 13] = [
     "web_identity_token_file",
 ];
 
-/// It has no `Debug`, so that no key can reach a log.
+/// Access keys, and the roles to assume with them. The type has no `Debug`, so that a key cannot be logged.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Identity {
-    /// `None` for the process's own.
+    /// `None` means the credentials in the process's environment.
     pub(super) keys: Option<Keys>,
-    /// Assumed one after the other.
+    /// Each role is assumed with the credentials of the role before it.
     pub(super) roles: Vec<Role>,
 }
 
@@ -53,30 +54,22 @@ pub struct Role {
     pub session_name: Option<String>,
 }
 
-/// No message quotes a value.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refused {
-    #[error("{0}")]
-    Malformed(String),
-    #[error("it sets `{0}`, which is not allowed; give only access keys, and roles to assume with them")]
-    Forbidden(&'static str),
-}
-
 impl Identity {
-    /// Whatever the process's environment gives it.
+    /// The identity from the process's environment.
     pub fn own() -> Self {
         Self::default()
     }
 
-    /// Reads the profile `default` of the key `aws_config`. Without that key, each key is one of its settings.
-    pub fn from_secret(data: &BTreeMap<&str, &[u8]>) -> Result<Self, Refused> {
+    /// Reads the profile `default` from the Secret's key `aws_config`. If the Secret has no such key, each of
+    /// its keys is a setting of that profile.
+    pub fn from_secret(data: &BTreeMap<&str, &[u8]>) -> Result<Self, InvalidSecret> {
         let profiles = match data.get(CONFIG_KEY) {
             Some(file) => config_file::parse(text(CONFIG_KEY, file)?)?,
             None => [(DEFAULT_PROFILE.to_owned(), settings(data))].into(),
         };
         let is_set = |key: &&str| profiles.values().any(|profile| profile.contains_key(*key));
         match FORBIDDEN.into_iter().find(is_set) {
-            Some(key) => Err(Refused::Forbidden(key)),
+            Some(key) => Err(InvalidSecret::Forbidden(key)),
             None => resolve(&profiles),
         }
     }
@@ -87,31 +80,31 @@ impl Identity {
     }
 }
 
-fn text<'a>(key: &str, bytes: &'a [u8]) -> Result<&'a str, Refused> {
+fn text<'a>(key: &str, bytes: &'a [u8]) -> Result<&'a str, InvalidSecret> {
     if bytes.len() > MAX_BYTES {
-        return Err(Refused::Malformed(format!("`{key}` is larger than {} KiB", MAX_BYTES / 1024)));
+        return Err(InvalidSecret::Malformed(format!("`{key}` is larger than {} KiB", MAX_BYTES / 1024)));
     }
     let bytes = secret_bytes(bytes).unwrap_or_default();
-    str::from_utf8(bytes).map_err(|_| Refused::Malformed(format!("`{key}` is not UTF-8 text")))
+    str::from_utf8(bytes).map_err(|_| InvalidSecret::Malformed(format!("`{key}` is not UTF-8 text")))
 }
 
-/// A value that is no text is wrong only if it is used.
+/// A value that is not UTF-8 is an error only if the setting is used.
 fn settings(data: &BTreeMap<&str, &[u8]>) -> Profile {
     let clean = |bytes| String::from_utf8_lossy(secret_bytes(bytes).unwrap_or_default()).trim().to_owned();
     data.iter().map(|(key, bytes)| (key.to_ascii_lowercase(), clean(bytes))).collect()
 }
 
 /// Follows `source_profile` from the default profile to one with keys.
-fn resolve(profiles: &Profiles) -> Result<Identity, Refused> {
-    let malformed = |why: &str| Refused::Malformed(why.into());
+fn resolve(profiles: &Profiles) -> Result<Identity, InvalidSecret> {
+    let malformed = |why: &str| InvalidSecret::Malformed(why.into());
     let mut profile =
         profiles.get(DEFAULT_PROFILE).ok_or_else(|| malformed("it has no profile `default`"))?;
     let mut roles = Vec::new();
-    // As in the SDKs, a source profile's keys come before its role.
+    // As in the AWS SDKs, a source profile that has both keys and a role provides its keys.
     while roles.is_empty() || !profile.contains_key("aws_access_key_id") {
         let Some(arn) = setting(profile, "role_arn")? else { break };
         if roles.len() == MAX_ROLES {
-            return Err(Refused::Malformed(format!(
+            return Err(InvalidSecret::Malformed(format!(
                 "`source_profile` leads to no keys within {MAX_ROLES} roles"
             )));
         }
@@ -122,7 +115,7 @@ fn resolve(profiles: &Profiles) -> Result<Identity, Refused> {
         profile = profiles.get(source).ok_or_else(|| malformed("`source_profile` names no profile"))?;
     }
     let required =
-        |key| setting(profile, key)?.ok_or_else(|| Refused::Malformed(format!("it lacks `{key}`")));
+        |key| setting(profile, key)?.ok_or_else(|| InvalidSecret::Malformed(format!("it lacks `{key}`")));
     let keys = Keys {
         id: required("aws_access_key_id")?,
         secret: required("aws_secret_access_key")?,
@@ -131,10 +124,12 @@ fn resolve(profiles: &Profiles) -> Result<Identity, Refused> {
     Ok(Identity { keys: Some(keys), roles })
 }
 
-fn setting(profile: &Profile, key: &str) -> Result<Option<String>, Refused> {
+fn setting(profile: &Profile, key: &str) -> Result<Option<String>, InvalidSecret> {
     let Some(value) = profile.get(key).filter(|value| !value.is_empty()) else { return Ok(None) };
     if !text(key, value.as_bytes())?.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Refused::Malformed(format!("`{key}` holds a blank or a character that is not ASCII")));
+        return Err(InvalidSecret::Malformed(format!(
+            "`{key}` holds a blank or a character that is not ASCII"
+        )));
     }
     Ok(Some(value.clone()))
 }
@@ -148,11 +143,11 @@ mod tests {
 
     const KEYS: &str = "aws_access_key_id = ID\naws_secret_access_key = s3cr3t#1\n";
 
-    fn read(pairs: &[(&str, &str)]) -> Result<Identity, Refused> {
+    fn read(pairs: &[(&str, &str)]) -> Result<Identity, InvalidSecret> {
         Identity::from_secret(&pairs.iter().map(|(key, value)| (*key, value.as_bytes())).collect())
     }
 
-    fn read_file(text: &str) -> Result<Identity, Refused> {
+    fn read_file(text: &str) -> Result<Identity, InvalidSecret> {
         read(&[(CONFIG_KEY, text)])
     }
 
@@ -193,17 +188,17 @@ mod tests {
     }
 
     #[test]
-    fn what_would_act_on_this_pod_is_refused_by_name_in_any_profile_or_key() {
+    fn a_forbidden_setting_is_refused_by_name_in_any_profile_or_key() {
         for key in FORBIDDEN {
             let in_file =
                 read_file(&format!("[default]\n{KEYS}[profile other]\n  {} = x", key.to_uppercase()));
-            assert_eq!(in_file.err(), Some(Refused::Forbidden(key)));
-            assert_eq!(read(&[(key, "x")]).err(), Some(Refused::Forbidden(key)));
+            assert_eq!(in_file.err(), Some(InvalidSecret::Forbidden(key)));
+            assert_eq!(read(&[(key, "x")]).err(), Some(InvalidSecret::Forbidden(key)));
         }
     }
 
     #[test]
-    fn mistakes_are_placed_and_quote_nothing() {
+    fn an_error_says_where_the_mistake_is_and_quotes_no_value() {
         for (text, complaint) in [
             ("[default]\ns3cr3t", "line 2"),
             (KEYS, "line 1 of `aws_config` comes before"),

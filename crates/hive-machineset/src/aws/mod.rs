@@ -1,9 +1,10 @@
-//! Read-only look-ups in EC2. It knows nothing of Kubernetes.
+//! The read-only EC2 client. This module does not depend on Kubernetes.
 
 mod config_file;
 mod ec2;
 mod error;
 mod identity;
+mod invalid_secret;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,10 +19,11 @@ pub use self::ec2::{Ec2, RouteTable, Subnet};
 pub use self::error::Error;
 pub use self::identity::{Identity, Role};
 
-/// Within the hour that an assumed role's keys last. It bounds how long rotated keys stay in memory.
+/// How long a client is cached. This is shorter than the hour for which an assumed role's keys are valid. It
+/// also limits how long rotated keys stay in memory.
 const SESSION_LIFE: Duration = Duration::from_secs(45 * 60);
 
-/// The admin's settings. None of them ever comes from a ClusterDeployment or a Secret.
+/// Settings from the command line. They never come from a ClusterDeployment or a Secret.
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub endpoint: Option<String>,
@@ -29,7 +31,8 @@ pub struct Settings {
     pub cache_ttl: Duration,
 }
 
-/// One client for each identity and region, so that clusters of one account share answers and connections.
+/// Caches one client for each identity and region, so that the clusters of an account share replies and
+/// connections.
 pub struct Aws {
     settings: Settings,
     sessions: TtlCache<(Identity, String), Arc<Ec2>>,
@@ -40,7 +43,7 @@ impl Aws {
         Self { settings, sessions: TtlCache::new(SESSION_LIFE) }
     }
 
-    /// Nothing is dialled yet.
+    /// Returns the client for an identity and region. It connects on its first call.
     pub async fn ec2(&self, identity: &Identity, region: &str) -> Result<Arc<Ec2>, Error> {
         if !is_region(region) {
             return Err(Error::Region(region.into()));
@@ -80,7 +83,8 @@ impl Aws {
     }
 }
 
-/// The region becomes part of a host name, and so decides where signed requests go.
+/// Checks the syntax of a region. The region becomes part of a host name, so it decides where signed requests
+/// are sent.
 pub fn is_region(region: &str) -> bool {
     let parts: Vec<&str> = region.split('-').collect();
     let [words @ .., number] = &parts[..] else { return false };

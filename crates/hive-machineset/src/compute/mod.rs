@@ -19,7 +19,7 @@ use crate::reason::{UNSUPPORTED_PLATFORM, invalid};
 use crate::remote_watch::Subject;
 use crate::resolve::{Credentials, Resolver};
 use crate::services::{Services, unsized_pool, warn_of_unset_replicas};
-use crate::sets::{Claimant, Cluster, Generation, Pool, Rival, Rules, Size, Wanted, refuse};
+use crate::sets::{Claimant, Cluster, Conflict, Generation, Pool, Rules, Size, Wanted, fail_on_conflict};
 
 type Pass = keelson_core::Pass<ClusterDeployment>;
 
@@ -108,17 +108,18 @@ impl Reconciler for ComputeReconciler {
             known_sets: &[],
             rules: Rules::WholeCluster { spared: &[] },
         };
-        // A pool with one of these faults keeps its sets, and holds no other up.
-        let fault = |pool: &Pool| {
-            if resolver.would_empty(pool) {
+        // A pool with one of these errors keeps its sets, and does not block the other pools.
+        let error_of = |pool: &Pool| {
+            if resolver.has_machines_but_no_size(pool) {
                 return Some(unsized_pool(&pool.name));
             }
             let cause = "it has no platform.aws.type, and the cluster no default";
             pool.aws.instance_type.is_empty().then(|| invalid(&pool.name, cause))
         };
-        let spared = pools.iter().filter(|pool| fault(pool).is_some());
+        let spared = pools.iter().filter(|pool| error_of(pool).is_some());
         let spared: Vec<&str> = spared.map(|pool| pool.name.as_str()).collect();
-        let sized: Vec<&Pool> = pools.iter().filter(|pool| !resolver.would_empty(pool)).collect();
+        let sized: Vec<&Pool> =
+            pools.iter().filter(|pool| !resolver.has_machines_but_no_size(pool)).collect();
         let mut wanted: Vec<Wanted> = Vec::new();
         for pool in &sized {
             wanted.extend(resolver.wanted(pass, pool).await?);
@@ -127,14 +128,14 @@ impl Reconciler for ComputeReconciler {
 
         let steps = Rules::WholeCluster { spared: &spared }.diff(&wanted, &sets)?.steps;
         if !steps.is_empty() {
-            refuse(self.rival(pass, &cluster, &wanted, &sets)?)?;
+            fail_on_conflict(self.find_conflict(pass, &cluster, &wanted, &sets)?)?;
             pass.ensure_current().await?;
             for pool in sized.iter().filter(|pool| pool.has_no_size) {
                 warn_of_unset_replicas(pass, &pool.name);
             }
             self.services.write(pass, &remote, &steps).await.defer()?;
         }
-        pools.iter().find_map(fault).map_or(Ok(Outcome::Done), |failure| Err(failure.into()))
+        pools.iter().find_map(error_of).map_or(Ok(Outcome::Done), |failure| Err(failure.into()))
     }
 
     async fn cleanup(&self, _: &mut Pass, _: AwsCluster) -> Result<Outcome> {
@@ -142,11 +143,11 @@ impl Reconciler for ComputeReconciler {
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
-        self.services.pace_retry(pass, result.err());
+        self.services.schedule_retry(pass, result.err());
     }
 }
 
-/// There are no orphans: a labelled set that no pool wants is deleted, which `plan` shows.
+/// Orphans are not reported here. A pass deletes a labelled set that no pool wants, and `plan` shows that.
 impl DoctorCheck for ComputeReconciler {
     type Object = ClusterDeployment;
 
@@ -158,20 +159,20 @@ impl DoctorCheck for ComputeReconciler {
         let (services, secret) = (&self.services, &status.admin_kubeconfig_secret.name);
         services.remotes.open(pass, secret, |secret| self.route(secret)).await?.sets(&[]).await?;
         let credentials = Credentials { secret: &spec.platform_secrets.aws.credentials.name, role: None };
-        services.accounts.try_out(pass, credentials, &aws.region).await
+        services.accounts.check_credentials(pass, credentials, &aws.region).await
     }
 }
 
 impl ComputeReconciler {
-    /// Who else may own the sets that the pass could write to. Until one of them names its ClusterDeployment,
-    /// nothing tells a copy from its original, so neither may write.
-    fn rival(
+    /// Finds another ClusterDeployment that may own the sets which this pass would write. Until a set names
+    /// its ClusterDeployment, a copy cannot be told from the original, so neither may write.
+    fn find_conflict(
         &self,
         pass: &Pass,
         cluster: &Cluster,
         wanted: &[Wanted],
         sets: &[MachineSet],
-    ) -> Result<Option<Rival>, Failure> {
+    ) -> Result<Option<Conflict>, Failure> {
         let claimant = Claimant {
             deployment: cluster.deployment.clone(),
             moved_from: None,
@@ -179,17 +180,18 @@ impl ComputeReconciler {
         };
         let is_wanted =
             |set: &MachineSet| wanted.iter().any(|wanted| wanted.set.metadata.name == set.metadata.name);
-        let marked = claimant.rival(sets.iter().filter(|set| set.pool().is_some() || is_wanted(set)));
-        if marked.is_some() || sets.iter().any(|set| claimant.holds(set)) {
-            return Ok(marked);
+        let annotated = claimant.conflict(sets.iter().filter(|set| set.pool().is_some() || is_wanted(set)));
+        if annotated.is_some() || sets.iter().any(|set| claimant.holds(set)) {
+            return Ok(annotated);
         }
-        let is_twin = |meta: &ObjectMeta, other: Option<&ClusterDeployment>| {
+        let is_duplicate = |meta: &ObjectMeta, other: Option<&ClusterDeployment>| {
             let status = other.and_then(|other| other.status.as_ref());
             status.is_some_and(|status| status.infra_id == cluster.infra_id) && Key::of(meta) != *pass.key()
         };
-        let twins = pass.list_unwatched(&self.deployments, is_twin)?;
-        let twin = Claim::Spec.other_claimant(twins.iter().map(|twin| (Claim::Spec, &twin.metadata)));
-        Ok(twin.map(|key| Rival::Twin(format!("ClusterDeployment {key}"))))
+        let duplicates = pass.list_unwatched(&self.deployments, is_duplicate)?;
+        let duplicate =
+            Claim::Spec.other_claimant(duplicates.iter().map(|duplicate| (Claim::Spec, &duplicate.metadata)));
+        Ok(duplicate.map(|key| Conflict::Duplicate(format!("ClusterDeployment {key}"))))
     }
 
     fn route(&self, secret: &Secret) -> Route {

@@ -1,4 +1,4 @@
-//! How a pass shows in Hive's six conditions.
+//! Reports the result of a pass in Hive's six conditions.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -35,13 +35,14 @@ impl PoolStatus {
     pub(super) fn initialise(&mut self) {
         for type_ in ALL {
             if self.condition(type_).is_none() {
-                self.settle(type_, UNKNOWN, INITIALIZED);
+                self.set_reason(type_, UNKNOWN, INITIALIZED);
             }
         }
         self.controlled_by_replica = Some(0);
     }
 
-    /// Says why a pool has not been synced yet. One that has been keeps its last word, until it is deleted.
+    /// Says why a pool has not been synced yet. A pool that was synced earlier keeps its condition, unless it
+    /// is being deleted.
     pub(super) fn explain_delay(&mut self, why: &str, is_deleting: bool) {
         if is_deleting || self.is(SYNCED, UNKNOWN) {
             self.set(SYNCED, UNKNOWN, INITIALIZED, why);
@@ -49,7 +50,7 @@ impl PoolStatus {
     }
 
     pub(super) fn show_supported(&mut self) {
-        self.settle(UNSUPPORTED, FALSE, "ConfigurationSupported");
+        self.set_reason(UNSUPPORTED, FALSE, "ConfigurationSupported");
     }
 
     pub(super) fn show_unsupported(&mut self, reason: &str, message: &str) {
@@ -57,16 +58,16 @@ impl PoolStatus {
     }
 
     pub(super) fn show_generated(&mut self) {
-        self.settle(INVALID_SUBNETS, FALSE, "ValidSubnets");
-        self.settle(GENERATED, TRUE, "MachineSetGenerationSucceeded");
+        self.set_reason(INVALID_SUBNETS, FALSE, "ValidSubnets");
+        self.set_reason(GENERATED, TRUE, "MachineSetGenerationSucceeded");
     }
 
     pub(super) fn show_synced(&mut self, sets: Vec<SetSummary>, owned: Owned, autoscaled: bool) {
         self.replicas = Some(sets.iter().map(|set| set.replicas).fold(0, i32::saturating_add));
         (self.machine_sets, self.owned) = (sets, owned);
-        self.settle(SYNCED, TRUE, "SyncSucceeded");
+        self.set_reason(SYNCED, TRUE, "SyncSucceeded");
         let (status, reason) = if autoscaled { (FALSE, "EnoughReplicas") } else { (UNKNOWN, INITIALIZED) };
-        self.settle(NOT_ENOUGH_REPLICAS, status, reason);
+        self.set_reason(NOT_ENOUGH_REPLICAS, status, reason);
     }
 
     fn condition(&self, type_: &str) -> Option<&Condition> {
@@ -77,8 +78,8 @@ impl PoolStatus {
         self.condition(type_).is_some_and(|condition| condition.status == status)
     }
 
-    /// Sets a condition that has nothing to add to its reason. Hive's wording of the same is kept.
-    fn settle(&mut self, type_: &str, status: &str, reason: &str) {
+    /// Sets a condition without a message. If the status and reason are unchanged, Hive's message is kept.
+    fn set_reason(&mut self, type_: &str, status: &str, reason: &str) {
         if !self
             .condition(type_)
             .is_some_and(|condition| condition.status == status && condition.reason == reason)
@@ -103,7 +104,7 @@ impl PoolStatus {
 }
 
 impl Report for PoolStatus {
-    /// Success is shown step by step, by the pass itself.
+    /// Only failures are handled here. The pass sets each condition to its good value as it makes progress.
     fn show(&mut self, failure: Option<&Failure>) {
         let Some(failure) = failure else { return };
         let (reason, message) = (failure.reason().unwrap_or(SET_SYNC_FAILED), failure.to_string());
@@ -118,7 +119,7 @@ impl Report for PoolStatus {
             _ => return self.set(SYNCED, FALSE, reason, &message),
         }
         self.set(GENERATED, FALSE, GENERATION_FAILED, &message);
-        // An older complaint about the remote may no longer hold.
+        // An earlier error about the remote cluster may be out of date.
         if !self.is(SYNCED, TRUE) {
             self.set(SYNCED, UNKNOWN, INITIALIZED, "waiting for the sets to be generated");
         }
@@ -140,8 +141,8 @@ impl Report for PoolStatus {
                 before.map_or_else(|| now.clone(), |before| before.last_transition_time.clone());
             condition.last_probe_time = same.map_or_else(|| now.clone(), |same| same.last_probe_time.clone());
         }
-        // An older CRD drops these fields, and each pass would write them again. So where they are missing,
-        // they are written only along with something else.
+        // An older CRD prunes these fields, so every pass would write them again. If the stored status lacks
+        // them, they are written only together with another change.
         if stored.controlled_by_replica.is_none() {
             let owned = if stored.owned == Owned::default() { Owned::default() } else { self.owned.clone() };
             if *stored == (Self { owned, controlled_by_replica: None, ..self.clone() }) {
@@ -156,7 +157,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_time_moves_only_with_what_it_is_about() {
+    fn the_probe_time_follows_any_change_and_the_transition_time_only_the_status() {
         let long_ago = Some(Time(Timestamp::UNIX_EPOCH));
         let mut stored = PoolStatus::default();
         stored.show(Some(&Failure::new("sync", "first")));

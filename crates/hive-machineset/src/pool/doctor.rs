@@ -1,12 +1,13 @@
-//! What `doctor` asks of each v1 cluster: whether its credentials work, and whose its sets are.
+//! The checks of `doctor` for each v1 cluster: whether its credentials work, and whether each labelled set
+//! has a pool.
 
 use std::sync::Arc;
 
 use keelson_core::{Cache, DoctorCheck, DoctorRun, Failure, Finding};
 use kube::ResourceExt;
 
-use super::interlock::{Hold, Interlock};
-use super::{gates, spec};
+use super::interlock::{Blocker, Interlock};
+use super::{admission, spec};
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::resolve::Credentials;
 use crate::services::Services;
@@ -22,16 +23,17 @@ pub struct Clusters {
 impl DoctorCheck for Clusters {
     type Object = ClusterDeployment;
 
-    async fn check(&self, pass: &Pass, examination: &DoctorRun) -> Result<(), Failure> {
-        if examination.is_first_visit("the hub") {
-            examination.report(self.interlock.hold(pass).await?.as_ref().map(finding));
+    async fn check(&self, pass: &Pass, run: &DoctorRun) -> Result<(), Failure> {
+        if run.is_first_visit("the hub") {
+            run.report(self.interlock.blocker(pass).await?.as_ref().map(finding));
         }
         let (deployment, key) = (pass.object(), pass.key());
-        let is_of_cluster =
-            |_: &_, pool: Option<&MachinePool>| pool.is_some_and(|pool| gates::deployment_key(pool) == *key);
+        let is_of_cluster = |_: &_, pool: Option<&MachinePool>| {
+            pool.is_some_and(|pool| admission::deployment_key(pool) == *key)
+        };
         let has_pools = !pass.list(&self.pools, &key.namespace, is_of_cluster)?.is_empty();
         let Some(aws) = &deployment.spec.platform.aws else {
-            examination.report(has_pools.then(|| {
+            run.report(has_pools.then(|| {
                 Finding::unsupported(
                     format!("ClusterDeployment {key}"),
                     "it is not on AWS, so its pools would no longer be synced",
@@ -42,7 +44,7 @@ impl DoctorCheck for Clusters {
         };
         if !deployment.spec.installed
             || pass.is_deleting()
-            || gates::out_of_reach(deployment, false).is_some()
+            || admission::why_unreachable(deployment, false).is_some()
         {
             return Ok(());
         }
@@ -50,22 +52,20 @@ impl DoctorCheck for Clusters {
         let (secret, route) = spec::access(deployment)?;
         let sets = self.services.remotes.open(pass, secret, |_| route).await?.sets(&[]).await?;
         let pools = pass.fetch_all::<MachinePool>(&key.namespace, is_of_cluster).await?;
-        examination.report(sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()).filter_map(
-            |set| {
-                let owner = set.pool().filter(|owner| pools.iter().all(|pool| pool.spec.name != *owner))?;
-                let resource = format!("MachineSet {} of cluster {key}", set.name_any());
-                Some(Finding::orphan(resource, format!("it has the label of pool {owner}")))
-            },
-        ));
+        run.report(sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()).filter_map(|set| {
+            let owner = set.pool().filter(|owner| pools.iter().all(|pool| pool.spec.name != *owner))?;
+            let resource = format!("MachineSet {} of cluster {key}", set.name_any());
+            Some(Finding::orphan(resource, format!("it has the label of pool {owner}")))
+        }));
         let credentials = Credentials {
             secret: &aws.credentials_secret_ref.name,
             role: Some(&aws.credentials_assume_role),
         };
-        self.services.accounts.try_out(pass, credentials, &aws.region).await
+        self.services.accounts.check_credentials(pass, credentials, &aws.region).await
     }
 }
 
-fn finding(hold: &Hold) -> Finding {
-    let remedy = format!("Once plan shows what you expect, {}.", hold.remedy());
-    Finding::go_controller(hold.subject(), format!("it {}", hold.problem()), remedy)
+fn finding(blocker: &Blocker) -> Finding {
+    let remedy = format!("Once plan shows what you expect, {}.", blocker.remedy());
+    Finding::go_controller(blocker.subject(), format!("it {}", blocker.problem()), remedy)
 }

@@ -1,6 +1,6 @@
-//! Keeps this controller still while Hive's own may run, and while Hive is in maintenance.
+//! Blocks all writes while Hive's own controller may be running, and while Hive is in maintenance mode.
 //!
-//! Two controllers would undo each other's writes, to a pool's status too.
+//! Two controllers would undo each other's writes, including those to a pool's status.
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use keelson_core::{Cache, Failure, Key, LazyCache, Pass, Reconciled};
 use crate::api::config::{CONFIG_NAME, CONTROLLER, HiveConfig, HiveConfigSpec, names_controller};
 
 const STATEFUL_SET: &str = "hive-machinepool";
-/// Until July 2024, the controller ran in this Deployment with Hive's others.
+/// Until July 2024, Hive ran the controller in this Deployment, together with its other controllers.
 const DEPLOYMENT: &str = "hive-controllers";
 
 #[derive(Clone)]
@@ -24,73 +24,76 @@ pub struct Interlock {
 
 /// Why nothing may be written.
 #[derive(Debug, PartialEq)]
-pub enum Hold {
+pub enum Blocker {
     Maintenance,
     SwitchedOn,
-    /// A StatefulSet exists, and no HiveConfig says that it will stay as it is.
+    /// The StatefulSet has no replicas, but there is no HiveConfig that keeps it that way.
     Unconfigured(Key),
     StatefulSetRuns(Key),
     DeploymentRuns(Key),
 }
 
 impl Interlock {
-    pub async fn hold<K: Reconciled>(&self, pass: &Pass<K>) -> Result<Option<Hold>, Failure> {
-        // The cache only wakes the object, since maintenance that it has not seen yet must stop a write too.
+    pub async fn blocker<K: Reconciled>(&self, pass: &Pass<K>) -> Result<Option<Blocker>, Failure> {
+        // The cached read only subscribes the object to changes. The decision uses a live read, because
+        // maintenance mode must block writes before the cache has seen it.
         let key = Key::new("", CONFIG_NAME);
         pass.get(&self.configs, &key)?;
         let config = pass.fetch::<HiveConfig>(&key).await?;
         if config.as_ref().is_some_and(|config| config.spec.maintenance_mode) {
-            return Ok(Some(Hold::Maintenance));
+            return Ok(Some(Blocker::Maintenance));
         }
 
         let key = Key::new(&self.hive_namespace, STATEFUL_SET);
         let watched = pass.get_lazy(&self.stateful_sets, &key).await?;
-        // This holds for a Hive that is moving to another namespace as well.
+        // This also covers a Hive that is moving to another namespace.
         if watched.as_deref().is_some_and(has_pods) {
-            return Ok(Some(Hold::StatefulSetRuns(key)));
+            return Ok(Some(Blocker::StatefulSetRuns(key)));
         }
         match config {
-            Some(config) => self.hold_by_config(pass, &config.spec, watched).await,
-            None => Ok(watched.map(|_| Hold::Unconfigured(key))),
+            Some(config) => self.blocker_in_config(pass, &config.spec, watched).await,
+            None => Ok(watched.map(|_| Blocker::Unconfigured(key))),
         }
     }
 
-    async fn hold_by_config<K: Reconciled>(
+    async fn blocker_in_config<K: Reconciled>(
         &self,
         pass: &Pass<K>,
         config: &HiveConfigSpec,
         watched: Option<Arc<StatefulSet>>,
-    ) -> Result<Option<Hold>, Failure> {
+    ) -> Result<Option<Blocker>, Failure> {
         let key = Key::new(config.namespace(), STATEFUL_SET);
         let stateful_set =
             if key.namespace == self.hive_namespace { watched } else { pass.fetch(&key).await? };
         if stateful_set.as_deref().is_some_and(has_pods) {
-            return Ok(Some(Hold::StatefulSetRuns(key)));
+            return Ok(Some(Blocker::StatefulSetRuns(key)));
         }
-        let unless_scaled_to_zero = (!config.scales_controller_to_zero()).then_some(Hold::SwitchedOn);
+        let unless_scaled_to_zero = (!config.scales_controller_to_zero()).then_some(Blocker::SwitchedOn);
         if stateful_set.is_some() {
             return Ok(unless_scaled_to_zero);
         }
 
-        // Either this Hive is older than the StatefulSet, or its operator is about to make that anew.
+        // Either this Hive is older than the StatefulSet, or its operator is about to recreate the
+        // StatefulSet.
         let key = key.sibling(DEPLOYMENT);
         let deployment = pass.fetch::<Deployment>(&key).await?;
         let disabled = deployment.as_deref().map(disabled_controllers).unwrap_or_default();
-        // An operator that deploys the StatefulSet ends this list with the controller. Older ones never do.
+        // An operator that deploys the StatefulSet always puts the controller last in this list. Older
+        // operators never do.
         if disabled.last() == Some(&CONTROLLER) || deployment.is_none() && !config.disables_controller() {
             return Ok(unless_scaled_to_zero);
         }
         if !config.disables_controller() {
-            return Ok(Some(Hold::SwitchedOn));
+            return Ok(Some(Blocker::SwitchedOn));
         }
         let is_disabled = disabled.into_iter().any(names_controller);
         let runs = deployment.is_some_and(|deployment| !is_disabled || !is_rolled_out(&deployment));
-        Ok(runs.then_some(Hold::DeploymentRuns(key)))
+        Ok(runs.then_some(Blocker::DeploymentRuns(key)))
     }
 }
 
-impl Hold {
-    /// The object that stands in the way.
+impl Blocker {
+    /// The object that blocks the writes.
     pub fn subject(&self) -> String {
         match self {
             Self::Maintenance | Self::SwitchedOn => format!("HiveConfig {CONFIG_NAME}"),
@@ -123,7 +126,7 @@ impl Hold {
     }
 }
 
-impl Display for Hold {
+impl Display for Blocker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "nothing is written while {} {}; {}", self.subject(), self.problem(), self.remedy())
     }
@@ -142,7 +145,7 @@ fn disabled_controllers(deployment: &Deployment) -> Vec<&str> {
     list.into_iter().flat_map(|list| list.split(',')).collect()
 }
 
-/// Whether no pod of an earlier template is left.
+/// Whether every pod runs the current template.
 fn is_rolled_out(deployment: &Deployment) -> bool {
     deployment.status.as_ref().is_some_and(|status| {
         status.observed_generation >= deployment.metadata.generation
@@ -159,7 +162,7 @@ mod tests {
     use crate::api::v1::MachinePool;
 
     /// What the interlock decides on a hub with this HiveConfig spec, and a StatefulSet of this size.
-    async fn hold(config: Option<Value>, replicas: Option<i32>) -> Option<Hold> {
+    async fn blocker(config: Option<Value>, replicas: Option<i32>) -> Option<Blocker> {
         let bench = Bench::default();
         if let Some(spec) = config {
             bench.api.insert::<HiveConfig>(json!({"metadata": {"name": CONFIG_NAME}, "spec": spec}));
@@ -174,19 +177,19 @@ mod tests {
             hive_namespace: "hive".into(),
         };
         let pool: MachinePool = serde_json::from_value(json!({"metadata": {}, "spec": {}})).unwrap();
-        interlock.hold(&bench.pass(pool)).await.unwrap()
+        interlock.blocker(&bench.pass(pool)).await.unwrap()
     }
 
     #[tokio::test]
-    async fn only_a_controller_that_is_configured_off_and_has_no_pods_lifts_the_hold() {
+    async fn writes_are_blocked_unless_hives_controller_is_configured_off_and_has_no_pods() {
         let off =
             json!({"controllersConfig": {"controllers": [{"name": CONTROLLER, "config": {"replicas": 0}}]}});
         let key = || Key::new("hive", STATEFUL_SET);
-        assert_eq!(hold(None, None).await, None);
-        assert_eq!(hold(Some(off.clone()), Some(0)).await, None);
-        assert_eq!(hold(Some(off), Some(1)).await, Some(Hold::StatefulSetRuns(key())));
-        assert_eq!(hold(Some(json!({})), Some(0)).await, Some(Hold::SwitchedOn));
-        assert_eq!(hold(None, Some(0)).await, Some(Hold::Unconfigured(key())));
-        assert_eq!(hold(Some(json!({"maintenanceMode": true})), None).await, Some(Hold::Maintenance));
+        assert_eq!(blocker(None, None).await, None);
+        assert_eq!(blocker(Some(off.clone()), Some(0)).await, None);
+        assert_eq!(blocker(Some(off), Some(1)).await, Some(Blocker::StatefulSetRuns(key())));
+        assert_eq!(blocker(Some(json!({})), Some(0)).await, Some(Blocker::SwitchedOn));
+        assert_eq!(blocker(None, Some(0)).await, Some(Blocker::Unconfigured(key())));
+        assert_eq!(blocker(Some(json!({"maintenanceMode": true})), None).await, Some(Blocker::Maintenance));
     }
 }

@@ -1,9 +1,10 @@
 //! The controller for v1, which syncs one MachinePool at a time.
 
+mod admission;
 mod claim;
 mod conditions;
 mod doctor;
-mod gates;
+mod finalizer;
 mod interlock;
 mod record;
 mod spec;
@@ -20,7 +21,7 @@ use kube::api::ObjectMeta;
 pub use self::claim::Hub;
 use self::claim::Target;
 pub use self::doctor::Clusters;
-use self::interlock::Hold;
+use self::interlock::Blocker;
 pub use self::interlock::Interlock;
 use self::sync::Decision;
 use crate::api::remote::MachineSet;
@@ -28,12 +29,9 @@ use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::remote::Remote;
 use crate::remote_watch::Subject;
 use crate::services::Services;
-use crate::sets::{Diff, Rival, Step, autoscalers};
+use crate::sets::{Conflict, Diff, Step, autoscalers};
 
 type Pass = keelson_core::Pass<MachinePool>;
-
-/// Hive's own, so that either controller can finish a deletion.
-const FINALIZER: &str = "hive.openshift.io/remotemachineset";
 
 pub struct PoolReconciler {
     pub services: Arc<Services>,
@@ -42,11 +40,11 @@ pub struct PoolReconciler {
     pub unready_poll_interval: Duration,
 }
 
-/// What an admitted pass is to do.
+/// The work of a pass whose preconditions are met.
 pub enum Scope {
     Sync(Box<Decision>),
     Remove(Box<Target>),
-    /// There is nothing that the pool may clean up, so it just goes.
+    /// The pool is being deleted and has nothing to clean up, so only its finalizer is removed.
     Detached,
 }
 
@@ -54,10 +52,10 @@ impl Reconciler for PoolReconciler {
     type Object = MachinePool;
     type Scope = Scope;
 
-    const FINALIZER: Option<&'static str> = Some(FINALIZER);
+    const FINALIZER: Option<&'static str> = Some(finalizer::FINALIZER);
 
     fn concurrency_key(pool: &MachinePool) -> String {
-        gates::deployment_key(pool).to_string()
+        admission::deployment_key(pool).to_string()
     }
 
     fn ignore_reason(&self, _: &ObjectMeta) -> Option<String> {
@@ -65,13 +63,14 @@ impl Reconciler for PoolReconciler {
     }
 
     async fn postpone_reason(&self, pass: &mut Pass) -> Result<Option<String>> {
-        Ok(self.held_by_hive(pass).await)
+        Ok(self.blocked_by_hive(pass).await)
     }
 
-    /// A pool is admitted only once its sets are known, so one that never got so far can always be deleted.
+    /// Admission adds the finalizer. A pool is therefore admitted only once its sets have been generated, so
+    /// that a pool which never reached its cluster can always be deleted.
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
         pass.status_mut().initialise();
-        let admission = self.gates(pass).await?;
+        let admission = self.check_preconditions(pass).await?;
         if let Admission::Waiting(reason) | Admission::Skipped(reason) = &admission {
             let is_deleting = pass.is_deleting();
             pass.status_mut().explain_delay(reason, is_deleting);
@@ -86,21 +85,22 @@ impl Reconciler for PoolReconciler {
         Ok(Outcome::Done)
     }
 
-    /// Asks AWS nothing, and does not wait for Machines to drain.
+    /// Deletes the pool's sets and autoscalers. This makes no cloud call, and does not wait for Machines to
+    /// drain.
     async fn cleanup(&self, pass: &mut Pass, scope: Scope) -> Result<Outcome> {
         let Scope::Remove(target) = scope else { return Ok(Outcome::Done) };
         let (remote, sets) = self.observe(pass, &target).await?;
         let claimant = target.claimant();
-        let rival = match claimant.rival(target.labelled(&sets)) {
-            // The recorded sets are in another cluster, so their absence from this one proves nothing.
-            Some(rival @ Rival::Cluster { .. }) if target.provenance.record().is_some() => {
-                return Err(Failure::from(rival).into());
+        let conflict = match claimant.conflict(target.labelled(&sets)) {
+            // The kubeconfig reaches the wrong cluster, so it cannot show that the recorded sets are gone.
+            Some(conflict @ Conflict::OtherCluster { .. }) if target.origin.record().is_some() => {
+                return Err(Failure::from(conflict).into());
             }
-            Some(rival) => Some(rival),
-            None => self.hub.twin(pass, &target, &sets)?,
+            Some(conflict) => Some(conflict),
+            None => self.hub.find_duplicate(pass, &target, &sets)?,
         };
-        let (steps, scaling) = if let Some(rival) = rival {
-            warn_of_sets_left_behind(pass, Failure::from(rival));
+        let (steps, scaling) = if let Some(conflict) = conflict {
+            warn_of_sets_left_behind(pass, Failure::from(conflict));
             (Diff::removal(target.labelled(&sets).filter(|set| claimant.holds(set))), Ok(Vec::new()))
         } else {
             // An autoscaler has the name of its set.
@@ -115,21 +115,22 @@ impl Reconciler for PoolReconciler {
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
-        self.services.pace_retry(pass, result.err());
+        self.services.schedule_retry(pass, result.err());
     }
 }
 
 impl PoolReconciler {
-    /// Why the pool gets no write at all. Not even a failure to find that out may show in its status.
-    async fn held_by_hive(&self, pass: &mut Pass) -> Option<String> {
-        let reason = match self.interlock.hold(pass).await.transpose()? {
-            // Not even an event.
-            Ok(hold @ Hold::Maintenance) => return Some(hold.to_string()),
-            Ok(hold) => hold.to_string(),
+    /// Why Hive blocks all writes to the pool, if it does. A failed check also blocks them, and is not
+    /// written to the status.
+    async fn blocked_by_hive(&self, pass: &mut Pass) -> Option<String> {
+        let reason = match self.interlock.blocker(pass).await.transpose()? {
+            // In maintenance mode, events are not written either.
+            Ok(blocker @ Blocker::Maintenance) => return Some(blocker.to_string()),
+            Ok(blocker) => blocker.to_string(),
             Err(failure) => format!("nothing is written while Hive's own controller may run: {failure}"),
         };
         pass.emit_warning("HiveIsActive", reason.clone());
-        // Only the StatefulSet in `--hive-namespace` is watched.
+        // Poll, because only the StatefulSet in `--hive-namespace` is watched.
         pass.requeue_after(self.services.retry_interval);
         Some(reason)
     }
@@ -142,7 +143,8 @@ impl PoolReconciler {
         Ok((remote, sets))
     }
 
-    /// The sets are written even if the autoscalers could not be read.
+    /// Sends the steps for the sets, then those for the autoscalers. The sets are written even if the
+    /// autoscalers could not be read.
     async fn write(
         &self,
         pass: &mut Pass,
@@ -151,12 +153,12 @@ impl PoolReconciler {
         mut steps: Vec<Step>,
         scaling: Result<Vec<Step>, Failure>,
     ) -> Result<()> {
-        let unread = scaling.map(|more| steps.extend(more)).err();
+        let read_failure = scaling.map(|more| steps.extend(more)).err();
         if !steps.is_empty() {
             pass.before_changes(self.ensure_still_admitted(pass, deployment)).await?;
         }
         let written = self.services.write(pass, remote, &steps).await;
-        match unread {
+        match read_failure {
             Some(failure) => written.defer().and(Err(failure.into())),
             None => written,
         }
@@ -166,8 +168,9 @@ impl PoolReconciler {
     async fn ensure_still_admitted(&self, pass: &Pass, deployment: &ClusterDeployment) -> Result<()> {
         pass.ensure_current().await?;
         let live = pass.fetch::<ClusterDeployment>(&Key::of(&deployment.metadata)).await?;
-        let is_admitted = live.is_some_and(|live| gates::still_admits(deployment, &live, pass.is_deleting()))
-            && matches!(self.interlock.hold(pass).await, Ok(None));
+        let is_admitted = live
+            .is_some_and(|live| admission::still_admits(deployment, &live, pass.is_deleting()))
+            && matches!(self.interlock.blocker(pass).await, Ok(None));
         if is_admitted { Ok(()) } else { Err(Error::Stale) }
     }
 }

@@ -1,4 +1,5 @@
-//! What a pool records of its sets before it writes to them. A restore drops the status, but keeps this.
+//! The annotation in which a pool records its sets before it writes them. A restore drops the status, but
+//! keeps this annotation.
 
 use keelson_core::{Failure, Key, Record, Recorded};
 use serde::{Deserialize, Serialize};
@@ -17,27 +18,28 @@ pub(super) struct PoolRecord {
     pub infra_id: String,
     /// The value of the sets' pool label.
     pub pool: String,
-    /// Their names, in the order in which they share the replicas.
+    /// The names of the sets, in the order in which they share the replicas.
     pub sets: Vec<String>,
-    /// The ClusterDeployment that the pool was moved from, until its sets have been marked anew.
+    /// The ClusterDeployment that the pool had before a move. It is kept until the sets name the new
+    /// ClusterDeployment.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub moved_from: Option<String>,
 }
 
-/// What a pool's annotation says of the sets that it would reach.
-pub(super) enum Provenance {
-    /// There is none: the pool is new, or was last synced by a controller that keeps no record.
+/// Which pool a record was written for.
+pub(super) enum RecordOrigin {
+    /// There is no record. The pool is new, or was last synced by a controller that keeps no record.
     Unrecorded,
     Own(PoolRecord),
-    /// It was written for a pool that is gone, as after a restore into another namespace.
+    /// The record is from a pool that no longer exists, for field after a restore into another namespace.
     Inherited(PoolRecord),
-    /// It was written for this other pool, which still exists.
+    /// The record is from this other pool, which still exists.
     CopyOf(Key),
-    /// It came with a manifest that was reused for other sets.
+    /// The record came with a manifest that was reused for a different pool or cluster.
     Unrelated,
 }
 
-impl Provenance {
+impl RecordOrigin {
     pub async fn of(pass: &Pass, infra_id: &str) -> Result<Self, Failure> {
         let pool = pass.object();
         let (from, mut record) = match RECORD.read(&pool.metadata)? {
@@ -49,7 +51,7 @@ impl Provenance {
         let Some((namespace, name)) = from.split_once('/').filter(|_| names_same_sets) else {
             return Ok(Self::Unrelated);
         };
-        // Live, since the original may be outside `--namespace`.
+        // This is a live read, because the original may be outside `--namespace`.
         let original = Key::new(namespace, name);
         if pass.fetch::<MachinePool>(&original).await?.is_some() {
             return Ok(Self::CopyOf(original));
@@ -58,7 +60,7 @@ impl Provenance {
         Ok(Self::Inherited(record))
     }
 
-    /// The record that this pool may go by.
+    /// The record, if this pool may rely on it.
     pub fn record(&self) -> Option<&PoolRecord> {
         match self {
             Self::Own(record) | Self::Inherited(record) => Some(record),
@@ -67,7 +69,7 @@ impl Provenance {
     }
 }
 
-/// The record that was written for this very pool.
+/// The record, if it was written for this pool and not copied from another.
 pub(super) fn own_record(pool: &MachinePool) -> Result<Option<PoolRecord>, Failure> {
     RECORD.read(&pool.metadata).map(Recorded::own)
 }

@@ -1,11 +1,11 @@
-//! Reads a MachinePool and its ClusterDeployment, and checks again what Hive's webhook should have.
+//! Reads a MachinePool and its ClusterDeployment, and repeats the checks of Hive's admission webhook.
 
 use keelson_core::remote::Route;
 use keelson_core::{Failure, Key};
 use kube::ResourceExt;
 
-use super::gates::is_set;
 use super::record::PoolRecord;
+use crate::api::is_annotation_true;
 use crate::api::platform::AwsCluster;
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::reason::{REMOTE_UNAVAILABLE, SECURITY_GROUP_CONFLICT, invalid};
@@ -16,7 +16,8 @@ const EXTRA_SECURITY_GROUP: &str = "hive.openshift.io/extra-worker-security-grou
 const OVERRIDE_PLATFORM: &str = "hive.openshift.io/override-machinepool-platform";
 const RESERVED_NAMES: [&str; 3] = ["", "master", "w"];
 
-/// The rule for the object's name keeps two pools of one ClusterDeployment from claiming the same sets.
+/// Checks that the object is named `<cluster>-<pool>`. That rule keeps two pools of one ClusterDeployment
+/// from claiming the same sets.
 pub(super) fn check_name(pool: &MachinePool) -> Result<(), Failure> {
     let name = &pool.spec.name;
     if RESERVED_NAMES.contains(&name.as_str()) {
@@ -32,7 +33,8 @@ pub(super) fn check_name(pool: &MachinePool) -> Result<(), Failure> {
     Ok(())
 }
 
-/// One object name can be split in two ways, so it does not by itself hold the pool to its sets.
+/// Checks the spec against the record. The object's name is not enough, because `a-b-c` fits both cluster `a`
+/// with pool `b-c` and cluster `a-b` with pool `c`.
 pub(super) fn check_unchanged(pool: &MachinePool, record: &PoolRecord) -> Result<(), Failure> {
     if pool.spec.name == record.pool {
         return Ok(());
@@ -83,7 +85,7 @@ pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
         aws,
         default_zones: Vec::new(),
         extra_security_group,
-        overrides_platform: is_set(object, OVERRIDE_PLATFORM),
+        overrides_platform: is_annotation_true(object, OVERRIDE_PLATFORM),
     })
 }
 
@@ -97,7 +99,7 @@ pub(super) fn cluster(deployment: &ClusterDeployment, aws: &AwsCluster) -> Clust
     }
 }
 
-/// The name of the kubeconfig's Secret, and the way to the cluster.
+/// The name of the kubeconfig Secret, and the overrides of the cluster's address.
 pub(super) fn access(deployment: &ClusterDeployment) -> Result<(&str, Route), Failure> {
     let config = &deployment.spec.control_plane_config;
     let is_overridden = deployment.condition("ActiveAPIURLOverride") == Some(true);

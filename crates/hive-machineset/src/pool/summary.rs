@@ -1,4 +1,4 @@
-//! What a pool's status says of each of its sets.
+//! Builds `status.machineSets`.
 
 use keelson_cloud::excerpt;
 use keelson_core::Failure;
@@ -6,7 +6,7 @@ use kube::ResourceExt;
 use kube::core::Selector;
 use tracing::warn;
 
-use crate::api::remote::{Machine, MachineSet, Trouble};
+use crate::api::remote::{ErrorFields, Machine, MachineSet};
 use crate::api::status::SetSummary;
 use crate::remote::Remote;
 use crate::sets::Size;
@@ -19,11 +19,12 @@ pub(super) async fn of_sets(remote: &Remote, sets: &[(MachineSet, Size)]) -> Vec
     let (mut summaries, mut lists_machines) = (Vec::new(), true);
     for (set, size) in sets {
         let (replicas, status) = (set.spec.replicas.unwrap_or(0), set.status.clone().unwrap_or_default());
-        let mut trouble = bounded(&status.trouble);
-        if lists_machines && trouble.error_reason.is_none() && status.ready_replicas != replicas {
+        let mut error = bounded(&status.error);
+        if lists_machines && error.error_reason.is_none() && status.ready_replicas != replicas {
             match machines(remote, set).await {
-                Ok(machines) => trouble = of_machines(&machines).unwrap_or(trouble),
-                // The sets are synced by now, so this fails nothing. Each further try could cost a timeout.
+                Ok(machines) => error = of_machines(&machines).unwrap_or(error),
+                // The sets are already synced, so the pass does not fail. The other sets' Machines are not
+                // listed, because each request could take a full timeout.
                 Err(failure) => {
                     warn!(error = %failure, "the status will not say which Machines have failed");
                     lists_machines = false;
@@ -36,7 +37,7 @@ pub(super) async fn of_sets(remote: &Remote, sets: &[(MachineSet, Size)]) -> Vec
             ready_replicas: status.ready_replicas,
             min_replicas: size.min,
             max_replicas: size.max,
-            trouble,
+            error,
         });
     }
     summaries
@@ -50,32 +51,32 @@ async fn machines(remote: &Remote, set: &MachineSet) -> Result<Vec<Machine>, Fai
     remote.machines(&selector.to_string()).await
 }
 
-/// The remote chooses these texts, and the hub must store them.
-fn bounded(trouble: &Trouble) -> Trouble {
+/// Truncates the texts, which come from the remote cluster and are stored on the hub.
+fn bounded(error: &ErrorFields) -> ErrorFields {
     let cut = |text: &Option<String>, limit| {
         text.as_deref().filter(|text| !text.is_empty()).map(|text| excerpt(text, limit))
     };
-    Trouble {
-        error_reason: cut(&trouble.error_reason, MAX_REASON_LENGTH),
-        error_message: cut(&trouble.error_message, MAX_MESSAGE_LENGTH),
+    ErrorFields {
+        error_reason: cut(&error.error_reason, MAX_REASON_LENGTH),
+        error_message: cut(&error.error_message, MAX_MESSAGE_LENGTH),
     }
 }
 
-fn of_machines(machines: &[Machine]) -> Option<Trouble> {
-    let troubles =
+fn of_machines(machines: &[Machine]) -> Option<ErrorFields> {
+    let errors =
         machines.iter().filter_map(|machine| Some((machine.name_any(), bounded(machine.status.as_ref()?))));
-    let mut failed: Vec<_> = troubles.filter(|(_, trouble)| *trouble != Trouble::default()).collect();
+    let mut failed: Vec<_> = errors.filter(|(_, error)| *error != ErrorFields::default()).collect();
     if failed.len() < 2 {
-        return failed.pop().map(|(_, trouble)| trouble);
+        return failed.pop().map(|(_, error)| error);
     }
     let unnamed = failed.len().saturating_sub(MAX_MACHINES_NAMED);
-    let lines = failed.into_iter().take(MAX_MACHINES_NAMED).map(|(name, trouble)| {
+    let lines = failed.into_iter().take(MAX_MACHINES_NAMED).map(|(name, error)| {
         let (reason, message) =
-            (trouble.error_reason.unwrap_or_default(), trouble.error_message.unwrap_or_default());
+            (error.error_reason.unwrap_or_default(), error.error_message.unwrap_or_default());
         format!("{} ({reason}): {message}", excerpt(&name, MAX_REASON_LENGTH))
     });
     let lines: Vec<String> = lines.chain((unnamed > 0).then(|| format!("and {unnamed} more"))).collect();
-    Some(Trouble {
+    Some(ErrorFields {
         error_reason: Some("MultipleMachinesFailed".into()),
         error_message: Some(lines.join("\n")),
     })
@@ -87,12 +88,12 @@ mod tests {
     use crate::api::remote::MachineSpec;
 
     fn machine(index: usize, message: &str) -> Machine {
-        let status = Trouble { error_reason: None, error_message: Some(message.into()) };
+        let status = ErrorFields { error_reason: None, error_message: Some(message.into()) };
         Machine { status: Some(status), ..Machine::new(&format!("m{index}"), MachineSpec::default()) }
     }
 
     #[test]
-    fn one_failed_machine_speaks_for_the_set_and_many_are_capped() {
+    fn one_failed_machine_gives_the_sets_error_and_a_list_of_many_is_capped() {
         assert_eq!(of_machines(&[machine(0, "")]), None);
         assert_eq!(
             of_machines(&[machine(0, ""), machine(1, "no capacity")]),
@@ -100,9 +101,9 @@ mod tests {
         );
 
         let many: Vec<_> = (0..50).map(|index| machine(index, &"x".repeat(100_000))).collect();
-        let trouble = of_machines(&many).unwrap();
-        let message = trouble.error_message.unwrap();
-        assert_eq!(trouble.error_reason.unwrap(), "MultipleMachinesFailed");
+        let error = of_machines(&many).unwrap();
+        let message = error.error_message.unwrap();
+        assert_eq!(error.error_reason.unwrap(), "MultipleMachinesFailed");
         assert!(message.starts_with("m0 ") && message.ends_with("and 45 more") && message.len() < 4000);
     }
 }

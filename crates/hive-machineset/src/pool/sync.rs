@@ -1,43 +1,44 @@
-//! Works out the sets of a pool that is not being deleted, and brings its cluster there.
+//! Generates the sets of a pool that is not being deleted, and writes them to its cluster.
 
 use keelson_core::{Claim, Defer, Failure, Result};
 use kube::ResourceExt;
 
 use super::claim::Target;
 use super::record::RECORD;
-use super::{Pass, PoolReconciler, gates, spec, summary};
+use super::{Pass, PoolReconciler, finalizer, spec, summary};
 use crate::api::remote::MachineSet;
 use crate::remote::Remote;
 use crate::remote_watch::Subject;
 use crate::resolve::{Credentials, Resolver};
 use crate::services::{unsized_pool, warn_of_unset_replicas};
-use crate::sets::{Diff, Pool, Rules, Size, Step, autoscalers, owned_by, refuse};
+use crate::sets::{Diff, Pool, Rules, Size, Step, autoscalers, fail_on_conflict, owned_by};
 
-/// What a pool's cluster is to be told.
+/// The writes that a pass has decided on.
 pub struct Decision {
     target: Target,
     pool: Pool,
     remote: Remote,
     diff: Diff,
-    /// The steps for the autoscalers, if those could be read.
+    /// The steps for the autoscalers, or the error from reading them.
     scaling: Result<Vec<Step>, Failure>,
 }
 
 impl PoolReconciler {
-    /// Observes and decides. The pool then has its record and its finalizer, and the cluster has had no write.
+    /// Reads the cluster and decides what to write. This stores the pool's record and finalizer, and writes
+    /// nothing to the cluster.
     pub(super) async fn decide(&self, pass: &mut Pass, target: Target) -> Result<Decision> {
         let (pool, owned) = (spec::pool(pass.object())?, pass.status().owned.clone());
         pass.status_mut().show_supported();
         let rules = Rules::OnePool { pool: &pool, owned: &owned };
 
         let (remote, sets) = self.observe(pass, &target).await?;
-        refuse(target.claimant().rival(target.labelled(&sets)))?;
-        let is_first_sight = target.claim() == Claim::Spec;
-        if is_first_sight {
-            refuse(self.hub.twin(pass, &target, &sets)?)?;
+        fail_on_conflict(target.claimant().conflict(target.labelled(&sets)))?;
+        let is_unrecorded = target.claim() == Claim::Spec;
+        if is_unrecorded {
+            fail_on_conflict(self.hub.find_duplicate(pass, &target, &sets)?)?;
         }
         if target.labelled(&sets).next().is_some() {
-            gates::add_finalizer(pass).await?;
+            finalizer::add_finalizer(pass).await?;
         }
         rules.check(&sets)?;
 
@@ -54,26 +55,27 @@ impl PoolReconciler {
             known_sets: &target.known_sets(pass),
             rules,
         };
-        if resolver.would_empty(&pool) {
+        if resolver.has_machines_but_no_size(&pool) {
             return Err(unsized_pool(&pool.name).into());
         }
         let wanted = resolver.wanted(pass, &pool).await?;
         pass.status_mut().show_generated();
-        // A set that loses its label, or gives up a wanted name, is known by its name alone.
+        // Also watch by name, to notice a set that loses its label, or a foreign set that frees a wanted
+        // name.
         let named = target.labelled(&sets).chain(wanted.iter().map(|wanted| &wanted.set));
         remote.wake_on(pass, named.map(|set| Subject::Named(set.name_any())));
 
         let diff = rules.diff(&wanted, &sets)?;
         let scaling = scaling_steps(&remote, &pool.name, &diff.sets).await;
-        // The search goes through the whole hub, so a recorded pool makes it only before a write.
+        // This search scans the whole hub, so a pool that has a record runs it only before a write.
         let will_write = !diff.steps.is_empty() || scaling.as_ref().is_ok_and(|steps| !steps.is_empty());
-        if will_write && !is_first_sight {
-            refuse(self.hub.twin(pass, &target, &sets)?)?;
+        if will_write && !is_unrecorded {
+            fail_on_conflict(self.hub.find_duplicate(pass, &target, &sets)?)?;
         }
 
-        if let Some(record) = target.announcement(&diff.names(), &sets) {
+        if let Some(record) = target.record_before_write(&diff.names(), &sets) {
             pass.save("record the pool's sets", |object| {
-                gates::ensure_finalizer(object);
+                finalizer::ensure_finalizer(object);
                 RECORD.write(&mut object.metadata, &record);
             })
             .await?;
@@ -81,7 +83,7 @@ impl PoolReconciler {
         Ok(Decision { target, pool, remote, diff, scaling })
     }
 
-    /// Acts and reports.
+    /// Sends the writes, then updates the record and the status.
     pub(super) async fn sync(&self, pass: &mut Pass, decision: Decision) -> Result<()> {
         let Decision { target, pool, remote, diff, scaling } = decision;
         if !diff.steps.is_empty() && pool.has_no_size {
@@ -100,7 +102,8 @@ impl PoolReconciler {
                 pass.requeue_after(self.unready_poll_interval);
             }
             pass.status_mut().show_synced(summaries, owned_by(&pool), pool.size.autoscaled);
-            // Should Hive take over again, this status is all that tells it which labels the pool has applied.
+            // If Hive takes over again, only this status tells it which labels the pool has applied. So the
+            // status is stored even after a conflict.
             pass.retry_status_on_conflict();
             Ok(())
         })

@@ -8,9 +8,9 @@ use keelson_core::{Failure, Key, LazyCache, Pass, Reconciled};
 
 use crate::api::platform::AssumeRole;
 use crate::aws::{Aws, Ec2, Identity, Role};
-use crate::reason::{GENERATION_FAILED, ungenerated};
+use crate::reason::{GENERATION_FAILED, generation_failure};
 
-/// What a ClusterDeployment offers. The first that is not empty applies.
+/// The credentials that a ClusterDeployment names. The Secret wins over the role.
 #[derive(Clone, Copy)]
 pub struct Credentials<'a> {
     pub secret: &'a str,
@@ -33,11 +33,15 @@ impl Accounts {
         region: &str,
     ) -> Result<Arc<Ec2>, Failure> {
         let identity = self.identity(pass, credentials).await?;
-        self.aws.ec2(&identity, region).await.map_err(|error| ungenerated("reach EC2", error).permanent())
+        self.aws
+            .ec2(&identity, region)
+            .await
+            .map_err(|error| generation_failure("reach EC2", error).permanent())
     }
 
-    /// Asks EC2 one question. A cluster that names no credentials may need none.
-    pub async fn try_out<K: Reconciled>(
+    /// Checks the credentials with one EC2 call. A cluster that names no credentials passes, because its
+    /// pools may not need any.
+    pub async fn check_credentials<K: Reconciled>(
         &self,
         pass: &Pass<K>,
         credentials: Credentials<'_>,
@@ -48,7 +52,7 @@ impl Accounts {
             return Ok(());
         }
         let zones = self.ec2(pass, credentials, region).await?.zones().await;
-        zones.map(drop).map_err(|error| ungenerated("ask EC2 for the zones", error))
+        zones.map(drop).map_err(|error| generation_failure("ask EC2 for the zones", error))
     }
 
     async fn identity<K: Reconciled>(
@@ -72,18 +76,19 @@ impl Accounts {
         Ok(source.assuming(Role { arn: role.role_arn.clone(), external_id, session_name: None }))
     }
 
-    /// Without the flag, whoever may write a ClusterDeployment could borrow this pod's permissions.
+    /// The process's own identity. It needs a flag, because anyone who can write a ClusterDeployment could
+    /// otherwise use this pod's permissions.
     fn own(&self, problem: &str) -> Result<Identity, Failure> {
         if self.allows_own_identity {
             return Ok(Identity::own());
         }
         let cause = format!("{problem}, or run the controller with --allow-own-aws-identity");
-        Err(ungenerated("choose an AWS identity", cause).permanent())
+        Err(generation_failure("choose an AWS identity", cause).permanent())
     }
 
     async fn read<K: Reconciled>(&self, pass: &Pass<K>, key: &Key) -> Result<Identity, Failure> {
         let unusable =
-            |cause: &dyn Display| ungenerated(format!("use the AWS Secret {key}"), cause).permanent();
+            |cause: &dyn Display| generation_failure(format!("use the AWS Secret {key}"), cause).permanent();
         let secret = pass
             .get_lazy(&self.secrets, key)
             .await

@@ -1,10 +1,10 @@
 //! Finds what a pool's sets refer to: zones, subnets, security groups, the instance profile and the AMI.
 //!
-//! Hive guesses most of them by name. A guess is checked here before it is written, so a pool that lists
-//! its zones and has all its sets asks AWS nothing.
+//! Hive guesses most of them from the installer's naming scheme. We check each guess in EC2 before we write
+//! it. A pool that lists its zones and has all its sets therefore makes no AWS call.
 
 mod accounts;
-mod examples;
+mod existing;
 mod order;
 mod subnets;
 
@@ -16,15 +16,15 @@ use kube::ResourceExt;
 use serde_json::Value;
 
 pub use self::accounts::{Accounts, Credentials};
-use self::examples::{Example, Examples, ami_of_master, credit, goes_by};
+use self::existing::{ExistingSets, SetField, ami_of_master, describe_source, matches_only};
 use crate::api::remote::{MachineSet, TYPE_LABEL};
 use crate::aws::{self, Ec2, Subnet};
-use crate::reason::{GENERATION_FAILED, NO_SUBNET_FOR_ZONE, SET_SYNC_FAILED, invalid, ungenerated};
+use crate::reason::{GENERATION_FAILED, NO_SUBNET_FOR_ZONE, SET_SYNC_FAILED, generation_failure, invalid};
 use crate::remote::Remote;
 use crate::sets::provider_spec::{additional_security_groups, by_name, security_group_names, subnet_names};
-use crate::sets::{Cluster, Generation, Pool, Resources, Rules, Site, Size, Wanted, generate};
+use crate::sets::{Cluster, Generation, Pool, Resources, Rules, Size, Wanted, ZoneSubnet, generate};
 
-/// What one pass knows of a cluster.
+/// The inputs for generating the sets of a cluster's pools.
 pub struct Resolver<'a> {
     pub accounts: &'a Accounts,
     pub credentials: Credentials<'a>,
@@ -36,17 +36,19 @@ pub struct Resolver<'a> {
     pub rules: Rules<'a>,
 }
 
-/// The subnets that bear the installer's names, or `None` if we may not ask.
+/// The subnets that have the installer's names, or `None` if the IAM policy denies the look-up.
 type NamedSubnets = Option<Vec<Subnet>>;
 
 impl Resolver<'_> {
-    /// Whether the pool has machines and gives no size. Hive takes that for 0, but it is most likely a slip.
-    pub fn would_empty(&self, pool: &Pool) -> bool {
-        let examples = Examples { cluster: self.cluster, pool, sets: self.sets };
-        pool.has_no_size && examples.own().any(|set| set.spec.replicas != Some(0))
+    /// Whether the pool has machines but sets neither replicas nor autoscaling. Hive scales such a pool to 0,
+    /// but the omission is most likely a mistake.
+    pub fn has_machines_but_no_size(&self, pool: &Pool) -> bool {
+        let existing = ExistingSets { cluster: self.cluster, pool, sets: self.sets };
+        pool.has_no_size && existing.own().any(|set| set.spec.replicas != Some(0))
     }
 
-    /// The sets that the pool should have. One without an instance type can only keep those it has.
+    /// The sets that the pool should have. A pool without an instance type keeps its existing sets and gets
+    /// no new ones.
     pub async fn wanted<K: Reconciled>(
         &self,
         pass: &mut Pass<K>,
@@ -59,7 +61,7 @@ impl Resolver<'_> {
         let mut resolution = Resolution {
             resolver: self,
             pool,
-            examples: Examples { cluster: self.cluster, pool, sets: self.sets },
+            existing: ExistingSets { cluster: self.cluster, pool, sets: self.sets },
             pass,
             vpc: None,
         };
@@ -67,13 +69,13 @@ impl Resolver<'_> {
     }
 }
 
-/// The work on one pool.
+/// The state of the look-ups for one pool.
 struct Resolution<'a, K: Reconciled> {
     resolver: &'a Resolver<'a>,
     pool: &'a Pool,
-    examples: Examples<'a>,
+    existing: ExistingSets<'a>,
     pass: &'a mut Pass<K>,
-    /// Where the pool's extra security group is, if it has one.
+    /// The VPC of the pool's extra security group, if it has such a group.
     vpc: Option<String>,
 }
 
@@ -86,7 +88,7 @@ impl<K: Reconciled> Resolution<'_, K> {
         let is_new = |wanted: &Wanted| rules.counterpart(wanted, sets).is_none();
         if pool.aws.instance_type.is_empty() {
             if wanted.iter().any(is_new) {
-                // The rest must not give up replicas to sets that will not be created.
+                // The existing sets must not lose replicas to sets that will not be created.
                 wanted.retain(|wanted| !is_new(wanted));
                 for kept in &mut wanted {
                     kept.size = Size::ANY;
@@ -101,21 +103,21 @@ impl<K: Reconciled> Resolution<'_, K> {
         }
         let creates = wanted.iter().any(is_new);
         if resources.ami.is_null() && creates {
-            let (ami, credit) = self.ami().await?;
+            let (ami, source) = self.ami().await?;
             resources.ami = ami;
-            resources.copied.push(credit);
+            resources.copied.push(source);
         }
-        // Such a pool has always worked without AWS credentials, and its installer used the guessed names.
+        // Hive syncs such a pool without AWS credentials, and installers of that time used the guessed names.
         let has_zones = !pool.aws.zones.is_empty() || !pool.default_zones.is_empty();
         let needs_no_aws = cluster.generation == Generation::V1alpha1 && has_zones;
         if !needs_no_aws {
             self.correct_subnets(&mut resources.sites, &zones_to_write).await?;
             self.correct_security_groups(&mut resources, creates).await?;
         }
-        let profile = self.examples.rights("iamInstanceProfile").next();
+        let profile = self.existing.permissions("iamInstanceProfile").next();
         if let Some(profile) = profile.filter(|profile| *profile.value != resources.instance_profile) {
             resources.instance_profile = profile.value.clone();
-            resources.copied.push(profile.credit("instance profile"));
+            resources.copied.push(profile.describe_source("instance profile"));
         }
         generate(cluster, pool, &resources)
     }
@@ -125,7 +127,7 @@ impl<K: Reconciled> Resolution<'_, K> {
         accounts.ec2(self.pass, *credentials, &cluster.region).await
     }
 
-    async fn sites(&mut self) -> Result<Vec<Site>, Failure> {
+    async fn sites(&mut self) -> Result<Vec<ZoneSubnet>, Failure> {
         let pool = self.pool;
         if !pool.aws.subnets.is_empty() {
             let (sites, vpc) = subnets::place(&*self.ec2().await?, &pool.aws).await?;
@@ -140,12 +142,13 @@ impl<K: Reconciled> Resolution<'_, K> {
         }
         let zones =
             if pool.aws.zones.is_empty() { self.unlisted_zones().await? } else { pool.aws.zones.clone() };
-        Ok(zones.iter().map(|zone| Site::guessed(self.resolver.cluster, zone)).collect())
+        Ok(zones.iter().map(|zone| ZoneSubnet::guessed(self.resolver.cluster, zone)).collect())
     }
 
-    /// The zones of a pool that lists none. Its present ones always stay, so no answer of EC2 can cost it a set.
+    /// The zones of a pool that lists none. A zone that has a set always stays, so that no reply from EC2 can
+    /// remove a set.
     async fn unlisted_zones(&mut self) -> Result<Vec<String>, Failure> {
-        let present = self.examples.own().filter_map(|set| self.examples.zone_of(set));
+        let present = self.existing.own().filter_map(|set| self.existing.zone_of(set));
         let mut zones: BTreeSet<String> = present.map(String::from).collect();
         if self.pool.default_zones.is_empty() {
             zones.extend(self.discover_zones(&zones).await?);
@@ -154,22 +157,26 @@ impl<K: Reconciled> Resolution<'_, K> {
         if zones.is_empty() {
             return Err(no_subnet(self.resolver.cluster, "any zone"));
         }
-        Ok(order::arrange(zones, &self.examples, self.resolver.known_sets))
+        Ok(order::arrange(zones, &self.existing, self.resolver.known_sets))
     }
 
     /// The region's other zones in which the cluster has a subnet.
     async fn discover_zones(&mut self, present: &BTreeSet<String>) -> Result<Vec<String>, Failure> {
-        let offered =
-            self.ec2().await?.zones().await.map_err(|error| ungenerated("discover the zones", error))?;
+        let offered = self
+            .ec2()
+            .await?
+            .zones()
+            .await
+            .map_err(|error| generation_failure("discover the zones", error))?;
         let mut further: Vec<&str> =
             offered.iter().filter(|zone| !present.contains(*zone)).map(String::as_str).collect();
         if !further.is_empty() {
             let named = self.named_subnets(&further).await?;
-            // A pool that is running must not move replicas to a zone on an unchecked guess.
-            let needs_example = named.is_none() && !present.is_empty();
+            // A pool that has sets must not move replicas to a zone whose subnet is an unchecked guess.
+            let needs_existing_subnet = named.is_none() && !present.is_empty();
             further.retain(|zone| {
                 self.site(zone, &named).is_some()
-                    && !(needs_example && self.examples.subnets(zone).next().is_none())
+                    && !(needs_existing_subnet && self.existing.subnets(zone).next().is_none())
             });
         }
         Ok(further.into_iter().map(String::from).collect())
@@ -178,38 +185,38 @@ impl<K: Reconciled> Resolution<'_, K> {
     async fn named_subnets(&mut self, zones: &[&str]) -> Result<NamedSubnets, Failure> {
         let names: Vec<_> = zones.iter().flat_map(|zone| subnet_names(self.resolver.cluster, zone)).collect();
         let named = self.ec2().await?.subnets_named(&names).await;
-        let named = named.map_err(|error| ungenerated("look up the cluster's subnets", error))?;
+        let named = named.map_err(|error| generation_failure("look up the cluster's subnets", error))?;
         if named.is_none() {
             self.warn_of_denial("DescribeSubnets");
         }
         Ok(named)
     }
 
-    /// The guess if EC2 has it, else what a worker set in that zone uses. A set that the pool has already
-    /// keeps its subnet unless a better one is known.
-    fn site(&self, zone: &str, named: &NamedSubnets) -> Option<Site> {
+    /// The subnet for a zone: the guessed name if EC2 has it, or else the subnet of a worker set in the zone.
+    /// An existing set keeps its subnet unless a better subnet is found.
+    fn site(&self, zone: &str, named: &NamedSubnets) -> Option<ZoneSubnet> {
         let names = subnet_names(self.resolver.cluster, zone);
         let fits = |subnet: &Subnet| {
             subnet.zone == zone && subnet.tags.get("Name").is_some_and(|name| names.contains(name))
         };
-        let present = self.examples.own_values("subnet", Some(zone)).next();
-        let guessed = Site::guessed(self.resolver.cluster, zone);
-        let copy = |example: Example| Site {
+        let present = self.existing.own_values("subnet", Some(zone)).next();
+        let guessed = ZoneSubnet::guessed(self.resolver.cluster, zone);
+        let copy = |field: SetField| ZoneSubnet {
             zone: zone.into(),
-            subnet: example.value.clone(),
-            copied: Some(example.credit("subnet")),
+            subnet: field.value.clone(),
+            copied: Some(field.describe_source("subnet")),
         };
         match named {
             None => Some(present.map_or(guessed, copy)),
             Some(subnets) if subnets.iter().any(fits) => Some(guessed),
             Some(_) => {
-                let mut examples = self.examples.subnets(zone);
-                examples.find(|subnet| !goes_by(subnet.value, &names)).or(present).map(copy)
+                let mut existing = self.existing.subnets(zone);
+                existing.find(|subnet| !matches_only(subnet.value, &names)).or(present).map(copy)
             }
         }
     }
 
-    async fn correct_subnets(&mut self, sites: &mut [Site], zones: &[&str]) -> Result<(), Failure> {
+    async fn correct_subnets(&mut self, sites: &mut [ZoneSubnet], zones: &[&str]) -> Result<(), Failure> {
         if !self.pool.aws.subnets.is_empty() {
             return Ok(());
         }
@@ -234,30 +241,30 @@ impl<K: Reconciled> Resolution<'_, K> {
             .await?
             .has_security_group(&names, vpc)
             .await
-            .map_err(|error| ungenerated(ATTEMPT, error))?;
+            .map_err(|error| generation_failure(ATTEMPT, error))?;
         if exists.is_none() {
             self.warn_of_denial("DescribeSecurityGroups");
         }
         let tried: Vec<_> = names.iter().chain(&self.pool.extra_security_group).cloned().collect();
-        let is_guess = |group: &Value| goes_by(group, &tried);
-        let present = self.examples.own_values("securityGroups", None).next();
-        let present_groups = present.and_then(|example| example.value.as_array());
-        // Unchecked, the guess must not replace groups that the pool's machines are known to work with.
+        let is_guess = |group: &Value| matches_only(group, &tried);
+        let present = self.existing.own_values("securityGroups", None).next();
+        let present_groups = present.and_then(|field| field.value.as_array());
+        // An unchecked guess must not replace groups that the pool's machines already work with.
         if exists.unwrap_or_else(|| present_groups.is_none_or(|groups| groups.iter().any(is_guess))) {
             return Ok(());
         }
         let mut added = additional_security_groups(self.pool);
         added.extend(self.pool.extra_security_group.clone().map(|name| by_name(&[name], vpc)));
-        // The pool's sets may keep the groups that they have, but lend them to no new one.
-        let examples = self.examples.rights("securityGroups").chain(present.filter(|_| !creates));
-        let mut examples = examples.filter_map(|example| Some((example, example.value.as_array()?)));
-        match examples.find(|(_, groups)| !groups.iter().all(is_guess)) {
-            Some((example, groups)) => {
+        // The pool's existing sets may keep their groups, but a new set does not copy them.
+        let existing = self.existing.permissions("securityGroups").chain(present.filter(|_| !creates));
+        let mut existing = existing.filter_map(|field| Some((field, field.value.as_array()?)));
+        match existing.find(|(_, groups)| !groups.iter().all(is_guess)) {
+            Some((field, groups)) => {
                 added.retain(|group| !groups.contains(group));
                 resources.security_groups = [groups.clone(), added].concat();
-                resources.copied.push(example.credit("security groups"));
+                resources.copied.push(field.describe_source("security groups"));
             }
-            // The Machine API passes over filters that match nothing, provided something else does.
+            // The Machine API ignores a filter that matches nothing, as long as another entry matches.
             None if !added.is_empty() => {}
             None => {
                 let cause = format!(
@@ -265,7 +272,7 @@ impl<K: Reconciled> Resolution<'_, K> {
                      others to copy; set additionalSecurityGroupIDs",
                     names.join(", ")
                 );
-                return Err(ungenerated(ATTEMPT, cause));
+                return Err(generation_failure(ATTEMPT, cause));
             }
         }
         Ok(())
@@ -281,7 +288,7 @@ impl<K: Reconciled> Resolution<'_, K> {
     /// The AMI for new sets, and a text that says where it is from.
     async fn ami(&self) -> Result<(Value, String), Failure> {
         let cluster = self.resolver.cluster;
-        if let Some(ami) = self.examples.ami().filter(|_| cluster.generation == Generation::V1alpha1) {
+        if let Some(ami) = self.existing.ami().filter(|_| cluster.generation == Generation::V1alpha1) {
             return Ok(ami);
         }
         let masters =
@@ -300,10 +307,10 @@ impl<K: Reconciled> Resolution<'_, K> {
             .first()
             .and_then(|master| {
                 let ami = ami_of_master(cluster, master)?;
-                let credit = credit("AMI", &ami, &format!("Machine {}", master.name_any()));
-                Some((ami, credit))
+                let source = describe_source("AMI", &ami, &format!("Machine {}", master.name_any()));
+                Some((ami, source))
             })
-            .ok_or_else(|| ungenerated("choose an AMI", advice))
+            .ok_or_else(|| generation_failure("choose an AMI", advice))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Places a pool that lists its subnets.
+//! Assigns the subnets that a pool lists to its zones.
 
 use std::collections::BTreeMap;
 
@@ -8,9 +8,9 @@ use crate::api::platform::AwsPool;
 use crate::aws::{Ec2, RouteTable, Subnet};
 use crate::reason::{
     NO_SUBNET_FOR_ZONE, NOT_ENOUGH_SUBNETS, SUBNETS_NOT_FOUND, SUBNETS_SHARE_A_ZONE, WRONG_NUMBER_OF_SUBNETS,
-    ungenerated,
+    generation_failure,
 };
-use crate::sets::Site;
+use crate::sets::ZoneSubnet;
 use crate::sets::provider_spec::by_id;
 
 const ATTEMPT: &str = "use the pool's subnets";
@@ -27,10 +27,10 @@ pub(super) fn check_count(pool: &AwsPool) -> Result<(), Failure> {
     Err(Failure::new(ATTEMPT, cause).with_reason(WRONG_NUMBER_OF_SUBNETS).permanent())
 }
 
-/// The site of each listed zone, and the VPC of the first subnet.
-pub(super) async fn place(ec2: &Ec2, pool: &AwsPool) -> Result<(Vec<Site>, String), Failure> {
+/// The subnet of each listed zone, and the VPC of the first subnet.
+pub(super) async fn place(ec2: &Ec2, pool: &AwsPool) -> Result<(Vec<ZoneSubnet>, String), Failure> {
     let described = ec2.subnets(&pool.subnets).await.map_err(|error| {
-        let failure = ungenerated("look up the pool's subnets", &error);
+        let failure = generation_failure("look up the pool's subnets", &error);
         if error.is_unknown_subnet() { failure.with_reason(SUBNETS_NOT_FOUND) } else { failure }
     })?;
     let find = |id: &String| {
@@ -41,14 +41,16 @@ pub(super) async fn place(ec2: &Ec2, pool: &AwsPool) -> Result<(Vec<Site>, Strin
     let mut subnets = pool.subnets.iter().map(find).collect::<Result<Vec<_>, _>>()?;
     let vpc = subnets.first().map(|first| first.vpc.clone()).unwrap_or_default();
     if subnets.len() > pool.zones.len() {
-        let tables =
-            ec2.route_tables(&vpc).await.map_err(|error| ungenerated("look up the route tables", error))?;
+        let tables = ec2
+            .route_tables(&vpc)
+            .await
+            .map_err(|error| generation_failure("look up the route tables", error))?;
         subnets = private(&subnets, &tables, &pool.zones)?;
     }
     Ok((sites(&subnets, &pool.zones)?, vpc))
 }
 
-/// Public subnets get no machines, but must fit the zones all the same.
+/// The private subnets. Public subnets get no machines, but Hive requires that they too match the zones.
 fn private<'s>(
     subnets: &[&'s Subnet],
     tables: &[RouteTable],
@@ -58,7 +60,8 @@ fn private<'s>(
     for subnet in subnets {
         let own_table = tables.iter().find(|table| table.subnets.contains(&subnet.id));
         let table = own_table.or_else(|| tables.iter().find(|table| table.is_main));
-        let table = table.ok_or_else(|| ungenerated(ATTEMPT, format!("{} has no route table", subnet.id)))?;
+        let table =
+            table.ok_or_else(|| generation_failure(ATTEMPT, format!("{} has no route table", subnet.id)))?;
         let is_tagged =
             subnet.tags.get(LOAD_BALANCER_TAG).is_some_and(|value| value.is_empty() || value == "1");
         if table.has_internet_gateway || is_tagged { &mut public } else { &mut private }.push(*subnet);
@@ -69,7 +72,7 @@ fn private<'s>(
     Ok(private)
 }
 
-fn sites(subnets: &[&Subnet], zones: &[String]) -> Result<Vec<Site>, Failure> {
+fn sites(subnets: &[&Subnet], zones: &[String]) -> Result<Vec<ZoneSubnet>, Failure> {
     let mut by_zone = BTreeMap::<&str, Vec<&str>>::new();
     for subnet in subnets {
         let ids = by_zone.entry(&subnet.zone).or_default();
@@ -88,7 +91,7 @@ fn sites(subnets: &[&Subnet], zones: &[String]) -> Result<Vec<Site>, Failure> {
         return Err(Failure::new(ATTEMPT, cause).with_reason(NOT_ENOUGH_SUBNETS));
     }
     let site = |zone: &String| match by_zone.get(zone.as_str()).and_then(|ids| ids.first()) {
-        Some(id) => Ok(Site { zone: zone.clone(), subnet: by_id(id), copied: None }),
+        Some(id) => Ok(ZoneSubnet { zone: zone.clone(), subnet: by_id(id), copied: None }),
         None => Err(Failure::new(ATTEMPT, format!("none is in {zone}")).with_reason(NO_SUBNET_FOR_ZONE)),
     };
     zones.iter().map(site).collect()
@@ -108,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn each_misfit_has_its_own_reason() {
+    fn each_mismatch_of_subnets_and_zones_has_its_own_reason() {
         for (ids, reason) in [
             (["a2", "a1"], SUBNETS_SHARE_A_ZONE),
             (["a1", "a1"], NOT_ENOUGH_SUBNETS),

@@ -1,7 +1,8 @@
-//! A set's record of the labels and taints that its pool has applied, and so may take away again.
+//! The annotation in which a set records the labels and taints that its pool has applied. Only those may be
+//! removed again.
 //!
-//! Hive keeps that in the pool's status, which an older CRD or a restore drops, and which a pass that
-//! fails halfway never writes. On the set, it is stored by the same write as the labels themselves.
+//! Hive keeps this list in the pool's status. An older CRD or a restore drops it there, and a pass that fails
+//! halfway never writes it. The annotation is stored by the same write as the labels themselves.
 
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -12,13 +13,14 @@ use crate::api::status::Owned;
 
 #[derive(Deserialize, Serialize)]
 struct Applied {
-    /// A set that is relabelled for another pool keeps what the first one gave it.
+    /// The pool that applied them. A set that is relabelled for another pool keeps the first pool's labels
+    /// and taints.
     pool: String,
     #[serde(flatten)]
     owned: Owned,
 }
 
-/// A record that cannot be read lists nothing, which takes nothing away.
+/// An unreadable annotation counts as empty, so nothing is removed because of it.
 pub(super) fn read(set: &MachineSet, pool: &str) -> Owned {
     let text = set.annotations().get(APPLIED_ANNOTATION);
     let applied = text.and_then(|text| serde_json::from_str::<Applied>(text).ok());

@@ -1,4 +1,4 @@
-//! The remote objects that hand a pool's sets to the cluster autoscaler.
+//! The MachineAutoscalers and the ClusterAutoscaler for an autoscaled pool.
 
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -8,7 +8,8 @@ use crate::api::remote::{MachineAutoscaler, MachineAutoscalerSpec, MachineSet, N
 
 pub const CLUSTER_AUTOSCALER: &str = "default";
 
-/// Gives each autoscaled set its MachineAutoscaler, and deletes the pool's others.
+/// Creates or updates a MachineAutoscaler for each autoscaled set, and deletes the pool's other
+/// MachineAutoscalers.
 pub fn diff(pool: &str, sets: &[(MachineSet, Size)], remote: &[MachineAutoscaler]) -> Vec<Step> {
     // The CRD refuses a maximum of zero.
     let scaled = sets.iter().filter(|(_, size)| size.autoscaled && size.max > 0);
@@ -46,7 +47,8 @@ fn create(pool: &str, name: &str, size: Size) -> Step {
     Step::create(Target::Autoscaler, name.into(), json!(autoscaler), detail)
 }
 
-/// Without it no MachineAutoscaler has an effect. Once it exists, it is the admin's.
+/// A MachineAutoscaler has no effect without a ClusterAutoscaler. We only create it; after that, the
+/// administrator owns it.
 pub fn create_cluster_autoscaler() -> Step {
     let object = json!({
         "apiVersion": "autoscaling.openshift.io/v1",

@@ -11,27 +11,29 @@ use crate::api::remote::{APPLIED_ANNOTATION, MachineSet, POOL_LABEL, SET_LABEL};
 use crate::api::status::Owned;
 use crate::reason::SET_SYNC_FAILED;
 
-/// Which remote sets are ours, and how far we edit them.
+/// Which remote sets belong to the controller, and which of their fields it edits.
 #[derive(Clone, Copy)]
 pub enum Rules<'a> {
-    /// v1alpha1: the sets of all pools, matched by name. As in the Hive of that time, all node labels and
-    /// taints are ours. No set of the `spared` pools is deleted.
+    /// v1alpha1: the sets of all pools, matched by name. As in Hive at that time, node labels and taints are
+    /// replaced, not merged. The sets of the `spared` pools are never deleted.
     WholeCluster { spared: &'a [&'a str] },
-    /// v1: the sets with one pool's label, matched by zone, since installers have changed their names.
+    /// v1: the sets with one pool's label. They are matched by zone, because installers have changed how they
+    /// name sets.
     OnePool { pool: &'a Pool, owned: &'a Owned },
 }
 
-/// What to write, and what will then be there.
+/// The writes to make, and the sets that will exist afterwards.
 #[derive(Debug, Default)]
 pub struct Diff {
-    /// Creates, then updates, then deletes, so that capacity comes before it goes.
+    /// Creates come first, then updates, then deletes, so that capacity is added before any is removed.
     pub steps: Vec<Step>,
-    /// One for each wanted set, in the same order.
+    /// One entry for each wanted set, in the same order.
     pub sets: Vec<(MachineSet, Size)>,
 }
 
 impl Rules<'_> {
-    /// A set of ours whose zone is unknown would look unwanted, and be replaced.
+    /// Fails if one of the pool's sets has no readable zone. Such a set would look unwanted, and would be
+    /// replaced.
     pub fn check(self, remote: &[MachineSet]) -> Result<(), Failure> {
         let is_unreadable = |set: &&MachineSet| self.may_delete(set) && set.zone().is_none();
         match (self, remote.iter().find(is_unreadable)) {
@@ -45,7 +47,7 @@ impl Rules<'_> {
         }
     }
 
-    /// The remote set that stands for a wanted one.
+    /// The remote set that matches a wanted set.
     pub fn counterpart<'r>(self, wanted: &Wanted, remote: &'r [MachineSet]) -> Option<&'r MachineSet> {
         let has_the_name = |set: &MachineSet| set.metadata.name == wanted.set.metadata.name;
         match self {
@@ -53,7 +55,7 @@ impl Rules<'_> {
             Self::OnePool { pool, .. } => remote
                 .iter()
                 .filter(|set| set.pool() == Some(&pool.name) && set.zone() == Some(&wanted.zone))
-                // One that is going must not cost a sound one its place.
+                // A set that is being deleted comes last, so that a healthy set is not deleted in its favour.
                 .min_by_key(|set| {
                     let meta = &set.metadata;
                     (
@@ -112,7 +114,7 @@ impl Rules<'_> {
     fn edit(self, found: &MachineSet, wanted: &Wanted) -> MachineSet {
         let (mut set, size, ours) = (found.clone(), wanted.size, &wanted.set.spec.template);
         set.labels_mut().extend(wanted.set.labels().clone());
-        // Within its range, the count is the autoscaler's.
+        // The replicas are only clamped to the range, because the autoscaler chooses them within it.
         set.spec.replicas = Some(found.spec.replicas.unwrap_or(size.min).min(size.max).max(size.min));
         let machine = &mut set.spec.template.spec;
         match self {
@@ -140,20 +142,20 @@ impl Rules<'_> {
                 restore_selected_labels(&mut set, found);
             }
         }
-        if set != *found || self.needs_marks(found) {
+        if set != *found || self.needs_annotations(found) {
             set.annotations_mut().remove(APPLIED_ANNOTATION);
             set.annotations_mut().extend(wanted.set.annotations().clone());
         }
         set
     }
 
-    /// Whether a set's annotations are worth a write of their own. One that Hive has synced is spared that
-    /// for as long as the pool's status says what it has applied.
-    fn needs_marks(self, found: &MachineSet) -> bool {
+    /// Whether to write a set only to annotate it. A set that Hive has synced is not written for this, as
+    /// long as the pool's status lists the labels and taints that were applied.
+    fn needs_annotations(self, found: &MachineSet) -> bool {
         match self {
             Self::WholeCluster { .. } => true,
             Self::OnePool { pool, owned } => {
-                found.holder().is_some()
+                found.deployment().is_some()
                     || found.annotations().contains_key(APPLIED_ANNOTATION)
                     || !owned.covers(&owned_by(pool))
             }
@@ -180,7 +182,8 @@ impl Diff {
     }
 }
 
-/// A template that missed its selector would be refused, or would orphan every new Machine.
+/// Restores the template labels that the selector uses. A template that does not match its selector is
+/// refused, or orphans every new Machine.
 fn restore_selected_labels(set: &mut MachineSet, found: &MachineSet) {
     let selector = &found.spec.selector;
     let by_value = selector.match_labels.iter().flatten().map(|(key, _)| key.as_str());
@@ -219,6 +222,6 @@ fn replicas(set: &MachineSet) -> String {
     }
 }
 
-fn refusal(step: &str, cause: &str) -> Failure {
-    Failure::new(excerpt(step, 300), excerpt(cause, 300)).with_reason(SET_SYNC_FAILED)
+fn refusal(attempt: &str, cause: &str) -> Failure {
+    Failure::new(excerpt(attempt, 300), excerpt(cause, 300)).with_reason(SET_SYNC_FAILED)
 }

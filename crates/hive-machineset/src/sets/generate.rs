@@ -6,9 +6,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use keelson_core::Failure;
 
 use super::merge::distinct;
-use super::{Cluster, Generation, Pool, Resources, Site, Size, applied, provider_spec};
+use super::{Cluster, Generation, Pool, Resources, Size, ZoneSubnet, applied, provider_spec};
 use crate::api::remote::{
-    CLUSTER_LABEL, HOLDER_ANNOTATION, Labelled, MANAGED_LABEL, MachineSet, MachineSetSpec, MachineSpec,
+    CLUSTER_LABEL, DEPLOYMENT_ANNOTATION, Labelled, MANAGED_LABEL, MachineSet, MachineSetSpec, MachineSpec,
     NAMESPACE, POOL_LABEL, ProviderSpec, ROLE_LABEL, SET_LABEL, TYPE_LABEL, Template,
 };
 use crate::api::status::Owned;
@@ -17,7 +17,7 @@ use crate::reason::invalid;
 
 /// A set's name is also the value of a label.
 const MAX_NAME_LENGTH: usize = 63;
-/// Far more than any region has, with all its edge zones.
+/// This is far more than any region has, including its Local and Wavelength Zones.
 const MAX_ZONES: usize = 100;
 const GENERATED_MACHINE_LABELS: [&str; 4] = [CLUSTER_LABEL, SET_LABEL, ROLE_LABEL, TYPE_LABEL];
 
@@ -27,7 +27,7 @@ pub struct Wanted {
     pub set: MachineSet,
     pub zone: String,
     pub size: Size,
-    /// What it takes from other objects of the cluster, in words.
+    /// Describes each value that is copied from another object of the cluster.
     pub copied: Vec<String>,
 }
 
@@ -46,7 +46,7 @@ pub fn generate(cluster: &Cluster, pool: &Pool, resources: &Resources) -> Result
     Ok(wanted.collect())
 }
 
-/// What a successful sync of the pool has applied.
+/// The labels and taints that a successful sync of the pool applies.
 pub fn owned_by(pool: &Pool) -> Owned {
     let machine_labels =
         pool.machine_labels.keys().filter(|key| !GENERATED_MACHINE_LABELS.contains(&key.as_str()));
@@ -57,7 +57,7 @@ pub fn owned_by(pool: &Pool) -> Owned {
     }
 }
 
-fn check(cluster: &Cluster, pool: &Pool, sites: &[Site]) -> Result<(), String> {
+fn check(cluster: &Cluster, pool: &Pool, sites: &[ZoneSubnet]) -> Result<(), String> {
     let ownership_tag = provider_spec::ownership_tag(cluster);
     if cluster.user_tags.contains_key(&ownership_tag) || pool.aws.user_tags.contains_key(&ownership_tag) {
         return Err(format!("userTags sets {ownership_tag}, which marks the cluster's resources; remove it"));
@@ -66,7 +66,7 @@ fn check(cluster: &Cluster, pool: &Pool, sites: &[Site]) -> Result<(), String> {
         return Err(format!("it has {} zones, and the limit is {MAX_ZONES}", sites.len()));
     }
     let mut seen = BTreeSet::new();
-    for Site { zone, .. } in sites {
+    for ZoneSubnet { zone, .. } in sites {
         let name = set_name(cluster, pool, zone);
         if !seen.insert(zone) {
             return Err(format!("zones lists {zone} twice"));
@@ -98,7 +98,7 @@ fn machine_set(
     cluster: &Cluster,
     pool: &Pool,
     resources: &Resources,
-    site: &Site,
+    site: &ZoneSubnet,
     replicas: i32,
 ) -> MachineSet {
     let name = set_name(cluster, pool, &site.zone);
@@ -121,7 +121,7 @@ fn machine_set(
     set.metadata.namespace = Some(NAMESPACE.into());
     set.metadata.labels =
         Some(labels([(CLUSTER_LABEL, &cluster.infra_id), (POOL_LABEL, &pool.name), (MANAGED_LABEL, "true")]));
-    set.metadata.annotations = Some(labels([(HOLDER_ANNOTATION, &cluster.deployment)]));
+    set.metadata.annotations = Some(labels([(DEPLOYMENT_ANNOTATION, &cluster.deployment)]));
     if cluster.generation == Generation::V1 {
         applied::write(&mut set, &pool.name, owned_by(pool));
     }

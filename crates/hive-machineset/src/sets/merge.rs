@@ -1,10 +1,11 @@
-//! Labels and taints that a pool shares with whoever else edits its sets.
+//! Merges a pool's labels and taints with those that others have added to its sets.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::api::{Labels, Taint, TaintId};
 
-/// The pool's values win, others' entries stay, and those that the pool once applied go.
+/// The pool's values win. Entries that others added stay. An `owned` entry that the pool no longer has is
+/// removed.
 pub(super) fn labels(found: &mut Labels, wanted: &Labels, owned: &[String]) {
     for key in owned {
         found.remove(key);
@@ -12,7 +13,7 @@ pub(super) fn labels(found: &mut Labels, wanted: &Labels, owned: &[String]) {
     found.extend(wanted.clone());
 }
 
-/// As for labels. The order found is kept, so that it is never a difference.
+/// Merges taints like [`labels`]. The existing order is kept, so that order alone never causes a write.
 pub(super) fn taints(found: &[Taint], wanted: &[Taint], owned: &[TaintId]) -> Vec<Taint> {
     let owned: BTreeSet<&TaintId> = owned.iter().collect();
     let values: BTreeMap<_, _> = wanted.iter().rev().map(|ours| (ours.id(), &ours.value)).collect();

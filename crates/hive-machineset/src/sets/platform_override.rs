@@ -1,7 +1,8 @@
-//! Carries edits of a pool's platform into the providerSpec of a set that exists.
+//! Applies a pool's platform settings to the providerSpec of an existing set.
 //!
-//! Only what a pool or its cluster can set is touched. The rest may be the remote's own doing: its
-//! boot-image updates rewrite the AMI and the user data, and to undo them would start a fight.
+//! Only fields that a pool or its cluster can set are changed. The remote cluster may manage the others. For
+//! field, its boot-image updates rewrite the AMI and the user data, and would rewrite them again after each
+//! of our writes.
 
 use serde_json::{Map, Value, json};
 
@@ -19,30 +20,31 @@ const SPOT: &str = "spotMarketOptions";
 pub(super) fn apply(spec: &mut Value, wanted: &Value, pool_names_ami: bool) {
     let ami: &[&str] = &["ami"];
     for path in FIELDS.into_iter().chain(pool_names_ami.then_some(ami)) {
-        carry(spec, wanted, path);
+        copy_if_different(spec, wanted, path);
     }
-    // Here alone, an empty object says something that an absent one does not.
+    // For this field, unlike the others, an empty object differs from an absent one: it requests spot
+    // instances.
     if spec[SPOT].is_null() == wanted[SPOT].is_null() {
-        carry(spec, wanted, &[SPOT, "maxPrice"]);
+        copy_if_different(spec, wanted, &[SPOT, "maxPrice"]);
     } else {
         put(spec, &[SPOT], &wanted[SPOT]);
     }
 
     let mut devices = spec["blockDevices"].as_array().cloned().unwrap_or_default();
-    let is_root = |device: &Value| essence(&device["deviceName"]).is_none();
+    let is_root = |device: &Value| normalised(&device["deviceName"]).is_none();
     if !devices.iter().any(is_root) {
         devices.insert(0, json!({}));
     }
     if let Some(root) = devices.iter_mut().find(|device| is_root(device)) {
         for field in ROOT_VOLUME_FIELDS {
-            carry(root, &wanted["blockDevices"][0], &["ebs", field]);
+            copy_if_different(root, &wanted["blockDevices"][0], &["ebs", field]);
         }
     }
     put(spec, &["blockDevices"], &Value::Array(devices));
 }
 
-fn carry(spec: &mut Value, wanted: &Value, path: &[&str]) {
-    if essence(at(spec, path)) != essence(at(wanted, path)) {
+fn copy_if_different(spec: &mut Value, wanted: &Value, path: &[&str]) {
+    if normalised(at(spec, path)) != normalised(at(wanted, path)) {
         put(spec, path, at(wanted, path));
     }
 }
@@ -51,7 +53,7 @@ fn at<'a>(value: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(value, |value, name| &value[name])
 }
 
-/// Sets a field or, for null, removes it. Whatever is in the way and no object becomes one.
+/// Sets a field, or removes it if `value` is null. A parent that is not an object is replaced by an object.
 fn put(spec: &mut Value, path: &[&str], value: &Value) {
     let [name, rest @ ..] = path else { return spec.clone_from(value) };
     let mut fields = if let Value::Object(fields) = spec.take() { fields } else { Map::new() };
@@ -63,14 +65,15 @@ fn put(spec: &mut Value, path: &[&str], value: &Value) {
     *spec = Value::Object(fields);
 }
 
-/// A value without its zero parts, which Go writes or leaves out as it likes, and with its lists sorted.
-pub fn essence(value: &Value) -> Option<Value> {
+/// Prepares a value for comparison. Zero values are removed, because Go sometimes writes them and sometimes
+/// omits them. Lists are sorted.
+pub fn normalised(value: &Value) -> Option<Value> {
     let reduced = match value {
         Value::Object(fields) => {
-            fields.iter().filter_map(|(name, value)| Some((name, essence(value)?))).collect()
+            fields.iter().filter_map(|(name, value)| Some((name, normalised(value)?))).collect()
         }
         Value::Array(items) => {
-            let mut items: Vec<Value> = items.iter().filter_map(essence).collect();
+            let mut items: Vec<Value> = items.iter().filter_map(normalised).collect();
             items.sort_by_cached_key(Value::to_string);
             Value::Array(items)
         }

@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Cluster, Generation, Pool, Resources, Site};
+use super::{Cluster, Generation, Pool, Resources, ZoneSubnet};
 use crate::api::remote::AWS_KIND;
 
-pub(super) fn render(cluster: &Cluster, pool: &Pool, resources: &Resources, site: &Site) -> Value {
+pub(super) fn render(cluster: &Cluster, pool: &Pool, resources: &Resources, site: &ZoneSubnet) -> Value {
     let (aws, volume) = (&pool.aws, &pool.aws.root_volume);
     let mut user_tags = cluster.user_tags.clone();
     user_tags.extend(aws.user_tags.clone());
@@ -53,7 +53,7 @@ pub fn by_id(id: &str) -> Value {
     json!({"id": id})
 }
 
-/// Refers to what has one of `names` as its Name tag.
+/// A reference to the resources whose Name tag is one of `names`.
 pub fn by_name(names: &[String], vpc: Option<&str>) -> Value {
     let in_vpc = vpc.map(|vpc| json!({"name": "vpc-id", "values": [vpc]}));
     json!({"filters": ([json!({"name": "tag:Name", "values": names})].into_iter().chain(in_vpc).collect::<Value>())})
@@ -85,8 +85,8 @@ pub fn additional_security_groups(pool: &Pool) -> Vec<Value> {
 }
 
 impl Resources {
-    /// Goes by the installer's names, as Hive does. `vpc` is that of an extra security group.
-    pub fn guessed(cluster: &Cluster, pool: &Pool, sites: Vec<Site>, vpc: Option<&str>) -> Self {
+    /// Assumes the installer's names, as Hive does. `vpc` is the VPC of the pool's extra security group.
+    pub fn guessed(cluster: &Cluster, pool: &Pool, sites: Vec<ZoneSubnet>, vpc: Option<&str>) -> Self {
         let group = |name| {
             by_name(&[name].into_iter().chain(pool.extra_security_group.clone()).collect::<Vec<_>>(), vpc)
         };
@@ -103,8 +103,8 @@ impl Resources {
     }
 }
 
-impl Site {
-    /// A zone whose subnet goes by the installer's names.
+impl ZoneSubnet {
+    /// A zone whose subnet is assumed to have one of the installer's names.
     pub fn guessed(cluster: &Cluster, zone: &str) -> Self {
         Self { zone: zone.into(), subnet: by_name(&subnet_names(cluster, zone), None), copied: None }
     }

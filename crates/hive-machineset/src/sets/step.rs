@@ -1,4 +1,4 @@
-//! One write to a remote cluster, complete enough that whoever sends it decides nothing.
+//! One write to a remote cluster. A step is complete, so the code that sends it makes no decisions.
 
 use keelson_cloud::excerpt;
 use keelson_core::{Change, merge_patch};
@@ -27,15 +27,15 @@ impl Target {
     }
 }
 
-/// Patches and deletes hold only for the version that was read, so a set that has just lost its pool
-/// label is safe from both.
+/// Patches and deletes have the `resourceVersion` that was read as a precondition. A set that has just lost
+/// its pool label is therefore not written.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Write {
     Create(Value),
     Patch(Value),
-    /// A patch of the metadata that only records whose the set is.
+    /// A metadata patch that only records who owns the set.
     Bookkeeping(Value),
-    /// The object as it was judged. Its UID and version are the preconditions.
+    /// The object's metadata as it was read. Its UID and version are the preconditions.
     Delete(Box<ObjectMeta>),
 }
 
@@ -57,14 +57,14 @@ impl Step {
     pub(super) fn update<T: Resource + Serialize>(target: Target, found: &T, edited: &T) -> Option<Self> {
         let before = json!(found);
         let mut patch = merge_patch::between(&before, &json!(edited))?;
-        let detail = differences("", &before, &without_marks(&patch)).join(", ");
+        let detail = differences("", &before, &without_annotations(&patch)).join(", ");
         let replicas = |set: &Value| set["spec"]["replicas"].as_i64();
         let removes_machines = replicas(&patch).is_some_and(|after| Some(after) < replicas(&before));
         patch["metadata"]["resourceVersion"] = json!(found.resource_version());
         Some(Self { target, name: found.name_any(), write: Write::Patch(patch), removes_machines, detail })
     }
 
-    /// `None` for an object that is going already.
+    /// Returns `None` if the object is already being deleted.
     pub(super) fn delete(target: Target, found: &ObjectMeta, why: &str) -> Option<Self> {
         found.deletion_timestamp.is_none().then(|| Self {
             target,
@@ -75,7 +75,7 @@ impl Step {
         })
     }
 
-    /// For an update that only marks a set.
+    /// Marks an update that only records who owns a set. `plan` does not count it as a change.
     pub(super) fn into_bookkeeping(self) -> Self {
         let Write::Patch(patch) = &self.write else { return self };
         Self { write: Write::Bookkeeping(patch["metadata"].clone()), ..self }
@@ -100,11 +100,11 @@ impl Step {
     }
 }
 
-/// The annotations ride along with a change of the spec, and would only crowd its description.
-fn without_marks(patch: &Value) -> Value {
-    let has_only_marks = patch["metadata"].get("labels").is_none();
+/// Leaves our annotations out of the description of a spec change, where they would be noise.
+fn without_annotations(patch: &Value) -> Value {
+    let has_only_annotations = patch["metadata"].get("labels").is_none();
     match patch.get("spec") {
-        Some(spec) if has_only_marks => json!({"spec": spec}),
+        Some(spec) if has_only_annotations => json!({"spec": spec}),
         _ => patch.clone(),
     }
 }

@@ -6,7 +6,7 @@ fn renamed(name: &str, created: &str) -> Value {
 }
 
 #[test]
-fn capacity_comes_before_it_goes() {
+fn capacity_is_added_before_it_is_removed() {
     let (old, new) = (pool(2, &["a", "b"]), pool(4, &["b", "c"]));
     let remote = [existing(&old, 0, &json!({})), existing(&old, 1, &json!({}))];
     assert_eq!(
@@ -20,7 +20,7 @@ fn capacity_comes_before_it_goes() {
 }
 
 #[test]
-fn a_zone_keeps_the_generated_name_else_its_oldest_set_but_never_one_that_is_going() {
+fn a_zone_keeps_the_set_with_the_generated_name_or_the_oldest_but_not_a_terminating_set() {
     let pool = pool(1, &["a"]);
     let set = |name, created| existing(&pool, 0, &renamed(name, created));
     let deleted = |remote: &[MachineSet]| {
@@ -34,7 +34,7 @@ fn a_zone_keeps_the_generated_name_else_its_oldest_set_but_never_one_that_is_goi
 }
 
 #[test]
-fn an_unlabelled_namesake_is_adopted_only_in_v1alpha1() {
+fn an_unlabelled_set_with_the_wanted_name_is_adopted_only_in_v1alpha1() {
     let pool = pool(1, &["a"]);
     let remote = [existing(&pool, 0, &json!({"metadata": {"labels": null}}))];
     let refusal =
@@ -63,7 +63,7 @@ fn only_what_the_pool_applied_is_taken_away() {
 }
 
 #[test]
-fn a_set_of_hives_is_marked_only_if_the_status_lacks_what_the_pool_applies() {
+fn a_set_from_hive_is_annotated_only_if_the_status_lacks_the_applied_labels() {
     let labelled = Pool { node_labels: read(json!({"tier": "web"})), ..pool(1, &["a"]) };
     let remote = [existing(&labelled, 0, &json!({"metadata": {"annotations": null}}))];
     assert_eq!(steps(&labelled, &owned_by(&labelled), &remote), []);

@@ -1,4 +1,4 @@
-//! The generator and the diff, on a remote cluster that is a list.
+//! Tests of the generator and the diff. The remote cluster is a plain list of sets.
 
 mod diffing;
 mod generating;
@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::api::Labels;
 use crate::api::remote::MachineSet;
 use crate::api::status::Owned;
 
@@ -41,7 +42,7 @@ fn pool(replicas: i64, zones: &[&str]) -> Pool {
 }
 
 fn try_wanted(cluster: &Cluster, pool: &Pool) -> Result<Vec<Wanted>, keelson_core::Failure> {
-    let sites = pool.aws.zones.iter().map(|zone| Site::guessed(cluster, zone)).collect();
+    let sites = pool.aws.zones.iter().map(|zone| ZoneSubnet::guessed(cluster, zone)).collect();
     let mut resources = Resources::guessed(cluster, pool, sites, None);
     if resources.ami.is_null() {
         resources.ami = provider_spec::by_id("ami-master");

@@ -10,7 +10,7 @@ fn overridden(pool: &Pool, drift: &Value) -> Option<Value> {
 }
 
 #[test]
-fn zero_values_and_the_remotes_own_doing_are_no_difference() {
+fn zero_values_and_fields_that_the_cluster_manages_cause_no_write() {
     let drift = json!({
         "ami": {"id": "ami-updated"},
         "userDataSecret": {"name": "worker-user-data-managed"},
@@ -34,7 +34,7 @@ fn a_real_difference_is_written_and_unknown_fields_stay() {
         (&spec["instanceType"], &spec["placement"]["tenancy"]),
         (&json!("m5.large"), &json!("dedicated"))
     );
-    assert_eq!(spec["subnet"], Site::guessed(&cluster(Generation::V1), "a").subnet);
+    assert_eq!(spec["subnet"], ZoneSubnet::guessed(&cluster(Generation::V1), "a").subnet);
     let root =
         json!({"ebs": {"volumeSize": 120, "volumeType": "gp3", "encrypted": true, "throughputMib": 500}});
     assert_eq!(spec["blockDevices"], json!([data_disk, root]));
@@ -57,7 +57,7 @@ fn an_empty_spot_option_differs_from_none() {
 }
 
 #[test]
-fn a_named_ami_is_written_and_odd_shapes_are_mended() {
+fn a_named_ami_is_written_and_fields_of_the_wrong_type_are_replaced() {
     let mut pool = pool(1, &["a"]);
     pool.aws.ami_id = "ami-named".into();
     let spec = overridden(&pool, &json!({"ami": "text", "blockDevices": [7]})).unwrap();

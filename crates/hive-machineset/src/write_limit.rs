@@ -1,6 +1,6 @@
-//! Limits how often an unchanged pool is written to its cluster.
+//! Limits how often the sets of an unedited pool are written.
 //!
-//! Its sets are watched, so another writer that undoes each repair would be answered at full speed.
+//! The sets are watched. Without a limit, another writer that undoes each write would cause a hot loop.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -14,29 +14,30 @@ use crate::reason::SET_SYNC_FAILED;
 
 const MAX_PER_WINDOW: u32 = 10;
 
-pub struct Repairs {
+pub struct WriteLimit {
     window: Duration,
-    recent: Mutex<HashMap<Version, Streak>>,
+    recent: Mutex<HashMap<Version, WriteCount>>,
 }
 
 /// An object's UID and generation.
 type Version = (Option<String>, Option<i64>);
 
-struct Streak {
+struct WriteCount {
     since: Instant,
-    repairs: u32,
+    writes: u32,
 }
 
-impl Repairs {
+impl WriteLimit {
     pub fn new(window: Duration) -> Self {
         Self { window, recent: Mutex::default() }
     }
 
-    /// Fails while the object has had its share. `target` is what would be written first.
-    pub fn admit(&self, object: &ObjectMeta, target: &str) -> Result<(), Failure> {
+    /// Fails if the object has reached the limit in the current window. `target` names the first object that
+    /// would be written.
+    pub fn check(&self, object: &ObjectMeta, target: &str) -> Result<(), Failure> {
         let mut recent = self.recent.lock();
-        recent.retain(|_, streak| streak.since.elapsed() < self.window);
-        if recent.get(&version(object)).is_none_or(|streak| streak.repairs < MAX_PER_WINDOW) {
+        recent.retain(|_, count| count.since.elapsed() < self.window);
+        if recent.get(&version(object)).is_none_or(|count| count.writes < MAX_PER_WINDOW) {
             return Ok(());
         }
         let cause = format!(
@@ -48,8 +49,8 @@ impl Repairs {
     }
 
     pub fn count(&self, object: &ObjectMeta) {
-        let first = Streak { since: Instant::now(), repairs: 0 };
-        self.recent.lock().entry(version(object)).or_insert(first).repairs += 1;
+        let first = WriteCount { since: Instant::now(), writes: 0 };
+        self.recent.lock().entry(version(object)).or_insert(first).writes += 1;
     }
 }
 

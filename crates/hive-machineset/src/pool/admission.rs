@@ -1,14 +1,15 @@
-//! Whether a pool may be synced now.
+//! The preconditions for syncing or deleting a pool.
 
-use keelson_core::values::boolean;
 use keelson_core::{Admission, Failure, Key, Result};
 use kube::ResourceExt;
+use kube::core::FinalizerExt;
 
-use super::claim::{Target, twin_pool};
-use super::record::{Provenance, own_record};
-use super::{FINALIZER, Pass, PoolReconciler, Scope, spec, warn_of_sets_left_behind};
+use super::claim::{Target, duplicate_pool};
+use super::finalizer::{FINALIZER, add_finalizer};
+use super::record::{RecordOrigin, own_record};
+use super::{Pass, PoolReconciler, Scope, spec, warn_of_sets_left_behind};
 use crate::api::v1::{ClusterDeployment, MachinePool};
-use crate::api::{SYNCSET_PAUSE, UNREACHABLE};
+use crate::api::{SYNCSET_PAUSE, UNREACHABLE, is_annotation_true};
 use crate::reason::UNSUPPORTED_PLATFORM;
 
 const RECONCILE_PAUSE: &str = "hive.openshift.io/reconcile-pause";
@@ -21,16 +22,16 @@ pub(super) fn deployment_key(pool: &MachinePool) -> Key {
 }
 
 impl PoolReconciler {
-    pub(super) async fn gates(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
-        // The record goes before the spec, so that no edit can point a deletion at other sets.
+    pub(super) async fn check_preconditions(&self, pass: &mut Pass) -> Result<Admission<Scope>> {
+        // The record wins over the spec, so that an edit cannot point a deletion at other sets.
         let record = own_record(pass.object())?;
         let (key, pool) = match &record {
             Some(record) => (pass.key().sibling(&record.cluster_deployment), record.pool.clone()),
             None => (deployment_key(pass.object()), pass.object().spec.name.clone()),
         };
-        // "Absent" lets go of the finalizer, so the cache's word is not enough.
+        // A missing ClusterDeployment removes the finalizer, so a cache miss is confirmed with a live read.
         let deployment = match pass.get_or_fetch_if_deleting(&self.hub.deployments, &key).await? {
-            None if has_finalizer(pass.object()) && !pass.is_deleting() => pass.fetch(&key).await?,
+            None if pass.object().has_finalizer(FINALIZER) && !pass.is_deleting() => pass.fetch(&key).await?,
             found => found,
         };
         let Some(deployment) = deployment else {
@@ -60,8 +61,8 @@ impl PoolReconciler {
                 spec::check_unchanged(pass.object(), record)?;
             }
         }
-        let provenance = Provenance::of(pass, deployment.infra_id()).await?;
-        let target = Target { deployment, pool, provenance };
+        let origin = RecordOrigin::of(pass, deployment.infra_id()).await?;
+        let target = Target { deployment, pool, origin };
         if pass.is_deleting() { Ok(admit_removal(pass, target)) } else { self.admit_sync(pass, target).await }
     }
 
@@ -71,10 +72,10 @@ impl PoolReconciler {
             pass.status_mut().show_unsupported(UNSUPPORTED_PLATFORM, reason);
             return Ok(Admission::Skipped(reason.into()));
         }
-        if let Provenance::CopyOf(original) = &target.provenance {
-            return Err(Failure::from(twin_pool(original)).into());
+        if let RecordOrigin::CopyOf(original) = &target.origin {
+            return Err(Failure::from(duplicate_pool(original)).into());
         }
-        if target.provenance.record().is_some() {
+        if target.origin.record().is_some() {
             add_finalizer(pass).await?;
         }
         if pass.object().spec.platform.aws.is_none() {
@@ -89,14 +90,15 @@ impl PoolReconciler {
     }
 }
 
-/// A deletion needs no cloud, so it goes ahead on any platform.
+/// A deletion makes no cloud call, so it works on any platform.
 fn admit_removal(pass: &mut Pass, target: Target) -> Admission<Scope> {
-    if let Provenance::CopyOf(original) = &target.provenance {
-        warn_of_sets_left_behind(pass, Failure::from(twin_pool(original)));
+    if let RecordOrigin::CopyOf(original) = &target.origin {
+        warn_of_sets_left_behind(pass, Failure::from(duplicate_pool(original)));
     }
-    // A pool stores a record of its own before its first write, so one with another's has made nothing.
-    if matches!(target.provenance, Provenance::CopyOf(_) | Provenance::Unrelated)
-        || is_set(&*target.deployment, FAKE_CLUSTER)
+    // A pool stores its own record before its first write. If it has another pool's record, it has created
+    // nothing.
+    if matches!(target.origin, RecordOrigin::CopyOf(_) | RecordOrigin::Unrelated)
+        || is_annotation_true(&*target.deployment, FAKE_CLUSTER)
     {
         return Admission::Active(Scope::Detached);
     }
@@ -108,26 +110,28 @@ fn delay(deployment: &ClusterDeployment, is_deletion: bool) -> Option<Admission<
         let key = Key::of(&deployment.metadata);
         return Some(Admission::Waiting(format!("waiting for ClusterDeployment {key} to be installed")));
     }
-    out_of_reach(deployment, is_deletion).map(|reason| Admission::Skipped(reason.into()))
+    why_unreachable(deployment, is_deletion).map(|reason| Admission::Skipped(reason.into()))
 }
 
-/// Whether a pass that was admitted on a cached copy would be on the live one, to do the same.
+/// Whether the live ClusterDeployment still allows what the pass decided from the cached copy.
 pub(super) fn still_admits(cached: &ClusterDeployment, live: &ClusterDeployment, is_deletion: bool) -> bool {
     (&cached.metadata.uid, &cached.spec) == (&live.metadata.uid, &live.spec)
         && live.metadata.deletion_timestamp.is_none()
         && pause(live).is_none()
-        && out_of_reach(live, is_deletion).is_none()
+        && why_unreachable(live, is_deletion).is_none()
 }
 
 fn pause(deployment: &ClusterDeployment) -> Option<&'static str> {
-    let paused =
-        [SYNCSET_PAUSE, RECONCILE_PAUSE].into_iter().find(|annotation| is_set(deployment, annotation));
+    let paused = [SYNCSET_PAUSE, RECONCILE_PAUSE]
+        .into_iter()
+        .find(|annotation| is_annotation_true(deployment, annotation));
     paused.or(deployment.annotations().contains_key(RELOCATE).then_some(RELOCATE))
 }
 
-/// A deletion tries the cluster whatever Hive reports, since that may be old, and a restore drops it.
-pub(super) fn out_of_reach(deployment: &ClusterDeployment, is_deletion: bool) -> Option<&'static str> {
-    if is_set(deployment, FAKE_CLUSTER) {
+/// Why the cluster must not be contacted, if there is a reason. A deletion ignores Hive's `Unreachable`
+/// condition, because the condition may be out of date and a restore drops it.
+pub(super) fn why_unreachable(deployment: &ClusterDeployment, is_deletion: bool) -> Option<&'static str> {
+    if is_annotation_true(deployment, FAKE_CLUSTER) {
         Some("the cluster is fake")
     } else if deployment.spec.power_state == "Hibernating" {
         Some("the cluster is hibernating")
@@ -137,31 +141,11 @@ pub(super) fn out_of_reach(deployment: &ClusterDeployment, is_deletion: bool) ->
     }
 }
 
-/// Whether an annotation is true, as Go reads it.
-pub(super) fn is_set(object: &impl ResourceExt, annotation: &str) -> bool {
-    object.annotations().get(annotation).is_some_and(|value| boolean(value) == Ok(true))
-}
-
-fn has_finalizer(pool: &MachinePool) -> bool {
-    pool.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
-}
-
-pub(super) fn ensure_finalizer(pool: &mut MachinePool) {
-    if !has_finalizer(pool) {
-        pool.finalizers_mut().push(FINALIZER.into());
-    }
-}
-
-/// For a pool that has sets already, however the rest of its pass ends.
-pub(super) async fn add_finalizer(pass: &mut Pass) -> Result<()> {
-    pass.save("add the finalizer", ensure_finalizer).await
-}
-
 async fn detach(pass: &mut Pass, reason: String) -> Result<Admission<Scope>> {
     if pass.is_deleting() {
         return Ok(Admission::Active(Scope::Detached));
     }
-    if has_finalizer(pass.object()) {
+    if pass.object().has_finalizer(FINALIZER) {
         let remove =
             |pool: &mut MachinePool| pool.finalizers_mut().retain(|finalizer| finalizer != FINALIZER);
         pass.save("remove the finalizer", remove).await?;
