@@ -1,4 +1,4 @@
-//! What the Go provider installed around its controller, and that would now be in the way.
+//! Finds the Go provider's admission webhooks and role bindings that would block Keelson.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::api::{DynamicObject, ListParams};
@@ -10,7 +10,7 @@ use keelson_core::untyped::{Collection, EditKind};
 use keelson_core::{Failure, Finding, Key};
 
 impl Takeover<'_> {
-    /// Once their server is gone, they refuse every write.
+    /// Finds the Go provider's admission webhooks. Once their server is gone, they refuse every write.
     pub(super) async fn admission_webhooks(&self, is_stopped: bool) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
         for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
@@ -80,7 +80,8 @@ fn collection(api_version: &str, kind: &str) -> Collection {
     Collection::new(api_version, format!("{}s", kind.to_lowercase()))
 }
 
-/// A finding about an object that the Go controller needs for as long as it runs.
+/// A finding that is repaired by deleting an object. The repair is offered only once the Go controller has
+/// stopped, because it needs the object.
 fn removal(
     check: &'static str,
     (kind, objects): (&str, &Collection),

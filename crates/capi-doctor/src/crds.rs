@@ -1,4 +1,5 @@
-//! Compares an installed CRD with ours. Applying ours over it removes neither a label nor a webhook.
+//! Compares each installed CRD with ours. Applying our CRD over the old one removes neither its labels nor
+//! its conversion webhook.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use kube::ResourceExt;
@@ -14,7 +15,7 @@ const APPLY: &str = "Apply this release's manifests.";
 const CA_INJECTION: &str = "cert-manager.io/inject-ca-from";
 
 impl Takeover<'_> {
-    /// Adds what is installed to `found`.
+    /// Checks one CRD. If it is installed, it is also added to `found`.
     pub(super) async fn check_crd(&self, ours: &Crd, found: &mut Vec<Crd>) -> Result<Vec<Finding>, Failure> {
         let Some(installed) = storage::installed(&self.installation.client, &ours.name_any()).await? else {
             return Ok(vec![Finding::new("crd", subject(ours), "it is not installed", APPLY)]);
@@ -85,7 +86,7 @@ fn labels(ours: &Crd, installed: &Crd) -> Option<Finding> {
     let lacking = contract_labels(ours).filter(|(key, value)| installed.labels().get(*key) != Some(value));
     let lacking: Vec<_> = lacking.map(|(key, value)| format!("{key}={value}")).collect();
     if !lacking.is_empty() {
-        // Until then, the others are all that there is to go by.
+        // Keep the old labels until ours are applied, because Cluster API needs at least one.
         return Some(finding(format!("it lacks the label {}", lacking.join(" and ")), APPLY));
     }
     let stale = contract_labels(installed).filter(|(key, _)| !ours.labels().contains_key(*key));

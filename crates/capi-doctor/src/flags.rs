@@ -1,5 +1,5 @@
-//! The flags of the Go controller's Deployment, which Keelson's manifests would drop. A shard that lost
-//! its `--watch-filter` would take every cluster.
+//! Finds flags in the Go controller's Deployment that Keelson's manifests would drop. For example, a shard
+//! that lost its `--watch-filter` would reconcile every cluster.
 
 use std::collections::BTreeMap;
 
@@ -12,19 +12,20 @@ use keelson_core::untyped::Collection;
 use keelson_core::values::{boolean, feature_gate};
 use keelson_core::{Failure, Finding, Key};
 
-/// Holds the Go controller's arguments. Applying our Deployment over its own replaces them, and keeps this.
+/// Holds the Go controller's arguments. Applying our Deployment over the Go controller's replaces the
+/// arguments, but keeps this annotation.
 const ANNOTATION: &str = "keelson/go-arguments";
 
 const FEATURE_GATES: &str = "feature-gates";
-/// The one hidden flag that has an effect.
+/// The only hidden flag that has an effect.
 const OLD_METRICS_ADDRESS: &str = "metrics-bind-addr";
-/// Our pod has its own probes, mounts and election, and its own scale of verbosity.
+/// These flags are not compared. Our pod has its own probes, mounts, leader election and log levels.
 const NOT_CARRIED_OVER: [&str; 5] = ["health-addr", "leader-elect", "v", "webhook-cert-dir", "webhook-port"];
 
-/// What a command line changes of Keelson's defaults.
+/// The settings in which a command line differs from Keelson's defaults.
 #[derive(Debug, Default, PartialEq)]
 struct Settings {
-    /// By the flag's own name.
+    /// The values, by each flag's main name and not its alias.
     values: BTreeMap<String, String>,
     gates: BTreeMap<String, bool>,
     /// The flags that Keelson would refuse to start with.
@@ -36,12 +37,12 @@ impl Takeover<'_> {
         let (ours, theirs): (Vec<_>, Vec<_>) =
             self.installation.deployments().await?.into_iter().partition(Deployment::is_keelson);
         let replaced = ours.iter().filter_map(|deployment| self.check_replaced(deployment));
-        // With several of either, nothing says which replaces which.
+        // If there are several Deployments on either side, it is unknown which replaces which.
         let successor = ours.first().filter(|_| ours.len() == 1 && theirs.len() == 1);
         Ok(replaced.chain(theirs.iter().filter_map(|go| self.check_go(go, &ours, successor))).collect())
     }
 
-    /// A Deployment of ours that was applied over the Go controller's.
+    /// Checks a Deployment of ours that was applied over the Go controller's.
     fn check_replaced(&self, deployment: &Deployment) -> Option<Finding> {
         let lacking = self
             .settings(&noted_arguments(deployment)?)
@@ -126,7 +127,8 @@ impl Takeover<'_> {
 }
 
 impl Settings {
-    /// Reads as Go does: one dash or two, a value after `=` or as the next word, and the last one wins.
+    /// Parses arguments as Go does. A flag has one dash or two, its value follows `=` or is the next word,
+    /// and the last value wins.
     fn parse(command: &Command, arguments: &[String]) -> Self {
         let (mut settings, mut words) = (Self::default(), arguments.iter().peekable());
         while let Some(word) = words.next() {
@@ -156,7 +158,7 @@ impl Settings {
         let name = flag.get_long().unwrap_or_default();
         let has_effect = match name {
             FEATURE_GATES => return self.gates.extend(value.split(',').flat_map(feature_gate)),
-            // On loopback it served a proxy in the same pod, and ours has none.
+            // On loopback, this address served a proxy sidecar, which our pod does not have.
             OLD_METRICS_ADDRESS => !["127.0.0.1:", "localhost:"].iter().any(|host| value.starts_with(host)),
             _ => !flag.is_hide_set() && !NOT_CARRIED_OVER.contains(&name),
         };
@@ -167,7 +169,8 @@ impl Settings {
         }
     }
 
-    /// The arguments that would give `other` these settings. Every gate of ours is off by default.
+    /// The arguments that `other` needs in order to have these settings. All our feature gates are off by
+    /// default.
     fn lacking_in(&self, other: &Self) -> Vec<String> {
         let values = self.values.iter().filter(|(name, value)| other.values.get(*name) != Some(value));
         let gates =
@@ -189,12 +192,12 @@ fn join(flags: &[String]) -> Option<String> {
     (!flags.is_empty()).then(|| flags.join(" "))
 }
 
-/// A JSON patch that appends the arguments. It can stand between single quotes, in a shell and in YAML.
+/// A JSON patch that appends the arguments. It is safe between single quotes, in a shell and in YAML.
 fn patch(container: usize, arguments: &[String]) -> String {
     let path = format!("/spec/template/spec/containers/{container}/args/-");
-    let steps: Vec<_> =
+    let operations: Vec<_> =
         arguments.iter().map(|value| json!({"op": "add", "path": path, "value": value})).collect();
-    json!(steps).to_string().replace('\'', "\\u0027")
+    json!(operations).to_string().replace('\'', "\\u0027")
 }
 
 #[cfg(test)]
@@ -228,7 +231,7 @@ mod tests {
     #[test]
     fn a_quote_in_a_value_stays_inside_the_patch() {
         let text = patch(0, &["--watch-filter=it's".into()]);
-        let steps: Value = serde_json::from_str(&text).unwrap();
-        assert!(!text.contains('\'') && steps[0]["value"] == "--watch-filter=it's", "{text}");
+        let operations: Value = serde_json::from_str(&text).unwrap();
+        assert!(!text.contains('\'') && operations[0]["value"] == "--watch-filter=it's", "{text}");
     }
 }

@@ -1,4 +1,4 @@
-//! Whether the Go controller still runs.
+//! Finds out whether the Go controller is still running.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::jiff::Timestamp;
@@ -10,7 +10,8 @@ use keelson_core::untyped::Collection;
 use keelson_core::{Failure, Finding, Key};
 
 impl Takeover<'_> {
-    /// By its Deployment, and by its lease, which also shows one that runs elsewhere.
+    /// Checks the Go controller's Deployment and its lease. The lease also reveals a controller that runs
+    /// outside the cluster.
     pub(super) async fn active_predecessors(&self) -> Result<Vec<Finding>, Failure> {
         let mut findings = Vec::new();
         for deployment in
@@ -44,7 +45,8 @@ fn has_pods(deployment: &Deployment) -> bool {
     deployment.spec["replicas"] != 0 || deployment.status["replicas"].as_u64().is_some_and(|count| count > 0)
 }
 
-/// A Go controller is its host's name and a UUID. Ours has 16 hex digits in place of that.
+/// The holder of a current lease, unless that is Keelson. A Go controller's identity ends in a UUID, and ours
+/// in 16 hex digits.
 fn foreign_holder(lease: &Lease, now: Timestamp) -> Option<&str> {
     let spec = lease.spec.as_ref()?;
     let holder = spec.holder_identity.as_deref().filter(|holder| !holder.is_empty())?;
@@ -62,7 +64,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_lease_counts_while_another_program_renews_it() {
+    fn a_lease_is_reported_while_another_program_renews_it() {
         let counts = |holder: &str, now: &str| {
             let spec = json!({"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": "2026-01-01T00:00:00.000000Z"});
             let lease = serde_json::from_value(json!({"spec": spec})).unwrap();

@@ -1,6 +1,7 @@
-//! Metadata that names a version which our CRDs do not have.
+//! Finds metadata that names an API version which our CRDs do not have.
 //!
-//! In `managedFields` it makes every server-side apply fail. In an owner reference it stalls the garbage collector.
+//! Such a version in `managedFields` makes every server-side apply fail. In an owner reference, it stalls the
+//! garbage collector.
 
 use std::collections::BTreeSet;
 
@@ -16,10 +17,10 @@ use keelson_core::doctor::{Repair, Stage};
 use keelson_core::untyped::{Collection, unless_absent};
 use keelson_core::{Attempt, Failure, Finding, counted};
 
-/// One of our kinds.
+/// The versions of one of our kinds.
 struct Versions<'a> {
     ours: &'a Crd,
-    /// One that both our CRD and the installed one have.
+    /// A version that both our CRD and the installed CRD have.
     shared: &'a str,
 }
 
@@ -89,7 +90,8 @@ impl Takeover<'_> {
     }
 }
 
-/// The patch that an object needs. `kind` is its own, if that is one of ours.
+/// The patch that corrects an object's metadata, if it needs one. `kind` is the object's kind, if that is one
+/// of ours.
 fn correction(meta: &ObjectMeta, kind: Option<&str>, kinds: &[Versions<'_>]) -> Option<Value> {
     let correct = |api_version: &mut String, kind: &str| {
         let (group, version) = api_version.split_once('/')?;

@@ -7,17 +7,17 @@ use kube::{Resource, ResourceExt};
 
 use crate::{Cluster, Machine};
 
-/// The one condition of an infrastructure object that core mirrors, and acts on.
+/// The only condition of an infrastructure object that Cluster API mirrors and acts on.
 pub const READY: &str = "Ready";
 /// The condition that says whether an object is paused.
 pub const PAUSED: &str = "Paused";
 
 /// Holds the name of the Cluster that an object belongs to.
 pub const CLUSTER_NAME_LABEL: &str = "cluster.x-k8s.io/cluster-name";
-/// Marks what belongs to a control plane, whatever its value.
+/// Marks an object as part of a control plane. Its value does not matter.
 pub const CONTROL_PLANE_LABEL: &str = "cluster.x-k8s.io/control-plane";
 const DEPLOYMENT_NAME_LABEL: &str = "cluster.x-k8s.io/deployment-name";
-/// Says which process looks after an object.
+/// Assigns an object to the process that has the same `--watch-filter`.
 pub const WATCH_FILTER_LABEL: &str = "cluster.x-k8s.io/watch-filter";
 const PAUSED_ANNOTATION: &str = "cluster.x-k8s.io/paused";
 const MANAGED_BY_ANNOTATION: &str = "cluster.x-k8s.io/managed-by";
@@ -31,8 +31,8 @@ fn has_annotation(meta: &ObjectMeta, name: &str) -> bool {
     meta.annotations.as_ref().is_some_and(|annotations| annotations.contains_key(name))
 }
 
-/// The name of the object's owner of kind `K`. Neither the reference's version nor its `controller`
-/// flag counts: core sets both in more than one way.
+/// The name of the object's owner of kind `K`. The reference's version and `controller` flag are ignored,
+/// because Cluster API does not set them consistently.
 pub fn owner_name<K: Resource<DynamicType = ()>>(meta: &ObjectMeta) -> Option<&str> {
     owner_names::<K>(meta).next()
 }
@@ -46,21 +46,21 @@ fn is_of_kind<K: Resource<DynamicType = ()>>(owner: &OwnerReference) -> bool {
     owner.kind == K::kind(&()) && owner.api_version.split('/').next() == Some(&K::group(&()))
 }
 
-/// Makes `owner` an owner of the object, or brings the reference to it up to date. As its controller,
-/// the owner also waits for the object in a foreground deletion.
+/// Adds an owner reference to `owner`, or updates the existing reference. With `as_controller`, it also sets
+/// `controller` and `blockOwnerDeletion`.
 pub fn add_owner<K: Resource<DynamicType = ()>>(meta: &mut ObjectMeta, owner: &K, as_controller: bool) {
     let Some(mut reference) = owner.owner_ref(&()) else { return };
     reference.controller = as_controller.then_some(true);
     reference.block_owner_deletion = reference.controller;
     let owners = meta.owner_references.get_or_insert_default();
-    // By name, since the UID changes when objects are restored from a backup.
+    // Match by name, because the UID changes when objects are restored from a backup.
     match owners.iter_mut().find(|known| is_of_kind::<K>(known) && known.name == reference.name) {
         Some(known) => *known = reference,
         None => owners.push(reference),
     }
 }
 
-/// Removes the object's owner references to those of kind `K` that `which` picks by name.
+/// Removes the references to owners of kind `K` whose names `which` accepts.
 pub fn remove_owners<K: Resource<DynamicType = ()>>(meta: &mut ObjectMeta, which: impl Fn(&str) -> bool) {
     if let Some(owners) = &mut meta.owner_references {
         owners.retain(|owner| !(is_of_kind::<K>(owner) && which(&owner.name)));
@@ -96,18 +96,19 @@ pub fn is_control_plane(machine: &Machine) -> bool {
     label(&machine.metadata, CONTROL_PLANE_LABEL).is_some()
 }
 
-/// Why an infrastructure cluster is to get no write at all, if it is so.
+/// If another system manages this infrastructure cluster, the reason to ignore it.
 pub fn externally_managed(meta: &ObjectMeta) -> Option<String> {
     has_annotation(meta, MANAGED_BY_ANNOTATION)
         .then(|| format!("it has the annotation {MANAGED_BY_ANNOTATION}"))
 }
 
-/// Whether `clusterctl move` is deleting the object, whose cloud resources then live on elsewhere.
+/// Whether `clusterctl move` is deleting the object. Its cloud resources then belong to its copy in the
+/// target cluster.
 pub fn is_being_moved(meta: &ObjectMeta) -> bool {
     has_annotation(meta, DELETE_FOR_MOVE_ANNOTATION)
 }
 
-/// Says why an object is paused, if it is, and keeps its `Paused` condition.
+/// Returns why the object is paused, if it is, and sets its `Paused` condition.
 pub fn note_pause(
     conditions: &mut Conditions,
     object: &ObjectMeta,
@@ -131,28 +132,29 @@ pub fn note_pause(
     cause
 }
 
-/// The flag that splits a fleet among processes by label.
+/// The flag that shards objects among processes by label.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct WatchFilter {
-    /// Look after only the objects labelled cluster.x-k8s.io/watch-filter=VALUE
+    /// Reconcile only the objects labelled cluster.x-k8s.io/watch-filter=VALUE
     #[arg(long = "watch-filter", default_value = "", hide_default_value = true, value_name = "VALUE")]
     value: String,
 }
 
 impl WatchFilter {
-    /// Why the object is another process's, if it is.
+    /// If the object belongs to another process, the reason to ignore it.
     pub fn excludes(&self, meta: &ObjectMeta) -> Option<String> {
         let excluded = !self.value.is_empty() && label(meta, WATCH_FILTER_LABEL) != Some(&self.value);
         excluded.then(|| format!("it lacks the label {WATCH_FILTER_LABEL}={}", self.value))
     }
 }
 
-/// Labels a CRD as part of `provider`, such as `infrastructure-packet`. Each of `contracts` pairs a
-/// contract with the CRD's version that obeys it.
+/// Labels a CRD as part of `provider`, such as `infrastructure-packet`. Each item of `contracts` is a
+/// contract version, and the CRD version that implements it.
 pub fn label_crd(crd: &mut CustomResourceDefinition, provider: &str, contracts: &[(&str, &str)]) {
     let labels = crd.labels_mut();
     labels.insert("cluster.x-k8s.io/provider".into(), provider.into());
-    // clusterctl adds this when it installs. Without it, `move` overlooks what kubectl installed.
+    // clusterctl adds this label when it installs. Without it, `move` skips CRDs that were installed with
+    // kubectl.
     labels.insert("clusterctl.cluster.x-k8s.io".into(), String::new());
     for (contract, version) in contracts {
         labels.insert(format!("cluster.x-k8s.io/{contract}"), (*version).into());
@@ -170,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn an_owner_counts_by_group_and_kind_alone() {
+    fn an_owner_is_matched_by_group_and_kind_only() {
         let owner = |api_version, kind, name| json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": "1"});
         let meta = from(json!({"ownerReferences": [
             owner("machine.openshift.io/v1beta1", "Machine", "other-group"),

@@ -1,16 +1,16 @@
-//! The ways in which passes look up the objects that belong to another.
+//! Cache indexes for finding the objects that belong to a Cluster or to another owner.
 
 use keelson_core::Index;
 use kube::Resource;
 
 use crate::contract;
 
-/// By the name of the Cluster that an object is labelled with.
+/// Indexes objects by their cluster name label.
 pub fn by_cluster<K>() -> Index<K> {
     Index { name: "cluster label", term: |meta, _| contract::cluster_label(meta).map(String::from) }
 }
 
-/// By the name of its owner of the kind `Owner`.
+/// Indexes objects by the name of their owner of kind `Owner`.
 pub fn by_owner<Owner: Resource<DynamicType = ()>, K>() -> Index<K> {
     let name = std::any::type_name::<Owner>();
     Index { name, term: |meta, _| contract::owner_name::<Owner>(meta).map(String::from) }

@@ -1,4 +1,5 @@
-//! Narrow views of Cluster API's kinds at v1beta2, and the rules of its provider contract.
+//! Views of Cluster API's v1beta2 kinds, and the rules of its provider contract. A view is a type with only
+//! the fields that we read.
 
 pub mod contract;
 mod fields;

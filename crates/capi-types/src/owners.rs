@@ -17,9 +17,9 @@ pub struct CoreKinds {
     pub machines: Cache<Machine>,
 }
 
-/// The owners of an infrastructure machine. Either may not exist yet, or any more.
+/// The owners of an infrastructure machine. Either may not exist yet, or may already be deleted.
 pub struct MachineOwners {
-    /// The Machine that owns it.
+    /// The Machine that owns the infrastructure machine.
     pub machine: Option<Arc<Machine>>,
     /// The Cluster of that Machine.
     pub cluster: Option<Arc<Cluster>>,
@@ -55,7 +55,7 @@ impl MachineOwners {
             .map(Admission::Held)
     }
 
-    /// Why the Machine leads to no Cluster, if it does not.
+    /// If there is a Machine but no Cluster, the reason.
     fn missing_cluster(&self) -> Option<String> {
         let machine = self.machine.as_ref().filter(|_| self.cluster.is_none())?;
         Some(match contract::cluster_label(&machine.metadata) {
@@ -66,13 +66,13 @@ impl MachineOwners {
 }
 
 impl CoreKinds {
-    /// Starts the two caches.
+    /// Registers the two caches.
     pub fn watch(manager: &mut Manager) -> Self {
         Self { clusters: manager.cache(), machines: manager.cache() }
     }
 
-    /// The owners of the infrastructure machine with this metadata. With the Machine gone,
-    /// `known_cluster` still leads to the Cluster, which may be paused.
+    /// Reads the owners of the infrastructure machine with this metadata. If the Machine is gone, the
+    /// object's label or `known_cluster` still identifies the Cluster, which may be paused.
     pub async fn machine_owners<K: Reconciled>(
         &self,
         pass: &Pass<K>,
@@ -94,8 +94,8 @@ impl CoreKinds {
         Ok(MachineOwners { machine, cluster })
     }
 
-    /// Admits an infrastructure cluster once a Cluster owns it and unless it is paused, and gives the
-    /// Cluster's name. A deletion needs no owner; if there never was one, the name is empty.
+    /// Admits an infrastructure cluster that a Cluster owns and that is not paused. The scope is the
+    /// Cluster's name. A deletion needs no owner, and the name is empty if there never was one.
     pub async fn admit_cluster<K>(&self, pass: &mut Pass<K>) -> Result<Admission<String>, Failure>
     where
         K: Reconciled<Status: HasConditions>,
@@ -105,7 +105,7 @@ impl CoreKinds {
     }
 }
 
-/// [`CoreKinds::admit_cluster`], for any object that a Cluster owns. It gives that Cluster too.
+/// Like [`CoreKinds::admit_cluster`], for any object that a Cluster owns. It also returns that Cluster.
 pub async fn admit_for_cluster<K>(
     pass: &mut Pass<K>,
     clusters: &Cache<Cluster>,

@@ -1,4 +1,4 @@
-//! From a reference's group and kind to the version to use, as core resolves it.
+//! Resolves a reference's group and kind to an API version, in the same way as Cluster API.
 
 use keelson_core::{Failure, Key, LazyCache, Pass, Reconciled};
 use kube::ResourceExt;
@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use crate::view;
 
-/// The contracts, the preferred one first.
+/// The contract labels, in order of preference.
 const CONTRACT_LABELS: [&str; 2] = ["cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1"];
 
 /// A CRD without its schema, which can be a megabyte.
@@ -24,7 +24,7 @@ view!(
     ClusterResourceScope
 );
 
-/// The version of a provider's kind that its CRD's contract label names.
+/// Resolves a provider's kind to the API version that the contract label on its CRD names.
 pub async fn resolve<K: Reconciled>(
     pass: &Pass<K>,
     crds: &LazyCache<CrdMetadata>,

@@ -1,8 +1,8 @@
 //! The fields of Cluster API's own kinds that providers read.
 //!
-//! Every field may be absent and unknown ones are ignored, so a newer core cannot break a watch. A
-//! view is never written back whole, which would erase what it leaves out. Since a cache wakes its
-//! readers only when the view changes, each added field also costs passes.
+//! Every field may be absent and unknown fields are ignored, so a newer Cluster API cannot break a watch.
+//! Never write a view back whole, because that would erase the fields that it leaves out. A cache requeues
+//! its readers only when the view changes, so each added field causes more passes.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,8 @@ use crate::ApiEndpoint;
 /// The API group of Cluster API's own kinds.
 pub const GROUP: &str = "cluster.x-k8s.io";
 
-/// Makes a struct with a `metadata` field a kind: namespaced and at v1beta2, unless told otherwise.
+/// Implements `kube::Resource` for a struct with a `metadata` field. By default the kind is namespaced and at
+/// v1beta2.
 #[macro_export]
 macro_rules! view {
     ($kind:ident, $group:expr, $plural:literal) => {
@@ -62,17 +63,17 @@ view!(Machine, GROUP, "machines");
 pub struct Cluster {
     /// The object's metadata.
     pub metadata: ObjectMeta,
-    /// What is asked for.
+    /// The desired state.
     pub spec: ClusterSpec,
-    /// What core has observed.
+    /// The state that Cluster API has observed.
     pub status: ClusterStatus,
 }
 
-/// What is asked of a [`Cluster`].
+/// The desired state of a [`Cluster`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterSpec {
-    /// Stops every controller for the cluster and all that belongs to it.
+    /// Pauses reconciliation of the cluster and of all objects that belong to it.
     pub paused: bool,
     /// The infrastructure provider's cluster object.
     pub infrastructure_ref: ProviderRef,
@@ -98,7 +99,7 @@ impl ClusterSpec {
     }
 }
 
-/// The network inside a [`Cluster`]. What is not set is empty.
+/// The network inside a [`Cluster`]. Unset fields are empty.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterNetwork {
@@ -114,11 +115,11 @@ pub struct ClusterNetwork {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NetworkRanges {
-    /// Each in CIDR notation.
+    /// The ranges, in CIDR notation.
     pub cidr_blocks: Vec<String>,
 }
 
-/// What core has observed of a [`Cluster`].
+/// The observed state of a [`Cluster`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterStatus {
@@ -128,21 +129,21 @@ pub struct ClusterStatus {
     pub initialization: ClusterInitialization,
 }
 
-/// A place that can fail apart from the others.
+/// A location that fails independently of the others.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct FailureDomain {
-    /// Its name.
+    /// The name of the failure domain.
     pub name: String,
     /// Whether control-plane machines may go there.
     pub control_plane: bool,
 }
 
-/// The milestones of a [`Cluster`]. None is ever taken back.
+/// The milestones of a [`Cluster`]. Once true, they stay true.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ClusterInitialization {
-    /// Machines may be created.
+    /// The infrastructure is provisioned, so Machines may be created.
     pub infrastructure_provisioned: bool,
     /// The cluster's API server has answered.
     pub control_plane_initialized: bool,
@@ -154,11 +155,11 @@ pub struct ClusterInitialization {
 pub struct Machine {
     /// The object's metadata.
     pub metadata: ObjectMeta,
-    /// What is asked for.
+    /// The desired state.
     pub spec: MachineSpec,
 }
 
-/// What is asked of a [`Machine`].
+/// The desired state of a [`Machine`].
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineSpec {
@@ -166,7 +167,7 @@ pub struct MachineSpec {
     pub version: String,
     /// How the node joins its cluster.
     pub bootstrap: Bootstrap,
-    /// Its infrastructure provider's object.
+    /// The infrastructure provider's machine object.
     pub infrastructure_ref: ProviderRef,
     /// The failure domain to place it in, or empty.
     pub failure_domain: String,
@@ -180,7 +181,7 @@ pub struct Bootstrap {
     pub data_secret_name: String,
 }
 
-/// A provider's object, in the namespace of the object that refers to it. Empty when unset.
+/// A reference to a provider's object in the same namespace. Its fields are empty if it is unset.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ProviderRef {

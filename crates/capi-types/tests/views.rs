@@ -9,7 +9,7 @@ use serde_json::json;
 use self::sample::decode;
 
 #[test]
-fn a_cluster() {
+fn a_cluster_has_its_pause_reference_and_milestones() {
     let reference = json!({"apiGroup": "cluster.x-k8s.io", "kind": "Machine", "name": "a"});
     let cluster: Cluster = decode(&json!({
         "spec": {"paused": true, "infrastructureRef": reference},
@@ -22,7 +22,7 @@ fn a_cluster() {
 }
 
 #[test]
-fn a_machine() {
+fn a_machine_has_its_version_and_bootstrap_secret() {
     let machine: Machine =
         decode(&json!({"spec": {"version": "v1.34.0", "bootstrap": {"dataSecretName": "data"}}}));
     assert_eq!(
@@ -32,12 +32,12 @@ fn a_machine() {
 }
 
 #[test]
-fn a_machine_in_a_failure_domain() {
+fn a_machine_has_its_failure_domain() {
     assert_eq!(decode::<Machine>(&json!({"spec": {"failureDomain": "a"}})).spec.failure_domain, "a");
 }
 
 #[test]
-fn what_a_control_plane_reads_of_its_cluster() {
+fn a_cluster_has_the_fields_that_a_control_plane_reads() {
     let ranges = |block| json!({"cidrBlocks": [block]});
     let cluster: Cluster = decode(&json!({
         "spec": {
@@ -66,4 +66,16 @@ fn what_a_control_plane_reads_of_its_cluster() {
 fn every_field_may_be_absent() {
     assert_eq!(decode::<Cluster>(&json!({})), Cluster::default());
     assert_eq!(decode::<Machine>(&json!({"spec": {}})), Machine::default());
+}
+
+#[test]
+#[ignore = "needs KEELSON_UPSTREAM"]
+fn the_samples_match_upstreams_schemas() {
+    sample::check_against_upstream(&[
+        a_cluster_has_its_pause_reference_and_milestones,
+        a_machine_has_its_version_and_bootstrap_secret,
+        a_machine_has_its_failure_domain,
+        a_cluster_has_the_fields_that_a_control_plane_reads,
+        every_field_may_be_absent,
+    ]);
 }

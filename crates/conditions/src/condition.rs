@@ -56,9 +56,10 @@ impl Condition {
         Self { message: message.into(), ..self }
     }
 
-    /// A new observation of another type that says the same, as a summary does.
+    /// A condition of another type with the same status, reason and message. Use it for a summary such as
+    /// `Ready`.
     pub fn mirrored_as(&self, type_: &str) -> Self {
-        // A true condition of the older style has no reason, and every new one needs one.
+        // An old-style condition has no reason when it is true, but a new-style condition needs one.
         let reason = if self.reason.is_empty() { type_ } else { &self.reason };
         Self::new(type_, &self.status, reason, self.message.clone())
     }
@@ -68,7 +69,7 @@ impl Condition {
         self.status == "True"
     }
 
-    /// Whether this was observed since the list was last [stamped](crate::Conditions::stamp).
+    /// Whether the condition was set after the list was last [stamped](crate::Conditions::stamp).
     pub fn is_fresh(&self) -> bool {
         self.last_transition_time.is_none()
     }

@@ -1,18 +1,19 @@
 //! Edits the finalizers in an object's metadata. To read them, use kube's `FinalizerExt`.
 //!
-//! Its edits need the whole object, and its `add_finalizer` also adds to an object that is being deleted.
+//! The edits of `FinalizerExt` need the whole object, and its `add_finalizer` also adds to an object that is
+//! being deleted.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-/// Adds the finalizer, unless it is there or the object is being deleted, when the API server
-/// would refuse it.
+/// Adds the finalizer if it is missing. It does nothing to an object that is being deleted, because the API
+/// server would refuse that.
 pub fn add(meta: &mut ObjectMeta, finalizer: &str) {
     if meta.deletion_timestamp.is_none() && !meta.finalizers.iter().flatten().any(|name| name == finalizer) {
         meta.finalizers.get_or_insert_default().push(finalizer.into());
     }
 }
 
-/// Removes the finalizer and leaves those of others.
+/// Removes the finalizer, and keeps all others.
 pub fn remove(meta: &mut ObjectMeta, finalizer: &str) {
     if let Some(finalizers) = &mut meta.finalizers {
         finalizers.retain(|name| name != finalizer);
@@ -27,7 +28,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn ours_is_added_once_and_removed_alone() {
+    fn a_finalizer_is_added_once_and_its_removal_keeps_the_others() {
         let mut meta = ObjectMeta { finalizers: Some(vec!["theirs".into()]), ..ObjectMeta::default() };
         add(&mut meta, "ours");
         add(&mut meta, "ours");

@@ -10,10 +10,10 @@ use crate::Condition;
 /// The API server refuses a condition message of more than 32 KiB.
 const MAX_MESSAGE_BYTES: usize = 8 * 1024;
 
-/// A list of conditions that keeps its order, and the entries that others wrote.
+/// A list of conditions. It keeps its order, and the entries that other controllers wrote.
 ///
-/// Observations are [`set`](Self::set) freely during a pass and [`stamp`](Self::stamp)ed once at its
-/// end. Seeing the same thing again thus gives an equal list, and an equal list needs no write.
+/// A pass may [`set`](Self::set) conditions any number of times, and [`stamp`](Self::stamp)s them once at its
+/// end. Observing the same state again gives an equal list, which needs no write.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(transparent)]
 pub struct Conditions(Vec<Condition>);
@@ -34,7 +34,7 @@ impl Conditions {
         self.0.is_empty()
     }
 
-    /// Adds the condition, or puts it in the place of the one of its type.
+    /// Adds the condition, or replaces the condition of the same type.
     pub fn set(&mut self, mut condition: Condition) {
         condition.message.truncate(condition.message.floor_char_boundary(MAX_MESSAGE_BYTES));
         match self.0.iter_mut().find(|existing| existing.type_ == condition.type_) {
@@ -48,8 +48,8 @@ impl Conditions {
         self.0.retain(|condition| condition.type_ != type_);
     }
 
-    /// Gives each fresh observation its generation and its time, which is `now` only if the status
-    /// differs from the one in `stored`.
+    /// Sets the generation and transition time of each newly set condition. The time becomes `now` only if
+    /// the status differs from that in `stored`.
     pub fn stamp(&mut self, stored: &Self, generation: Option<i64>, now: Timestamp) {
         for condition in self.0.iter_mut().filter(|condition| condition.is_fresh()) {
             let unchanged = stored.get(&condition.type_).filter(|old| old.status == condition.status);
@@ -115,7 +115,7 @@ mod tests {
     }
 
     #[test]
-    fn an_old_style_true_condition_opens_and_its_mirror_has_a_reason() {
+    fn an_old_style_true_condition_decodes_and_its_mirror_has_a_reason() {
         let old = json!([{"type": "Up", "status": "True", "lastTransitionTime": "2024-01-01T00:00:00Z"}]);
         let stored: Conditions = serde_json::from_value(old).unwrap();
         assert_eq!(stored.get("Up").unwrap().mirrored_as("Ready"), Condition::yes("Ready", "Ready"));

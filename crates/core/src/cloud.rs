@@ -105,9 +105,12 @@ mod tests {
 
     #[test]
     fn a_failure_keeps_the_retry_advice_and_the_reason_of_the_cloud_error() {
-        let throttled = failure("list zones", &Refused { is_permanent: false });
-        assert_eq!(throttled.to_string(), "failed to list zones: no");
-        assert_eq!((throttled.retry(), throttled.reason()), (Retry::NotBefore(DELAY), Some("Refused")));
+        let client_limits = failure("list zones", &Refused { is_permanent: false });
+        assert_eq!(client_limits.to_string(), "failed to list zones: no");
+        assert_eq!(
+            (client_limits.retry(), client_limits.reason()),
+            (Retry::NotBefore(DELAY), Some("Refused"))
+        );
         assert_eq!(failure("list zones", &Refused { is_permanent: true }).retry(), Retry::Never);
     }
 }

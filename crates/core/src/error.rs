@@ -3,28 +3,29 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-/// Well above any message of ours. What is longer was written by a user or a server.
+/// The limit on the text of an error. Only text from a user or a server gets this long.
 const MAX_TEXT_BYTES: usize = 8 * 1024;
 
-/// The result of a step of a pass.
+/// The result of an operation within a pass.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Why a pass ended early. Reconcilers create [`Failure`]s and waits, and hand on the rest with `?`.
+/// Why a pass ended early. A reconciler creates [`Failure`]s and waits, and passes the other variants on with
+/// `?`.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A step went wrong.
+    /// An attempt failed.
     #[error(transparent)]
     Failed(#[from] Failure),
-    /// The object in hand is out of date. The pass is repeated on the current one.
+    /// The pass read an outdated object. The framework repeats the pass with the current version.
     #[error("the object changed during the pass")]
     Stale,
     /// Something else must happen first. The pass ends as [`Outcome::Waiting`](crate::Outcome::Waiting).
     #[error("{reason}")]
     Waiting {
-        /// What is awaited.
+        /// What the object is waiting for.
         reason: String,
-        /// When to look again, for what no watch can see.
+        /// When to requeue the object, if no watch can see the awaited change.
         poll: Option<Duration>,
     },
     /// The gate did not let a change through. Pass it on with `?`.
@@ -54,25 +55,27 @@ impl Interruption {
 }
 
 impl Error {
-    /// Ends the pass as waiting, to look again after `interval` at the latest.
+    /// Ends the pass as waiting, and requeues the object after `interval` at the latest.
     pub fn polling(reason: impl Into<String>, interval: Duration) -> Self {
         Self::Waiting { reason: reason.into(), poll: Some(interval) }
     }
 }
 
-/// Whether, and when, trying again can help.
+/// Whether a retry can help, and when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Retry {
-    /// After the object's backoff.
+    /// Retry after the object's backoff.
     Backoff,
-    /// After the object's backoff, but no sooner than this.
+    /// Retry after the object's backoff, but no sooner than this.
     NotBefore(Duration),
-    /// Not until something is changed.
+    /// A retry cannot help until somebody changes something.
     Never,
 }
 
-/// A step that went wrong. Its text is shown on the object, so it holds no secret, and nothing that
-/// differs between two attempts.
+/// A failed attempt, with its cause.
+///
+/// The text is shown on the object, so it must contain no secret. It must also be the same on every retry, or
+/// each retry would write the status.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("failed to {attempt}: {cause}")]
 pub struct Failure {
@@ -83,7 +86,7 @@ pub struct Failure {
 }
 
 impl Failure {
-    /// A failure that is retried with backoff. `step` completes "failed to …".
+    /// A failure that is retried with backoff. `attempt` completes "failed to …".
     pub fn new(attempt: impl Into<String>, cause: impl Display) -> Self {
         Self {
             attempt: bounded(attempt.into()),
@@ -93,12 +96,12 @@ impl Failure {
         }
     }
 
-    /// Marks the failure as one that no retry can cure.
+    /// Marks the failure as permanent. The object is not retried until it changes or is resynced.
     pub fn permanent(self) -> Self {
         Self { retry: Retry::Never, ..self }
     }
 
-    /// Holds the retry back for at least `delay`.
+    /// Delays the retry by at least `delay`.
     pub fn not_before(self, delay: Duration) -> Self {
         let retry = match self.retry {
             Retry::Backoff => Retry::NotBefore(delay),
@@ -108,31 +111,31 @@ impl Failure {
         Self { retry, ..self }
     }
 
-    /// Sorts the failure under a reason, by which [`summarise`](crate::Reconciler::summarise) can tell
-    /// which condition it belongs in.
+    /// Tags the failure with a reason. [`summarise`](crate::Reconciler::summarise) uses it to choose the
+    /// condition that shows the failure.
     pub fn with_reason(self, reason: &'static str) -> Self {
         Self { reason: Some(reason), ..self }
     }
 
-    /// Adds what else went wrong in the same pass.
+    /// Appends another problem from the same pass.
     pub fn and(self, more: impl Display) -> Self {
         Self { cause: bounded(format!("{}; {more}", self.cause)), ..self }
     }
 
-    /// The reason that it was sorted under.
+    /// The reason that [`with_reason`](Self::with_reason) set.
     pub fn reason(&self) -> Option<&'static str> {
         self.reason
     }
 
-    /// Whether, and when, trying again can help.
+    /// Whether a retry can help, and when.
     pub fn retry(&self) -> Retry {
         self.retry
     }
 }
 
-/// Names the step that an error belongs to.
+/// Names the attempt that an error belongs to.
 pub trait Attempt<T> {
-    /// Turns an error into a [`Failure`]. `step` completes "failed to …".
+    /// Turns an error into a [`Failure`]. `attempt` completes "failed to …".
     fn attempt(self, attempt: impl Into<String>) -> Result<T, Failure>;
 }
 
@@ -169,7 +172,7 @@ mod tests {
     struct Outer(#[source] std::io::Error);
 
     #[test]
-    fn a_failure_names_the_step_and_every_cause() {
+    fn a_failure_names_the_attempt_and_every_cause() {
         let failure = Err::<(), _>(Outer(std::io::Error::other("refused"))).attempt("read it").unwrap_err();
         assert_eq!(failure.to_string(), "failed to read it: connecting: refused");
     }
@@ -182,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn the_longer_delay_wins_and_never_stays_never() {
+    fn the_longer_delay_wins_and_a_permanent_failure_stays_permanent() {
         let (short, long) = (Duration::from_secs(1), Duration::from_secs(9));
         let failure = Failure::new("go", "no");
         assert_eq!(failure.clone().not_before(long).not_before(short).retry(), Retry::NotBefore(long));

@@ -7,7 +7,7 @@ use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use serde::de::DeserializeOwned;
 
-/// A kind that can be read and cached. A narrow view of a foreign kind is enough.
+/// A Kubernetes kind that can be read and cached. The type may hold only the fields that its reader needs.
 pub trait Kind:
     Resource<DynamicType = (), Scope: Scope>
     + Clone
@@ -32,7 +32,7 @@ impl<K> Kind for K where
 {
 }
 
-/// Tells namespaced kinds from cluster-wide ones.
+/// Distinguishes namespaced kinds from cluster-scoped kinds.
 pub trait Scope {
     /// Whether objects of the kind live in a namespace.
     const NAMESPACED: bool;
@@ -46,10 +46,10 @@ impl Scope for ClusterResourceScope {
     const NAMESPACED: bool = false;
 }
 
-/// The name of an object within its kind.
+/// The namespace and name of an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
-    /// Empty for a cluster-wide object.
+    /// The namespace, which is empty for a cluster-scoped object.
     pub namespace: String,
     /// The object's name.
     pub name: String,
@@ -71,7 +71,8 @@ impl Key {
         Self::new(&self.namespace, name)
     }
 
-    /// Whether the key can stand in a request path. A name that a user typed into a reference may not.
+    /// Whether the key is safe to put in a request path. A name that a user typed into a reference may not
+    /// be.
     pub(crate) fn is_addressable(&self) -> bool {
         let plain = |part: &str| part.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._:".contains(&b));
         plain(&self.namespace) && plain(&self.name) && !matches!(self.name.as_str(), "" | "." | "..")

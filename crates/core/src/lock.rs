@@ -1,4 +1,4 @@
-//! Keeps passes of different objects from racing for one resource.
+//! Prevents the passes of different objects from racing for one resource.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-/// One lock for each key, so that a slow holder delays only those who want the same thing.
+/// One lock for each key. A slow holder delays only the passes that need the same key.
 pub struct KeyedLock<K>(parking_lot::Mutex<HashMap<K, Weak<Mutex<()>>>>);
 
 impl<K> Default for KeyedLock<K> {

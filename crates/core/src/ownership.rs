@@ -1,4 +1,4 @@
-//! What an object records of its resources, and which of two objects has the better claim to one.
+//! How an object records its cloud resources, and which of two objects has the better claim to a resource.
 
 use std::marker::PhantomData;
 
@@ -11,8 +11,8 @@ use crate::{Failure, Key};
 
 /// An annotation that holds facts `T` about an object's resources, as a JSON object.
 ///
-/// A restore or a move keeps annotations, but drops the status and the UID. A copy keeps them too, so the
-/// record also names the object that it was written for.
+/// A restore or a `clusterctl move` keeps annotations, but drops the status and the UID. A copy of the object
+/// keeps annotations too. The record therefore names the object that it was written for.
 pub struct Record<T> {
     annotation: &'static str,
     facts: PhantomData<fn() -> T>,
@@ -23,9 +23,9 @@ pub struct Record<T> {
 pub enum Recorded<T> {
     /// There is no such annotation.
     Nothing,
-    /// It was written for an object of this namespace and name.
+    /// The record was written for an object with this namespace and name.
     Own(T),
-    /// It came with a copy of another object.
+    /// The record was copied from another object.
     Copied {
         /// The namespace and name of that object.
         from: String,
@@ -42,7 +42,7 @@ struct Stored<T> {
 }
 
 impl<T> Recorded<T> {
-    /// The facts, unless they are another object's.
+    /// The facts, unless they were copied from another object.
     pub fn own(self) -> Option<T> {
         if let Self::Own(facts) = self { Some(facts) } else { None }
     }
@@ -72,7 +72,7 @@ impl<T: Serialize + DeserializeOwned> Record<T> {
         Ok(if is_own { Recorded::Own(facts) } else { Recorded::Copied { from: holder, facts } })
     }
 
-    /// Sets the record, with this object as its holder.
+    /// Writes the record, and names this object as its holder.
     pub fn write(&self, meta: &mut ObjectMeta, facts: &T) {
         let text = json!(Stored { holder: Key::of(meta).to_string(), facts }).to_string();
         meta.annotations.get_or_insert_default().insert(self.annotation.into(), text);
@@ -86,22 +86,23 @@ impl<T: Serialize + DeserializeOwned> Record<T> {
     }
 }
 
-/// How well an object can show that a resource is its own, weakest first.
+/// The evidence that a resource belongs to an object, from weakest to strongest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Claim {
-    /// Its spec names the resource, as a copy's would.
+    /// The object's spec names the resource. The spec of a copy would name it too.
     Spec,
-    /// Its own [`Record`] names the resource.
+    /// The object's own [`Record`] names the resource.
     Record,
-    /// The resource's marks name this very object, as a UID does.
+    /// The resource's tags or other marks identify exactly this object, for example by its UID.
     Marks,
 }
 
 impl Claim {
-    /// The first of `others` that keeps an object with this claim from the resource.
+    /// The first of `others` whose claim prevents an object with this claim from using the resource.
     ///
-    /// An equal claim does so too, since neither age nor order survives a restore. One of an object that
-    /// is being deleted does not, or two that are deleted together would each leave it to the other.
+    /// An equal claim prevents it too, because neither age nor order survives a restore. The exception is an
+    /// equal claim of an object that is being deleted. Otherwise two objects that are deleted together would
+    /// each leave the resource to the other.
     pub fn other_claimant<'a>(self, others: impl IntoIterator<Item = (Self, &'a ObjectMeta)>) -> Option<Key> {
         let prevails = |(claim, meta): &(Self, &ObjectMeta)| {
             *claim > self || *claim == self && meta.deletion_timestamp.is_none()
@@ -129,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn a_record_survives_a_restore_and_gives_a_copy_away() {
+    fn a_record_survives_a_restore_and_identifies_a_copy() {
         let mut original = ObjectMeta { uid: Some("1".into()), ..named("a") };
         assert_eq!(GEAR.read(&original), Ok(Recorded::Nothing));
         GEAR.write(&mut original, &Gear { id: 7 });
@@ -146,7 +147,7 @@ mod tests {
     }
 
     #[test]
-    fn an_equal_claim_counts_unless_its_object_is_going() {
+    fn an_equal_claim_counts_unless_its_object_is_being_deleted() {
         let live = named("live");
         let going = ObjectMeta { deletion_timestamp: Some(Time(Timestamp::UNIX_EPOCH)), ..named("going") };
         assert_eq!(Claim::Record.other_claimant([(Claim::Spec, &live), (Claim::Record, &going)]), None);

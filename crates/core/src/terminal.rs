@@ -1,4 +1,4 @@
-//! What `plan` and `doctor` show to a person: progress, colour, and text from elsewhere.
+//! The terminal output of `plan` and `doctor`: progress, colour, and the escaping of untrusted text.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -16,10 +16,10 @@ use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 pub(crate) const HEADING: Style = Style::new().bold();
-pub(crate) const ASIDE: Style = Style::new().dimmed();
-pub(crate) const GOOD: Style = AnsiColor::Green.on_default();
-pub(crate) const NOTABLE: Style = AnsiColor::Yellow.on_default();
-pub(crate) const GRAVE: Style = AnsiColor::Red.on_default().bold();
+pub(crate) const DIMMED: Style = Style::new().dimmed();
+pub(crate) const SUCCESS: Style = AnsiColor::Green.on_default();
+pub(crate) const CAUTION: Style = AnsiColor::Yellow.on_default();
+pub(crate) const DANGER: Style = AnsiColor::Red.on_default().bold();
 
 const CLEAR_LINE: &str = "\r\x1b[K";
 
@@ -39,13 +39,14 @@ impl Page {
         Self { is_coloured, text: String::new() }
     }
 
-    /// A name or an error from a cloud must not be able to forge a line, or to steer the terminal.
+    /// Adds a line. AnyController characters are replaced, so that text from a cloud cannot forge a line or send
+    /// escape sequences.
     pub fn line(&mut self, style: Style, line: &str) {
         let style = if self.is_coloured { style } else { Style::new() };
         let _ = writeln!(self.text, "{style}{}{style:#}", line.replace(char::is_control, " "));
     }
 
-    /// Nothing, if there are no lines.
+    /// Adds a title and its indented lines. Adds nothing if there are no lines.
     pub fn section(&mut self, title: &str, lines: impl IntoIterator<Item = (Style, String)>) {
         let mut lines = lines.into_iter().peekable();
         if lines.peek().is_none() {
@@ -59,7 +60,7 @@ impl Page {
     }
 }
 
-/// "no changes", "1 change", "2 changes".
+/// A count with its noun: "no changes", "1 change", "2 changes".
 pub fn counted(count: usize, noun: &str) -> String {
     match count {
         0 => format!("no {noun}s"),
@@ -68,7 +69,7 @@ pub fn counted(count: usize, noun: &str) -> String {
     }
 }
 
-/// Counts the objects that have been looked at.
+/// Counts the objects that have been visited.
 #[derive(Default)]
 pub(crate) struct Progress {
     done: AtomicUsize,
@@ -76,22 +77,22 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// Visits every object, with `workers` at once in each lane.
+    /// Visits every object. At most `workers` visits run at once in each concurrency group.
     pub async fn each<T, Visit: Future>(
         &self,
         objects: Vec<T>,
         workers: usize,
-        lane: impl Fn(&T) -> String,
+        group: impl Fn(&T) -> String,
         visit: impl Fn(T) -> Visit,
     ) -> Vec<Visit::Output> {
         self.total.fetch_add(objects.len(), Relaxed);
-        let (mut lanes, mut visits, visit) = (HashMap::<String, Arc<Semaphore>>::new(), Vec::new(), &visit);
+        let (mut groups, mut visits, visit) = (HashMap::<String, Arc<Semaphore>>::new(), Vec::new(), &visit);
         for object in objects {
-            let lane =
-                Arc::clone(lanes.entry(lane(&object)).or_insert_with(|| Semaphore::new(workers).into()));
+            let group =
+                Arc::clone(groups.entry(group(&object)).or_insert_with(|| Semaphore::new(workers).into()));
             visits.push(async move {
-                let _worker = lane.acquire().await;
-                // Boxed, so that only the visits in progress take up room.
+                let _worker = group.acquire().await;
+                // The future is boxed, so that only the visits in progress use memory.
                 let seen = Box::pin(visit(object)).await;
                 self.done.fetch_add(1, Relaxed);
                 seen
@@ -100,7 +101,8 @@ impl Progress {
         join_all(visits).await
     }
 
-    /// Shows the count on standard error, if `work` takes long: in place on a terminal, else now and then.
+    /// Shows the count on standard error while `work` runs. A terminal gets one line that is updated. Other
+    /// outputs get a new line every five seconds.
     pub async fn shown_during<T>(&self, work: impl Future<Output = T>) -> T {
         let in_place = io::stderr().is_terminal();
         let result = tokio::select! {
@@ -131,7 +133,7 @@ mod tests {
     fn only_our_own_styles_reach_the_terminal() {
         let shown = |choice| {
             let mut page = Page::new(choice);
-            page.line(GOOD, "a\n\x1b[2Jb");
+            page.line(SUCCESS, "a\n\x1b[2Jb");
             page.text
         };
         assert_eq!(shown(ColorChoice::Never), "a  [2Jb\n");
@@ -139,7 +141,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_slow_lane_holds_up_only_its_own_objects() {
+    async fn a_slow_concurrency_group_delays_only_its_own_objects() {
         let (progress, start) = (Progress::default(), tokio::time::Instant::now());
         let visit = async |seconds: u64| {
             sleep(Duration::from_secs(seconds)).await;

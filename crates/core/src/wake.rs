@@ -1,4 +1,4 @@
-//! Wakes an object when something that its last pass looked at changes.
+//! Requeues an object when something that its last pass read has changed.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 /// Queues one object for another pass.
 pub(crate) type Waker = Arc<dyn Fn() + Send + Sync>;
 
-/// Tells the objects that wait on a topic that it has changed.
+/// Requeues the objects that have subscribed to a topic, when that topic changes.
 pub struct Notifier<T>(Arc<Mutex<Subscribers<T>>>);
 
 struct Subscribers<T> {
@@ -24,9 +24,9 @@ impl<T> Default for Notifier<T> {
 }
 
 impl<T: Clone + Eq + Hash + Send + Sync + 'static> Notifier<T> {
-    /// Wakes every object whose last pass asked for `topic`.
+    /// Requeues every object whose last pass subscribed to `topic`.
     pub fn notify(&self, topic: &T) {
-        // Copied out, so that no other lock is ever taken under this one.
+        // The wakers are copied, so that no other lock is taken while this lock is held.
         let wakers: Vec<Waker> =
             self.0.lock().by_topic.get(topic).into_iter().flat_map(HashMap::values).cloned().collect();
         for wake in wakers {
@@ -62,7 +62,7 @@ impl<T: Clone + Eq + Hash + Send + Sync + 'static> Notifier<T> {
 pub(crate) struct Subscription(Box<dyn Fn() + Send + Sync>);
 
 impl Subscription {
-    /// Keeps a source of wake-ups alive.
+    /// Keeps `source`, such as a watch, alive until the subscription is dropped.
     pub fn holding(source: impl Send + Sync + 'static) -> Self {
         Self(Box::new(move || {
             let _held = &source;

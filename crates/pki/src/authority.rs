@@ -17,9 +17,9 @@ use crate::key::PrivateKey;
 use crate::{Error, Pair, text};
 
 const AUTHORITY_LIFETIME: SignedDuration = SignedDuration::from_hours(3650 * 24);
-/// How far the clock of whoever checks a new certificate may lag behind ours.
+/// New certificates are backdated by this much, in case the verifier's clock is behind ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_mins(5);
-/// What we and Go sign with, for each kind of key that we read.
+/// The signature algorithms that we and Go use, one for each supported key type.
 static SIGNATURES: [&dyn VerificationAlgorithm; 5] = [
     &signature::RSA_PKCS1_2048_8192_SHA256,
     &signature::ECDSA_P256_SHA256_ASN1,
@@ -36,7 +36,7 @@ pub struct Authority {
     key: Option<PrivateKey>,
 }
 
-/// Whom a client certificate names.
+/// The identity in a client certificate.
 #[derive(Clone, Copy, Debug)]
 pub struct Subject<'a> {
     /// The common name, which Kubernetes takes as the user.
@@ -46,7 +46,7 @@ pub struct Subject<'a> {
 }
 
 impl Authority {
-    /// A new self-signed authority that lasts ten years and may sign no other authority.
+    /// Generates a self-signed CA that is valid for ten years and cannot sign intermediate CAs.
     pub fn generate(common_name: &str, now: Timestamp) -> Result<Self, Error> {
         let key = PrivateKey::generate()?;
         let mut params = params(Subject { user: common_name, group: None }, now, AUTHORITY_LIFETIME)?;
@@ -57,7 +57,7 @@ impl Authority {
         Ok(Self { bundle: text::encode(std::slice::from_ref(&own)), own, key: Some(key) })
     }
 
-    /// Reads one or more certificates, and the key of any one of them.
+    /// Parses a bundle of certificates, and optionally the private key of one of them.
     pub fn parse(certificates: &[u8], key: Option<&[u8]>) -> Result<Self, Error> {
         let blocks = text::blocks(certificates, |label| label == text::CERTIFICATE);
         let parsed = blocks.iter().map(|block| decode(block.contents())).collect::<Result<Vec<_>, _>>()?;
@@ -74,19 +74,19 @@ impl Authority {
             .zip(&parsed)
             .find(|(_, certificate)| has_key(certificate))
             .ok_or(Error::KeyMismatch)?;
-        // Version 1 has no extensions with which to say so.
+        // An X.509 version 1 certificate has no extensions, so it cannot be marked as a CA.
         if !certificate.is_ca() && certificate.version().0 > 0 {
             return Err(Error::NotAnAuthority);
         }
         Ok(Self { bundle: text::encode(&blocks), own: own.clone(), key })
     }
 
-    /// Its certificates and its key.
+    /// The CA's certificates and private key, as PEM.
     pub fn pair(&self) -> Pair {
         Pair { certificate: self.bundle.clone(), key: self.key.as_ref().map(|key| key.pem.clone()) }
     }
 
-    /// A new key, and a certificate for it that is good for client authentication alone.
+    /// Generates a key, and a certificate for it that is valid only for client authentication.
     pub fn issue_client(
         &self,
         subject: Subject,
@@ -112,7 +112,7 @@ impl Authority {
         let key = PrivateKey::generate()?;
         let signed = params.signed_by(&key.signer, &Issuer::new(issuer, signer));
         let signed = signed.map_err(|_| Error::Failed("sign a certificate"))?;
-        // Go finds the issuer by comparing bytes, and rcgen cannot write every name.
+        // Go finds the issuer by comparing names byte for byte, and rcgen cannot reproduce every name.
         if decode(signed.der())?.issuer().as_raw() != own.subject().as_raw() {
             return Err(Error::UnsupportedSubject);
         }
@@ -120,8 +120,8 @@ impl Authority {
         Ok(Pair { certificate, key: Some(key.pem) })
     }
 
-    /// Whether it signed the first certificate of this PEM text. A rotated authority keeps its name, so
-    /// only the signature tells.
+    /// Whether this CA signed the first certificate in the PEM text. A rotated CA keeps its name, so the
+    /// signature is checked too.
     pub fn has_issued(&self, certificate: &[u8]) -> bool {
         let blocks = text::blocks(certificate, |label| label == text::CERTIFICATE);
         let issued = blocks.first().map(|block| decode(block.contents()));
@@ -146,7 +146,7 @@ pub fn decode(der: &[u8]) -> Result<X509Certificate<'_>, Error> {
 }
 
 pub fn expiry(certificate: &X509Certificate) -> Result<Timestamp, Error> {
-    // "Never" is written as the last second of 9999, which is past the last Timestamp.
+    // "Never expires" is encoded as the last second of 9999, which is beyond `Timestamp::MAX`.
     let seconds = certificate.validity().not_after.timestamp().min(Timestamp::MAX.as_second());
     Timestamp::from_second(seconds).map_err(|_| Error::BadCertificate)
 }

@@ -8,7 +8,7 @@ use crate::{Error, text};
 
 pub struct PrivateKey {
     pub signer: KeyPair,
-    /// An RSA key is always PKCS#1 here: e2d and older Go programs read no other form.
+    /// The key as PEM. An RSA key is always in PKCS#1 form, because e2d and older Go programs read no other.
     pub pem: String,
 }
 

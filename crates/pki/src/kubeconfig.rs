@@ -53,26 +53,26 @@ impl Kubeconfig<'_> {
     }
 }
 
-/// What decides whether a kubeconfig must be made anew. It describes the current context.
+/// The facts about a kubeconfig's current context that decide whether it must be reissued.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Summary {
     /// The URL of the API server.
     pub server: String,
-    /// The inline certificates that it trusts, written as in a [`Pair`]. Empty if there are none.
+    /// The inline CA certificates, as normalised PEM. Empty if there are none.
     pub authority: String,
-    /// The inline client certificate, written likewise. Empty if there is none.
+    /// The inline client certificate, as normalised PEM. Empty if there is none.
     pub client: String,
     /// When the inline client certificate expires, if there is one.
     pub expiry: Option<Timestamp>,
 }
 
 impl Summary {
-    /// Reads a kubeconfig. It follows no reference to a file or a program.
+    /// Parses a kubeconfig. It never reads a file or runs a program that the kubeconfig names.
     pub fn of(kubeconfig: &[u8]) -> Result<Self, Error> {
         let yaml = str::from_utf8(kubeconfig).map_err(|_| Error::BadKubeconfig("is not UTF-8 text"))?;
         // The parser's own message would quote the text.
-        let document: Value = serde_saphyr::from_str(yaml.trim_start_matches('\u{feff}'))
-            .map_err(|_| Error::BadKubeconfig("is not valid YAML"))?;
+        let document: Value =
+            serde_saphyr::from_str(yaml).map_err(|_| Error::BadKubeconfig("is not valid YAML"))?;
         let context = entry(&document, "context", &document["current-context"]);
         let [cluster, user] = ["cluster", "user"].map(|kind| entry(&document, kind, &context[kind]));
         let server = cluster["server"].as_str();
@@ -85,7 +85,7 @@ impl Summary {
         })
     }
 
-    /// Whether it trusts every certificate of `authority`.
+    /// Whether the kubeconfig trusts every certificate of `authority`.
     pub fn trusts(&self, authority: &Authority) -> bool {
         let read = |pem: &str| text::blocks(pem.as_bytes(), |label| label == text::CERTIFICATE);
         let trusted = read(&self.authority);

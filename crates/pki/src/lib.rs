@@ -1,6 +1,6 @@
 //! Certificate authorities, client certificates and kubeconfigs. It does no I/O and reads no clock.
 //!
-//! New keys are RSA 2048. Making one takes long enough that async callers should do it on another thread.
+//! New keys are RSA 2048. Generating a key is slow, so async callers should use `spawn_blocking`.
 
 mod authority;
 mod error;

@@ -1,4 +1,4 @@
-//! A public half and its private key, as text.
+//! Certificates or public keys together with their private key, as PEM.
 
 use std::fmt;
 
@@ -9,12 +9,12 @@ use x509_parser::prelude::{FromDer, SubjectPublicKeyInfo, X509Certificate};
 use crate::key::PrivateKey;
 use crate::{Error, text};
 
-/// Checked PEM text with LF line ends. An RSA key is in PKCS#1 form, whatever form it was read from.
+/// Validated PEM text with LF line endings. An RSA key is always converted to PKCS#1.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Pair {
     /// One or more certificates or, for service accounts, public keys.
     pub certificate: String,
-    /// The private key, unless it is kept elsewhere.
+    /// The private key, if it is available.
     pub key: Option<String>,
 }
 
@@ -26,7 +26,7 @@ impl Pair {
         Ok(Self { certificate: text::encode(&[public]), key: Some(key.pem) })
     }
 
-    /// Reads service-account keys. As for the API server, the public half may be keys or certificates.
+    /// Parses service-account keys. As in the API server, `public` may hold public keys or certificates.
     pub fn parse_service_account(public: &[u8], key: Option<&[u8]>) -> Result<Self, Error> {
         let blocks =
             text::blocks(public, |label| label == text::CERTIFICATE || label.ends_with("PUBLIC KEY"));

@@ -1,11 +1,11 @@
-//! PEM as people store it, and as we write it.
+//! Reads PEM leniently, and writes it in one normalised form.
 
 use pem::{EncodeConfig, LineEnding, Pem};
 
 pub const CERTIFICATE: &str = "CERTIFICATE";
 
-/// The blocks whose label is wanted, or none if any block is damaged. What lies between blocks, such
-/// as a byte order mark, is passed over.
+/// The blocks whose label `wanted` accepts, or none if any block is damaged. Text between blocks, such as a
+/// byte order mark, is ignored.
 pub fn blocks(text: &[u8], wanted: impl Fn(&str) -> bool) -> Vec<Pem> {
     let mut blocks = pem::parse_many(text).unwrap_or_default();
     blocks.retain(|block| wanted(block.tag()));

@@ -1,4 +1,4 @@
-//! What we issue is checked by OpenSSL, and what OpenSSL makes is read.
+//! OpenSSL verifies what we issue, and we parse what OpenSSL generates.
 #![cfg(test)]
 
 use std::fs;
@@ -17,9 +17,9 @@ const YEAR: SignedDuration = SignedDuration::from_hours(365 * 24);
 const EC: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 
 /// A directory to run `openssl` in.
-struct Desk(TempDir);
+struct WorkDir(TempDir);
 
-impl Desk {
+impl WorkDir {
     fn new() -> Self {
         Self(TempDir::new().unwrap())
     }
@@ -49,7 +49,7 @@ impl Desk {
         (self.read("ca.crt"), self.read("ca.key"))
     }
 
-    /// The text form of `name.crt` on one line, once `name.key` is known to belong to it.
+    /// Checks that `name.key` matches `name.crt`, and returns the certificate's text form on one line.
     fn describe(&self, name: &str) -> String {
         let public = self.run(&format!("x509 -in {name}.crt -noout -pubkey"));
         assert_eq!(public, self.run(&format!("pkey -in {name}.key -pubout")));
@@ -74,11 +74,11 @@ fn assert_says(text: &str, facts: &[&str]) {
 
 #[test]
 fn a_new_authority_and_its_client_have_the_promised_shape() {
-    let (desk, authority) = (Desk::new(), Authority::generate("kubernetes", new_year()).unwrap());
-    desk.put("ca", &authority.pair());
-    desk.put("client", &authority.issue_client(ADMIN, new_year(), YEAR).unwrap());
+    let (dir, authority) = (WorkDir::new(), Authority::generate("kubernetes", new_year()).unwrap());
+    dir.put("ca", &authority.pair());
+    dir.put("client", &authority.issue_client(ADMIN, new_year(), YEAR).unwrap());
 
-    desk.run(&format!(
+    dir.run(&format!(
         "verify -purpose sslclient -attime {} -CAfile ca.crt client.crt",
         new_year().as_second()
     ));
@@ -87,19 +87,19 @@ fn a_new_authority_and_its_client_have_the_promised_shape() {
         "CA:TRUE, pathlen:0",
         "Digital Signature, Key Encipherment, Certificate Sign X509v3",
     ];
-    assert_says(&desk.describe("ca"), &of_authority);
+    assert_says(&dir.describe("ca"), &of_authority);
     let of_client = [
         "Not After : Jan 1 00:00:00 2031 GMT Subject: CN=admin,O=system:masters ",
         "Extended Key Usage: TLS Web Client Authentication X509v3",
         "CA:FALSE",
     ];
-    assert_says(&desk.describe("client"), &of_client);
+    assert_says(&dir.describe("client"), &of_client);
 
     let serials = ["ca", "client"].map(|name| {
-        assert_says(&desk.describe(name), &["(2048 bit)"]);
-        assert!(desk.read(&format!("{name}.key")).starts_with("-----BEGIN RSA PRIVATE KEY-----\n"));
-        assert_eq!(desk.read(&format!("{name}.key")), desk.run(&format!("rsa -in {name}.key -traditional")));
-        desk.run(&format!("x509 -in {name}.crt -noout -serial"))
+        assert_says(&dir.describe(name), &["(2048 bit)"]);
+        assert!(dir.read(&format!("{name}.key")).starts_with("-----BEGIN RSA PRIVATE KEY-----\n"));
+        assert_eq!(dir.read(&format!("{name}.key")), dir.run(&format!("rsa -in {name}.key -traditional")));
+        dir.run(&format!("x509 -in {name}.crt -noout -serial"))
     });
     assert!(
         serials[0] != serials[1] && serials.iter().all(|serial| serial.len() > 20 && !serial.contains('-'))
@@ -109,45 +109,45 @@ fn a_new_authority_and_its_client_have_the_promised_shape() {
 #[test]
 fn a_users_authority_signs_whatever_the_form_of_its_key() {
     for (algorithm, traditional) in [("rsa:2048", true), (EC, true), ("ed25519", false)] {
-        let desk = Desk::new();
+        let dir = WorkDir::new();
         let (certificate, pkcs8) =
-            desk.authority(algorithm, "/C=DE/O=Example/CN=own/emailAddress=a@example.com");
-        let older = traditional.then(|| desk.run("pkey -in ca.key -traditional"));
+            dir.authority(algorithm, "/C=DE/O=Example/CN=own/emailAddress=a@example.com");
+        let older = traditional.then(|| dir.run("pkey -in ca.key -traditional"));
         for key in older.iter().chain([&pkcs8]) {
             let authority = parse(&certificate, key).unwrap();
-            desk.put("client", &authority.issue_client(ADMIN, Timestamp::now(), YEAR).unwrap());
-            desk.run("verify -purpose sslclient -CAfile ca.crt client.crt");
+            dir.put("client", &authority.issue_client(ADMIN, Timestamp::now(), YEAR).unwrap());
+            dir.run("verify -purpose sslclient -CAfile ca.crt client.crt");
         }
     }
 }
 
 #[test]
 fn text_from_windows_and_a_pkcs8_key_come_out_as_go_writes_them() {
-    let desk = Desk::new();
-    let (certificate, key) = desk.authority("rsa:2048", "/CN=own");
+    let dir = WorkDir::new();
+    let (certificate, key) = dir.authority("rsa:2048", "/CN=own");
     let windows = |text: &str| format!("\u{feff}{}", text.replace('\n', "\r\n"));
 
     let pair = parse(&windows(&certificate), &windows(&key)).unwrap().pair();
 
-    assert_eq!((pair.certificate, pair.key), (certificate, Some(desk.run("rsa -in ca.key -traditional"))));
+    assert_eq!((pair.certificate, pair.key), (certificate, Some(dir.run("rsa -in ca.key -traditional"))));
 }
 
 #[test]
 fn a_key_may_belong_to_any_certificate_of_a_bundle_but_must_belong_to_one() {
-    let desk = Desk::new();
-    let [(old, _), (new, key)] = ["/CN=old", "/CN=new"].map(|subject| desk.authority(EC, subject));
+    let dir = WorkDir::new();
+    let [(old, _), (new, key)] = ["/CN=old", "/CN=new"].map(|subject| dir.authority(EC, subject));
 
     assert_eq!(parse(&old, &key).unwrap_err(), Error::KeyMismatch);
     let authority = parse(&format!("{old}{new}"), &key).unwrap();
     assert_eq!(authority.pair().certificate, old + &new);
-    desk.put("client", &authority.issue_client(ADMIN, Timestamp::now(), YEAR).unwrap());
-    desk.run("verify -CAfile ca.crt client.crt");
+    dir.put("client", &authority.issue_client(ADMIN, Timestamp::now(), YEAR).unwrap());
+    dir.run("verify -CAfile ca.crt client.crt");
 }
 
 #[test]
 fn an_authority_that_cannot_sign_says_why() {
-    let (desk, now) = (Desk::new(), Timestamp::now());
-    let (certificate, key) = desk.authority(EC, "/CN=own");
+    let (dir, now) = (WorkDir::new(), Timestamp::now());
+    let (certificate, key) = dir.authority(EC, "/CN=own");
     let authority = parse(&certificate, &key).unwrap();
 
     let keyless = Authority::parse(certificate.as_bytes(), None).unwrap();
@@ -155,7 +155,7 @@ fn an_authority_that_cannot_sign_says_why() {
     assert!(matches!(authority.issue_client(ADMIN, now + YEAR, YEAR), Err(Error::Expired(_))));
     let leaf = authority.issue_client(ADMIN, now, YEAR).unwrap();
     assert_eq!(parse(&leaf.certificate, &leaf.key.unwrap()).unwrap_err(), Error::NotAnAuthority);
-    let (repeating, key) = desk.authority(EC, "/OU=a/OU=b/CN=own");
+    let (repeating, key) = dir.authority(EC, "/OU=a/OU=b/CN=own");
     assert_eq!(
         parse(&repeating, &key).unwrap().issue_client(ADMIN, now, YEAR),
         Err(Error::UnsupportedSubject)
@@ -164,8 +164,8 @@ fn an_authority_that_cannot_sign_says_why() {
 
 #[test]
 fn damaged_text_is_refused_and_no_key_is_ever_printed() {
-    let desk = Desk::new();
-    let (certificate, key) = desk.authority(EC, "/CN=own");
+    let dir = WorkDir::new();
+    let (certificate, key) = dir.authority(EC, "/CN=own");
     let without_line = |text: &str, at| {
         let lines = text.split_inclusive('\n').enumerate();
         lines.filter(|(index, _)| *index != at).map(|(_, line)| line).collect::<String>()
@@ -176,7 +176,7 @@ fn damaged_text_is_refused_and_no_key_is_ever_printed() {
     for at in 0..key.lines().count() {
         assert_eq!(parse(&certificate, &without_line(&key, at)).unwrap_err(), Error::BadPrivateKey);
     }
-    let encrypted = desk.run("pkey -in ca.key -aes128 -passout pass:sesame");
+    let encrypted = dir.run("pkey -in ca.key -aes128 -passout pass:sesame");
     assert_eq!(parse(&certificate, &encrypted).unwrap_err(), Error::BadPrivateKey);
 
     let authority = parse(&certificate, &key).unwrap();
@@ -185,16 +185,16 @@ fn damaged_text_is_refused_and_no_key_is_ever_printed() {
 
 #[test]
 fn a_service_account_has_a_pkix_public_key_and_other_forms_are_read() {
-    let (desk, pair) = (Desk::new(), Pair::generate_service_account().unwrap());
-    desk.put("sa", &pair);
-    assert_eq!(pair.certificate, desk.run("pkey -in sa.key -pubout"));
-    assert_eq!(desk.read("sa.key"), desk.run("rsa -in sa.key -traditional"));
+    let (dir, pair) = (WorkDir::new(), Pair::generate_service_account().unwrap());
+    dir.put("sa", &pair);
+    assert_eq!(pair.certificate, dir.run("pkey -in sa.key -pubout"));
+    assert_eq!(dir.read("sa.key"), dir.run("rsa -in sa.key -traditional"));
 
     let read = |public: &str, key: &str| Pair::parse_service_account(public.as_bytes(), Some(key.as_bytes()));
-    let (key, (_, other_key)) = (desk.read("sa.key"), desk.authority(EC, "/CN=other"));
+    let (key, (_, other_key)) = (dir.read("sa.key"), dir.authority(EC, "/CN=other"));
     let forms =
         ["pkey -in sa.key -pubout", "rsa -in sa.key -RSAPublicKey_out", "req -x509 -key sa.key -subj /CN=sa"];
-    for public in forms.map(|form| desk.run(form)) {
+    for public in forms.map(|form| dir.run(form)) {
         assert_eq!(read(&public, &key).unwrap().certificate, public);
         assert_eq!(read(&public, &other_key), Err(Error::KeyMismatch));
     }
@@ -227,16 +227,16 @@ fn a_kubeconfig_holds_everything_inline_and_can_be_read_back() {
 }
 
 #[test]
-fn an_authority_knows_what_it_signed_from_what_its_namesake_did() {
+fn an_authority_does_not_claim_a_certificate_from_another_with_the_same_name() {
     for key in ["rsa:2048", EC, "ed25519"] {
-        let desk = Desk::new();
-        let [namesake, signer] = [(); 2].map(|()| desk.authority(key, "/CN=ca"));
-        desk.run(&format!("req -newkey {EC} -nodes -subj /CN=client -keyout client.key -out client.csr"));
-        let client = desk.run("x509 -req -in client.csr -CA ca.crt -CAkey ca.key -set_serial 1");
-        let [namesake, signer] =
-            [namesake, signer].map(|(certificate, key)| parse(&certificate, &key).unwrap());
+        let dir = WorkDir::new();
+        let [same_name, signer] = [(); 2].map(|()| dir.authority(key, "/CN=ca"));
+        dir.run(&format!("req -newkey {EC} -nodes -subj /CN=client -keyout client.key -out client.csr"));
+        let client = dir.run("x509 -req -in client.csr -CA ca.crt -CAkey ca.key -set_serial 1");
+        let [same_name, signer] =
+            [same_name, signer].map(|(certificate, key)| parse(&certificate, &key).unwrap());
 
         assert!(signer.has_issued(client.as_bytes()), "{key}");
-        assert!(!namesake.has_issued(client.as_bytes()) && !signer.has_issued(b"no PEM"), "{key}");
+        assert!(!same_name.has_issued(client.as_bytes()) && !signer.has_issued(b"no PEM"), "{key}");
     }
 }

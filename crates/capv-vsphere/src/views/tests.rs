@@ -22,3 +22,9 @@ fn a_claim_and_its_address() {
         decode(&json!({"spec": {"address": "127.0.0.9", "prefix": 8, "gateway": "127.0.0.1"}}));
     assert_eq!((&*ip.spec.address, ip.spec.prefix, &*ip.spec.gateway), ("127.0.0.9", Some(8), "127.0.0.1"));
 }
+
+#[test]
+#[ignore = "needs KEELSON_UPSTREAM"]
+fn the_samples_match_upstreams_schemas() {
+    sample::check_against_upstream(&[the_machine_template_of_a_group, a_claim_and_its_address]);
+}

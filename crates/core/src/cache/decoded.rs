@@ -1,4 +1,4 @@
-//! Decoding that confines a bad object to itself.
+//! Decodes objects one by one, so that an invalid object does not affect the others.
 //!
 //! A plain watch restarts its list for ever when one item does not parse. kube's `DeserializeGuard`
 //! prevents that, but does not say which field is wrong.
@@ -17,18 +17,18 @@ use serde_json::{Map, Value};
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind};
 
-/// An object as the API server sent it, less its `managedFields`.
+/// An object as the API server sent it, without its `managedFields`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Decoded<K> {
     Valid(Arc<K>),
     Invalid(Arc<Undecodable>),
 }
 
-/// What is left of an object that does not fit its type.
+/// The parts that are kept of an object that does not match its type.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Undecodable {
     pub metadata: ObjectMeta,
-    /// Kept so that the error can be reported without erasing the rest.
+    /// The status is kept so that the error can be added without erasing the other fields.
     pub status: Value,
     error: String,
 }
@@ -50,7 +50,7 @@ impl<K: Kind> Decoded<K> {
         }
     }
 
-    /// Its metadata, and the whole of it if it could be decoded.
+    /// The metadata, and the whole object if it could be decoded.
     pub fn parts(&self) -> (&ObjectMeta, Option<&K>) {
         match self {
             Self::Valid(object) => (object.meta(), Some(object)),
@@ -80,7 +80,7 @@ impl<'de, K: Kind> Deserialize<'de> for Decoded<K> {
     }
 }
 
-/// Reads past `managedFields`, which are often the larger half of an object, and of no use to a controller.
+/// Skips `managedFields`. They are often more than half of an object, and a controller does not need them.
 #[derive(Clone, Copy)]
 enum Part {
     Object,

@@ -1,12 +1,13 @@
-//! A local copy of one kind.
+//! The in-memory cache of one kind.
 //!
-//! kube's reflector holds two copies during a relist, misses the deletions of the gap, and cannot
-//! take in our own writes. This store does none of that.
+//! kube's reflector is not used, for three reasons. It holds two copies of every object during a relist. It
+//! does not report objects that were deleted while the watch was down. It cannot store the replies to our own
+//! writes.
 
 mod decoded;
-mod feed;
 mod index;
-mod on_demand;
+mod informer;
+mod lazy;
 #[cfg(test)]
 mod tests;
 
@@ -18,22 +19,22 @@ use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
-pub(crate) use self::feed::{Feed, follow, list_attempt, pages};
 pub use self::index::Index;
-use self::index::{Heading, Objects};
-pub use self::on_demand::LazyCache;
-pub(crate) use self::on_demand::metadata_api;
+use self::index::{IndexKey, Objects};
+pub(crate) use self::informer::{Informer, list_attempt, pages, watch_events};
+pub use self::lazy::LazyCache;
+pub(crate) use self::lazy::metadata_api;
 use crate::{Key, Kind, Notifier};
 
-/// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that
-/// a change wakes the reader.
+/// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that a
+/// change requeues the reader.
 pub struct Cache<K>(Arc<Store<K>>);
 
-/// Told of each object that has changed, and what it now is.
+/// Called for each object that has changed, with its new state.
 type Listener<K> = Box<dyn Fn(&Key, Option<&Decoded<K>>) + Send + Sync>;
 
 struct Store<K> {
-    /// The kind need not be installed. While it is not, it has no objects.
+    /// The kind's CRD need not be installed. Until it is, the cache is empty.
     optional: bool,
     objects: RwLock<Objects<K>>,
     loaded: watch::Sender<bool>,
@@ -42,9 +43,9 @@ struct Store<K> {
     controller: OnceLock<Listener<K>>,
 }
 
-/// A [`Cache`] or an [`LazyCache`]: where an object that a pass edits was read from.
+/// The [`Cache`] or [`LazyCache`] from which a pass read the object that it edits.
 pub trait Source<K>: Sync {
-    /// Takes in the reply to a write of our own.
+    /// Updates the cache after one of our own writes.
     #[doc(hidden)]
     fn written(&self, object: Arc<K>);
 }
@@ -59,9 +60,9 @@ impl<K: Kind> Source<K> for Cache<K> {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Topic {
     Object(Key),
-    /// All objects of a namespace, or of every namespace if it is empty.
+    /// All objects of a namespace. An empty name means all namespaces.
     Namespace(String),
-    Filed(Heading),
+    Indexed(IndexKey),
 }
 
 impl<K> Clone for Cache<K> {
@@ -101,8 +102,8 @@ impl<K: Kind> Cache<K> {
         within.map(|(_, object)| object.clone()).collect()
     }
 
-    pub(crate) fn under(&self, index: Index<K>, heading: &Heading) -> Vec<Decoded<K>> {
-        self.0.objects.write().under(index, heading)
+    pub(crate) fn lookup(&self, index: Index<K>, index_key: &IndexKey) -> Vec<Decoded<K>> {
+        self.0.objects.write().lookup(index, index_key)
     }
 
     pub(crate) fn readers(&self) -> &Notifier<Topic> {
@@ -113,18 +114,18 @@ impl<K: Kind> Cache<K> {
         self.0.controller.get_or_init(|| Box::new(listener));
     }
 
-    /// Takes in the reply to a request of our own, so that the next pass need not wait for the watch.
-    /// An object that the watch has meanwhile seen go does not come back.
+    /// Stores the reply to one of our own requests, so that the next pass need not wait for the watch. An
+    /// object that the watch has already reported as deleted is not added again.
     pub(crate) fn refresh(&self, object: Decoded<K>) {
         self.put(object, |stored, new| stored.is_some_and(|stored| !is_older(new, stored)));
     }
 
-    /// Takes in a watch event, unless a reply has overtaken it.
+    /// Stores an object from a watch event, unless the cache already has a newer version.
     fn apply(&self, object: Decoded<K>) {
         self.put(object, |stored, new| stored.is_none_or(|stored| !is_older(new, stored)));
     }
 
-    /// Takes in a listed object whatever its version, since versions go back when etcd is restored.
+    /// Stores a listed object regardless of its version, because versions go backwards when etcd is restored.
     fn replace(&self, object: Decoded<K>) {
         self.put(object, |_, _| true);
     }
@@ -137,10 +138,10 @@ impl<K: Kind> Cache<K> {
             return;
         }
         let changed = stored.is_none_or(|stored| differs(stored, &mut object));
-        let headings = objects.set(&key, Some(object));
+        let index_keys = objects.set(&key, Some(object));
         drop(objects);
         if changed {
-            self.announce(key, headings);
+            self.notify_readers(key, index_keys);
         }
     }
 
@@ -148,8 +149,8 @@ impl<K: Kind> Cache<K> {
         self.remove_if(key, |_| true);
     }
 
-    /// Takes in a 404 for an object that was cached before the request. A namesake that the watch has
-    /// brought since must stay, for no further event would bring it back.
+    /// Removes an object for which the API server answered 404. A newer object with the same name stays,
+    /// because no further watch event would bring it back.
     pub(crate) fn remove_gone(&self, gone: &Decoded<K>) {
         self.remove_if(Key::of(gone.meta()), |stored| stored.meta().uid == gone.meta().uid);
     }
@@ -157,13 +158,13 @@ impl<K: Kind> Cache<K> {
     fn remove_if(&self, key: Key, is_meant: impl FnOnce(&Decoded<K>) -> bool) {
         let mut objects = self.0.objects.write();
         if objects.by_key().get(&key).is_some_and(is_meant) {
-            let headings = objects.set(&key, None);
+            let index_keys = objects.set(&key, None);
             drop(objects);
-            self.announce(key, headings);
+            self.notify_readers(key, index_keys);
         }
     }
 
-    /// Ends a list: what it did not name was deleted while nobody watched.
+    /// Finishes a list. Objects that it did not contain were deleted while the watch was down.
     fn finish_list(&self, listed: &HashSet<Key>) {
         let gone: Vec<Key> =
             self.0.objects.read().by_key().keys().filter(|key| !listed.contains(key)).cloned().collect();
@@ -173,26 +174,27 @@ impl<K: Kind> Cache<K> {
         self.0.loaded.send_replace(true);
     }
 
-    fn announce(&self, key: Key, headings: Vec<Heading>) {
+    fn notify_readers(&self, key: Key, index_keys: Vec<IndexKey>) {
         if let Some(listener) = self.0.controller.get() {
             listener(&key, self.get(&key).as_ref());
         }
         self.0.readers.notify(&Topic::Namespace(String::new()));
         self.0.readers.notify(&Topic::Namespace(key.namespace.clone()));
         self.0.readers.notify(&Topic::Object(key));
-        for heading in headings {
-            self.0.readers.notify(&Topic::Filed(heading));
+        for index_key in index_keys {
+            self.0.readers.notify(&Topic::Indexed(index_key));
         }
     }
 }
 
-/// Versions of one kind are ordered as numbers. One that is no number is never taken for older.
+/// Compares resource versions as numbers. A version that is not a number never counts as older.
 fn is_older<K: Kind>(object: &Decoded<K>, other: &Decoded<K>) -> bool {
     let version = |of: &Decoded<K>| of.meta().resource_version.as_deref()?.parse::<u128>().ok();
     version(object).zip(version(other)).is_some_and(|(version, other)| version < other)
 }
 
-/// Whether more than the version differs. Most updates of a foreign kind miss our narrow view of it.
+/// Whether anything but the resource version differs. Most updates of another controller's kind change only
+/// fields that our type leaves out.
 fn differs<K: Kind>(stored: &Decoded<K>, new: &mut Decoded<K>) -> bool {
     let stored_version = stored.meta().resource_version.clone();
     let new_version = std::mem::replace(&mut new.meta_mut().resource_version, stored_version);

@@ -17,7 +17,7 @@ fn at_version(name: &str, version: u32, size: u32) -> Decoded<Widget> {
 fn feed(cache: &Cache<Widget>, events: impl IntoIterator<Item = Event<Decoded<Widget>>>) {
     let mut listed = HashSet::new();
     for event in events {
-        cache.take_in(event, &mut listed);
+        cache.on_event(event, &mut listed);
     }
 }
 
@@ -26,7 +26,7 @@ fn size_of(cache: &Cache<Widget>, name: &str) -> Option<u32> {
 }
 
 #[test]
-fn one_bad_object_does_not_spoil_its_list_and_names_the_field() {
+fn an_invalid_object_names_its_field_and_the_rest_of_the_list_decodes() {
     let mut bad = widget("bad");
     bad["spec"]["size"] = json!("large");
     let list = json!({"metadata": {}, "items": [bad, widget("good")]});
@@ -72,11 +72,11 @@ fn a_relist_works_in_place_and_reports_what_vanished() {
     let _subscription = cache.readers().subscribe(Topic::Object(key("gone")), waker);
 
     let mut listed = HashSet::new();
-    cache.take_in(Event::Init, &mut listed);
+    cache.on_event(Event::Init, &mut listed);
     // An older version, as after etcd is restored from a backup.
-    cache.take_in(Event::InitApply(at_version("kept", 2, 7)), &mut listed);
+    cache.on_event(Event::InitApply(at_version("kept", 2, 7)), &mut listed);
     assert_eq!((size_of(&cache, "kept"), size_of(&cache, "gone")), (Some(7), Some(1)));
-    cache.take_in(Event::InitDone, &mut listed);
+    cache.on_event(Event::InitDone, &mut listed);
     assert_eq!((size_of(&cache, "gone"), wakes()), (None, 1));
 }
 
@@ -94,7 +94,7 @@ fn readers_are_woken_only_by_what_the_view_holds() {
 }
 
 #[test]
-fn a_list_keeps_to_its_namespace() {
+fn a_list_returns_only_its_namespace() {
     let cache = Cache::new();
     for namespace in ["a", "b", "b2", "c"] {
         let mut object = at_version("x", 1, 1);
@@ -105,7 +105,7 @@ fn a_list_keeps_to_its_namespace() {
 }
 
 #[test]
-fn a_late_404_removes_its_own_object_and_not_a_namesake() {
+fn a_late_404_does_not_remove_a_newer_object_with_the_same_name() {
     let with_uid = |uid: &str| -> Decoded<Widget> {
         let mut object = widget("a");
         object["metadata"]["uid"] = json!(uid);
@@ -126,12 +126,12 @@ fn an_index_follows_its_objects_and_wakes_only_the_readers_of_their_terms() {
     const BY_SIZE: Index<Widget> = Index { name: "size", term: |_, it| Some(it?.spec.size.to_string()) };
     let cache = Cache::new();
     let of_size = |namespace, size| -> Vec<_> {
-        let found = cache.under(BY_SIZE, &BY_SIZE.heading(namespace, size));
+        let found = cache.lookup(BY_SIZE, &BY_SIZE.key_for(namespace, size));
         found.iter().filter_map(|object| object.meta().name.clone()).collect()
     };
     feed(&cache, [Event::Apply(at_version("early", 1, 1)), Event::Apply(at_version("other", 2, 2))]);
     let (waker, wakes) = counting_waker();
-    let _subscription = cache.readers().subscribe(Topic::Filed(BY_SIZE.heading("default", "1")), waker);
+    let _subscription = cache.readers().subscribe(Topic::Indexed(BY_SIZE.key_for("default", "1")), waker);
     assert_eq!((of_size("default", "1"), of_size("elsewhere", "1")), (vec!["early".into()], vec![]));
 
     feed(&cache, [Event::Apply(at_version("other", 3, 3))]);

@@ -1,6 +1,6 @@
-//! Clients for Kubernetes API servers, with the bounds that kube leaves off.
+//! Clients for Kubernetes API servers, with timeouts and size limits, which kube does not set.
 
-mod bounds;
+mod limits;
 pub mod remote;
 mod throttle;
 pub mod untyped;
@@ -12,7 +12,7 @@ use kube::client::ClientBuilder;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 
-pub(crate) use self::bounds::Bounds;
+pub(crate) use self::limits::Limits;
 pub(crate) use self::throttle::Throttle;
 use crate::describe;
 
@@ -33,7 +33,8 @@ impl From<KubeconfigError> for ConnectError {
     }
 }
 
-/// Says what is wrong with a kubeconfig without quoting it, as the YAML parser would.
+/// Describes an error in a kubeconfig. The YAML parser's own message would quote the file, which holds
+/// credentials.
 fn describe_kubeconfig_error(error: &KubeconfigError) -> String {
     let KubeconfigError::Parse(error) = error else { return describe(error) };
     let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
@@ -59,9 +60,10 @@ pub(crate) async fn discover(kubeconfig: Option<&Path>) -> Result<Config, Connec
     Ok(Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?)
 }
 
-/// Builds a client that sends each request once and waits only so long for the reply.
-pub(crate) fn connect(mut config: Config, user_agent: &str, bounds: &Bounds) -> Result<Client, kube::Error> {
-    // kube would resend any request on a 503 or 504, a create too, for minutes. Passes retry instead.
+/// Builds a client that sends each request once, within the given limits.
+pub(crate) fn connect(mut config: Config, user_agent: &str, limits: &Limits) -> Result<Client, kube::Error> {
+    // kube would resend any request on a 503 or 504, including a create, for minutes. The pass is retried
+    // instead.
     config.default_retry = false;
     if config.cluster_url.host().is_some_and(is_loopback) {
         config.proxy_url = None;
@@ -69,7 +71,7 @@ pub(crate) fn connect(mut config: Config, user_agent: &str, bounds: &Bounds) -> 
     if let Ok(user_agent) = user_agent.parse() {
         config.headers.push((http::header::USER_AGENT, user_agent));
     }
-    Ok(ClientBuilder::try_from(config)?.with_layer(bounds).build())
+    Ok(ClientBuilder::try_from(config)?.with_layer(limits).build())
 }
 
 #[cfg(test)]

@@ -23,7 +23,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const AN_HOUR: Duration = Duration::from_secs(3600);
 
 /// A server that takes `head` to send its headers, and `body` more to send one line.
-fn slow_server(bounds: &Bounds, head: Duration, body: Duration) -> Api<Widget> {
+fn slow_server(limits: &Limits, head: Duration, body: Duration) -> Api<Widget> {
     let server = service_fn(move |_| async move {
         sleep(head).await;
         let line = stream::once(async move {
@@ -33,28 +33,28 @@ fn slow_server(bounds: &Bounds, head: Duration, body: Duration) -> Api<Widget> {
         });
         Ok::<_, BoxError>(Response::new(StreamBody::new(line.boxed())))
     });
-    Api::default_namespaced(Client::new(bounds.layer(server), "default"))
+    Api::default_namespaced(Client::new(limits.layer(server), "default"))
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_request_ends_when_its_headers_or_its_body_hang() {
     for (head, body) in [(AN_HOUR, Duration::ZERO), (Duration::ZERO, AN_HOUR)] {
-        let error = slow_server(&Bounds::with_timeout(TIMEOUT), head, body).get("a").await.unwrap_err();
+        let error = slow_server(&Limits::with_timeout(TIMEOUT), head, body).get("a").await.unwrap_err();
         assert!(describe(&error).contains("did not answer within 30s"), "{error}");
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_quiet_watch_is_not_cut() {
-    let api = slow_server(&Bounds::with_timeout(TIMEOUT), Duration::ZERO, AN_HOUR);
+async fn an_idle_watch_does_not_time_out() {
+    let api = slow_server(&Limits::with_timeout(TIMEOUT), Duration::ZERO, AN_HOUR);
     let events = api.watch(&WatchParams::default(), "0").await.unwrap();
     assert_eq!(events.try_collect::<Vec<_>>().await.unwrap().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn requests_take_turns_within_their_timeout_and_open_watches_keep_none() {
-    let bounds = Bounds { turns: Some(Arc::new(Semaphore::new(2))), ..Bounds::with_timeout(TIMEOUT) };
-    let (api, start) = (slow_server(&bounds, Duration::ZERO, Duration::from_secs(12)), Instant::now());
+async fn concurrent_requests_are_limited_within_their_timeout_and_open_watches_do_not_count() {
+    let limits = Limits { in_flight: Some(Arc::new(Semaphore::new(2))), ..Limits::with_timeout(TIMEOUT) };
+    let (api, start) = (slow_server(&limits, Duration::ZERO, Duration::from_secs(12)), Instant::now());
     let _open = api.watch(&WatchParams::default(), "0").await.unwrap();
 
     let gets = [(); 5].map(|()| api.get("a").map(|_| start.elapsed().as_secs()));
@@ -70,8 +70,8 @@ async fn a_reply_or_an_event_past_the_limit_is_refused_and_many_small_events_are
             let frames = chunks.map(|chunk| Ok::<_, BoxError>(Frame::data(chunk)));
             async { Ok::<_, BoxError>(Response::new(StreamBody::new(frames.boxed()))) }
         });
-        let bounds = Bounds { max_reply_mib: 1, ..Bounds::with_timeout(TIMEOUT) };
-        Api::<Widget>::default_namespaced(Client::new(bounds.layer(server), "default"))
+        let limits = Limits { max_reply_mib: 1, ..Limits::with_timeout(TIMEOUT) };
+        Api::<Widget>::default_namespaced(Client::new(limits.layer(server), "default"))
     };
     let events = async |api: Api<Widget>| {
         api.watch(&WatchParams::default(), "0").await.unwrap().try_collect::<Vec<_>>().await
@@ -87,8 +87,8 @@ async fn a_reply_or_an_event_past_the_limit_is_refused_and_many_small_events_are
 
 #[tokio::test(start_paused = true)]
 async fn a_read_only_client_refuses_to_write() {
-    let bounds = Bounds { read_only: true, ..Bounds::with_timeout(TIMEOUT) };
-    let api = slow_server(&bounds, Duration::ZERO, Duration::ZERO);
+    let limits = Limits { read_only: true, ..Limits::with_timeout(TIMEOUT) };
+    let api = slow_server(&limits, Duration::ZERO, Duration::ZERO);
     let error =
         api.create(&PostParams::default(), &Widget::new("a", WidgetSpec::default())).await.unwrap_err();
     assert!(describe(&error).contains("refuses POST"), "{error}");
@@ -109,7 +109,7 @@ async fn gateway_timeouts() -> (Config, Arc<AtomicUsize>) {
 }
 
 async fn create_through(config: Config) -> String {
-    let api = Api::default_namespaced(connect(config, "test", &Bounds::with_timeout(TIMEOUT)).unwrap());
+    let api = Api::default_namespaced(connect(config, "test", &Limits::with_timeout(TIMEOUT)).unwrap());
     describe(&api.create(&PostParams::default(), &Widget::new("a", WidgetSpec::default())).await.unwrap_err())
 }
 
@@ -121,7 +121,7 @@ async fn a_create_that_may_have_succeeded_is_not_sent_again() {
 }
 
 #[tokio::test]
-async fn a_proxy_is_accepted_and_loopback_goes_past_it() {
+async fn a_proxy_is_used_except_for_loopback() {
     let ((mut config, direct), (proxy, proxied)) = (gateway_timeouts().await, gateway_timeouts().await);
     config.proxy_url = Some(proxy.cluster_url);
 

@@ -7,21 +7,21 @@ use tokio::time::Instant;
 
 pub(crate) struct Throttle {
     interval: Duration,
-    /// How far `booked_until` may run ahead of the clock.
+    /// How far `booked_until` may be ahead of the clock. This allows the burst.
     slack: Duration,
-    /// When the requests admitted so far would have ended at the steady rate.
+    /// The time by which all requests so far would have been sent at the steady rate.
     booked_until: Mutex<Instant>,
 }
 
 impl Throttle {
-    /// `None` unless the rate is positive: Go clients take any other for "no limit".
+    /// Returns `None` unless the rate is positive. Go clients treat any other rate as "no limit".
     pub fn new(per_second: f64, burst: u32) -> Option<Self> {
         let interval = Duration::try_from_secs_f64(per_second.recip()).ok()?.min(Duration::from_secs(60));
         let slack = interval * burst.saturating_sub(1);
         Some(Self { interval, slack, booked_until: Mutex::new(Instant::now()) })
     }
 
-    /// Waits for the caller's turn.
+    /// Waits until the next request may be sent.
     pub async fn admit(&self) {
         let now = Instant::now();
         let turn = {

@@ -1,4 +1,5 @@
-//! Reads and edits objects of any kind by their paths, for the work that is no pass over one kind.
+//! Reads and edits objects of any kind by their request paths. It serves work outside a pass, such as
+//! `doctor` and storage migration.
 
 use kube::Client;
 use kube::api::{
@@ -57,14 +58,15 @@ impl Collection {
         Self::new(K::api_version(&()), K::plural(&()))
     }
 
-    /// `None` if the object, or its whole kind, does not exist.
+    /// Reads one object. Returns `None` if the object or its kind does not exist.
     pub async fn get<T: DeserializeOwned>(&self, client: &Client, key: &Key) -> Result<Option<T>, Failure> {
         let attempt = format!("read {} {key}", self.plural);
         let request = self.within(&key.namespace).get(&key.name, &GetParams::default()).attempt(&attempt)?;
         unless_absent(client.request(request).await).attempt(attempt)
     }
 
-    /// The items, in one namespace or, if that is empty, in all. A kind that is not served has none.
+    /// Lists the objects of one namespace, or of all if `namespace` is empty. A kind that is not served gives
+    /// an empty list.
     pub async fn list<T: DeserializeOwned>(
         &self,
         client: &Client,
@@ -74,7 +76,7 @@ impl Collection {
         self.pages(client, params, |params| self.within(namespace).list(params)).await
     }
 
-    /// Like [`list`](Self::list), of which only `metadata` is sent.
+    /// Like [`list`](Self::list), but the server sends only the metadata.
     pub async fn metadata(&self, client: &Client, namespace: &str) -> Result<Vec<ObjectMeta>, Failure> {
         let request = |params: &_| self.within(namespace).list_metadata(params);
         let items: Vec<DynamicObject> = self.pages(client, ListParams::default(), request).await?;
@@ -106,7 +108,7 @@ impl Collection {
         Edit { collection: self.clone(), key: Key::of(meta), kind }
     }
 
-    /// A merge patch that holds only for the version of the object that was read.
+    /// A merge patch that the server refuses if the object has changed since `meta` was read.
     pub fn edit_unchanged(&self, meta: &ObjectMeta, mut patch: Value) -> Edit {
         patch["metadata"]["resourceVersion"] = json!(meta.resource_version);
         let is_status = patch.get("status").is_some();
@@ -121,7 +123,7 @@ impl Collection {
 }
 
 impl Edit {
-    /// An object that has gone meanwhile needs no edit.
+    /// Sends the write. It succeeds if the object has been deleted in the meantime.
     pub(crate) async fn send(&self, client: &Client) -> Result<(), Failure> {
         let (objects, name) = (self.collection.within(&self.key.namespace), &self.key.name);
         let attempt = format!("write to {} {}", self.collection.plural, self.key);

@@ -7,16 +7,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::CustomResourceExt;
 
-/// The CRD of a kind, with no `nullable` field: a stored `null` crashes Cluster API's readers, and
-/// without the mark the API server drops it.
+/// The CRD of a kind, with no field marked `nullable`. A stored `null` crashes Cluster API's readers. Without
+/// the mark, the API server drops a `null` instead of storing it.
 pub fn of<K: CustomResourceExt>() -> CustomResourceDefinition {
     let mut crd = K::crd();
     roots(&mut crd).for_each(tidy);
     crd
 }
 
-/// Adds CEL rules to `spec` itself. A rule on the spec's type would reach the template kinds that
-/// embed it, and one on the root would judge each write of a finalizer or a status.
+/// Adds CEL rules to the `spec` of this CRD only. A rule on the spec's type would also apply to the template
+/// kinds that embed it. A rule on the root would also run for each write of a finalizer or a status.
 pub fn with_spec_rules(
     mut crd: CustomResourceDefinition,
     rules: &[ValidationRule],

@@ -1,4 +1,4 @@
-//! Which versions etcd holds, and how to bring them to one.
+//! Finds the API versions in which etcd holds objects, and migrates the objects to the storage version.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tracing::{info, warn};
 
-use crate::reconcile::Backoff;
+use crate::backoff::Backoff;
 use crate::untyped::{Collection, Edit, EditKind};
 use crate::{Failure, Key};
 
@@ -37,12 +37,13 @@ pub fn objects_of(crd: &Crd) -> Collection {
     Collection::new(format!("{}/{}", crd.spec.group, stored_version(crd)), &crd.spec.names.plural)
 }
 
-/// What the cluster has under the name of one of our CRDs.
+/// Reads the installed CRD with this name.
 pub async fn installed(client: &Client, name: &str) -> Result<Option<Crd>, Failure> {
     Collection::of::<Crd>().get(client, &Key::new("", name)).await
 }
 
-/// The [`stored_versions`] of an installed CRD. Decoding its schemas would take megabytes at every start.
+/// Reads only the [`stored_versions`] of an installed CRD. Decoding its schemas would use megabytes at every
+/// start.
 pub async fn versions_in_etcd(client: &Client, name: &str) -> Result<Vec<String>, Failure> {
     #[derive(Deserialize)]
     struct Outline {
@@ -53,7 +54,8 @@ pub async fn versions_in_etcd(client: &Client, name: &str) -> Result<Vec<String>
     Ok(outline.and_then(|crd| crd.status?.stored_versions).unwrap_or_default())
 }
 
-/// The writes that migrate a kind, in order. An empty patch has the API server store an object anew.
+/// The writes that migrate a kind, in order. An empty patch makes the API server rewrite an object in the
+/// storage version.
 pub async fn migration(client: &Client, crd: &Crd) -> Result<Vec<Edit>, Failure> {
     let objects = objects_of(crd);
     let all = objects.metadata(client, "").await?;
@@ -63,7 +65,7 @@ pub async fn migration(client: &Client, crd: &Crd) -> Result<Vec<Edit>, Failure>
     Ok(edits)
 }
 
-/// Migrates every kind, trying each until it has worked. Then it has nothing more to do.
+/// Migrates every kind, and retries each until it succeeds. Like every leader task, it never returns.
 pub(crate) async fn migrate(client: Client, mut crds: Vec<&'static str>) -> Infallible {
     let mut failures = 0;
     while !crds.is_empty() {
@@ -80,7 +82,7 @@ pub(crate) async fn migrate(client: Client, mut crds: Vec<&'static str>) -> Infa
 }
 
 async fn migrate_kind(client: &Client, name: &str) -> Result<(), Failure> {
-    // The version in which new objects are written is always among them.
+    // The storage version is always in the list, so a single entry needs no migration.
     if versions_in_etcd(client, name).await?.len() <= 1 {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! What `doctor` has found, as JSON and as people read it.
+//! The findings of `doctor`, as JSON and as text.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::repair::{Repair, Stage};
-use crate::terminal::{GOOD, GRAVE, HEADING, NOTABLE, Page, counted};
+use crate::terminal::{CAUTION, DANGER, HEADING, Page, SUCCESS, counted};
 use crate::untyped::{Collection, EditKind};
 use crate::{Failure, Kind};
 
@@ -41,7 +41,8 @@ fn is_some<S: serde::Serializer>(repair: &Option<Repair>, serializer: S) -> Resu
 }
 
 impl Finding {
-    /// A resource that bears the provider's marks, and belongs to no object. `marks` says whose it seems.
+    /// A cloud resource that has the provider's tags, but belongs to no object. `marks` says what the tags
+    /// indicate.
     pub fn orphan(resource: impl Display, marks: impl Display) -> Self {
         let remedy = "Find out whether another management cluster owns it. If none does, remove it by hand.";
         Self::new("orphan", resource, format!("{marks}, but belongs to no object here"), remedy)
@@ -52,7 +53,8 @@ impl Finding {
         Self::new("credentials", subject, problem, remedy)
     }
 
-    /// Has `--fix` merge `part` into the object of its name, or create it. `done` is then printed.
+    /// Makes `--fix` merge `part` into the object with the same name, or create that object. `done` is
+    /// printed afterwards.
     pub fn repaired_by_merging<K: Kind + Serialize>(self, part: &K, done: String) -> Self {
         let edits = [EditKind::Create(json!(part)), EditKind::Merge(json!(part))];
         let edits = edits.map(|kind| Collection::of::<K>().edit(part.meta(), kind)).into();
@@ -87,7 +89,7 @@ impl Finding {
 }
 
 impl Diagnosis {
-    /// In an order that does not depend on which server answered first.
+    /// Adds findings in a fixed order, which does not depend on which server answered first.
     pub(crate) fn add(&mut self, mut findings: Vec<Finding>) {
         // Of two equal findings, the one that can be repaired stays.
         findings.sort_by_key(|finding| finding.repair.is_none());
@@ -104,7 +106,7 @@ impl Diagnosis {
         }
     }
 
-    /// Takes in how reading each kind went, and says whether all could be read.
+    /// Reports each kind that could not be listed. Returns whether all could be.
     pub(crate) fn note_loads(&mut self, loads: impl Iterator<Item = (String, Result<(), Failure>)>) -> bool {
         let remedy = "Install or upgrade the CRD, or see to its conversion webhook or to the permission.";
         let unread: Vec<_> =
@@ -117,19 +119,20 @@ impl Diagnosis {
         false
     }
 
-    /// A check that could not be made is an error, unless there is a finding to act on first.
+    /// Returns 1 if there are findings. Otherwise it returns 2 if a check could not be made, and 0 if all is
+    /// well.
     pub(crate) fn exit_code(&self) -> u8 {
         if self.findings.is_empty() { 2 * u8::from(!self.unchecked.is_empty()) } else { 1 }
     }
 
     pub(crate) fn write(&self, page: &mut Page) {
         let saved = self.backup.iter().map(|file| format!("saved what it touched to {}", file.display()));
-        page.section("Repaired", saved.chain(self.repairs.iter().cloned()).map(|line| (GOOD, line)));
+        page.section("Repaired", saved.chain(self.repairs.iter().cloned()).map(|line| (SUCCESS, line)));
         let lines = |Finding { check, subject, problem, remedy, .. }: &Finding| {
-            [(NOTABLE, format!("[{check}] {subject}: {problem}")), (Style::new(), format!("  {remedy}"))]
+            [(CAUTION, format!("[{check}] {subject}: {problem}")), (Style::new(), format!("  {remedy}"))]
         };
         page.section("Findings", self.findings.iter().flat_map(lines));
-        page.section("Could not be checked", self.unchecked.iter().map(|line| (GRAVE, line.clone())));
+        page.section("Could not be checked", self.unchecked.iter().map(|line| (DANGER, line.clone())));
 
         let fixable = self.findings.iter().filter(|finding| finding.repair.is_some()).count();
         let counts = [(fixable, "that --fix repairs"), (self.unchecked.len(), "not checked")];

@@ -5,14 +5,14 @@ use kube::api::ObjectMeta;
 use serde::Deserialize;
 use tower::BoxError;
 
-/// The facts of `deploy/<provider>` that `doctor` needs.
+/// What `doctor` needs to know about `deploy/<provider>`.
 #[derive(Clone, Copy, Debug)]
 pub struct Manifests {
     /// The text of `rbac.yaml`.
     pub rbac: &'static str,
-    /// Where it is installed by default.
+    /// The namespace in which the provider is installed by default.
     pub namespace: &'static str,
-    /// A label selector for what is installed, which also matches what the Go provider installed.
+    /// A label selector that matches both our installed objects and those of the Go provider.
     pub selector: &'static str,
 }
 
@@ -40,9 +40,9 @@ pub struct Right<'a> {
     pub group: &'a str,
     /// The resource, with any subresource.
     pub resource: &'a str,
-    /// The one object that it is limited to.
+    /// The object's name, if the right is limited to one object.
     pub name: Option<&'a str>,
-    /// It is needed only in the controller's own namespace.
+    /// Whether the right is needed only in the controller's own namespace.
     pub is_local: bool,
     /// The RBAC verb.
     pub verb: &'a str,
@@ -62,7 +62,7 @@ impl Rbac {
         &self.0
     }
 
-    /// Sorted, and each once.
+    /// Every right that the roles grant, sorted and without duplicates.
     pub fn rights(&self) -> Vec<Right<'_>> {
         let mut rights = Vec::new();
         for (role, rule) in self.0.iter().flat_map(|role| role.rules.iter().map(move |rule| (role, rule))) {

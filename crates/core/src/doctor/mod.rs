@@ -5,6 +5,7 @@
 
 mod deployment;
 mod diagnosis;
+mod fix;
 mod manifests;
 mod permissions;
 mod provider_checks;
@@ -16,10 +17,10 @@ use kube::Client;
 
 pub use self::deployment::Deployment;
 pub use self::diagnosis::{Diagnosis, Finding};
+pub(crate) use self::fix::Backup;
 pub use self::manifests::{Manifests, Rbac, RbacObject, Right};
+pub(crate) use self::provider_checks::{AnyDoctorCheck, CheckedCache};
 pub use self::provider_checks::{DoctorCheck, DoctorRun};
-pub(crate) use self::provider_checks::{Examine, Examining};
-pub(crate) use self::repair::Backup;
 pub use self::repair::{Repair, Stage};
 
 /// What this binary expects to be installed, and a client to see what is.

@@ -26,7 +26,7 @@ impl Installation<'_> {
 
     async fn missing_permissions(&self) -> Result<Vec<Finding>, Failure> {
         let mut rights = self.rbac.rights();
-        // Not being allowed to list Deployments shows below.
+        // If Deployments cannot be listed, the check of this kubeconfig below reports that.
         let deployments = self.deployments().await.unwrap_or_default();
         let mut accounts: Vec<_> =
             deployments.iter().filter(|it| it.is_keelson()).map(Deployment::account).collect();
@@ -36,7 +36,8 @@ impl Installation<'_> {
 
         let mut findings = Vec::new();
         if !accounts.is_empty() {
-            // A provider that is installed in two halves has each right in one of them.
+            // A provider can be installed as two Deployments. Each right is then needed by only one of their
+            // accounts.
             let mut lacking = rights.clone();
             for account in &accounts {
                 lacking = self.lacking(Some(account), &lacking).await?;
@@ -49,7 +50,8 @@ impl Installation<'_> {
         rights.retain(|right| !right.is_local);
         let mut lacking = self.lacking(None, &rights).await?;
         let may_write = rights.iter().any(|right| right.verb == "patch" && !lacking.contains(right));
-        // One that may only read is meant for `doctor` and `plan`, and one that may write for a controller.
+        // A read-only kubeconfig is meant for `doctor` and `plan`, so it needs only the reads. A kubeconfig
+        // that can write is taken to be the controller's.
         lacking.retain(|right| right.is_read() || may_write && accounts.is_empty());
         findings.extend(finding("this kubeconfig", &lacking, "Grant that, or use another kubeconfig."));
         Ok(findings)
@@ -70,7 +72,7 @@ impl Installation<'_> {
             .collect())
     }
 
-    /// Without an `account`, it asks for the caller.
+    /// Asks whether `account` has the right. Without an account, it asks about the caller.
     async fn allows(&self, account: Option<&Key>, right: Right<'_>) -> Result<bool, Failure> {
         const ATTEMPT: &str = "ask what is allowed";
         let Right { group, resource, name, is_local, verb } = right;

@@ -1,4 +1,4 @@
-//! The part of `doctor` that a provider writes: credentials and orphans.
+//! The checks that a provider adds to `doctor`, such as credentials and orphaned resources.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,25 +16,26 @@ use crate::terminal::Progress;
 use crate::untyped::Collection;
 use crate::{Cache, Failure, Key, Pass, Reconciled};
 
-/// Looks at the cloud through the objects of one kind.
+/// Checks the cloud that the objects of one kind refer to.
 pub trait DoctorCheck: Send + Sync + 'static {
-    /// The kind that names credentials and a place in the cloud.
+    /// The kind whose objects name credentials and a location in the cloud.
     type Object: Reconciled;
 
-    /// Tries the object's credentials, and reports what it sees with them. A failure is a finding too.
+    /// Logs in with the object's credentials, and reports what is wrong in the cloud. A failure becomes a
+    /// finding.
     fn check(
         &self,
         pass: &Pass<Self::Object>,
-        examination: &DoctorRun,
+        run: &DoctorRun,
     ) -> impl Future<Output = Result<(), Failure>> + Send;
 
-    /// Looks in the places that the command line names, where no object may be left to lead to them.
+    /// Checks the cloud locations that flags name. No object may be left that refers to them.
     fn check_locations_from_flags(&self, _: &DoctorRun) -> impl Future<Output = Result<(), Failure>> + Send {
         async { Ok(()) }
     }
 }
 
-/// What all looks of one run share.
+/// The state that all checks of one `doctor` run share.
 pub struct DoctorRun {
     client: Client,
     findings: Mutex<Vec<Finding>>,
@@ -46,18 +47,20 @@ impl DoctorRun {
         Self { client, findings: Mutex::default(), visited: Mutex::default() }
     }
 
-    /// True once for each `place`, so that a project that many objects share is searched once.
+    /// Returns true only the first time for each `place`, so that a project that many objects share is
+    /// searched once.
     pub fn is_first_visit(&self, place: impl Into<String>) -> bool {
         self.visited.lock().insert(place.into())
     }
 
-    /// Adds findings. Equal ones count once.
+    /// Adds findings. Duplicates are reported once.
     pub fn report(&self, findings: impl IntoIterator<Item = Finding>) {
         self.findings.lock().extend(findings);
     }
 
-    /// The objects that match a label selector, live, in every namespace, and undecoded: any of them may
-    /// own a resource. Call it after reading the cloud, so that a new resource does not pass for an orphan.
+    /// Lists the matching objects from the API server, undecoded and regardless of `--namespace`, because any
+    /// of them may own a resource. Call it after reading the cloud, so that a new resource is not mistaken
+    /// for an orphan.
     pub async fn fetch_in_all_namespaces<K: Resource<DynamicType = ()>>(
         &self,
         selector: &str,
@@ -70,58 +73,58 @@ impl DoctorRun {
     }
 }
 
-/// An examiner of any kind, as the manager sees it.
-pub(crate) trait Examine: Send + Sync {
+/// A [`DoctorCheck`] of any kind, as the manager stores it.
+pub(crate) trait AnyDoctorCheck: Send + Sync {
     fn visit_all<'a>(
         &'a self,
         context: &'a Arc<Context>,
-        examination: &'a DoctorRun,
+        run: &'a DoctorRun,
         progress: &'a Progress,
         workers: usize,
     ) -> BoxFuture<'a, Vec<()>>;
 }
 
-pub(crate) struct Examining<E: DoctorCheck> {
-    pub examiner: E,
+pub(crate) struct CheckedCache<E: DoctorCheck> {
+    pub check: E,
     pub cache: Cache<E::Object>,
 }
 
-impl<E: DoctorCheck> Examining<E> {
-    async fn visit(&self, context: &Arc<Context>, examination: &DoctorRun, object: Decoded<E::Object>) {
+impl<E: DoctorCheck> CheckedCache<E> {
+    async fn visit(&self, context: &Arc<Context>, run: &DoctorRun, object: Decoded<E::Object>) {
         let subject = format!("{} {}", E::Object::kind(&()), Key::of(object.meta()));
         let object = match object.into_valid() {
             Ok(object) => object,
             Err(failure) => {
-                return examination.report([Finding::new("object", subject, failure, "Edit it.")]);
+                return run.report([Finding::new("object", subject, failure, "Edit it.")]);
             }
         };
         let (pass, deadline) =
-            (Pass::looking_at(Arc::clone(context), self.cache.clone(), object), context.pacing.deadline);
+            (Pass::detached(Arc::clone(context), self.cache.clone(), object), context.timing.deadline);
         let too_slow =
             |_| Err(Failure::new("examine it", format!("it took over {deadline:?} (--reconcile-timeout)")));
-        let examined = tokio::time::timeout(deadline, self.examiner.check(&pass, examination)).await;
+        let checked = tokio::time::timeout(deadline, self.check.check(&pass, run)).await;
         let remedy =
             "Correct its credentials or its server's address, and see that this host can reach that.";
-        let failure = examined.unwrap_or_else(too_slow).err();
-        examination.report(failure.map(|failure| Finding::credentials(subject, failure, remedy)));
+        let failure = checked.unwrap_or_else(too_slow).err();
+        run.report(failure.map(|failure| Finding::credentials(subject, failure, remedy)));
     }
 }
 
-impl<E: DoctorCheck> Examine for Examining<E> {
+impl<E: DoctorCheck> AnyDoctorCheck for CheckedCache<E> {
     fn visit_all<'a>(
         &'a self,
         context: &'a Arc<Context>,
-        examination: &'a DoctorRun,
+        run: &'a DoctorRun,
         progress: &'a Progress,
         workers: usize,
     ) -> BoxFuture<'a, Vec<()>> {
-        let visit = move |object| self.visit(context, examination, object);
+        let visit = move |object| self.visit(context, run, object);
         let visits = progress.each(self.cache.list(""), workers, |_| String::new(), visit);
         async move {
             let visited = visits.await;
-            let failure = self.examiner.check_locations_from_flags(examination).await.err();
+            let failure = self.check.check_locations_from_flags(run).await.err();
             let remedy = "Correct the flag or the credentials.";
-            examination.report(failure.map(|it| Finding::new("credentials", "the command line", it, remedy)));
+            run.report(failure.map(|it| Finding::new("credentials", "the command line", it, remedy)));
             visited
         }
         .boxed()

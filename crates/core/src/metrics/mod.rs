@@ -14,7 +14,8 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::{Metric, Registry};
 
 use self::sampled::{ProcessUsage, Queues};
-use crate::reconcile::{Ending, Queue};
+use crate::outcome::Ending;
+use crate::queue::Queue;
 use crate::{Action, Outcome, Retry};
 
 type Labels = Vec<(&'static str, String)>;
@@ -65,11 +66,11 @@ impl Metrics {
         let passes = counters("controller_runtime_reconcile", "Passes, by how they ended");
         let errors = counters("controller_runtime_reconcile_errors", "Passes that failed");
         let terminal_errors =
-            counters("controller_runtime_terminal_reconcile_errors", "Failures that no retry can cure");
+            counters("controller_runtime_terminal_reconcile_errors", "Failures that a retry cannot fix");
         let panics = counters("controller_runtime_reconcile_panics", "Passes that panicked");
         let retries = counters("workqueue_retries", "Passes scheduled after a failure");
         let requests = counters("rest_client_requests", "Requests to the Kubernetes API");
-        let changes = counters("keelson_changes", "Calls that change the world");
+        let changes = counters("keelson_changes", "Mutating calls");
 
         let mut timings = |name, help| {
             register(&mut registry, Timings::new_with_constructor(|| Histogram::new(SECONDS)), name, help)
@@ -112,7 +113,7 @@ impl Metrics {
         Ok(text)
     }
 
-    /// Starts a controller's series at zero, so that a rate sees their first increase.
+    /// Initialises a controller's series to zero, so that `rate()` sees their first increase.
     pub fn add_controller(&self, kind: Cow<'static, str>, workers: usize, queue: Arc<Queue>) {
         let (controller, queue_labels) = (controller_labels(&kind), queue_labels(&kind));
         for result in ["success", "error", "requeue", "requeue_after"] {

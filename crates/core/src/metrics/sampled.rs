@@ -12,7 +12,7 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
 use super::{Labels, controller_labels, queue_labels};
-use crate::reconcile::{Queue, QueueLoad};
+use crate::queue::{Queue, QueueLoad};
 
 /// The work queue of each controller.
 #[derive(Debug, Default)]
@@ -104,7 +104,7 @@ impl Collector for ProcessUsage {
 
 fn cpu_seconds(stat: &str) -> Option<f64> {
     const TICKS_PER_SECOND: f64 = 100.0;
-    // The command name before the parenthesis may hold spaces. User and system time are fields 14 and 15.
+    // The command name before the parenthesis may contain spaces. User and system time are fields 14 and 15.
     let times = stat.rsplit_once(')')?.1.split_whitespace().skip(11).take(2);
     times.map(|ticks| ticks.parse::<f64>().ok()).sum::<Option<f64>>().map(|ticks| ticks / TICKS_PER_SECOND)
 }

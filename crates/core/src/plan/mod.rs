@@ -1,4 +1,4 @@
-//! What the next pass over every object would do.
+//! The `plan` command: a dry run that shows what the next pass over every object would do.
 
 mod text;
 
@@ -6,7 +6,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
-use crate::reconcile::Ending;
+use crate::outcome::Ending;
 use crate::{Change, Key, Outcome};
 
 /// The result of `plan`. Its JSON form is a stable interface.
@@ -23,20 +23,21 @@ pub(crate) struct Entry {
     namespace: String,
     name: String,
     state: State,
-    /// Why it waits, is skipped or could not be evaluated.
+    /// Why the object is waiting, is skipped or could not be evaluated.
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
     changes: Vec<Change>,
-    /// What follows the changes depends on their result, and is not listed.
+    /// Whether later steps are missing, because they depend on the result of a listed change.
     partial: bool,
-    /// Writes to the object itself, which do not count as changes.
+    /// Writes of status and metadata, which do not count as changes.
     bookkeeping: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum State {
-    Settled,
+    #[serde(rename = "settled")]
+    Converged,
     Changing,
     Waiting,
     Skipped,
@@ -57,7 +58,7 @@ impl Entry {
     pub fn new(kind: &str, key: Key, ending: Ending, changes: Vec<Change>, bookkeeping: Vec<String>) -> Self {
         let (state, reason) = match ending {
             Ending::Planned => (State::Changing, None),
-            Ending::Reached(Outcome::Done) => (State::Settled, None),
+            Ending::Reached(Outcome::Done) => (State::Converged, None),
             Ending::Reached(Outcome::Waiting { reason, .. }) => (State::Waiting, Some(reason)),
             Ending::Skipped(reason) => (State::Skipped, Some(reason)),
             Ending::Failed(failure) => (State::Error, Some(failure.to_string())),
@@ -113,7 +114,7 @@ mod tests {
     use crate::terminal::Page;
     use crate::testing::key;
 
-    fn settled() -> Entry {
+    fn unchanged() -> Entry {
         Entry::new(
             "Widget",
             key("a"),
@@ -138,8 +139,8 @@ mod tests {
 
     #[test]
     fn bookkeeping_is_no_change_and_an_error_outranks_changes() {
-        assert_eq!(Plan::new(vec![settled(), paused()]).exit_code(), 0);
-        assert_eq!(Plan::new(vec![settled(), changing()]).exit_code(), 1);
+        assert_eq!(Plan::new(vec![unchanged(), paused()]).exit_code(), 0);
+        assert_eq!(Plan::new(vec![unchanged(), changing()]).exit_code(), 1);
         assert_eq!(Plan::new(vec![changing(), broken()]).exit_code(), 2);
     }
 
@@ -187,7 +188,7 @@ Bookkeeping, which is no change:
 4 objects: 1 change, 1 destructive, 1 skipped, 1 not evaluated.
 ";
         let mut page = Page::new(ColorChoice::Never);
-        Plan::new(vec![settled(), changing(), broken(), paused()]).write(&mut page);
+        Plan::new(vec![unchanged(), changing(), broken(), paused()]).write(&mut page);
         assert_eq!(page.text, expected);
     }
 }

@@ -1,11 +1,11 @@
-//! A plan as people read it.
+//! The text form of a plan.
 
 use std::fmt::{self, Display, Formatter};
 
 use clap::builder::styling::Style;
 
 use super::{Entry, Plan, State, Summary};
-use crate::terminal::{ASIDE, GOOD, GRAVE, HEADING, NOTABLE, Page, counted};
+use crate::terminal::{CAUTION, DANGER, DIMMED, HEADING, Page, SUCCESS, counted};
 use crate::{Action, Change, Key};
 
 impl Plan {
@@ -15,7 +15,7 @@ impl Plan {
         for (title, state, style) in [
             ("Waiting", State::Waiting, Style::new()),
             ("Skipped", State::Skipped, Style::new()),
-            ("Could not be evaluated", State::Error, GRAVE),
+            ("Could not be evaluated", State::Error, DANGER),
         ] {
             let line =
                 |entry: &Entry| Some((style, format!("{}: {}", entry.title(), entry.reason.as_ref()?)));
@@ -24,7 +24,7 @@ impl Plan {
         let keeping = self.objects.iter().filter(|entry| !entry.bookkeeping.is_empty());
         page.section(
             "Bookkeeping, which is no change",
-            keeping.map(|entry| (ASIDE, format!("{}: {}", entry.title(), entry.bookkeeping.join(", ")))),
+            keeping.map(|entry| (DIMMED, format!("{}: {}", entry.title(), entry.bookkeeping.join(", ")))),
         );
         page.line(HEADING, &self.summary.to_string());
     }
@@ -36,7 +36,7 @@ impl Entry {
     }
 
     fn change_lines(&self) -> impl Iterator<Item = (Style, String)> {
-        let more = (ASIDE, "    Any later step depends on the result, and is not shown.".into());
+        let more = (DIMMED, "    Any later step depends on the result, and is not shown.".into());
         let title = (Style::new(), self.title());
         [title].into_iter().chain(self.changes.iter().map(change_line)).chain(self.partial.then_some(more))
     }
@@ -44,12 +44,12 @@ impl Entry {
 
 fn change_line(change: &Change) -> (Style, String) {
     let (style, mark) = match change.action {
-        Action::Create => (GOOD, '+'),
-        Action::Update => (NOTABLE, '~'),
-        Action::Destroy => (GRAVE, '-'),
+        Action::Create => (SUCCESS, '+'),
+        Action::Update => (CAUTION, '~'),
+        Action::Destroy => (DANGER, '-'),
     };
     if change.is_destructive {
-        (GRAVE, format!("  {mark} {change} [destructive]"))
+        (DANGER, format!("  {mark} {change} [destructive]"))
     } else {
         (style, format!("  {mark} {change}"))
     }

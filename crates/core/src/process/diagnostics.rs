@@ -26,7 +26,7 @@ use crate::metrics::Metrics;
 
 const PATH: &str = "/metrics";
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-/// How long a token that passed is not reviewed again.
+/// How long an accepted token is cached before it is reviewed again.
 const GRANT_LIFETIME: Duration = Duration::from_secs(60);
 
 /// With a `reviewer`, a reader needs a bearer token that may `get` the path `/metrics`.
@@ -53,7 +53,7 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 
 struct Guard {
     client: Client,
-    /// When each token last passed, by its hash.
+    /// When each token was last accepted, by the token's hash.
     granted: Mutex<HashMap<Vec<u8>, Instant>>,
 }
 

@@ -17,28 +17,28 @@ pub(super) struct Flags {
     /// Kubeconfig to use [default: $KUBECONFIG, the pod's service account, then ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// Look after this namespace only [default: all]
+    /// Reconcile objects in this namespace only [default: all]
     #[arg(long, default_value = "", hide_default_value = true)]
     pub namespace: String,
-    /// How often a settled object is checked against the world [default: 10m, unless the provider has its own]
+    /// How often an unchanged object is reconciled again [default: 10m, unless the provider has its own]
     #[arg(long, value_parser = duration, value_name = "DURATION")]
     pub sync_period: Option<Duration>,
-    /// Passes that may run at once, for each kind that has no flag of its own set
+    /// Objects of one kind that may be reconciled at once, unless that kind's own flag is set
     #[arg(long, default_value = "10", value_name = "N")]
     pub max_concurrent_reconciles: NonZeroUsize,
-    /// Deadline for one pass over one object
+    /// Timeout for one reconcile of one object
     #[arg(long, default_value = "2m", value_parser = duration, value_name = "DURATION")]
     pub reconcile_timeout: Duration,
-    /// Delay after an object's first failure; it doubles with each further one
+    /// Delay before the first retry of a failing object; it doubles with each further failure
     #[arg(long, default_value = "1s", value_parser = duration, value_name = "DURATION")]
     pub error_backoff_min: Duration,
     /// Longest delay between the retries of a failing object
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
     pub error_backoff_max: Duration,
-    /// How long passes in progress may go on after SIGTERM
+    /// How long running reconciles may continue after SIGTERM
     #[arg(long, default_value = "25s", value_parser = duration, value_name = "DURATION")]
     pub shutdown_timeout: Duration,
-    /// Deadline for one request to the Kubernetes API
+    /// Timeout for one request to the Kubernetes API
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     pub kube_api_timeout: Duration,
     /// Requests per second to the Kubernetes API [default: no limit but the server's]
@@ -77,13 +77,13 @@ pub(super) struct ElectionFlags {
     /// The lease's namespace [default: the pod's]
     #[arg(long = "leader-election-namespace", env = "POD_NAMESPACE", value_name = "NAMESPACE")]
     pub lease_namespace: Option<String>,
-    /// How long a standby waits for a silent leader
+    /// How long a standby waits for a leader that has stopped renewing
     #[arg(long = "leader-elect-lease-duration", alias = "leader-election-lease-duration", default_value = "15s", value_parser = duration, value_name = "DURATION")]
     pub lease_duration: Duration,
-    /// How long a leader goes on without a renewal
+    /// How long a leader keeps working without a successful renewal
     #[arg(long = "leader-elect-renew-deadline", alias = "leader-election-renew-deadline", default_value = "10s", value_parser = duration, value_name = "DURATION")]
     pub renew_deadline: Duration,
-    /// Interval between renewals, and between tries to acquire
+    /// Interval between renewals, and between attempts to acquire the lease
     #[arg(long = "leader-elect-retry-period", alias = "leader-election-retry-period", default_value = "2s", value_parser = duration, value_name = "DURATION")]
     pub retry_period: Duration,
 }

@@ -1,4 +1,4 @@
-//! The probes.
+//! The liveness and readiness probes.
 
 use std::sync::Arc;
 
@@ -6,13 +6,17 @@ use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
 
-use crate::cache::Feed;
+use crate::cache::Informer;
 
-/// `/healthz` answers as long as the one thread that runs the controllers does. `/readyz` also needs
-/// each of `feeds` loaded, on a standby too, and otherwise names those that are not.
-pub(super) fn router(feeds: Vec<Arc<dyn Feed>>) -> Router {
+/// `/healthz` answers as long as the thread that runs the controllers is responsive. `/readyz` fails until
+/// each of `informers` has synced, on a standby too, and names those that have not.
+pub(super) fn router(informers: Vec<Arc<dyn Informer>>) -> Router {
     let ready = move || {
-        let missing: Vec<_> = feeds.iter().filter(|feed| !feed.is_loaded()).map(|feed| feed.kind()).collect();
+        let missing: Vec<_> = informers
+            .iter()
+            .filter(|informer| !informer.is_loaded())
+            .map(|informer| informer.kind())
+            .collect();
         std::future::ready(if missing.is_empty() {
             (StatusCode::OK, "ok".to_owned())
         } else {

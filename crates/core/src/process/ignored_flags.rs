@@ -1,6 +1,6 @@
-//! Flags of the Go controllers that mean nothing here.
+//! Flags of the Go controllers that are accepted, but have no effect here.
 //!
-//! Existing Deployments and the Cluster API Operator pass them, and an unknown flag is a crash loop.
+//! Existing Deployments and the Cluster API Operator pass them, and an unknown flag would cause a crash loop.
 
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 
@@ -26,14 +26,14 @@ const WITH_VALUE: [&str; 16] = [
 ];
 const SWITCHES: [&str; 3] = ["contention-profiling", "log-json-split-stream", "log-text-split-stream"];
 
-/// The names of those that were given.
+/// The names of the ignored flags that are on the command line.
 #[derive(Debug)]
 pub(super) struct IgnoredFlags(pub Vec<&'static str>);
 
 impl Args for IgnoredFlags {
     fn augment_args(command: Command) -> Command {
         let hidden = |name: &'static str| Arg::new(name).long(name).hide(true);
-        // A provider with a webhook has given those flags a meaning.
+        // A provider with a webhook defines the webhook flags itself.
         let is_free = |name: &&str| command.get_arguments().all(|flag| flag.get_long() != Some(name));
         let with_value: Vec<_> = WITH_VALUE.into_iter().filter(is_free).map(hidden).collect();
         command.args(with_value).args(SWITCHES.map(|name| hidden(name).switch(())))

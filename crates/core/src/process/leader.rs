@@ -1,7 +1,7 @@
 //! Leader election on a Lease, compatible with client-go's.
 //!
-//! Every write is conditional, and every expiry is judged on this host's monotonic clock. A leader
-//! gives up sooner than a standby takes over, so the two never overlap, whatever their clocks say.
+//! Every write is conditional, and every expiry is measured on this host's monotonic clock. A leader gives up
+//! sooner than a standby takes over, so the two never overlap, even if their wall clocks differ.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,31 +16,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use tracing::{info, warn};
 
 use super::flags::ElectionFlags;
-use crate::{Interruption, Key, Result, describe};
-
-/// Whether this process may change anything right now.
-#[derive(Clone)]
-pub(crate) struct Leadership(Option<Arc<Mutex<Instant>>>);
-
-impl Leadership {
-    /// For a process that runs without an election.
-    pub fn uncontested() -> Self {
-        Self(None)
-    }
-
-    #[cfg(test)]
-    pub fn until(deadline: Instant) -> Self {
-        Self(Some(Arc::new(Mutex::new(deadline))))
-    }
-
-    /// Asks the clock and not a flag, so a process that was frozen knows at once.
-    pub fn check(&self) -> Result<()> {
-        match &self.0 {
-            Some(until) if Instant::now() >= *until.lock() => Err(Interruption::NOT_LEADER.into()),
-            _ => Ok(()),
-        }
-    }
-}
+use crate::leadership::Leadership;
+use crate::{Key, describe};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ElectionError {
@@ -61,7 +38,7 @@ pub(super) struct Elector {
     renew_deadline: Duration,
     retry_period: Duration,
     leading_until: Arc<Mutex<Instant>>,
-    /// The lease as last seen, and since when it has looked like that.
+    /// The lease as it was last seen, and since when it has been unchanged.
     observed: Option<(Lease, Instant)>,
 }
 
@@ -97,10 +74,10 @@ impl Elector {
     }
 
     pub fn leadership(&self) -> Leadership {
-        Leadership(Some(Arc::clone(&self.leading_until)))
+        Leadership::elected(Arc::clone(&self.leading_until))
     }
 
-    /// Ends once this process leads.
+    /// Returns when this process has become the leader.
     pub async fn acquire(&mut self) {
         info!(lease = %self.lease, identity = self.identity, "waiting for the lease");
         while self.attempt(Instant::now() + self.renew_deadline).await != Some(true) {
@@ -109,7 +86,7 @@ impl Elector {
         info!(lease = %self.lease, "leading");
     }
 
-    /// Renews the lease, and ends only when it is lost.
+    /// Keeps renewing the lease. Returns only when the lease is lost.
     pub async fn hold(&mut self) -> ElectionError {
         loop {
             let deadline = *self.leading_until.lock();
@@ -124,7 +101,7 @@ impl Elector {
     /// Lets a standby take over without waiting for the lease to expire.
     pub async fn release(&mut self) {
         *self.leading_until.lock() = Instant::now();
-        // Read afresh: a renewal may have been cut off after the server stored it.
+        // Read the lease again, because a renewal may have been cancelled after the server stored it.
         let released = async {
             let Some(mut lease) = self.api.get_opt(&self.lease.name).await?.filter(|lease| self.holds(lease))
             else {
@@ -141,10 +118,11 @@ impl Elector {
         warn!(lease = %self.lease, error, "cannot release the lease; it will expire");
     }
 
-    /// Tries once to take or renew the lease. `None` if the server did not say who has it.
+    /// Tries once to acquire or renew the lease, and returns whether it is ours. Returns `None` if the
+    /// request failed.
     async fn attempt(&mut self, deadline: Instant) -> Option<bool> {
         let started = Instant::now();
-        // Half the time, so that one hung request leaves room for another.
+        // Allow half of the renew deadline, so that there is time for a retry if this request hangs.
         let answer = timeout_at(deadline.min(started + self.renew_deadline / 2), self.claim()).await;
         let error = match answer {
             Ok(Ok(ours)) => {
@@ -170,7 +148,7 @@ impl Elector {
         }
         let Some(lease) = self.api.get_opt(&self.lease.name).await? else {
             let metadata = ObjectMeta { name: Some(self.lease.name.clone()), ..ObjectMeta::default() };
-            // Deleting a lease does not stop its holder, so a standby still waits it out.
+            // Deleting a lease does not stop its holder, so a standby still waits for the lease's duration.
             return if self.is_held_by_another() {
                 Ok(false)
             } else {
@@ -195,7 +173,7 @@ impl Elector {
         })
     }
 
-    /// Stores the lease as ours, on condition that it is still at the version given.
+    /// Stores the lease with this process as its holder, unless the lease has changed since it was read.
     async fn write(&mut self, mut lease: Lease) -> kube::Result<()> {
         let now = Some(MicroTime(Timestamp::now()));
         let mut spec = lease.spec.clone().unwrap_or_default();
@@ -291,7 +269,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn the_holders_clock_plays_no_part() {
+    async fn the_holders_wall_clock_is_ignored() {
         let api = FakeApi::default();
         let spec = json!({"holderIdentity": "go", "leaseDurationSeconds": 40, "renewTime": "2001-01-01T00:00:00.000000Z"});
         api.put(

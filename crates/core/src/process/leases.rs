@@ -1,10 +1,10 @@
-//! The one thing that a background chore may write.
+//! The Lease client of a leader task. Leases are the only objects that a provider may write outside a pass.
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::PostParams;
 use kube::{Api, Client};
 
-use super::Leadership;
+use crate::leadership::Leadership;
 
 /// Reads and writes Leases, for as long as the process leads.
 pub struct Leases {
@@ -13,7 +13,7 @@ pub struct Leases {
 }
 
 impl Leases {
-    /// Reads one.
+    /// Reads a lease.
     pub async fn get(&self, namespace: &str, name: &str) -> kube::Result<Option<Lease>> {
         Api::namespaced(self.client.clone(), namespace).get_opt(name).await
     }

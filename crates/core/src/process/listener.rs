@@ -1,4 +1,4 @@
-//! Serves HTTP or HTTPS on an address written as Go writes it.
+//! Serves HTTP or HTTPS on an address in Go's notation, such as `:8443`.
 
 use std::io;
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub(super) struct ListenError {
     source: io::Error,
 }
 
-/// Serves in the background for the life of the process. The address `0`, or none, turns it off.
+/// Serves in the background until the process exits. The address `0` or an empty address disables the
+/// listener.
 pub(super) async fn spawn(
     name: &'static str,
     address: &str,
@@ -39,7 +40,7 @@ pub(super) async fn spawn(
     tokio::spawn(async move {
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(greet(stream, router.clone(), tls.clone()))),
+                Ok((stream, _)) => drop(tokio::spawn(accept_tls(stream, router.clone(), tls.clone()))),
                 Err(error) => {
                     warn!(listener = name, %error, "cannot accept a connection");
                     tokio::time::sleep(Duration::from_secs(1)).await;
@@ -50,7 +51,7 @@ pub(super) async fn spawn(
     Ok(())
 }
 
-/// `:port` means every address: of both families, unless the host has no IPv6.
+/// `:port` means all IPv4 and IPv6 addresses, or all IPv4 addresses if the host has no IPv6.
 async fn bind(address: &str) -> io::Result<TcpListener> {
     if !address.starts_with(':') {
         return TcpListener::bind(address).await;
@@ -63,14 +64,14 @@ async fn bind(address: &str) -> io::Result<TcpListener> {
     }
 }
 
-async fn greet(stream: TcpStream, router: Router, tls: Option<TlsAcceptor>) {
-    let Some(tls) = tls else { return converse(stream, router).await };
+async fn accept_tls(stream: TcpStream, router: Router, tls: Option<TlsAcceptor>) {
+    let Some(tls) = tls else { return serve_http(stream, router).await };
     if let Ok(Ok(stream)) = tokio::time::timeout(CLIENT_TIMEOUT, tls.accept(stream)).await {
-        converse(stream, router).await;
+        serve_http(stream, router).await;
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+async fn serve_http(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(CLIENT_TIMEOUT);
     if let Err(error) = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await {

@@ -8,7 +8,7 @@ use tracing_subscriber::{Layer, registry};
 
 use super::Format;
 
-/// The level for a klog verbosity. A plan is its own output, and logs only what is wrong.
+/// The log level for a klog verbosity. By default, `plan` and `doctor` log only errors.
 pub(super) fn level(verbosity: u32, planning: bool) -> Level {
     match verbosity {
         0..=2 if planning => Level::ERROR,
@@ -18,7 +18,7 @@ pub(super) fn level(verbosity: u32, planning: bool) -> Level {
 }
 
 pub(super) fn init(binary: &str, format: Format, level: Level) {
-    // Fails only if one is installed already.
+    // This fails only if a subscriber is already installed.
     let _ = tracing::subscriber::set_global_default(subscriber(binary, format, level, std::io::stderr));
     // The message of a panic can quote the data that caused it, and that may be a secret.
     std::panic::set_hook(Box::new(|panic| {
@@ -26,8 +26,8 @@ pub(super) fn init(binary: &str, format: Format, level: Level) {
     }));
 }
 
-/// Libraries are silent at every level: kube logs whole reply bodies, those of Secrets too. Their
-/// errors reach the log through our own lines.
+/// Logs from libraries are dropped at every level, because kube logs whole reply bodies, including those of
+/// Secrets. Library errors still appear in our own log lines.
 fn subscriber<W>(
     binary: &str,
     format: Format,

@@ -24,7 +24,6 @@ use serde::Serialize;
 use tower::BoxError;
 
 use self::flags::Flags;
-pub(crate) use self::leader::Leadership;
 pub use self::leases::Leases;
 pub use self::manager::Manager;
 use crate::doctor::Diagnosis;
@@ -41,24 +40,24 @@ pub struct About {
     pub version: &'static str,
     /// The first line of `--help`.
     pub description: &'static str,
-    /// The lease of the Go controller that it replaces, so that the two never lead together.
+    /// The name of the Go controller's lease. Using the same lease prevents both from leading at once.
     pub lease: &'static str,
     /// The default of `--leader-elect`.
     pub leader_elect: bool,
 }
 
-/// The flags of one binary, and the wiring that they configure.
+/// The flags of one binary, and the controllers that it sets up from them.
 pub trait Provider: Args {
     /// The fixed facts about the binary.
     const ABOUT: About;
 
-    /// What `doctor` compares a cluster with.
+    /// What the binary's manifests install. `doctor` compares the cluster with this.
     const MANIFESTS: Manifests;
 
     /// The CRDs that the binary owns.
     fn crds() -> Vec<CustomResourceDefinition>;
 
-    /// Gives a common flag the spelling, variable or default that the Go controller had for it.
+    /// Gives a common flag the alias, environment variable or default that it had in the Go controller.
     fn adapt_flag(flag: Arg) -> Arg {
         flag
     }
@@ -107,12 +106,12 @@ enum Format {
     Json,
 }
 
-/// The whole of a provider's `main`.
+/// Parses the command line and runs the command. A provider's `main` calls only this.
 pub fn run<P: Provider>() -> ExitCode {
     let (task, flags, provider) = parse::<P>(std::env::args_os()).unwrap_or_else(|error| error.exit());
     let is_inspecting = matches!(task, Some(Task::Plan(_) | Task::Doctor { .. }));
     logging::init(P::ABOUT.name, flags.logging_format, logging::level(flags.verbosity, is_inspecting));
-    // Fails only if one is installed already.
+    // This fails only if a crypto provider is already installed.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
 
     execute(task, flags, provider).unwrap_or_else(|error| {
@@ -140,14 +139,15 @@ fn parse<P: Provider>(
         .version(P::ABOUT.version)
         .about(P::ABOUT.description)
         .long_about(None)
-        // As in Go, the last of a repeated flag wins: tools append theirs to a Deployment's own.
+        // As in Go, the last value of a repeated flag wins. Tools append their flags to those of a
+        // Deployment.
         .args_override_self(true)
         .try_get_matches_from(arguments.into_iter().map(|argument| with_hyphens(argument.into())))?;
     let task = matches.subcommand().map(|_| Task::from_arg_matches(&matches)).transpose()?;
     Ok((task, Flags::from_arg_matches(&matches)?, P::from_arg_matches(&matches)?))
 }
 
-/// Kubernetes' programs take `_` for `-` in the name of a flag.
+/// Kubernetes programs accept `_` in place of `-` in the name of a flag.
 fn with_hyphens(argument: OsString) -> OsString {
     let Some(flag) = argument.to_str().filter(|text| text.starts_with("--")) else { return argument };
     let (name, value) = flag.split_at(flag.find('=').unwrap_or(flag.len()));
@@ -159,7 +159,7 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
         return print(&crd::to_yaml(&P::crds())?, 0);
     }
     let mut manager = Manager::new(P::ABOUT, P::crds, flags);
-    // Passes mostly wait for the network, so one thread serves them all, and costs least.
+    // Passes mostly wait for the network, so a single thread is enough and uses the least memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(provider.setup(&mut manager))?;
     let shutdown_hooks = manager.take_shutdown_hooks();
@@ -179,7 +179,7 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
         }
     });
     runtime.block_on(shutdown_hooks);
-    // A name look-up that hangs must not hold up the exit.
+    // A DNS lookup that hangs must not delay the exit.
     runtime.shutdown_background();
     ended
 }
@@ -195,7 +195,8 @@ impl Presentation {
     }
 }
 
-/// Unlike `print!`, does not panic when the reader is `head`.
+/// Writes to standard output. Unlike `print!`, it does not panic when the reader closes the pipe, as `head`
+/// does.
 fn print(text: &str, exit_code: u8) -> Result<ExitCode, BoxError> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

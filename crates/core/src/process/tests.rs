@@ -56,7 +56,7 @@ fn verbosity_has_all_of_its_go_spellings() {
 }
 
 #[test]
-fn what_go_deployments_pass_is_accepted_and_the_idle_flags_are_known() {
+fn the_flags_of_go_deployments_are_accepted_and_the_ignored_ones_are_listed() {
     let flags = flags(
         "--feature-gates=A=true,B=false --feature-gates= --kube-api-qps=20 --kube-api-burst=30 --vmodule=x=2 \
          --tls-min-version=VersionTLS13 --tls-cipher-suites=A,B --webhook-port=9443 --contention-profiling \
@@ -83,7 +83,7 @@ fn the_spellings_of_older_go_controllers_mean_the_same() {
 }
 
 #[test]
-fn a_provider_can_respell_a_common_flag_and_change_its_default() {
+fn a_provider_can_alias_a_common_flag_and_change_its_default() {
     for (line, expected) in [("", ":1"), ("plan --probes=:2", ":2"), ("--probes=:2 --health-addr=:3", ":3")] {
         assert_eq!(flags(line).unwrap().listeners.health_addr, expected, "{line}");
     }

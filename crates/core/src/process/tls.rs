@@ -16,14 +16,14 @@ pub(super) struct TlsFlags {
     /// Oldest TLS version that the listeners accept
     #[arg(long, value_enum, default_value = "VersionTLS12", value_name = "VERSION")]
     tls_min_version: MinVersion,
-    /// TLS 1.2 cipher suites that they accept, by their IANA names [default: all that are safe]
+    /// TLS 1.2 cipher suites that the listeners accept, by their IANA names [default: all that are safe]
     #[arg(long, value_delimiter = ',', value_name = "SUITES")]
     tls_cipher_suites: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum MinVersion {
-    // Nothing older is implemented, so asking for less gives this.
+    // Older versions are not implemented, so they mean TLS 1.2.
     #[value(name = "VersionTLS12", alias = "VersionTLS10", alias = "VersionTLS11")]
     Tls12,
     #[value(name = "VersionTLS13")]

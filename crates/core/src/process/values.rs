@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Longer waits are mistakes, and would overflow the clock.
+/// A longer duration is a typing mistake, and could overflow the clock.
 const MAX_DURATION: Duration = Duration::from_secs(366 * 24 * 3600);
 
 /// A positive duration such as `10m`, `600s` or `1h30m`.
@@ -16,7 +16,7 @@ pub fn duration(text: &str) -> Result<Duration, String> {
     Ok(duration)
 }
 
-/// Like [`duration`], for an interval that zero turns off. That gives the longest there is.
+/// Like [`duration`], for an interval that zero disables. Zero gives the longest allowed duration.
 pub fn duration_or_never(text: &str) -> Result<Duration, String> {
     let is_zero = text.parse::<kube::core::Duration>().is_ok_and(|parsed| Duration::from(parsed).is_zero());
     if is_zero { Ok(MAX_DURATION) } else { duration(text) }
@@ -33,7 +33,7 @@ pub fn boolean(text: &str) -> Result<bool, String> {
 
 /// Makes a flag work both bare and as `=true` or `=false`: `#[arg(long, switch = ())]`.
 pub trait Switch {
-    /// Applies the settings.
+    /// Makes the flag a boolean with an optional value.
     fn switch(self, _: ()) -> Self;
 }
 
@@ -46,7 +46,7 @@ impl Switch for clap::Arg {
     }
 }
 
-/// One `Name=true` of `--feature-gates`. An empty item is none.
+/// Parses one `Name=true` of `--feature-gates`. An empty item gives an empty name.
 pub fn feature_gate(text: &str) -> Result<(String, bool), String> {
     if text.trim().is_empty() {
         return Ok(Default::default());

@@ -1,4 +1,4 @@
-//! One pass from start to end: admission, the finalizer, the guards, and the report.
+//! Runs one pass: admission, the finalizer, the timeout and panic guard, and the status write.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -12,46 +12,23 @@ use kube::core::object::HasStatus;
 use serde_json::{Map, Value, json};
 use tracing::error;
 
-use super::events::Note;
+use super::events::PendingEvent;
 use super::intent::EmptySearch;
-use super::pass::Journal;
+use super::pass::PassLog;
 use super::writer::{Precondition, Write};
-use super::{Admission, Context, Controller, Mode, Outcome, Pass, Reconciler, Report};
+use super::{Admission, Context, Controller, Mode, Pass, Reconciler, Report};
 use crate::cache::{Decoded, Undecodable};
+use crate::outcome::Ending;
 use crate::wake::{Subscription, Waker};
-use crate::{Error, Failure, Interruption, Result};
+use crate::{Error, Failure, Interruption, Outcome, Result};
 
 type Status<R> = <<R as Reconciler>::Object as HasStatus>::Status;
 
-/// How a pass ended.
-#[derive(Debug, PartialEq)]
-pub(crate) enum Ending {
-    /// The object is on hold, or not this process's.
-    Skipped(String),
-    Reached(Outcome),
-    Failed(Failure),
-    /// It must be repeated on the current object.
-    Stale,
-    /// It got as far as a change that was held back.
-    Planned,
-}
-
-impl From<Error> for Ending {
-    fn from(error: Error) -> Self {
-        match error {
-            Error::Failed(failure) => Self::Failed(failure),
-            Error::Waiting { reason, poll } => Self::Reached(Outcome::Waiting { reason, poll }),
-            Error::Interrupted(Interruption::PLANNED) => Self::Planned,
-            Error::Stale | Error::Interrupted(_) => Self::Stale,
-        }
-    }
-}
-
-/// What a pass leaves behind.
+/// What the controller keeps from a finished pass.
 pub(super) struct Finished {
     pub ending: Ending,
-    pub journal: Journal,
-    /// The last version of the object that the pass took into account.
+    pub log: PassLog,
+    /// The last resource version that the pass took into account.
     pub version: Option<String>,
     pub empty_search: Option<EmptySearch>,
     pub subscriptions: Vec<Subscription>,
@@ -59,7 +36,7 @@ pub(super) struct Finished {
 
 /// How far the reconciler took a pass.
 enum Progress {
-    /// Nothing is left to report on: the finalizer is gone.
+    /// The finalizer is gone, so there is no status to write.
     Released,
     Held(String),
     NotAdmitted(String),
@@ -76,7 +53,7 @@ impl<R: Reconciler> Controller<R> {
     ) -> Finished {
         let mut finished = Finished {
             ending: Ending::Stale,
-            journal: Journal::default(),
+            log: PassLog::default(),
             version: object.meta().resource_version.clone(),
             empty_search,
             subscriptions: Vec::new(),
@@ -91,7 +68,7 @@ impl<R: Reconciler> Controller<R> {
                 finished = self.reconcile(context, Arc::clone(object), waker, finished.empty_search).await;
             }
         }
-        for note in finished.journal.notes.drain(..) {
+        for note in finished.log.events.drain(..) {
             context.publish(object.object_ref(&()), note).await;
         }
         finished
@@ -108,9 +85,9 @@ impl<R: Reconciler> Controller<R> {
         let mut pass =
             Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, empty_search);
         let progress = self.guarded(&mut pass).await;
-        pass.journal.is_partial = matches!(progress, Err(Error::Interrupted(Interruption::PLANNED)));
+        pass.log.is_partial = matches!(progress, Err(Error::Interrupted(Interruption::PLANNED)));
         let progress = match progress {
-            Ok(Progress::Released | Progress::Worked(Outcome::Done)) if !pass.journal.changes.is_empty() => {
+            Ok(Progress::Released | Progress::Worked(Outcome::Done)) if !pass.log.changes.is_empty() => {
                 Err(Error::Interrupted(Interruption::PLANNED))
             }
             progress => progress,
@@ -118,18 +95,18 @@ impl<R: Reconciler> Controller<R> {
         let ending = self.report(&mut pass, progress).await;
         Finished {
             ending,
-            version: pass.object.meta().resource_version.clone().filter(|_| pass.overtaken.is_none()),
+            version: pass.object.meta().resource_version.clone().filter(|_| pass.superseded.is_none()),
             empty_search: pass.empty_search,
-            journal: pass.journal,
+            log: pass.log,
             subscriptions: pass.subscriptions.into_inner(),
         }
     }
 
-    /// Turns a panic or a missed deadline into a failure of this one object.
+    /// Turns a panic or a timeout into a failure of this object only.
     async fn guarded(&self, pass: &mut Pass<R::Object>) -> Result<Progress> {
         const ATTEMPT: &str = "finish the pass";
         let context = Arc::clone(&pass.context);
-        let deadline = context.pacing.deadline;
+        let deadline = context.timing.deadline;
         match tokio::time::timeout(deadline, AssertUnwindSafe(self.work(pass)).catch_unwind()).await {
             Ok(Ok(progress)) => progress,
             Ok(Err(_panic)) => {
@@ -166,14 +143,14 @@ impl<R: Reconciler> Controller<R> {
     }
 
     async fn release(&self, pass: &mut Pass<R::Object>, scope: R::Scope) -> Result<Progress> {
-        // What is destroyed cannot be had back, so the cache's word is not enough.
+        // A destroy cannot be undone, so confirm the cached object with the API server.
         pass.ensure_current().await?;
         let outcome = self.reconciler.cleanup(pass, scope).await?;
         if outcome != Outcome::Done {
             return Ok(Progress::Worked(outcome));
         }
         pass.ensure_no_pending_intent()?;
-        if pass.overtaken.is_some() {
+        if pass.superseded.is_some() {
             return Err(Error::Stale);
         }
         pass.save("remove the finalizer", Self::edit_finalizer(finalizers::remove)).await?;
@@ -208,9 +185,9 @@ impl<R: Reconciler> Controller<R> {
             }
         }
         match (pass.write_status().await, ending) {
-            // A failure that the status showed before has had its event.
+            // If the status already showed this failure, its event has already been sent.
             (Ok(changed), Ending::Failed(failure)) if changed || !pass.status.shows_failure() => {
-                pass.journal.notes.push(failure_note(&failure));
+                pass.log.events.push(failure_event(&failure));
                 Ending::Failed(failure)
             }
             (Ok(_), ending) => ending,
@@ -223,7 +200,8 @@ impl<R: Reconciler> Controller<R> {
         }
     }
 
-    /// Shows on an object why it cannot be decoded. Its finalizer stays: nothing can be proved about it.
+    /// Shows on an object why it cannot be decoded. Its finalizer stays, because its resources cannot be
+    /// identified.
     async fn report_undecodable(
         &self,
         context: &Context,
@@ -231,7 +209,7 @@ impl<R: Reconciler> Controller<R> {
         finished: &mut Finished,
     ) -> Result<Failure> {
         let failure = object.failure::<R::Object>();
-        let stored: Status<R> = salvage(&object.status);
+        let stored: Status<R> = decodable_fields(&object.status);
         let mut status = stored.clone();
         status.show(Some(&failure));
         status.stamp(&stored, object.metadata.generation);
@@ -240,24 +218,25 @@ impl<R: Reconciler> Controller<R> {
             let reply: Decoded<_> =
                 write.send(context, &kind, &object.metadata, Precondition::Unchanged).await?;
             self.cache.refresh(reply.clone());
-            finished.journal.notes.push(failure_note(&failure));
-            // The write may have replaced the very field that was broken; then another pass is due.
+            finished.log.events.push(failure_event(&failure));
+            // The write may have replaced the invalid field. Leaving the version unchanged then requeues the
+            // object.
             if let Decoded::Invalid(reply) = reply {
                 finished.version.clone_from(&reply.metadata.resource_version);
             }
         } else if !status.shows_failure() {
-            finished.journal.notes.push(failure_note(&failure));
+            finished.log.events.push(failure_event(&failure));
         }
         Ok(failure)
     }
 }
 
-pub(super) fn failure_note(failure: &Failure) -> Note {
-    Note { warning: true, reason: "ReconcileFailed", text: failure.to_string() }
+pub(super) fn failure_event(failure: &Failure) -> PendingEvent {
+    PendingEvent { warning: true, reason: "ReconcileFailed", text: failure.to_string() }
 }
 
 /// The fields of a status that can be decoded.
-fn salvage<S: Report>(status: &Value) -> S {
+fn decodable_fields<S: Report>(status: &Value) -> S {
     let decodes = |(name, value): &(&String, &Value)| S::deserialize(json!({*name: value})).is_ok();
     let fields = status.as_object().into_iter().flatten().filter(decodes);
     let sound: Map<_, _> = fields.map(|(name, value)| (name.clone(), value.clone())).collect();

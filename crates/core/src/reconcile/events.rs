@@ -1,6 +1,7 @@
 //! Kubernetes events.
 //!
-//! kube's recorder merges events whose notes differ, and sends notes that the server refuses.
+//! kube's recorder is not used. It merges events that have different messages, and it sends messages that are
+//! too long for the API server.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -15,17 +16,16 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::warn;
 
-use super::{Context, Mode};
 use crate::describe;
 
 /// The API server's limit.
 const MAX_NOTE_BYTES: usize = 1024;
-/// How long the very same warning is not repeated. Events themselves last an hour.
+/// How long an identical warning is suppressed. Events themselves expire after an hour.
 const QUIET_PERIOD: Duration = Duration::from_secs(30 * 60);
 
-/// Something to tell the reader of an object.
+/// An event that is sent when the pass ends.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Note {
+pub(crate) struct PendingEvent {
     pub warning: bool,
     pub reason: &'static str,
     pub text: String,
@@ -35,16 +35,7 @@ pub(crate) struct Note {
 pub(crate) struct Recorder {
     controller: &'static str,
     instance: String,
-    warned: Mutex<HashMap<(Option<String>, Note), Instant>>,
-}
-
-impl Context {
-    /// Sends an event, unless the process is planning or no longer leads.
-    pub(super) async fn publish(&self, regarding: ObjectReference, note: Note) {
-        if matches!(&self.mode, Mode::Live(leadership) if leadership.check().is_ok()) {
-            self.recorder.publish(&self.client, regarding, note).await;
-        }
-    }
+    warned: Mutex<HashMap<(Option<String>, PendingEvent), Instant>>,
 }
 
 impl Recorder {
@@ -52,8 +43,8 @@ impl Recorder {
         Self { controller, instance, warned: Mutex::default() }
     }
 
-    /// Sends one event. That it could not be sent is logged and fails nothing.
-    async fn publish(&self, client: &Client, regarding: ObjectReference, mut note: Note) {
+    /// Sends one event. An error is logged, and does not fail the pass.
+    pub(super) async fn publish(&self, client: &Client, regarding: ObjectReference, mut note: PendingEvent) {
         note.text.truncate(note.text.floor_char_boundary(MAX_NOTE_BYTES));
         if note.warning && self.is_repeat(regarding.uid.clone(), &note) {
             return;
@@ -77,7 +68,7 @@ impl Recorder {
         }
     }
 
-    fn is_repeat(&self, uid: Option<String>, note: &Note) -> bool {
+    fn is_repeat(&self, uid: Option<String>, note: &PendingEvent) -> bool {
         let mut warned = self.warned.lock();
         warned.retain(|_, sent| sent.elapsed() < QUIET_PERIOD);
         let before = warned.len();

@@ -1,7 +1,7 @@
-//! The record that a create request may have been sent.
+//! The intent: the record, written before a create, that a create may be under way.
 //!
-//! The cloud APIs have no idempotency keys, and their lists lag. So a create is announced on the
-//! object first, and until its result is known the object neither creates again nor goes away.
+//! The cloud APIs have no idempotency keys, and their lists lag. So the intent is stored on the object before
+//! the request is sent. While it is pending, the object sends no other create and keeps its finalizer.
 
 use std::time::Duration;
 
@@ -14,40 +14,40 @@ use crate::{Error, Result};
 
 /// Holds the time of the request.
 pub(super) const ANNOTATION: &str = "keelson/create-intent";
-/// Says what the request was for, on an object that creates several resources.
+/// Says which resource the request was for, on an object that creates several.
 const TARGET_ANNOTATION: &str = "keelson/create-target";
-/// The resource usually appears long before the settle time is over, and should be found then.
+/// The resource usually appears long before the settle time is over, so search several times.
 const SEARCHES_PER_SETTLE_TIME: u32 = 10;
 
-/// Whether a create was announced on the object and its result has not been seen yet.
+/// Whether the object has a pending intent: a create may have been sent, and its result has not been seen.
 pub fn has_intent(object: &impl kube::Resource) -> bool {
     object.annotations().contains_key(ANNOTATION)
 }
 
-/// What the open intent is for. It is empty on an object that creates only one resource.
+/// The target of the pending intent. It is empty for an object that creates only one resource.
 pub(super) fn target(object: &impl kube::Resource) -> Option<&str> {
     has_intent(object).then(|| object.annotations().get(TARGET_ANNOTATION).map_or("", String::as_str))
 }
 
-pub(super) fn declare(object: &mut impl kube::Resource, target: &str) {
-    withdraw(object);
+pub(super) fn set(object: &mut impl kube::Resource, target: &str) {
+    clear(object);
     object.annotations_mut().insert(ANNOTATION.into(), Timestamp::now().to_string());
     if !target.is_empty() {
         object.annotations_mut().insert(TARGET_ANNOTATION.into(), target.into());
     }
 }
 
-pub(super) fn withdraw(object: &mut impl kube::Resource) {
+pub(super) fn clear(object: &mut impl kube::Resource) {
     if let Some(annotations) = &mut object.meta_mut().annotations {
         annotations.remove(ANNOTATION);
         annotations.remove(TARGET_ANNOTATION);
     }
 }
 
-/// The first search of this process that did not find what an intent announces.
+/// The first search by this process that did not find the resource of an intent.
 ///
-/// The settle time is counted from here and not from the stored time: the request may have been in
-/// flight long after that, and the clock that wrote it was another host's.
+/// The settle time is counted from this search, and not from the time in the annotation. The request may have
+/// been in flight long after that time, and another host's clock may have written it.
 #[derive(Clone, Debug)]
 pub(super) struct EmptySearch {
     intent: Option<String>,
@@ -55,7 +55,7 @@ pub(super) struct EmptySearch {
 }
 
 impl<K: Reconciled> Pass<K> {
-    /// Starts the settle time, unless it is running.
+    /// Starts the settle time, unless it has already started.
     pub(super) fn note_empty_search(&mut self) {
         if self.first_empty_search().is_none() {
             let intent = self.object.annotations().get(ANNOTATION).cloned();
@@ -72,13 +72,13 @@ impl<K: Reconciled> Pass<K> {
         self.first_empty_search().map_or(Duration::ZERO, |search| self.started - search.ended)
     }
 
-    /// How much longer the announced resource may yet appear. This is judged as of the start of the
-    /// pass, so a search that counts began after the wait.
-    pub(super) fn unsettled(&self) -> Option<Duration> {
+    /// An earlier create may have succeeded. Returns how long to wait before trusting "not found". The time
+    /// is measured at the start of the pass, so the search that is trusted began after the wait.
+    pub(super) fn settle_time_remaining(&self) -> Option<Duration> {
         let intent = self.object.annotations().get(ANNOTATION)?;
         let waited = match self.context.mode {
             Mode::Live(_) => self.since_first_empty_search(),
-            // A plan has no past, and it risks nothing by trusting the stored time.
+            // `plan` has made no earlier search. It changes nothing, so it can safely trust the stored time.
             Mode::Plan => intent.parse().map_or(Duration::MAX, |stored| {
                 Timestamp::now().duration_since(stored).try_into().unwrap_or_default()
             }),
@@ -86,10 +86,10 @@ impl<K: Reconciled> Pass<K> {
         self.settle_time.checked_sub(waited).filter(|remaining| !remaining.is_zero())
     }
 
-    /// Ends the pass as waiting while an earlier create may still have succeeded unseen. Call it after a
+    /// Ends the pass as waiting if an intent is pending and its settle time has not passed. Call it after a
     /// search that found nothing.
     pub fn ensure_no_pending_intent(&mut self) -> Result<()> {
-        let Some(remaining) = self.unsettled() else { return Ok(()) };
+        let Some(remaining) = self.settle_time_remaining() else { return Ok(()) };
         self.note_empty_search();
         Err(Error::polling(
             "waiting to see whether an earlier create request took effect",
@@ -110,15 +110,14 @@ impl<K: Reconciled> Pass<K> {
         ))
     }
 
-    /// Says that the cloud is still working on the create. The settle time then runs from the first
-    /// empty search after the last such word.
+    /// Restarts the settle time, because the cloud says that it is still working on the create.
     pub fn note_create_in_progress(&mut self) {
         self.empty_search = None;
     }
 
-    /// Withdraws the intent with no search: the cloud has reported that the create failed, or the
-    /// resource has become another object's to look after.
+    /// Clears the intent without a search. Use it when the create's result is known, or when the resource now
+    /// belongs to another object.
     pub async fn clear_intent(&mut self) -> Result<()> {
-        self.save_with_retry("withdraw the intent to create", withdraw).await
+        self.save_with_retry("withdraw the intent to create", clear).await
     }
 }

@@ -1,4 +1,4 @@
-//! Reads from the API server itself. They wake nobody.
+//! Live reads from the API server. They are not watched, so a later change requeues nothing.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use super::{Context, Mode, Pass, Reconciled};
 use crate::cache::{self, Decoded};
 use crate::{Attempt, Error, Failure, Key, Kind, Result, Source};
 
-/// The [`Source`] of an object that was read from the API server, for editing it.
+/// The [`Source`] to pass when editing an object that was fetched from the API server.
 pub struct Uncached;
 
 impl<K> Source<K> for Uncached {
@@ -18,29 +18,30 @@ impl<K> Source<K> for Uncached {
 }
 
 impl<K: Reconciled> Pass<K> {
-    /// Reads one object. Use it for a Secret that is needed once, and where a stale answer does harm.
+    /// Reads one object. Use it for a Secret that is needed only once, and wherever an outdated answer would
+    /// do harm.
     pub async fn fetch<T: Kind>(&self, key: &Key) -> Result<Option<Arc<T>>, Failure> {
         self.context.fetch::<T>(key).await?.map(Decoded::into_valid).transpose()
     }
 
-    /// Like [`list`](Self::list). An empty `namespace` means all that this process looks after.
+    /// Like [`list`](Self::list), but live. An empty `namespace` means everything within `--namespace`.
     pub async fn fetch_all<T: Kind>(
         &self,
         namespace: &str,
-        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+        filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
     ) -> Result<Vec<Arc<T>>, Failure> {
         let namespace = if namespace.is_empty() { &self.context.namespace } else { namespace };
         let api = Decoded::<T>::api(&self.context.client, namespace);
-        select(cache::pages(&api, "").await.attempt(cache::list_attempt::<T>())?, concerns)
+        select(cache::pages(&api, "").await.attempt(cache::list_attempt::<T>())?, filter)
     }
 
-    /// Reads the objects of the object's own namespace that match a label selector.
+    /// Lists the objects in the same namespace that match a label selector.
     pub async fn fetch_labelled<T: Kind>(&self, selector: &str) -> Result<Vec<Arc<T>>, Failure> {
         let api = Decoded::<T>::api(&self.context.client, &self.key().namespace);
         select(cache::pages(&api, selector).await.attempt(cache::list_attempt::<T>())?, |_, _| true)
     }
 
-    /// Reads the objects of the object's own namespace, of a kind that need not be installed.
+    /// Lists the objects in the same namespace. If the kind is not installed, the list is empty.
     pub async fn fetch_all_if_installed<T: Kind>(&self) -> Result<Vec<Arc<T>>, Failure> {
         match cache::pages(&Decoded::<T>::api(&self.context.client, &self.key().namespace), "").await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
@@ -48,7 +49,7 @@ impl<K: Reconciled> Pass<K> {
         }
     }
 
-    /// Reads an object of any kind in the object's own namespace.
+    /// Reads an object in the same namespace, whose kind is known only at run time.
     pub async fn fetch_dynamic(
         &self,
         kind: &ApiResource,
@@ -59,7 +60,7 @@ impl<K: Reconciled> Pass<K> {
         self.api_of(kind).get_opt(name).await.attempt(attempt)
     }
 
-    /// [`fetch_labelled`](Self::fetch_labelled), for any kind.
+    /// Like [`fetch_labelled`](Self::fetch_labelled), for a kind that is known only at run time.
     pub async fn fetch_labelled_dynamic(
         &self,
         kind: &ApiResource,
@@ -72,7 +73,7 @@ impl<K: Reconciled> Pass<K> {
         Api::namespaced_with(self.context.client.clone(), &self.key().namespace, kind)
     }
 
-    /// Ends the pass as stale unless the API server still holds the object in hand.
+    /// Ends the pass as stale if the API server has a newer version of the object.
     pub async fn ensure_current(&self) -> Result<()> {
         if matches!(self.context.mode, Mode::Plan) {
             return Ok(());
@@ -94,7 +95,7 @@ impl Context {
     }
 }
 
-/// The name of the step, provided that the key can stand in a request path.
+/// Names the attempt to read an object. Fails if the key is not safe to put in a request path.
 fn read_attempt(kind: &str, key: &Key) -> Result<String, Failure> {
     let attempt = format!("read {kind} {key}");
     if key.is_addressable() {

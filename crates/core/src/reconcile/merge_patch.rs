@@ -1,4 +1,4 @@
-//! JSON merge patches (RFC 7386) that name only what changed, so fields we do not know survive.
+//! JSON merge patches (RFC 7386) that contain only what changed, so that fields unknown to us are kept.
 
 use serde_json::{Map, Value};
 
@@ -15,8 +15,8 @@ pub fn between(old: &Value, new: &Value) -> Option<Value> {
     (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
-/// `theirs` with the changes that lead from `base` to `ours`. Conditions are merged by their type. Where
-/// both have changed any other list, theirs stands; where both have changed a single value, ours does.
+/// A three-way merge: applies the changes from `base` to `ours` onto `theirs`. Conditions are merged by type.
+/// If both sides changed any other list, theirs wins. If both changed a scalar, ours wins.
 pub(super) fn rebase(base: &Value, ours: &Value, theirs: &Value) -> Value {
     if ours == base || theirs == base {
         return if ours == base { theirs } else { ours }.clone();

@@ -1,7 +1,7 @@
 //! Writes to other objects of the same cluster.
 //!
-//! The methods that end in `_any` take the kind as a value, for kinds that only a reference names.
-//! `why` is the reason of a [`Change`].
+//! The methods that end in `_dynamic` are for kinds that are known only at run time. `why` becomes the reason
+//! of the [`Change`].
 
 use std::sync::Arc;
 
@@ -11,17 +11,17 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
 use super::writer::{Precondition, Write, collection};
-use super::{Change, Mode, Pass, Permit, Reconciled};
+use super::{Mode, Pass, Reconciled};
 use crate::cache::Decoded;
-use crate::{Attempt, Error, Failure, Key, Kind, Result, Source, describe};
+use crate::{Attempt, Change, Error, Failure, Key, Kind, Permit, Result, Source, describe};
 
 fn kind_of<T: Kind>() -> ApiResource {
     ApiResource::erase::<T>(&())
 }
 
 impl<K: Reconciled> Pass<K> {
-    /// Creates objects through the gate. Each is its metadata and its other fields, such as `spec`.
-    /// Their names are fixed, so one that exists already ends the pass as stale, and is never made twice.
+    /// Creates objects through the gate. Each is given as its metadata and its other fields, such as `spec`.
+    /// The names are fixed, so nothing is created twice. If an object already exists, the pass ends as stale.
     pub async fn create<T: Kind>(&mut self, objects: Vec<(ObjectMeta, Value)>, why: &str) -> Result<()> {
         let kind = kind_of::<T>();
         self.create_dynamic(
@@ -31,7 +31,7 @@ impl<K: Reconciled> Pass<K> {
         .await
     }
 
-    /// [`create`](Self::create), for objects of any kinds.
+    /// Like [`create`](Self::create), for kinds that are known only at run time.
     pub async fn create_dynamic(
         &mut self,
         objects: Vec<(&ApiResource, ObjectMeta, Value)>,
@@ -59,7 +59,7 @@ impl<K: Reconciled> Pass<K> {
         results.into_iter().try_for_each(|result| result.map(drop))
     }
 
-    /// Stores an edit of another object through the gate, unless it changes nothing.
+    /// Edits another object through the gate. An edit that changes nothing sends nothing.
     pub async fn update<T: Kind + Serialize>(
         &mut self,
         source: &impl Source<T>,
@@ -80,8 +80,8 @@ impl<K: Reconciled> Pass<K> {
         Ok(())
     }
 
-    /// Deletes another object through the gate, provided it is still the one that `meta` belongs to.
-    /// One that is going or gone is left at that.
+    /// Deletes another object through the gate, if it still has the UID in `meta`. It succeeds if the object
+    /// is already being deleted, or is gone.
     pub async fn delete<T: Kind>(
         &mut self,
         source: &impl Source<T>,
@@ -94,7 +94,7 @@ impl<K: Reconciled> Pass<K> {
         Ok(())
     }
 
-    /// [`delete`](Self::delete), for several objects of any one kind.
+    /// Like [`delete`](Self::delete), for several objects of a kind that is known only at run time.
     pub async fn delete_dynamic(
         &mut self,
         kind: &ApiResource,
@@ -104,7 +104,7 @@ impl<K: Reconciled> Pass<K> {
         self.delete_each::<IgnoredAny>(kind, objects, why).await.map(drop)
     }
 
-    /// Returns the objects that finalizers still hold.
+    /// Returns the objects that still exist because they have finalizers.
     async fn delete_each<Reply: DeserializeOwned>(
         &mut self,
         kind: &ApiResource,
@@ -131,8 +131,8 @@ impl<K: Reconciled> Pass<K> {
         results.into_iter().filter_map(Result::transpose).collect()
     }
 
-    /// Stores an edit of another object's labels, annotations, owners or finalizers, unless it changes
-    /// nothing. That is bookkeeping, so a plan goes on past it. `what` completes "failed to …".
+    /// Edits another object's labels, annotations, owners or finalizers. An edit that changes nothing sends
+    /// nothing. This is bookkeeping, so `plan` lists it and continues. `what` completes "failed to …".
     pub async fn edit_metadata<T: Kind>(
         &mut self,
         source: &impl Source<T>,
@@ -141,13 +141,13 @@ impl<K: Reconciled> Pass<K> {
         edit: impl FnOnce(&mut ObjectMeta),
     ) -> Result<()> {
         let write = Write::of_field("metadata", what, meta, edit)?;
-        if let Some(stored) = self.keep_books::<Decoded<T>>(&kind_of::<T>(), meta, write).await? {
+        if let Some(stored) = self.write_bookkeeping::<Decoded<T>>(&kind_of::<T>(), meta, write).await? {
             source.written(stored.into_valid()?);
         }
         Ok(())
     }
 
-    /// [`edit_metadata`](Self::edit_metadata), for an object of any kind.
+    /// Like [`edit_metadata`](Self::edit_metadata), for a kind that is known only at run time.
     pub async fn edit_metadata_dynamic(
         &mut self,
         kind: &ApiResource,
@@ -155,12 +155,12 @@ impl<K: Reconciled> Pass<K> {
         what: &str,
         edit: impl FnOnce(&mut ObjectMeta),
     ) -> Result<()> {
-        self.keep_books::<IgnoredAny>(kind, meta, Write::of_field("metadata", what, meta, edit)?)
+        self.write_bookkeeping::<IgnoredAny>(kind, meta, Write::of_field("metadata", what, meta, edit)?)
             .await
             .map(drop)
     }
 
-    /// Like [`edit_metadata`](Self::edit_metadata), for the part of another object's status that is ours.
+    /// Like [`edit_metadata`](Self::edit_metadata), for the fields of another object's status that we own.
     pub async fn edit_status<T: Kind, Status: Clone + Serialize>(
         &mut self,
         source: &impl Source<T>,
@@ -169,13 +169,13 @@ impl<K: Reconciled> Pass<K> {
         edit: impl FnOnce(&mut Status),
     ) -> Result<()> {
         let write = Write::of_field("status", what, status, edit)?;
-        if let Some(stored) = self.keep_books::<Decoded<T>>(&kind_of::<T>(), meta, write).await? {
+        if let Some(stored) = self.write_bookkeeping::<Decoded<T>>(&kind_of::<T>(), meta, write).await? {
             source.written(stored.into_valid()?);
         }
         Ok(())
     }
 
-    async fn keep_books<Reply: DeserializeOwned>(
+    async fn write_bookkeeping<Reply: DeserializeOwned>(
         &mut self,
         kind: &ApiResource,
         meta: &ObjectMeta,
@@ -183,11 +183,11 @@ impl<K: Reconciled> Pass<K> {
     ) -> Result<Option<Reply>> {
         let Some(write) = write else { return Ok(None) };
         if matches!(self.context.mode, Mode::Plan) {
-            self.journal.bookkeeping.push(write.what.into());
+            self.log.bookkeeping.push(write.what.into());
             return Ok(None);
         }
         let reply = write.send(&self.context, kind, meta, write.precondition()).await;
-        reply.map(Some).inspect_err(|_| self.journal.refused_write = Some(write.what.into()))
+        reply.map(Some).inspect_err(|_| self.log.refused_write = Some(write.what.into()))
     }
 }
 

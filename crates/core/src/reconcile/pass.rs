@@ -1,4 +1,4 @@
-//! One look at one object, and what it reads.
+//! The state of one pass, and its reads from caches.
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -9,48 +9,59 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::events::Note;
+use super::events::PendingEvent;
 use super::intent::EmptySearch;
-use super::{Change, Context, Mode, Reconciled};
+use super::{Context, Mode, Reconciled};
 use crate::cache::{Decoded, Topic};
 use crate::wake::{Subscription, Waker};
-use crate::{Cache, Failure, Index, Key, Kind, LazyCache, Notifier, Result};
+use crate::{Cache, Change, Failure, Index, Key, Kind, LazyCache, Notifier, Result};
 
-/// One look at one object: its view of the cluster, its draft status, and the gate for changes.
+/// One reconcile of one object. It holds the object and its draft status, and has the methods for all reads
+/// and writes.
 ///
-/// Whatever a pass reads from a [`Cache`], present or absent, wakes the object when it changes. A
-/// provider therefore writes no mapping from events to objects, and cannot forget one.
+/// The name of a read says where the answer comes from. A watched read also requeues the object when the
+/// answer changes, even if the answer was "absent". A provider therefore needs no mapping from events to
+/// objects.
+///
+/// | Read | Source | Watched |
+/// |---|---|---|
+/// | `get`, `list`, `list_indexed` | A [`Cache`] | Yes |
+/// | `get_unwatched`, `list_unwatched` | A [`Cache`] | No |
+/// | `get_lazy` | A [`LazyCache`] | Yes |
+/// | `get_or_fetch`, `get_or_fetch_if_deleting` | A [`Cache`], then the API server | Yes |
+/// | `fetch`, `fetch_*` | The API server | No |
 pub struct Pass<K: Reconciled> {
     pub(super) context: Arc<Context>,
     pub(super) cache: Cache<K>,
     pub(super) object: Arc<K>,
     pub(super) status: K::Status,
-    /// The status holds a fact that must be stored even if someone else has changed the object.
-    pub(super) status_is_record: bool,
-    pub(super) journal: Journal,
+    /// Whether the status must be stored even if another writer has changed the object.
+    pub(super) retries_status: bool,
+    pub(super) log: PassLog,
     pub(super) settle_time: Duration,
     pub(super) started: Instant,
     pub(super) empty_search: Option<EmptySearch>,
-    /// The object that the pass worked from, once a write has found that someone else had changed it.
-    pub(super) overtaken: Option<Arc<K>>,
+    /// The version that the pass started from. It is set once a write has found that another writer changed
+    /// the object.
+    pub(super) superseded: Option<Arc<K>>,
     pub(super) subscriptions: Mutex<Vec<Subscription>>,
     key: Key,
     waker: Waker,
 }
 
-/// What a pass has to tell, besides its status.
+/// What a pass reports in addition to its status.
 #[derive(Default)]
-pub(super) struct Journal {
-    pub notes: Vec<Note>,
-    /// The latest that the next pass may come.
-    pub next_look: Option<Duration>,
-    /// Under `plan`, the changes that the gate held back.
+pub(super) struct PassLog {
+    pub events: Vec<PendingEvent>,
+    /// The longest delay before the next pass.
+    pub requeue_delay: Option<Duration>,
+    /// Under `plan`, the changes that a real pass would make.
     pub changes: Vec<Change>,
-    /// Under `plan`, the writes to the object itself that were held back.
+    /// Under `plan`, the writes of status and metadata that a real pass would make.
     pub bookkeeping: Vec<String>,
-    /// Under `plan`, the pass stopped at a change whose result it needed.
+    /// Under `plan`, whether the pass stopped at a change whose result it needed.
     pub is_partial: bool,
-    /// The last write that did not go through. It completes "failed to …".
+    /// The last write that failed. It completes "failed to …".
     pub refused_write: Option<String>,
 }
 
@@ -68,9 +79,9 @@ impl<K: Reconciled> Pass<K> {
             status: object.status().cloned().unwrap_or_default(),
             started: Instant::now(),
             empty_search,
-            journal: Journal::default(),
-            overtaken: None,
-            status_is_record: false,
+            log: PassLog::default(),
+            superseded: None,
+            retries_status: false,
             subscriptions: Mutex::default(),
             context,
             cache,
@@ -80,12 +91,12 @@ impl<K: Reconciled> Pass<K> {
         }
     }
 
-    /// A pass that only reads, and that nothing wakes.
-    pub(crate) fn looking_at(context: Arc<Context>, cache: Cache<K>, object: Arc<K>) -> Self {
+    /// A pass outside the controller's queue. Its reads requeue nothing.
+    pub(crate) fn detached(context: Arc<Context>, cache: Cache<K>, object: Arc<K>) -> Self {
         Self::new(context, cache, object, Arc::new(|| ()), Duration::ZERO, None)
     }
 
-    /// The object as it is stored, with the writes of this pass.
+    /// The object, including what this pass has written to it.
     pub fn object(&self) -> &Arc<K> {
         &self.object
     }
@@ -110,12 +121,12 @@ impl<K: Reconciled> Pass<K> {
         &self.status
     }
 
-    /// The status that will be written when the pass ends, for changing.
+    /// Edits the status that will be written when the pass ends.
     pub fn status_mut(&mut self) -> &mut K::Status {
         &mut self.status
     }
 
-    /// Wakes the object when `topic` is notified, from now until its next pass has ended.
+    /// Requeues the object when `topic` is notified. This lasts until the object's next pass has ended.
     pub fn wake_on<T: Clone + Eq + Hash + Send + Sync + 'static>(&self, notifier: &Notifier<T>, topic: T) {
         let subscription = notifier.subscribe(topic, Arc::clone(&self.waker));
         self.subscriptions.lock().push(subscription);
@@ -129,58 +140,60 @@ impl<K: Reconciled> Pass<K> {
         }
     }
 
-    /// Has the object looked at again after `delay` at the latest, however the pass ends. It is for what
-    /// no watch can see, such as another cluster's health or the approach of an expiry.
+    /// Requeues the object after `delay` at the latest, however the pass ends. Use it for what no watch can
+    /// see, such as another cluster's health or a certificate's expiry.
     pub fn requeue_after(&mut self, delay: Duration) {
-        self.journal.next_look = Some(self.journal.next_look.map_or(delay, |earlier| earlier.min(delay)));
+        self.log.requeue_delay = Some(self.log.requeue_delay.map_or(delay, |earlier| earlier.min(delay)));
     }
 
-    /// Reads one object from a cache. One that cannot be decoded is an error, never "absent".
+    /// Reads one object from a cache, watched. An object that cannot be decoded is an error, and never counts
+    /// as absent.
     pub fn get<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
         self.wake_on(cache.readers(), Topic::Object(key.clone()));
         cache.get(key).map(Decoded::into_valid).transpose()
     }
 
-    /// Reads the objects that `concerns` picks from a cache, in one namespace or, if that is empty, in
-    /// all. Of an undecodable object it sees the metadata alone, and picking one is an error.
+    /// Lists the cached objects that `filter` accepts, watched. An empty `namespace` means all namespaces.
+    /// For an object that cannot be decoded, `filter` gets only the metadata, and accepting it is an error.
     ///
-    /// Any change there wakes the object, so this is for small kinds and rare paths.
+    /// Any change of the kind in that namespace requeues the object. Prefer
+    /// [`list_indexed`](Self::list_indexed) for a kind with many objects.
     pub fn list<T: Kind>(
         &self,
         cache: &Cache<T>,
         namespace: &str,
-        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+        filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
     ) -> Result<Vec<Arc<T>>, Failure> {
         self.wake_on(cache.readers(), Topic::Namespace(namespace.into()));
-        select(cache.list(namespace), concerns)
+        select(cache.list(namespace), filter)
     }
 
-    /// Like [`list`](Self::list) in all namespaces, but no change wakes the object. It is for a check that
-    /// nearly always finds nothing, and fails the pass if it does.
+    /// Like [`list`](Self::list) over all namespaces, but not watched. Use it for a check that nearly always
+    /// finds nothing, and that fails the pass if it finds something.
     pub fn list_unwatched<T: Kind>(
         &self,
         cache: &Cache<T>,
-        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+        filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
     ) -> Result<Vec<Arc<T>>, Failure> {
-        select(cache.list(""), concerns)
+        select(cache.list(""), filter)
     }
 
-    /// Like [`list`](Self::list), among the objects of the object's own namespace that `index` files under
-    /// `term`. No other is gone through, or wakes the object.
+    /// Like [`list`](Self::list), but limited to the objects in the same namespace that have `term` in
+    /// `index`. Only those objects are visited and watched.
     pub fn list_indexed<T: Kind>(
         &self,
         cache: &Cache<T>,
         index: Index<T>,
         term: &str,
-        concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+        filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
     ) -> Result<Vec<Arc<T>>, Failure> {
-        let heading = index.heading(&self.key.namespace, term);
-        self.wake_on(cache.readers(), Topic::Filed(heading.clone()));
-        select(cache.under(index, &heading), concerns)
+        let index_key = index.key_for(&self.key.namespace, term);
+        self.wake_on(cache.readers(), Topic::Indexed(index_key.clone()));
+        select(cache.lookup(index, &index_key), filter)
     }
 
-    /// Like [`get`](Self::get), but while the object is being deleted the answer comes from the API
-    /// server: a pause that the cache has not seen yet must still stop a destroy.
+    /// Like [`get`](Self::get), but reads from the API server while the object is being deleted. A pause that
+    /// the cache has not seen yet must still stop a destroy.
     pub async fn get_or_fetch_if_deleting<T: Kind>(
         &self,
         cache: &Cache<T>,
@@ -190,8 +203,8 @@ impl<K: Reconciled> Pass<K> {
         if self.is_deleting() && key.is_addressable() { self.fetch(key).await } else { cached }
     }
 
-    /// Like [`get`](Self::get), but once the object is `complete` its changes wake nobody. It is for an
-    /// owner that changes often, in ways that do not matter.
+    /// Like [`get`](Self::get), but not watched if the object exists and `complete` accepts it. Use it for an
+    /// owner that changes often in ways that do not matter.
     pub fn get_unwatched<T: Kind>(
         &self,
         cache: &Cache<T>,
@@ -204,8 +217,8 @@ impl<K: Reconciled> Pass<K> {
         }
     }
 
-    /// Like [`get`](Self::get), but the API server has the last word on "absent". It is for objects
-    /// that the pass would otherwise create, or take for gone.
+    /// Like [`get`](Self::get), but asks the API server if the cache does not have the object. Use it before
+    /// creating an object, or before concluding that it is gone.
     pub async fn get_or_fetch<T: Kind>(
         &self,
         cache: &Cache<T>,
@@ -217,7 +230,7 @@ impl<K: Reconciled> Pass<K> {
         }
     }
 
-    /// Reads one object of a kind that is too large to cache whole. A change to it wakes the object.
+    /// Reads one object from a [`LazyCache`], watched. The first read fetches it from the API server.
     pub async fn get_lazy<T: Kind>(
         &self,
         source: &LazyCache<T>,
@@ -230,23 +243,23 @@ impl<K: Reconciled> Pass<K> {
     /// Logs `text` and emits it as an event when the pass ends.
     pub fn emit_event(&mut self, reason: &'static str, text: String) {
         info!(reason, "{text}");
-        self.journal.notes.push(Note { warning: false, reason, text });
+        self.log.events.push(PendingEvent { warning: false, reason, text });
     }
 
     /// Logs `text` and emits it as a Warning event when the pass ends.
     pub fn emit_warning(&mut self, reason: &'static str, text: String) {
         warn!(reason, "{text}");
-        self.journal.notes.push(Note { warning: true, reason, text });
+        self.log.events.push(PendingEvent { warning: true, reason, text });
     }
 }
 
 pub(super) fn select<T: Kind>(
     objects: Vec<Decoded<T>>,
-    concerns: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
 ) -> Result<Vec<Arc<T>>, Failure> {
     let picked = objects.into_iter().filter(|object| {
         let (meta, valid) = object.parts();
-        concerns(meta, valid)
+        filter(meta, valid)
     });
     picked.map(Decoded::into_valid).collect()
 }

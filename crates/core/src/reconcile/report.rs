@@ -1,4 +1,4 @@
-//! How the end of a pass shows in a status.
+//! How the result of a pass is shown in the status.
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_conditions::{Condition, Conditions};
@@ -7,19 +7,20 @@ use serde::de::DeserializeOwned;
 
 use crate::{Failure, Retry};
 
-/// The condition that says whether the last pass went through. It is apart from `Ready` so that a
-/// passing error of a cloud API does not make a running machine look broken.
+/// The condition that says whether the last pass succeeded. It is separate from `Ready`, so that a temporary
+/// cloud error does not make a running machine look broken.
 pub const SYNCED: &str = "Synced";
 
-/// A status on which the framework can report. One with conditions gets this from [`HasConditions`].
+/// A status in which the framework can show a failure. A status with conditions gets this from
+/// [`HasConditions`].
 pub trait Report: Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync {
-    /// Shows the failure of the pass, or that there was none.
+    /// Shows the failure of the pass, or clears the previous failure.
     fn show(&mut self, failure: Option<&Failure>);
 
-    /// Whether a failure is being shown. One that a status cannot show is told in events alone.
+    /// Whether the status shows a failure. If a status cannot show failures, they appear only as events.
     fn shows_failure(&self) -> bool;
 
-    /// Fills in times and generations, such that the result equals `stored` if nothing has changed.
+    /// Fills in timestamps and generations. The result must equal `stored` if nothing has changed.
     fn stamp(&mut self, stored: &Self, generation: Option<i64>);
 }
 
@@ -28,7 +29,7 @@ pub trait HasConditions {
     /// The conditions.
     fn conditions(&self) -> &Conditions;
 
-    /// The conditions, for changing.
+    /// Edits the conditions.
     fn conditions_mut(&mut self) -> &mut Conditions;
 }
 

@@ -1,4 +1,4 @@
-//! Tells of passes that end because what they had read was out of date.
+//! Reports passes that ended because they had read an outdated object.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use kube::Resource;
 use tokio::time::Instant;
 use tracing::{info, warn};
 
-use super::driver::failure_note;
+use super::driver::failure_event;
 use super::{Context, Controller, Pass, Reconciler, Report};
 use crate::cache::Decoded;
 use crate::{Failure, Key};
@@ -16,7 +16,7 @@ use crate::{Failure, Key};
 const TOLERATED_PASSES: u32 = 4;
 const TOLERATED_TIME: Duration = Duration::from_secs(10);
 
-/// The stale passes of one object, with no other in between.
+/// Consecutive stale passes of one object.
 #[derive(Clone, Copy)]
 pub(super) struct StaleStreak {
     passes: u32,
@@ -24,7 +24,7 @@ pub(super) struct StaleStreak {
 }
 
 impl<R: Reconciler> Controller<R> {
-    /// Logs a stale pass and, if the object's passes keep ending so, shows that on the object.
+    /// Logs a stale pass. If the object's passes keep ending as stale, it also shows that on the object.
     pub(super) async fn note_stale(
         &self,
         context: &Arc<Context>,
@@ -47,8 +47,8 @@ impl<R: Reconciler> Controller<R> {
             let cause =
                 "each attempt meets a conflict; look for another controller that writes the same objects";
             let failure = Failure::new(refused_write.unwrap_or("finish a pass"), cause);
-            context.publish(object.object_ref(&()), failure_note(&failure)).await;
-            let mut pass = Pass::looking_at(Arc::clone(context), self.cache.clone(), object);
+            context.publish(object.object_ref(&()), failure_event(&failure)).await;
+            let mut pass = Pass::detached(Arc::clone(context), self.cache.clone(), object);
             pass.status.show(Some(&failure));
             pass.retry_status_on_conflict();
             if let Err(error) = pass.write_status().await {

@@ -68,7 +68,7 @@ impl<K: Reconciled> Pass<K> {
     /// Runs `work` that reads back or records what the changes of this pass have done. `plan` skips it
     /// if it has listed any change.
     pub async fn after_changes(&mut self, work: impl AsyncFnOnce(&mut Self) -> Result<()>) -> Result<()> {
-        if self.journal.changes.is_empty() { work(self).await } else { Ok(()) }
+        if self.log.changes.is_empty() { work(self).await } else { Ok(()) }
     }
 
     /// Runs periodic `work`, or requeues the object if the work is only due after `delay`. `plan` does

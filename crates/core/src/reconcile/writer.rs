@@ -14,16 +14,16 @@ use super::{Context, Mode, Pass, Reconciled, Report, merge_patch};
 use crate::cache::Decoded;
 use crate::{Attempt, Error, Failure, Interruption, Key, Result};
 
-/// What must still hold of the stored object for a write to go through.
+/// What must still be true of the stored object for a write to succeed.
 #[derive(Clone, Copy)]
 pub(super) enum Precondition {
     /// Nobody has changed it.
     Unchanged,
-    /// It has not been replaced by another of the same name.
+    /// It has not been replaced by another object with the same name.
     SameObject,
 }
 
-/// How often a fact is written again over somebody else's changes.
+/// How often a write is retried after a conflict.
 const MAX_CONFLICTS: u32 = 8;
 
 /// A merge patch for one object, and what it is for.
@@ -57,8 +57,9 @@ impl<'a> Write<'a> {
         Ok(Self::between(what, old, &new)?.map(|write| Self { patch: json!({field: write.patch}), ..write }))
     }
 
-    /// The weakest precondition under which it can neither undo what others have added to a list, nor
-    /// reach a namesake. The API server ignores a UID in a patch of the status.
+    /// The weakest precondition that is safe. A merge patch replaces whole lists, so it could undo another
+    /// writer's addition. The API server ignores a UID in a status patch, so that patch could reach a new
+    /// object with the same name.
     pub fn precondition(&self) -> Precondition {
         if self.is_for_status() || has_list(&self.patch) {
             Precondition::Unchanged
@@ -103,7 +104,7 @@ impl<'a> Write<'a> {
     }
 }
 
-/// Builds the requests for objects of a kind in one namespace, which is empty for a cluster-wide kind.
+/// Builds the requests for objects of a kind in one namespace, which is empty for a cluster-scoped kind.
 pub(super) fn collection(kind: &ApiResource, namespace: &str) -> Request {
     Request::new(DynamicObject::url_path(kind, Some(namespace).filter(|namespace| !namespace.is_empty())))
 }
@@ -113,70 +114,72 @@ fn has_list(patch: &Value) -> bool {
 }
 
 impl<K: Reconciled> Pass<K> {
-    /// Stores an edit of the object's metadata or spec now, or ends the pass if the object is stale.
-    /// An edit that changes nothing writes nothing. `what` completes "failed to …".
+    /// Writes an edit of the object's metadata or spec now. If the object has changed since it was read, the
+    /// pass ends as stale. An edit that changes nothing sends nothing. `what` completes "failed to …".
     pub async fn save(&mut self, what: &str, edit: impl FnOnce(&mut K)) -> Result<()> {
         let Some(write) = self.draft(what, edit)? else { return Ok(()) };
-        if self.overtaken.is_some() {
+        if self.superseded.is_some() {
             return Err(Error::Stale);
         }
         self.store(&write).await
     }
 
-    /// Like [`save`](Self::save), for a fact that must not be lost, such as the ID of what was just
-    /// created. If the object has changed meanwhile, `edit` is made again to the current one.
+    /// Like [`save`](Self::save), for a fact that must not be lost, such as the ID of a new resource. After a
+    /// conflict, `edit` is applied again to the current version.
     pub async fn save_with_retry(&mut self, what: &str, mut edit: impl FnMut(&mut K)) -> Result<()> {
         for _ in 0..MAX_CONFLICTS {
             let Some(write) = self.draft(what, &mut edit)? else { return Ok(()) };
             match self.store(&write).await {
-                Err(Error::Stale) => self.catch_up().await?,
+                Err(Error::Stale) => self.reload_object().await?,
                 stored => return stored,
             }
         }
         Err(Error::Stale)
     }
 
-    /// Says that the status of this pass holds such a fact. If the object has changed meanwhile, what the
-    /// pass changed in the status is stored beside what the other writer did.
+    /// Marks the status of this pass as a fact that must not be lost. After a conflict, the pass's changes to
+    /// the status are merged with those of the other writer.
     pub fn retry_status_on_conflict(&mut self) {
-        self.status_is_record = true;
+        self.retries_status = true;
     }
 
-    /// Takes the current version in hand, unless the object is gone or has been replaced by a namesake.
-    async fn catch_up(&mut self) -> Result<()> {
+    /// Continues with the current version of the object. Fails as stale if the object is gone, or has been
+    /// replaced by another with the same name.
+    async fn reload_object(&mut self) -> Result<()> {
         let current = self.fetch::<K>(self.key()).await?;
         let current = current.filter(|current| current.meta().uid == self.object.meta().uid);
         let outdated = std::mem::replace(&mut self.object, current.ok_or(Error::Stale)?);
-        self.overtaken.get_or_insert(outdated);
+        self.superseded.get_or_insert(outdated);
         Ok(())
     }
 
-    /// Stores the draft status now, because it must precede the next step. Ends the pass if the object is
-    /// stale; a status that is a [record](Self::retry_status_on_conflict) has been stored even then.
+    /// Writes the status now, because it must be stored before the next change. After a conflict the pass
+    /// ends as stale. With [`retry_status_on_conflict`](Self::retry_status_on_conflict), the status has been
+    /// stored even then.
     pub async fn save_status(&mut self) -> Result<()> {
         self.write_status().await?;
-        if self.overtaken.is_some() { Err(Error::Stale) } else { Ok(()) }
+        if self.superseded.is_some() { Err(Error::Stale) } else { Ok(()) }
     }
 
-    /// Stores what the pass has changed in the status. Returns whether there was anything.
+    /// Writes the pass's changes to the status. Returns whether there were any.
     pub(super) async fn write_status(&mut self) -> Result<bool> {
         const WHAT: &str = "update the status";
         let status_of = |object: &K| object.status().cloned().unwrap_or_default();
-        let seen = self.overtaken.as_ref().unwrap_or(&self.object);
+        let seen = self.superseded.as_ref().unwrap_or(&self.object);
         let base = status_of(seen);
         self.status.stamp(&base, seen.meta().generation);
         let Some(write) = Write::of_status(&base, &self.status)? else { return Ok(false) };
         if matches!(self.context.mode, Mode::Plan) {
-            self.journal.bookkeeping.push(WHAT.into());
+            self.log.bookkeeping.push(WHAT.into());
             return Ok(true);
         }
-        if self.overtaken.is_none() {
+        if self.superseded.is_none() {
             match self.store(&write).await {
-                Err(Error::Stale) if self.status_is_record => self.catch_up().await?,
+                Err(Error::Stale) if self.retries_status => self.reload_object().await?,
                 stored => return stored.map(|()| true),
             }
         }
-        if !self.status_is_record {
+        if !self.retries_status {
             return Err(Error::Stale);
         }
         for _ in 0..MAX_CONFLICTS {
@@ -184,20 +187,21 @@ impl<K: Reconciled> Pass<K> {
             let merged = merge_patch::rebase(&json!(base), &json!(self.status), &theirs);
             let Some(patch) = merge_patch::between(&theirs, &merged) else { return Ok(true) };
             match self.store(&Write { what: WHAT, patch: json!({"status": patch}) }).await {
-                Err(Error::Stale) => self.catch_up().await?,
+                Err(Error::Stale) => self.reload_object().await?,
                 stored => return stored.map(|()| true),
             }
         }
         Err(Error::Stale)
     }
 
-    /// The write that `edit` calls for. Under `plan` the edit is made to the copy in hand instead.
+    /// The write that applies `edit`. Under `plan`, the edit is applied only to the pass's copy of the
+    /// object.
     fn draft<'a>(&mut self, what: &'a str, edit: impl FnOnce(&mut K)) -> Result<Option<Write<'a>>> {
         let mut edited = K::clone(&self.object);
         edit(&mut edited);
         let write = Write::between(what, &*self.object, &edited)?;
         if write.is_some() && matches!(self.context.mode, Mode::Plan) {
-            self.journal.bookkeeping.push(what.into());
+            self.log.bookkeeping.push(what.into());
             self.object = Arc::new(edited);
             return Ok(None);
         }
@@ -207,8 +211,7 @@ impl<K: Reconciled> Pass<K> {
     async fn store(&mut self, write: &Write<'_>) -> Result<()> {
         let kind = ApiResource::erase::<K>(&());
         let reply = write.send(&self.context, &kind, self.object.meta(), Precondition::Unchanged).await;
-        let stored: Decoded<K> =
-            reply.inspect_err(|_| self.journal.refused_write = Some(write.what.into()))?;
+        let stored: Decoded<K> = reply.inspect_err(|_| self.log.refused_write = Some(write.what.into()))?;
         self.cache.refresh(stored.clone());
         self.object = stored.into_valid()?;
         Ok(())

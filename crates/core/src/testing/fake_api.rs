@@ -80,17 +80,17 @@ impl FakeApi {
         self.0.lock().store(path, object)
     }
 
-    /// The objects whose path holds `part`, oldest first.
+    /// The objects whose path contains `part`, in the order of their last write.
     pub fn all(&self, part: &str) -> Vec<Value> {
         self.0.lock().all(part)
     }
 
-    /// How many requests held `part` in their method and path.
+    /// How many requests had `part` in their method and path.
     pub fn count(&self, part: &str) -> usize {
         self.0.lock().requests.iter().filter(|request| request.contains(part)).count()
     }
 
-    /// Refuses the requests that hold `part` in their method and path.
+    /// Answers 403 to the requests that have `part` in their method and path.
     pub fn forbid(&self, part: Option<&'static str>) {
         self.0.lock().forbidden = part;
     }
@@ -160,7 +160,7 @@ impl Server {
             return Err((409, "Conflict"));
         }
         if is_for_status {
-            // As the real server does, it ignores all else, even a UID that differs.
+            // Like the real server, ignore everything but the status, even a different UID.
             json_patch::merge(&mut object, &json!({"status": body["status"]}));
         } else if differs("uid") {
             return Err((422, "Invalid"));

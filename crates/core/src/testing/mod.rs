@@ -18,11 +18,12 @@ use tokio::task::JoinHandle;
 pub use self::fake_api::FakeApi;
 #[cfg(test)]
 pub(crate) use self::fixtures::*;
-use crate::cache::Feed;
+use crate::backoff::Backoff;
+use crate::cache::Informer;
+use crate::leadership::Leadership;
 use crate::metrics::Metrics;
-use crate::process::Leadership;
 pub use crate::process::common_flags;
-use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
+use crate::reconcile::{AnyController, Context, Controller, Mode, Recorder, Timing};
 use crate::terminal::Progress;
 use crate::wake::Waker;
 use crate::{Cache, Failure, Kind, LazyCache, Notifier, Pass, Reconciled, Reconciler};
@@ -67,7 +68,7 @@ impl Bench {
 
     /// A pass over `object`, for calling one function of a reconciler.
     pub fn pass<K: Reconciled>(&self, object: K) -> Pass<K> {
-        Pass::looking_at(self.context(Mode::Live(Leadership::uncontested())), Cache::new(), Arc::new(object))
+        Pass::detached(self.context(Mode::Live(Leadership::uncontested())), Cache::new(), Arc::new(object))
     }
 
     /// Reconciles the objects in `cache` in the background, until the bench is dropped.
@@ -98,7 +99,7 @@ impl Bench {
             client: self.api.client(),
             namespace: String::new(),
             mode,
-            pacing: Pacing { resync: Duration::from_mins(10), deadline: Duration::from_mins(2), backoff },
+            timing: Timing { resync: Duration::from_mins(10), deadline: Duration::from_mins(2), backoff },
             metrics: Arc::clone(&self.metrics),
             recorder: Recorder::new("test", "test-0".into()),
         })

@@ -22,3 +22,9 @@ fn a_machine_in_detail_is_written_as_it_is_read() {
     let pool: MachinePool = decode(&json!({"spec": {"clusterName": "c", "template": {"spec": spec}}}));
     assert_eq!((pool.cluster_name(), pool.machine()), ("c", &machine.spec));
 }
+
+#[test]
+#[ignore = "needs KEELSON_UPSTREAM"]
+fn the_samples_match_upstreams_schemas() {
+    sample::check_against_upstream(&[a_machine_in_detail_is_written_as_it_is_read]);
+}

@@ -1,4 +1,4 @@
-//! The objects of another cluster. Its kube client stays private, so nothing writes there past the gate:
+//! The objects of another cluster. The kube client is private, so no write can bypass the gate:
 //!
 //! ```
 //! # use k8s_openapi::api::core::v1::Node;
@@ -44,7 +44,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// The objects of a cluster-wide kind.
+    /// The objects of a cluster-scoped kind.
     pub fn all<K: Resource<DynamicType = ()>>(&self) -> Api<K> {
         self.at(K::url_path(&(), None))
     }
@@ -76,12 +76,12 @@ impl<K: DeserializeOwned> Api<K> {
         self.read(self.objects.get(name, &GetParams::default())).await
     }
 
-    /// Reads one object. `None` if it, or its whole kind, does not exist.
+    /// Reads one object. Returns `None` if the object or its kind does not exist.
     pub async fn get_opt(&self, name: &str) -> kube::Result<Option<K>> {
         unless_absent(self.get(name).await)
     }
 
-    /// Reads the objects in one reply.
+    /// Lists the objects in a single request, without paging.
     pub async fn list(&self, params: &ListParams) -> kube::Result<Vec<K>> {
         #[derive(Deserialize)]
         struct List<K> {
@@ -111,7 +111,7 @@ impl<K> Api<K> {
         self.write(&permit, self.objects.patch(name, &params, patch)).await
     }
 
-    /// Merges `metadata` into that of an object.
+    /// Merges `metadata` into the metadata of an object.
     pub async fn patch_metadata(
         &self,
         permit: BookkeepingPermit<'_>,
@@ -121,14 +121,14 @@ impl<K> Api<K> {
         self.patch(permit.0, name, &Patch::Merge(json!({"metadata": metadata}))).await
     }
 
-    /// An object that is gone already counts as deleted.
+    /// Deletes an object. It succeeds if the object does not exist.
     pub(crate) async fn delete(
         &self,
         permit: Permit<'_>,
         name: &str,
-        proof: Preconditions,
+        preconditions: Preconditions,
     ) -> kube::Result<()> {
-        let request = self.objects.delete(name, &DeleteParams::default().preconditions(proof));
+        let request = self.objects.delete(name, &DeleteParams::default().preconditions(preconditions));
         unless_absent(self.write(&permit, request).await).map(drop)
     }
 

@@ -1,12 +1,12 @@
 //! Clients for other clusters, from kubeconfigs that come out of Secrets.
 //!
-//! Whoever wrote the Secret also chose the server, so neither is trusted.
+//! Whoever wrote the Secret also chose the server, so neither the kubeconfig nor the server is trusted.
 
 mod api;
 mod route;
 #[cfg(test)]
 mod tests;
-mod vetting;
+mod validation;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -20,19 +20,20 @@ use tracing::{Instrument, error_span};
 
 pub use self::api::{Api, Client};
 pub use self::route::{Authorities, Route};
-pub use self::vetting::KubeconfigRefused;
-use self::vetting::malformed;
-use super::{Bounds, Throttle};
-use crate::cache::{Decoded, follow, metadata_api};
+pub use self::validation::KubeconfigRefused;
+use self::validation::malformed;
+use super::{Limits, Throttle};
+use crate::cache::{Decoded, metadata_api, watch_events};
 use crate::{Key, Kind};
 
-/// Room for a thousand objects in one list.
+/// Enough for a list of a thousand objects.
 const MAX_REPLY_MIB: usize = 8;
-/// Far above what passes need. It paces a server that ends each watch at once, or pages for ever.
+/// Far more than passes need. It slows the client down if a server closes each watch at once, or returns
+/// pages without end.
 const REQUESTS_PER_SECOND: f64 = 50.0;
 const BURST: u32 = 300;
 
-/// Builds a client for the current context of an untrusted kubeconfig. Nothing is dialled yet.
+/// Builds a client for the current context of an untrusted kubeconfig. It does not connect yet.
 pub fn connect(kubeconfig: &[u8], user_agent: &str, timeout: Duration) -> Result<Client, KubeconfigRefused> {
     connect_by(&Route::default(), kubeconfig, user_agent, timeout)
 }
@@ -43,12 +44,12 @@ fn connect_by(
     user_agent: &str,
     timeout: Duration,
 ) -> Result<Client, KubeconfigRefused> {
-    let bounds = Bounds {
+    let limits = Limits {
         max_reply_mib: MAX_REPLY_MIB,
         throttle: Throttle::new(REQUESTS_PER_SECOND, BURST).map(Arc::new),
-        ..Bounds::with_timeout(timeout)
+        ..Limits::with_timeout(timeout)
     };
-    let inner = super::connect(route.configure(kubeconfig)?, user_agent, &bounds)
+    let inner = super::connect(route.configure(kubeconfig)?, user_agent, &limits)
         .map_err(|_| malformed("its CA, client certificate, key or token is not valid"))?;
     let program = user_agent.split_once('/').map_or(user_agent, |(program, _version)| program);
     Ok(Client { inner, field_manager: program.into() })
@@ -63,14 +64,14 @@ pub struct Clients {
 
 /// The client for one version of a Secret.
 pub struct Connection {
-    /// Gone once the Secret has changed or nobody reads it any more.
+    /// It expires when the Secret has changed, or when no pass reads the Secret any more.
     secret: Weak<Secret>,
     secret_key: Key,
     client: Client,
 }
 
 impl Clients {
-    /// `timeout` holds for each request.
+    /// An empty set of clients. `timeout` applies to each request.
     pub fn new(user_agent: &'static str, timeout: Duration) -> Self {
         Self { user_agent, timeout, by_secret: Mutex::default() }
     }
@@ -80,7 +81,7 @@ impl Clients {
         Ok(self.connection(secret, Route::default())?.client.clone())
     }
 
-    /// Like [`get`](Self::get), by another route, and with a way to watch.
+    /// Like [`get`](Self::get), but with a custom route. The connection can also be watched.
     pub fn connection(
         &self,
         secret: &Arc<Secret>,
@@ -109,7 +110,7 @@ impl Clients {
 }
 
 impl Connection {
-    /// The client.
+    /// The client for reads and writes.
     pub fn client(&self) -> &Client {
         &self.client
     }
@@ -128,6 +129,6 @@ impl Connection {
             Event::Apply(object) | Event::Delete(object) => on_change(Some(&object.metadata)),
         };
         let span = error_span!(parent: None, "remote", kubeconfig = %self.secret_key);
-        follow(api, on_event, || false).instrument(span).await;
+        watch_events(api, on_event, || false).instrument(span).await;
     }
 }

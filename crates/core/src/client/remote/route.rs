@@ -1,4 +1,4 @@
-//! Ways to reach a cluster other than its kubeconfig says.
+//! Overrides for how a cluster is reached.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -8,19 +8,20 @@ use kube::Config;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
-use super::vetting::{KubeconfigRefused, malformed, vet};
+use super::validation::{KubeconfigRefused, malformed, validate};
 use crate::client::describe_kubeconfig_error;
 
-/// Where in its Secret a kubeconfig is, and what is laid over it.
+/// Where a kubeconfig is in its Secret, and which of its settings are overridden.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Route {
-    /// The key of the Secret. Cluster API's is the default.
+    /// The key in the Secret's data. The default is Cluster API's `value`.
     pub data_key: &'static str,
     /// Replaces the kubeconfig's server. As in Go, `https://` may be left out.
     pub server: Option<String>,
-    /// Is dialled in place of the server's host. The port, the Host header and the TLS name stay.
+    /// The address to connect to instead of the server's host. The port, the Host header and the TLS name do
+    /// not change.
     pub address: Option<IpAddr>,
-    /// Are trusted beside the kubeconfig's own CA, if it has one.
+    /// CAs to trust in addition to the kubeconfig's inline CA. They are not used if it has none.
     pub authorities: Authorities,
 }
 
@@ -29,7 +30,7 @@ pub struct Route {
 pub struct Authorities(Arc<[Vec<u8>]>);
 
 impl Authorities {
-    /// The certificates of a PEM file, unless it is broken or has none.
+    /// Reads the certificates of a PEM file. Returns `None` if the file is damaged or has none.
     pub fn from_pem(pem: &[u8]) -> Option<Self> {
         let certificates = CertificateDer::pem_slice_iter(pem).map(|der| Some(der.ok()?.to_vec()));
         certificates.collect::<Option<Arc<[_]>>>().filter(|all| !all.is_empty()).map(Self)
@@ -44,7 +45,7 @@ impl Default for Route {
 
 impl Route {
     pub(super) fn configure(&self, kubeconfig: &[u8]) -> Result<Config, KubeconfigRefused> {
-        let mut kubeconfig = vet(kubeconfig)?;
+        let mut kubeconfig = validate(kubeconfig)?;
         if let Some(server) = &self.server {
             let url = if server.contains("://") { server.clone() } else { format!("https://{server}") };
             if !url.starts_with("https://") {

@@ -53,7 +53,7 @@ async fn whatever_would_act_on_this_pod_is_refused_by_name() {
 }
 
 #[tokio::test]
-async fn a_changed_secret_is_vetted_again_and_its_old_client_dropped() {
+async fn a_changed_secret_is_validated_again_and_its_old_client_dropped() {
     let secret = |text: String| {
         let data = [("value".to_owned(), k8s_openapi::ByteString(text.into_bytes()))];
         Arc::new(Secret { data: Some(data.into()), ..Secret::default() })
@@ -106,7 +106,7 @@ fn another_server_is_https_with_or_without_the_scheme() {
 }
 
 #[test]
-fn a_further_authority_joins_an_inline_one_and_never_replaces_the_systems() {
+fn an_extra_ca_is_added_to_an_inline_ca_and_never_replaces_the_system_roots() {
     let pem = rcgen::generate_simple_self_signed(["other".to_owned()]).unwrap().cert.pem();
     let route = Route { authorities: Authorities::from_pem(pem.as_bytes()).unwrap(), ..Route::default() };
     let roots = |text: String| route.configure(text.as_bytes()).unwrap().root_cert.map(|roots| roots.len());

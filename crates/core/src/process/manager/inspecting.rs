@@ -1,4 +1,4 @@
-//! `plan` and `doctor`, which look at every object once.
+//! Runs `plan` and `doctor`, which visit every object once.
 
 use std::path::PathBuf;
 
@@ -7,7 +7,7 @@ use kube::Client;
 use tower::BoxError;
 
 use super::Manager;
-use crate::client::{self, Bounds};
+use crate::client::{self, Limits};
 use crate::doctor::{Backup, Diagnosis, DoctorRun, Finding, Installation};
 use crate::plan::Plan;
 use crate::reconcile::Mode;
@@ -18,13 +18,14 @@ impl Manager {
     /// One read-only pass over every object.
     pub(in crate::process) async fn plan(self) -> Result<Plan, BoxError> {
         let client = self.reader().await?;
-        try_join_all(self.feeds.iter().map(|feed| feed.load(&client, &self.flags.namespace))).await?;
+        try_join_all(self.informers.iter().map(|informer| informer.load(&client, &self.flags.namespace)))
+            .await?;
         let (context, progress) = (self.context(client, Mode::Plan), Progress::default());
         let passes = self.controllers.iter().map(|controller| controller.plan(&context, &progress));
         Ok(Plan::new(progress.shown_during(join_all(passes)).await.into_iter().flatten().collect()))
     }
 
-    /// With a `backup` file, it first repairs what it can.
+    /// Runs all checks. If `backup` names a file, it first makes the repairs that it can.
     pub(in crate::process) async fn doctor(
         self,
         manifests: Manifests,
@@ -52,29 +53,28 @@ impl Manager {
             None => installation.diagnose().await,
         };
         installation.permissions(&mut diagnosis).await;
-        let mut findings = self.examine_objects(client.clone(), &mut diagnosis).await;
+        let mut findings = self.check_objects(client.clone(), &mut diagnosis).await;
         if let Some((writer, backup)) = &mut fix
             && diagnosis.repair(&findings, writer, backup).await?
         {
-            findings = self.examine_objects(client, &mut diagnosis).await;
+            findings = self.check_objects(client, &mut diagnosis).await;
         }
         diagnosis.add(findings);
         Ok(diagnosis)
     }
 
-    async fn examine_objects(&self, client: Client, diagnosis: &mut Diagnosis) -> Vec<Finding> {
-        let loads = self.feeds.iter().map(|feed| feed.load(&client, &self.flags.namespace));
+    async fn check_objects(&self, client: Client, diagnosis: &mut Diagnosis) -> Vec<Finding> {
+        let loads = self.informers.iter().map(|informer| informer.load(&client, &self.flags.namespace));
         let loads = join_all(loads).await;
-        if !diagnosis.note_loads(self.feeds.iter().map(|feed| feed.kind()).zip(loads)) {
+        if !diagnosis.note_loads(self.informers.iter().map(|informer| informer.kind()).zip(loads)) {
             return Vec::new();
         }
-        let (examination, progress) = (DoctorRun::new(client.clone()), Progress::default());
+        let (run, progress) = (DoctorRun::new(client.clone()), Progress::default());
         let (context, workers) =
             (self.context(client, Mode::Plan), self.flags.max_concurrent_reconciles.get());
-        let visits =
-            self.examiners.iter().map(|one| one.visit_all(&context, &examination, &progress, workers));
+        let visits = self.doctor_checks.iter().map(|one| one.visit_all(&context, &run, &progress, workers));
         progress.shown_during(join_all(visits)).await;
-        examination.into_findings()
+        run.into_findings()
     }
 
     /// A client that cannot write.
@@ -86,6 +86,6 @@ impl Manager {
 
     async fn inspector(&self, read_only: bool) -> Result<Client, BoxError> {
         let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
-        Ok(self.connect(config, &Bounds { read_only, ..self.throttled() })?)
+        Ok(self.connect(config, &Limits { read_only, ..self.client_limits() })?)
     }
 }

@@ -19,20 +19,22 @@ use tracing::warn;
 
 use super::flags::Flags;
 use super::{About, Leases};
-use crate::cache::Feed;
-use crate::client::{self, Bounds, Throttle};
+use crate::backoff::Backoff;
+use crate::cache::Informer;
+use crate::client::{self, Limits, Throttle};
 use crate::crd::storage;
-use crate::doctor::{Examine, Examining, InstallationCheck};
+use crate::doctor::{AnyDoctorCheck, CheckedCache, InstallationCheck};
 use crate::metrics::Metrics;
-use crate::reconcile::{Backoff, Context, Control, Controller, Mode, Pacing, Recorder};
+use crate::reconcile::{AnyController, Context, Controller, Mode, Recorder, Timing};
 use crate::untyped::{Collection, EditKind};
 use crate::{Attempt, Cache, DoctorCheck, Failure, Key, Kind, LazyCache, Reconciler};
 
 const ALL_ALPHA: &str = "AllAlpha";
 
-/// With the default `--shutdown-timeout`, this stays within a pod's default grace period.
+/// Together with the default `--shutdown-timeout`, this fits in a pod's default grace period.
 const SHUTDOWN_HOOK_TIMEOUT: Duration = Duration::from_secs(3);
-/// Each takes a connection with its buffers, and passes are limited only for each outside server.
+/// The limit on concurrent API requests. Each uses a connection with its buffers, and the number of passes is
+/// limited only per concurrency group.
 const REQUESTS_AT_ONCE: usize = 32;
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
 const CREATION_RETRY: Duration = Duration::from_secs(5);
@@ -46,14 +48,14 @@ type ClientWrapper = fn(Client) -> LocalBoxFuture<'static, Result<Client, Failur
 pub struct Manager {
     about: About,
     flags: Flags,
-    /// Names this process in the lease and in events.
+    /// Identifies this process in the lease and in events.
     identity: String,
     metrics: Arc<Metrics>,
-    feeds: Vec<Arc<dyn Feed>>,
-    controllers: Vec<Arc<dyn Control>>,
-    examiners: Vec<Box<dyn Examine>>,
+    informers: Vec<Arc<dyn Informer>>,
+    controllers: Vec<Arc<dyn AnyController>>,
+    doctor_checks: Vec<Box<dyn AnyDoctorCheck>>,
     unused_roles: Vec<&'static str>,
-    /// A function, so that the schemas take up room only while they are needed.
+    /// This is a function, so that the schemas use memory only while they are needed.
     crds: fn() -> Vec<CustomResourceDefinition>,
     installation_checks: Vec<Box<dyn InstallationCheck>>,
     startup_hooks: Vec<StartupHook>,
@@ -72,9 +74,9 @@ impl Manager {
             flags,
             identity,
             metrics: Arc::new(Metrics::new()),
-            feeds: vec![],
+            informers: vec![],
             controllers: vec![],
-            examiners: vec![],
+            doctor_checks: vec![],
             unused_roles: vec![],
             crds,
             installation_checks: vec![],
@@ -86,35 +88,37 @@ impl Manager {
         }
     }
 
-    /// A cache of all objects of a kind, within `--namespace`. No pass runs until it is loaded.
+    /// Registers a cache of all objects of a kind within `--namespace`. No pass runs until it has synced.
     pub fn cache<K: Kind>(&mut self) -> Cache<K> {
-        self.feed(Cache::new())
+        self.register(Cache::new())
     }
 
     /// Like [`cache`](Self::cache), for a kind that need not be installed.
     pub fn optional_cache<K: Kind>(&mut self) -> Cache<K> {
-        self.feed(Cache::optional())
+        self.register(Cache::optional())
     }
 
-    /// A copy of just those objects of a kind that passes read, within `--namespace` and `also_in`.
+    /// Registers a cache of only those objects that passes read, within `--namespace` and the namespace
+    /// `also_in`.
     pub fn lazy_cache<K: Kind>(&mut self, also_in: &str) -> LazyCache<K> {
-        self.feed(LazyCache::new(also_in.into()))
+        self.register(LazyCache::new(also_in.into()))
     }
 
-    /// Like [`lazy_cache`](Self::lazy_cache), for one object. It needs no right to any other of its kind.
+    /// Like [`lazy_cache`](Self::lazy_cache), for one object. It needs no RBAC permission for other objects
+    /// of the kind.
     pub fn single_object_cache<K: Kind>(&mut self, key: Key) -> LazyCache<K> {
-        self.feed(LazyCache::single(key))
+        self.register(LazyCache::single(key))
     }
 
-    fn feed<F: Feed + Clone + 'static>(&mut self, feed: F) -> F {
-        self.feeds.push(Arc::new(feed.clone()));
-        feed
+    fn register<F: Informer + Clone + 'static>(&mut self, informer: F) -> F {
+        self.informers.push(Arc::new(informer.clone()));
+        informer
     }
 
-    /// Whether the API server serves a kind, for choosing between the generations of an API.
+    /// Whether the API server serves a kind. Use it to choose between the versions of an API.
     pub async fn serves<K: Kind>(&self) -> Result<bool, BoxError> {
         let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
-        let client = self.connect(config, &self.throttled())?;
+        let client = self.connect(config, &self.client_limits())?;
         match client.list_api_group_resources(&K::api_version(&())).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
             listed => {
@@ -129,8 +133,8 @@ impl Manager {
         self.flags.sync_period.get_or_insert(period);
     }
 
-    /// Whether `--feature-gates` turns this alpha gate on, by its name or with `AllAlpha`. The gates that
-    /// nobody asks for get a warning.
+    /// Whether `--feature-gates` enables this alpha feature gate, by its name or with `AllAlpha`. Feature
+    /// gates that no provider code asks about cause a warning at startup.
     pub fn feature_gate(&mut self, name: &str) -> bool {
         let settings = self.flags.feature_gates.extract_if(.., |(gate, _)| gate == name);
         let own = settings.last().map(|(_, enabled)| enabled);
@@ -138,8 +142,8 @@ impl Manager {
         own.or(for_all.map(|(_, enabled)| *enabled)).unwrap_or_default()
     }
 
-    /// Runs `task` beside the controllers, so never on a standby or under `plan`. It is for a record of
-    /// the process itself, such as a heartbeat; a change to the world belongs in a pass.
+    /// Runs `task` while this process is the leader, and never under `plan`. Use it for the process's own
+    /// state, such as a heartbeat. Any other change belongs in a pass.
     pub fn leader_task<Running>(&mut self, task: impl Fn(Leases) -> Running + Send + Sync + 'static)
     where
         Running: Future<Output = Infallible> + Send + 'static,
@@ -147,8 +151,8 @@ impl Manager {
         self.leader_tasks.push(Box::new(move |leases| Box::pin(task(leases))));
     }
 
-    /// Has the leader create `object` unless one of its name exists. It is for a setting that starts with
-    /// a value from the installation, and is the administrator's from then on.
+    /// Makes the leader create `object`, unless an object with its name exists. Use it for a setting that
+    /// gets its first value from the installation, and belongs to the administrator afterwards.
     pub fn create_if_absent<K: Kind + Serialize>(&mut self, object: &K) {
         let creation = Collection::of::<K>().edit(object.meta(), EditKind::Create(json!(object)));
         self.leader_task(move |Leases { client, leadership }| {
@@ -165,23 +169,23 @@ impl Manager {
         });
     }
 
-    /// Where the process keeps its Leases, if a flag or the pod says so.
+    /// The namespace for this process's Leases, if a flag or `POD_NAMESPACE` sets it.
     pub fn lease_namespace(&self) -> Option<&str> {
         self.flags.election.lease_namespace.as_deref().filter(|namespace| !namespace.is_empty())
     }
 
-    /// Runs `hook` before the process exits, for a few seconds at most. It is for logging out.
+    /// Runs `hook` before the process exits, for at most a few seconds. Use it to log out of a cloud.
     pub fn shutdown_hook(&mut self, hook: impl Future<Output = ()> + Send + 'static) {
         self.shutdown_hooks.push(Box::pin(hook));
     }
 
-    /// Ends once all that [`shutdown_hook`](Self::shutdown_hook) was given has, or has had its time.
+    /// Returns a future that runs all [shutdown hooks](Self::shutdown_hook), within their timeout.
     pub(super) fn take_shutdown_hooks(&mut self) -> impl Future<Output = ()> + use<> {
         let shutdown_hooks = join_all(std::mem::take(&mut self.shutdown_hooks));
         async { drop(tokio::time::timeout(SHUTDOWN_HOOK_TIMEOUT, shutdown_hooks).await) }
     }
 
-    /// Has `reconciler` look after the objects in `cache`, with `workers` passes at once.
+    /// Registers a controller for the objects in `cache`. `workers` overrides `--max-concurrent-reconciles`.
     pub fn add_controller<R: Reconciler>(
         &mut self,
         reconciler: R,
@@ -192,17 +196,17 @@ impl Manager {
         self.controllers.push(Arc::new(Controller::new(reconciler, cache.clone(), workers, &self.metrics)));
     }
 
-    /// Has `doctor` show each object in `cache` to `examiner`.
-    pub fn add_doctor_check<E: DoctorCheck>(&mut self, examiner: E, cache: &Cache<E::Object>) {
-        self.examiners.push(Box::new(Examining { examiner, cache: cache.clone() }));
+    /// Makes `doctor` run `check` for each object in `cache`.
+    pub fn add_doctor_check<E: DoctorCheck>(&mut self, check: E, cache: &Cache<E::Object>) {
+        self.doctor_checks.push(Box::new(CheckedCache { check, cache: cache.clone() }));
     }
 
-    /// Tells `doctor` that with these flags a ClusterRole of the manifests is not needed.
+    /// Tells `doctor` that a ClusterRole in the manifests is not needed with the current flags.
     pub fn mark_role_unused(&mut self, name: &'static str) {
         self.unused_roles.push(name);
     }
 
-    /// Has `doctor` run `check` on what is installed in the cluster.
+    /// Makes `doctor` run `check` on what is installed in the cluster.
     pub fn add_installation_check(&mut self, check: impl InstallationCheck + 'static) {
         self.installation_checks.push(Box::new(check));
     }
@@ -216,34 +220,34 @@ impl Manager {
         self.startup_hooks.push(Box::new(hook));
     }
 
-    /// Has `plan` and `doctor` read through the client that `wrap` makes from their read-only client.
+    /// Makes `plan` and `doctor` read through the client that `wrap` builds from their read-only client.
     pub fn wrap_inspection_client(&mut self, wrap: ClientWrapper) {
         self.inspection_client = Some(wrap);
     }
 
-    /// Has the leader rewrite all objects of these CRDs in their storage version. A process with
-    /// `--namespace` must not write outside it, and leaves the migration to `doctor --fix`.
+    /// Makes the leader rewrite all objects of these CRDs in their storage version. A process with
+    /// `--namespace` must not write outside that namespace, so it leaves the migration to `doctor --fix`.
     pub fn migrate_stored_objects(&mut self, crd_names: Vec<&'static str>) {
         if self.flags.namespace.is_empty() {
             self.leader_task(move |Leases { client, .. }| storage::migrate(client, crd_names.clone()));
         }
     }
 
-    fn throttled(&self) -> Bounds {
+    fn client_limits(&self) -> Limits {
         let throttle =
             self.flags.kube_api_qps.and_then(|rate| Throttle::new(rate, self.flags.kube_api_burst));
-        Bounds {
+        Limits {
             throttle: throttle.map(Arc::new),
-            turns: Some(Arc::new(Semaphore::new(REQUESTS_AT_ONCE))),
-            ..Bounds::with_timeout(self.flags.kube_api_timeout)
+            in_flight: Some(Arc::new(Semaphore::new(REQUESTS_AT_ONCE))),
+            ..Limits::with_timeout(self.flags.kube_api_timeout)
         }
     }
 
-    fn connect(&self, config: Config, bounds: &Bounds) -> Result<Client, client::ConnectError> {
+    fn connect(&self, config: Config, limits: &Limits) -> Result<Client, client::ConnectError> {
         let url = &config.cluster_url;
         let host = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
-        let bounds = Bounds { metrics: Some((Arc::clone(&self.metrics), host)), ..bounds.clone() };
-        Ok(client::connect(config, &format!("{}/{}", self.about.name, self.about.version), &bounds)?)
+        let limits = Limits { metrics: Some((Arc::clone(&self.metrics), host)), ..limits.clone() };
+        Ok(client::connect(config, &format!("{}/{}", self.about.name, self.about.version), &limits)?)
     }
 
     fn context(&self, client: Client, mode: Mode) -> Arc<Context> {
@@ -255,7 +259,7 @@ impl Manager {
             client,
             namespace: flags.namespace.clone(),
             mode,
-            pacing: Pacing { resync, deadline: flags.reconcile_timeout, backoff },
+            timing: Timing { resync, deadline: flags.reconcile_timeout, backoff },
             metrics: Arc::clone(&self.metrics),
             recorder: Recorder::new(self.about.name, self.identity.clone()),
         })

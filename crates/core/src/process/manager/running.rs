@@ -14,22 +14,24 @@ use tracing::{info, warn};
 
 use super::Manager;
 use crate::Leases;
-use crate::client::{self, Bounds};
+use crate::client::{self, Limits};
+use crate::leadership::Leadership;
 use crate::process::leader::Elector;
-use crate::process::{Leadership, diagnostics, health, listener};
+use crate::process::{diagnostics, health, listener};
 use crate::reconcile::{Context, Mode};
 
 impl Manager {
-    /// Runs until a signal comes, or until the lease is lost, which is an error.
+    /// Runs until a signal arrives. Losing the lease ends it with an error.
     pub(in crate::process) async fn run(mut self) -> Result<(), BoxError> {
         let mut signalled = Box::pin(termination()?);
         info!(version = self.about.version, "starting {}", self.about.name);
         self.warn_of_ignored_flags();
         let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
-        // The lease and the metrics guard have a client of their own: a busy fleet must not starve them.
+        // Leader election and the authorisation of metrics have their own client, so that busy controllers
+        // cannot starve them.
         let priority_client =
-            self.connect(config.clone(), &Bounds::with_timeout(self.flags.kube_api_timeout))?;
-        let client = self.connect(config.clone(), &self.throttled())?;
+            self.connect(config.clone(), &Limits::with_timeout(self.flags.kube_api_timeout))?;
+        let client = self.connect(config.clone(), &self.client_limits())?;
         let elector = (self.flags.election.enabled.unwrap_or(self.about.leader_elect))
             .then(|| {
                 Elector::new(
@@ -40,7 +42,7 @@ impl Manager {
                 )
             })
             .transpose()?;
-        let read_only = Bounds { read_only: true, ..Bounds::with_timeout(self.flags.kube_api_timeout) };
+        let read_only = Limits { read_only: true, ..Limits::with_timeout(self.flags.kube_api_timeout) };
         for hook in std::mem::take(&mut self.startup_hooks) {
             let reader = self.connect(config.clone(), &read_only)?;
             hook(&mut self, reader).await?;
@@ -48,9 +50,10 @@ impl Manager {
         self.listen(priority_client).await?;
 
         let mut watches = JoinSet::new();
-        for feed in &self.feeds {
-            let (feed, client, namespace) = (Arc::clone(feed), client.clone(), self.flags.namespace.clone());
-            watches.spawn(async move { feed.watch(&client, &namespace).await });
+        for informer in &self.informers {
+            let (informer, client, namespace) =
+                (Arc::clone(informer), client.clone(), self.flags.namespace.clone());
+            watches.spawn(async move { informer.watch(&client, &namespace).await });
         }
         tokio::select! {
             ended = self.lead(client, elector, &mut signalled) => ended,
@@ -84,14 +87,14 @@ impl Manager {
         ended
     }
 
-    /// Runs the controllers until the signal, then lets the passes in progress end.
+    /// Runs the controllers until a signal arrives, then lets the running passes finish.
     async fn reconcile(
         &self,
         context: Arc<Context>,
         signalled: &mut (impl Future<Output = ()> + Unpin),
     ) -> Result<(), BoxError> {
         tokio::select! {
-            _ = join_all(self.feeds.iter().map(|feed| feed.until_loaded())) => info!("caches are loaded; reconciling"),
+            _ = join_all(self.informers.iter().map(|informer| informer.until_loaded())) => info!("caches are loaded; reconciling"),
             () = &mut *signalled => return Ok(()),
         }
         let (stop, stopped) = watch::channel(false);
@@ -130,8 +133,9 @@ impl Manager {
 
     async fn listen(&self, reviewer: Client) -> Result<(), BoxError> {
         let flags = &self.flags.listeners;
-        // The caches may need the webhook to fill, and a Service sends nothing to a pod that is not ready.
-        let awaited = if self.serves_webhook { Vec::new() } else { self.feeds.clone() };
+        // The caches may need the webhook in order to sync, and a Service sends no requests to a pod that is
+        // not ready.
+        let awaited = if self.serves_webhook { Vec::new() } else { self.informers.clone() };
         listener::spawn("health", &flags.health_addr, health::router(awaited), None).await?;
         let (address, secure) = match flags.metrics_bind_addr.as_ref().filter(|address| !address.is_empty()) {
             Some(address) => (address, false),
@@ -157,7 +161,7 @@ impl Manager {
     }
 }
 
-/// Ends on SIGTERM or SIGINT, which are caught from this call on.
+/// Returns a future that completes on SIGTERM or SIGINT. The signals are caught from this call on.
 fn termination() -> std::io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     Ok(async move {
@@ -181,7 +185,7 @@ mod tests {
     use crate::testing::{FakeApi, counting_waker};
 
     #[tokio::test(start_paused = true)]
-    async fn a_leader_task_runs_from_the_start_of_the_lead_to_its_end() {
+    async fn a_leader_task_runs_only_while_the_process_leads() {
         let (mut manager, (beat, beats)) =
             (Manager::new(NoFlags::ABOUT, Vec::new, flags("").unwrap()), counting_waker());
         manager.leader_task(move |_| {

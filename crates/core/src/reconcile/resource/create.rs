@@ -1,29 +1,30 @@
-//! The create protocol: search, intent, call, record, settle.
+//! The create protocol: search, store the intent, send the request, record the reply.
 
 use super::Creator;
-use crate::reconcile::{CreatePermit, intent};
-use crate::{Pass, Reconciled, Result};
+use crate::reconcile::intent;
+use crate::{CreatePermit, Pass, Reconciled, Result};
 
-/// How [`Pass::ensure`] left a resource.
+/// The result of [`Pass::ensure`].
 pub enum Ensured<Resource, Reply> {
-    /// It exists, and is the object's.
+    /// The resource exists, and belongs to the object.
     Found {
-        /// The recorded one, or else the best match.
+        /// The recorded resource, or else the best match.
         resource: Resource,
-        /// Further ones that are the object's too. They are destroyed with it.
+        /// Other resources that also belong to the object. They are destroyed when it is deleted.
         duplicates: Vec<Resource>,
     },
-    /// It has just been requested. The intent stays until a later pass has seen it.
+    /// The resource has just been requested. The intent stays pending until a later pass finds the resource.
     Created(Reply),
-    /// It was recorded, and is proved to be gone. Another is made only once the record is dropped.
+    /// The recorded resource no longer exists. A new resource is created only after the record has been
+    /// removed.
     Gone,
 }
 
 impl<K: Reconciled> Pass<K> {
     /// Finds the object's resource, or creates it at most once.
     ///
-    /// The pass ends as failed if another's resource stands in its place, and as waiting while an
-    /// earlier create may still have succeeded.
+    /// The pass fails if the resource that is found belongs to somebody else. It waits while an earlier
+    /// create may have succeeded.
     pub async fn ensure<C: Creator<K>>(&mut self, creator: &mut C) -> Result<Ensured<C::Resource, C::Reply>> {
         let observation = self.observe(creator).await?;
         let needs_second_search = creator.needs_second_search(self, &observation);
@@ -46,11 +47,11 @@ impl<K: Reconciled> Pass<K> {
 
     async fn request<C: Creator<K>>(&mut self, creator: &mut C) -> Result<C::Reply> {
         let mut request = creator.prepare(self).await?;
-        // This write is conditional, so it also proves that the object in hand is current.
-        let (announcer, announced) = (&mut *creator, &request);
+        // This write is conditional, so it also proves that the pass has the current version of the object.
+        let (recorder, recorded) = (&mut *creator, &request);
         self.save("record the intent to create", move |object| {
-            intent::declare(object, &announcer.target(announced));
-            announcer.record_request(announced, object);
+            intent::set(object, &recorder.target(recorded));
+            recorder.record_request(recorded, object);
         })
         .await?;
         let error = loop {

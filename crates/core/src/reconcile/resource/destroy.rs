@@ -1,30 +1,30 @@
-//! The destroy protocol: prove, call, confirm.
+//! The destroy protocol: check ownership, send the request, confirm that the resource is gone.
 
 use super::{Destroyer, Observation, Ownership};
-use crate::reconcile::{DestroyPermit, intent};
-use crate::{Defer, Error, Failure, Interruption, Pass, Reconciled, Result};
+use crate::reconcile::intent;
+use crate::{Defer, DestroyPermit, Error, Failure, Interruption, Pass, Reconciled, Result};
 
 impl<K: Reconciled> Pass<K> {
-    /// Destroys every resource that is proved to be the object's. It returns only once a read of each
-    /// and one more search have found none, and no create of one can still be under way.
+    /// Destroys every resource that belongs to the object. It succeeds only when a read of each resource and
+    /// another search find none, and no create is pending.
     ///
-    /// What is found but is not the object's is left alone, with a Warning event.
+    /// A resource that is found but belongs to somebody else is left alone, with a Warning event.
     pub async fn destroy<D: Destroyer<K>>(&mut self, destroyer: &mut D) -> Result<()> {
         let mut observation = self.read_recorded(destroyer).await?;
         let read = observation.ours.len();
         match self.search(destroyer, &mut observation).await {
-            Ok(()) => self.conclude(destroyer, &observation).await?,
-            Err(Error::Failed(failure)) if self.has_announced_nothing(destroyer)? => {
+            Ok(()) => self.record_observation(destroyer, &observation).await?,
+            Err(Error::Failed(failure)) if self.never_requested_a_create(destroyer)? => {
                 self.emit_warning(
                     "NotSearched",
                     format!("No create was announced, so the deletion goes on: {failure}"),
                 );
                 return Ok(());
             }
-            // A failed search keeps the finalizer, but does not keep the recorded resources running.
+            // After a failed search the finalizer stays, but the recorded resources are destroyed anyway.
             Err(error @ Error::Failed(_)) => {
                 observation.ours.truncate(read);
-                self.withdraw_if_seen(destroyer, &observation).await?;
+                self.clear_intent_if_found(destroyer, &observation).await?;
                 self.destroy_each(destroyer, observation.ours, read).await?;
                 return Err(error);
             }
@@ -39,7 +39,7 @@ impl<K: Reconciled> Pass<K> {
                 self.confirm(destroyer, &destroyed).await?;
             }
         }
-        if self.awaited_by(destroyer).is_some() {
+        if self.pending_target(destroyer).is_some() {
             self.ensure_no_pending_intent()?;
         }
         for why in foreign {
@@ -51,46 +51,48 @@ impl<K: Reconciled> Pass<K> {
         Ok(())
     }
 
-    fn has_announced_nothing(&self, destroyer: &impl Destroyer<K>) -> Result<bool> {
-        Ok(self.awaited_by(destroyer).is_none()
+    fn never_requested_a_create(&self, destroyer: &impl Destroyer<K>) -> Result<bool> {
+        Ok(self.pending_target(destroyer).is_none()
             && destroyer.recorded_ids(self)?.is_empty()
             && !destroyer.may_exist_unrecorded(self))
     }
 
-    /// Once the resource is destroyed, nothing could settle its intent but the whole settle time.
-    async fn withdraw_if_seen<D: Destroyer<K>>(
+    /// Clears the intent if its resource has been found. After the destroy, only the full settle time could
+    /// clear it.
+    async fn clear_intent_if_found<D: Destroyer<K>>(
         &mut self,
         destroyer: &mut D,
         observation: &Observation<D::Resource>,
     ) -> Result<()> {
         let is_seen = |target| observation.ours.iter().any(|found| destroyer.fulfils_intent(found, target));
-        if self.awaited_by(destroyer).is_some_and(is_seen) {
-            self.save("withdraw the intent to create", intent::withdraw).await?;
+        if self.pending_target(destroyer).is_some_and(is_seen) {
+            self.save("withdraw the intent to create", intent::clear).await?;
         }
         Ok(())
     }
 
-    /// One that fails or must wait does not hold up the others. The first `read` were read by their IDs.
+    /// Destroys each resource, even if an earlier one fails or has to wait. The first `read` resources were
+    /// read by their IDs, and the others come from a search.
     async fn destroy_each<D: Destroyer<K>>(
         &mut self,
         destroyer: &mut D,
         resources: Vec<D::Resource>,
         read: usize,
     ) -> Result<()> {
-        let mut setback = None;
+        let mut first_error = None;
         for (index, resource) in resources.into_iter().enumerate() {
-            // A list lags behind edits too, and each destroy takes time.
+            // Read the others again: a search can return outdated tags, and each destroy takes time.
             let is_fresh = index == 0 && read > 0;
             let destroyed = self.destroy_one(destroyer, resource, is_fresh).await;
-            setback = match (setback, destroyed) {
-                (setback, Ok(())) => setback,
+            first_error = match (first_error, destroyed) {
+                (first_error, Ok(())) => first_error,
                 (Some(Error::Failed(first)), Err(Error::Failed(next))) => Some(first.and(next).into()),
                 (_, Err(error @ Error::Failed(_))) => Some(error),
-                (setback, Err(error @ Error::Waiting { .. })) => setback.or(Some(error)),
+                (first_error, Err(error @ Error::Waiting { .. })) => first_error.or(Some(error)),
                 (_, Err(error)) => return Err(error),
             };
         }
-        setback.map_or(Ok(()), Err)
+        first_error.map_or(Ok(()), Err)
     }
 
     async fn destroy_one<D: Destroyer<K>>(
@@ -99,7 +101,7 @@ impl<K: Reconciled> Pass<K> {
         mut resource: D::Resource,
         is_fresh: bool,
     ) -> Result<()> {
-        // A cleanup has done this at its start.
+        // A cleanup has already checked this when it started.
         if !self.is_deleting() {
             self.ensure_current().await?;
         }
@@ -111,9 +113,9 @@ impl<K: Reconciled> Pass<K> {
             resource = fresh;
         }
         destroyer.prepare_destroy(self, &resource).await.defer()?;
-        let (change, sender, doomed) = (destroyer.describe_destroy(&resource), &mut *destroyer, &resource);
+        let (change, sender, target) = (destroyer.describe_destroy(&resource), &mut *destroyer, &resource);
         match self
-            .change(change, async move |permit| sender.destroy(DestroyPermit(permit), doomed).await)
+            .change(change, async move |permit| sender.destroy(DestroyPermit(permit), target).await)
             .await
         {
             Err(Error::Interrupted(Interruption::PLANNED)) => Ok(()),
@@ -121,7 +123,8 @@ impl<K: Reconciled> Pass<K> {
         }
     }
 
-    /// A reply does not prove that the work was done, and a duplicate may have been listed meanwhile.
+    /// Checks that the resources are gone. A reply does not prove that, and a duplicate may have appeared in
+    /// the meantime.
     async fn confirm<D: Destroyer<K>>(&mut self, destroyer: &mut D, destroyed: &[String]) -> Result<()> {
         let mut ids = destroyed.to_vec();
         let listed = destroyer.search(self).await?;

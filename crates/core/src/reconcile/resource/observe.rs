@@ -1,4 +1,4 @@
-//! Reads, searches and proves, and records what was found.
+//! Finds an object's resources, checks who owns them, and records the result.
 
 use super::{Locator, Ownership};
 use crate::reconcile::intent;
@@ -6,13 +6,14 @@ use crate::{Failure, Pass, Reconciled, Result};
 
 /// What the cloud holds for an object.
 pub struct Observation<T> {
-    /// The resources that are proved to be the object's, the recorded ones first.
+    /// The resources that belong to the object, starting with the recorded ones.
     pub ours: Vec<T>,
-    /// Why a resource that has one of the object's IDs, its marks or its name is not the object's.
+    /// For each resource that matches the object's IDs, tags or name but belongs to somebody else, the
+    /// reason.
     pub foreign: Vec<Failure>,
     /// The recorded IDs that the cloud says it does not have.
     pub missing: Vec<String>,
-    /// Every ID that has been judged.
+    /// Every ID that has been read or checked.
     known: Vec<String>,
 }
 
@@ -26,16 +27,17 @@ impl<T> Observation<T> {
 }
 
 impl<K: Reconciled> Pass<K> {
-    /// Finds the object's resources, and stores its record of them. It changes nothing in the cloud.
+    /// Finds the object's resources, and records them on the object. It changes nothing in the cloud.
     ///
-    /// Finding none proves their absence only if [`ensure_no_pending_intent`](Self::ensure_no_pending_intent) then passes.
+    /// An empty result proves absence only if [`ensure_no_pending_intent`](Self::ensure_no_pending_intent)
+    /// then succeeds.
     pub async fn observe<L: Locator<K>>(&mut self, locator: &mut L) -> Result<Observation<L::Resource>> {
         let mut observation = self.read_recorded(locator).await?;
         let is_complete = !observation.ours.is_empty() && observation.ours.len() == observation.known.len();
         if L::ALWAYS_SEARCHES || !is_complete {
             self.search(locator, &mut observation).await?;
         }
-        self.conclude(locator, &observation).await?;
+        self.record_observation(locator, &observation).await?;
         Ok(observation)
     }
 
@@ -60,7 +62,8 @@ impl<K: Reconciled> Pass<K> {
         Ok(observation)
     }
 
-    /// Adds what only a search finds. Lists lag, so of an ID that has been read the read is believed.
+    /// Adds the resources that only a search finds. Lists lag, so the result of a read by ID takes
+    /// precedence.
     pub(super) async fn search<L: Locator<K>>(
         &mut self,
         locator: &mut L,
@@ -77,15 +80,15 @@ impl<K: Reconciled> Pass<K> {
         Ok(())
     }
 
-    /// Stores the record and, in the same write, withdraws an intent that has been fulfilled or has lapsed.
-    /// The write is conditional, so a stale copy of the object adopts nothing.
-    pub(super) async fn conclude<L: Locator<K>>(
+    /// Stores the record. The same write clears an intent whose resource has been found, or whose settle time
+    /// has passed. The write is conditional, so a pass over an outdated object adopts nothing.
+    pub(super) async fn record_observation<L: Locator<K>>(
         &mut self,
         locator: &mut L,
         observation: &Observation<L::Resource>,
     ) -> Result<()> {
-        let is_over = self.awaited_by(locator).map(|target| {
-            self.unsettled().is_none()
+        let is_over = self.pending_target(locator).map(|target| {
+            self.settle_time_remaining().is_none()
                 || observation.ours.iter().any(|found| locator.fulfils_intent(found, target))
         });
         if is_over == Some(false) {
@@ -94,7 +97,7 @@ impl<K: Reconciled> Pass<K> {
         self.save("record what exists in the cloud", move |object| {
             locator.record(&observation.ours, object);
             if is_over == Some(true) {
-                intent::withdraw(object);
+                intent::clear(object);
             }
         })
         .await
@@ -106,8 +109,8 @@ impl<K: Reconciled> Pass<K> {
         self.save("record that nothing was found", move |object| locator.record_absence(object)).await
     }
 
-    /// The target of the open intent, if the locator is the one that would find it.
-    pub(super) fn awaited_by(&self, locator: &impl Locator<K>) -> Option<&str> {
+    /// The target of the pending intent, if this locator's search would find its resource.
+    pub(super) fn pending_target(&self, locator: &impl Locator<K>) -> Option<&str> {
         intent::target(&*self.object).filter(|target| locator.covers_intent(target))
     }
 }

@@ -1,4 +1,4 @@
-//! A cloud of gears for one Widget, whose lists and replies can be made to fail.
+//! A fake cloud whose resources are called gears. Its lists and replies can be made to fail.
 
 use futures::FutureExt;
 
@@ -15,7 +15,7 @@ pub(super) struct State {
     pub creates: usize,
     /// Gears that no search shows.
     pub unlisted: Vec<String>,
-    /// Gears that fail the proof.
+    /// Gears that belong to another object.
     pub foreign: Vec<String>,
     /// The Go controller may have created a gear without recording it.
     pub is_taken_over: bool,
@@ -35,7 +35,7 @@ impl Cloud {
         self.0.lock()
     }
 
-    /// Keeps one gear for the Widget.
+    /// A script that ensures one gear for the Widget, and destroys it on deletion.
     pub fn script(&self) -> Script {
         let cloud = self.clone();
         Box::new(move |pass| {

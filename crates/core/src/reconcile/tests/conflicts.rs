@@ -33,7 +33,7 @@ async fn a_result_is_recorded_beside_what_another_writer_changed_meanwhile() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_namesake_gets_no_write_from_the_pass_over_the_object_that_it_replaced() {
+async fn a_new_object_with_the_same_name_gets_no_write_from_a_pass_over_the_old_object() {
     let bench = Bench::with([widget("a")]).await;
     bench.run(|pass| {
         async move {

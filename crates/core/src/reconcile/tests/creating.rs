@@ -3,7 +3,7 @@ use futures::FutureExt;
 use super::*;
 use crate::reconcile::intent::ANNOTATION;
 
-fn announced() -> Value {
+fn with_intent() -> Value {
     widget_with("a", &json!({"metadata": {"annotations": {ANNOTATION: "2001-01-01T00:00:00Z"}}}))
 }
 
@@ -31,8 +31,8 @@ async fn a_resource_that_is_listed_late_is_adopted_without_the_whole_wait() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_inherited_intent_is_waited_out_whatever_time_it_bears() {
-    let (bench, cloud) = (Bench::with([announced()]).await, Cloud::default());
+async fn an_inherited_intent_gets_the_full_settle_time_regardless_of_its_timestamp() {
+    let (bench, cloud) = (Bench::with([with_intent()]).await, Cloud::default());
     bench.run_on(&cloud);
     after(SETTLE_TIME - 1).await;
     assert_eq!(cloud.state().creates, 0);
@@ -43,7 +43,7 @@ async fn an_inherited_intent_is_waited_out_whatever_time_it_bears() {
 #[tokio::test(start_paused = true)]
 async fn the_settle_time_runs_from_the_first_search_that_was_answered() {
     let (bench, cloud) =
-        (Bench::with([announced()]).await, Cloud::with(|cloud| cloud.refuses_searches = true));
+        (Bench::with([with_intent()]).await, Cloud::with(|cloud| cloud.refuses_searches = true));
     bench.run_on(&cloud);
     after(SETTLE_TIME * 2).await;
     cloud.state().refuses_searches = false;
@@ -67,7 +67,7 @@ async fn a_recorded_resource_is_read_by_its_id_and_never_made_again() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn anothers_resource_is_neither_adopted_nor_replaced() {
+async fn a_foreign_resource_is_neither_adopted_nor_replaced() {
     let bench = Bench::with([widget("a")]).await;
     let cloud = Cloud::with(|cloud| (cloud.gears, cloud.foreign) = (vec!["7".into()], vec!["7".into()]));
     bench.run_on(&cloud);

@@ -26,7 +26,7 @@ async fn the_finalizer_stays_until_cleanup_is_done() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_unsettled_intent_holds_the_finalizer() {
+async fn a_pending_intent_keeps_the_finalizer() {
     let mut object = widget_with("a", &deleting());
     object["metadata"]["annotations"] = json!({ANNOTATION: "2026-01-01T00:00:00Z"});
     let bench = Bench::with([object]).await;
@@ -37,7 +37,7 @@ async fn an_unsettled_intent_holds_the_finalizer() {
     assert_eq!(bench.api.get(&path("a")), None);
 }
 
-/// Deletes a Widget that records gear 7, and says whether it went.
+/// Deletes a Widget that records gear 7. Returns whether the Widget is gone.
 async fn delete_with(cloud: &Cloud) -> (bool, Bench) {
     let mut object = widget_with("a", &deleting());
     object["spec"]["id"] = json!("7");
@@ -69,7 +69,7 @@ async fn a_destroy_that_was_only_acknowledged_keeps_the_finalizer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn anothers_resource_is_left_alone_and_holds_nothing_up() {
+async fn a_foreign_resource_is_left_alone_and_does_not_block_the_deletion() {
     let cloud = Cloud::with(|cloud| (cloud.gears, cloud.foreign) = (gears(&["7"]), gears(&["7"])));
     let (went, bench) = delete_with(&cloud).await;
     assert_eq!((went, cloud.state().gears.len()), (true, 1));
@@ -84,7 +84,7 @@ async fn a_refused_search_keeps_the_finalizer_but_not_the_recorded_resource() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_object_that_announced_nothing_goes_even_if_the_cloud_refuses() {
+async fn an_object_that_never_requested_a_create_is_deleted_even_if_the_search_fails() {
     let bench = Bench::with([widget_with("a", &deleting())]).await;
     bench.run_on(&Cloud::with(|cloud| cloud.refuses_searches = true));
     after(1).await;
@@ -92,9 +92,9 @@ async fn an_object_that_announced_nothing_goes_even_if_the_cloud_refuses() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn cleanup_does_not_run_on_the_caches_word_alone() {
+async fn cleanup_does_not_run_on_an_outdated_cached_object() {
     let bench = Bench::with([widget_with("a", &deleting())]).await;
-    // As a move does: it takes the finalizer off, so that the resource stays.
+    // `clusterctl move` removes the finalizer like this, so that the resource stays.
     bench.edit_unseen("a", &json!({"metadata": {"finalizers": null}}));
     bench.run(done);
     after(RESYNC * 2).await;
@@ -103,7 +103,7 @@ async fn cleanup_does_not_run_on_the_caches_word_alone() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pause_holds_deletion_back() {
+async fn a_pause_blocks_deletion() {
     let bench = Bench::with([widget_with("paused", &deleting())]).await;
     bench.run(done);
     after(1).await;

@@ -21,7 +21,7 @@ impl Executor<Widget> for Gears {
     }
 }
 
-/// Keeps books, then makes three changes of which the second fails.
+/// Makes one bookkeeping write, then three changes, of which the second fails.
 fn label_then_turn(made: Arc<Mutex<Vec<&'static str>>>) -> Script {
     Box::new(move |pass| {
         let made = Arc::clone(&made);
@@ -57,7 +57,7 @@ async fn a_plan_lists_all_changes_in_order_and_the_bookkeeping_apart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plan_that_goes_past_its_changes_still_ends_as_changing() {
+async fn a_plan_with_deferred_changes_still_ends_as_changing() {
     let bench = Bench::with([widget("a"), widget_with("b", &deleting())]).await;
     let script: Script = Box::new(|pass| {
         async move {

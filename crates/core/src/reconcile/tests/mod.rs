@@ -1,4 +1,4 @@
-//! The framework's promises, shown on a scripted reconciler with a paused clock.
+//! Tests the framework's guarantees, with a scripted reconciler and a paused clock.
 
 mod cloud;
 mod conflicts;
@@ -6,8 +6,8 @@ mod creating;
 mod deleting;
 mod gate;
 mod others;
-mod pacing;
 mod reporting;
+mod timing;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -21,9 +21,9 @@ use tokio::time::{Instant, sleep};
 
 use self::cloud::Cloud;
 use super::*;
-use crate::process::Leadership;
+use crate::leadership::Leadership;
 use crate::testing::{self, Widget, widget};
-use crate::{Cache, Failure};
+use crate::{Cache, Change, CreatePermit, DestroyPermit, Failure};
 
 const FINALIZER: &str = "test/finalizer";
 const SETTLE_TIME: u64 = 30;
@@ -104,7 +104,7 @@ fn deleting() -> Value {
 }
 
 async fn after(seconds: u64) {
-    // A little more, so that what is due at that second has happened.
+    // Sleep a little longer, so that whatever is due at that second has happened.
     sleep(Duration::from_secs(seconds) + Duration::from_millis(1)).await;
 }
 

@@ -3,7 +3,7 @@ use kube::runtime::watcher::Event;
 
 use super::*;
 use crate::LazyCache;
-use crate::cache::Feed;
+use crate::cache::Informer;
 use crate::testing::{FakeApi, key};
 
 /// Labels the Widget `ignored`, then creates the Widget `child`.
@@ -43,7 +43,7 @@ async fn a_label_is_written_once_even_if_the_other_object_has_changed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_plan_goes_past_a_label_and_counts_a_new_object() {
+async fn a_plan_lists_a_label_as_bookkeeping_and_a_new_object_as_a_change() {
     let bench = Bench::with([widget("a"), widget("ignored")]).await;
     let entry = &bench.plan(label_and_create(bench.cache.clone())).await[0];
     assert_eq!(entry["bookkeeping"], json!(["add the finalizer", "label the other"]));
@@ -54,10 +54,10 @@ async fn a_plan_goes_past_a_label_and_counts_a_new_object() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_object_on_demand_is_read_again_only_after_it_changed() {
+async fn a_lazily_cached_object_is_fetched_again_only_after_it_changed() {
     let bench = Bench::with([widget("a"), widget("ignored")]).await;
-    let shelf = LazyCache::<Widget>::new(String::new());
-    let source = shelf.clone();
+    let lazy = LazyCache::<Widget>::new(String::new());
+    let source = lazy.clone();
     bench.run(move |pass| {
         let source = source.clone();
         async move {
@@ -73,13 +73,13 @@ async fn an_object_on_demand_is_read_again_only_after_it_changed() {
 
     let changed: Widget =
         serde_json::from_value(bench.edit_unseen("ignored", &json!({"spec": {"size": 2}}))).unwrap();
-    shelf.take_in(Event::Apply(changed));
+    lazy.on_event(Event::Apply(changed));
     after(0).await;
     assert_eq!((reads(), &bench.stored("a")["status"]["turns"]), (2, &json!(2)));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_status_that_is_a_record_survives_a_conflict() {
+async fn a_status_that_is_retried_survives_a_conflict() {
     let bench = Bench::with([widget_with("a", &json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;
     bench.edit_unseen("a", &json!({"spec": {"size": 2}}));
     bench.run(|pass| {
@@ -111,7 +111,7 @@ async fn an_optional_kind_that_is_not_installed_is_empty() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_recorded_status_survives_a_conflict_with_its_conditions() {
+async fn a_status_that_is_retried_keeps_its_conditions_after_a_conflict() {
     let bench = Bench::with([widget_with("a", &json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;
     bench.edit_unseen("a", &json!({"spec": {"size": 2}}));
     bench.run(|pass| {

@@ -29,7 +29,7 @@ async fn a_panic_or_a_hang_fails_only_its_own_object() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_undecodable_object_is_told_so_once_and_keeps_what_it_had() {
+async fn an_undecodable_object_gets_one_status_write_and_keeps_its_other_fields() {
     let theirs = json!({"type": "Theirs", "status": "True", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     let mut broken = widget_with("broken", &deleting());
     broken["status"] = json!({"turns": "many", "conditions": [theirs]});
@@ -77,7 +77,7 @@ async fn an_event_that_cannot_be_sent_fails_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_status_stored_in_mid_pass_precedes_the_next_step_which_a_stale_object_never_reaches() {
+async fn a_pass_continues_after_saving_its_status_only_if_the_object_was_current() {
     let bench = Bench::with([widget_with("a", &json!({"metadata": {"finalizers": [FINALIZER]}}))]).await;
     bench.edit_unseen("a", &json!({"spec": {"size": 2}}));
     let reached = Arc::new(Mutex::new(Vec::new()));

@@ -1,6 +1,6 @@
-//! What a kubeconfig from a Secret may hold.
+//! Validates a kubeconfig that comes from a Secret.
 //!
-//! Taken as it is, it could run a program, read a file of this pod, or send this pod's own token to any
+//! An unchecked kubeconfig could run a program, read a file of this pod, or send this pod's token to any
 //! server. Only a server URL, an inline CA and inline credentials are accepted.
 
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
@@ -13,10 +13,10 @@ const MAX_KUBECONFIG_BYTES: usize = 256 * 1024;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KubeconfigRefused {
-    /// It cannot be read.
+    /// The kubeconfig cannot be parsed or used.
     #[error("the kubeconfig cannot be used: {0}")]
     Malformed(String),
-    /// It sets a field that would act on this pod, or weaken the connection.
+    /// The kubeconfig sets a field that would act on this pod, or weaken the connection.
     #[error(
         "the kubeconfig sets `{0}`, which is not allowed; give only a server, an inline CA and inline credentials"
     )]
@@ -28,13 +28,13 @@ pub(super) fn malformed(why: impl Into<String>) -> KubeconfigRefused {
 }
 
 /// Checks every entry, used or not, so that the result does not depend on how a context is resolved.
-pub(super) fn vet(bytes: &[u8]) -> Result<Kubeconfig, KubeconfigRefused> {
+pub(super) fn validate(bytes: &[u8]) -> Result<Kubeconfig, KubeconfigRefused> {
     if bytes.len() > MAX_KUBECONFIG_BYTES {
         return Err(malformed(format!("it is larger than {} KiB", MAX_KUBECONFIG_BYTES / 1024)));
     }
     let text = str::from_utf8(bytes).map_err(|_| malformed("it is not UTF-8 text"))?;
-    let kubeconfig = Kubeconfig::from_yaml(text.trim_start_matches('\u{feff}'))
-        .map_err(|error| malformed(describe_kubeconfig_error(&error)))?;
+    let kubeconfig =
+        Kubeconfig::from_yaml(text).map_err(|error| malformed(describe_kubeconfig_error(&error)))?;
 
     let clusters = || kubeconfig.clusters.iter().filter_map(|named| named.cluster.as_ref());
     let users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
     use crate::testing::seeded;
 
-    const SOUND: &str = "clusters:\n- {name: k, cluster: {server: 'https://127.0.0.1:1'}}\nusers:\n- {name: u, user: {token: s3cr3t}}\n";
+    const VALID: &str = "clusters:\n- {name: k, cluster: {server: 'https://127.0.0.1:1'}}\nusers:\n- {name: u, user: {token: s3cr3t}}\n";
     /// The ways in which YAML can give a user one field. `FIELD` stands for its name.
     const SPELLINGS: [&str; 5] = [
         "- {name: v, user: {FIELD: file}}",
@@ -90,7 +90,7 @@ mod tests {
 
     #[test]
     fn the_sample_is_accepted() {
-        assert_eq!(vet(SOUND.as_bytes()).err(), None);
+        assert_eq!(validate(VALID.as_bytes()).err(), None);
     }
 
     proptest! {
@@ -103,19 +103,19 @@ mod tests {
             start in "\u{feff}?(# [ -~]{0,9}\n)?",
             line_end in "\r?\n",
         ) {
-            let text = format!("{start}{SOUND}{}\n", spelling.replace("FIELD", field)).replace('\n', &line_end);
-            prop_assert_eq!(vet(text.as_bytes()).err(), Some(KubeconfigRefused::Forbidden(field)));
+            let text = format!("{start}{VALID}{}\n", spelling.replace("FIELD", field)).replace('\n', &line_end);
+            prop_assert_eq!(validate(text.as_bytes()).err(), Some(KubeconfigRefused::Forbidden(field)));
         }
 
         #[test]
         fn a_damaged_kubeconfig_is_still_https_or_is_refused_without_a_quote(
             damage in proptest::collection::vec((any::<Index>(), "[ \n\t:,&*!|>'\"#%{}\\[\\]?a-z-]"), 1..4),
         ) {
-            let mut text = SOUND.to_owned();
+            let mut text = VALID.to_owned();
             for (place, letter) in damage {
                 text.insert_str(place.index(text.len()), &letter);
             }
-            match vet(text.as_bytes()) {
+            match validate(text.as_bytes()) {
                 Ok(kubeconfig) => {
                     let mut servers = kubeconfig.clusters.into_iter().filter_map(|named| named.cluster?.server);
                     prop_assert!(servers.all(|server| server.starts_with("https://")));

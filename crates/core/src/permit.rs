@@ -1,6 +1,6 @@
-//! The values that a changing call needs, and that only the framework can make.
+//! Permits: the values that a mutating call needs, and that only the gate can issue.
 //!
-//! Each example here is followed by a twin that differs in one line and must not compile.
+//! Each example that compiles is followed by variants that must not compile.
 //!
 //! A permit is lent to one closure, and cannot be kept for later:
 //!
@@ -33,7 +33,7 @@
 //! }
 //! ```
 //!
-//! A destroy needs a proof, so only [`Pass::destroy`](crate::Pass::destroy) permits one:
+//! A destroy needs a check of ownership, so only [`Pass::destroy`](crate::Pass::destroy) permits one:
 //!
 //! ```compile_fail,E0308
 //! # use keelson_core::{Change, DestroyPermit, Pass, Reconciled, Result};
@@ -44,7 +44,7 @@
 //! }
 //! ```
 //!
-//! A plan does not count bookkeeping as a change, so its permit pays for metadata and nothing else:
+//! `plan` does not count bookkeeping as a change, so a bookkeeping permit allows only edits of metadata:
 //!
 //! ```
 //! # use keelson_core::{BookkeepingPermit, Change, Pass, Reconciled, Result};
@@ -76,23 +76,24 @@
 use std::ops::Deref;
 
 use crate::Result;
-use crate::process::Leadership;
+use crate::leadership::Leadership;
 
-/// Allows one changing call. Only the gate hands it out, so a client whose changing methods take one
-/// cannot be used by a standby, or under `plan`.
-pub struct Permit<'a>(pub(super) &'a Leadership);
+/// Permission for one mutating API call. Only the gate issues it. A client whose mutating methods take a
+/// permit therefore cannot change anything on a standby, or under `plan`.
+pub struct Permit<'a>(pub(crate) &'a Leadership);
 
-/// Allows a call that makes a new resource each time it is sent. The intent has been stored.
-pub struct CreatePermit<'a>(pub(super) Permit<'a>);
+/// Permission for a call that creates a new resource each time it is sent. The intent has been stored.
+pub struct CreatePermit<'a>(pub(crate) Permit<'a>);
 
-/// Allows a call that destroys a resource. A fresh read has shown that it is the object's.
-pub struct DestroyPermit<'a>(pub(super) Permit<'a>);
+/// Permission for a call that destroys a resource. A fresh read has shown that the resource belongs to the
+/// object.
+pub struct DestroyPermit<'a>(pub(crate) Permit<'a>);
 
-/// Allows an edit of the metadata of an object in another cluster.
+/// Permission to edit the metadata of an object in another cluster.
 pub struct BookkeepingPermit<'a>(pub(crate) Permit<'a>);
 
 impl Permit<'_> {
-    /// Fails if the lease has run out since the permit was given, as it may during a login.
+    /// Fails if the lease has expired since the permit was issued, which can happen during a slow login.
     pub(crate) fn check(&self) -> Result<()> {
         self.0.check()
     }

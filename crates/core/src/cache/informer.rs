@@ -15,18 +15,18 @@ use tokio::time::{Instant, sleep};
 use tracing::{debug, warn};
 
 use super::{Cache, Decoded};
-use crate::reconcile::Backoff;
+use crate::backoff::Backoff;
 use crate::{Attempt, Failure, Key, Kind, describe};
 
-/// A page is held twice while it is decoded, as text and as objects.
+/// A page is in memory twice while it is decoded: as text and as objects.
 const PAGE_SIZE: u32 = 200;
 const BACKOFF: Backoff = Backoff { min: Duration::from_millis(500), max: Duration::from_secs(30) };
 
-/// A cache of any kind, as the manager sees it.
-pub(crate) trait Feed: Send + Sync {
+/// Fills a cache of any kind. The manager starts these.
+pub(crate) trait Informer: Send + Sync {
     fn kind(&self) -> String;
 
-    /// Turns true once the first list is complete. Before that, "not loaded" would read as "absent".
+    /// Becomes true when the first list is complete. Before that, every object would appear to be absent.
     fn loaded(&self) -> &watch::Sender<bool>;
 
     fn is_loaded(&self) -> bool {
@@ -37,15 +37,15 @@ pub(crate) trait Feed: Send + Sync {
         async { drop(self.loaded().subscribe().wait_for(|loaded| *loaded).await) }.boxed()
     }
 
-    /// Keeps the cache current and never ends. Each kind backs off alone, so one that is missing or
-    /// forbidden delays no other.
+    /// Keeps the cache current, and never returns. Each kind has its own backoff, so a missing or forbidden
+    /// kind does not delay the others.
     fn watch<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, ()>;
 
     /// Fills the cache from one list.
     fn load<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, Result<(), Failure>>;
 }
 
-impl<K: Kind> Feed for Cache<K> {
+impl<K: Kind> Informer for Cache<K> {
     fn kind(&self) -> String {
         format!("{} ({})", K::kind(&()), K::api_version(&()))
     }
@@ -57,9 +57,9 @@ impl<K: Kind> Feed for Cache<K> {
     fn watch<'a>(&'a self, client: &'a Client, namespace: &'a str) -> BoxFuture<'a, ()> {
         let mut listed = HashSet::new();
         let when_absent = || self.0.optional.then(|| self.finish_list(&HashSet::new())).is_some();
-        follow(
+        watch_events(
             Decoded::<K>::api(client, namespace),
-            move |event| self.take_in(event, &mut listed),
+            move |event| self.on_event(event, &mut listed),
             when_absent,
         )
         .boxed()
@@ -81,20 +81,23 @@ impl<K: Kind> Feed for Cache<K> {
     }
 }
 
-/// Hands on the events of a kind for ever. `when_absent` is told when the kind is not installed, and
-/// says whether that is in order.
-pub(crate) async fn follow<T>(api: Api<T>, take_in: impl FnMut(Event<T>), when_absent: impl Fn() -> bool)
-where
+/// Watches a kind for ever, and calls `on_event` for each event. `when_absent` is called if the kind is not
+/// installed, and returns whether that is acceptable.
+pub(crate) async fn watch_events<T>(
+    api: Api<T>,
+    on_event: impl FnMut(Event<T>),
+    when_absent: impl Fn() -> bool,
+) where
     T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
 {
-    follow_named(api, None, take_in, when_absent).await;
+    watch_named(api, None, on_event, when_absent).await;
 }
 
-/// [`follow`], for the one object that has `name`, if that is given.
-pub(super) async fn follow_named<T>(
+/// Like [`watch_events`], but limited to the object called `name`, if that is given.
+pub(super) async fn watch_named<T>(
     api: Api<T>,
     name: Option<&str>,
-    mut take_in: impl FnMut(Event<T>),
+    mut on_event: impl FnMut(Event<T>),
     when_absent: impl Fn() -> bool,
 ) where
     T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
@@ -106,7 +109,7 @@ pub(super) async fn follow_named<T>(
     while let Some(event) = events.next().await {
         match event {
             Ok(event) => {
-                take_in(event);
+                on_event(event);
                 continue;
             }
             Err(watcher::Error::WatchError(status)) if status.code == 410 => {
@@ -119,7 +122,7 @@ pub(super) async fn follow_named<T>(
             }
             Err(error) => warn!(%kind, error = describe(&error), "cannot watch; retrying"),
         }
-        // kube's own backoff starts afresh with each attempt to list, and so never grows.
+        // kube's own backoff is reset by each attempt to list, so it never grows.
         if last_failure.elapsed() > BACKOFF.max * 2 {
             failures = 0;
         }
@@ -135,7 +138,7 @@ fn is_absent(error: &kube::Error) -> bool {
 
 impl<K: Kind> Cache<K> {
     /// Applies one event of a watch. `listed` holds the keys of the list in progress.
-    pub(super) fn take_in(&self, event: Event<Decoded<K>>, listed: &mut HashSet<Key>) {
+    pub(super) fn on_event(&self, event: Event<Decoded<K>>, listed: &mut HashSet<Key>) {
         match event {
             Event::Init => listed.clear(),
             Event::InitApply(object) => {

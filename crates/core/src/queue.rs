@@ -1,7 +1,7 @@
-//! Decides which object gets the next pass.
+//! The work queue, which decides which object is reconciled next.
 //!
-//! kube's scheduler has no priorities, cannot be measured, and lets an object's own status write
-//! jump ahead of its error delay.
+//! kube's scheduler is not used. It has no priorities and no metrics, and an object's own status write
+//! cancels its error backoff.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
@@ -12,36 +12,36 @@ use tokio::time::Instant;
 
 use crate::Key;
 
-/// Changes go before resyncs, so a new object never waits behind a settled fleet.
+/// Changes go before resyncs, so a new object never waits behind many unchanged objects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Priority {
+pub(crate) enum Priority {
     Change = 0,
     Resync = 1,
 }
 
 /// Holds each object at most once, and never hands out one whose pass is still running.
 ///
-/// Each object is in a lane, and each lane has its own workers. Passes that hang on one dead server
-/// thus leave the objects of other servers moving.
+/// Each object is in a concurrency group, and each group has its own workers. Passes that hang on a dead
+/// server therefore do not block the objects of other servers.
 #[derive(Debug)]
 pub(crate) struct Queue {
-    workers_per_lane: usize,
+    workers_per_group: usize,
     state: Mutex<State>,
     changed: Notify,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    /// The lane of each object, and its place there.
+    /// The concurrency group of each object, and its state there.
     slots: HashMap<Key, (String, Slot)>,
-    lanes: HashMap<String, Lane>,
-    /// Since when each object has been waiting for something outside.
+    groups: HashMap<String, Group>,
+    /// Since when each object's passes have been ending as waiting.
     waiting: HashMap<Key, Instant>,
     handed_out: usize,
 }
 
 #[derive(Debug, Default)]
-struct Lane {
+struct Group {
     /// The scheduled objects of each priority, by the time they are due.
     due: [BTreeSet<(Instant, Key)>; 2],
     running: usize,
@@ -57,85 +57,85 @@ enum Slot {
 pub(crate) struct QueueLoad {
     /// Objects that are due and wait for a worker.
     pub depth: usize,
-    /// How often an object has come due.
+    /// How many times any object has become due.
     pub adds: usize,
     /// The age of each pass in progress.
     pub running: Vec<Duration>,
-    /// How long each waiting object has been at it.
+    /// How long each waiting object has been waiting.
     pub waits: Vec<Duration>,
 }
 
 impl State {
-    fn schedule(&mut self, key: &Key, lane: String, priority: Priority, due: Instant) {
+    fn schedule(&mut self, key: &Key, group: String, priority: Priority, due: Instant) {
         self.remove(key);
-        self.lanes.entry(lane.clone()).or_default().due[priority as usize].insert((due, key.clone()));
-        self.slots.insert(key.clone(), (lane, Slot::Scheduled { priority, due }));
+        self.groups.entry(group.clone()).or_default().due[priority as usize].insert((due, key.clone()));
+        self.slots.insert(key.clone(), (group, Slot::Scheduled { priority, due }));
     }
 
     fn remove(&mut self, key: &Key) -> Option<Slot> {
         let (name, slot) = self.slots.remove(key)?;
-        let lane = self.lanes.get_mut(&name)?;
+        let group = self.groups.get_mut(&name)?;
         match slot {
             Slot::Scheduled { priority, due } => {
-                lane.due[priority as usize].remove(&(due, key.clone()));
+                group.due[priority as usize].remove(&(due, key.clone()));
             }
-            Slot::Running { .. } => lane.running -= 1,
+            Slot::Running { .. } => group.running -= 1,
         }
-        if lane.running == 0 && lane.due.iter().all(BTreeSet::is_empty) {
-            self.lanes.remove(&name);
+        if group.running == 0 && group.due.iter().all(BTreeSet::is_empty) {
+            self.groups.remove(&name);
         }
         Some(slot)
     }
 
-    /// Starts an object that is due and has a worker, or says when one will be.
+    /// Starts an object that is due and has a free worker. Otherwise it returns when the next object is due.
     fn start_next(&mut self, workers: usize, now: Instant) -> Result<(Key, Duration), Option<Instant>> {
         let mut soonest = None;
-        for (name, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.running < workers) {
-            let ready = lane.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
+        for (name, group) in self.groups.iter_mut().filter(|(_, group)| group.running < workers) {
+            let ready = group.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
             if let Some((due, key)) = ready.and_then(BTreeSet::pop_first) {
-                lane.running += 1;
+                group.running += 1;
                 self.slots.insert(key.clone(), (name.clone(), Slot::Running { since: now, woken: false }));
                 self.handed_out += 1;
                 return Ok((key, now - due));
             }
-            soonest = lane.due.iter().filter_map(BTreeSet::first).map(|(due, _)| *due).chain(soonest).min();
+            soonest = group.due.iter().filter_map(BTreeSet::first).map(|(due, _)| *due).chain(soonest).min();
         }
         Err(soonest)
     }
 }
 
 impl Queue {
-    pub(super) fn new(workers_per_lane: usize) -> Self {
-        Self { workers_per_lane, state: Mutex::default(), changed: Notify::new() }
+    pub fn new(workers_per_group: usize) -> Self {
+        Self { workers_per_group, state: Mutex::default(), changed: Notify::new() }
     }
 
-    /// Asks for a pass now, or right after the one that is running.
-    pub(super) fn wake(&self, key: &Key, lane: &str) {
-        self.enqueue(key, lane, Priority::Change, true);
+    /// Requeues the object now, or right after its running pass.
+    pub fn wake(&self, key: &Key, group: &str) {
+        self.enqueue(key, group, Priority::Change, true);
     }
 
-    /// Asks for a pass now, unless one is running. For changes to the object itself: only the running
-    /// pass can tell whether it made them.
-    pub(super) fn offer(&self, key: &Key, lane: &str, priority: Priority) {
-        self.enqueue(key, lane, priority, false);
+    /// Requeues the object now, unless a pass is running. This is for changes to the object itself, because
+    /// only the running pass knows whether it made them.
+    pub fn offer(&self, key: &Key, group: &str, priority: Priority) {
+        self.enqueue(key, group, priority, false);
     }
 
-    fn enqueue(&self, key: &Key, lane: &str, priority: Priority, repeat_running: bool) {
+    fn enqueue(&self, key: &Key, group: &str, priority: Priority, repeat_running: bool) {
         let now = Instant::now();
         let mut state = self.state.lock();
         match state.slots.get_mut(key) {
             Some((_, Slot::Running { woken, .. })) => *woken |= repeat_running,
             Some((current, Slot::Scheduled { priority: Priority::Change, due }))
-                if *due <= now && current == lane => {}
-            _ => state.schedule(key, lane.into(), priority, now),
+                if *due <= now && current == group => {}
+            _ => state.schedule(key, group.into(), priority, now),
         }
         self.changed.notify_one();
     }
 
     /// Waits for an object that is due. Returns it with the time it waited for a worker.
-    pub(super) async fn next(&self) -> (Key, Duration) {
+    pub async fn next(&self) -> (Key, Duration) {
         loop {
-            let next = self.state.lock().start_next(self.workers_per_lane, Instant::now());
+            let next = self.state.lock().start_next(self.workers_per_group, Instant::now());
             match next {
                 Ok(started) => return started,
                 Err(Some(due)) => drop(tokio::time::timeout_at(due, self.changed.notified()).await),
@@ -145,18 +145,18 @@ impl Queue {
     }
 
     /// Ends a pass, and schedules the next one unless the object is gone.
-    pub(super) fn finish(&self, key: &Key, lane: &str, again: Option<(Priority, Duration)>) {
+    pub fn finish(&self, key: &Key, group: &str, again: Option<(Priority, Duration)>) {
         let mut state = self.state.lock();
         let woken = matches!(state.remove(key), Some(Slot::Running { woken: true, .. }));
         if let Some((priority, delay)) = if woken { Some((Priority::Change, Duration::ZERO)) } else { again }
         {
-            state.schedule(key, lane.into(), priority, Instant::now() + delay);
+            state.schedule(key, group.into(), priority, Instant::now() + delay);
         }
         self.changed.notify_one();
     }
 
-    /// A wait goes on from its first pass, whatever its reason is now.
-    pub(super) fn set_waiting(&self, key: &Key, is_waiting: bool) {
+    /// Records whether the object is waiting. A wait counts from its first pass, even if its reason changes.
+    pub fn set_waiting(&self, key: &Key, is_waiting: bool) {
         let waiting = &mut self.state.lock().waiting;
         if is_waiting {
             waiting.entry(key.clone()).or_insert_with(Instant::now);
@@ -168,7 +168,7 @@ impl Queue {
     pub fn load(&self) -> QueueLoad {
         let now = Instant::now();
         let state = self.state.lock();
-        let sets = state.lanes.values().flat_map(|lane| &lane.due);
+        let sets = state.groups.values().flat_map(|group| &group.due);
         let depth = sets.flat_map(|set| set.iter().take_while(|(due, _)| *due <= now)).count();
         let running = state.slots.values().filter_map(|(_, slot)| match slot {
             Slot::Running { since, .. } => Some(now - *since),
@@ -193,11 +193,11 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_change_overtakes_waiting_resyncs() {
         let queue = Queue::new(2);
-        queue.offer(&key("settled"), "", Priority::Resync);
+        queue.offer(&key("unchanged"), "", Priority::Resync);
         tokio::time::advance(Duration::from_secs(1)).await;
         queue.wake(&key("new"), "");
         assert_eq!(queue.load().depth, 2);
-        assert_eq!([due_now(&queue).unwrap(), due_now(&queue).unwrap()], ["new", "settled"]);
+        assert_eq!([due_now(&queue).unwrap(), due_now(&queue).unwrap()], ["new", "unchanged"]);
     }
 
     #[tokio::test(start_paused = true)]
@@ -236,7 +236,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_full_lane_holds_up_only_its_own_objects() {
+    async fn a_full_concurrency_group_delays_only_its_own_objects() {
         let queue = Queue::new(1);
         queue.wake(&key("a"), "dead");
         due_now(&queue).unwrap();

@@ -1,4 +1,4 @@
-//! Limits on the requests to an API server: their time, reply size, rate, number at once and method.
+//! Limits on the requests to an API server: timeout, reply size, rate, concurrency and method.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,49 +17,49 @@ use tower::{BoxError, Layer, Service};
 use super::Throttle;
 use crate::metrics::Metrics;
 
-/// Far above a page of objects, of which each has at most 1.5 MiB and few a hundredth of that.
+/// The default limit on a reply. It is far above a page of objects, since few objects exceed 15 KiB.
 const MAX_REPLY_MIB: usize = 64;
 
-/// The events of a watch, or any other reply in one piece.
+/// The stream of a watch, or the complete body of any other reply.
 type Reply = Either<UnsyncBoxBody<Bytes, BoxError>, Full<Bytes>>;
 
-/// A layer that keeps every request within bounds.
+/// A tower layer that applies the limits to every request.
 #[derive(Clone)]
-pub(crate) struct Bounds {
-    /// For a whole request, or for the headers of a watch, whose body may rightly stay quiet.
+pub(crate) struct Limits {
+    /// The timeout for a whole request. For a watch it covers only the headers, because a watch may be idle.
     pub timeout: Duration,
-    /// For a whole reply, or for one event of a watch.
+    /// The size limit for a whole reply, or for one event of a watch.
     pub max_reply_mib: usize,
-    /// Refuses all but reads, whatever the code above may try.
+    /// Refuses every request that could write, as a second line of defence behind the gate.
     pub read_only: bool,
     pub throttle: Option<Arc<Throttle>>,
-    /// One for each request that may be under way. The wait for it counts towards the timeout.
-    pub turns: Option<Arc<Semaphore>>,
+    /// Limits how many requests are in flight. The wait for a slot counts towards the timeout.
+    pub in_flight: Option<Arc<Semaphore>>,
     /// Where requests are counted, and the host that they are counted under.
     pub metrics: Option<(Arc<Metrics>, String)>,
 }
 
-impl Bounds {
+impl Limits {
     pub fn with_timeout(timeout: Duration) -> Self {
         let max_reply_mib = MAX_REPLY_MIB;
-        Self { timeout, max_reply_mib, read_only: false, throttle: None, turns: None, metrics: None }
+        Self { timeout, max_reply_mib, read_only: false, throttle: None, in_flight: None, metrics: None }
     }
 }
 
-impl<S> Layer<S> for Bounds {
-    type Service = Bounded<S>;
+impl<S> Layer<S> for Limits {
+    type Service = WithLimits<S>;
 
-    fn layer(&self, inner: S) -> Bounded<S> {
-        Bounded { inner, bounds: self.clone() }
+    fn layer(&self, inner: S) -> WithLimits<S> {
+        WithLimits { inner, limits: self.clone() }
     }
 }
 
-pub(crate) struct Bounded<S> {
+pub(crate) struct WithLimits<S> {
     inner: S,
-    bounds: Bounds,
+    limits: Limits,
 }
 
-impl<S, Sent, Received> Service<Request<Sent>> for Bounded<S>
+impl<S, Sent, Received> Service<Request<Sent>> for WithLimits<S>
 where
     S: Service<Request<Sent>, Response = Response<Received>, Error = BoxError, Future: Send + 'static>,
     Received: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
@@ -73,9 +73,9 @@ where
     }
 
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
-        let Bounds { timeout, max_reply_mib, read_only, throttle, turns, metrics } = self.bounds.clone();
+        let Limits { timeout, max_reply_mib, read_only, throttle, in_flight, metrics } = self.limits.clone();
         let method = request.method().clone();
-        // A review asks what somebody may do, and stores nothing.
+        // An access review is a POST, but it stores nothing.
         let is_review = request.uri().path().starts_with("/apis/authorization.k8s.io/");
         if read_only && method != Method::GET && !is_review {
             return std::future::ready(Err(format!("this client only reads, and refuses {method}").into()))
@@ -89,7 +89,7 @@ where
                 throttle.admit().await;
             }
             let receiving = async {
-                let _turn = OptionFuture::from(turns.map(Semaphore::acquire_owned)).await.transpose()?;
+                let _slot = OptionFuture::from(in_flight.map(Semaphore::acquire_owned)).await.transpose()?;
                 receive(response.await?, is_watch, max_reply_mib).await
             };
             let received = tokio::time::timeout(timeout, receiving)
@@ -122,7 +122,7 @@ where
     Ok(Response::from_parts(head, Either::Right(Full::new(whole.to_bytes()))))
 }
 
-/// kube buffers an event up to its newline, however long that takes to come.
+/// Limits the size of one watch event. kube would buffer it without limit until its newline arrives.
 fn limit_lines<B>(body: B, max_mib: usize) -> UnsyncBoxBody<Bytes, BoxError>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,

@@ -1,4 +1,4 @@
-//! How long a failing object waits.
+//! Exponential backoff with jitter.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ impl Backoff {
     }
 }
 
-/// Adds up to a tenth, so that objects which failed or were listed together drift apart.
+/// Adds up to 10%, so that objects that failed or were listed together are not all retried together.
 pub(crate) fn jittered(delay: Duration) -> Duration {
     delay + delay.mul_f64(fastrand::f64() / 10.0)
 }

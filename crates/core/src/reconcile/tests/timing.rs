@@ -2,11 +2,11 @@ use futures::FutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 
 use super::*;
-use crate::cache::Feed;
+use crate::cache::Informer;
 use crate::testing::{FakeApi, key};
 
 /// Fails, and changes the status each time.
-fn fail_noisily(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
+fn fail_and_change_status(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
     *pass.status_mut().turns.get_or_insert(0) += 1;
     async { Err(Failure::new("turn", "stuck").into()) }.boxed()
 }
@@ -14,7 +14,7 @@ fn fail_noisily(pass: &mut Pass<Widget>) -> BoxFuture<'_, Result<Outcome>> {
 #[tokio::test(start_paused = true)]
 async fn its_own_status_writes_do_not_cut_an_objects_backoff_short() {
     let bench = Bench::with([widget("a")]).await;
-    bench.run(fail_noisily);
+    bench.run(fail_and_change_status);
     after(14).await;
     assert_eq!(bench.runs_of("a"), [0, 1, 3, 7]);
     assert_eq!(bench.stored("a")["status"]["turns"], 4);
@@ -47,7 +47,7 @@ async fn what_a_pass_read_wakes_it_and_nothing_else_does() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_settled_object_is_resynced_without_a_write() {
+async fn an_unchanged_object_is_resynced_without_a_write() {
     let bench = Bench::with([widget("a")]).await;
     bench.run(|_| async { Ok(Outcome::Done) }.boxed());
     after(RESYNC * 3).await;
@@ -55,7 +55,7 @@ async fn a_settled_object_is_resynced_without_a_write() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pass_that_is_done_can_ask_for_an_earlier_look() {
+async fn a_pass_that_is_done_can_ask_for_an_earlier_requeue() {
     let bench = Bench::with([widget("a")]).await;
     bench.run(|pass| {
         pass.requeue_after(Duration::from_secs(20));

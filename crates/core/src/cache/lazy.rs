@@ -1,7 +1,7 @@
-//! A copy of just those objects of a kind that passes are reading.
+//! A cache that holds only the objects that passes are reading.
 //!
-//! It is for Secrets, of which a cluster may have thousands that are none of our business. A watch on
-//! their metadata says when a copy is out of date, and keeps nothing itself.
+//! It is meant for Secrets, of which a cluster may have thousands that belong to others. A watch on their
+//! metadata invalidates cached objects, and stores nothing itself.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,23 +14,24 @@ use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
-use super::feed::follow_named;
-use super::{Decoded, Feed, Source};
+use super::informer::watch_named;
+use super::{Decoded, Informer, Source};
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind, Notifier};
 
-/// The objects of one kind that are in use. Read it with [`Pass::get_lazy`](crate::Pass::get_lazy).
-pub struct LazyCache<K>(Arc<Shelf<K>>);
+/// A cache of only those objects of a kind that are in use. Read it with
+/// [`Pass::get_lazy`](crate::Pass::get_lazy).
+pub struct LazyCache<K>(Arc<Store<K>>);
 
-/// One object, or its absence, once it has been read.
-type Copy<K> = Arc<OnceCell<Option<Arc<K>>>>;
+/// One object, or the fact that it does not exist. It is filled by the first read.
+type Entry<K> = Arc<OnceCell<Option<Arc<K>>>>;
 
-struct Shelf<K> {
-    /// A namespace to watch besides the process's own.
+struct Store<K> {
+    /// A namespace to watch in addition to `--namespace`.
     also_in: String,
-    /// The only object to watch, which is in that namespace.
+    /// If set, only the object with this name in `also_in` is watched.
     name: Option<String>,
-    copies: Mutex<HashMap<Key, Copy<K>>>,
+    entries: Mutex<HashMap<Key, Entry<K>>>,
     readers: Notifier<Key>,
     loaded: watch::Sender<bool>,
 }
@@ -52,10 +53,10 @@ impl<K: Kind> LazyCache<K> {
 
     fn with(also_in: String, name: Option<String>) -> Self {
         let loaded = watch::Sender::new(false);
-        Self(Arc::new(Shelf {
+        Self(Arc::new(Store {
             also_in,
             name,
-            copies: Mutex::default(),
+            entries: Mutex::default(),
             readers: Notifier::default(),
             loaded,
         }))
@@ -65,34 +66,35 @@ impl<K: Kind> LazyCache<K> {
         &self.0.readers
     }
 
-    /// A read that a change overtakes fills a copy that is already off the shelf, so it is not kept.
+    /// Returns the cached object, or runs `fetch`. If the object changes during the fetch, its entry has
+    /// already been removed, so the outdated result is not kept.
     pub(crate) async fn get_or_fetch(
         &self,
         key: &Key,
         fetch: impl Future<Output = Result<Option<Arc<K>>, Failure>>,
     ) -> Result<Option<Arc<K>>, Failure> {
-        let copy = {
-            let mut copies = self.0.copies.lock();
-            if !copies.contains_key(key) {
-                copies.retain(|key, _| self.0.readers.has_subscribers(key));
+        let entry = {
+            let mut entries = self.0.entries.lock();
+            if !entries.contains_key(key) {
+                entries.retain(|key, _| self.0.readers.has_subscribers(key));
             }
-            Arc::clone(copies.entry(key.clone()).or_default())
+            Arc::clone(entries.entry(key.clone()).or_default())
         };
-        copy.get_or_try_init(|| fetch).await.cloned()
+        entry.get_or_try_init(|| fetch).await.cloned()
     }
 
     fn forget(&self, key: &Key) {
-        self.0.copies.lock().remove(key);
+        self.0.entries.lock().remove(key);
         self.0.readers.notify(key);
     }
 
-    pub(crate) fn take_in<T: Resource>(&self, event: Event<T>) {
+    pub(crate) fn on_event<T: Resource>(&self, event: Event<T>) {
         match event {
             Event::Init | Event::InitApply(_) => {}
             Event::Apply(object) | Event::Delete(object) => self.forget(&Key::of(object.meta())),
-            // Anything may have changed while nobody watched.
+            // Anything may have changed while the watch was down.
             Event::InitDone => {
-                let keys: Vec<Key> = self.0.copies.lock().keys().cloned().collect();
+                let keys: Vec<Key> = self.0.entries.lock().keys().cloned().collect();
                 for key in &keys {
                     self.forget(key);
                 }
@@ -104,11 +106,11 @@ impl<K: Kind> LazyCache<K> {
 
 impl<K: Kind> Source<K> for LazyCache<K> {
     fn written(&self, object: Arc<K>) {
-        self.0.copies.lock().remove(&Key::of(object.meta()));
+        self.0.entries.lock().remove(&Key::of(object.meta()));
     }
 }
 
-impl<K: Kind> Feed for LazyCache<K> {
+impl<K: Kind> Informer for LazyCache<K> {
     fn kind(&self) -> String {
         format!("{} ({})", K::kind(&()), K::api_version(&()))
     }
@@ -123,10 +125,10 @@ impl<K: Kind> Feed for LazyCache<K> {
         let namespace = if K::Scope::NAMESPACED { namespace } else { "" };
         let apart = !namespace.is_empty() && !self.0.also_in.is_empty() && namespace != self.0.also_in;
         let watches = [namespace].into_iter().chain(apart.then_some(&*self.0.also_in)).map(|namespace| {
-            follow_named(
+            watch_named(
                 metadata_api::<Decoded<K>>(client, namespace),
                 name,
-                |event| self.take_in(event),
+                |event| self.on_event(event),
                 || false,
             )
         });
@@ -134,7 +136,7 @@ impl<K: Kind> Feed for LazyCache<K> {
     }
 
     fn load<'a>(&'a self, _: &'a Client, _: &'a str) -> BoxFuture<'a, Result<(), Failure>> {
-        self.0.copies.lock().clear();
+        self.0.entries.lock().clear();
         std::future::ready(Ok(())).boxed()
     }
 }
