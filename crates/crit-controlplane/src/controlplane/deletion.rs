@@ -10,7 +10,7 @@ use kube::ResourceExt;
 
 use super::claims::{Claims, is_controlled};
 use super::origin::{self, Origin};
-use super::{Pass, PlaneReconciler, machine_kind};
+use super::{Pass, PlaneReconciler, annotations, machine_kind};
 use crate::views::MachinePool;
 
 /// `kubectl delete --cascade=orphan` sets it, until the garbage collector has released the dependents.
@@ -29,12 +29,24 @@ impl PlaneReconciler {
         let spares_machines = contract::is_being_moved(&plane.metadata)
             || plane.finalizers().iter().any(|name| name == ORPHAN_FINALIZER);
         let is_displaced = cluster.is_some_and(|cluster| !origin::is_named_by(cluster, &plane));
+        let is_cluster_deleting = cluster.is_some_and(|it| it.metadata.deletion_timestamp.is_some());
         let cluster = contract::cluster_name(&plane.metadata).filter(|_| !spares_machines);
         let Some(cluster) = cluster else { return Ok(Outcome::Done) };
         let mut own = self.candidates(pass, cluster).await?;
         // Only a restore explains a Machine without its owner. Otherwise it was orphaned on purpose.
         if !is_displaced && origin::of(&plane)? == Origin::Restored {
             let claims = Claims::judge(&plane, cluster, &own);
+            // The garbage collector may have removed `ORPHAN_FINALIZER` before this pass. An orphaning
+            // delete leaves the plane in control of nothing, so one controlled Machine rules it out.
+            if !own.iter().any(|machine| is_controlled(&machine.metadata, &plane)) {
+                // A restore drops the status, so these replicas were adopted since, and then orphaned.
+                if pass.status().replicas.is_some_and(|adopted| adopted > 0) {
+                    return Ok(Outcome::Done);
+                }
+                if !is_cluster_deleting {
+                    return Ok(self.wait_for_decision(pass, &claims));
+                }
+            }
             own = self.adopt(pass, cluster, claims.own.clone()).await?;
             if let Some(awaited) = self.complete_restore(pass, &claims, None).await? {
                 return Ok(Outcome::polling(awaited, self.waits.poll));
@@ -66,5 +78,18 @@ impl PlaneReconciler {
             pass.emit_warning("FailedDelete", failure.to_string());
         }
         deleted.map(|()| Outcome::polling("waiting for its Machines to be deleted", self.waits.poll))
+    }
+
+    /// Handles a restored plane that may or may not have been deleted with `--cascade=orphan`. Adopting a
+    /// Machine or a Secret would get it destroyed, and letting go could leak servers, so the user decides.
+    fn wait_for_decision(&self, pass: &Pass, claims: &Claims) -> Outcome {
+        let may_still_arrive = !annotations::recorded_machines(pass.object()).is_subset(&claims.seen)
+            && self.is_restore_recent(pass);
+        if claims.own.is_empty() && !may_still_arrive {
+            return Outcome::Done;
+        }
+        let message = "the plane was deleted before its restore was complete, possibly with --cascade=orphan; \
+                       delete the Cluster or the Machines, or remove the plane's finalizer to keep them";
+        Outcome::polling(message, self.waits.poll)
     }
 }

@@ -59,7 +59,7 @@ impl PlaneReconciler {
         Ok(None)
     }
 
-    fn is_restore_recent(&self, pass: &Pass) -> bool {
+    pub(super) fn is_restore_recent(&self, pass: &Pass) -> bool {
         let restored = pass.object().creation_timestamp().map_or(Timestamp::MAX, |time| time.0);
         restored.checked_add(self.waits.restore).ok().is_none_or(|end| Timestamp::now() < end)
     }

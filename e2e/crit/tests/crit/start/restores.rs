@@ -76,6 +76,35 @@ async fn until_awaiting(crit: &Crit, plane: &Plane, what: &str) -> Result<()> {
     until_passes(crit, &[plane], 2).await
 }
 
+/// Returns once the garbage collector has removed the `orphan` finalizer. The controller must be stopped.
+async fn delete_and_orphan(crit: &Crit, plane: &Plane) -> Result<()> {
+    crit.kubectl(&["delete", "ccp", plane.name(), "--cascade=orphan", "--wait=false"]).await?.success()?;
+    plane
+        .until("has released its dependents", |plane| !plane.finalizers().contains(&"orphan"))
+        .await
+        .map(drop)
+}
+
+/// A plane of two replicas whose restore still lacks one Machine, and the name of that Machine. The
+/// controller is stopped, and has not seen the restored plane.
+async fn partly_restored<'a>(crit: &'a Crit, plane: &'a Plane) -> Result<(Lost<'a>, String)> {
+    let late = plane.machines().await?[0].name().to_owned();
+    let mut lost = Lost::of(crit, plane).await?;
+    lost.restore(&[Kind::SECRET]).await?;
+    lost.restore(&PLANE).await?;
+    lost.restore_except(&HOSTS, &late).await?;
+    Ok((lost, late))
+}
+
+/// Fails unless both Machines and the CA exist, and the plane has not adopted them.
+async fn assert_all_kept(plane: &Plane) -> Result<()> {
+    let mut kept = plane.machines().await?;
+    kept.push(plane.cluster.secret("ca").get().await?);
+    assert_eq!(kept.len(), 3, "{kept:?}");
+    assert!(kept.iter().all(|object| !object.is_deleting() && owners(object).is_empty()), "{kept:?}");
+    Ok(())
+}
+
 async fn until_no_secret(crit: &Crit) -> Result<()> {
     let names =
         async || Ok(crit.api.list(Kind::SECRET).await?.iter().map(|it| it.name().to_owned()).collect());
@@ -142,20 +171,22 @@ async fn a_plane_restored_in_its_first_start_makes_no_new_authority_and_no_secon
 }
 
 #[tokio::test]
-async fn a_plane_deleted_right_after_a_restore_removes_its_machines_even_one_that_is_late() -> Result<()> {
+async fn a_cluster_deleted_right_after_a_restore_removes_its_machines_even_one_that_is_late() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 2).await?;
-            let late = plane.machines().await?.remove(0);
-            let mut lost = Lost::of(crit, &plane).await?;
-            lost.restore(&[Kind::SECRET]).await?;
-            lost.restore(&PLANE).await?;
-            lost.restore_except(&HOSTS, late.name()).await?;
+            let (mut lost, late) = partly_restored(crit, &plane).await?;
 
             plane.delete().await?;
+            plane
+                .cluster
+                .core
+                .patch(json!({"metadata": {"finalizers": ["cluster.cluster.x-k8s.io"]}}))
+                .await?;
+            plane.cluster.core.delete().await?;
             crit.controller.start().await?;
 
-            until_awaiting(crit, &plane, late.name()).await?;
+            until_awaiting(crit, &plane, &late).await?;
             lost.restore(&HOSTS).await?;
             plane.until_gone().await?;
             assert_eq!(plane.machines().await?, []);
@@ -201,18 +232,70 @@ async fn machines_that_were_orphaned_on_purpose_are_not_taken_for_restored_ones(
             let before = acts(crit)?;
             // As an earlier controller left it.
             plane.patch(json!({"metadata": {"annotations": {"keelson/identity": null}}})).await?;
-            crit.kubectl(&["delete", "ccp", plane.name(), "--cascade=orphan", "--wait=false"])
-                .await?
-                .success()?;
-            plane
-                .until("has released its dependents", |plane| !plane.finalizers().contains(&"orphan"))
-                .await?;
+            delete_and_orphan(crit, &plane).await?;
 
             crit.controller.start().await?;
 
             plane.until_gone().await?;
             assert_eq!((acts(crit)?, owners(&plane.machines().await?[0])), (before, vec![]));
             Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_plane_deleted_during_its_restore_removes_the_machines_it_adopted_and_a_late_one() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 2).await?;
+            let (mut lost, late) = partly_restored(crit, &plane).await?;
+            crit.controller.start().await?;
+            until_complaint(&plane, "Converged", &late).await?;
+
+            plane.delete().await?;
+
+            plane.until_true("Deleting").await?;
+            lost.restore(&HOSTS).await?;
+            plane.until_gone().await?;
+            assert_eq!(plane.machines().await?, []);
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn an_orphaning_delete_during_a_restore_keeps_the_machines_that_were_adopted() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 2).await?;
+            let (mut lost, late) = partly_restored(crit, &plane).await?;
+            crit.controller.start().await?;
+            until_complaint(&plane, "Converged", &late).await?;
+            stop(crit).await?;
+
+            delete_and_orphan(crit, &plane).await?;
+            lost.restore(&HOSTS).await?;
+            crit.controller.start().await?;
+
+            plane.until_gone().await?;
+            assert_all_kept(&plane).await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn an_orphaning_delete_before_any_adoption_keeps_the_machines_and_asks_the_user() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let plane = adopted_plane(crit, 2).await?;
+            let (mut lost, _) = partly_restored(crit, &plane).await?;
+
+            delete_and_orphan(crit, &plane).await?;
+            lost.restore(&HOSTS).await?;
+            crit.controller.start().await?;
+
+            until_awaiting(crit, &plane, "remove the plane's finalizer to keep them").await?;
+            assert_all_kept(&plane).await
         })
         .await
 }
