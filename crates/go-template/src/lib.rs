@@ -1,6 +1,9 @@
-//! Go's `text/template`, for templates that users write, within limits.
+//! Renders users' templates in the syntax of Go's `text/template`, with limits on time and memory.
 //!
-//! Errors give a line and never the engine's own text, which quotes the template and its values.
+//! Errors give a line number but never the engine's own message, which would quote the template and its
+//! values.
+
+mod scan;
 
 use std::time::Duration;
 
@@ -8,40 +11,59 @@ use gtmpl_ng::{Context, ExecError, Limits, ParseError, Template};
 pub use gtmpl_ng::{Func, FuncError, Value};
 use tokio::sync::oneshot;
 
-/// As much as a Secret holds.
+use self::scan::Scan;
+
+/// The size limit of a Secret.
 const MAX_OUTPUT_BYTES: usize = 1024 * 1024;
+/// The most that all values together may hold at one time. The engine limits each value but not their
+/// number, so this is divided evenly among the operands of a template.
+const MAX_VALUE_BYTES: usize = 8 * 1024 * 1024;
+/// The engine's limit on nested `template` calls. Each level has its own variables.
+const MAX_CALL_DEPTH: usize = 100;
 const MAX_ITERATIONS: usize = 10_000;
-/// A backstop for templates that call each other without a loop. Real ones take milliseconds.
+/// Stops templates that are slow although they stay within the other limits. Real templates take
+/// milliseconds.
 const MAX_TIME: Duration = Duration::from_secs(5);
 /// The parser recurses on each parenthesis and each `else if`, and has no limit of its own for them.
 const MAX_RECURSIONS: usize = 500;
-/// Room for that many levels in a debug build. Only what is touched is ever resident.
+/// Enough stack for `MAX_RECURSIONS` levels in a debug build. Only the pages that are used take up memory.
 const STACK_BYTES: usize = 64 * 1024 * 1024;
 
-/// Why a template gave no text. Each message continues a sentence whose subject is the template.
+/// Why a template could not be rendered. Each message continues a sentence whose subject is the template.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum TemplateError {
-    /// It does not parse.
+    /// The template does not parse.
     #[error("is not a valid Go template{}", at(*.line))]
     Syntax {
-        /// Where, if that is known.
+        /// The line of the error, if that is known.
         line: Option<usize>,
     },
-    /// It would nest too deeply.
+    /// Parsing the template could overflow the stack.
     #[error("has more than {MAX_RECURSIONS} parentheses and else branches in its actions")]
     TooComplex,
-    /// It parses, but fails or runs away.
+    /// Copies of one of the template's strings could exhaust the memory.
+    #[error("has a string of more than {limit} bytes, which is the most that its number of actions allows")]
+    StringTooLong {
+        /// The longest string that this template may have.
+        limit: usize,
+    },
+    /// The engine would decode one of the template's strings wrongly.
+    #[error(
+        r"has a string with text after a \x or \u escape, which is not supported; write the character itself"
+    )]
+    UnsupportedEscape,
+    /// The template parses, but an action fails or a limit is exceeded.
     #[error(
         "cannot be rendered{}: an action fails, or it exceeds {MAX_ITERATIONS} loop turns or {} MiB of output",
         at(*.line),
         MAX_OUTPUT_BYTES >> 20
     )]
     Execution {
-        /// Where, if that is known.
+        /// The line of the error, if that is known.
         line: Option<usize>,
     },
-    /// Not the template's fault, and worth a retry.
+    /// A temporary failure that is not the template's fault. A retry may succeed.
     #[error("cannot be rendered now: no thread could be started")]
     NoThread,
 }
@@ -57,24 +79,39 @@ pub async fn render(
     data: Value,
     functions: &'static [(&'static str, Func)],
 ) -> Result<String, TemplateError> {
-    if recursions(source) > MAX_RECURSIONS {
+    let scan = Scan::of(source);
+    let copies = scan.operands.max(1) * if scan.has_calls { MAX_CALL_DEPTH } else { 1 };
+    let value_bytes = MAX_OUTPUT_BYTES.min(MAX_VALUE_BYTES / copies);
+    if scan.recursions > MAX_RECURSIONS {
         return Err(TemplateError::TooComplex);
+    }
+    if scan.longest_string > value_bytes {
+        return Err(TemplateError::StringTooLong { limit: value_bytes });
+    }
+    if scan.has_misread_escape {
+        return Err(TemplateError::UnsupportedEscape);
     }
     let (source, (sender, rendered)) = (source.to_owned(), oneshot::channel());
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     thread
-        .spawn(move || sender.send(execute(source, data, functions)))
+        .spawn(move || sender.send(execute(source, data, functions, value_bytes)))
         .map_err(|_| TemplateError::NoThread)?;
     rendered.await.unwrap_or(Err(TemplateError::Execution { line: None }))
 }
 
-fn execute(source: String, data: Value, functions: &[(&str, Func)]) -> Result<String, TemplateError> {
+fn execute(
+    source: String,
+    data: Value,
+    functions: &[(&str, Func)],
+    value_bytes: usize,
+) -> Result<String, TemplateError> {
     let limits = Limits::default()
         .with_output_bytes(MAX_OUTPUT_BYTES)
-        .with_function_output(MAX_OUTPUT_BYTES)
+        .with_function_output(value_bytes)
         .with_total_iterations(MAX_ITERATIONS)
         .with_deadline(MAX_TIME);
     let mut template = Template::with_limits(limits);
+    template.add_func("printf", bounded_printf);
     template.add_funcs(functions);
     template.parse(source).map_err(|error| match error {
         ParseError::WithContext(context, _) => TemplateError::Syntax { line: Some(context.line) },
@@ -86,30 +123,20 @@ fn execute(source: String, data: Value, functions: &[(&str, Func)]) -> Result<St
     })
 }
 
-/// Counts each `(` and `else` that is part of an action, and not of text, a string or a comment.
-fn recursions(source: &str) -> usize {
-    /// What follows the first `end` that no backslash escapes.
-    fn past<'a>(mut rest: &'a [u8], end: &[u8], escapes: bool) -> &'a [u8] {
-        while !rest.is_empty() && !rest.starts_with(end) {
-            rest = rest.get(if escapes && rest[0] == b'\\' { 2 } else { 1 }..).unwrap_or_default();
-        }
-        rest.get(end.len()..).unwrap_or_default()
+/// The engine measures the result of `printf` only after building it, and every verb can repeat an argument
+/// or pad to a width. So this refuses a call if its verbs, each as wide as possible, would be too large.
+fn bounded_printf(arguments: &[Value]) -> Result<Value, FuncError> {
+    let texts: Vec<_> = arguments.iter().map(Value::to_string).collect();
+    let format = texts.first().map_or("", String::as_str);
+    // A `*` takes a width from the arguments.
+    let with_widths = if format.contains('*') { &texts[..] } else { &texts[..texts.len().min(1)] };
+    let numbers = with_widths.iter().flat_map(|text| text.split(|c: char| !c.is_ascii_digit()));
+    let widths = numbers.filter_map(|digits| digits.parse().ok()).map(|width| MAX_OUTPUT_BYTES.min(width));
+    let widest = widths.chain(texts.iter().skip(1).map(String::len)).max().unwrap_or(0);
+    if format.matches('%').count() * widest > MAX_VALUE_BYTES {
+        return Err(FuncError::Generic("printf would build too large a string".into()));
     }
-
-    let (mut rest, mut count) = (past(source.as_bytes(), b"{{", false), 0);
-    loop {
-        rest = match rest {
-            [] => return count,
-            [b'}', b'}', text @ ..] => past(text, b"{{", false),
-            [b'/', b'*', comment @ ..] => past(comment, b"*/", false),
-            [quote @ (b'"' | b'\'' | b'`'), string @ ..] => past(string, &[*quote], *quote != b'`'),
-            [b'(', more @ ..] | [b'e', b'l', b's', b'e', more @ ..] => {
-                count += 1;
-                more
-            }
-            [_, more @ ..] => more,
-        };
-    }
+    gtmpl_ng::funcs::printf(arguments)
 }
 
 #[cfg(test)]
@@ -192,15 +219,41 @@ mod tests {
     }
 
     #[test]
-    fn the_stack_holds_whatever_the_limit_lets_through() {
-        for source in [parenthesised(MAX_RECURSIONS), chained(MAX_RECURSIONS)] {
-            assert_ne!(rendered(&source), Err(TemplateError::TooComplex));
+    fn copies_of_a_value_are_limited_in_total() {
+        let large = r#"{{ $x := printf "%900000s" "" }}"#;
+        assert_eq!(rendered(&format!("{large}{{{{ len $x }}}}")).as_deref(), Ok("900000"));
+        let (string, copies) = ("a".repeat(100_000), "{{ $y := $x }}".repeat(100));
+        for source in [
+            format!("{large}{copies}"),
+            format!("{{{{ $x := `{string}` }}}}{copies}"),
+            format!(r#"{{{{ block "r" `{string}` }}}}{{{{ $x := . }}}}{{{{ end }}}}"#),
+        ] {
+            assert!(rendered(&source).is_err(), "{}", &source[..30]);
+        }
+        for (verb, argument) in
+            [("%[1]s", Value::from(string)), ("%100000[1]d", 1.into()), ("%[1]*[1]d", 100_000.into())]
+        {
+            assert!(bounded_printf(&[verb.repeat(100).into(), argument]).is_err(), "{verb}");
         }
     }
 
     #[test]
-    fn only_actions_count_towards_the_limit() {
-        assert_eq!(recursions(r#"$(a) else {{ `(}}` "\"(}}" '(' (1) }} ( {{/* ( }} */}} {{ else }}"#), 2);
+    fn an_escape_is_decoded_as_in_go_or_refused() {
+        let string = |text: &str| rendered(&format!(r#"{{{{ "{text}" }}}}"#));
+        for text in [r"\x41bc12", r"\u00e9 a2024", r"\t\x41\x42 more"] {
+            assert_eq!(string(text), Err(TemplateError::UnsupportedEscape), "{text}");
+        }
+        for (text, decoded) in [(r"\x41\x42c", "ABc"), (r"caf\u00e9s", "cafés"), (r"\\x41bc12", r"\x41bc12")]
+        {
+            assert_eq!(string(text).as_deref(), Ok(decoded), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_stack_holds_whatever_the_limit_lets_through() {
+        for source in [parenthesised(MAX_RECURSIONS), chained(MAX_RECURSIONS)] {
+            assert_ne!(rendered(&source), Err(TemplateError::TooComplex));
+        }
     }
 
     proptest! {
