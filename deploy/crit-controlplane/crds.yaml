@@ -48,7 +48,7 @@ spec:
           into nodes.
         properties:
           spec:
-            description: How a host is prepared, and what crit is told when it runs there.
+            description: How a host is prepared, and the configuration that crit runs with.
             properties:
               config:
                 description: "The YAML text of crit's configuration: a ControlPlaneConfiguration for a control-plane host, a WorkerConfiguration for any other. The endpoint, the version and a worker's token are filled in if they are left out."
@@ -82,7 +82,7 @@ spec:
                   type: object
                 type: array
               format:
-                description: The form of the bootstrap data. There is only cloud-config.
+                description: The format of the bootstrap data. Only cloud-config is supported.
                 enum:
                 - cloud-config
                 type: string
@@ -116,7 +116,7 @@ spec:
                       description: The full name, or another remark.
                       type: string
                     groups:
-                      description: Further groups, separated by commas.
+                      description: Additional groups, separated by commas.
                       type: string
                     homeDir:
                       description: The home directory.
@@ -162,8 +162,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, Paused, SettingsApplied, and Synced, which holds the error of the last
-                  pass.
+                  The conditions are Ready, Paused, SettingsApplied and Synced. Synced holds the
+                  error of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -201,10 +201,14 @@ spec:
                 description: The Secret whose key `value` holds the bootstrap data.
                 type: string
               failureMessage:
-                description: Never set, since Cluster API would take it as final. See the conditions.
+                description: >-
+                  Never set, because Cluster API would treat the failure as permanent. See the
+                  conditions instead.
                 type: string
               failureReason:
-                description: Never set, since Cluster API would take it as final. See the conditions.
+                description: >-
+                  Never set, because Cluster API would treat the failure as permanent. See the
+                  conditions instead.
                 type: string
               initialization:
                 description: Milestones that Cluster API waits for.
@@ -248,15 +252,15 @@ spec:
   - name: v1alpha2
     schema:
       openAPIV3Schema:
-        description: The pattern for the CritConfigs of a MachineDeployment.
+        description: The template for the CritConfigs of a MachineDeployment.
         properties:
           spec:
             description: The content of the template.
             properties:
               template:
                 description: >-
-                  What each new CritConfig starts from. An edit reaches only machines made after
-                  it.
+                  What each new CritConfig is created from. An edit affects only Machines that
+                  are created afterwards.
                 properties:
                   metadata:
                     description: Labels and annotations for each new CritConfig.
@@ -307,7 +311,7 @@ spec:
                           type: object
                         type: array
                       format:
-                        description: The form of the bootstrap data. There is only cloud-config.
+                        description: The format of the bootstrap data. Only cloud-config is supported.
                         enum:
                         - cloud-config
                         type: string
@@ -341,7 +345,7 @@ spec:
                               description: The full name, or another remark.
                               type: string
                             groups:
-                              description: Further groups, separated by commas.
+                              description: Additional groups, separated by commas.
                               type: string
                             homeDir:
                               description: The home directory.
@@ -496,7 +500,7 @@ spec:
                       type: object
                     type: array
                   format:
-                    description: The form of the bootstrap data. There is only cloud-config.
+                    description: The format of the bootstrap data. Only cloud-config is supported.
                     enum:
                     - cloud-config
                     type: string
@@ -530,7 +534,7 @@ spec:
                           description: The full name, or another remark.
                           type: string
                         groups:
-                          description: Further groups, separated by commas.
+                          description: Additional groups, separated by commas.
                           type: string
                         homeDir:
                           description: The home directory.
@@ -583,7 +587,9 @@ spec:
                   machineTemplate.spec.infrastructureRef; if both are set, they must name the same template.
                 properties:
                   apiVersion:
-                    description: "The template's group and version. Only the group counts: its CRD says which version to use."
+                    description: >-
+                      The template's group and version. Only the group is used. The version comes
+                      from the contract label on the template's CRD.
                     type: string
                   fieldPath:
                     description: Ignored.
@@ -609,8 +615,8 @@ spec:
                 properties:
                   metadata:
                     description: >-
-                      Labels and annotations for the Machines. An edit reaches existing ones with no
-                      rollout.
+                      Labels and annotations for the Machines. An edit is applied to existing
+                      Machines without a rollout.
                     properties:
                       annotations:
                         additionalProperties:
@@ -627,7 +633,7 @@ spec:
                     description: What goes into each Machine's spec.
                     properties:
                       deletion:
-                        description: Limits on the steps of deleting a Machine. An edit needs no rollout.
+                        description: Timeouts for deleting a Machine. An edit needs no rollout.
                         properties:
                           nodeDeletionTimeoutSeconds:
                             description: How long to try to delete the Node. 0 sets no limit.
@@ -672,7 +678,7 @@ spec:
                         type: object
                       readinessGates:
                         description: >-
-                          Further conditions that a Machine must meet to be Ready. An edit needs no
+                          Additional conditions that a Machine must meet to be Ready. An edit needs no
                           rollout.
                         items:
                           properties:
@@ -702,7 +708,7 @@ spec:
                         items:
                           properties:
                             effect:
-                              description: What becomes of Pods that do not tolerate it.
+                              description: The effect on Pods that do not tolerate the taint.
                               enum:
                               - NoSchedule
                               - PreferNoSchedule
@@ -748,9 +754,9 @@ spec:
                 properties:
                   after:
                     description: >-
-                      Once this time has passed, Machines created before it are replaced. That renews
-                      the certificates on the hosts, which last a year. Where rollouts are allowed,
-                      one begins by itself 60 days before they expire.
+                      Once this time has passed, Machines that were created before it are replaced.
+                      Use this to renew the hosts' certificates, which are valid for a year. If rollouts
+                      are allowed, a rollout also starts automatically 60 days before they expire.
                     format: date-time
                     type: string
                 type: object
@@ -795,9 +801,9 @@ spec:
                 type: integer
               conditions:
                 description: >-
-                  Available says whether the plane serves, Converged what the controller is doing
-                  or waiting for, and Synced holds the error of the last pass. The others give the
-                  details.
+                  Available says whether the control plane is serving. Converged says what the
+                  controller is doing or waiting for. Synced holds the error of the last reconcile.
+                  The other conditions give details.
                 items:
                   description: One observation about the object.
                   properties:
@@ -832,10 +838,14 @@ spec:
                   type: object
                 type: array
               failureMessage:
-                description: Never set, since Cluster API would take it as final. See the conditions.
+                description: >-
+                  Never set, because Cluster API would treat the failure as permanent. See the
+                  conditions instead.
                 type: string
               failureReason:
-                description: Never set, since Cluster API would take it as final. See the conditions.
+                description: >-
+                  Never set, because Cluster API would treat the failure as permanent. See the
+                  conditions instead.
                 type: string
               initialization:
                 description: Milestones that Cluster API waits for.

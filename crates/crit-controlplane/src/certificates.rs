@@ -1,7 +1,7 @@
 //! The five Secrets that hold a cluster's certificate authorities and its service-account key.
 //!
-//! They are the cluster's identity. One that is lost is never made anew, since no running host would
-//! trust it, and the content of one that exists is never changed.
+//! A lost Secret is never regenerated, because no running host would trust the new content. The content of an
+//! existing Secret is never changed.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub use keelson_pki::Pair;
 
 use crate::secret;
 
-/// The reason of every failure to read or make a certificate Secret.
+/// The condition reason for any failure to read or generate a certificate Secret.
 pub const UNAVAILABLE: &str = "CertificatesUnavailable";
 
 const CERTIFICATE: &str = "tls.crt";
@@ -35,7 +35,7 @@ impl Purpose {
     pub const ALL: [Self; 5] =
         [Self::ClusterCa, Self::EtcdCa, Self::FrontProxyCa, Self::AuthProxyCa, Self::ServiceAccount];
 
-    /// The key of its Secret.
+    /// The namespace and name of the Secret.
     pub fn key(self, cluster: &Cluster) -> Key {
         let suffix = match self {
             Self::ClusterCa => "ca",
@@ -67,7 +67,7 @@ impl Purpose {
     }
 }
 
-/// The checked content of all five Secrets.
+/// The validated content of all five Secrets.
 #[derive(Clone, Debug)]
 pub struct Certificates([Pair; 5]);
 
@@ -88,7 +88,7 @@ impl Certificates {
 
 type Found = BTreeMap<Purpose, Arc<Secret>>;
 
-/// Reads the Secrets, and changes nothing.
+/// Reads all five Secrets without changing them.
 pub async fn read<K: Reconciled>(
     pass: &Pass<K>,
     secrets: &LazyCache<Secret>,
@@ -110,8 +110,10 @@ pub async fn read_one<K: Reconciled>(
     purpose.parse(&*secret.ok_or_else(|| unusable(&key, "it does not exist"))?)
 }
 
-/// Reads the Secrets, and gives `owner` those that would otherwise vanish with a Machine. Missing
-/// ones are made only if `may_generate`, which must be false once any host may have had them.
+/// Reads all five Secrets. Any that would be garbage-collected together with a Machine are given to `owner`.
+///
+/// Missing Secrets are generated only if `may_generate` is true. It must be false once any host may have
+/// received them.
 pub async fn ensure<K: Reconciled>(
     pass: &mut Pass<K>,
     secrets: &LazyCache<Secret>,
@@ -121,13 +123,15 @@ pub async fn ensure<K: Reconciled>(
 ) -> Result<Certificates> {
     let mut found = find(pass, secrets, cluster).await?;
     for secret in found.values() {
-        secret::take_over(pass, secrets, secret, owner).await.map_err(sorted)?;
+        secret::replace_short_lived_owners(pass, secrets, secret, owner)
+            .await
+            .map_err(with_unavailable_reason)?;
     }
     let missing: Vec<_> = Purpose::ALL.into_iter().filter(|purpose| !found.contains_key(purpose)).collect();
     if may_generate && !missing.is_empty() {
         found.iter().try_for_each(|(purpose, secret)| purpose.parse(secret).map(drop))?;
-        generate(pass, cluster, owner, missing).await.map_err(sorted)?;
-        // What is stored counts, which is not what we made if someone else was quicker.
+        generate(pass, cluster, owner, missing).await.map_err(with_unavailable_reason)?;
+        // Read them back, because another writer may have created a Secret first.
         found = find(pass, secrets, cluster).await?;
     }
     Ok(Certificates::parse(cluster, &found)?)
@@ -163,12 +167,12 @@ async fn generate<K: Reconciled>(
     secret::create(pass, cluster, owner, new).await
 }
 
-/// No retry can help, and a change to the Secret wakes whoever read it.
+/// The failure is permanent. Editing the Secret requeues every object that has read it.
 fn unusable(key: &Key, cause: &str) -> Failure {
     Failure::new(format!("use Secret {key}"), cause).with_reason(UNAVAILABLE).permanent()
 }
 
-fn sorted(error: Error) -> Error {
+fn with_unavailable_reason(error: Error) -> Error {
     match error {
         Error::Failed(failure) => failure.with_reason(UNAVAILABLE).into(),
         other => other,

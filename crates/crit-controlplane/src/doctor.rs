@@ -1,4 +1,4 @@
-//! What `doctor` asks each workload cluster: whether its kubeconfig opens it.
+//! The `doctor` check that each workload cluster accepts its kubeconfig.
 
 use std::sync::Arc;
 
@@ -23,17 +23,17 @@ impl DoctorCheck for Workloads {
 
     async fn check(&self, pass: &Pass<CritControlPlane>, _: &DoctorRun) -> Result<(), Failure> {
         let meta = &pass.object().metadata;
-        // Until then there is no API server to ask.
+        // A cluster that is not initialized has no API server to check.
         if self.filter.excludes(meta).is_some() || pass.status().initialized != Some(true) {
             return Ok(());
         }
         let cluster = pass.key().sibling(contract::cluster_name(meta).unwrap_or_default());
         let Some(cluster) = pass.get(&self.clusters, &cluster)? else { return Ok(()) };
         let key = kubeconfig::key(&cluster);
-        let step = format!("reach the cluster with Secret {key}");
+        let attempt = format!("reach the cluster with Secret {key}");
         let secret =
-            pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&step, "it does not exist"))?;
-        let nodes = self.clients.get(&secret).attempt(&step)?.all::<Node>();
-        nodes.list(&ListParams::default().limit(1)).await.map(drop).attempt(step)
+            pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&attempt, "it does not exist"))?;
+        let nodes = self.clients.get(&secret).attempt(&attempt)?.all::<Node>();
+        nodes.list(&ListParams::default().limit(1)).await.map(drop).attempt(attempt)
     }
 }

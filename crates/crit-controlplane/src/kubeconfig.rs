@@ -25,7 +25,8 @@ pub fn key(cluster: &Cluster) -> Key {
     secret::key(cluster, "kubeconfig")
 }
 
-/// Creates the Secret, and keeps it usable if `owner` controls it. Any other is the user's.
+/// Creates the Secret if it is missing, and renews it if `owner` controls it. Any other Secret belongs to the
+/// user and is left alone.
 pub async fn ensure<K: Reconciled>(
     pass: &mut Pass<K>,
     secrets: &LazyCache<Secret>,
@@ -37,29 +38,35 @@ pub async fn ensure<K: Reconciled>(
     let Some(secret) = secret::find(pass, secrets, &key).await? else {
         let text = issue(cluster, authority).await?;
         secret::create(pass, cluster, owner, vec![(key.clone(), vec![(VALUE, text)])]).await?;
-        // The rest of the pass must not be told that it is absent.
+        // Read it back into the cache, so that the rest of the pass finds it.
         secret::find(pass, secrets, &key).await?;
         return Ok(());
     };
-    let is_ours =
-        |reference: &OwnerReference| reference.controller == Some(true) && secret::names(reference, owner);
+    let is_ours = |reference: &OwnerReference| {
+        reference.controller == Some(true) && secret::refers_to(reference, owner)
+    };
     if !secret.owner_references().iter().any(is_ours) {
         return Ok(());
     }
     let present = secret::value(&secret, VALUE).unwrap_or_default();
-    if let Some(why) = flaw(present, &server(cluster)?, authority, Timestamp::now()) {
+    if let Some(why) = reason_to_reissue(present, &server(cluster)?, authority, Timestamp::now()) {
         let text = issue(cluster, authority).await?;
         let replace = |secret: &mut Secret| {
             secret.data.get_or_insert_default().insert(VALUE.into(), ByteString(text.into()));
         };
-        // Its own write wakes the plane, and the next pass sees to the owners.
+        // This write requeues the plane, and the next pass corrects the owner references.
         return pass.update(secrets, &*secret, &format!("reissue it, as {why}"), replace).await;
     }
-    secret::take_over(pass, secrets, &secret, owner).await
+    secret::replace_short_lived_owners(pass, secrets, &secret, owner).await
 }
 
-/// Why a kubeconfig must be made anew, if it must.
-fn flaw(kubeconfig: &[u8], server: &str, authority: &Pair, now: Timestamp) -> Option<&'static str> {
+/// Returns why the kubeconfig must be reissued, or `None` if it is still good.
+fn reason_to_reissue(
+    kubeconfig: &[u8],
+    server: &str,
+    authority: &Pair,
+    now: Timestamp,
+) -> Option<&'static str> {
     let Ok(present) = Summary::of(kubeconfig) else { return Some("it cannot be read") };
     if present.server != server {
         Some("the cluster's endpoint has changed")
@@ -73,9 +80,9 @@ fn flaw(kubeconfig: &[u8], server: &str, authority: &Pair, now: Timestamp) -> Op
 }
 
 async fn issue(cluster: &Cluster, authority: &Pair) -> Result<String, Failure> {
-    let step = format!("sign a kubeconfig with Secret {}", Purpose::ClusterCa.key(cluster));
+    let attempt = format!("sign a kubeconfig with Secret {}", Purpose::ClusterCa.key(cluster));
     let (name, server, authority) = (cluster.name_any(), server(cluster)?, authority.clone());
-    secret::compute(step, move || render(&name, &server, &authority, Timestamp::now())).await
+    secret::compute(attempt, move || render(&name, &server, &authority, Timestamp::now())).await
 }
 
 fn render(
@@ -118,13 +125,18 @@ mod tests {
         let [ca, other] = [(); 2].map(|()| Authority::generate("kubernetes", start).unwrap().pair());
         let text = render("demo", server, &ca, start).unwrap().into_bytes();
 
-        assert_eq!(flaw(&text, server, &ca, day(185)), None);
-        assert!(flaw(&text, server, &ca, day(186)).unwrap().contains("180 days"));
-        assert!(flaw(&text, "https://127.0.0.2:6443", &ca, start).unwrap().contains("endpoint"));
-        assert!(flaw(&text, server, &other, start).unwrap().contains("CA"));
-        assert!(flaw(b"", server, &ca, start).unwrap().contains("cannot be read"));
+        assert_eq!(reason_to_reissue(&text, server, &ca, day(185)), None);
+        assert!(reason_to_reissue(&text, server, &ca, day(186)).unwrap().contains("180 days"));
+        assert!(reason_to_reissue(&text, "https://127.0.0.2:6443", &ca, start).unwrap().contains("endpoint"));
+        assert!(reason_to_reissue(&text, server, &other, start).unwrap().contains("CA"));
+        assert!(reason_to_reissue(b"", server, &ca, start).unwrap().contains("cannot be read"));
         assert_eq!(
-            flaw(render("demo", server, &ca, day(190)).unwrap().as_bytes(), server, &ca, day(190)),
+            reason_to_reissue(
+                render("demo", server, &ca, day(190)).unwrap().as_bytes(),
+                server,
+                &ca,
+                day(190)
+            ),
             None
         );
     }

@@ -23,7 +23,7 @@ use keelson_core::values::duration;
 use keelson_core::{About, Manager, Manifests, Provider, remote};
 
 use crate::bootstrap::BootstrapReconciler;
-use crate::controlplane::{PlaneReconciler, Rota, Vigil, Waits};
+use crate::controlplane::{ObservedSince, OrphanScanSchedule, PlaneReconciler, Waits};
 use crate::doctor::Workloads;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -44,13 +44,14 @@ struct Crit {
     /// Deadline for one request to a workload cluster
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     workload_timeout: Duration,
-    /// Life of a worker's bootstrap token, which is renewed until its Machine has joined
+    /// Lifetime of a worker's bootstrap token, which is renewed until the Machine has joined
     #[arg(long, default_value = "15m", value_parser = duration, value_name = "DURATION")]
     token_ttl: Duration,
-    /// Passes over CritControlPlanes that may run at once [default: 10]
+    /// How many CritControlPlanes are reconciled at once [default: 10]
     #[arg(long, value_name = "N")]
     critcontrolplane_concurrency: Option<NonZeroUsize>,
-    /// Passes over the CritConfigs of one cluster's workers that may run at once; likewise for its plane's
+    /// How many CritConfigs are reconciled at once for each cluster, counted separately for workers and
+    /// control-plane hosts
     #[arg(long, default_value = "2", value_name = "N")]
     critconfig_concurrency: NonZeroUsize,
     #[command(flatten)]
@@ -100,8 +101,8 @@ impl Provider for Crit {
                 machines: machines.clone(),
                 pools: pools.clone(),
                 configs: configs.clone(),
-                vigil: Vigil::default(),
-                rota: Rota::new(self.waits.orphan_age),
+                observed_since: ObservedSince::default(),
+                orphan_schedule: OrphanScanSchedule::new(self.waits.orphan_age),
             };
             let planes = manager.cache();
             manager.add_controller(reconciler, &planes, self.critcontrolplane_concurrency);

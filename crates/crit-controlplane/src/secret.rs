@@ -1,4 +1,4 @@
-//! What the certificate Secrets and the kubeconfig Secret have in common.
+//! Helpers for reading, creating and owning a cluster's Secrets.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ pub fn value<'a>(secret: &'a Secret, key: &str) -> Option<&'a [u8]> {
     Some(secret.data.as_ref()?.get(key)?.0.as_slice()).filter(|value| !value.trim_ascii().is_empty())
 }
 
-/// Reads a Secret. The API server has the last word on "absent".
+/// Reads a Secret from the cache. A miss is confirmed with the API server.
 pub async fn find<K: Reconciled>(
     pass: &Pass<K>,
     secrets: &LazyCache<Secret>,
@@ -36,15 +36,15 @@ pub async fn find<K: Reconciled>(
     Ok(pass.fetch(key).await?.inspect(|secret| secrets.written(Arc::clone(secret))))
 }
 
-/// Runs work that makes a key, which would otherwise hold up every other pass.
+/// Runs key generation on a blocking thread, so that it does not stall other passes.
 pub async fn compute<T: Send + 'static>(
-    step: String,
+    attempt: String,
     work: impl FnOnce() -> Result<T, keelson_pki::Error> + Send + 'static,
 ) -> Result<T, Failure> {
-    tokio::task::spawn_blocking(work).await.attempt(&step)?.attempt(step)
+    tokio::task::spawn_blocking(work).await.attempt(&attempt)?.attempt(attempt)
 }
 
-/// Creates Secrets, each from its key and its data. One that exists by now is left as it is.
+/// Creates Secrets from their names and data. A Secret that already exists is left unchanged.
 pub async fn create<K: Reconciled>(
     pass: &mut Pass<K>,
     cluster: &Cluster,
@@ -69,34 +69,36 @@ pub async fn create<K: Reconciled>(
     }
 }
 
-/// Whether a reference means `owner`, though perhaps by the UID that it had before a restore.
-pub fn names(reference: &OwnerReference, owner: &OwnerReference) -> bool {
+/// Whether the reference has the group, kind and name of `owner`. The UID is ignored, because a restore
+/// changes it.
+pub fn refers_to(reference: &OwnerReference, owner: &OwnerReference) -> bool {
     (group(reference), &reference.kind, &reference.name) == (group(owner), &owner.kind, &owner.name)
 }
 
-/// Puts `owner` in the place of owners that would get the Secret collected while the cluster lives.
-pub async fn take_over<K: Reconciled>(
+/// Makes `owner` replace any owner reference that would get the Secret garbage-collected while the cluster
+/// still runs: a CritConfig, or `owner` itself under an old UID.
+pub async fn replace_short_lived_owners<K: Reconciled>(
     pass: &mut Pass<K>,
     secrets: &LazyCache<Secret>,
     secret: &Secret,
     owner: &OwnerReference,
 ) -> Result<()> {
-    let Some(owners) = lasting_owners(secret.owner_references(), owner) else { return Ok(()) };
-    let what = format!("take over Secret {}", Key::of(&secret.metadata));
+    let Some(owners) = corrected_owners(secret.owner_references(), owner) else { return Ok(()) };
+    let what = format!("correct the owners of Secret {}", Key::of(&secret.metadata));
     pass.edit_metadata(secrets, &secret.metadata, &what, |meta| meta.owner_references = Some(owners)).await
 }
 
-/// The owners that a Secret should have, if those are not its present ones.
-fn lasting_owners(present: &[OwnerReference], owner: &OwnerReference) -> Option<Vec<OwnerReference>> {
-    let is_fleeting = |reference: &OwnerReference| {
+/// The corrected owner references, or `None` if the present ones need no change.
+fn corrected_owners(present: &[OwnerReference], owner: &OwnerReference) -> Option<Vec<OwnerReference>> {
+    let is_short_lived = |reference: &OwnerReference| {
         let is_config = reference.kind == CritConfig::kind(&()) && group(reference) == CritConfig::group(&());
-        is_config || names(reference, owner) && reference.uid != owner.uid
+        is_config || refers_to(reference, owner) && reference.uid != owner.uid
     };
-    if !present.iter().any(is_fleeting) {
+    if !present.iter().any(is_short_lived) {
         return None;
     }
     let mut owners = present.to_vec();
-    owners.retain(|reference| !is_fleeting(reference) && reference.uid != owner.uid);
+    owners.retain(|reference| !is_short_lived(reference) && reference.uid != owner.uid);
     // An object can have only one controller.
     let is_free = owners.iter().all(|reference| reference.controller != Some(true));
     owners.push(OwnerReference { controller: owner.controller.filter(|_| is_free), ..owner.clone() });
@@ -118,7 +120,7 @@ mod tests {
     }
 
     #[test]
-    fn a_config_or_an_earlier_self_gives_way_and_any_other_owner_stays() {
+    fn a_config_or_an_old_uid_is_replaced_and_any_other_owner_is_kept() {
         let plane = |uid, controller| reference("controlplane", "CritControlPlane", uid, controller);
         let config = |controller| reference("bootstrap", "CritConfig", "config", controller);
         let (us, vault) = (plane("now", Some(true)), reference("other", "Vault", "vault", Some(true)));
@@ -131,7 +133,7 @@ mod tests {
             (vec![plane("earlier", Some(true))], Some(vec![us.clone()])),
             (vec![config(None), vault.clone()], Some(vec![vault.clone(), plane("now", None)])),
         ] {
-            assert_eq!(lasting_owners(&present, &us), wanted, "{present:?}");
+            assert_eq!(corrected_owners(&present, &us), wanted, "{present:?}");
         }
     }
 }

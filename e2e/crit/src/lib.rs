@@ -1,4 +1,4 @@
-//! What the scenarios, the demo, the sweep and the benchmark of `crit-controlplane` run on.
+//! The fixture, the demo, the sweep's life cycle and the benchmark's fleet for `crit-controlplane`.
 
 mod demo;
 mod exercises;

@@ -1,4 +1,5 @@
-//! A plane of one replica starts, and a worker gets its token. The plane is upgraded. All goes.
+//! The life cycle for the sweep. A plane with one replica starts and a worker gets its token. Then the plane
+//! is upgraded, and finally everything is deleted.
 
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, MACHINE};
@@ -10,7 +11,7 @@ use tokio::sync::OnceCell;
 
 use crate::{
     CRIT_CONFIG, CRIT_CONTROL_PLANE, Cluster, Crit, DAEMON_SET, NEXT_VERSION, Plane, RACK_MACHINE, Scenario,
-    Turn,
+    Transition,
 };
 
 const WORKER: &str = "worker";
@@ -18,7 +19,7 @@ const WORKER: &str = "worker";
 pub struct CritCycle {
     cluster: Cluster,
     plane: OnceCell<Plane>,
-    /// A Machine of another tenant, with the labels of one of the plane's.
+    /// Another tenant's Machine, whose labels resemble those of the plane's Machines.
     theirs: Handle,
 }
 
@@ -65,7 +66,7 @@ impl LifeCycle for CritCycle {
     async fn finish(&self, crit: &Crit, stage: Stage) -> Result<()> {
         let plane = self.plane(crit).await?;
         if stage != Stage::Delete {
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             return crit.api.object(CRIT_CONFIG, WORKER).until_true("Ready").await.map(drop);
         }
         plane.until_gone().await?;
@@ -77,12 +78,12 @@ impl LifeCycle for CritCycle {
         Ok(())
     }
 
-    /// The controller issues its own.
+    /// The controller issues the kubeconfig itself, so deleting the Secret rotates it.
     async fn rotate_credentials(&self, _: &Crit) -> Result<()> {
         self.cluster.secret("kubeconfig").delete().await
     }
 
-    /// The workload cluster goes with its Machines.
+    /// The workload cluster no longer exists once the plane is gone.
     async fn cloud_state(&self, crit: &Crit) -> Result<Vec<String>> {
         if self.plane(crit).await?.find().await?.is_none() {
             return Ok(Vec::new());
@@ -96,7 +97,7 @@ impl LifeCycle for CritCycle {
     async fn tally(&self, crit: &Crit) -> Result<Tally> {
         let history = crit.history().await?;
         Ok(vec![
-            ("Machines", history.names(Turn::Created).len()),
+            ("Machines", history.names(Transition::Created).len()),
             ("Machines at once", history.most_at_once()),
         ])
     }

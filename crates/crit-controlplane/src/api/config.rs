@@ -9,10 +9,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{is_absent_or_default, is_default};
 
-/// On a CritConfig of a plane that runs e2d: the size of that cluster, which the host gets in a file.
+/// The annotation with the e2d cluster size, on each CritConfig of a Colocated plane. The host receives the
+/// value in a file.
 pub const E2D_SIZE_ANNOTATION: &str = "keelson/e2d-size";
 
-/// How a host is prepared, and what crit is told when it runs there.
+/// How a host is prepared, and the configuration that crit runs with.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "bootstrap.cluster.x-k8s.io",
@@ -64,7 +65,7 @@ pub struct CritConfigSpec {
     /// How the host keeps its clock.
     #[serde(skip_serializing_if = "is_absent_or_default")]
     pub ntp: Option<Ntp>,
-    /// The form of the bootstrap data. There is only cloud-config.
+    /// The format of the bootstrap data. Only cloud-config is supported.
     #[serde(skip_serializing_if = "is_absent_or_default")]
     pub format: Option<Format>,
     /// Makes `crit up` log in detail.
@@ -113,7 +114,7 @@ pub struct User {
     /// The full name, or another remark.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gecos: String,
-    /// Further groups, separated by commas.
+    /// Additional groups, separated by commas.
     #[serde(default, skip_serializing_if = "is_default")]
     pub groups: String,
     /// The home directory.
@@ -165,13 +166,14 @@ pub struct CritConfigStatus {
     /// The Secret whose key `value` holds the bootstrap data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub data_secret_name: Option<String>,
-    /// Never set, since Cluster API would take it as final. See the conditions.
+    /// Never set, because Cluster API would treat the failure as permanent. See the conditions instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// Never set, since Cluster API would take it as final. See the conditions.
+    /// Never set, because Cluster API would treat the failure as permanent. See the conditions instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
-    /// Ready, Paused, SettingsApplied, and Synced, which holds the error of the last pass.
+    /// The conditions are Ready, Paused, SettingsApplied and Synced. Synced holds the error of the last
+    /// reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }
@@ -200,12 +202,12 @@ impl HasConditions for CritConfigStatus {
     group = "bootstrap.cluster.x-k8s.io",
     version = "v1alpha2",
     kind = "CritConfigTemplate",
-    doc = "The pattern for the CritConfigs of a MachineDeployment.",
+    doc = "The template for the CritConfigs of a MachineDeployment.",
     namespaced,
     category = "cluster-api"
 )]
 pub struct CritConfigTemplateSpec {
-    /// What each new CritConfig starts from. An edit reaches only machines made after it.
+    /// What each new CritConfig is created from. An edit affects only Machines that are created afterwards.
     pub template: ConfigTemplate,
 }
 

@@ -12,7 +12,8 @@ use super::{CritControlPlaneSpec, is_default};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectReference {
-    /// The template's group and version. Only the group counts: its CRD says which version to use.
+    /// The template's group and version. Only the group is used. The version comes from the contract label on
+    /// the template's CRD.
     #[serde(default, skip_serializing_if = "is_default")]
     pub api_version: String,
     /// The template's kind.
@@ -37,7 +38,7 @@ pub struct ObjectReference {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct MachineTemplate {
-    /// Labels and annotations for the Machines. An edit reaches existing ones with no rollout.
+    /// Labels and annotations for the Machines. An edit is applied to existing Machines without a rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<TemplateMetadata>,
     /// What goes into each Machine's spec.
@@ -51,10 +52,10 @@ pub struct MachineTemplateSpec {
     /// The infrastructure provider's machine template. Naming another one starts a rollout.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_ref: Option<TemplateRef>,
-    /// Limits on the steps of deleting a Machine. An edit needs no rollout.
+    /// Timeouts for deleting a Machine. An edit needs no rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deletion: Deletion,
-    /// Further conditions that a Machine must meet to be Ready. An edit needs no rollout.
+    /// Additional conditions that a Machine must meet to be Ready. An edit needs no rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(
         length(max = 32),
@@ -121,7 +122,7 @@ pub struct Taint {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(length(max = 63))]
     pub value: String,
-    /// What becomes of Pods that do not tolerate it.
+    /// The effect on Pods that do not tolerate the taint.
     #[schemars(extend("enum" = ["NoSchedule", "PreferNoSchedule", "NoExecute"]))]
     pub effect: String,
     /// Always keeps the taint on the Node; OnInitialization sets it once.
@@ -154,7 +155,7 @@ impl CritControlPlaneSpec {
         self.machine_template.metadata.clone().unwrap_or_default()
     }
 
-    /// The limits that are set, keyed as in a Machine's `spec.deletion`.
+    /// The timeouts that are set, with the same keys as in a Machine's `spec.deletion`.
     pub fn deletion_seconds(&self) -> BTreeMap<String, i64> {
         serde_json::from_value(json!(self.machine_template.spec.deletion)).unwrap_or_default()
     }

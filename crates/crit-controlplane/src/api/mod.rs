@@ -21,10 +21,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     for crd in &mut crds {
         contract::label_crd(crd, "bootstrap-crit", &[("v1beta1", "v1alpha2"), ("v1beta2", "v1alpha2")]);
     }
-    // The two contracts keep the machine template at different paths, and Cluster API would pick
-    // between two labels at random.
+    // The plane gets only the v1beta2 label. The two contracts expect the machine template at different
+    // paths, and with both labels Cluster API would pick one at random.
     let mut plane = crd::with_spec_rules(crd::of::<CritControlPlane>(), &rules::plane());
-    // These compare the spec with the status, which a rule on the spec cannot see.
+    // These rules compare the spec with the status, so they must be on the root of the schema.
     for root in
         plane.spec.versions.iter_mut().filter_map(|it| it.schema.as_mut()?.open_api_v3_schema.as_mut())
     {
@@ -35,7 +35,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     crds
 }
 
-/// Leaving such values out makes two specs that mean the same serialise the same.
+/// Default values are not serialised, so that equivalent specs serialise identically.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

@@ -95,9 +95,9 @@ pub enum EtcdTopology {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Rollout {
-    /// Once this time has passed, Machines created before it are replaced. That renews the
-    /// certificates on the hosts, which last a year. Where rollouts are allowed, one begins by itself
-    /// 60 days before they expire.
+    /// Once this time has passed, Machines that were created before it are replaced. Use this to renew the
+    /// hosts' certificates, which are valid for a year. If rollouts are allowed, a rollout also starts
+    /// automatically 60 days before they expire.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub after: Option<Time>,
 }
@@ -145,14 +145,14 @@ pub struct CritControlPlaneStatus {
     /// The generation of the spec that this status describes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
-    /// Never set, since Cluster API would take it as final. See the conditions.
+    /// Never set, because Cluster API would treat the failure as permanent. See the conditions instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// Never set, since Cluster API would take it as final. See the conditions.
+    /// Never set, because Cluster API would treat the failure as permanent. See the conditions instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
-    /// Available says whether the plane serves, Converged what the controller is doing or waiting
-    /// for, and Synced holds the error of the last pass. The others give the details.
+    /// Available says whether the control plane is serving. Converged says what the controller is doing or
+    /// waiting for. Synced holds the error of the last reconcile. The other conditions give details.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
 }

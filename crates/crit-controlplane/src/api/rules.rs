@@ -1,4 +1,4 @@
-//! The checks that the API server makes on a control plane's spec.
+//! The CEL validation rules of the CritControlPlane CRD.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::ValidationRule;
 
@@ -11,8 +11,9 @@ pub fn plane() -> Vec<ValidationRule> {
     vec![topology_is_fixed(), only_external_scales(), has_a_template(), templates_agree()]
 }
 
-/// A new version is compared with the lowest that runs, so a rollout can be taken back but not overtaken.
-/// Where none is ready, the last version may never have run, and can be lowered.
+/// A new version is compared with the lowest running version. So a rollout can be reverted, but a second
+/// upgrade must wait for the first. If no Machine is ready, the version may never have run, and may be
+/// lowered.
 pub fn version_changes() -> Vec<ValidationRule> {
     const RUNNING: &str = "oldSelf.status.version";
     const SKIPPED: &str =
@@ -21,26 +22,26 @@ pub fn version_changes() -> Vec<ValidationRule> {
     let runs = "has(oldSelf.status) && has(oldSelf.status.version)";
     let serves = format!("{runs} && has(oldSelf.status.readyReplicas) && oldSelf.status.readyReplicas > 0");
     vec![
-        minor_step(runs, RUNNING, "<= 1", SKIPPED),
-        minor_step(&format!("!({runs})"), "oldSelf.spec.version", "<= 1", SKIPPED),
-        minor_step(&serves, RUNNING, ">= 0", LOWERED),
+        minor_version_rule(runs, RUNNING, "<= 1", SKIPPED),
+        minor_version_rule(&format!("!({runs})"), "oldSelf.spec.version", "<= 1", SKIPPED),
+        minor_version_rule(&serves, RUNNING, ">= 0", LOWERED),
     ]
 }
 
-/// While `applies`, a change must keep the step from the minor version of `from` within `bound`. What is
-/// no version at all is left to the controller to report.
-fn minor_step(applies: &str, from: &str, bound: &str, message: &str) -> ValidationRule {
+/// A rule that the new minor version minus that of `from` satisfies `bound`, whenever `applies` holds. A
+/// value that is not a version passes, and the controller reports it.
+fn minor_version_rule(applies: &str, from: &str, bound: &str, message: &str) -> ValidationRule {
     let to = "self.spec.version";
     let is_version = |field: &str| format!("{field}.matches('^v?1[.][0-9]{{1,4}}[.]')");
     let minor = |field: &str| format!("int({field}.split('.')[1])");
-    let is_judged = format!(
+    let is_checked = format!(
         "has(oldSelf.spec) && {to} != oldSelf.spec.version && {applies} && {} && {}",
         is_version(from),
         is_version(to)
     );
     ValidationRule {
         field_path: Some(".spec.version".into()),
-        ..rule(&format!("!({is_judged}) || {} - {} {bound}", minor(to), minor(from)), message)
+        ..rule(&format!("!({is_checked}) || {} - {} {bound}", minor(to), minor(from)), message)
     }
 }
 
@@ -53,7 +54,7 @@ fn topology_is_fixed() -> ValidationRule {
     }
 }
 
-/// No e2d cluster can have started with a size other than 1, 3 or 5, so such a mistake can be corrected.
+/// e2d starts only with 1, 3 or 5 members, so any other value is a mistake that may be corrected.
 fn only_external_scales() -> ValidationRule {
     let allowed = "self.replicas == oldSelf.replicas || !(oldSelf.replicas in [1, 3, 5]) \
                    || has(self.etcdTopology) && self.etcdTopology == 'External'";
@@ -61,7 +62,8 @@ fn only_external_scales() -> ValidationRule {
     ValidationRule { field_path: Some(".replicas".into()), ..rule(allowed, message) }
 }
 
-/// The Go controller's CRD accepted a reference with no name. Such a plane must still take other updates.
+/// The Go controller's CRD accepted a reference without a name. Such a stored plane must still accept other
+/// updates.
 fn has_a_template() -> ValidationRule {
     let [now, before] =
         ["self", "oldSelf.value()"].map(|spec| format!("({} || {})", has_old(spec), has_new(spec)));
@@ -71,7 +73,7 @@ fn has_a_template() -> ValidationRule {
     }
 }
 
-/// It needs no exception for stored objects: the Go controller's CRD had only one of the two fields.
+/// Stored objects need no exception, because the Go controller's CRD had only one of the two fields.
 fn templates_agree() -> ValidationRule {
     let (old, new) = ("self.infrastructureTemplate", "self.machineTemplate.spec.infrastructureRef");
     let same = format!(

@@ -1,4 +1,4 @@
-//! The Secret that holds the bootstrap data, which has the name of its CritConfig.
+//! The Secret that holds the bootstrap data. It has the same name as its CritConfig.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,20 +21,21 @@ use crate::secret;
 const VALUE: &str = "value";
 const FORMAT: &str = "format";
 const E2D_SIZE_PATH: &str = "/var/lib/crit/e2d-size";
-/// There only while it is false.
+/// This condition is removed when it is not false.
 const DATA_RESTORED: &str = "DataSecretRestored";
-/// The API server's limit for a Secret, less some room for its other key.
+/// The API server's size limit for a Secret, minus some room for the `format` key.
 const MAX_DATA_BYTES: usize = 1023 * 1024;
 
 impl BootstrapReconciler {
-    /// The data Secret. Once it has been announced, it counts as ours by name: a restore changes UIDs.
+    /// Reads the data Secret, and fails if it belongs to something else. If the Secret was already reported
+    /// to Cluster API, its owner is matched by name, because a restore changes UIDs.
     pub(super) async fn find_data(
         &self,
         pass: &Pass,
-        is_announced: bool,
+        is_reported: bool,
     ) -> Result<Option<Arc<Secret>>, Failure> {
         let Some(secret) = secret::find(pass, &self.secrets, pass.key()).await? else { return Ok(None) };
-        let is_ours = if is_announced {
+        let is_ours = if is_reported {
             secret.owner_references().is_empty() && document_in(&secret).is_some()
                 || contract::owner_names::<CritConfig>(&secret.metadata).any(|name| name == pass.key().name)
         } else {
@@ -44,15 +45,15 @@ impl BootstrapReconciler {
                 .any(|owner| Some(&owner.uid) == pass.object().meta().uid.as_ref())
         };
         if !is_ours {
-            let why =
-                "a Secret of that name exists and is not this CritConfig's; delete it, or use another name";
+            let why = "a Secret of that name exists and does not belong to this CritConfig; delete it, or use another name";
             return Err(Failure::new(format!("keep the bootstrap data in Secret {}", pass.key()), why));
         }
         Ok(Some(secret))
     }
 
-    /// A restore drops the Secret's owner, and the keys in it would then outlive the Machine.
-    pub(super) async fn take_back_data(&self, pass: &mut Pass) -> Result<()> {
+    /// Adopts the data Secret after a restore has dropped its owner. Otherwise the private keys in the Secret
+    /// would outlive the Machine.
+    pub(super) async fn adopt_data_secret(&self, pass: &mut Pass) -> Result<()> {
         let (config, key) = (Arc::clone(pass.object()), pass.key().clone());
         let message = format!("Secret {key} has not been found since the restore");
         pass.status_mut().conditions.set(Condition::no(DATA_RESTORED, "NotFound", message));
@@ -60,7 +61,7 @@ impl BootstrapReconciler {
         if secret.owner_references().is_empty() && document_in(&secret).is_some() {
             pass.ensure_current().await?;
             let adopt = |meta: &mut _| contract::add_owner(meta, &*config, true);
-            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("take back Secret {key}"), adopt)
+            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("adopt Secret {key}"), adopt)
                 .await?;
         }
         pass.status_mut().conditions.remove(DATA_RESTORED);
@@ -109,7 +110,7 @@ pub fn document_in(secret: &Secret) -> Option<Document> {
     cloud_config::document_in(text(secret, VALUE)?.as_bytes())
 }
 
-/// Whether the Go controller wrote the data, which never said its format.
+/// Whether the Go controller wrote the Secret. It never set the `format` key.
 pub fn is_inherited(secret: &Secret) -> bool {
     text(secret, FORMAT).is_none()
 }

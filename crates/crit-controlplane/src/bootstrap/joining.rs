@@ -1,7 +1,8 @@
-//! Gives workers a token to join with: one that is renewed for a Machine, a series of them for a pool.
+//! Provides the bootstrap token that workers join with. A Machine's token is renewed until the Machine joins.
+//! A MachinePool's token is replaced periodically.
 //!
-//! A user's own token is passed on and never touched. The Go controller wrote its tokens into the spec,
-//! where they look like a user's, so those are told apart once and then marked.
+//! A token that the user put in the spec is passed on and never changed. The Go controller also wrote its
+//! tokens into the spec. Those are recognised once, and then marked with an annotation.
 
 use std::time::Duration;
 
@@ -14,14 +15,15 @@ use super::token::{self, Registered, Token, Tokens};
 use super::{BootstrapReconciler, Pass, data};
 use crate::crit::Document;
 
-/// The public half of the latest token. It is stored before the token is made, so that a repeated pass
-/// finds that token and makes no other.
+/// The ID of the latest token. The ID is saved before the token is created, so that a retry finds that token
+/// and does not create a second one.
 const TOKEN_ID: &str = "keelson/bootstrap-token-id";
-/// The public half of a token in the spec that is the Go controller's, and not the user's.
+/// The ID of a token in the spec that the Go controller generated.
 const INHERITED_TOKEN_ID: &str = "keelson/inherited-token-id";
 
 impl BootstrapReconciler {
-    /// Puts a live token into the document, unless it has the user's. `stored` is a pool's present data.
+    /// Puts a valid token into the document, unless the document has the user's own token. `stored` is a
+    /// MachinePool's existing data Secret.
     pub(super) async fn provide_token(
         &self,
         pass: &mut Pass,
@@ -31,7 +33,8 @@ impl BootstrapReconciler {
     ) -> Result<Outcome> {
         let stated = token_in(document);
         if let Some(stated) = stated.as_ref().filter(|_| stored.is_some_and(data::is_inherited)) {
-            // The Go controller let a pool's token die, and one that is gone is of no use to anyone.
+            // The Go controller let a pool's token expire. A token that no longer exists is useless, so
+            // replacing it is safe whoever created it.
             let registered = self.tokens(pass, cluster).await?.get(&stated.id).await?;
             if registered.is_none_or(|registered| registered.was_made_by_go()) {
                 mark(pass, INHERITED_TOKEN_ID, &stated.id).await?;
@@ -43,13 +46,13 @@ impl BootstrapReconciler {
         }
         let tokens = self.tokens(pass, cluster).await?;
         let in_use = stored.and_then(data::document_in).as_ref().and_then(token_in);
-        let (token, fresh_for) = latest_or_new(pass, &tokens, in_use.as_ref()).await?;
+        let (token, renew_in) = latest_or_new(pass, &tokens, in_use.as_ref()).await?;
         document.set_bootstrap_token(&token.expose());
-        Ok(look_again(fresh_for))
+        Ok(requeue_for_token(renew_in))
     }
 
     /// Renews the token in a Machine's data, and registers it again if it has expired and been removed.
-    pub(super) async fn keep_token_alive(
+    pub(super) async fn renew_token_until_joined(
         &self,
         pass: &mut Pass,
         cluster: &Cluster,
@@ -71,7 +74,7 @@ impl BootstrapReconciler {
                 format!("{why}; delete the Machine if it cannot join"),
             )
         };
-        let fresh_for = match tokens.get(&token.id).await? {
+        let renew_in = match tokens.get(&token.id).await? {
             Some(registered) if registered.token().as_ref() != Some(&token) => {
                 return Err(unusable("the workload cluster has another token with its ID").into());
             }
@@ -81,10 +84,10 @@ impl BootstrapReconciler {
             }
             Some(_) => return Ok(Outcome::Done),
             None if is_ours => tokens.create(pass, &token).await?,
-            // It may be a user's, and have been revoked.
+            // Do not create it again. It may be a user's token that was revoked on purpose.
             None => return Err(unusable("it is not in the workload cluster").into()),
         };
-        Ok(look_again(fresh_for))
+        Ok(requeue_for_token(renew_in))
     }
 
     async fn tokens(&self, pass: &Pass, cluster: &Cluster) -> Result<Tokens, Failure> {
@@ -92,8 +95,10 @@ impl BootstrapReconciler {
     }
 }
 
-/// A registered token, and for how long it is fresh. The one `in_use` is replaced, not renewed: hosts that
-/// are booting have the second half of its life.
+/// Returns a token that exists in the workload cluster, and the time until it needs attention.
+///
+/// The token `in_use` is replaced halfway through its lifetime and is not renewed. Hosts that are still
+/// booting can use it for the remaining half.
 async fn latest_or_new(
     pass: &mut Pass,
     tokens: &Tokens,
@@ -104,7 +109,7 @@ async fn latest_or_new(
         let registered = tokens.get(&id).await?;
         let ours = registered.as_ref().filter(|registered| registered.was_made_for(pass));
         match ours.zip(ours.and_then(Registered::token)) {
-            Some((registered, token)) if !is_in_use || tokens.fresh_for(registered).is_some() => {
+            Some((registered, token)) if !is_in_use || tokens.renew_in(registered).is_some() => {
                 return Ok((token, tokens.renew(pass, registered).await?));
             }
             None if registered.is_none() && !is_in_use => return create(pass, tokens, &id).await,
@@ -118,8 +123,8 @@ async fn latest_or_new(
 
 async fn create(pass: &mut Pass, tokens: &Tokens, id: &str) -> Result<(Token, Duration)> {
     let token = Token::with_id(id)?;
-    let fresh_for = tokens.create(pass, &token).await?;
-    Ok((token, fresh_for))
+    let renew_in = tokens.create(pass, &token).await?;
+    Ok((token, renew_in))
 }
 
 fn token_in(document: &Document) -> Option<Token> {
@@ -137,6 +142,6 @@ async fn mark(pass: &mut Pass, annotation: &str, id: &str) -> Result<()> {
     .await
 }
 
-fn look_again(fresh_for: Duration) -> Outcome {
-    Outcome::polling("a host may yet join with the bootstrap token", fresh_for)
+fn requeue_for_token(renew_in: Duration) -> Outcome {
+    Outcome::polling("a host may still join with the bootstrap token", renew_in)
 }

@@ -1,5 +1,7 @@
-//! The CritConfig controller: it writes a host's bootstrap data, and keeps a worker's token alive until
-//! the worker has joined. All that it makes expires or has an owner, so it needs no finalizer.
+//! The CritConfig controller. It writes a host's bootstrap data, and renews a worker's token until the worker
+//! has joined.
+//!
+//! Everything that it creates either expires or has an owner, so it needs no finalizer.
 
 mod data;
 mod joining;
@@ -54,7 +56,8 @@ impl Reconciler for BootstrapReconciler {
 
     const FINALIZER: Option<&'static str> = None;
 
-    /// Workers that wait for a dead cluster must not hold up the control-plane host that would revive it.
+    /// Workers and control-plane hosts have separate limits. Otherwise workers that wait for an unreachable
+    /// cluster could block the control-plane host that would repair it.
     fn concurrency_key(config: &CritConfig) -> String {
         let cluster = contract::cluster_label(&config.metadata).unwrap_or_default();
         let role = owner::role_of(&config.metadata).kind();
@@ -69,9 +72,9 @@ impl Reconciler for BootstrapReconciler {
         let Some(owner) = self.owner(pass)? else {
             return Ok(Admission::Waiting("no Machine or MachinePool owns it yet".into()));
         };
-        if let Some(objection) = owner.objection(&pass.key().name) {
-            pass.status_mut().conditions.set(Condition::no(READY, "NotReferenced", &objection));
-            return Ok(Admission::Skipped(objection));
+        if let Some(not_referenced) = owner.not_referenced(&pass.key().name) {
+            pass.status_mut().conditions.set(Condition::no(READY, "NotReferenced", &not_referenced));
+            return Ok(Admission::Skipped(not_referenced));
         }
         let Some(cluster) = pass.get(&self.clusters, &pass.key().sibling(&owner.cluster_name))? else {
             return Ok(Admission::Waiting(format!("Cluster {} does not exist", owner.cluster_name)));
@@ -84,17 +87,17 @@ impl Reconciler for BootstrapReconciler {
 
     async fn apply(&self, pass: &mut Pass, scope: Scope) -> Result<Outcome> {
         let Scope { owner, cluster } = &scope;
-        // A move or a restore loses the status, but not the owner's copy of the name.
-        let announced = pass.status().data_secret_name.clone().or_else(|| owner.data_secret_name.clone());
-        if let Some(name) = &announced {
+        // A move or a restore loses the status, but the owner's spec still has the Secret's name.
+        let reported = pass.status().data_secret_name.clone().or_else(|| owner.data_secret_name.clone());
+        if let Some(name) = &reported {
             let may_be_restored = data::may_lack_its_owner(pass) && *name == pass.key().name;
-            announce(pass, name);
+            report_data_secret(pass, name);
             if may_be_restored {
-                self.take_back_data(pass).await?;
+                self.adopt_data_secret(pass).await?;
             }
             if owner.role == Role::ControlPlane {
-                self.take_back_settings(pass, cluster).await?;
-                self.secure_certificates(pass, cluster).await?;
+                self.adopt_settings_secret(pass, cluster).await?;
+                self.give_certificates_to_cluster(pass, cluster).await?;
             }
             if !owner.awaits_joining || *name != pass.key().name {
                 settings::report_inherited(pass, cluster);
@@ -104,11 +107,11 @@ impl Reconciler for BootstrapReconciler {
         if owner.is_deleting {
             return Ok(Outcome::waiting(format!("{} is being deleted", owner.title)));
         }
-        match self.find_data(pass, announced.is_some()).await? {
+        match self.find_data(pass, reported.is_some()).await? {
             stored if owner.is_pool => self.write_data(pass, &scope, stored.as_deref()).await,
-            Some(stored) => self.follow_data(pass, &scope, &stored).await,
-            // The host may have booted from it, so other data under the same name would mislead.
-            None if announced.is_some() => Ok(Outcome::waiting("its data Secret is missing")),
+            Some(stored) => self.reconcile_existing_data(pass, &scope, &stored).await,
+            // Do not write it again. The host may have booted from the old data, and new data could differ.
+            None if reported.is_some() => Ok(Outcome::waiting("its data Secret is missing")),
             None => self.write_data(pass, &scope, None).await,
         }
     }
@@ -129,11 +132,11 @@ impl Reconciler for BootstrapReconciler {
 }
 
 impl BootstrapReconciler {
-    /// Writes the data for the first time or, for a pool, brings the `stored` data up to date.
+    /// Writes the data for the first time. For a MachinePool, also updates the `stored` data.
     async fn write_data(&self, pass: &mut Pass, scope: &Scope, stored: Option<&Secret>) -> Result<Outcome> {
         let Scope { owner, cluster } = scope;
         let mut document = read_document(pass, owner)?;
-        if let Some(reason) = awaited(cluster, &document) {
+        if let Some(reason) = missing_prerequisite(cluster, &document) {
             return Ok(Outcome::waiting(format!("waiting for {reason} of Cluster {}", cluster.name_any())));
         }
         let pki = self.pki(pass, cluster, owner.role).await?;
@@ -144,22 +147,27 @@ impl BootstrapReconciler {
         if let Some(endpoint) = cluster.spec.endpoint() {
             document.fill_endpoint(&endpoint.host, endpoint.port);
         }
-        // The token comes first, so that no data ever names one that does not exist.
+        // Create the token first, so that the data never contains a token that does not exist.
         let outcome = match owner.role {
             Role::Worker => self.provide_token(pass, cluster, &mut document, stored).await?,
             Role::ControlPlane => Outcome::Done,
         };
         self.store_data(pass, cluster, &document, &pki, stored).await?;
-        announce(pass, &pass.key().name.clone());
+        report_data_secret(pass, &pass.key().name.clone());
         Ok(outcome)
     }
 
-    /// Looks after a Machine whose data exists, and is never rewritten.
-    async fn follow_data(&self, pass: &mut Pass, scope: &Scope, stored: &Secret) -> Result<Outcome> {
-        announce(pass, &pass.key().name.clone());
+    /// Reconciles a Machine's CritConfig whose data already exists. That data is never rewritten.
+    async fn reconcile_existing_data(
+        &self,
+        pass: &mut Pass,
+        scope: &Scope,
+        stored: &Secret,
+    ) -> Result<Outcome> {
+        report_data_secret(pass, &pass.key().name.clone());
         settings::report_stored(pass, &scope.cluster, stored);
         if scope.owner.awaits_joining {
-            self.keep_token_alive(pass, &scope.cluster, stored).await
+            self.renew_token_until_joined(pass, &scope.cluster, stored).await
         } else {
             Ok(Outcome::Done)
         }
@@ -167,14 +175,14 @@ impl BootstrapReconciler {
 
     async fn workload(&self, pass: &Pass, cluster: &Cluster) -> Result<Client, Failure> {
         let key = kubeconfig::key(cluster);
-        let step = format!("reach the workload cluster through Secret {key}");
+        let attempt = format!("reach the workload cluster through Secret {key}");
         let secret = pass.get_lazy(&self.secrets, &key).await?;
-        self.clients.get(&secret.ok_or_else(|| Failure::new(&step, "it does not exist"))?).attempt(step)
+        self.clients.get(&secret.ok_or_else(|| Failure::new(&attempt, "it does not exist"))?).attempt(attempt)
     }
 }
 
-/// Tells Cluster API, in the terms of both contracts, that the data exists.
-fn announce(pass: &mut Pass, secret_name: &str) {
+/// Tells Cluster API that the data exists, in the fields of both the v1beta1 and the v1beta2 contract.
+fn report_data_secret(pass: &mut Pass, secret_name: &str) {
     let status = pass.status_mut();
     status.ready = Some(true);
     status.initialization = Some(ConfigInitialization { data_secret_created: Some(true) });
@@ -183,8 +191,8 @@ fn announce(pass: &mut Pass, secret_name: &str) {
 
 fn read_document(pass: &Pass, owner: &Owner) -> Result<Document, Failure> {
     let invalid = |why: String| {
-        let step = format!("read spec.config of CritConfig {}", pass.key());
-        Failure::new(step, why).permanent().with_reason(INVALID_CONFIG)
+        let attempt = format!("read spec.config of CritConfig {}", pass.key());
+        Failure::new(attempt, why).permanent().with_reason(INVALID_CONFIG)
     };
     let document = Document::parse(&pass.object().spec.config).map_err(|why| invalid(why.to_string()))?;
     if document.role() != owner.role {
@@ -194,8 +202,8 @@ fn read_document(pass: &Pass, owner: &Owner) -> Result<Document, Failure> {
     Ok(document)
 }
 
-/// What the Cluster lacks before data can be written.
-fn awaited(cluster: &Cluster, document: &Document) -> Option<&'static str> {
+/// What the Cluster still needs before the data can be written, if anything.
+fn missing_prerequisite(cluster: &Cluster, document: &Document) -> Option<&'static str> {
     let milestones = &cluster.status.initialization;
     match document.role() {
         _ if !milestones.infrastructure_provisioned => Some("the infrastructure"),

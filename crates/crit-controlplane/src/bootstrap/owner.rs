@@ -11,7 +11,7 @@ use crate::crit::Role;
 use crate::views::{MachineDetail, MachineDetailSpec, MachinePool};
 
 pub struct Owner {
-    /// Its kind and name.
+    /// The owner's kind and name, for messages.
     pub title: String,
     pub cluster_name: String,
     pub role: Role,
@@ -21,7 +21,7 @@ pub struct Owner {
     pub data_secret_name: Option<String>,
     pub is_pool: bool,
     pub is_deleting: bool,
-    /// Whether a worker may yet need a token. A pool always may.
+    /// Whether a worker may still need a token. This is always true for a MachinePool.
     pub awaits_joining: bool,
 }
 
@@ -45,8 +45,9 @@ impl BootstrapReconciler {
 }
 
 impl Owner {
-    /// Why the CritConfig of this name is not the owner's, if it is not. Owner references get copied.
-    pub fn objection(&self, config: &str) -> Option<String> {
+    /// If the owner's `configRef` does not name this CritConfig, returns a message that says so. The owner
+    /// reference alone proves nothing, because a copy has it too.
+    pub fn not_referenced(&self, config: &str) -> Option<String> {
         let (owner, ProviderRef { kind, name, .. }) = (&self.title, &self.config);
         if self.config.name_of::<CritConfig>() == Some(config) {
             None
@@ -73,7 +74,7 @@ impl Owner {
     }
 }
 
-/// By the label on a Machine, which a plane puts on its CritConfig too.
+/// Reads the role from the control-plane label. A plane puts that label on both Machines and CritConfigs.
 pub fn role_of(meta: &ObjectMeta) -> Role {
     let is_marked =
         meta.labels.as_ref().is_some_and(|labels| labels.contains_key(contract::CONTROL_PLANE_LABEL));

@@ -1,4 +1,4 @@
-//! The other control-plane hosts of a cluster, which a new one must agree with.
+//! The other control-plane hosts of a cluster. A new host must get the same certificates and settings.
 
 use std::sync::Arc;
 
@@ -26,8 +26,8 @@ pub struct Peer {
 
 impl Peer {
     pub fn data_secret_name(&self) -> Option<&str> {
-        let announced = self.config.status.as_ref().and_then(|status| status.data_secret_name.as_deref());
-        announced.or(Some(&*self.machine.spec.bootstrap.data_secret_name)).filter(|name| !name.is_empty())
+        let reported = self.config.status.as_ref().and_then(|status| status.data_secret_name.as_deref());
+        reported.or(Some(&*self.machine.spec.bootstrap.data_secret_name)).filter(|name| !name.is_empty())
     }
 }
 

@@ -33,12 +33,17 @@ impl BootstrapReconciler {
         Ok(pairs.into_iter().chain(etcd_client).flat_map(|(names, pair)| files(names, pair)).collect())
     }
 
-    /// The Go controller made the first CritConfig their owner, so they would vanish with its Machine.
-    pub(super) async fn secure_certificates(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
+    /// Makes the Cluster the owner of the certificates. The Go controller made the first CritConfig their
+    /// owner, so they would be deleted together with that Machine.
+    pub(super) async fn give_certificates_to_cluster(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+    ) -> Result<()> {
         let Some(owner) = owner_of_certificates(cluster) else { return Ok(()) };
         for purpose in Purpose::ALL {
             if let Some(secret) = pass.get_lazy(&self.secrets, &purpose.key(cluster)).await? {
-                secret::take_over(pass, &self.secrets, &secret, &owner).await?;
+                secret::replace_short_lived_owners(pass, &self.secrets, &secret, &owner).await?;
             }
         }
         Ok(())
@@ -54,7 +59,7 @@ impl BootstrapReconciler {
         certificates::ensure(pass, &self.secrets, cluster, &owner, !were_handed_out).await
     }
 
-    /// What the user has provided for an external etcd, if anything.
+    /// The client certificate for an external etcd, if the user has provided one.
     async fn etcd_client(&self, pass: &Pass, cluster: &Cluster) -> Result<Option<Pair>, Failure> {
         let key = secret::key(cluster, "apiserver-etcd-client");
         let Some(secret) = secret::find(pass, &self.secrets, &key).await? else { return Ok(None) };
@@ -63,7 +68,8 @@ impl BootstrapReconciler {
     }
 }
 
-/// A control plane looks after the Secrets itself. Without one they are made here, and are the Cluster's.
+/// The Cluster, if it has no control plane object. This controller then generates the certificates. Otherwise
+/// the control plane manages them, and the result is `None`.
 fn owner_of_certificates(cluster: &Cluster) -> Option<OwnerReference> {
     cluster.owner_ref(&()).filter(|_| cluster.spec.control_plane_ref.name.is_empty())
 }

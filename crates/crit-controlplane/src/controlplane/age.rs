@@ -1,4 +1,6 @@
-//! How old a Machine's host is. A restore or a move resets the creation time, so it is recorded too.
+//! The age of a Machine's host.
+//!
+//! A restore or a move resets `creationTimestamp`, so the original time is also kept in an annotation.
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -6,7 +8,7 @@ use kube::ResourceExt;
 use crate::views::MachineDetail;
 
 const CREATED_AT: &str = "keelson/created-at";
-/// Cluster API's annotation, which a user sets who has renewed a host's certificates by hand.
+/// Cluster API's annotation for the expiry date. Users set it after renewing a host's certificates by hand.
 pub const CERTIFICATES_EXPIRY: &str = "machine.cluster.x-k8s.io/certificates-expiry";
 /// crit issues a host's certificates once, and nothing renews them.
 const CERTIFICATE_LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
@@ -16,7 +18,7 @@ pub fn created(machine: &MachineDetail) -> Option<Timestamp> {
     annotated_time(machine, CREATED_AT).or(machine.creation_timestamp().map(|time| time.0))
 }
 
-/// A Machine that is yet to be created gets the present time.
+/// Writes the creation time to the annotation. A Machine that does not exist yet gets the current time.
 pub fn record(machine: &mut MachineDetail) {
     let created = created(machine).unwrap_or_else(Timestamp::now);
     machine.annotations_mut().insert(CREATED_AT.into(), format!("{created:.0}"));

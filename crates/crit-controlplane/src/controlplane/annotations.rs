@@ -1,4 +1,4 @@
-//! The annotations on a plane: the user's permissions, and our own records.
+//! The annotations on a CritControlPlane: what the user allows, and what the controller records.
 
 use std::collections::BTreeSet;
 
@@ -15,13 +15,14 @@ pub const ALLOW_RECREATE: &str = "crit.controlplane.cluster.x-k8s.io/allow-recre
 const INITIALISED: &str = "crit.controlplane.cluster.x-k8s.io/initialized";
 const LEDGER: &str = "keelson/ledger";
 
-/// An empty value allows, as Cluster API's markers do. Whatever else is not plainly true does not.
+/// An empty value allows a rollout, as with Cluster API's marker annotations. Any other value must parse as
+/// true.
 pub fn allows_rollout(plane: &CritControlPlane) -> bool {
     let value = plane.annotations().get(ALLOW_ROLLOUT).map(|value| value.trim());
     value.is_some_and(|value| value.is_empty() || values::boolean(value) == Ok(true))
 }
 
-/// It can cost all data, so only the one word allows it.
+/// A recreation can destroy all of the cluster's data, so only the exact value `true` allows it.
 pub fn allows_recreation(plane: &CritControlPlane) -> bool {
     plane.annotations().get(ALLOW_RECREATE).is_some_and(|value| value == "true")
 }
@@ -30,9 +31,11 @@ pub fn has_run(plane: &CritControlPlane) -> bool {
     plane.annotations().contains_key(INITIALISED)
 }
 
-/// Whether the cluster has ever run. Any sign of it counts, and is recorded where a move keeps it:
-/// forgetting it would start an empty cluster in place of a lost one.
-pub async fn note_initialised(pass: &mut Pass, cluster: &Cluster, machines: &Machines) -> Result<bool> {
+/// Returns whether the cluster has ever run, and records a yes in an annotation, which survives a move.
+///
+/// Any evidence is enough. If the controller forgot that a cluster had run, it would start an empty cluster
+/// in place of a lost one.
+pub async fn record_initialised(pass: &mut Pass, cluster: &Cluster, machines: &Machines) -> Result<bool> {
     let was_initialised = has_run(pass.object())
         || pass.status().initialized == Some(true)
         || cluster.status.initialization.control_plane_initialized
@@ -59,17 +62,19 @@ pub fn has_ledger(plane: &CritControlPlane) -> bool {
     plane.annotations().contains_key(LEDGER)
 }
 
-/// The Machines in the ledger. One that cannot be read has none here, and stops the planner instead.
+/// The names of the Machines in the ledger. An unreadable ledger gives an empty set here. The error is
+/// reported later, before the planner runs.
 pub fn recorded_machines(plane: &CritControlPlane) -> BTreeSet<String> {
     ledger(plane).unwrap_or_default().members
 }
 
-/// Drops what a copy has brought along of its original's past.
+/// Removes the annotations that a copied plane has inherited from the original.
 pub fn forget_history(plane: &mut CritControlPlane) {
     plane.annotations_mut().retain(|name, _| ![LEDGER, INITIALISED, ALLOW_RECREATE].contains(&name.as_str()));
 }
 
-/// A recreation uses up its permission in the same write that begins it.
+/// Saves the ledger if it has changed. The write that starts a recreation also removes `allow-recreate`, so
+/// the annotation allows only one recreation.
 pub async fn store(pass: &mut Pass, ledger: &Ledger) -> Result<()> {
     let stored = self::ledger(pass.object())?;
     if stored == *ledger {

@@ -1,4 +1,5 @@
-//! Deletes a plane's Machines, after the cluster's workers. Its Secrets go by garbage collection.
+//! Deletes a plane's Machines, once the cluster's workers are gone. The garbage collector then deletes the
+//! plane's Secrets.
 
 use std::sync::Arc;
 
@@ -13,7 +14,8 @@ use super::origin::{self, Origin};
 use super::{Pass, PlaneReconciler, annotations, machine_kind};
 use crate::views::MachinePool;
 
-/// `kubectl delete --cascade=orphan` sets it, until the garbage collector has released the dependents.
+/// The API server sets this finalizer for `kubectl delete --cascade=orphan`. The garbage collector removes it
+/// after removing the plane from the owner references of all dependents.
 const ORPHAN_FINALIZER: &str = "orphan";
 
 const POOLS_BY_CLUSTER: Index<MachinePool> = Index {
@@ -26,16 +28,16 @@ const POOLS_BY_CLUSTER: Index<MachinePool> = Index {
 impl PlaneReconciler {
     pub(super) async fn delete(&self, pass: &mut Pass, cluster: Option<&Cluster>) -> Result<Outcome> {
         let plane = Arc::clone(pass.object());
-        let spares_machines = contract::is_being_moved(&plane.metadata)
+        let keeps_machines = contract::is_being_moved(&plane.metadata)
             || plane.finalizers().iter().any(|name| name == ORPHAN_FINALIZER);
-        let is_displaced = cluster.is_some_and(|cluster| !origin::is_named_by(cluster, &plane));
+        let is_unreferenced = cluster.is_some_and(|cluster| !origin::is_named_by(cluster, &plane));
         let is_cluster_deleting = cluster.is_some_and(|it| it.metadata.deletion_timestamp.is_some());
-        let cluster = contract::cluster_name(&plane.metadata).filter(|_| !spares_machines);
+        let cluster = contract::cluster_name(&plane.metadata).filter(|_| !keeps_machines);
         let Some(cluster) = cluster else { return Ok(Outcome::Done) };
         let mut own = self.candidates(pass, cluster).await?;
         // Only a restore explains a Machine without its owner. Otherwise it was orphaned on purpose.
-        if !is_displaced && origin::of(&plane)? == Origin::Restored {
-            let claims = Claims::judge(&plane, cluster, &own);
+        if !is_unreferenced && origin::of(&plane)? == Origin::Restored {
+            let claims = Claims::classify(&plane, cluster, &own);
             // The garbage collector may have removed `ORPHAN_FINALIZER` before this pass. An orphaning
             // delete leaves the plane in control of nothing, so one controlled Machine rules it out.
             if !own.iter().any(|machine| is_controlled(&machine.metadata, &plane)) {
@@ -65,15 +67,16 @@ impl PlaneReconciler {
             others.iter().partition(|machine| machine.labels().contains_key(CONTROL_PLANE_LABEL));
         let has_workers = !workers.is_empty()
             || !pass.list_indexed(&self.pools, POOLS_BY_CLUSTER, cluster, |_, _| true)?.is_empty();
-        // Workers are drained through the API server, so it goes last, unless another plane runs it.
-        if has_workers && (!is_displaced || hosts.is_empty()) {
+        // Draining a worker needs the API server, so the control plane is deleted last. There is no need to
+        // wait if the Machines of another plane run the API server.
+        if has_workers && (!is_unreferenced || hosts.is_empty()) {
             return Ok(Outcome::waiting(
                 "waiting for the cluster's other Machines and its MachinePools to be deleted",
             ));
         }
-        let doomed: Vec<_> = own.iter().map(|machine| &machine.metadata).collect();
+        let to_delete: Vec<_> = own.iter().map(|machine| &machine.metadata).collect();
         let deleted =
-            pass.delete_dynamic(&machine_kind(), &doomed, "the control plane is being deleted").await;
+            pass.delete_dynamic(&machine_kind(), &to_delete, "the control plane is being deleted").await;
         if let Err(Error::Failed(failure)) = &deleted {
             pass.emit_warning("FailedDelete", failure.to_string());
         }

@@ -1,7 +1,7 @@
-//! The digest of all in a plane's spec that only a new Machine can follow.
+//! A digest of the parts of a plane's spec that can only be changed by replacing the Machines.
 //!
-//! A change here would replace every control plane on upgrade. So it covers meaning and not layout, and
-//! a field that is added later must leave it alone while it is unset.
+//! Changing how the digest is computed would roll out every control plane when the controller is upgraded.
+//! The digest therefore ignores YAML layout, and a new field must not affect it while that field is unset.
 
 use aws_lc_rs::digest::{SHA256, digest};
 use keelson_capi_types::ProviderRef;
@@ -12,9 +12,9 @@ use super::version::Version;
 use crate::api::CritConfigSpec;
 use crate::crit::Document;
 
-/// On each Machine, the digest of the spec that it was made from.
+/// The annotation on each Machine that holds the digest of the spec that the Machine was created from.
 pub const ANNOTATION: &str = "keelson/spec-digest";
-/// The start of the digest, where the Go controller had its own hash.
+/// The label that holds the first characters of the digest. The Go controller kept its own hash here.
 pub const LABEL: &str = "crit.controlplane.cluster.x-k8s.io/hash";
 const LABEL_LENGTH: usize = 10;
 
@@ -22,7 +22,7 @@ pub fn of(version: &Version, template: &ProviderRef, config: &CritConfigSpec, do
     let mut covered = json!({
         "version": version.to_string(),
         "template": [template.api_group, template.kind, template.name],
-        "hosts": beside_the_document(config),
+        "hosts": fields_outside_document(config),
         "document": document.tree(),
     });
     covered.sort_all_objects();
@@ -39,11 +39,11 @@ pub fn stamp(meta: &mut ObjectMeta, digest: &str) {
     meta.labels.get_or_insert_default().insert(LABEL.into(), digest.chars().take(LABEL_LENGTH).collect());
 }
 
-/// The fields of a config other than its document, without those that are empty or at their default.
-pub fn beside_the_document(config: &CritConfigSpec) -> Value {
+/// The fields of a CritConfig spec other than `config`. Empty and default values are left out.
+pub fn fields_outside_document(config: &CritConfigSpec) -> Value {
     let mut fields = json!(config);
     if let Value::Object(fields) = &mut fields {
-        // `format` has only the one value.
+        // `format` has only one possible value.
         fields.retain(|name, value| {
             !matches!((name.as_str(), value), ("config" | "format", _) | ("verbosity", Value::Bool(false)))
         });
@@ -68,7 +68,7 @@ pub fn is_empty(value: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::Wanted;
+    use super::super::Desired;
     use super::*;
 
     const DOCUMENT: &str =
@@ -83,7 +83,7 @@ mod tests {
         for (path, value) in edits {
             *path.split('.').fold(&mut spec, |parent, name| &mut parent[name]) = value.clone();
         }
-        Wanted::from_spec(&serde_json::from_value(spec).unwrap()).unwrap().digest
+        Desired::from_spec(&serde_json::from_value(spec).unwrap()).unwrap().digest
     }
 
     #[test]
@@ -92,27 +92,30 @@ mod tests {
     }
 
     #[test]
-    fn another_way_to_say_the_same_replaces_nothing() {
+    fn an_equivalent_spec_has_the_same_digest() {
         let reference = json!({"apiGroup": "infra.example", "kind": "BoxTemplate", "name": "a"});
-        let relaid = "# ours\r\n{node: {cloudProvider: 'aws'}, kind: ControlPlaneConfiguration, apiVersion: crit.sh/v1alpha2}";
-        let restatements = [
+        let reformatted = "# ours\r\n{node: {cloudProvider: 'aws'}, kind: ControlPlaneConfiguration, apiVersion: crit.sh/v1alpha2}";
+        let equivalents = [
             vec![("replicas", json!(5)), ("version", json!("1.18.10")), ("etcdTopology", json!("External"))],
             vec![("infrastructureTemplate.apiVersion", json!("infra.example/v2"))],
             vec![
                 ("infrastructureTemplate", Value::Null),
                 ("machineTemplate.spec.infrastructureRef", reference),
             ],
-            vec![("critConfigSpec.config", json!(relaid)), ("critConfigSpec.format", json!("cloud-config"))],
+            vec![
+                ("critConfigSpec.config", json!(reformatted)),
+                ("critConfigSpec.format", json!("cloud-config")),
+            ],
             vec![("critConfigSpec.verbosity", json!(false)), ("critConfigSpec.ntp", json!({"servers": []}))],
             vec![("machineTemplate.metadata.labels.a", json!("b"))],
         ];
-        for edits in restatements {
+        for edits in equivalents {
             assert_eq!(digest_with(&edits), digest_with(&[]), "{edits:?}");
         }
     }
 
     #[test]
-    fn whatever_a_host_would_notice_changes_it() {
+    fn any_change_that_affects_a_host_changes_the_digest() {
         let changes = [
             ("version", json!("v1.18.11")),
             ("infrastructureTemplate.name", json!("b")),

@@ -1,11 +1,13 @@
-//! The size of the e2d cluster, as a plane's spec gives it to the hosts.
+//! Finds the e2d cluster size that a plane's files and commands configure. e2d is the program that runs etcd
+//! on crit's hosts.
 
 use crate::api::CritConfigSpec;
 
 const VARIABLE: &str = "E2D_REQUIRED_CLUSTER_SIZE=";
 const FLAG: &str = "--required-cluster-size";
 
-/// The size that a plain file or a command sets, by e2d's variable or by its flag. The last one wins.
+/// The size that an unencoded file or a command sets, through e2d's flag or environment variable. The flag
+/// takes precedence. If it is set several times, the last value wins.
 pub fn declared_size(config: &CritConfigSpec) -> Option<usize> {
     let plain = config.files.iter().filter(|file| file.encoding.is_none()).map(|file| &file.content);
     let texts: Vec<_> = plain.chain(&config.pre_crit_commands).collect();
@@ -22,7 +24,7 @@ fn value_after<'a>(text: &'a str, setting: &str) -> Option<&'a str> {
     first_word(lines.rfind(|line| line.contains(setting))?.split_once(setting)?.1.trim_start_matches('='))
 }
 
-/// What a script last assigns to one of its variables.
+/// The last value that a shell script assigns to the variable `name`.
 fn assigned<'a>(script: &'a str, name: &str) -> Option<&'a str> {
     first_word(script.lines().rev().find_map(|line| line.trim_start().strip_prefix(name)?.strip_prefix('='))?)
 }

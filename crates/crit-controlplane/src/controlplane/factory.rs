@@ -1,8 +1,7 @@
-//! Creates a Machine with its infrastructure object and its CritConfig.
+//! Creates a Machine and its two parts: the infrastructure object and the CritConfig.
 //!
-//! The three names follow from the ledger's serial number. An attempt that was cut short is therefore
-//! completed by the next one, a request that lands late makes no second Machine, and `plan` can say
-//! which Machine comes next.
+//! The three names are derived from the ledger's serial number. So the next pass completes an interrupted
+//! create, a delayed request cannot add a second Machine, and `plan` can name the next Machine.
 
 use std::sync::Arc;
 
@@ -17,20 +16,21 @@ use serde_json::{Value, json};
 use super::names::{Names, clone_kind};
 use super::planner::{Ledger, Purpose};
 use super::{
-    Pass, PlaneReconciler, Scene, Wanted, age, annotations, digest, in_place, labels, machine_kind, orphans,
+    Desired, Pass, PlaneReconciler, StepInputs, age, annotations, digest, in_place, labels, machine_kind,
+    orphans,
 };
 use crate::api::{CritConfig, CritControlPlane, E2D_SIZE_ANNOTATION, EtcdTopology};
 use crate::views::MachineDetail;
 
-/// How many taken names are passed over before that counts as an error.
+/// How many names that are already in use are skipped before the pass fails.
 const MAX_SKIPS: usize = 100;
 
 /// An infrastructure provider's machine template.
 pub struct Template {
-    /// The kind of the objects that are made from it.
+    /// The kind of the objects that are cloned from the template.
     pub kind: ApiResource,
-    /// Its `spec.template`.
-    pattern: Value,
+    /// The template's `spec.template`.
+    content: Value,
 }
 
 /// A Machine, or one of its two parts, that is to be created.
@@ -52,19 +52,20 @@ impl Executor<CritControlPlane> for ObjectCreator {
 }
 
 impl PlaneReconciler {
-    /// Reads the template from the Cluster's namespace, and makes the Cluster an owner so that it moves along.
+    /// Reads the template from the Cluster's namespace. Also makes the Cluster an owner of the template, so
+    /// that `clusterctl move` moves the template too.
     pub(super) async fn template(
         &self,
         pass: &mut Pass,
         cluster: &Cluster,
-        wanted: &Wanted,
+        desired: &Desired,
     ) -> Result<Template> {
-        let ProviderRef { api_group, kind, name } = &wanted.template;
+        let ProviderRef { api_group, kind, name } = &desired.template;
         let unusable = |why| Failure::new("read the infrastructure template", format!("{kind} {name} {why}"));
         let resource = references::resolve(pass, &self.crds, api_group, kind).await?;
         let mut template =
             pass.fetch_dynamic(&resource, name).await?.ok_or_else(|| unusable("does not exist"))?;
-        // Clusters may share a template, which must outlast them all.
+        // Several Clusters may share a template. Each becomes an owner, so the template outlives them all.
         let is_owned =
             template.owner_references().iter().any(|owner| Some(&owner.uid) == cluster.metadata.uid.as_ref());
         if kind.ends_with("Template") && !is_owned {
@@ -74,28 +75,28 @@ impl PlaneReconciler {
             })
             .await?;
         }
-        let pattern = template.data.pointer_mut("/spec/template").map(Value::take).filter(Value::is_object);
+        let content = template.data.pointer_mut("/spec/template").map(Value::take).filter(Value::is_object);
         Ok(Template {
             kind: ApiResource::from_gvk(&GroupVersionKind::gvk(
                 api_group,
                 &resource.version,
                 clone_kind(kind),
             )),
-            pattern: pattern.ok_or_else(|| unusable("has no spec.template"))?,
+            content: content.ok_or_else(|| unusable("has no spec.template"))?,
         })
     }
 
     pub(super) async fn create_machines(
         &self,
         pass: &mut Pass,
-        scene: &Scene<'_>,
+        inputs: &StepInputs<'_>,
         domains: &[String],
         purpose: Purpose,
         mut ledger: Ledger,
     ) -> Result<()> {
         let (plane, mut created) = (Arc::clone(pass.object()), Ok(()));
         for domain in domains {
-            let (names, [has_infrastructure, has_config]) = next_names(pass, scene, &mut ledger).await?;
+            let (names, [has_infrastructure, has_config]) = next_names(pass, inputs, &mut ledger).await?;
             ledger.members.insert(names.machine.clone());
             annotations::store(pass, &ledger).await?;
             pass.get(&self.machines, &pass.key().sibling(&names.machine))?;
@@ -103,9 +104,9 @@ impl PlaneReconciler {
             let why = format!("for Machine {}", names.machine);
             let mut steps = Vec::new();
             if !has_infrastructure {
-                let (metadata, fields) = infrastructure(&plane, scene, &names);
+                let (metadata, fields) = infrastructure(&plane, inputs, &names);
                 steps.push(NewObject {
-                    kind: scene.template.kind.clone(),
+                    kind: inputs.template.kind.clone(),
                     metadata,
                     fields,
                     why: why.clone(),
@@ -115,14 +116,14 @@ impl PlaneReconciler {
                 let size = ledger.size.filter(|_| plane.spec.etcd_topology != Some(EtcdTopology::External));
                 let annotations = size.map(|size| [(E2D_SIZE_ANNOTATION.into(), size.to_string())].into());
                 let metadata = ObjectMeta { annotations, ..ObjectMeta::default() };
-                let metadata = part_metadata(&plane, scene, &names.config, metadata);
+                let metadata = part_metadata(&plane, inputs, &names.config, metadata);
                 let fields = json!({"spec": plane.spec.crit_config_spec});
                 steps.push(NewObject { kind: ApiResource::erase::<CritConfig>(&()), metadata, fields, why });
             }
-            let (metadata, fields) = machine(&plane, scene, &names, domain);
+            let (metadata, fields) = machine(&plane, inputs, &names, domain);
             let place =
                 if domain.is_empty() { String::new() } else { format!(" in failure domain {domain}") };
-            let why = format!("{}{place}, since {}", scene.wanted.version, purpose.describe().1);
+            let why = format!("{}{place}, since {}", inputs.desired.version, purpose.describe().1);
             steps.push(NewObject { kind: machine_kind(), metadata, fields, why });
             // The next Machine does not depend on this one.
             created = pass.execute(&ObjectCreator, &steps).await.defer()?.require();
@@ -133,26 +134,27 @@ impl PlaneReconciler {
     }
 }
 
-/// The names for the next Machine, and which of its two other objects an earlier attempt has left.
-async fn next_names(pass: &Pass, scene: &Scene<'_>, ledger: &mut Ledger) -> Result<(Names, [bool; 2])> {
+/// Returns the names for the next Machine. Also returns whether an interrupted pass has already created the
+/// infrastructure object and the CritConfig.
+async fn next_names(pass: &Pass, inputs: &StepInputs<'_>, ledger: &mut Ledger) -> Result<(Names, [bool; 2])> {
     let plane = pass.object();
     let is_left_over =
         |meta: &ObjectMeta| meta.deletion_timestamp.is_none() && orphans::is_unclaimed(meta, plane);
     for _ in 0..MAX_SKIPS {
-        let names = Names::new(plane, scene.wanted, ledger.serial);
+        let names = Names::new(plane, inputs.desired, ledger.serial);
         let infrastructure = pass
-            .fetch_dynamic(&scene.template.kind, &names.infrastructure)
+            .fetch_dynamic(&inputs.template.kind, &names.infrastructure)
             .await?
             .map(|found| found.metadata);
         let config = pass
             .fetch::<CritConfig>(&pass.key().sibling(&names.config))
             .await?
             .map(|found| found.metadata.clone());
-        let is_taken = scene.machines.iter().any(|machine| machine.name_any() == names.machine);
+        let is_taken = inputs.machines.iter().any(|machine| machine.name_any() == names.machine);
         if !is_taken && infrastructure.iter().chain(&config).all(is_left_over) {
             return Ok((names, [infrastructure.is_some(), config.is_some()]));
         }
-        // A Machine that the list did not have yet has claimed them, so the count is out of date.
+        // The parts belong to a Machine that this pass has not counted, so the pass is out of date.
         if !is_taken && pass.fetch::<MachineDetail>(&pass.key().sibling(&names.machine)).await?.is_some() {
             return Err(Error::Stale);
         }
@@ -161,10 +163,10 @@ async fn next_names(pass: &Pass, scene: &Scene<'_>, ledger: &mut Ledger) -> Resu
     Err(Failure::new("name the next Machine", format!("{MAX_SKIPS} names in a row are taken")).into())
 }
 
-/// The plane owns a part until the Machine does, so that none outlives it.
+/// The plane owns each part until the Machine takes it over, so that no part outlives the plane.
 fn part_metadata(
     plane: &CritControlPlane,
-    scene: &Scene<'_>,
+    inputs: &StepInputs<'_>,
     name: &str,
     mut meta: ObjectMeta,
 ) -> ObjectMeta {
@@ -172,19 +174,19 @@ fn part_metadata(
     (meta.name, meta.namespace) = (Some(name.into()), plane.namespace());
     meta.labels.get_or_insert_default().extend(labels);
     meta.annotations.get_or_insert_default().extend(annotations);
-    labels::apply(&mut meta, plane, &scene.cluster.name_any());
-    digest::stamp(&mut meta, &scene.wanted.digest);
+    labels::apply(&mut meta, plane, &inputs.cluster.name_any());
+    digest::stamp(&mut meta, &inputs.desired.digest);
     contract::add_owner(&mut meta, plane, false);
     meta
 }
 
-fn infrastructure(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names) -> (ObjectMeta, Value) {
-    let (pattern, source) = (&scene.template.pattern, &scene.wanted.template);
+fn infrastructure(plane: &CritControlPlane, inputs: &StepInputs<'_>, names: &Names) -> (ObjectMeta, Value) {
+    let (content, source) = (&inputs.template.content, &inputs.desired.template);
     let ObjectMeta { labels, annotations, .. } =
-        ObjectMeta::deserialize(&pattern["metadata"]).unwrap_or_default();
+        ObjectMeta::deserialize(&content["metadata"]).unwrap_or_default();
     let mut meta = part_metadata(
         plane,
-        scene,
+        inputs,
         &names.infrastructure,
         ObjectMeta { annotations, labels, ..ObjectMeta::default() },
     );
@@ -192,21 +194,26 @@ fn infrastructure(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names) ->
         ("cluster.x-k8s.io/cloned-from-name".into(), source.name.clone()),
         ("cluster.x-k8s.io/cloned-from-groupkind".into(), format!("{}.{}", source.kind, source.api_group)),
     ]);
-    (meta, json!({"spec": pattern.get("spec").cloned().unwrap_or_else(|| json!({}))}))
+    (meta, json!({"spec": content.get("spec").cloned().unwrap_or_else(|| json!({}))}))
 }
 
-fn machine(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names, domain: &str) -> (ObjectMeta, Value) {
+fn machine(
+    plane: &CritControlPlane,
+    inputs: &StepInputs<'_>,
+    names: &Names,
+    domain: &str,
+) -> (ObjectMeta, Value) {
     let reference = |group: &str, kind: &str, name: &str| ProviderRef {
         api_group: group.into(),
         kind: kind.into(),
         name: name.into(),
     };
     let mut machine = MachineDetail::default();
-    machine.metadata = part_metadata(plane, scene, &names.machine, machine.metadata);
+    machine.metadata = part_metadata(plane, inputs, &names.machine, machine.metadata);
     contract::add_owner(&mut machine.metadata, plane, true);
-    let (spec, clone) = (&mut machine.spec, &scene.template.kind);
-    spec.cluster_name = scene.cluster.name_any();
-    spec.version = scene.wanted.version.to_string();
+    let (spec, clone) = (&mut machine.spec, &inputs.template.kind);
+    spec.cluster_name = inputs.cluster.name_any();
+    spec.version = inputs.desired.version.to_string();
     spec.failure_domain = domain.into();
     spec.infrastructure_ref = reference(&clone.group, &clone.kind, &names.infrastructure);
     spec.bootstrap.config_ref = reference(&CritConfig::group(&()), &CritConfig::kind(&()), &names.config);
@@ -214,7 +221,7 @@ fn machine(plane: &CritControlPlane, scene: &Scene<'_>, names: &Names, domain: &
     age::record(&mut machine);
 
     let mut spec = json!(machine.spec);
-    // Core counts a Machine as available only once its owner has said how long to wait.
+    // Cluster API reports a Machine as available only if `minReadySeconds` is set.
     spec["minReadySeconds"] = json!(0);
     (machine.metadata, json!({"spec": spec}))
 }

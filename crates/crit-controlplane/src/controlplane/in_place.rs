@@ -1,4 +1,4 @@
-//! The parts of the machine template that reach existing Machines without a rollout.
+//! Applies the fields of `machineTemplate` that existing Machines can take without a rollout.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use super::{age, digest};
 use crate::api::CritControlPlaneSpec;
 use crate::views::MachineDetail;
 
-/// What the template last set on a Machine, so that its removal can be told from another's addition.
+/// Records which fields of a Machine came from the template. A field that is dropped from the template can
+/// then be removed without touching fields that others added.
 const ANNOTATION: &str = "keelson/from-template";
 
 #[derive(Default, PartialEq, Deserialize, Serialize)]
@@ -48,7 +49,7 @@ pub fn apply(machine: &mut MachineDetail, plane: &CritControlPlaneSpec) {
     machine.metadata.annotations.take_if(|annotations| annotations.is_empty());
 }
 
-/// The template's labels and annotations, less those that the controller keeps itself.
+/// The template's labels and annotations, without the keys that the controller manages itself.
 pub fn metadata(plane: &CritControlPlaneSpec) -> (BTreeMap<String, String>, BTreeMap<String, String>) {
     const OWN_PREFIXES: [&str; 5] = [
         "cluster.x-k8s.io/cluster-name",
@@ -68,19 +69,23 @@ pub fn metadata(plane: &CritControlPlaneSpec) -> (BTreeMap<String, String>, BTre
     (others(template.labels), others(template.annotations))
 }
 
-/// Returns the keys that are now set.
-fn sync<V>(entries: &mut BTreeMap<String, V>, before: &[String], wanted: BTreeMap<String, V>) -> Vec<String> {
-    let keys = wanted.keys().cloned().collect();
+/// Replaces the entries that the template set `before` with the `desired` entries. Returns the keys of those.
+fn sync<V>(
+    entries: &mut BTreeMap<String, V>,
+    before: &[String],
+    desired: BTreeMap<String, V>,
+) -> Vec<String> {
+    let keys = desired.keys().cloned().collect();
     entries.retain(|key, _| !before.contains(key));
-    entries.extend(wanted);
+    entries.extend(desired);
     keys
 }
 
-/// Returns whether the list is now the template's.
-fn replace(list: &mut Vec<Value>, was_ours: bool, wanted: Vec<Value>) -> bool {
-    let is_ours = !wanted.is_empty();
+/// Replaces the list if the template sets it or used to set it. Returns whether the template sets it.
+fn replace(list: &mut Vec<Value>, was_ours: bool, desired: Vec<Value>) -> bool {
+    let is_ours = !desired.is_empty();
     if is_ours || was_ours {
-        *list = wanted;
+        *list = desired;
     }
     is_ours
 }
@@ -95,7 +100,7 @@ mod tests {
     }
 
     #[test]
-    fn what_the_template_sets_comes_and_goes_and_the_rest_stays() {
+    fn template_fields_are_added_and_removed_and_other_fields_are_kept() {
         let stored = json!({"metadata": {"labels": {"theirs": "1"}}, "spec": {"deletion": {"nodeDeletionTimeoutSeconds": 10}}});
         let original: MachineDetail = serde_json::from_value(stored).unwrap();
         let mut machine = original.clone();

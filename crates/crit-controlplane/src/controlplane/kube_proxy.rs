@@ -1,4 +1,4 @@
-//! Moves kube-proxy to the plane's version. crit creates it once, and never updates it.
+//! Upgrades kube-proxy to the plane's version. crit creates the DaemonSet once and never updates it.
 
 use k8s_openapi::api::apps::v1::DaemonSet;
 use keelson_conditions::Condition;
@@ -16,7 +16,8 @@ const NAME: &str = "kube-proxy";
 const UP_TO_DATE: &str = "KubeProxyUpToDate";
 const SKIP_ANNOTATION: &str = "controlplane.cluster.x-k8s.io/skip-kube-proxy";
 
-/// Call it when all Machines are current. It acts only to end a rollout of ours; otherwise it reports.
+/// Call this when all Machines are up to date. It changes the image only at the end of a rollout that this
+/// controller ran. Any other version skew is only reported.
 pub async fn follow_version(
     pass: &mut Pass,
     workload: &Workload,
@@ -30,7 +31,7 @@ pub async fn follow_version(
     } else {
         match daemon_sets.get_opt(NAME).await {
             Ok(found) => found.and_then(image),
-            // As for any read from the workload cluster, that is no failure. The next poll tries again.
+            // An unreachable workload cluster does not fail the pass. The next poll tries again.
             Err(error) => {
                 pass.status_mut().conditions.set(Condition::unknown(
                     UP_TO_DATE,
@@ -43,14 +44,14 @@ pub async fn follow_version(
     };
     let condition = match image.map(|image| (retagged(&image, version), image)) {
         None => Condition::yes(UP_TO_DATE, "NotManaged"),
-        Some((Some(wanted), image)) if wanted == image => Condition::yes(UP_TO_DATE, "UpToDate"),
-        Some((Some(wanted), image)) if ledger.is_rolling => {
+        Some((Some(desired), image)) if desired == image => Condition::yes(UP_TO_DATE, "UpToDate"),
+        Some((Some(desired), image)) if ledger.is_rolling => {
             let patch = Patch::Strategic(
-                json!({"spec": {"template": {"spec": {"containers": [{"name": NAME, "image": wanted}]}}}}),
+                json!({"spec": {"template": {"spec": {"containers": [{"name": NAME, "image": desired}]}}}}),
             );
             let change = Change::update(
                 "DaemonSet",
-                format!("{NAME}: from {image} to {wanted}"),
+                format!("{NAME}: from {image} to {desired}"),
                 "the control plane has been upgraded",
             );
             pass.change(change, async |permit| daemon_sets.patch(permit, NAME, &patch).await)
@@ -73,7 +74,8 @@ fn image(daemon_set: DaemonSet) -> Option<String> {
     daemon_set.spec?.template.spec?.containers.into_iter().find(|container| container.name == NAME)?.image
 }
 
-/// The image with the version as its tag. `None` if it is pinned to a digest, which a tag would not move.
+/// The image with the version as its tag. Returns `None` for an image that is pinned to a digest, because
+/// changing the tag would have no effect.
 fn retagged(image: &str, version: &Version) -> Option<String> {
     // A colon before the last slash belongs to the registry's port.
     let repository = image

@@ -14,7 +14,7 @@ pub fn selector(cluster: &str) -> String {
     format!("{CLUSTER_NAME_LABEL}={cluster},{CONTROL_PLANE_LABEL}")
 }
 
-/// Gives an object the labels of a part of the plane.
+/// Adds the labels that mark an object as belonging to the plane.
 pub fn apply(meta: &mut ObjectMeta, plane: &CritControlPlane, cluster: &str) {
     contract::inherit_labels(meta, &plane.metadata);
     let labels = [
@@ -25,7 +25,7 @@ pub fn apply(meta: &mut ObjectMeta, plane: &CritControlPlane, cluster: &str) {
     meta.labels.get_or_insert_default().extend(labels.map(|(name, value)| (name.into(), value)));
 }
 
-/// A name that is too long for a label is hashed as Cluster API does it, with 32-bit FNV-1a.
+/// The name as a label value. A name that is too long is hashed with 32-bit FNV-1a, as in Cluster API.
 pub fn label_value(name: &str) -> String {
     if name.len() <= MAX_LABEL_LENGTH {
         return name.into();

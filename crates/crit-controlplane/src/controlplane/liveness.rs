@@ -1,4 +1,4 @@
-//! Tells a workload cluster that is down from one that only this controller cannot reach.
+//! Distinguishes a workload cluster that is down from one that only this controller cannot reach.
 
 use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
@@ -12,7 +12,8 @@ use crate::views::ClusterHealth;
 const PROBE: &str = "RemoteConnectionProbe";
 
 impl PlaneReconciler {
-    /// Call it before the status of this pass says whether the cluster has answered.
+    /// Call this before the pass updates `WorkloadClusterReachable`. It reads the start of the outage from
+    /// that condition.
     pub(super) async fn liveness(
         &self,
         pass: &Pass,
@@ -29,10 +30,10 @@ impl PlaneReconciler {
         if has_come_up && outage.try_into().unwrap_or(std::time::Duration::ZERO) < self.waits.grace {
             return Ok(Liveness::Unconfirmed);
         }
-        // Core has a connection of its own.
+        // Cluster API has its own connection to the workload cluster, which may still work.
         let probed = pass.fetch::<ClusterHealth>(&Key::of(&cluster.metadata)).await?;
         let is_alive = probed.is_some_and(|cluster| cluster.status.conditions.is_true(PROBE))
             || machines.iter().any(|machine| machine.status.conditions.is_true(READY));
-        Ok(if is_alive { Liveness::Alive } else { Liveness::Silent })
+        Ok(if is_alive { Liveness::Alive } else { Liveness::Down })
     }
 }

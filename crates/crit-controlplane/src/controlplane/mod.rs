@@ -1,9 +1,14 @@
-//! The CritControlPlane controller: certificates, the kubeconfig, and the control-plane Machines.
+//! The CritControlPlane controller. It manages a cluster's certificates, kubeconfig and control-plane
+//! Machines.
+//!
+//! "Plane" is short for one CritControlPlane. A pass observes the Machines and the workload cluster, asks the
+//! [`planner`] for the next step, and executes that step.
 
 mod age;
 mod annotations;
 mod claims;
 mod deletion;
+mod desired;
 mod digest;
 mod e2d;
 mod factory;
@@ -11,18 +16,17 @@ mod in_place;
 mod kube_proxy;
 mod labels;
 mod liveness;
+mod machines;
 mod names;
+mod observed_since;
 mod origin;
+mod orphan_schedule;
 mod orphans;
 mod planner;
 mod restore;
-mod roster;
-mod rota;
 mod status;
 mod takeover;
 mod version;
-mod vigil;
-mod wanted;
 mod workload;
 
 use std::sync::Arc;
@@ -40,12 +44,12 @@ use keelson_core::{
 use kube::Resource;
 use kube::api::{ApiResource, ObjectMeta};
 
+use self::desired::Desired;
 use self::factory::Template;
+pub use self::observed_since::ObservedSince;
 use self::origin::Origin;
+pub use self::orphan_schedule::OrphanScanSchedule;
 use self::planner::{Allowed, Ledger, Liveness, Purpose, Snapshot, Step, Timing};
-pub use self::rota::Rota;
-pub use self::vigil::Vigil;
-use self::wanted::Wanted;
 use self::workload::Workload;
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
 use crate::views::{MachineDetail, MachinePool, Machines};
@@ -54,9 +58,9 @@ use crate::{certificates, kubeconfig, secret};
 type Pass = keelson_core::Pass<CritControlPlane>;
 
 const FINALIZER: &str = "crit.controlplane.cluster.x-k8s.io";
-/// A settled plane is polled this many times less often.
-const SETTLED_POLL_FACTOR: u32 = 3;
-/// How late a poll may come before the plane counts as having been out of sight.
+/// A converged plane is polled at this multiple of `--health-poll-interval`.
+const CONVERGED_POLL_FACTOR: u32 = 3;
+/// If a poll is later than this, the plane has not been observed continuously. See [`ObservedSince`].
 const POLL_SLACK: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -70,13 +74,14 @@ pub struct Waits {
     /// Age at which a CritConfig or infrastructure machine that has no Machine is deleted
     #[arg(long, default_value = "5m", value_parser = duration, value_name = "DURATION")]
     pub orphan_age: Duration,
-    /// How long a restored plane waits for its Machines and Secrets before it takes them for lost
+    /// How long a restored plane waits for its Machines and Secrets before it treats them as lost
     #[arg(long = "restore-settle-time", default_value = "15m", value_parser = duration, value_name = "DURATION")]
     restore: Duration,
-    /// How long the last known health stands while a workload cluster does not answer
+    /// How long the last known health is still reported while a workload cluster does not answer
     #[arg(long = "remote-conditions-grace-period", default_value = "5m", value_parser = duration, value_name = "DURATION")]
     grace: Duration,
-    /// How often a workload cluster's health is read; a settled one's a third as often
+    /// How often a workload cluster's health is read; the interval is three times as long for a converged
+    /// plane
     #[arg(long = "health-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
     poll: Duration,
 }
@@ -91,27 +96,28 @@ pub struct PlaneReconciler {
     pub machines: Cache<MachineDetail>,
     pub pools: Cache<MachinePool>,
     pub configs: Cache<CritConfig>,
-    pub vigil: Vigil,
-    pub rota: Rota,
+    pub observed_since: ObservedSince,
+    pub orphan_schedule: OrphanScanSchedule,
 }
 
-/// What one pass has gathered by the time it takes its step.
-struct Scene<'a> {
+/// What a pass has read by the time it executes the planner's step.
+struct StepInputs<'a> {
     cluster: &'a Cluster,
-    wanted: &'a Wanted,
+    desired: &'a Desired,
     template: &'a Template,
     machines: &'a Machines,
 }
 
 impl Reconciler for PlaneReconciler {
     type Object = CritControlPlane;
-    /// The Cluster, which a deletion does not need.
+    /// The Cluster. It may be absent while the plane is being deleted.
     type Scope = Option<Arc<Cluster>>;
 
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
-    /// Clusters that answer share their workers, which bounds the memory. One that was lost has its own,
-    /// and those that never came up share others, since each may hang until the timeout.
+    /// Planes with a reachable cluster share one concurrency limit, which bounds memory use. A request to an
+    /// unreachable cluster can hang until the timeout, so those planes are kept apart. Each cluster that has
+    /// been up before gets its own limit, and clusters that never came up share one.
     fn concurrency_key(plane: &CritControlPlane) -> String {
         match plane.status.as_ref().filter(|status| status::is_unreachable(status)) {
             None => String::new(),
@@ -127,10 +133,10 @@ impl Reconciler for PlaneReconciler {
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
         let (cluster, admission) = keelson_capi_types::admit_for_cluster(pass, &self.clusters).await?;
         if !pass.is_deleting() {
-            let objection = origin::objection(pass.object(), cluster.as_deref())?;
-            status::describe_objection(pass.status_mut(), objection.as_deref());
-            if let Some(objection) = objection {
-                return Ok(Admission::Skipped(objection));
+            let not_referenced = origin::not_referenced(pass.object(), cluster.as_deref())?;
+            status::describe_not_referenced(pass.status_mut(), not_referenced.as_deref());
+            if let Some(not_referenced) = not_referenced {
+                return Ok(Admission::Skipped(not_referenced));
             }
         }
         let is_ready =
@@ -150,27 +156,27 @@ impl Reconciler for PlaneReconciler {
 
     async fn apply(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
         let Some(cluster) = cluster else { return Ok(Outcome::waiting("no Cluster owns it yet")) };
-        pass.requeue_after(self.waits.poll * SETTLED_POLL_FACTOR);
-        // Observation comes first, so that the status stays true while the spec is broken.
+        pass.requeue_after(self.waits.poll * CONVERGED_POLL_FACTOR);
+        // Observe first, so that the status stays accurate even while the spec is invalid.
         let is_restored = origin::of(pass.object())? == Origin::Restored;
         let claims = self.own_machines(pass, &cluster).await?;
         let workload = self.observe(pass, &cluster, &claims.own, is_restored).await?;
         let liveness = self.liveness(pass, &cluster, &claims.own, &workload).await?;
         status::describe(pass, &cluster, &claims.own, &workload, liveness);
         status::describe_copies(pass.status_mut(), &claims.copies);
-        let was_initialised = annotations::note_initialised(pass, &cluster, &claims.own).await?;
+        let was_initialised = annotations::record_initialised(pass, &cluster, &claims.own).await?;
         if is_restored
             && let Some(awaited) =
-                self.complete_restore(pass, &claims, workload.stray_node.as_deref()).await?
+                self.complete_restore(pass, &claims, workload.unknown_node.as_deref()).await?
         {
             return Ok(status::wait(pass.status_mut(), "WaitingForRestore", &awaited));
         }
 
         let machines = claims.own;
         let may_generate = machines.is_empty() && !was_initialised;
-        let (wanted, members, template) = match self.read_spec(pass, &cluster, &machines, &workload).await {
+        let (desired, members, template) = match self.read_spec(pass, &cluster, &machines, &workload).await {
             Err(Error::Failed(failure)) if was_initialised => {
-                // A broken spec must not let the kubeconfig of a running cluster expire.
+                // An invalid spec must not stop the renewal of a running cluster's kubeconfig.
                 self.ensure_secrets(pass, &cluster, false).await?;
                 return Err(Error::Failed(failure));
             }
@@ -187,21 +193,22 @@ impl Reconciler for PlaneReconciler {
         }
 
         let snapshot =
-            self.snapshot(pass.object(), &cluster, &wanted, (&workload, liveness), members, was_initialised);
+            self.snapshot(pass.object(), &cluster, &desired, (&workload, liveness), members, was_initialised);
         let recorded = annotations::ledger(pass.object())?;
         let mut ledger = recorded.clone();
         let step = planner::decide(&snapshot, &mut ledger);
         if ledger != recorded || matches!(step, Step::Create { .. } | Step::Delete { .. }) {
-            roster::ensure_complete(pass, &cluster, &machines).await?;
+            machines::ensure_no_unknown_machines(pass, &cluster, &machines).await?;
         }
         annotations::store(pass, &ledger).await?;
         status::describe_step(pass, &snapshot, &ledger, &step);
 
-        let scene = Scene { cluster: &cluster, wanted: &wanted, template: &template, machines: &machines };
-        if step == Step::Rest {
-            kube_proxy::follow_version(pass, &workload, &wanted.version, &mut ledger).await?;
+        let inputs =
+            StepInputs { cluster: &cluster, desired: &desired, template: &template, machines: &machines };
+        if step == Step::Idle {
+            kube_proxy::follow_version(pass, &workload, &desired.version, &mut ledger).await?;
         }
-        self.take(pass, &scene, step, ledger).await
+        self.execute(pass, &inputs, step, ledger).await
     }
 
     async fn cleanup(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
@@ -214,23 +221,24 @@ impl Reconciler for PlaneReconciler {
 }
 
 impl PlaneReconciler {
-    /// What the spec asks for, how the Machines compare with that, and the template of new ones.
+    /// Parses the spec, compares each Machine with it, and reads the infrastructure template.
     async fn read_spec(
         &self,
         pass: &mut Pass,
         cluster: &Cluster,
         machines: &Machines,
         workload: &Workload,
-    ) -> Result<(Wanted, Vec<planner::Member>, Template)> {
-        let wanted = Wanted::from_spec(&pass.object().spec)?;
-        let members = self.judge(pass, &wanted, machines, workload).await?;
-        status::describe_currency(pass.status_mut(), &members);
-        version::check(pass.status_mut(), &wanted.version, machines)?;
-        let template = self.template(pass, cluster, &wanted).await?;
-        Ok((wanted, members, template))
+    ) -> Result<(Desired, Vec<planner::Member>, Template)> {
+        let desired = Desired::from_spec(&pass.object().spec)?;
+        let members = self.assess_machines(pass, &desired, machines, workload).await?;
+        status::describe_up_to_date(pass.status_mut(), &members);
+        version::check(pass.status_mut(), &desired.version, machines)?;
+        let template = self.template(pass, cluster, &desired).await?;
+        Ok((desired, members, template))
     }
 
-    /// Sees to the certificates and the kubeconfig. Returns false while the endpoint is unknown.
+    /// Creates or renews the certificates and the kubeconfig. Returns false while the Cluster has no
+    /// endpoint.
     async fn ensure_secrets(&self, pass: &mut Pass, cluster: &Cluster, may_generate: bool) -> Result<bool> {
         let owner = pass.object().controller_owner_ref(&()).unwrap_or_default();
         // The Machines of a new plane do not depend on what its Secrets hold.
@@ -246,7 +254,8 @@ impl PlaneReconciler {
                 kubeconfig::ensure(pass, &self.secrets, cluster, &owner, &certificates).await
             }
             None if secret::find(pass, &self.secrets, &key).await?.is_some() => Ok(()),
-            // The gate holds it back, and there is no CA yet to sign its content.
+            // Only a dry run gets here. The Secret is just listed in the plan, and there is no CA yet to sign
+            // its content.
             None => secret::create(pass, cluster, &owner, vec![(key, Vec::new())]).await,
         };
         if may_generate { made.defer().map(|_| true) } else { made.map(|()| true) }
@@ -256,7 +265,7 @@ impl PlaneReconciler {
         &self,
         plane: &CritControlPlane,
         cluster: &Cluster,
-        wanted: &Wanted,
+        desired: &Desired,
         (workload, liveness): (&Workload, Liveness),
         members: Vec<planner::Member>,
         was_initialised: bool,
@@ -269,60 +278,70 @@ impl PlaneReconciler {
             was_initialised,
             members,
             domains: domains.map(|domain| domain.name.clone()).collect(),
-            etcd: wanted.etcd,
+            etcd: desired.etcd,
             allowed: Allowed {
                 rollout: annotations::allows_rollout(plane),
                 recreate: annotations::allows_recreation(plane),
             },
             liveness,
-            stray_node: workload.stray_node.clone(),
+            unknown_node: workload.unknown_node.clone(),
             now,
-            watched_since: self.vigil.note(uid, now, self.waits.poll * SETTLED_POLL_FACTOR + POLL_SLACK),
+            observed_since: self.observed_since.observe(
+                uid,
+                now,
+                self.waits.poll * CONVERGED_POLL_FACTOR + POLL_SLACK,
+            ),
             timing: Timing { settle: self.waits.settle, backoff: self.waits.backoff },
         }
     }
 
-    async fn take(&self, pass: &mut Pass, scene: &Scene<'_>, step: Step, ledger: Ledger) -> Result<Outcome> {
+    async fn execute(
+        &self,
+        pass: &mut Pass,
+        inputs: &StepInputs<'_>,
+        step: Step,
+        ledger: Ledger,
+    ) -> Result<Outcome> {
         let poll = self.waits.poll;
-        let (taken, purpose, event) = match step {
-            Step::Rest => {
-                self.sweep_orphans(pass, scene).await?;
+        let (executed, purpose, event) = match step {
+            Step::Idle => {
+                self.delete_orphans_when_due(pass, inputs).await?;
                 return Ok(Outcome::Done);
             }
             Step::Wait(wait) => {
-                self.sweep_orphans(pass, scene).await?;
+                self.delete_orphans_when_due(pass, inputs).await?;
                 return Ok(Outcome::polling(
                     wait.message,
                     wait.remaining.map_or(poll, |remaining| remaining.min(poll)),
                 ));
             }
             Step::Create { domains, purpose } => {
-                confirm(pass, scene.cluster).await?;
+                ensure_still_active(pass, inputs.cluster).await?;
                 let event =
                     if purpose == Purpose::FirstStart { "FailedInitialization" } else { "FailedScaleUp" };
-                (self.create_machines(pass, scene, &domains, purpose, ledger).await, purpose, event)
+                (self.create_machines(pass, inputs, &domains, purpose, ledger).await, purpose, event)
             }
             Step::Delete { names, purpose } => {
-                confirm(pass, scene.cluster).await?;
-                let mut doomed: Vec<_> = scene.machines.iter().map(|machine| &machine.metadata).collect();
-                doomed.retain(|meta| meta.name.as_ref().is_some_and(|name| names.contains(name)));
+                ensure_still_active(pass, inputs.cluster).await?;
+                let mut to_delete: Vec<_> = inputs.machines.iter().map(|machine| &machine.metadata).collect();
+                to_delete.retain(|meta| meta.name.as_ref().is_some_and(|name| names.contains(name)));
                 (
-                    pass.delete_dynamic(&machine_kind(), &doomed, purpose.describe().1).await,
+                    pass.delete_dynamic(&machine_kind(), &to_delete, purpose.describe().1).await,
                     purpose,
                     "FailedScaleDown",
                 )
             }
         };
-        if let Err(Error::Failed(failure)) = &taken {
+        if let Err(Error::Failed(failure)) = &executed {
             pass.emit_warning(event, failure.to_string());
         }
-        taken.map(|()| Outcome::polling(purpose.describe().1, poll))
+        executed.map(|()| Outcome::polling(purpose.describe().1, poll))
     }
 }
 
-/// No Machine is created or deleted on the word of a cached plane, or of a Cluster that may be paused by now,
-/// or name another plane.
-async fn confirm(pass: &Pass, cluster: &Cluster) -> Result<()> {
+/// Rereads the plane and the Cluster from the API server before a Machine is created or deleted. The cached
+/// plane may be outdated, and the Cluster may have been paused or pointed at another plane.
+async fn ensure_still_active(pass: &Pass, cluster: &Cluster) -> Result<()> {
     pass.ensure_current().await?;
     let live = pass.fetch::<Cluster>(&Key::of(&cluster.metadata)).await?;
     let is_active = live.is_some_and(|live| !live.spec.paused && origin::is_named_by(&live, pass.object()));

@@ -2,10 +2,10 @@
 
 use kube::ResourceExt;
 
-use super::{Wanted, digest};
+use super::{Desired, digest};
 use crate::api::CritControlPlane;
 
-/// The alphabet and lengths of the names that the API server generates.
+/// These match the names that the API server makes for `generateName`.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 const SUFFIX_LENGTH: usize = 5;
 const MAX_PREFIX_LENGTH: usize = 58;
@@ -16,6 +16,7 @@ pub struct Names {
     pub config: String,
 }
 
+/// The kind of the objects that are cloned from a template of this kind.
 pub fn clone_kind(template_kind: &str) -> &str {
     template_kind.strip_suffix("Template").unwrap_or(template_kind)
 }
@@ -24,18 +25,19 @@ fn prefix(base: &str) -> String {
     format!("{base}-").chars().take(MAX_PREFIX_LENGTH).collect()
 }
 
+/// Whether `name` is `base` followed by a generated suffix.
 pub fn is_named_after(name: &str, base: &str) -> bool {
     name.strip_prefix(&prefix(base))
         .is_some_and(|suffix| suffix.len() == SUFFIX_LENGTH && !suffix.contains('-'))
 }
 
 impl Names {
-    pub fn new(plane: &CritControlPlane, wanted: &Wanted, serial: u64) -> Self {
+    pub fn new(plane: &CritControlPlane, desired: &Desired, serial: u64) -> Self {
         let name = |base: &str, role: &str| {
             let hash = digest::hash(&format!(
                 "{} {} {serial} {role}",
                 plane.uid().unwrap_or_default(),
-                wanted.digest
+                desired.digest
             ));
             let letters =
                 hash.iter().map(|byte| char::from(SUFFIX_LETTERS[usize::from(*byte) % SUFFIX_LETTERS.len()]));
@@ -43,7 +45,7 @@ impl Names {
         };
         Self {
             machine: name(&plane.name_any(), "machine"),
-            infrastructure: name(&wanted.template.name, "infrastructure"),
+            infrastructure: name(&desired.template.name, "infrastructure"),
             config: name(&plane.name_any(), "config"),
         }
     }

@@ -1,4 +1,5 @@
-//! Whether a plane is the object that its annotations were written for, a restore of that, or a copy.
+//! Determines whether a plane is the original object, was restored from a backup, or is a copy of another
+//! plane. The `keelson/identity` annotation tells them apart.
 
 use std::collections::BTreeSet;
 
@@ -14,25 +15,25 @@ use crate::api::CritControlPlane;
 
 const IDENTITY: Record<Identity> = Record::new("keelson/identity");
 
-/// What a restore drops, kept where it survives.
+/// Facts that a restore would lose. They are kept in an annotation, because annotations are restored.
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Identity {
-    /// The plane's UID. It is empty if the plane came from a backup that had no such record.
+    /// The plane's UID. It is empty if the plane was restored from a backup without this annotation.
     pub uid: String,
-    /// The Secrets that the plane owns. The others are the user's.
+    /// The names of the Secrets that the plane owns. The cluster's other Secrets belong to the user.
     pub secrets: BTreeSet<String>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// No controller has worked on it.
+    /// No controller has reconciled the plane yet.
     New,
-    /// It has been worked on under this UID.
+    /// The plane has been reconciled under its current UID.
     Established,
-    /// It comes from a backup or a move, and has yet to take back what was its own.
+    /// The plane was restored or moved, and has not yet adopted all of its Machines and Secrets.
     Restored,
-    /// It has the annotations of the plane with this namespace and name.
+    /// The plane is a copy of the plane with this namespace and name.
     CopyOf(String),
 }
 
@@ -67,7 +68,8 @@ pub fn establish(plane: &mut CritControlPlane, secrets: BTreeSet<String>) {
     IDENTITY.write(&mut plane.metadata, &identity);
 }
 
-/// Records the origin before a finalizer or a status of our own could blur it.
+/// Records the origin. This must happen before the controller adds a finalizer or a status, because [`of`]
+/// reads those as evidence.
 pub async fn record(pass: &mut Pass) -> Result<()> {
     let origin = of(pass.object())?;
     pass.save("record the plane's identity", |plane| match origin {
@@ -86,26 +88,30 @@ pub async fn record(pass: &mut Pass) -> Result<()> {
     .await
 }
 
-/// Labels and owner references are copied with a plane. Only the Cluster can say which one is its own.
+/// Whether the Cluster's `controlPlaneRef` names the plane. Labels and owner references prove nothing,
+/// because a copy of the plane has them too.
 pub fn is_named_by(cluster: &Cluster, plane: &CritControlPlane) -> bool {
     cluster.spec.control_plane_ref.name_of::<CritControlPlane>() == plane.metadata.name.as_deref()
 }
 
-/// Why the plane must not act for the Cluster that it claims, if it must not.
-pub fn objection(plane: &CritControlPlane, cluster: Option<&Cluster>) -> Result<Option<String>, Failure> {
+/// If the Cluster does not refer to this plane, returns a message that explains why the plane is ignored.
+pub fn not_referenced(
+    plane: &CritControlPlane,
+    cluster: Option<&Cluster>,
+) -> Result<Option<String>, Failure> {
     let Some(cluster) = cluster else {
         let Origin::CopyOf(original) = of(plane)? else { return Ok(None) };
         return Ok(Some(format!("it is a copy of CritControlPlane {original}, and no Cluster names it")));
     };
-    let (name, rival) = (cluster.name_any(), &cluster.spec.control_plane_ref);
+    let (name, referenced) = (cluster.name_any(), &cluster.spec.control_plane_ref);
     Ok(if is_named_by(cluster, plane) {
         None
-    } else if rival.name.is_empty() {
+    } else if referenced.name.is_empty() {
         Some(format!("Cluster {name} has no spec.controlPlaneRef, so this plane does nothing"))
     } else {
         Some(format!(
             "{} {} is the control plane of Cluster {name}, so this one does nothing",
-            rival.kind, rival.name
+            referenced.kind, referenced.name
         ))
     })
 }

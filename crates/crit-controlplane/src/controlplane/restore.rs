@@ -1,6 +1,6 @@
-//! Holds a restored plane until its Machines and Secrets are back.
+//! Makes a restored plane wait until its Machines and Secrets have been restored too.
 //!
-//! A restore creates objects one by one and without owners, so one that is absent may only be late.
+//! A restore creates objects one by one and without owner references. A missing object may still arrive.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,23 +16,24 @@ use crate::certificates::Purpose;
 use crate::{kubeconfig, secret};
 
 impl PlaneReconciler {
-    /// Says what a restored plane still waits for. Once that is nothing, the plane is established.
+    /// Returns a message about what the restored plane is still waiting for. If nothing is missing, records
+    /// the plane as established and returns `None`.
     pub(super) async fn complete_restore(
         &self,
         pass: &mut Pass,
         machines: &Claims,
-        stray_node: Option<&str>,
+        unknown_node: Option<&str>,
     ) -> Result<Option<String>> {
         let plane = Arc::clone(pass.object());
         let (identity, recorded) = (origin::identity(&plane)?, annotations::recorded_machines(&plane));
         let mut awaited: Vec<_> =
             recorded.difference(&machines.seen).map(|name| format!("Machine {name}")).collect();
-        // The Go controller recorded no names.
+        // The Go controller kept no ledger, so for its backups only the number of Machines can be checked.
         let is_unrecorded = identity.uid.is_empty() && recorded.is_empty() && !pass.is_deleting();
         if is_unrecorded && machines.own.len() < plane.spec.replicas.try_into().unwrap_or_default() {
             awaited.push("its Machines".into());
         }
-        if let Some(node) = stray_node.filter(|_| !awaited.is_empty() && !self.is_restore_recent(pass)) {
+        if let Some(node) = unknown_node.filter(|_| !awaited.is_empty() && !self.is_restore_recent(pass)) {
             return Ok(Some(format!(
                 "the plane was restored without {}, and the control-plane Node {node} has no Machine; restore \
                  the Machine, or remove that server and its Node",
@@ -40,7 +41,7 @@ impl PlaneReconciler {
             )));
         }
         for name in &identity.secrets {
-            if !self.take_back_secret(pass, name).await? {
+            if !self.adopt_secret(pass, name).await? {
                 awaited.push(format!("Secret {name}"));
             }
         }
@@ -52,7 +53,7 @@ impl PlaneReconciler {
         }
         pass.save("record that the restore is complete", |plane| {
             origin::establish(plane, identity.secrets);
-            // It may have been used up since the backup was made.
+            // The permission may already have been used after the backup was taken.
             plane.annotations_mut().remove(annotations::ALLOW_RECREATE);
         })
         .await?;
@@ -64,21 +65,22 @@ impl PlaneReconciler {
         restored.checked_add(self.waits.restore).ok().is_none_or(|end| Timestamp::now() < end)
     }
 
-    /// Returns whether the Secret exists.
-    async fn take_back_secret(&self, pass: &mut Pass, name: &str) -> Result<bool> {
+    /// Makes the plane the owner of a restored Secret. Returns whether the Secret exists.
+    async fn adopt_secret(&self, pass: &mut Pass, name: &str) -> Result<bool> {
         let (plane, key) = (Arc::clone(pass.object()), pass.key().sibling(name));
         let Some(secret) = secret::find(pass, &self.secrets, &key).await? else { return Ok(false) };
         if secret.owner_references().is_empty() {
-            // The garbage collector would delete a Secret that was given to a plane which has gone.
+            // If the cached plane no longer exists, the garbage collector would delete the adopted Secret.
             pass.ensure_current().await?;
             let adopt = |meta: &mut _| contract::add_owner(meta, &*plane, true);
-            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("take back Secret {key}"), adopt)
+            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("adopt Secret {key}"), adopt)
                 .await?;
         }
         Ok(true)
     }
 
-    /// Without its owner, a restored kubeconfig would pass for the user's, and be left to expire.
+    /// Records which Secrets the plane owns, so that it can adopt them after a restore. Otherwise a restored
+    /// kubeconfig would look like the user's own, and would never be renewed.
     pub(super) async fn record_secrets(&self, pass: &mut Pass, cluster: &Cluster) -> Result<()> {
         let (uid, mut owned) = (pass.object().uid().unwrap_or_default(), BTreeSet::new());
         let certificates = Purpose::ALL.map(|purpose| purpose.key(cluster));

@@ -1,4 +1,4 @@
-//! The status of a plane, in the shapes of both contracts.
+//! Computes a plane's status, with the fields of both the v1beta1 and the v1beta2 contract.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,21 +10,21 @@ use keelson_conditions::Condition;
 use keelson_core::{Failure, Outcome};
 use kube::ResourceExt;
 
-use super::planner::{Currency, Ledger, Liveness, Member, Snapshot, State, Step};
+use super::planner::{Ledger, Liveness, Member, Snapshot, SpecMatch, State, Step};
 use super::version::Version;
-use super::{Machines, Pass, Workload, age, annotations, labels, roster};
+use super::{Machines, Pass, Workload, age, annotations, labels, machines};
 use crate::api::{CritControlPlane, CritControlPlaneStatus, EtcdTopology, PlaneInitialization, VersionCount};
 use crate::certificates;
 use crate::views::MachineDetail;
 
 const AVAILABLE: &str = "Available";
 const CERTIFICATES_AVAILABLE: &str = "CertificatesAvailable";
-/// False with what the controller is doing, or waits for.
+/// While this condition is false, its message says what the controller is doing or waiting for.
 const CONVERGED: &str = "Converged";
 const DELETING: &str = "Deleting";
-/// There only while it is true.
+/// This condition is removed when it is not true.
 const DUPLICATE_MACHINES: &str = "DuplicateMachines";
-/// The reason of a plane that its Cluster does not name.
+/// The reason that is reported when the Cluster's `controlPlaneRef` does not name the plane.
 const NOT_REFERENCED: &str = "NotReferenced";
 const REACHABLE: &str = "WorkloadClusterReachable";
 
@@ -32,7 +32,7 @@ fn count<T>(items: impl Iterator<Item = T>) -> Option<i32> {
     items.count().try_into().ok()
 }
 
-/// True with `reason` if there are no `offenders`, and otherwise false with their names.
+/// A condition that is true with `reason` if there are no `offenders`. Otherwise it is false and lists them.
 fn unless_any<'a>(
     type_: &str,
     (reason, otherwise): (&str, &str),
@@ -49,7 +49,7 @@ fn name(machine: &Arc<MachineDetail>) -> &str {
     machine.metadata.name.as_deref().unwrap_or_default()
 }
 
-/// All that follows from the Machines and the workload cluster alone.
+/// Sets the status fields that depend only on the Machines and the workload cluster, and not on the spec.
 pub fn describe(
     pass: &mut Pass,
     cluster: &Cluster,
@@ -71,7 +71,7 @@ pub fn describe(
     status.available_replicas = count(having(AVAILABLE));
     status.unavailable_replicas = count(machines.iter().skip(having(READY).count()));
     status.ready = Some(having(READY).next().is_some());
-    // A restore loses the status, and the cluster may be down just then.
+    // A restore loses the status. The annotation says that the cluster has run, even if it is down right now.
     let was_initialised = status.initialized.unwrap_or(annotations::has_run(&plane) && !machines.is_empty());
     if *status.initialized.insert(was_initialised || workload.has_crit_config) {
         status.initialization = Some(PlaneInitialization { control_plane_initialized: Some(true) });
@@ -95,7 +95,7 @@ fn describe_health(
 ) {
     let is_ready =
         |machine: &&Arc<MachineDetail>| machine.node_name().is_some_and(|node| workload.is_ready(node));
-    let is_healthy = |machine: &&Arc<MachineDetail>| roster::state(machine, workload) == State::Healthy;
+    let is_healthy = |machine: &&Arc<MachineDetail>| machines::state(machine, workload) == State::Healthy;
     let needed = match plane.spec.etcd_topology {
         Some(EtcdTopology::External) => 1,
         _ => annotations::ledger(plane).ok().and_then(|ledger| ledger.size).unwrap_or(machines.len()) / 2 + 1,
@@ -112,10 +112,10 @@ fn describe_health(
     ));
 }
 
-/// Shows why the plane does nothing, or takes that back.
-pub fn describe_objection(status: &mut CritControlPlaneStatus, objection: Option<&str>) {
+/// Reports that the Cluster does not refer to the plane. With `None`, removes an earlier such report.
+pub fn describe_not_referenced(status: &mut CritControlPlaneStatus, not_referenced: Option<&str>) {
     for type_ in [AVAILABLE, READY, CONVERGED] {
-        if let Some(message) = objection {
+        if let Some(message) = not_referenced {
             status.conditions.set(Condition::no(type_, NOT_REFERENCED, message));
         } else if status.conditions.get(type_).is_some_and(|shown| shown.reason == NOT_REFERENCED) {
             status.conditions.remove(type_);
@@ -170,7 +170,8 @@ fn availability(
     }
 }
 
-/// Without a version, core takes the plane to be still provisioning, and holds back all workers.
+/// Without `status.version`, Cluster API assumes that the plane is still provisioning, and creates no
+/// workers.
 fn describe_versions(status: &mut CritControlPlaneStatus, machines: &Machines) {
     let mut counts = BTreeMap::<Version, i32>::new();
     for version in machines.iter().filter_map(|machine| Version::parse(&machine.spec.version)) {
@@ -185,8 +186,8 @@ fn describe_versions(status: &mut CritControlPlaneStatus, machines: &Machines) {
     }
 }
 
-pub fn describe_currency(status: &mut CritControlPlaneStatus, members: &[Member]) {
-    let is_current = |member: &&Member| member.currency == Currency::Current;
+pub fn describe_up_to_date(status: &mut CritControlPlaneStatus, members: &[Member]) {
+    let is_current = |member: &&Member| member.spec_match == SpecMatch::Current;
     status.up_to_date_replicas = count(members.iter().filter(is_current));
     status.updated_replicas = status.up_to_date_replicas;
     let outdated = members.iter().filter(|member| !is_current(member)).map(|member| &*member.name);
@@ -209,7 +210,7 @@ pub fn wait(status: &mut CritControlPlaneStatus, reason: &str, message: &str) ->
 
 pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step: &Step) {
     let (reason, message) = match step {
-        Step::Rest => (CONVERGED, ""),
+        Step::Idle => (CONVERGED, ""),
         Step::Create { purpose, .. } | Step::Delete { purpose, .. } => purpose.describe(),
         Step::Wait(wait) => (wait.reason, &*wait.message),
     };
@@ -224,7 +225,7 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
         pass.emit_warning("ControlPlaneUnhealthy", format!("The rollout is held up: {message}"));
     }
     let conditions = &mut pass.status_mut().conditions;
-    conditions.set(if *step == Step::Rest {
+    conditions.set(if *step == Step::Idle {
         Condition::yes(CONVERGED, reason)
     } else {
         Condition::no(CONVERGED, reason, message)
@@ -234,7 +235,7 @@ pub fn describe_step(pass: &mut Pass, snapshot: &Snapshot, ledger: &Ledger, step
         if is_under_way { Condition::yes(type_, type_).with_message(message) } else { idle(type_) }
     };
     conditions.set(activity("RollingOut", is_rolling));
-    conditions.set(activity("Remediating", snapshot.members.iter().any(|member| member.is_flagged)));
+    conditions.set(activity("Remediating", snapshot.members.iter().any(|member| member.needs_remediation)));
     let size =
         ledger.size.filter(|_| snapshot.topology == EtcdTopology::Colocated).unwrap_or(snapshot.replicas);
     let count = snapshot.members.len();

@@ -1,45 +1,46 @@
-//! Judges the Machines that the Go controller made, whose hash cannot be computed here.
+//! Compares Machines that the Go controller created with the spec. The Go controller's hash cannot be
+//! recomputed, so the fields are compared one by one.
 
 use serde_json::Value;
 
 use super::version::Version;
-use super::{Wanted, digest, names};
+use super::{Desired, digest, names};
 use crate::api::CritConfigSpec;
 use crate::crit::Document;
 use crate::views::MachineDetail;
 
-/// Whether the Machine, with its CritConfig, is what the spec would give today.
-pub fn agrees(
-    wanted: &Wanted,
+/// Whether the Machine and its CritConfig match the plane's current spec.
+pub fn matches_spec(
+    desired: &Desired,
     spec: &CritConfigSpec,
     machine: &MachineDetail,
     config: &CritConfigSpec,
 ) -> bool {
     let clone = &machine.spec.infrastructure_ref;
-    Version::parse(&machine.spec.version).as_ref() == Some(&wanted.version)
-        && clone.api_group == wanted.template.api_group
-        && clone.kind == names::clone_kind(&wanted.template.kind)
-        && names::is_named_after(&clone.name, &wanted.template.name)
-        && digest::beside_the_document(config) == digest::beside_the_document(spec)
+    Version::parse(&machine.spec.version).as_ref() == Some(&desired.version)
+        && clone.api_group == desired.template.api_group
+        && clone.kind == names::clone_kind(&desired.template.kind)
+        && names::is_named_after(&clone.name, &desired.template.name)
+        && digest::fields_outside_document(config) == digest::fields_outside_document(spec)
         && Document::parse(&config.config)
-            .is_ok_and(|stored| holds(stored.tree(), wanted.document.tree(), ""))
+            .is_ok_and(|stored| contains_values(stored.tree(), desired.document.tree(), ""))
 }
 
-/// Whether `stored` has every value that the user `set` under the key `name`. The Go controller wrote the
-/// document back with crit's defaults, and in its own spelling.
-fn holds(stored: &Value, set: &Value, name: &str) -> bool {
+/// Whether `stored` contains every value that the user `set` under the key `name`. The two are never equal,
+/// because the Go controller added crit's defaults and normalised some values.
+fn contains_values(stored: &Value, set: &Value, name: &str) -> bool {
     match (stored, set) {
         (Value::Object(_) | Value::Null, Value::Object(fields)) => {
-            fields.iter().all(|(name, value)| holds(&stored[name], value, name))
+            fields.iter().all(|(name, value)| contains_values(&stored[name], value, name))
         }
-        // Go leaves out what is at its zero value.
+        // Go omits fields that have their zero value.
         (Value::Null, _) => digest::is_empty(set) || *set == false || *set == 0,
         (_, Value::Null) => true,
         (Value::Array(stored), Value::Array(set)) => {
-            // The endpoint's host was appended to these.
+            // The Go controller appended the endpoint's host to `extraSans`.
             let may_grow = usize::from(name == "extraSans");
             (set.len()..=set.len() + may_grow).contains(&stored.len())
-                && stored.iter().zip(set).all(|(stored, set)| holds(stored, set, ""))
+                && stored.iter().zip(set).all(|(stored, set)| contains_values(stored, set, ""))
         }
         (Value::Object(_), Value::String(endpoint)) if name == "controlPlaneEndpoint" => {
             let host = stored["host"].as_str().unwrap_or_default();
@@ -75,11 +76,11 @@ mod tests {
             "controlPlaneEndpoint": "api:6443", "kubeAPIServer": {"extraSans": ["a"], "extraArgs": {}},
             "node": {"kubernetesVersion": "v1.18.10", "kubelet": {"syncFrequency": "60s", "serverTLSBootstrap": false}},
         });
-        assert!(holds(&stored(), &set, ""));
+        assert!(contains_values(&stored(), &set, ""));
     }
 
     #[test]
-    fn any_value_that_the_user_set_otherwise_is_one() {
+    fn a_value_that_the_user_set_differently_is_a_difference() {
         let edits = [
             json!({"node": {"kubelet": {"maxPods": 50}}}),
             json!({"node": {"cloudProvider": "aws"}}),
@@ -88,7 +89,7 @@ mod tests {
             json!({"clusterName": {"nested": "crit"}}),
         ];
         for set in edits {
-            assert!(!holds(&stored(), &set, ""), "{set}");
+            assert!(!contains_values(&stored(), &set, ""), "{set}");
         }
     }
 }

@@ -40,29 +40,30 @@ impl Display for Version {
     }
 }
 
-/// Refuses to skip or lower a minor version. Only Machines that have joined count, so a rollout whose
-/// first Machine never came up can be taken back.
+/// Fails if the desired version skips or lowers a minor version. Only Machines that have joined count, so a
+/// rollout can be reverted if its first Machine never came up.
 pub fn check(
     status: &mut CritControlPlaneStatus,
-    wanted: &Version,
+    desired: &Version,
     machines: &Machines,
 ) -> Result<(), Failure> {
-    status.conditions.set(if STARTABLE.contains(&wanted.release()) {
+    status.conditions.set(if STARTABLE.contains(&desired.release()) {
         Condition::yes(SUPPORTED, "Supported")
     } else {
         let message = format!(
-            "released crit starts only v1.14 to v1.19, so {wanted} needs an image with a patched one"
+            "released crit starts only v1.14 to v1.19, so {desired} needs an image with a patched one"
         );
         Condition::no(SUPPORTED, "NeedsPatchedCrit", message)
     });
     let joined = machines.iter().filter(|machine| machine.node_name().is_some());
-    // The data outlives the Machines. The last version may be one that never ran, so it bars only a skip.
-    let last = status.version.as_deref().and_then(Version::parse).filter(|last| last < wanted);
+    // etcd's data outlives the Machines, so `status.version` counts too. That version may never have run, so
+    // it only prevents skipping a version, not lowering it.
+    let last = status.version.as_deref().and_then(Version::parse).filter(|last| last < desired);
     let running = joined.filter_map(|machine| Version::parse(&machine.spec.version));
-    match running.chain(last).find(|running| !running.may_become(wanted)) {
+    match running.chain(last).find(|running| !running.may_become(desired)) {
         Some(running) => {
             let cause = "a minor version can be neither skipped nor lowered; correct spec.version";
-            Err(Failure::new(format!("go from {running} to {wanted}"), cause))
+            Err(Failure::new(format!("go from {running} to {desired}"), cause))
         }
         None => Ok(()),
     }

@@ -1,4 +1,4 @@
-//! What the workload cluster says of its control plane. Nothing here writes to it.
+//! Reads the health of the control plane from the workload cluster. This module makes no mutating calls.
 
 use std::collections::BTreeMap;
 
@@ -18,26 +18,27 @@ const ROLE_LABELS: [&str; 2] = ["node-role.kubernetes.io/master", "node-role.kub
 const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
 pub struct Workload {
-    /// A client that has just worked, or why there is none.
+    /// A client whose requests succeeded in this pass, or the reason why the cluster is unreachable.
     pub client: Result<Client, String>,
-    /// crit has finished a control-plane run, so workers can join.
+    /// crit has uploaded its ConfigMap. That means that a control-plane host is up and workers can join.
     pub has_crit_config: bool,
-    pub stray_node: Option<String>,
+    /// A control-plane Node that belongs to none of the plane's Machines.
+    pub unknown_node: Option<String>,
     /// The control-plane Nodes that belong to a Machine.
     nodes: BTreeMap<String, Health>,
 }
 
 #[derive(Clone, Copy)]
 struct Health {
-    /// The Node's own condition, which also needs a network plugin.
+    /// The Node's `Ready` condition, which stays false until a network plugin is installed.
     is_ready: bool,
-    /// Its kubelet answers, and its three control-plane Pods are ready.
+    /// The Node's kubelet is reporting, and its three control-plane Pods are ready.
     is_healthy: bool,
 }
 
 impl Workload {
     fn unreachable(why: String) -> Self {
-        Self { client: Err(why), has_crit_config: false, stray_node: None, nodes: BTreeMap::new() }
+        Self { client: Err(why), has_crit_config: false, unknown_node: None, nodes: BTreeMap::new() }
     }
 
     pub fn is_healthy(&self, node: &str) -> bool {
@@ -50,7 +51,7 @@ impl Workload {
 }
 
 impl PlaneReconciler {
-    /// A cluster that cannot be reached is no error: it is how every cluster starts.
+    /// An unreachable cluster is not an error, because every cluster is unreachable at first.
     pub(super) async fn observe(
         &self,
         pass: &Pass,
@@ -58,7 +59,7 @@ impl PlaneReconciler {
         machines: &Machines,
         is_restored: bool,
     ) -> Result<Workload> {
-        // The hosts of a restored plane run whether or not their Machines are back.
+        // A restored plane's hosts keep running even if their Machines have not been restored yet.
         if machines.is_empty() && !is_restored {
             return Ok(Workload::unreachable("there is no Machine".into()));
         }
@@ -92,7 +93,7 @@ async fn read(client: Client, machines: &Machines, is_initialised: bool) -> kube
     let settings = client.namespaced::<ConfigMap>(SYSTEM_NAMESPACE);
     Ok(Workload {
         has_crit_config: is_initialised || settings.get_opt("crit-config").await?.is_some(),
-        stray_node: nodes.into_keys().next(),
+        unknown_node: nodes.into_keys().next(),
         nodes: own.iter().map(ResourceExt::name_any).zip(healths).collect(),
         client: Ok(client),
     })
@@ -111,7 +112,7 @@ fn node_health(node: &Node) -> Health {
     let mut conditions = node.status.iter().filter_map(|status| status.conditions.as_ref()).flatten();
     let ready = conditions.find(|condition| condition.type_ == "Ready").map(|condition| &*condition.status);
     let mut taints = node.spec.iter().filter_map(|spec| spec.taints.as_ref()).flatten();
-    // The Pods of a Node that has gone silent keep their last status.
+    // When a kubelet stops reporting, its Pods keep their last status, so check the Node too.
     let is_silent = !matches!(ready, Some("True" | "False"))
         || taints.any(|taint| taint.key == "node.kubernetes.io/unreachable");
     Health { is_ready: ready == Some("True"), is_healthy: !is_silent }

@@ -13,13 +13,13 @@ use crate::api::{self, CritConfigSpec, Encoding};
 
 const HEADER: &str = "## template: jinja\n#cloud-config\n";
 const CONFIG_PATH: &str = "/var/lib/crit/config.yaml";
-/// Creates the file by which Cluster API's contract tells a host that has joined from one that failed.
+/// Creates the sentinel file that signals a successful bootstrap in Cluster API's contract.
 const MARK_SUCCESS: &str =
     "mkdir -p /run/cluster-api && echo success > /run/cluster-api/bootstrap-success.complete";
 
 /// A certificate or a key for the host.
 pub struct PkiFile {
-    /// Its path below crit's `pki` directory.
+    /// The file's path, relative to crit's `pki` directory.
     pub name: &'static str,
     pub pem: String,
     pub is_private: bool,
@@ -47,7 +47,7 @@ pub fn document_in(data: &[u8]) -> Option<Document> {
     struct Entry {
         content: String,
     }
-    // The whole need not be YAML before Jinja has run, but this one entry is.
+    // The full text may not be valid YAML until Jinja has run, so only this one entry is parsed.
     let lines: Vec<&str> = str::from_utf8(data).ok()?.lines().collect();
     let start = lines.iter().rposition(|line| {
         let path = line.strip_prefix('-').and_then(|entry| entry.trim_start().strip_prefix("path:"));
@@ -94,7 +94,7 @@ impl<'a> File<'a> {
     fn pem(directory: &str, file: &'a PkiFile) -> Self {
         let (path, permissions) =
             (format!("{directory}/{}", file.name), if file.is_private { "0600" } else { "0640" });
-        // PEM may have any text around its blocks.
+        // PEM allows any text around its blocks, and Jinja must not expand that text.
         if file.pem.contains('{') {
             Self::encoded(path, permissions, &file.pem)
         } else {
@@ -102,7 +102,7 @@ impl<'a> File<'a> {
         }
     }
 
-    /// Jinja finds nothing to expand in base64.
+    /// A base64-encoded file, whose content Jinja cannot change.
     fn encoded(path: String, permissions: &'a str, content: &str) -> Self {
         let content = text(BASE64_STANDARD.encode(content));
         Self { encoding: Some(Encoding::Base64), ..Self::own(path, permissions, content) }
@@ -172,7 +172,7 @@ impl<'a> User<'a> {
     }
 }
 
-/// A string that is never written bare, so that no reader takes it for a number or a boolean.
+/// A string that is always quoted or written as a block, so that no parser reads a number or a boolean.
 struct Text<'a>(Cow<'a, str>);
 
 fn text<'a>(text: impl Into<Cow<'a, str>>) -> Text<'a> {
@@ -194,10 +194,10 @@ impl Serialize for Text<'_> {
         let text = &*self.0;
         let last_line = text.strip_suffix('\n').unwrap_or(text);
         if last_line.ends_with("%}") || last_line.ends_with("#}") {
-            // Jinja swallows the line break after such a tag, so there must be another.
+            // Jinja removes the line break after such a tag, so add a second one.
             SpaceAfter(LitStr(text)).serialize(serializer)
         } else if ["\n", "{{", "{%"].iter().any(|mark| text.contains(mark)) {
-            // In a block nothing is escaped, so Jinja sees expressions as they were written.
+            // A block scalar has no escapes, so Jinja sees expressions exactly as the user wrote them.
             LitStr(text).serialize(serializer)
         } else {
             DoubleQuoted(text).serialize(serializer)

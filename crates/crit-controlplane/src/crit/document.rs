@@ -40,7 +40,7 @@ pub enum Role {
 }
 
 impl Role {
-    /// The `kind` of its configuration.
+    /// The `kind` of this role's configuration.
     pub fn kind(self) -> &'static str {
         match self {
             Self::ControlPlane => "ControlPlaneConfiguration",
@@ -48,7 +48,7 @@ impl Role {
         }
     }
 
-    /// The settings that its configuration has.
+    /// The settings that exist in this role's configuration.
     pub fn settings(self) -> &'static [Setting] {
         match self {
             Self::ControlPlane => &Setting::ALL,
@@ -61,10 +61,10 @@ impl Role {
 #[derive(Clone)]
 pub struct Document {
     root: Node,
-    /// `root` as crit reads it.
+    /// The values that crit would parse from `root`.
     tree: Value,
     role: Role,
-    is_old: bool,
+    is_v1alpha1: bool,
 }
 
 /// Leaves out the content, which may hold a token.
@@ -79,7 +79,7 @@ impl Document {
     pub fn parse(text: &str) -> Result<Self, Invalid> {
         let root = yaml::read(text)?.filter(|root| matches!(root, Node::Map(_))).ok_or(Invalid::NoMapping)?;
         let tree = root.to_json();
-        let is_old = match tree["apiVersion"].as_str() {
+        let is_v1alpha1 = match tree["apiVersion"].as_str() {
             Some(API_VERSION) => false,
             Some(OLD_API_VERSION) => true,
             _ => return Err(must_be(&["apiVersion"], &format!("{API_VERSION} or {OLD_API_VERSION}"))),
@@ -87,7 +87,7 @@ impl Document {
         let roles = [Role::ControlPlane, Role::Worker];
         let role = roles.into_iter().find(|role| tree["kind"] == role.kind());
         let role = role.ok_or_else(|| must_be(&["kind"], &roles.map(Role::kind).join(" or ")))?;
-        let document = Self { root, tree, role, is_old };
+        let document = Self { root, tree, role, is_v1alpha1 };
         document.check_fields()?;
         Ok(document)
     }
@@ -118,33 +118,34 @@ impl Document {
         format!("{}/pki", self.text(KUBE_DIR).unwrap_or("/etc/kubernetes").trim_end_matches('/'))
     }
 
-    /// Whether it says where the API server is.
+    /// Whether the document gives the API server's address.
     pub fn has_endpoint(&self) -> bool {
-        let old_url = self.text(OLD_API_SERVER_URL).filter(|_| self.is_old);
+        let old_url = self.text(OLD_API_SERVER_URL).filter(|_| self.is_v1alpha1);
         self.text(ENDPOINT).or(self.text(ENDPOINT_HOST)).or(old_url).is_some()
     }
 
-    /// The settings that it gives a value for.
+    /// The settings that the document sets explicitly.
     pub fn stated_settings(&self) -> Settings {
         let stated = |setting: Setting| {
-            let old = self.text(OLD_DNS_DOMAIN).filter(|_| self.is_old && setting == Setting::ClusterDomain);
+            let old =
+                self.text(OLD_DNS_DOMAIN).filter(|_| self.is_v1alpha1 && setting == Setting::ClusterDomain);
             Some((setting, self.text(self.path_of(setting)).or(old)?.to_owned()))
         };
         self.role.settings().iter().copied().filter_map(stated).collect()
     }
 
-    /// The settings of a host that crit has started with it.
+    /// The settings that a host would run with: the explicit values, or else crit's defaults.
     pub fn effective_settings(&self) -> Settings {
         let value = |setting: Setting| self.text(self.path_of(setting)).unwrap_or(setting.crit_default());
         self.role.settings().iter().map(|&setting| (setting, value(setting).to_owned())).collect()
     }
 
-    /// Overwrites those of `settings` that its role has.
+    /// Overwrites the document's settings with `settings`. Those that its role does not have are skipped.
     pub fn set_settings(&mut self, settings: &Settings) {
         let role = self.role;
         for (&setting, value) in settings.iter().filter(|(setting, _)| role.settings().contains(setting)) {
             self.set(self.path_of(setting), Node::text(value));
-            if self.is_old && setting == Setting::ClusterDomain {
+            if self.is_v1alpha1 && setting == Setting::ClusterDomain {
                 self.set(OLD_DNS_DOMAIN, Node::text(value));
             }
         }
@@ -154,14 +155,15 @@ impl Document {
         self.set(TOKEN, Node::text(token));
     }
 
-    /// Sets the version, unless it has one.
+    /// Sets the Kubernetes version, unless the document already has one.
     pub fn fill_kubernetes_version(&mut self, version: &str) {
         if self.kubernetes_version().is_none() && !version.is_empty() {
             self.set(KUBERNETES_VERSION, Node::text(version));
         }
     }
 
-    /// Sets the endpoint, unless it has one, and has the API server's certificate cover the host.
+    /// Sets the endpoint, unless the document already has one. Also adds the host to the API server's
+    /// certificate.
     pub fn fill_endpoint(&mut self, host: &str, port: i32) {
         let mut names = self.get(EXTRA_SANS).as_array().into_iter().flatten();
         if self.role == Role::ControlPlane && !names.any(|name| name == host) {
@@ -171,8 +173,8 @@ impl Document {
         if self.has_endpoint() {
             return;
         }
-        if self.is_old {
-            // This version takes all of `controlPlaneEndpoint` for a host, and a port from the URL alone.
+        if self.is_v1alpha1 {
+            // In v1alpha1, `controlPlaneEndpoint` is only a host. The port is read from `apiServerURL`.
             let authority = if host.contains(':') { format!("[{host}]") } else { host.into() };
             self.set(ENDPOINT, Node::text(host));
             self.set(OLD_API_SERVER_URL, Node::text(&format!("https://{authority}:{port}")));
@@ -189,9 +191,9 @@ impl Document {
     }
 
     fn path_of(&self, setting: Setting) -> Path {
-        match (setting, self.is_old) {
+        match (setting, self.is_v1alpha1) {
             (Setting::ClusterName, _) => &["clusterName"],
-            // The older version too: crit drops its `node.dnsDomain` in conversion.
+            // This path is also used for v1alpha1, because crit drops `node.dnsDomain` when it converts.
             (Setting::ClusterDomain, _) => &["node", "kubelet", "clusterDomain"],
             (Setting::PodSubnet, false) => &["podSubnet"],
             (Setting::PodSubnet, true) => &["node", "podSubnet"],
@@ -223,18 +225,18 @@ impl Document {
                 list.as_array().is_some_and(|items| items.iter().all(Value::is_string))
             })?;
         }
-        // It becomes part of paths in the cloud-config, where Jinja would take a brace for its own.
+        // The directory becomes part of paths in the cloud-config, where Jinja would interpret a brace.
         self.check(KUBE_DIR, "an absolute path without `{`", |path| {
             path.as_str().is_some_and(|path| path.is_empty() || path.starts_with('/') && !path.contains('{'))
         })?;
-        if self.is_old || self.get(ENDPOINT).is_string() {
+        if self.is_v1alpha1 || self.get(ENDPOINT).is_string() {
             return self.check(ENDPOINT, "a string", Value::is_string);
         }
         self.check(ENDPOINT_HOST, "a string", Value::is_string)?;
         self.check(ENDPOINT_PORT, "a port number", |port| port.as_u64().is_some_and(|port| port <= 65535))
     }
 
-    /// An absent field passes.
+    /// Checks the type of the field at `path`, and that its parents are mappings. An absent field is valid.
     fn check(&self, path: Path, expected: &str, holds: impl Fn(&Value) -> bool) -> Result<(), Invalid> {
         let fails =
             |path, holds: &dyn Fn(&Value) -> bool| !self.get(path).is_null() && !holds(self.get(path));

@@ -1,4 +1,4 @@
-//! What a host is given: crit's configuration, and the cloud-config around it. Nothing here does I/O.
+//! crit's configuration, and the cloud-config that delivers it to a host. This module does no I/O.
 
 pub mod cloud_config;
 mod document;

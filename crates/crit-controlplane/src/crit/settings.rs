@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-/// A value for each of some settings.
+/// The values of some or all settings.
 pub type Settings = BTreeMap<Setting, String>;
 
-/// One of the values that a cluster is founded with.
+/// A value that is fixed when the cluster first starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Setting {
     ClusterName,
@@ -17,7 +17,7 @@ pub enum Setting {
 impl Setting {
     pub const ALL: [Self; 4] = [Self::ClusterName, Self::ClusterDomain, Self::PodSubnet, Self::ServiceSubnet];
 
-    /// The name of its field in crit's configuration.
+    /// The setting's field name in crit's configuration.
     pub fn name(self) -> &'static str {
         match self {
             Self::ClusterName => "clusterName",
@@ -27,7 +27,7 @@ impl Setting {
         }
     }
 
-    /// What crit uses when it is given none.
+    /// The value that crit uses if the field is unset.
     pub fn crit_default(self) -> &'static str {
         match self {
             Self::ClusterName => "crit",

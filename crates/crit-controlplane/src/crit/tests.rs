@@ -11,7 +11,7 @@ use crate::api::CritConfigSpec;
 const PLANE: &str = "apiVersion: crit.sh/v1alpha2\nkind: ControlPlaneConfiguration\n";
 const WORKER: &str = "apiVersion: crit.sh/v1alpha2\nkind: WorkerConfiguration\n";
 const OLD_PLANE: &str = "apiVersion: crit.criticalstack.com/v1alpha1\nkind: ControlPlaneConfiguration\n";
-/// Pieces that mean something to YAML or to Jinja, among any other characters.
+/// Random text that is rich in characters and tokens with a special meaning in YAML or Jinja.
 const AWKWARD: &str = r#"([ \t\n\r:#'"\\|>&*!%@`?,\[\]{}~-]|\n|---|yes|0640|%\}|\{\{|[\x00\x1b\x7f\u{85}\u{a0}\u{2028}\u{feff}\u{ffff}]|\PC){0,12}"#;
 
 fn parse(head: &str, rest: &str) -> Document {
@@ -66,7 +66,7 @@ fn aliases_merge_keys_and_string_tags_are_resolved() {
 }
 
 #[test]
-fn what_is_wrong_is_named_and_nothing_is_quoted() {
+fn errors_name_the_problem_and_never_quote_the_input() {
     for (rest, complaint) in [
         ("bootstrapToken: [s3cr3t\n", "at line 3"),
         ("a: s3cr3t\na: b\n", "a key is given a second time at line 4, column 1"),
@@ -147,7 +147,7 @@ fn the_users_endpoint_version_and_names_stay() {
 }
 
 #[test]
-fn the_older_dns_domain_is_a_wish_that_crit_alone_would_not_honour() {
+fn v1alpha1_dns_domain_counts_as_stated_although_crit_ignores_it() {
     let document = parse(OLD_PLANE, "node: {dnsDomain: own.test}");
     assert_eq!(document.stated_settings(), [(Setting::ClusterDomain, "own.test".into())].into());
     assert_eq!(document.effective_settings()[&Setting::ClusterDomain], "cluster.local");
@@ -166,7 +166,7 @@ fn false_stays_false_and_a_mode_stays_a_string() {
 }
 
 #[test]
-fn nothing_of_our_own_is_open_to_jinja() {
+fn generated_files_are_not_expanded_by_jinja() {
     let pem = "{{ friendly name }}\n-----BEGIN CERTIFICATE-----\n";
     let config = format!("{WORKER}note: '{{% raw %}}'\nnode: {{kubeDir: /k/}}");
     let (data, read) =
@@ -196,7 +196,7 @@ proptest! {
         let (data, read) = written(json!({"config": WORKER, "files": files, "postCritCommands": texts}), &[]);
         prop_assert_eq!(&read["write_files"].as_array().unwrap()[..files.len()], &files[..]);
         prop_assert_eq!(&read["runcmd"].as_array().unwrap()[1..], &texts[..]);
-        // YAML 1.1 would break a line at these, or refuse them.
+        // A YAML 1.1 parser would treat these characters as line breaks, or reject them.
         let raw = data.chars().find(|&c| c.is_control() && !"\n\t".contains(c) || "\u{2028}\u{2029}\u{feff}\u{ffff}".contains(c));
         prop_assert_eq!(raw, None);
         prop_assert!(cloud_config::document_in(data.as_bytes()).is_some());

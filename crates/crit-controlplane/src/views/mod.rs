@@ -1,5 +1,7 @@
-//! Views of Cluster API's Machines and MachinePools, with what it takes to create Machines and follow
-//! their Nodes. They change far more often than the view that infrastructure providers use.
+//! Partial types for Cluster API's Machines and MachinePools, with the fields needed to create Machines and
+//! track their Nodes.
+//!
+//! These fields change often, so the shared types that infrastructure providers cache leave them out.
 
 #[cfg(test)]
 mod tests;
@@ -33,18 +35,18 @@ pub struct ClusterHealthStatus {
     pub conditions: Conditions,
 }
 
-/// One node of a cluster.
+/// A Cluster API Machine.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default)]
 pub struct MachineDetail {
     pub metadata: ObjectMeta,
-    /// What is asked for.
+    /// The desired state.
     pub spec: MachineDetailSpec,
-    /// What core has observed.
+    /// The state that Cluster API has observed.
     pub status: MachineDetailStatus,
 }
 
-/// What is asked of a Machine. What is not set is empty, and is not written.
+/// A Machine's spec. Unset fields are empty and are not serialised.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineDetailSpec {
@@ -56,7 +58,7 @@ pub struct MachineDetailSpec {
     /// The failure domain to place it in.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub failure_domain: String,
-    /// Its server, once there is one.
+    /// The ID of the Machine's server, once that exists.
     #[serde(rename = "providerID", skip_serializing_if = "String::is_empty")]
     pub provider_id: String,
     /// The infrastructure provider's object.
@@ -66,7 +68,7 @@ pub struct MachineDetailSpec {
     /// The timeouts of its deletion in seconds, by field name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub deletion: BTreeMap<String, Value>,
-    /// Further conditions that it needs to count as ready.
+    /// Additional conditions that the Machine must meet to be ready.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub readiness_gates: Vec<Value>,
     /// Taints for its Node.
@@ -85,12 +87,12 @@ pub struct BootstrapDetail {
     pub data_secret_name: String,
 }
 
-/// What core has observed of a Machine.
+/// A Machine's status.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineDetailStatus {
     node_ref: NodeRef,
-    /// Core's conditions, and `UpToDate`, which is its owner's.
+    /// Cluster API sets these, except for `UpToDate`, which the Machine's owner sets.
     pub conditions: Conditions,
 }
 
@@ -133,7 +135,7 @@ impl MachinePool {
         &self.spec.cluster_name
     }
 
-    /// What each of its machines is like.
+    /// The spec of each machine in the pool.
     pub fn machine(&self) -> &MachineDetailSpec {
         &self.spec.template.spec
     }

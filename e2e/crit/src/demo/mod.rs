@@ -9,7 +9,7 @@ use keelson_harness::demo::sections::{self, CLUSTER};
 use keelson_harness::demo::{MachineDemo, Screen, Tone};
 use keelson_harness::{ApiProxy, Fixture, Kind, Object};
 
-use crate::{Crit, NEXT_VERSION, Plane, Turn, VERSION, spread};
+use crate::{Crit, NEXT_VERSION, Plane, Transition, VERSION, spread};
 
 const BINARY: &str = "crit-controlplane";
 const KINDS: &str = "critcontrolplanes,machines,critconfigs,packetmachines";
@@ -26,7 +26,7 @@ pub async fn run(screen: &Screen, keep: bool) -> Result<()> {
     screen.say(&format!(
         "{BINARY} on capp-packet, a real Kubernetes API server, and a simulated Equinix Metal"
     ))?;
-    screen.say("No server boots: the hosts and the workload cluster are played.")?;
+    screen.say("No server boots: the hosts and the workload cluster are simulated.")?;
     let prepare = |crit: &Crit| Ok((Packet::CLOUD, crit.packet()?.metal.url().to_owned()));
     let crit = sections::start(screen, BINARY, Some(Packet::settings()), prepare).await?;
     let telling = async {
@@ -90,7 +90,7 @@ impl<'a> Story<'a> {
         self.screen.section("Start the controller again").await?;
         let provision = async {
             self.crit.controller.start().await?;
-            self.plane.until_settled().await
+            self.plane.until_converged().await
         };
         self.tally(&self.follow(provision).await?, "+++", "no duplicate").await
     }
@@ -101,7 +101,7 @@ impl<'a> Story<'a> {
             .await?;
         let roll = async {
             self.plane.set_version(NEXT_VERSION).await?;
-            self.plane.until_settled().await
+            self.plane.until_converged().await
         };
         self.tally(&self.follow(roll).await?, "+-x+-x+-x", "never fewer than 3, nor more than 4").await
     }
@@ -114,7 +114,7 @@ impl<'a> Story<'a> {
             self.crit.hosts.break_node(victim.name()).await?;
             self.crit.flag_for_remediation(victim.name()).await?;
             self.crit.machine(victim.name()).until_gone().await?;
-            self.plane.until_settled().await
+            self.plane.until_converged().await
         };
         let mut machines = self.follow(heal).await?;
         self.tally(&machines, "-x+", "the failed one went first").await?;
@@ -140,25 +140,25 @@ impl<'a> Story<'a> {
         self.screen.note(Tone::Good, &format!("{left}, and no Secret is left: nothing leaked."))
     }
 
-    /// Checks the Machines against Metal's records, and that their [order](crate::History::order)
-    /// ends as it should.
-    async fn tally(&self, machines: &[Object], ending: &str, moral: &str) -> Result<()> {
+    /// Checks the Machines against the Equinix Metal simulator's records. Also checks that the history's
+    /// [order](crate::History::order) ends with `ending`.
+    async fn tally(&self, machines: &[Object], ending: &str, conclusion: &str) -> Result<()> {
         let (packet, history) = (self.crit.packet()?, self.crit.history().await?);
         let devices =
             packet.until_devices("old devices have gone", |devices| devices.len() <= 3).await?.len();
-        let (created, ordered) = (history.names(Turn::Created).len(), packet.metal.devices_created());
+        let (created, ordered) = (history.names(Transition::Created).len(), packet.metal.devices_created());
         ensure!(
             history.order().ends_with(ending) && ordered == created,
             "{ordered} devices for {history:#?}"
         );
         ensure!(spread(machines) == ZONES.map(|zone| (zone, 1)), "the spread is {:?}", spread(machines));
         let totals = format!("{} Machines, {devices} devices, one in each zone", machines.len());
-        self.screen.note(Tone::Good, &format!("{totals}: {moral}."))
+        self.screen.note(Tone::Good, &format!("{totals}: {conclusion}."))
     }
 
     async fn follow<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let before = self.crit.history().await?;
-        let gone = before.names(Turn::Gone);
+        let gone = before.names(Transition::Gone);
         let rows = async || table::rows(self.crit, &self.plane, &gone).await;
         Box::pin(self.screen.follow(&table::COLUMNS, rows, work)).await
     }

@@ -6,19 +6,22 @@ use keelson_harness::Object;
 use keelson_harness::demo::cells::nothing;
 use keelson_harness::demo::{Row, Tone};
 
-use crate::{Crit, Plane, Turn, has_node};
+use crate::{Crit, Plane, Transition, has_node};
 
-/// They fit in 80 columns.
+/// Together, the columns fit in 80 characters.
 pub const COLUMNS: [(&str, usize); 5] =
     [("NAME", 24), ("VERSION", 8), ("ZONE", 4), ("STATE", 11), ("AT METAL", 0)];
 
-/// A row for the plane, and for each Machine that it has ever had, but for the `forgotten`.
+/// A row for the plane, and a row for each Machine that it has ever had, except for those in `forgotten`.
 pub async fn rows(crit: &Crit, plane: &Plane, forgotten: &[&str]) -> Result<Vec<Row>> {
     let (history, machines, devices) =
         (crit.history().await?, plane.machines().await?, crit.packet()?.devices());
     let mut rows = vec![plane_row(plane.name(), plane.find().await?.as_ref())];
-    let created =
-        history.0.iter().filter(|section| section.turn == Turn::Created).map(|section| &section.machine);
+    let created = history
+        .0
+        .iter()
+        .filter(|section| section.transition == Transition::Created)
+        .map(|section| &section.machine);
     for machine in created.filter(|machine| !forgotten.contains(&machine.name())) {
         let now = machines.iter().find(|now| now.name() == machine.name());
         let tone = if now.is_some() { Tone::Plain } else { Tone::Faint };

@@ -36,7 +36,7 @@ async fn change(plane: &Handle, spec: Value) -> Result<()> {
     plane.patch(json!({"spec": spec})).await.map(drop)
 }
 
-/// The newer form of the reference that [`create`] sets, with `changes` merged into it.
+/// The same reference that [`create`] sets, in its `machineTemplate` form, with `changes` merged into it.
 fn machine_template(changes: Value) -> Value {
     let mut reference = json!({"apiGroup": GROUP, "kind": "ATemplate", "name": "a"});
     merge(&mut reference, changes);
@@ -90,7 +90,7 @@ async fn a_minor_version_can_be_neither_skipped_nor_lowered_but_a_rollout_can_be
     ensure_refused(go_to("v1.21.0").await, SKIPPED)?;
     go_to("v1.19.2").await?;
     ensure_refused(go_to("v1.18.10").await, "cannot be lowered")?;
-    // A typing error is the controller's to name, and is no way around the rule.
+    // The controller reports a mistyped version. A typo cannot be used to get around the rule.
     go_to("latest").await?;
     ensure_refused(go_to("v1.21.0").await, SKIPPED)?;
 

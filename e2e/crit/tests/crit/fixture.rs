@@ -1,9 +1,9 @@
-//! The fixture itself: scenarios prove nothing unless it works.
+//! Tests of the fixture itself, on which all other scenarios rely.
 
 use std::time::Duration;
 
 use anyhow::Result;
-use keelson_e2e_crit::{CONFIG_MAP, GO_HASH, NODE, Scenario, Turn, has_node, scenario, spread};
+use keelson_e2e_crit::{CONFIG_MAP, GO_HASH, NODE, Scenario, Transition, has_node, scenario, spread};
 use keelson_harness::api_fault::{Outcome, nth_create};
 use keelson_harness::{ApiProxy, Presence};
 
@@ -42,7 +42,7 @@ async fn a_plane_as_go_left_it_runs_and_its_machines_terminate_on_demand() -> Re
             );
             let history = crit.history().await?;
             assert_eq!((history.order().as_str(), history.most_at_once()), ("+++-x", 3));
-            assert_eq!(history.names(Turn::Gone), [machine.name()]);
+            assert_eq!(history.names(Transition::Gone), [machine.name()]);
             Ok(())
         })
         .await
@@ -87,12 +87,14 @@ async fn the_proxy_holds_back_events_and_cuts_the_chosen_reply() -> Result<()> {
         let proxy = ApiProxy::interpose(crit).await?;
         let cut = proxy.inject(nth_create("machines", 2).after_work(Outcome::Cut));
         proxy.freeze_watches();
-        let plane = crit.plane(&crit.cluster("alpha").create().await?).create().await?;
+        let cluster = crit.cluster("alpha").create().await?;
+        cluster.provide_credentials().await?;
+        let plane = crit.plane(&cluster).create().await?;
         plane.stays("unseen", A_WHILE, |plane| plane["status"].is_null()).await?;
 
         proxy.thaw_watches();
 
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         assert_eq!((cut.hits(), crit.history().await?.order().as_str()), (1, "+++"));
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! Planes come, are upgraded and go, with nothing going wrong.
+//! Creating, upgrading and deleting a plane without any faults.
 
 use anyhow::Result;
 use keelson_e2e_crit::{
@@ -35,7 +35,7 @@ async fn a_real_api_server_accepts_the_generated_kubeconfig_and_the_plane_become
         let cluster = crit.cluster("alpha").real_api_server().create().await?;
         let plane = crit.plane(&cluster).create().await?;
 
-        let machines = plane.until_settled().await?;
+        let machines = plane.until_converged().await?;
 
         let status = &plane.get().await?["status"];
         assert_eq!(status["initialization"]["controlPlaneInitialized"], true);
@@ -46,7 +46,7 @@ async fn a_real_api_server_accepts_the_generated_kubeconfig_and_the_plane_become
         assert_eq!(cluster.workload.api().await?.list(NODE).await?.len(), 3);
         cluster.workload.system().await?.object(CONFIG_MAP, "crit-config").get().await?;
 
-        // Go's client reads it too.
+        // kubectl accepts the kubeconfig too.
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, cluster.secret("kubeconfig").get().await?.secret_value("value")?)?;
         let arguments = ["--kubeconfig", &file.path().to_string_lossy(), "get", "nodes", "--output=name"];
@@ -63,16 +63,17 @@ async fn on_packet_three_replicas_become_three_devices_and_stay_spread_through_a
     scenario
         .run(async |crit| {
             let cluster = crit.cluster("alpha").failure_domains(&["a", "b", "c"]).create().await?;
+            cluster.provide_credentials().await?;
             let plane = crit.plane(&cluster).create().await?;
 
-            let first = plane.until_settled().await?;
+            let first = plane.until_converged().await?;
 
             assert_eq!(spread(&first), [("a", 1), ("b", 1), ("c", 1)]);
             assert_devices_carry_their_data(crit, &first, VERSION).await?;
 
             plane.set_version(NEXT_VERSION).await?;
 
-            let second = plane.until_settled().await?;
+            let second = plane.until_converged().await?;
             assert_eq!(spread(&second), [("a", 1), ("b", 1), ("c", 1)]);
             assert_devices_carry_their_data(crit, &second, NEXT_VERSION).await?;
             assert_eq!(crit.history().await?.order(), "++++-x+-x+-x");

@@ -15,7 +15,7 @@ fn v1alpha2(crd: &Object) -> Result<Object> {
     version.cloned().map(Object).context("no v1alpha2")
 }
 
-/// Each of their CRDs, after ours of the same kind.
+/// Pairs of our CRD and the Go controller's CRD for the same kind.
 async fn pairs() -> Result<Vec<(Object, Object)>> {
     let mut pairs = Vec::new();
     for file in files("crit/crds")? {
@@ -26,7 +26,7 @@ async fn pairs() -> Result<Vec<(Object, Object)>> {
     Ok(pairs)
 }
 
-/// Where our schema is meant to differ.
+/// The intended differences from the Go controller's schema.
 fn difference(path: &str) -> Value {
     match path {
         ".spec" => json!({"required": true}),

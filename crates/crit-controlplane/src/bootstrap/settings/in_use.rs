@@ -11,16 +11,16 @@ use crate::bootstrap::{BootstrapReconciler, Pass, data};
 use crate::crit::{Document, Role, Setting, Settings};
 use crate::secret;
 
-/// The ending of the name of the Secret that records the settings.
+/// The name suffix of the Secret that records the settings.
 const RECORD: &str = "crit-settings";
-/// On the record: the CritConfig that chose the values.
+/// The annotation on that Secret that names the CritConfig which chose the values.
 const CHOSEN_BY: &str = "keelson/chosen-by";
 
 impl BootstrapReconciler {
     /// The settings for a host with this document.
     ///
-    /// Control-plane hosts leave them in a Secret of the Cluster's, which outlives them all: the last one
-    /// may have to be replaced while the workload cluster is down.
+    /// The settings of control-plane hosts are recorded in a Secret that the Cluster owns. The Secret is
+    /// needed when the last host is replaced while the workload cluster is down.
     pub(in crate::bootstrap) async fn settings(
         &self,
         pass: &mut Pass,
@@ -32,14 +32,14 @@ impl BootstrapReconciler {
         let mut peers = self.peers(pass, cluster)?;
         let is_running = cluster.status.initialization.control_plane_initialized
             || peers.iter().any(|peer| peer.machine.node_name().is_some());
-        // Until the cluster runs, a first start may be given up and begun again with other values.
+        // Until the cluster runs, the user may abandon the first start and retry with other values.
         peers.retain(|peer| is_running || peer.machine.metadata.deletion_timestamp.is_none());
         let chooser = record.as_ref().and_then(|record| record.annotations().get(CHOSEN_BY));
-        let is_bound = is_running
+        let must_keep_settings = is_running
             || peers.iter().any(|peer| {
                 peer.data_secret_name().is_some() || peer.config.metadata.name.as_ref() == chooser
             });
-        if let Some(record) = record.as_deref().filter(|_| is_bound) {
+        if let Some(record) = record.as_deref().filter(|_| must_keep_settings) {
             return Ok(recorded(record)?);
         }
 
@@ -57,8 +57,9 @@ impl BootstrapReconciler {
         Ok(settings)
     }
 
-    /// A restore drops the record's owner, and it would then neither move nor go with the Cluster.
-    pub(in crate::bootstrap) async fn take_back_settings(
+    /// Makes the Cluster the owner of the settings Secret again after a restore. Without an owner, the Secret
+    /// would be neither moved nor deleted with the Cluster.
+    pub(in crate::bootstrap) async fn adopt_settings_secret(
         &self,
         pass: &mut Pass,
         cluster: &Cluster,
@@ -68,13 +69,13 @@ impl BootstrapReconciler {
         if !record.owner_references().is_empty() || !record.annotations().contains_key(CHOSEN_BY) {
             return Ok(());
         }
-        // The garbage collector would delete a Secret that was given to a Cluster which has gone.
+        // If the cached Cluster no longer exists, the garbage collector would delete the adopted Secret.
         let Some(cluster) = pass.fetch::<Cluster>(&Key::of(&cluster.metadata)).await? else { return Ok(()) };
         let adopt = |meta: &mut _| contract::add_owner(meta, &*cluster, false);
-        pass.edit_metadata(&self.secrets, &record.metadata, &format!("take back Secret {key}"), adopt).await
+        pass.edit_metadata(&self.secrets, &record.metadata, &format!("adopt Secret {key}"), adopt).await
     }
 
-    /// From the configuration that crit stores in the cluster at the end of a control-plane host's start.
+    /// Reads the settings from the ConfigMap that crit uploads when a control-plane host has started.
     async fn uploaded(&self, pass: &Pass, cluster: &Cluster) -> Result<Settings, Failure> {
         const ATTEMPT: &str = "read ConfigMap kube-system/crit-config in the workload cluster";
         let config_maps = self.workload(pass, cluster).await?.namespaced::<ConfigMap>("kube-system");
@@ -103,7 +104,7 @@ impl BootstrapReconciler {
             contract::add_owner(&mut metadata, cluster, false);
             return data::create_secret(pass, metadata, values).await;
         };
-        // A Secret that merely has the name is not overwritten.
+        // Fail instead of overwriting an unrelated Secret with the same name.
         recorded(outdated)?;
         pass.update(&self.secrets, outdated, "record the settings of a new first start", |secret| {
             secret.annotations_mut().insert(CHOSEN_BY.into(), chooser);
@@ -124,7 +125,7 @@ fn recorded(record: &Secret) -> Result<Settings, Failure> {
     Setting::ALL.into_iter().map(read).collect()
 }
 
-/// What the other control-plane hosts were given, if that is known of any and they do not differ.
+/// The settings of the other control-plane hosts, if at least one host's are known and all known ones agree.
 async fn agreed(pass: &Pass, peers: &[Peer]) -> Result<Option<Settings>, Failure> {
     let mut known = Vec::new();
     for peer in peers {
@@ -140,6 +141,6 @@ async fn agreed(pass: &Pass, peers: &[Peer]) -> Result<Option<Settings>, Failure
 
 fn unknown(role: Role, cause: &Failure) -> Failure {
     let names: Vec<_> = role.settings().iter().map(|setting| setting.name()).collect();
-    let why = format!("{cause}; if that cannot be mended, set all of {} in the config", names.join(", "));
+    let why = format!("{cause}; if that cannot be fixed, set all of {} in the config", names.join(", "));
     Failure::new("find the settings that the running cluster uses", why).with_reason("SettingsUnknown")
 }

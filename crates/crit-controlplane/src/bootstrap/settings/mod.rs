@@ -1,7 +1,8 @@
-//! Decides the name, domain and address ranges that a host is given.
+//! Decides the cluster name, DNS domain and address ranges that a host is given.
 //!
-//! A new cluster gets the config's values, else the Cluster's. From then on every host gets what the first
-//! got: one control-plane host with another service range would break the cluster.
+//! A new cluster takes each value from crit's config, or else from the Cluster. Later hosts get the same
+//! values as the first, because one control-plane host with a different service range would break the
+//! cluster.
 
 mod in_use;
 
@@ -17,8 +18,8 @@ use crate::crit::{Document, Role, Setting, Settings};
 /// Whether the host was given the values that its config and its Cluster ask for.
 const SETTINGS_APPLIED: &str = "SettingsApplied";
 
-/// The config's value, else the Cluster's, of which there may be none or several.
-fn asked_for(setting: Setting, cluster: &Cluster, stated: &Settings) -> Vec<String> {
+/// The value in crit's config, or else the Cluster's values. The Cluster may have none or several.
+fn requested(setting: Setting, cluster: &Cluster, stated: &Settings) -> Vec<String> {
     let network = &cluster.spec.cluster_network;
     let values = match (stated.get(&setting), setting) {
         (Some(value), _) => vec![value.clone()],
@@ -31,16 +32,16 @@ fn asked_for(setting: Setting, cluster: &Cluster, stated: &Settings) -> Vec<Stri
 }
 
 fn for_new_cluster(cluster: &Cluster, stated: &Settings) -> Result<Settings, Failure> {
-    let choose = |setting: Setting| match asked_for(setting, cluster, stated).as_slice() {
+    let choose = |setting: Setting| match requested(setting, cluster, stated).as_slice() {
         [] => Ok((setting, setting.crit_default().into())),
         [value] => Ok((setting, value.clone())),
         several => {
             let (name, count) = (setting.name(), several.len());
-            let step = format!("take {name} from spec.clusterNetwork of Cluster {}", cluster.name_any());
+            let attempt = format!("take {name} from spec.clusterNetwork of Cluster {}", cluster.name_any());
             let why = format!(
                 "it has {count} ranges, and crit takes one; remove the others, or set {name} in the config"
             );
-            Err(Failure::new(step, why).permanent().with_reason(INVALID_CONFIG))
+            Err(Failure::new(attempt, why).permanent().with_reason(INVALID_CONFIG))
         }
     };
     Setting::ALL.into_iter().map(choose).collect()
@@ -51,10 +52,10 @@ fn complete(document: &Document) -> Option<Settings> {
     Some(document.stated_settings()).filter(|stated| stated.len() == document.role().settings().len())
 }
 
-/// Shows where the values that the host is `given` are not the ones asked for.
+/// Sets `SettingsApplied`, which lists any `given` values that differ from the requested ones.
 pub fn report(pass: &mut Pass, cluster: &Cluster, stated: &Settings, given: &Settings, role: Role) {
     let difference = |&setting: &Setting| {
-        let (asked, given) = (asked_for(setting, cluster, stated).join(","), given.get(&setting)?);
+        let (asked, given) = (requested(setting, cluster, stated).join(","), given.get(&setting)?);
         (!asked.is_empty() && asked != *given).then(|| format!("{} is {given}, not {asked}", setting.name()))
     };
     let differences: Vec<_> = role.settings().iter().filter_map(difference).collect();
@@ -71,23 +72,23 @@ pub fn report(pass: &mut Pass, cluster: &Cluster, stated: &Settings, given: &Set
     pass.status_mut().conditions.set(condition);
 }
 
-/// Makes up for a report that was never stored, from the host's data.
+/// Sets `SettingsApplied` from the host's data Secret, if the condition is missing.
 pub fn report_stored(pass: &mut Pass, cluster: &Cluster, stored: &Secret) {
-    report_late(pass, cluster, |_| Some(data::document_in(stored)?.effective_settings()));
+    report_if_missing(pass, cluster, |_| Some(data::document_in(stored)?.effective_settings()));
 }
 
-/// Reports on a host that the Go controller has set up, from the spec alone.
+/// Sets `SettingsApplied` from the spec alone, for a host that the Go controller set up.
 pub fn report_inherited(pass: &mut Pass, cluster: &Cluster) {
-    report_late(pass, cluster, complete);
+    report_if_missing(pass, cluster, complete);
 }
 
-fn report_late(pass: &mut Pass, cluster: &Cluster, given: impl FnOnce(&Document) -> Option<Settings>) {
+fn report_if_missing(pass: &mut Pass, cluster: &Cluster, given: impl FnOnce(&Document) -> Option<Settings>) {
     if pass.status().conditions.get(SETTINGS_APPLIED).is_some() {
         return;
     }
     let Ok(document) = Document::parse(&pass.object().spec.config) else { return };
     let Some(given) = given(&document) else { return };
-    // The Go controller wrote crit's defaults into the spec, where nobody had asked for them.
+    // The Go controller wrote crit's defaults into the spec. They do not count as the user's request.
     let mut stated = document.stated_settings();
     stated.retain(|setting, value| value != setting.crit_default());
     report(pass, cluster, &stated, &given, document.role());

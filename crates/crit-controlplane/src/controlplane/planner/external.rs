@@ -1,30 +1,32 @@
-//! The steps for hosts whose etcd runs elsewhere. No data is at stake, only the API's availability.
+//! Plans steps for hosts whose etcd runs elsewhere. A mistake here can make the API unavailable, but cannot
+//! lose data.
 
-use super::{Gate, Ledger, Purpose, Snapshot, State, Step, choice, delete, wait};
+use super::{Ledger, OrWait, Purpose, Snapshot, State, Step, choice, delete, wait};
 
-pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
+pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> OrWait<Step> {
     let (replicas, count) = (snapshot.replicas, snapshot.members.len());
     if replicas == 0 {
         let has_started = snapshot.was_initialised || count > 0;
         return if has_started {
             wait("InvalidReplicas", "a control plane is never scaled to 0")
         } else {
-            Ok(Step::Rest)
+            Ok(Step::Idle)
         };
     }
-    ledger.has_been_in_step |= count <= replicas;
+    ledger.has_had_no_surplus |= count <= replicas;
     if !snapshot.was_initialised {
         ledger.size = Some(replicas);
-        let mut outdated = snapshot.standing().filter(|member| snapshot.is_outdated(member)).peekable();
+        let mut outdated =
+            snapshot.not_terminating().filter(|member| snapshot.is_outdated(member)).peekable();
         if outdated.peek().is_some() {
             return Ok(delete(outdated, Purpose::FreshStart));
         }
         return snapshot.start(ledger, replicas, Purpose::FirstStart);
     }
 
-    // Machines that were lost are replaced at once. Only growth waits for health.
+    // Lost Machines are replaced immediately. Only scaling up waits until all Machines are healthy.
     let recorded = ledger.size.unwrap_or(if count == 0 { replicas } else { count });
-    let reached = recorded.max(snapshot.standing().count()).min(replicas);
+    let reached = recorded.max(snapshot.not_terminating().count()).min(replicas);
     ledger.size = Some(reached);
     if count < reached {
         return Ok(snapshot.create(reached - count, Purpose::Replacement));
@@ -43,7 +45,7 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
             format!("Machine {} can be deleted only once another is healthy", flagged.name),
         );
     }
-    if let Some(surplus) = choice::next_to_go(snapshot).filter(|_| count > replicas) {
+    if let Some(surplus) = choice::next_to_delete(snapshot).filter(|_| count > replicas) {
         snapshot.surplus_is_ours(ledger)?;
         if surplus.is_healthy() || snapshot.healthy() == 0 {
             snapshot.all_accounted_for()?;
@@ -60,5 +62,5 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Gate<Step> {
         return Ok(snapshot.create(1, Purpose::Rollout));
     }
     snapshot.none_inherited()?;
-    snapshot.all_healthy().map(|()| Step::Rest)
+    snapshot.all_healthy().map(|()| Step::Idle)
 }

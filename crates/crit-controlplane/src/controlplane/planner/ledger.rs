@@ -1,4 +1,5 @@
-//! What the planner remembers. It is stored as JSON in an annotation, so it survives a move.
+//! The ledger: the state that the planner keeps between passes. It is stored as JSON in an annotation on the
+//! plane, so it survives a restart, a move and a restore.
 
 use std::collections::BTreeSet;
 
@@ -10,44 +11,51 @@ use super::{Snapshot, State};
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ledger {
-    /// With e2d, the size of the cluster, which can never change. Otherwise the size reached so far.
+    /// With e2d, the size of the cluster, which can never change. With external etcd, the number of Machines
+    /// that scaling has reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<usize>,
-    /// The Machines last seen or about to be created, so that no departure is missed during a restart.
+    /// The Machines that were last seen or are about to be created. This reveals a Machine that disappears
+    /// while the controller is not running.
     pub members: BTreeSet<String>,
-    /// When one of them was last found gone. It is forgotten once the member must have been evicted.
+    /// When a Machine was last found to be gone. This is cleared once the etcd settle time has passed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub departed_at: Option<Timestamp>,
-    /// There has been an outage since. e2d evicts only under quorum, so the settle time starts again after it.
+    /// There has been an outage since `departed_at`. e2d evicts only while it has quorum, so the settle time
+    /// restarts after the outage.
     pub is_eviction_stalled: bool,
-    /// There has been a moment with no more Machines than replicas, so a surplus is of our making.
-    pub has_been_in_step: bool,
-    /// A rollout has begun, and kube-proxy is yet to follow it.
+    /// At some point there were no more Machines than replicas. Any surplus Machine was therefore created by
+    /// this controller, and was not left by the Go controller.
+    #[serde(rename = "hasBeenInStep")]
+    pub has_had_no_surplus: bool,
+    /// A rollout has started, and kube-proxy has not been upgraded yet.
     pub is_rolling: bool,
-    /// How many flagged Machines were deleted since the plane was last at rest.
+    /// How many Machines were remediated since the plane was last converged.
     pub replacements: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub replaced_at: Option<Timestamp>,
-    /// Since when the plane has been beyond repair while the user allowed it to be recreated.
+    /// Since when the cluster has been down while `allow-recreate` was set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub broken_since: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recreation: Option<Recreation>,
-    /// How many Machines were created. The names of the next one's objects follow from it.
+    /// How many Machines were created. The names of the next Machine and its parts are derived from this.
     pub serial: u64,
 }
 
-/// How far the replacement of the whole plane has come.
+/// The phase of a recreation, which replaces all of a plane's Machines at once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum Recreation {
-    /// The old Machines are being deleted. Beside one of them, new hosts would join it or found a rival.
+    /// The old Machines are being deleted. While one remains, new hosts would either join it or form a
+    /// competing cluster.
     Clearing,
-    /// The new Machines start like those of a new cluster.
+    /// The new Machines are forming an etcd cluster, as in a first start.
     Founding,
 }
 
 impl Ledger {
-    /// Whether storing this uses up the user's permission. One recreation can end in the pass that begins the next.
+    /// Whether this ledger starts a recreation that `stored` had not started. One recreation can end in the
+    /// same pass that starts the next.
     pub fn begins_recreation_since(&self, stored: &Self) -> bool {
         matches!(
             (stored.recreation, self.recreation),

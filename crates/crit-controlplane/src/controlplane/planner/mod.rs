@@ -1,7 +1,7 @@
-//! Decides the next step for a control plane's Machines. It does no I/O and reads no clock.
+//! Decides the next step for a control plane's Machines. The planner does no I/O and reads no clock.
 //!
-//! Whatever it must remember goes into the [`Ledger`], which is stored before the step is taken. A
-//! restart at any point therefore leads to the same decisions.
+//! All of its state is in the [`Ledger`], which is saved before the step is executed. A restart at any point
+//! therefore leads to the same decisions.
 
 mod choice;
 mod colocated;
@@ -17,7 +17,7 @@ use k8s_openapi::jiff::Timestamp;
 pub use self::ledger::Ledger;
 use crate::api::EtcdTopology;
 
-/// All that the planner may know.
+/// The planner's input: the spec, and what the pass has observed.
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     pub topology: EtcdTopology,
@@ -25,39 +25,40 @@ pub struct Snapshot {
     /// The cluster has run at some time, so its etcd may hold data.
     pub was_initialised: bool,
     pub members: Vec<Member>,
-    /// The failure domains that take control-plane Machines.
+    /// The failure domains that are suitable for control-plane Machines.
     pub domains: Vec<String>,
     pub etcd: EtcdSetup,
     pub allowed: Allowed,
     pub liveness: Liveness,
-    /// A control-plane Node that no Machine accounts for. It may be an etcd member.
-    pub stray_node: Option<String>,
+    /// A control-plane Node that belongs to no Machine. Its host may be an etcd member.
+    pub unknown_node: Option<String>,
     pub now: Timestamp,
-    /// Since when the plane has been watched without a break.
-    pub watched_since: Timestamp,
+    /// Since when the controller has observed the plane without a gap.
+    pub observed_since: Timestamp,
     pub timing: Timing,
 }
 
-/// What is known of the workload cluster, apart from the health of each Machine.
+/// Whether the workload cluster as a whole is running.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Liveness {
-    /// It answers this controller, or Cluster API sees it answer or one of its Machines ready.
+    /// The cluster answers this controller or Cluster API, or one of its Machines is ready.
     Alive,
-    /// It has stopped answering too recently to conclude anything.
+    /// The cluster has stopped answering, but the grace period has not passed yet.
     Unconfirmed,
-    Silent,
+    /// The grace period has passed, and nothing shows that the cluster is running.
+    Down,
 }
 
-/// What the spec shows of how new hosts will run etcd.
+/// How the spec configures etcd on new hosts.
 #[derive(Clone, Copy, Debug)]
 pub struct EtcdSetup {
-    /// A host's first endpoint is its own member, so a Node proves that the member has joined.
+    /// A host's first etcd endpoint is its own member. If the host has a Node, that member has joined.
     pub is_local: bool,
     /// The cluster size that a file or a command gives e2d.
     pub declared_size: Option<usize>,
 }
 
-/// The user's annotations.
+/// What the user has allowed with the `allow-rollout` and `allow-recreate` annotations.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Allowed {
     pub rollout: bool,
@@ -66,9 +67,9 @@ pub struct Allowed {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// Longer than e2d takes to evict a silent member.
+    /// The etcd settle time, which must be longer than e2d takes to evict an unresponsive member.
     pub settle: Duration,
-    /// The pause after one replacement. It doubles while replacements keep failing.
+    /// The delay after a remediation. It doubles while the replacements keep failing.
     pub backoff: Duration,
 }
 
@@ -77,39 +78,40 @@ pub struct Timing {
 pub struct Member {
     pub name: String,
     pub created: Timestamp,
-    /// Empty if it is in none.
+    /// The Machine's failure domain, or empty.
     pub domain: String,
-    pub currency: Currency,
+    pub spec_match: SpecMatch,
     pub state: State,
-    /// A health check has asked for it to be replaced.
-    pub is_flagged: bool,
-    /// The user has marked it as the first to go.
-    pub is_marked: bool,
+    /// A MachineHealthCheck has asked for the Machine to be replaced.
+    pub needs_remediation: bool,
+    /// The Machine has the `cluster.x-k8s.io/delete-machine` annotation.
+    pub delete_first: bool,
 }
 
+/// How a Machine compares with the plane's spec.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Currency {
+pub enum SpecMatch {
     Current,
     Outdated,
-    /// The Go controller made it, and it does not agree with the spec.
+    /// The Go controller created the Machine, and it does not match the spec.
     Inherited,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
-    /// It has no Node yet.
+    /// The Machine has no Node yet.
     Joining,
     Healthy,
-    /// It has a Node, which is not known to be healthy.
+    /// The Machine has a Node, which is not known to be healthy.
     Unhealthy,
     Terminating,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
-    /// The Machines are as the spec asks.
-    Rest,
-    /// Create one Machine in each of these failure domains. An empty name is none.
+    /// The Machines match the spec, so there is nothing to do.
+    Idle,
+    /// Create one Machine in each of these failure domains. An empty name means no failure domain.
     Create {
         domains: Vec<String>,
         purpose: Purpose,
@@ -135,7 +137,7 @@ pub enum Purpose {
 }
 
 impl Purpose {
-    /// The reason for a condition, and the clause that ends a sentence about the step.
+    /// Returns the reason for a condition, and a clause that explains why the step is needed.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
             Self::FirstStart => ("Starting", "the control plane is starting"),
@@ -154,14 +156,14 @@ impl Purpose {
 pub struct Wait {
     pub reason: &'static str,
     pub message: String,
-    /// When a timer ends it.
+    /// The time left, if the planner is waiting for a timer.
     pub remaining: Option<Duration>,
 }
 
-/// `Err` is a reason to wait, so that `?` reads as "only then".
-type Gate<T = ()> = Result<T, Wait>;
+/// A result whose error is a reason to wait. Each `?` on it checks a precondition of the step that follows.
+type OrWait<T = ()> = Result<T, Wait>;
 
-fn wait<T>(reason: &'static str, message: impl Into<String>) -> Gate<T> {
+fn wait<T>(reason: &'static str, message: impl Into<String>) -> OrWait<T> {
     Err(Wait { reason, message: message.into(), remaining: None })
 }
 
@@ -172,7 +174,7 @@ pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> Step {
         EtcdTopology::External => external::decide(snapshot, ledger),
     };
     match step {
-        Ok(Step::Rest) => ledger.replacements = 0,
+        Ok(Step::Idle) => ledger.replacements = 0,
         Ok(_) => ledger.is_rolling |= snapshot.was_initialised && snapshot.has_outdated(),
         Err(_) => {}
     }
@@ -187,12 +189,12 @@ impl Member {
 
 impl Snapshot {
     /// The Machines that are not being deleted.
-    fn standing(&self) -> impl Iterator<Item = &Member> {
+    fn not_terminating(&self) -> impl Iterator<Item = &Member> {
         self.members.iter().filter(|member| member.state != State::Terminating)
     }
 
     pub fn healthy(&self) -> usize {
-        self.standing().filter(|member| member.is_healthy()).count()
+        self.not_terminating().filter(|member| member.is_healthy()).count()
     }
 
     fn healthy_besides(&self, member: &Member) -> usize {
@@ -201,17 +203,18 @@ impl Snapshot {
 
     /// Whether a rollout is to replace the Machine.
     pub fn is_outdated(&self, member: &Member) -> bool {
-        member.currency == Currency::Outdated
-            || member.currency == Currency::Inherited && self.allowed.rollout
+        member.spec_match == SpecMatch::Outdated
+            || member.spec_match == SpecMatch::Inherited && self.allowed.rollout
     }
 
     fn has_outdated(&self) -> bool {
         self.members.iter().any(|member| self.is_outdated(member))
     }
 
-    /// One without a Node first, then an unhealthy one, since losing it costs least.
+    /// The next Machine to remediate. Prefers a Machine without a Node, then an unhealthy one, because
+    /// deleting those is least risky.
     fn flagged(&self) -> Option<&Member> {
-        let flagged = self.standing().filter(|member| member.is_flagged);
+        let flagged = self.not_terminating().filter(|member| member.needs_remediation);
         flagged.min_by_key(|member| {
             (member.state != State::Joining, member.is_healthy(), member.created, &member.name)
         })
@@ -221,7 +224,7 @@ impl Snapshot {
         Step::Create { domains: choice::domains_for(self, count), purpose }
     }
 
-    fn none_terminating(&self) -> Gate {
+    fn none_terminating(&self) -> OrWait {
         match self.members.iter().find(|member| member.state == State::Terminating) {
             Some(member) => {
                 wait("WaitingForDeletion", format!("waiting for Machine {} to be deleted", member.name))
@@ -230,15 +233,15 @@ impl Snapshot {
         }
     }
 
-    fn health_is_known(&self) -> Gate {
+    fn health_is_known(&self) -> OrWait {
         if self.liveness == Liveness::Unconfirmed {
             return wait("WaitingForConnection", "waiting for the workload cluster to answer again");
         }
         Ok(())
     }
 
-    fn all_healthy(&self) -> Gate {
-        match self.standing().find(|member| !member.is_healthy()) {
+    fn all_healthy(&self) -> OrWait {
+        match self.not_terminating().find(|member| !member.is_healthy()) {
             Some(member) => {
                 wait("WaitingForHealth", format!("waiting for Machine {} to be healthy", member.name))
             }
@@ -246,10 +249,11 @@ impl Snapshot {
         }
     }
 
-    /// What any step of our own choosing needs.
-    fn all_accounted_for(&self) -> Gate {
+    /// The precondition of a rollout or a scaling step: every Machine is healthy, and every control-plane
+    /// Node has a Machine.
+    fn all_accounted_for(&self) -> OrWait {
         self.all_healthy()?;
-        match &self.stray_node {
+        match &self.unknown_node {
             Some(node) => {
                 wait("UnknownNode", format!("the control-plane Node {node} has no Machine; remove it first"))
             }
@@ -257,8 +261,11 @@ impl Snapshot {
         }
     }
 
-    fn none_inherited(&self) -> Gate {
-        match self.standing().find(|member| member.currency == Currency::Inherited && !self.allowed.rollout) {
+    fn none_inherited(&self) -> OrWait {
+        match self
+            .not_terminating()
+            .find(|member| member.spec_match == SpecMatch::Inherited && !self.allowed.rollout)
+        {
             Some(member) => wait(
                 "RolloutNotAllowed",
                 format!(
@@ -270,9 +277,9 @@ impl Snapshot {
         }
     }
 
-    /// Taking over deletes no Machine, not even one too many.
-    fn surplus_is_ours(&self, ledger: &Ledger) -> Gate {
-        if ledger.has_been_in_step || self.allowed.rollout {
+    /// A takeover deletes no Machine without permission, even if there are more Machines than replicas.
+    fn surplus_is_ours(&self, ledger: &Ledger) -> OrWait {
+        if ledger.has_had_no_surplus || self.allowed.rollout {
             return Ok(());
         }
         wait(
@@ -282,7 +289,13 @@ impl Snapshot {
     }
 
     /// Waits until `length` has passed since `start`.
-    fn timer(&self, start: Option<Timestamp>, length: Duration, reason: &'static str, message: &str) -> Gate {
+    fn timer(
+        &self,
+        start: Option<Timestamp>,
+        length: Duration,
+        reason: &'static str,
+        message: &str,
+    ) -> OrWait {
         let elapsed = start
             .map_or(Duration::MAX, |start| self.now.duration_since(start).try_into().unwrap_or_default());
         match length.checked_sub(elapsed).filter(|remaining| !remaining.is_zero()) {
@@ -291,8 +304,8 @@ impl Snapshot {
         }
     }
 
-    /// Deletes a flagged Machine, but ever more slowly if its replacements keep being flagged too.
-    fn remediate(&self, ledger: &mut Ledger, member: &Member) -> Gate<Step> {
+    /// Deletes a Machine for remediation. Backs off exponentially if the replacements keep failing too.
+    fn remediate(&self, ledger: &mut Ledger, member: &Member) -> OrWait<Step> {
         const MAX_DOUBLINGS: u32 = 5;
         if let Some(doublings) = ledger.replacements.checked_sub(1) {
             let pause = self.timing.backoff.saturating_mul(1 << doublings.min(MAX_DOUBLINGS));
@@ -303,8 +316,8 @@ impl Snapshot {
         Ok(delete([member], Purpose::Remediation))
     }
 
-    /// The steps before the cluster has first run, once no Machine is outdated.
-    fn start(&self, ledger: &mut Ledger, size: usize, purpose: Purpose) -> Gate<Step> {
+    /// Plans the steps until the cluster first runs. The caller has already dealt with outdated Machines.
+    fn start(&self, ledger: &mut Ledger, size: usize, purpose: Purpose) -> OrWait<Step> {
         self.none_inherited()?;
         if self.members.len() < size {
             return Ok(self.create(size - self.members.len(), purpose));
@@ -313,7 +326,7 @@ impl Snapshot {
         if let Some(flagged) = self.flagged() {
             return self.remediate(ledger, flagged);
         }
-        if let Some(surplus) = choice::next_to_go(self).filter(|_| self.members.len() > size) {
+        if let Some(surplus) = choice::next_to_delete(self).filter(|_| self.members.len() > size) {
             self.surplus_is_ours(ledger)?;
             return Ok(delete([surplus], Purpose::ScaleDown));
         }

@@ -1,7 +1,7 @@
-//! A YAML tree that is written back with the meaning that it was read with.
+//! A YAML tree that can be written back without changing its meaning.
 //!
-//! Readers disagree on what `0640`, `1.10` or `yes` mean, and a serialiser can only write values. So a
-//! scalar here remembers its spelling and whether it was quoted, and crit is left to interpret it.
+//! Parsers disagree on what `0640`, `1.10` or `yes` mean, and a normal serialiser would commit to one
+//! reading. So each scalar keeps its spelling and whether it was quoted, and crit interprets it.
 
 mod read;
 
@@ -22,9 +22,9 @@ pub enum Node {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scalar {
-    /// Unquoted, so that its type depends on its spelling.
+    /// An unquoted scalar, whose type depends on its spelling.
     Bare(String),
-    /// A string to every reader.
+    /// A scalar that every parser reads as a string.
     Text(String),
 }
 
@@ -79,7 +79,7 @@ impl Node {
         Self::Scalar(Scalar::Bare(number.to_string()))
     }
 
-    /// The node at `path`. It, and the mappings above it, are made if they are absent or empty.
+    /// The node at `path`. The node and its parent mappings are created if they are absent or empty.
     pub fn entry(&mut self, path: &[&str]) -> &mut Self {
         let Some((name, rest)) = path.split_first() else { return self };
         let Self::Map(entries) = self else {
@@ -117,7 +117,7 @@ impl Node {
         Ok(format!("{}\n", yaml.trim_start()))
     }
 
-    /// Continues a line that ends in `key:` or `-`.
+    /// Appends the node to `yaml`, whose last line must end in `key:` or `-`.
     fn write(&self, depth: usize, yaml: &mut String) -> Result<(), serde_saphyr::SerializeError> {
         let new_line = format!("\n{}", "  ".repeat(depth));
         match self {

@@ -10,10 +10,10 @@ const MAX_BYTES: usize = 256 * 1024;
 const MAX_DEPTH: usize = 32;
 /// The most that anchors and aliases may copy, in bytes of text.
 const MAX_COPIED: usize = 1024 * 1024;
-/// What a node counts for besides its text, so that empty ones are not free.
+/// The bytes that each node counts in addition to its text, so that empty nodes count too.
 const NODE_WEIGHT: usize = 16;
 
-/// Why a text gives no tree. No message quotes the text, which may hold a token.
+/// Why a text could not be parsed. No message quotes the text, which may hold a token.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unreadable {
     #[error("it is larger than {} KiB", MAX_BYTES / 1024)]
@@ -36,7 +36,7 @@ pub fn read(text: &str) -> Result<Option<Node>, Unreadable> {
             event if event.is_node() => {
                 let start = reader.position;
                 let node = reader.node(event, 0)?;
-                // A stray `---` starts an empty document, which means nothing.
+                // A stray `---` starts an empty document, which is ignored.
                 if !matches!(&node, Node::Scalar(scalar) if scalar.to_json().is_null())
                     && document.replace(node).is_some()
                 {
@@ -157,7 +157,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// Only a single word can be anything but a string, and a word is safe to write anywhere.
+/// Only a single word can have a type other than string. Such a word is safe to write back unquoted.
 fn unquoted(text: &str) -> Scalar {
     let is_word = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_+-./~".contains(&byte));
     match text {
@@ -167,7 +167,7 @@ fn unquoted(text: &str) -> Scalar {
     }
 }
 
-/// What the value of a merge key adds.
+/// The entries that a merge key (`<<`) with this value adds.
 fn entries_of(node: Node) -> Option<Vec<(Scalar, Node)>> {
     match node {
         Node::Map(entries) => Some(entries),

@@ -1,5 +1,5 @@
-//! The data as cloud-init itself reads it. Only its Jinja, its YAML reader and its schema check run here,
-//! each on a file of ours.
+//! Checks the bootstrap data with the real cloud-init. Only its Jinja renderer, YAML parser and schema check
+//! are run, each on a temporary file.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -11,13 +11,13 @@ use keelson_harness::{Object, Output, guest, leash};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{alone, running};
+use super::{bootstrap_only, running};
 
 const RENDER: &str = "import sys; from cloudinit import templater; \
     print(templater.render_string(open(sys.argv[1], newline='').read(), {'v1': {'local-hostname': \"it's\"}}), end='')";
 const READ: &str = "import sys, json; from cloudinit import util; \
     print(json.dumps(util.load_yaml(open(sys.argv[1], 'rb').read())))";
-/// What means something to YAML 1.1. Nothing here opens a Jinja tag.
+/// Fragments with a special meaning in YAML 1.1. None of them opens a Jinja tag.
 const PIECES: [&str; 40] = [
     " ",
     "  ",
@@ -71,7 +71,7 @@ impl CloudInit {
         Ok(Self { program: guest::cloud_init()?, files: leash::directory("cloud-init")? })
     }
 
-    /// What is left of a member's data after the Jinja pass.
+    /// A member's data after cloud-init has rendered it with Jinja.
     async fn render(&self, member: &Member) -> Result<String> {
         member.config.until_true("Ready").await?;
         let data = member.data.get().await?.secret_value("value")?;
@@ -103,7 +103,7 @@ fn contents(data: &CloudConfig, count: usize) -> Vec<Value> {
 
 #[tokio::test]
 async fn the_data_passes_cloud_inits_schema_check_and_false_stays_false() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cloud_init, (cluster, first)) = (CloudInit::new()?, running(crit, crit.cluster("alpha")).await?);
             let user = json!({
@@ -140,13 +140,13 @@ async fn the_data_passes_cloud_inits_schema_check_and_false_stays_false() -> Res
 
 #[tokio::test]
 async fn cloud_init_reads_any_file_and_command_byte_for_byte() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cloud_init, (cluster, _)) = (CloudInit::new()?, running(crit, crit.cluster("alpha")).await?);
             let mut random = fastrand::Rng::with_seed(1);
             let mut text = || (0..random.usize(..7)).map(|_| PIECES[random.usize(..PIECES.len())]).collect();
             let mut texts: Vec<String> = (0..1000).map(|_| text()).collect();
-            // The end of the whole text is where line breaks get lost.
+            // Trailing line breaks are most easily lost at the very end of the document.
             texts.push("last\n\n".into());
             let files: Vec<_> = texts.iter().map(|text| json!({"path": "/a", "content": text})).collect();
             let spec = json!({"files": files, "postCritCommands": texts});
@@ -167,7 +167,7 @@ async fn cloud_init_reads_any_file_and_command_byte_for_byte() -> Result<()> {
 
 #[tokio::test]
 async fn jinja_expands_the_users_text_and_leaves_the_crit_config_alone() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cloud_init, (cluster, _)) = (CloudInit::new()?, running(crit, crit.cluster("alpha")).await?);
             let texts = [

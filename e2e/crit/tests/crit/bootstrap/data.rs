@@ -8,7 +8,7 @@ use keelson_harness::witness::until_passes;
 use keelson_harness::{ApiProxy, Kind};
 use serde_json::{Value, json};
 
-use super::{alone, hurried, prepared, running, until_unready};
+use super::{bootstrap_only, prepared, running, until_unready, with_short_intervals};
 
 fn paths_and_modes(data: &CloudConfig) -> Vec<String> {
     let text = |value: &Value| value.as_str().unwrap_or("-").to_owned();
@@ -18,7 +18,7 @@ fn paths_and_modes(data: &CloudConfig) -> Vec<String> {
 
 #[tokio::test]
 async fn a_control_plane_host_gets_every_authority_the_auth_proxys_included() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let cluster = prepared(crit.cluster("alpha")).await?;
             let spec = json!({
@@ -32,12 +32,12 @@ async fn a_control_plane_host_gets_every_authority_the_auth_proxys_included() ->
             let mut expected =
                 vec!["/own - -".to_owned(), "/var/lib/crit/config.yaml root:root 0640".to_owned()];
             let stems = ["ca", "etcd/ca", "front-proxy-ca", "auth-proxy-ca", "sa"];
-            for (ending, stem) in CERTIFICATES.into_iter().zip(stems) {
-                let pair = Pair::of(&cluster.secret(ending).get().await?)?;
+            for (suffix, stem) in CERTIFICATES.into_iter().zip(stems) {
+                let pair = Pair::of(&cluster.secret(suffix).get().await?)?;
                 let public = if stem == "sa" { "pub" } else { "crt" };
                 for (extension, mode, pem) in [(public, "0640", pair.public), ("key", "0600", pair.private)] {
                     let path = format!("/etc/kubernetes/pki/{stem}.{extension}");
-                    assert!(data.file(&path)? == pem, "{path} is not from the Secret {ending}");
+                    assert!(data.file(&path)? == pem, "{path} is not from the Secret {suffix}");
                     expected.push(format!("{path} root:root {mode}"));
                 }
             }
@@ -65,7 +65,7 @@ async fn a_control_plane_host_gets_every_authority_the_auth_proxys_included() ->
 
 #[tokio::test]
 async fn an_external_etcd_needs_no_key_and_its_client_files_are_delivered() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let cluster = prepared(crit.cluster("alpha")).await?;
             cluster.secret("etcd").patch(json!({"data": {"tls.key": null}})).await?;
@@ -91,7 +91,7 @@ async fn an_external_etcd_needs_no_key_and_its_client_files_are_delivered() -> R
 
 #[tokio::test]
 async fn the_config_is_filled_in_within_the_data_alone_and_keeps_unknown_fields() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cluster, first) = running(crit, crit.cluster("alpha")).await?;
             let unknown = "fork:\n  mode: \"0640\"\n  release: 1.10\n  enabled: yes\n";
@@ -117,7 +117,7 @@ async fn the_config_is_filled_in_within_the_data_alone_and_keeps_unknown_fields(
 
 #[tokio::test]
 async fn a_worker_waits_for_each_thing_that_it_needs_and_says_which() -> Result<()> {
-    alone()
+    bootstrap_only()
         .stopped()
         .run(async |crit| {
             let cluster = crit.cluster("alpha").unprovisioned().without_endpoint().create().await?;
@@ -143,7 +143,7 @@ async fn a_worker_waits_for_each_thing_that_it_needs_and_says_which() -> Result<
 
 #[tokio::test]
 async fn a_malformed_config_is_named_in_a_condition_while_others_go_on() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let cluster = prepared(crit.cluster("alpha")).await?;
             crit.hosts.hold_boots();
@@ -169,7 +169,7 @@ async fn a_malformed_config_is_named_in_a_condition_while_others_go_on() -> Resu
 
 #[tokio::test]
 async fn data_whose_status_was_lost_is_announced_and_not_written_again() -> Result<()> {
-    alone()
+    bootstrap_only()
         .stopped()
         .run(async |crit| {
             let proxy = ApiProxy::interpose(crit).await?;
@@ -193,7 +193,7 @@ async fn data_whose_status_was_lost_is_announced_and_not_written_again() -> Resu
 
 #[tokio::test]
 async fn a_secret_counts_as_the_data_only_if_the_config_owns_it_or_the_machine_names_it() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let cluster = prepared(crit.cluster("alpha")).await?;
             crit.hosts.hold_boots();
@@ -203,7 +203,7 @@ async fn a_secret_counts_as_the_data_only_if_the_config_owns_it_or_the_machine_n
             let named = json!({"spec": {"bootstrap": {"dataSecretName": "from-before-the-move"}}});
             let moved = crit.worker(&cluster, "moved").core(named).create().await?;
 
-            until_unready(&clashing, "is not this CritConfig's").await?;
+            until_unready(&clashing, "does not belong to this CritConfig").await?;
             let config = moved.config.until_true("Ready").await?;
 
             assert_eq!(config.text("/status/dataSecretName"), "from-before-the-move");
@@ -216,7 +216,7 @@ async fn a_secret_counts_as_the_data_only_if_the_config_owns_it_or_the_machine_n
 
 #[tokio::test]
 async fn under_a_control_plane_certificates_are_only_read() -> Result<()> {
-    hurried()
+    with_short_intervals()
         .run(async |crit| {
             let cluster = crit.cluster("alpha").create().await?;
             let host = crit.worker(&cluster, "host").control_plane().create().await?;
@@ -233,7 +233,7 @@ async fn under_a_control_plane_certificates_are_only_read() -> Result<()> {
 
 #[tokio::test]
 async fn without_a_control_plane_certificates_are_the_clusters_and_are_made_only_once() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let cluster = crit.cluster("alpha").without_plane().create().await?;
             crit.hosts.hold_boots();
@@ -243,15 +243,15 @@ async fn without_a_control_plane_certificates_are_the_clusters_and_are_made_only
             let authority = |data: CloudConfig| data.file("/etc/kubernetes/pki/ca.crt");
             assert_eq!(authority(first.until_data().await?)?, authority(second.until_data().await?)?);
             let owner = cluster.core.get().await?.as_owner();
-            for ending in CERTIFICATES {
+            for suffix in CERTIFICATES {
                 assert_eq!(
-                    cluster.secret(ending).get().await?["metadata"]["ownerReferences"],
+                    cluster.secret(suffix).get().await?["metadata"]["ownerReferences"],
                     json!([owner])
                 );
             }
 
             cluster.secret("etcd").delete().await?;
-            // A running process might still hold a copy of the Secret, which would do no harm.
+            // Restart, because the running controller may still have the deleted Secret in its cache.
             crit.controller.restart().await?;
             until_unready(&host("third").await?, "alpha-etcd: it does not exist").await?;
             assert_eq!(cluster.secret("etcd").find().await?, None);
@@ -262,7 +262,7 @@ async fn without_a_control_plane_certificates_are_the_clusters_and_are_made_only
 
 #[tokio::test]
 async fn a_config_outside_the_watch_filter_or_paused_by_annotation_gets_no_data() -> Result<()> {
-    hurried()
+    with_short_intervals()
         .flag("--watch-filter", "ours")
         .run(async |crit| {
             let cluster = prepared(crit.cluster("alpha")).await?;

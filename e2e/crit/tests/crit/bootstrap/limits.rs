@@ -1,14 +1,14 @@
-//! Input past a limit is refused on its own object, under a cap on memory, and the rest goes on.
+//! Input that exceeds a limit fails only its own object. The controller runs with a memory cap.
 
 use anyhow::Result;
 use keelson_e2e_crit::WORKER_CONFIG;
 use keelson_harness::hostile::{alias_bomb, deep_yaml, padding};
 
-use super::{alone, running, until_unready};
+use super::{bootstrap_only, running, until_unready};
 
 #[tokio::test]
 async fn a_config_that_is_too_large_too_deep_or_expands_too_far_gets_no_data() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             crit.controller.cap_memory()?;
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;

@@ -14,13 +14,13 @@ use keelson_harness::{Handle, Kind, Object};
 
 const TOKEN_ID: &str = "keelson/bootstrap-token-id";
 
-fn alone() -> Scenario {
+fn bootstrap_only() -> Scenario {
     Scenario::default().flag("--controllers", "bootstrap")
 }
 
-/// Tokens are renewed every second, and passes come without being asked for.
-fn hurried() -> Scenario {
-    alone().flag("--token-ttl", "2s").flag("--sync-period", "200ms")
+/// Tokens are renewed every second, and every object is resynced frequently.
+fn with_short_intervals() -> Scenario {
+    bootstrap_only().flag("--token-ttl", "2s").flag("--sync-period", "200ms")
 }
 
 /// A Cluster with the Secrets that its control plane would have made.
@@ -30,7 +30,7 @@ async fn prepared(draft: ClusterDraft<'_>) -> Result<Cluster> {
     Ok(cluster)
 }
 
-/// A [`prepared`] Cluster that is initialized, and its one control-plane Machine.
+/// A [`prepared`] Cluster that is initialized, and its only control-plane Machine.
 async fn running(crit: &Crit, draft: ClusterDraft<'_>) -> Result<(Cluster, Member)> {
     let cluster = prepared(draft).await?;
     let first = crit.worker(&cluster, "first").control_plane().create().await?;
@@ -44,7 +44,7 @@ fn token_in(data: &CloudConfig) -> Result<String> {
 }
 
 /// The token's Secret in the workload cluster.
-async fn registration(cluster: &Cluster, token: &str) -> Result<Handle> {
+async fn token_secret(cluster: &Cluster, token: &str) -> Result<Handle> {
     Ok(cluster.workload.system().await?.object(Kind::SECRET, &format!("bootstrap-token-{}", &token[..6])))
 }
 
@@ -56,7 +56,7 @@ fn expiry(secret: &Object) -> Option<Timestamp> {
     secret.secret_value("expiration").ok()?.parse().ok()
 }
 
-/// Waits until the `Ready` condition is false for a cause that is named so.
+/// Waits until the `Ready` condition is false with a message that contains `cause`.
 async fn until_unready(member: &Member, cause: &str) -> Result<Object> {
     let says_so = |config: &Object| !config.is("Ready") && config.condition("Ready").message.contains(cause);
     let config = member.config.until(&format!("is not ready, and says {cause:?}"), says_so).await?;

@@ -5,16 +5,16 @@ use keelson_e2e_crit::{CONFIG_MAP, CONTROL_PLANE_CONFIG, ClusterDraft, Crit, Mem
 use keelson_harness::Presence;
 use serde_json::{Value, json};
 
-use super::{alone, prepared, running, until_unready};
+use super::{bootstrap_only, prepared, running, until_unready};
 
-const ASKED_FOR: [&str; 4] = ["alpha", "alpha.test", "10.1.0.0/16", "10.2.0.0/16"];
+const REQUESTED: [&str; 4] = ["alpha", "alpha.test", "10.1.0.0/16", "10.2.0.0/16"];
 const CRITS_DEFAULTS: [&str; 4] = ["crit", "cluster.local", "10.253.0.0/16", "10.254.0.0/16"];
 
 fn with_network(crit: &Crit) -> ClusterDraft<'_> {
-    crit.cluster("alpha").network(ASKED_FOR[2], ASKED_FOR[3], ASKED_FOR[1])
+    crit.cluster("alpha").network(REQUESTED[2], REQUESTED[3], REQUESTED[1])
 }
 
-/// Those that the member's data has.
+/// The settings in the member's bootstrap data.
 async fn settings(member: &Member) -> Result<Vec<Value>> {
     let config = member.until_data().await?.crit_config()?;
     let pointers = ["/clusterName", "/node/kubelet/clusterDomain", "/podSubnet", "/serviceSubnet"];
@@ -23,7 +23,7 @@ async fn settings(member: &Member) -> Result<Vec<Value>> {
 
 #[tokio::test]
 async fn a_new_cluster_takes_the_configs_values_else_the_clusters_and_one_range_only() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let two =
                 json!({"spec": {"clusterNetwork": {"pods": {"cidrBlocks": ["10.1.0.0/16", "fd00::/64"]}}}});
@@ -44,18 +44,18 @@ async fn a_new_cluster_takes_the_configs_values_else_the_clusters_and_one_range_
 
 #[tokio::test]
 async fn hosts_of_a_first_start_agree_and_only_a_fresh_start_takes_new_values() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let cluster = prepared(with_network(crit)).await?;
             crit.hosts.hold_boots();
             let host = |name| crit.worker(&cluster, name).control_plane().create();
             let first = host("first").await?;
-            assert_eq!(settings(&first).await?, ASKED_FOR);
+            assert_eq!(settings(&first).await?, REQUESTED);
 
             cluster.core.patch(json!({"spec": {"clusterNetwork": {"serviceDomain": "new.test"}}})).await?;
 
             let second = host("second").await?;
-            assert_eq!(settings(&second).await?, ASKED_FOR);
+            assert_eq!(settings(&second).await?, REQUESTED);
             for host in [first, second] {
                 host.core.delete().await?;
                 host.core.until_gone().await?;
@@ -67,8 +67,8 @@ async fn hosts_of_a_first_start_agree_and_only_a_fresh_start_takes_new_values() 
 }
 
 #[tokio::test]
-async fn the_values_outlive_the_last_host_and_beat_a_later_edit() -> Result<()> {
-    alone()
+async fn the_values_outlive_the_last_host_and_override_a_later_edit() -> Result<()> {
+    bootstrap_only()
         .run(async |crit| {
             let (cluster, first) = running(crit, with_network(crit)).await?;
             crit.hosts.hold_boots();
@@ -79,7 +79,7 @@ async fn the_values_outlive_the_last_host_and_beat_a_later_edit() -> Result<()> 
             let config = format!("{CONTROL_PLANE_CONFIG}serviceSubnet: 10.9.0.0/16");
             let next = crit.worker(&cluster, "next").control_plane().config(&config).create().await?;
 
-            assert_eq!(settings(&next).await?, ASKED_FOR);
+            assert_eq!(settings(&next).await?, REQUESTED);
             let shown = next.config.get().await?.condition("SettingsApplied");
             assert!(shown.message.ends_with(": serviceSubnet is 10.2.0.0/16, not 10.9.0.0/16"), "{shown:?}");
             Ok(())
@@ -89,7 +89,7 @@ async fn the_values_outlive_the_last_host_and_beat_a_later_edit() -> Result<()> 
 
 #[tokio::test]
 async fn a_cluster_that_the_go_controller_started_keeps_crits_defaults_and_is_told_so() -> Result<()> {
-    alone()
+    bootstrap_only()
         .stopped()
         .run(async |crit| {
             let cluster = with_network(crit).create().await?;
@@ -118,8 +118,9 @@ async fn a_cluster_that_the_go_controller_started_keeps_crits_defaults_and_is_to
 }
 
 #[tokio::test]
-async fn with_no_other_witness_the_workload_cluster_is_asked_and_nothing_is_guessed() -> Result<()> {
-    alone().stopped()
+async fn without_another_source_the_settings_are_read_from_the_workload_cluster_and_never_guessed()
+-> Result<()> {
+    bootstrap_only().stopped()
         .run(async |crit| {
             let cluster = prepared(with_network(crit)).await?;
             crit.hosts.hold_boots();
@@ -143,7 +144,7 @@ crit.controller.start().await?;
 
 #[tokio::test]
 async fn values_that_cannot_be_read_anywhere_can_be_stated_in_full() -> Result<()> {
-    alone()
+    bootstrap_only()
         .stopped()
         .run(async |crit| {
             let cluster = prepared(with_network(crit)).await?;

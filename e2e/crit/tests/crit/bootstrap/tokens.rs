@@ -8,11 +8,13 @@ use keelson_harness::witness::{stop, until_passes};
 use keelson_harness::{ApiProxy, Kind, Object, eventually};
 use serde_json::json;
 
-use super::{TOKEN_ID, alone, expiry, hurried, registered_token, registration, running, token_in};
+use super::{
+    TOKEN_ID, bootstrap_only, expiry, registered_token, running, token_in, token_secret, with_short_intervals,
+};
 
 #[tokio::test]
 async fn the_token_and_the_authority_in_a_workers_data_get_it_into_a_real_api_server() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha").real_api_server()).await?;
             let start = Timestamp::now();
@@ -43,7 +45,7 @@ async fn the_token_and_the_authority_in_a_workers_data_get_it_into_a_real_api_se
                 "{review:?}"
             );
             assert_eq!(who_am_i(&format!("{}.0000000000000000", &token[..6])).await?["code"], 401);
-            let secret = registration(&cluster, &token).await?.get().await?;
+            let secret = token_secret(&cluster, &token).await?.get().await?;
             let ttl = SignedDuration::from_mins(15);
             assert!(
                 (start + ttl..=Timestamp::now() + ttl + SignedDuration::from_secs(1))
@@ -57,20 +59,20 @@ async fn the_token_and_the_authority_in_a_workers_data_get_it_into_a_real_api_se
 
 #[tokio::test]
 async fn a_token_is_kept_alive_until_the_machine_has_a_node_and_no_longer() -> Result<()> {
-    alone()
+    bootstrap_only()
         .flag("--token-ttl", "2s")
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
             let worker = crit.worker(&cluster, "worker").create().await?;
             let token = token_in(&worker.until_data().await?)?;
-            let (secret, data) = (registration(&cluster, &token).await?, worker.data.get().await?);
+            let (secret, data) = (token_secret(&cluster, &token).await?, worker.data.get().await?);
             let is_up =
                 |machine: &Object| machine["status"]["initialization"]["infrastructureProvisioned"] == true;
             worker.core.until("has its server", is_up).await?;
 
             let first = expiry(&secret.get().await?);
             secret.until("is renewed", |secret| expiry(secret) > first).await?;
-            // As the workload cluster's token cleaner would, had the controller been away for long.
+            // The workload cluster's token cleaner would do this if the controller were down for long.
             secret.delete().await?;
             assert_eq!(registered_token(&secret.until("is back", |_| true).await?)?, token);
 
@@ -87,7 +89,7 @@ async fn a_token_is_kept_alive_until_the_machine_has_a_node_and_no_longer() -> R
 
 #[tokio::test]
 async fn a_users_own_token_is_passed_on_and_never_touched() -> Result<()> {
-    hurried()
+    with_short_intervals()
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
             let config = format!("{WORKER_CONFIG}bootstrapToken: abcdef.0123456789abcdef");
@@ -108,7 +110,7 @@ async fn a_users_own_token_is_passed_on_and_never_touched() -> Result<()> {
 
 #[tokio::test]
 async fn a_pool_gets_one_new_token_after_another_and_follows_its_version() -> Result<()> {
-    alone()
+    bootstrap_only()
         .flag("--token-ttl", "2s")
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
@@ -121,9 +123,9 @@ async fn a_pool_gets_one_new_token_after_another_and_follows_its_version() -> Re
             let rotated =
                 pool.data.until("has another token", |data| given(data)["bootstrapToken"] != old).await?;
 
-            // Hosts that have just started still need the old one.
+            // Hosts that have just started still need the old token.
             for token in [&old, given(&rotated).text("/bootstrapToken")] {
-                assert_eq!(registered_token(&registration(&cluster, token).await?.get().await?)?, token);
+                assert_eq!(registered_token(&token_secret(&cluster, token).await?.get().await?)?, token);
             }
             pool.core.patch(json!({"spec": {"template": {"spec": {"version": NEXT_VERSION}}}})).await?;
             let is_upgraded = |data: &Object| given(data)["node"]["kubernetesVersion"] == NEXT_VERSION;
@@ -134,7 +136,7 @@ async fn a_pool_gets_one_new_token_after_another_and_follows_its_version() -> Re
 
 #[tokio::test]
 async fn whichever_write_is_lost_or_ends_in_a_kill_a_worker_gets_one_token_and_it_exists() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
             let (proxy, system) = (ApiProxy::interpose(crit).await?, cluster.workload.system().await?);
@@ -161,14 +163,14 @@ async fn whichever_write_is_lost_or_ends_in_a_kill_a_worker_gets_one_token_and_i
                     if is_killed {
                         crit.controller.kill().await?;
                         if let Some(data) = worker.data.find().await? {
-                            registration(&cluster, &token_in(&CloudConfig::of(&data)?)?).await?.get().await?;
+                            token_secret(&cluster, &token_in(&CloudConfig::of(&data)?)?).await?.get().await?;
                         }
                         fault.clear();
                         crit.controller.start().await?;
                     }
 
                     let token = token_in(&worker.until_data().await?)?;
-                    assert_eq!(registered_token(&registration(&cluster, &token).await?.get().await?)?, token);
+                    assert_eq!(registered_token(&token_secret(&cluster, &token).await?.get().await?)?, token);
                     assert_eq!(worker.config.get().await?.annotation(TOKEN_ID), Some(&token[..6]));
                     assert_eq!(system.list(Kind::SECRET).await?.len(), workers, "after {verb} {resource}");
                 }
@@ -180,7 +182,7 @@ async fn whichever_write_is_lost_or_ends_in_a_kill_a_worker_gets_one_token_and_i
 
 #[tokio::test]
 async fn a_plan_lists_the_token_that_is_due_and_makes_none() -> Result<()> {
-    alone()
+    bootstrap_only()
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
             stop(crit).await?;
@@ -199,7 +201,7 @@ async fn a_plan_lists_the_token_that_is_due_and_makes_none() -> Result<()> {
 
 #[tokio::test]
 async fn workers_that_wait_for_a_hanging_cluster_hold_up_no_control_plane_host() -> Result<()> {
-    (alone().flag("--workload-timeout", "1h").flag("--reconcile-timeout", "1h"))
+    (bootstrap_only().flag("--workload-timeout", "1h").flag("--reconcile-timeout", "1h"))
         .run(async |crit| {
             let (cluster, _) = running(crit, crit.cluster("alpha")).await?;
             let hanging = cluster.workload.inject(calls("create", "secrets").hold_reply())?;

@@ -2,11 +2,11 @@
 
 use anyhow::Result;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use keelson_e2e_crit::{Crit, Plane, Turn, scenario};
+use keelson_e2e_crit::{Crit, Plane, Transition, scenario};
 use keelson_harness::witness::until_passes;
 use serde_json::json;
 
-use super::{DISTANT_ETCD, draft, run, until_replaced};
+use super::{NON_LOOPBACK_ETCD, draft, run, until_replaced};
 
 /// Makes the Machine 310 days old.
 async fn age(crit: &Crit, machine: &str) -> Result<()> {
@@ -26,7 +26,7 @@ async fn assert_only_warned(crit: &Crit, plane: &Plane, order: &str) -> Result<(
 #[tokio::test]
 async fn a_machine_whose_certificates_expire_soon_is_replaced_once_rollouts_are_allowed() -> Result<()> {
     scenario(async |crit| {
-        let (plane, old) = run(draft(crit).await?.config(DISTANT_ETCD)).await?;
+        let (plane, old) = run(draft(crit).await?.config(NON_LOOPBACK_ETCD)).await?;
         age(crit, old[1].name()).await?;
         assert_only_warned(crit, &plane, "+++").await?;
 
@@ -34,7 +34,7 @@ async fn a_machine_whose_certificates_expire_soon_is_replaced_once_rollouts_are_
 
         until_replaced(crit, &plane, old[1].name()).await?;
         let history = crit.history().await?;
-        assert_eq!((&*history.order(), history.names(Turn::Gone)), ("++++-x", vec![old[1].name()]));
+        assert_eq!((&*history.order(), history.names(Transition::Gone)), ("++++-x", vec![old[1].name()]));
         assert!(plane.get().await?.is("HostCertificatesValid"));
         Ok(())
     })

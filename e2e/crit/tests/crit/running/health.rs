@@ -1,12 +1,12 @@
-//! What the workload cluster must show before a rollout takes a step.
+//! The health checks that must pass before a rollout continues.
 
 use anyhow::Result;
-use keelson_e2e_crit::{COMPONENTS, NEXT_VERSION, NODE, Scenario, Turn, scenario};
+use keelson_e2e_crit::{COMPONENTS, NEXT_VERSION, NODE, Scenario, Transition, scenario};
 use keelson_harness::api_fault::{Calls, Outcome};
 use keelson_harness::{Event, Object, Presence};
 use serde_json::json;
 
-use super::{FOR_EVER, draft, run, until_held, until_newcomer, until_provisioned};
+use super::{FOR_EVER, draft, run, until_held, until_new_machine, until_provisioned};
 
 #[tokio::test]
 async fn any_one_pod_or_a_silent_node_holds_a_rollout() -> Result<()> {
@@ -22,7 +22,7 @@ async fn any_one_pod_or_a_silent_node_holds_a_rollout() -> Result<()> {
         };
         plane.until_event("names the Machine", is_warning).await?;
 
-        // Each fault is seen before the last one is mended, so the plane is never healthy.
+        // Each fault is observed before the previous one is repaired, so the plane is never healthy.
         let mut last = None;
         for (machine, component) in old.iter().zip(COMPONENTS) {
             hosts.break_pod(machine.name(), component).await?;
@@ -38,10 +38,10 @@ async fn any_one_pod_or_a_silent_node_holds_a_rollout() -> Result<()> {
             assert!(plane.is("Available") && plane.condition("MachinesReady").message.ends_with(sick));
         }
 
-        // The same goes for the removal, if it is the new Machine that fails.
+        // An unhealthy new Machine also blocks the deletion of an old Machine.
         hosts.hold_boots();
         hosts.heal_pod(sick, COMPONENTS[2]).await?;
-        let added = until_newcomer(&plane, 4, &[]).await?;
+        let added = until_new_machine(&plane, 4, &[]).await?;
         until_provisioned(crit, &added).await?;
         crit.controller.kill().await?;
         hosts.boot(&added).await?;
@@ -49,8 +49,8 @@ async fn any_one_pod_or_a_silent_node_holds_a_rollout() -> Result<()> {
         crit.controller.start().await?;
         assert_eq!(until_held(crit, &plane, "WaitingForHealth", &added).await?, "++++");
         hosts.heal_pod(&added, COMPONENTS[0]).await?;
-        until_newcomer(&plane, 4, &[]).await?;
-        assert_eq!(crit.history().await?.names(Turn::Gone).len(), 1);
+        until_new_machine(&plane, 4, &[]).await?;
+        assert_eq!(crit.history().await?.names(Transition::Gone).len(), 1);
         Ok(())
     })
     .await
@@ -118,7 +118,7 @@ async fn clusters_that_are_known_to_hang_hold_up_no_other_plane() -> Result<()> 
                 let plane = crit.plane(&cluster).replicas(1).create().await?;
                 plane.until_machines("it has one", |machines| machines.len() == 1).await?;
                 if comes_up {
-                    plane.until_settled().await?;
+                    plane.until_converged().await?;
                     cluster.workload.set_presence(Presence::Refusing).await?;
                 }
                 plane.until_reason("WorkloadClusterReachable", "Unreachable").await?;

@@ -1,4 +1,4 @@
-//! A cluster that does not answer is recreated only if it is down for all, and the user has said so.
+//! An unreachable cluster is recreated only if nothing shows that it is alive, and the user has allowed it.
 
 use anyhow::Result;
 use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, scenario};
@@ -33,12 +33,12 @@ async fn a_dropped_connection_leaves_the_last_health_standing_and_deletes_nothin
         assert!(["Available", "Ready", "MachinesReady"].iter().all(|it| cut_off.is(it)), "{cut_off:?}");
         assert_eq!(until_held(crit, &plane, "WaitingForConnection", "").await?, "+++");
 
-        // Past the grace period the health is unknown, but core still sees the Machines.
+        // After the grace period the health is unknown, but Cluster API still reports the Machines as ready.
         crit.controller.set_flag(GRACE_PERIOD, "1ms").set_flag(SETTLE_TIME, "1ms").restart().await?;
         plane.until_reason("Available", "NotAvailable").await?;
         assert_left_alone(crit, &plane, "+++").await?;
         plane.cluster.workload.set_presence(Presence::Up).await?;
-        plane.until_settled().await.map(drop)
+        plane.until_converged().await.map(drop)
     })
     .await
 }
@@ -77,10 +77,10 @@ async fn a_plane_is_recreated_once_and_only_when_nothing_shows_it_alive() -> Res
             allow(Some("true")).await?;
             crit.machine(old[2].name()).until_gone().await?;
             cluster.workload.set_presence(Presence::Up).await?;
-            let new = plane.until_settled().await?;
+            let new = plane.until_converged().await?;
             assert!(crit.history().await?.order().ends_with("x+++"));
 
-            // The permission is used up, and an empty plane is not started afresh.
+            // The annotation was consumed, so a plane without Machines is not recreated a second time.
             crit.controller.kill().await?;
             for machine in &new {
                 crit.machine(machine.name()).delete().await?;

@@ -1,13 +1,14 @@
 //! `plan` names a rollout's next step, and does not take it.
 
 use anyhow::{Context, Result};
-use keelson_e2e_crit::{Crit, NEXT_VERSION, Scenario, Turn, VERSION, scenario};
+use keelson_e2e_crit::{Crit, NEXT_VERSION, Scenario, Transition, VERSION, scenario};
 use keelson_harness::Object;
 use keelson_harness::witness::{ensure_only_read, new_token, stop};
 
-use super::{draft, kube_proxy_tag, run, until_held, until_newcomer, until_provisioned};
+use super::{draft, kube_proxy_tag, run, until_held, until_new_machine, until_provisioned};
 
-/// The line of a plan that begins so. The closing checks search all of its output for keys.
+/// Runs `plan` and returns the only line that starts with `beginning`. The fixture later searches the whole
+/// output for private keys.
 async fn planned(crit: &Crit, beginning: &str) -> Result<String> {
     let token = new_token(crit).await?;
     let output = crit.controller.run(&["plan"]).await?;
@@ -21,7 +22,7 @@ async fn planned(crit: &Crit, beginning: &str) -> Result<String> {
 }
 
 #[tokio::test]
-async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_at_rest() -> Result<()> {
+async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_once_converged() -> Result<()> {
     scenario(async |crit| {
         let (plane, _) = run(draft(crit).await?).await?;
         let kubeconfig = plane.cluster.secret("kubeconfig").get().await?.secret_value("value")?;
@@ -36,7 +37,7 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_at_rest
         let addition = planned(crit, "+ create Machine").await?;
 
         crit.controller.start().await?;
-        let added = until_newcomer(&plane, 4, &[]).await?;
+        let added = until_new_machine(&plane, 4, &[]).await?;
         let machine = until_provisioned(crit, &added).await?;
         let place = format!("failure domain {}", machine.text("/spec/failureDomain"));
         for part in [&added, NEXT_VERSION, &place, "a rollout"] {
@@ -52,16 +53,16 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_at_rest
         until_held(crit, &plane, "WaitingForDeletion", "").await?;
         let history = crit.history().await?;
         assert!(
-            removal.contains(history.names(Turn::Deleted)[0]) && removal.contains("a rollout"),
+            removal.contains(history.names(Transition::Deleted)[0]) && removal.contains("a rollout"),
             "{removal}"
         );
 
         // The last old Machine goes while the controller is stopped, which leaves only kube-proxy to do.
         let is_old = |machine: &&Object| machine["spec"]["version"] == VERSION;
         crit.hosts.release_deletions();
-        let second = until_newcomer(&plane, 4, &[]).await?;
+        let second = until_new_machine(&plane, 4, &[]).await?;
         crit.hosts.boot(&second).await?;
-        let third = until_newcomer(&plane, 4, &[]).await?;
+        let third = until_new_machine(&plane, 4, &[]).await?;
         crit.hosts.hold_deletions();
         crit.hosts.boot(&third).await?;
         plane
@@ -77,7 +78,7 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_at_rest
 
         assert_eq!(plane.cluster.workload.writes()?, []);
         crit.controller.start().await?;
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         assert_eq!(kube_proxy_tag(&plane).await?, NEXT_VERSION);
         crit.controller.run(&["plan"]).await?.success().map(drop)
     })

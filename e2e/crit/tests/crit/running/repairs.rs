@@ -1,10 +1,10 @@
 //! Machines that fail or vanish are replaced, as far as etcd allows.
 
 use anyhow::Result;
-use keelson_e2e_crit::{NEXT_VERSION, Scenario, Turn, scenario, spread};
+use keelson_e2e_crit::{NEXT_VERSION, Scenario, Transition, scenario, spread};
 use serde_json::json;
 
-use super::{EVEN_SPREAD, FOR_EVER, SETTLE_TIME, draft, run, until_held, until_newcomer, until_replaced};
+use super::{EVEN_SPREAD, FOR_EVER, SETTLE_TIME, draft, run, until_held, until_new_machine, until_replaced};
 
 #[tokio::test]
 async fn a_member_deleted_by_hand_is_replaced_once_it_has_gone_with_no_settle_time() -> Result<()> {
@@ -19,7 +19,7 @@ async fn a_member_deleted_by_hand_is_replaced_once_it_has_gone_with_no_settle_ti
             assert_eq!(until_held(crit, &plane, "WaitingForDeletion", old[0].name()).await?, "+++-");
             crit.hosts.release_deletions();
             assert_eq!(spread(&until_replaced(crit, &plane, old[0].name()).await?), EVEN_SPREAD);
-            // Its member may still count as a voter, so no other is given up yet.
+            // The deleted Machine's member may still be a voter, so no other Machine is deleted yet.
             crit.flag_for_remediation(old[1].name()).await?;
             assert_eq!(until_held(crit, &plane, "WaitingForEviction", "").await?, "+++-x+");
             Ok(())
@@ -32,7 +32,7 @@ async fn a_flagged_member_goes_before_a_rollout_but_only_while_the_others_are_he
     scenario(async |crit| {
         let (plane, old) = run(draft(crit).await?).await?;
         let (flagged, sick) = (old[2].name(), old[0].name());
-        // A failed check alone asks nothing of the owner.
+        // A failed health check without `OwnerRemediated` does not ask for remediation.
         let failed = json!({
             "type": "HealthCheckSucceeded", "status": "False", "reason": "UnhealthyNode", "message": "",
             "lastTransitionTime": "2020-01-01T00:00:00Z",
@@ -47,9 +47,9 @@ async fn a_flagged_member_goes_before_a_rollout_but_only_while_the_others_are_he
         assert_eq!(until_held(crit, &plane, "TooFewHealthy", flagged).await?, "+++");
         assert!(plane.get().await?.is("Remediating"));
         crit.hosts.heal_node(sick).await?;
-        assert_eq!(spread(&plane.until_settled().await?), EVEN_SPREAD);
+        assert_eq!(spread(&plane.until_converged().await?), EVEN_SPREAD);
         let history = crit.history().await?;
-        assert_eq!((&*history.order(), history.names(Turn::Deleted)[0]), ("+++-x++-x+-x", flagged));
+        assert_eq!((&*history.order(), history.names(Transition::Deleted)[0]), ("+++-x++-x+-x", flagged));
         assert!(!plane.get().await?.is("Remediating"));
         Ok(())
     })
@@ -70,7 +70,7 @@ async fn with_external_etcd_one_healthy_machine_is_enough_and_none_is_no_loss() 
 
             crit.flag_for_remediation(old[0].name()).await?;
 
-            let added = until_newcomer(&plane, 3, &[]).await?;
+            let added = until_new_machine(&plane, 3, &[]).await?;
             assert_eq!(until_held(crit, &plane, "TooFewHealthy", old[0].name()).await?, "+++");
             crit.hosts.release_boots();
             crit.machine(old[0].name()).until_gone().await?;
@@ -83,8 +83,8 @@ async fn with_external_etcd_one_healthy_machine_is_enough_and_none_is_no_loss() 
             }
             plane.until_machines("all have gone", <[_]>::is_empty).await?;
             crit.controller.start().await?;
-            plane.until_settled().await?;
-            assert_eq!(crit.history().await?.names(Turn::Created).len(), 5);
+            plane.until_converged().await?;
+            assert_eq!(crit.history().await?.names(Transition::Created).len(), 5);
             Ok(())
         })
         .await

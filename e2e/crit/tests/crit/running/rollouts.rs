@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
-use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, Turn, VERSION, scenario, spread};
+use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, Transition, VERSION, scenario, spread};
 use keelson_harness::Object;
 use serde_json::json;
 
 use super::{
-    DISTANT_ETCD, EVEN_SPREAD, FOR_EVER, SETTLE_TIME, draft, kube_proxy_tag, names, run, until_held,
-    until_newcomer, until_replaced,
+    EVEN_SPREAD, FOR_EVER, NON_LOOPBACK_ETCD, SETTLE_TIME, draft, kube_proxy_tag, names, run, until_held,
+    until_new_machine, until_replaced,
 };
 
 #[tokio::test]
@@ -22,15 +22,18 @@ async fn each_new_machine_joins_before_an_old_one_goes_and_the_spread_stays_even
 
         plane.set_version(NEXT_VERSION).await?;
 
-        let new = plane.until_settled().await?;
+        let new = plane.until_converged().await?;
         assert_eq!((spread(&old), spread(&new)), (EVEN_SPREAD.into(), EVEN_SPREAD.into()));
         let history = crit.history().await?;
         assert_eq!(history.order(), "++++-x+-x+-x");
-        // The marked one, then always one from the fullest domain.
-        assert_eq!(history.names(Turn::Deleted), [c, a, b]);
-        for (added, removed) in history.names(Turn::Created)[3..].iter().zip([c, a, b]) {
-            let joined = history.position(Turn::Joined, added);
-            assert!(joined.is_some() && joined < history.position(Turn::Deleted, removed), "{history:#?}");
+        // The annotated Machine goes first. After that, each comes from the fullest domain.
+        assert_eq!(history.names(Transition::Deleted), [c, a, b]);
+        for (added, removed) in history.names(Transition::Created)[3..].iter().zip([c, a, b]) {
+            let joined = history.position(Transition::Joined, added);
+            assert!(
+                joined.is_some() && joined < history.position(Transition::Deleted, removed),
+                "{history:#?}"
+            );
         }
         Ok(())
     })
@@ -56,11 +59,11 @@ async fn the_settle_time_holds_across_restarts_even_if_the_machine_went_unseen()
             let before = plane.get().await?;
             crit.controller.restart().await?;
             assert_eq!(until_held(crit, &plane, "WaitingForEviction", "e2d").await?, "++++-x");
-            // Nor does the time start anew.
+            // The recorded departure time is unchanged too.
             assert_eq!(plane.get().await?["metadata"]["annotations"], before["metadata"]["annotations"]);
 
-            crit.controller.set_flag(SETTLE_TIME, "1s").restart().await?;
-            plane.until_settled().await?;
+            crit.controller.set_flag(SETTLE_TIME, "200ms").restart().await?;
+            plane.until_converged().await?;
             assert_eq!(crit.history().await?.order(), "++++-x+-x+-x");
             assert_eq!(kube_proxy_tag(&plane).await?, NEXT_VERSION);
             Ok(())
@@ -71,13 +74,13 @@ async fn the_settle_time_holds_across_restarts_even_if_the_machine_went_unseen()
 #[tokio::test]
 async fn without_a_loopback_etcd_endpoint_a_rollout_waits_for_permission() -> Result<()> {
     scenario(async |crit| {
-        let (plane, _) = run(draft(crit).await?.config(DISTANT_ETCD)).await?;
+        let (plane, _) = run(draft(crit).await?.config(NON_LOOPBACK_ETCD)).await?;
 
         plane.set_version(NEXT_VERSION).await?;
 
         assert_eq!(until_held(crit, &plane, "RolloutNotAllowed", "loopback").await?, "+++");
         plane.annotate("allow-rollout").await?;
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         assert_eq!(crit.history().await?.order(), "++++-x+-x+-x");
         Ok(())
     })
@@ -93,7 +96,7 @@ async fn a_single_member_is_recreated_once_for_each_permission_and_never_remedia
 
         plane.annotate("allow-recreate").await?;
 
-        let new = plane.until_settled().await?;
+        let new = plane.until_converged().await?;
         assert_eq!(crit.history().await?.order(), "+-x+");
         assert_eq!(kube_proxy_tag(&plane).await?, NEXT_VERSION);
         assert_eq!(plane.get().await?.annotation("crit.controlplane.cluster.x-k8s.io/allow-recreate"), None);
@@ -112,15 +115,16 @@ async fn with_external_etcd_even_one_machine_rolls_with_no_settle_time_or_endpoi
     let scenario = Scenario::default().flag(SETTLE_TIME, FOR_EVER);
     scenario
         .run(async |crit| {
-            let (plane, _) = run(draft(crit).await?.external_etcd().replicas(1).config(DISTANT_ETCD)).await?;
+            let (plane, _) =
+                run(draft(crit).await?.external_etcd().replicas(1).config(NON_LOOPBACK_ETCD)).await?;
 
             let template = crit.api.create(crit.template("larger")).await?;
             plane.patch(json!({"spec": {"infrastructureTemplate": {"name": template.name()}}})).await?;
-            let machines = plane.until_settled().await?;
+            let machines = plane.until_converged().await?;
             assert!(crit.infra_of(&machines[0]).name().starts_with("larger-"));
 
             plane.patch(json!({"spec": {"critConfigSpec": {"preCritCommands": ["true"]}}})).await?;
-            let machines = plane.until_settled().await?;
+            let machines = plane.until_converged().await?;
             assert_eq!(crit.config_of(&machines[0]).get().await?["spec"]["preCritCommands"], json!(["true"]));
             assert_eq!(crit.history().await?.order(), "++-x+-x");
             Ok(())
@@ -132,7 +136,7 @@ async fn with_external_etcd_even_one_machine_rolls_with_no_settle_time_or_endpoi
 async fn the_newer_form_of_the_template_reference_rolls_only_for_another_template() -> Result<()> {
     scenario(async |crit| {
         let (plane, _) = run(draft(crit).await?.external_etcd().replicas(1)).await?;
-        // An etcd that runs elsewhere need not give away its CA's key.
+        // With external etcd, the private key of etcd's CA is not needed.
         plane.cluster.secret("etcd").patch(json!({"data": {"tls.key": null}})).await?;
         let refer_to = async |name: &str| {
             let group = "infrastructure.cluster.x-k8s.io";
@@ -141,7 +145,7 @@ async fn the_newer_form_of_the_template_reference_rolls_only_for_another_templat
             plane
                 .patch(json!({"spec": {"infrastructureTemplate": null, "machineTemplate": template}}))
                 .await?;
-            plane.until_settled().await
+            plane.until_converged().await
         };
 
         refer_to(plane.template.name()).await?;
@@ -156,35 +160,42 @@ async fn the_newer_form_of_the_template_reference_rolls_only_for_another_templat
 }
 
 #[tokio::test]
-async fn an_added_member_that_never_boots_costs_no_old_one() -> Result<()> {
+async fn no_old_member_is_deleted_if_the_new_one_never_boots() -> Result<()> {
     let scenario = Scenario::default().flag("--replacement-backoff", FOR_EVER);
-    scenario.run(async |crit| outlive_duds(crit, run(draft(crit).await?).await?).await).await
+    scenario
+        .run(async |crit| roll_out_machines_that_never_boot(crit, run(draft(crit).await?).await?).await)
+        .await
 }
 
 #[tokio::test]
-async fn with_external_etcd_an_added_machine_that_never_boots_costs_no_old_one() -> Result<()> {
+async fn with_external_etcd_no_old_machine_is_deleted_if_the_new_one_never_boots() -> Result<()> {
     let scenario = Scenario::default().flag("--replacement-backoff", FOR_EVER).flag(SETTLE_TIME, FOR_EVER);
-    scenario.run(async |crit| outlive_duds(crit, run(draft(crit).await?.external_etcd()).await?).await).await
+    scenario
+        .run(async |crit| {
+            roll_out_machines_that_never_boot(crit, run(draft(crit).await?.external_etcd()).await?).await
+        })
+        .await
 }
 
-/// Flagged duds are replaced, with a pause from the second on, until the change is taken back.
-async fn outlive_duds(crit: &Crit, (plane, old): (Plane, Vec<Object>)) -> Result<()> {
+/// New Machines never boot and are remediated, with a backoff from the second on, until the upgrade is
+/// reverted.
+async fn roll_out_machines_that_never_boot(crit: &Crit, (plane, old): (Plane, Vec<Object>)) -> Result<()> {
     crit.hosts.hold_boots();
     plane.set_version(NEXT_VERSION).await?;
-    let first = until_newcomer(&plane, 4, &[]).await?;
+    let first = until_new_machine(&plane, 4, &[]).await?;
     assert_eq!(until_held(crit, &plane, "WaitingForHealth", &first).await?, "++++");
 
     crit.flag_for_remediation(&first).await?;
-    let second = until_newcomer(&plane, 4, &[&first]).await?;
+    let second = until_new_machine(&plane, 4, &[&first]).await?;
     crit.flag_for_remediation(&second).await?;
     assert_eq!(until_held(crit, &plane, "BackingOff", "").await?, "++++-x+");
     crit.controller.set_flag("--replacement-backoff", "100ms").restart().await?;
-    let third = until_newcomer(&plane, 4, &[&second]).await?;
+    let third = until_new_machine(&plane, 4, &[&second]).await?;
 
     plane.set_version(VERSION).await?;
 
-    assert_eq!(names(&plane.until_settled().await?), names(&old));
-    assert_eq!(crit.history().await?.names(Turn::Deleted), [first, second, third]);
+    assert_eq!(names(&plane.until_converged().await?), names(&old));
+    assert_eq!(crit.history().await?.names(Transition::Deleted), [first, second, third]);
     assert_eq!(kube_proxy_tag(&plane).await?, VERSION);
     Ok(())
 }
@@ -216,7 +227,7 @@ async fn template_edits_reach_machines_in_place_and_rollout_after_replaces_them_
 
         let later = json!({"after": "2999-01-01T00:00:00Z"});
         plane.patch(json!({"spec": {"machineTemplate": template, "rollout": later}})).await?;
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         machine.until("follows the template", |machine| in_place(machine) == wanted).await?;
         plane.patch(json!({"spec": {"machineTemplate": null}})).await?;
         let bare = json!([null, null, null, null, null]);
@@ -224,7 +235,7 @@ async fn template_edits_reach_machines_in_place_and_rollout_after_replaces_them_
         assert_eq!(stripped["metadata"]["labels"]["theirs"], "1");
         assert_eq!(crit.history().await?.order(), "+");
 
-        // It lies ahead when it is set, so no event tells of its coming.
+        // The time is in the future, so no watch event occurs when it passes.
         let soon = Timestamp::from_second(Timestamp::now().as_second() + 2)?;
         plane
             .patch(json!({"spec": {"machineTemplate": template, "rollout": {"after": soon.to_string()}}}))

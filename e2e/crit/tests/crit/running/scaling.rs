@@ -1,10 +1,10 @@
 //! `replicas` changes.
 
 use anyhow::Result;
-use keelson_e2e_crit::{CloudConfig, Scenario, scenario, spread};
+use keelson_e2e_crit::{CloudConfig, scenario, spread};
 use serde_json::json;
 
-use super::{EVEN_SPREAD, draft, run, until_held, until_newcomer};
+use super::{EVEN_SPREAD, draft, run, until_held, until_new_machine};
 
 #[tokio::test]
 async fn with_external_etcd_a_plane_scales_by_one_healthy_machine_at_a_time_and_never_to_zero() -> Result<()>
@@ -16,11 +16,11 @@ async fn with_external_etcd_a_plane_scales_by_one_healthy_machine_at_a_time_and_
 
         scale("--replicas=3").await?;
 
-        let added = until_newcomer(&plane, 2, &[]).await?;
+        let added = until_new_machine(&plane, 2, &[]).await?;
         assert_eq!(until_held(crit, &plane, "WaitingForHealth", &added).await?, "++");
         assert!(plane.get().await?.is("ScalingUp"));
         crit.hosts.release_boots();
-        assert_eq!(spread(&plane.until_settled().await?), EVEN_SPREAD);
+        assert_eq!(spread(&plane.until_converged().await?), EVEN_SPREAD);
 
         scale("--replicas=0").await?;
         assert_eq!(until_held(crit, &plane, "InvalidReplicas", "0").await?, "+++");
@@ -32,7 +32,7 @@ async fn with_external_etcd_a_plane_scales_by_one_healthy_machine_at_a_time_and_
         assert_eq!(until_held(crit, &plane, "WaitingForDeletion", "").await?, "+++-");
         assert!(plane.get().await?.is("ScalingDown"));
         crit.hosts.release_deletions();
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         assert_eq!(crit.history().await?.order(), "+++-x-x");
         Ok(())
     })
@@ -53,7 +53,7 @@ async fn once_replicas_is_corrected_hosts_get_that_size_or_are_not_made() -> Res
 
         assert_eq!(until_held(crit, &plane, "EtcdSizeMismatch", "of 2, but the size is 3").await?, "");
         plane.patch(json!({"spec": with_script("$(cat /var/lib/crit/e2d-size)")})).await?;
-        for machine in plane.until_settled().await? {
+        for machine in plane.until_converged().await? {
             let data = CloudConfig::of(&crit.data_of(&machine).get().await?)?;
             assert_eq!(data.file("/var/lib/crit/e2d-size")?, "3");
         }
@@ -63,24 +63,22 @@ async fn once_replicas_is_corrected_hosts_get_that_size_or_are_not_made() -> Res
 }
 
 #[tokio::test]
-async fn e2d_keeps_its_size_even_if_the_api_server_lets_a_change_through() -> Result<()> {
-    let scenario = Scenario::default().private(|manifests| {
-        const SPEC: &str = "/spec/versions/0/schema/openAPIV3Schema/properties/spec";
-        for spec in manifests.iter_mut().filter_map(|manifest| manifest.pointer_mut(SPEC)?.as_object_mut()) {
-            spec.remove("x-kubernetes-validations");
-        }
-    });
-    scenario
-        .run(async |crit| {
-            let (plane, _) = run(draft(crit).await?).await?;
-            for (replicas, condition) in [(5, "ScalingUp"), (1, "ScalingDown")] {
-                plane.patch(json!({"spec": {"replicas": replicas}})).await?;
+async fn e2d_keeps_its_size_even_if_the_plane_is_restored_with_other_replicas() -> Result<()> {
+    scenario(async |crit| {
+        let (plane, _) = run(draft(crit).await?).await?;
+        for (replicas, condition) in [(5, "ScalingUp"), (1, "ScalingDown")] {
+            // The API server refuses to change `replicas` in an update, but cannot do so in a create.
+            let mut edited = plane.get().await?.as_restored();
+            edited["spec"]["replicas"] = replicas.into();
+            crit.kubectl(&["delete", "ccp", plane.name(), "--cascade=orphan"]).await?.success()?;
 
-                let refused = plane.until_reason(condition, "SizeIsFixed").await?.condition(condition);
-                assert!(refused.status == "False" && refused.message.contains("stays 3"), "{refused:?}");
-                assert_eq!(crit.history().await?.order(), "+++");
-            }
-            Ok(())
-        })
-        .await
+            crit.api.create(edited).await?;
+
+            let refused = plane.until_reason(condition, "SizeIsFixed").await?.condition(condition);
+            assert!(refused.status == "False" && refused.message.contains("stays 3"), "{refused:?}");
+            assert_eq!(crit.history().await?.order(), "+++");
+        }
+        Ok(())
+    })
+    .await
 }

@@ -6,7 +6,7 @@ use keelson_harness::witness::until_passes;
 use keelson_harness::{Object, merge};
 use serde_json::{Value, json};
 
-use super::{draft, names, run, until_held, until_newcomer, until_provisioned};
+use super::{draft, names, run, until_held, until_new_machine, until_provisioned};
 
 fn without_conditions(plane: &Object) -> Value {
     let mut status = plane["status"].clone();
@@ -25,29 +25,29 @@ async fn both_contracts_counters_and_conditions_follow_a_rollout_and_a_deletion(
     scenario(async |crit| {
         let (plane, old) = run(draft(crit).await?).await?;
 
-        let at_rest = plane.get().await?;
+        let converged = plane.get().await?;
         let mut expected = json!({
             "replicas": 3, "readyReplicas": 3, "availableReplicas": 3, "unavailableReplicas": 0,
             "updatedReplicas": 3, "upToDateReplicas": 3,
             "ready": true, "initialized": true, "initialization": {"controlPlaneInitialized": true},
             "version": VERSION, "versions": [{"version": VERSION, "replicas": 3}],
         });
-        assert_eq!(without_conditions(&at_rest), expected);
+        assert_eq!(without_conditions(&converged), expected);
         let good = ["Available", "Ready", "CertificatesAvailable", "MachinesReady", "MachinesUpToDate"];
-        assert_conditions(&at_rest, "True", &good);
+        assert_conditions(&converged, "True", &good);
         let activities = ["RollingOut", "ScalingUp", "ScalingDown", "Remediating", "Deleting", "Paused"];
-        assert_conditions(&at_rest, "False", &activities);
-        let selector = at_rest.text("/status/selector");
+        assert_conditions(&converged, "False", &activities);
+        let selector = converged.text("/status/selector");
         let selected = crit.kubectl(&["get", "machines", "-oname", "-l", selector]).await?.success()?.stdout;
         assert!(names(&old).iter().all(|name| selected.contains(name)), "{selected}");
-        // Polling a plane at rest writes nothing.
+        // Polling a converged plane writes nothing.
         until_passes(crit, &[&plane], 2).await?;
-        assert_eq!(plane.get().await?, at_rest);
+        assert_eq!(plane.get().await?, converged);
 
         crit.hosts.hold_boots();
         plane.set_version(NEXT_VERSION).await?;
 
-        let added = until_newcomer(&plane, 4, &[]).await?;
+        let added = until_new_machine(&plane, 4, &[]).await?;
         until_held(crit, &plane, "WaitingForHealth", &added).await?;
         let rolling = plane.get().await?;
         let changes = json!({
@@ -90,7 +90,7 @@ async fn the_counters_follow_the_machines_conditions_and_not_their_nodes() -> Re
             )
         };
 
-        // As for a readiness gate that is not met.
+        // Cluster API does this when a readiness gate is not met.
         crit.hosts.set_ready(machines[0].name(), false).await?;
 
         plane.until("counts none as ready", |plane| counts(plane) == json!([0, 0, 1])).await?;
@@ -119,7 +119,7 @@ async fn crits_config_map_initialises_a_plane_for_good_and_no_network_plugin_is_
             json!([reachable["status"]["initialized"], reachable["status"]["version"]]),
             json!([false, null])
         );
-        let machine = until_newcomer(&plane, 1, &[]).await?;
+        let machine = until_new_machine(&plane, 1, &[]).await?;
         until_provisioned(crit, &machine).await?;
         crit.controller.kill().await?;
         crit.hosts.boot(&machine).await?;

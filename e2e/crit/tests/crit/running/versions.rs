@@ -1,4 +1,4 @@
-//! Which versions a plane goes to, and when kube-proxy follows.
+//! Which version changes are allowed, and when kube-proxy is upgraded.
 
 use anyhow::Result;
 use keelson_e2e_crit::{CONTROL_PLANE_CONFIG, NEXT_VERSION, VERSION, scenario};
@@ -30,7 +30,7 @@ async fn a_skipped_lowered_or_contradicted_version_rolls_nothing_and_a_new_one_o
         }
 
         plane.patch(json!({"spec": {"critConfigSpec": {"config": CONTROL_PLANE_CONFIG}}})).await?;
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         let warning = plane.get().await?.condition("VersionSupported");
         assert_eq!((&*warning.status, &*warning.reason), ("False", "NeedsPatchedCrit"));
         Ok(())
@@ -51,7 +51,7 @@ async fn kube_proxy_is_moved_only_at_the_end_of_a_rollout_and_only_if_it_is_mana
 
         skip(Some("")).await?;
         plane.set_version("v1.18.20").await?;
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         assert_eq!(plane.get().await?.condition(UP_TO_DATE).reason, "NotManaged");
 
         skip(None).await?;
@@ -62,7 +62,7 @@ async fn kube_proxy_is_moved_only_at_the_end_of_a_rollout_and_only_if_it_is_mana
         plane.set_version(NEXT_VERSION).await?;
         until_held(crit, &plane, "WaitingForDeletion", "").await?;
         assert_eq!(workload.writes()?, []);
-        // An outage just then is no failure, and only puts it off.
+        // An outage at this point does not fail the pass. It only delays the upgrade.
         let outage = workload.inject(calls("get", "daemonsets").instead(Outcome::Status(503)))?;
         crit.hosts.release_deletions();
         assert!(plane.until_reason(UP_TO_DATE, "Unreadable").await?.is("Synced"));

@@ -6,7 +6,10 @@ use keelson_harness::witness::{nudge, until_passes};
 use keelson_harness::{Handle, Kind, Object, merge};
 use serde_json::{Value, json};
 
-use super::{acts, adopted_plane, ensure_order, is_controlled_by, keyed_cluster, owners, until_complaint};
+use super::{
+    adopted_plane, cluster_with_credentials, creates_and_deletes, ensure_order, is_controlled_by, owners,
+    until_false_with,
+};
 
 const EVERYTHING: &[&str] = &["labels", "annotations", "ownerReferences", "finalizers"];
 
@@ -21,7 +24,7 @@ fn copy_of(original: &Object, name: &str, kept: &[&str]) -> Value {
 }
 
 /// The owners and labels of the plane's Machines and of all Secrets.
-async fn belongings(crit: &Crit, plane: &Plane) -> Result<Vec<Value>> {
+async fn ownership(crit: &Crit, plane: &Plane) -> Result<Vec<Value>> {
     let all = [plane.machines().await?, crit.api.list(Kind::SECRET).await?].concat();
     Ok(all
         .iter()
@@ -30,12 +33,13 @@ async fn belongings(crit: &Crit, plane: &Plane) -> Result<Vec<Value>> {
 }
 
 #[tokio::test]
-async fn a_copied_plane_names_its_rival_does_nothing_and_goes_alone() -> Result<()> {
+async fn a_copied_plane_names_the_original_does_nothing_and_is_deleted_without_side_effects() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 2).await?;
             crit.worker(&plane.cluster, "worker").create().await?.until_data().await?;
-            let (original, before) = (plane.get().await?, (acts(crit)?, belongings(crit, &plane).await?));
+            let (original, before) =
+                (plane.get().await?, (creates_and_deletes(crit)?, ownership(crit, &plane).await?));
             let variants: [&[&str]; 5] = [
                 EVERYTHING,
                 &["ownerReferences"],
@@ -52,14 +56,14 @@ async fn a_copied_plane_names_its_rival_does_nothing_and_goes_alone() -> Result<
                 copy.delete().await?;
                 copy.until_gone().await?;
             }
-            // Nothing ties this one to the cluster, so it is a plane like any that no Cluster names.
+            // Nothing links this copy to the cluster, so it is treated like any plane without a Cluster.
             let bare = crit.api.create(copy_of(&original, "bare", &["finalizers"])).await?;
             nudge(crit, &[&bare]).await?;
             bare.delete().await?;
             bare.until_gone().await?;
 
-            plane.until_settled().await?;
-            assert_eq!((acts(crit)?, belongings(crit, &plane).await?), before);
+            plane.until_converged().await?;
+            assert_eq!((creates_and_deletes(crit)?, ownership(crit, &plane).await?), before);
             Ok(())
         })
         .await
@@ -77,13 +81,13 @@ async fn a_copy_that_the_cluster_is_pointed_at_starts_nothing_beside_the_origina
 
             point_at("copy").await?;
 
-            let names_rival = |copy: &Object| copy.condition("Converged").message.contains(plane.name());
-            copy.until("names the plane that has the Machines", names_rival).await?;
-            until_complaint(&plane, "Converged", "CritControlPlane copy is the control plane").await?;
+            let names_original = |copy: &Object| copy.condition("Converged").message.contains(plane.name());
+            copy.until("names the plane that has the Machines", names_original).await?;
+            until_false_with(&plane, "Converged", "CritControlPlane copy is the control plane").await?;
             copy.delete().await?;
             copy.until_gone().await?;
             point_at(plane.name()).await?;
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             ensure_order(crit, "+").await
         })
         .await
@@ -93,11 +97,12 @@ async fn a_copy_that_the_cluster_is_pointed_at_starts_nothing_beside_the_origina
 async fn a_copy_for_another_cluster_forgets_the_originals_past_and_starts_afresh() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
-            let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).replicas(1).create().await?;
+            let plane =
+                crit.plane(&cluster_with_credentials(crit, "alpha").await?).replicas(1).create().await?;
             crit.controller.start().await?;
-            let machine = crit.machine(plane.until_settled().await?[0].name());
+            let machine = crit.machine(plane.until_converged().await?[0].name());
             let original = plane.get().await?;
-            crit.cluster("beta").create().await?;
+            cluster_with_credentials(crit, "beta").await?;
 
             let manifest = copy_of(&original, "beta-control-plane", &["annotations", "finalizers"]);
             let copy = crit.api.create(manifest).await?;
@@ -114,7 +119,7 @@ async fn a_copied_machine_is_neither_counted_nor_deleted_and_holds_up_no_deletio
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 2).await?;
-            let (original, before) = (plane.machines().await?.remove(0), acts(crit)?);
+            let (original, before) = (plane.machines().await?.remove(0), creates_and_deletes(crit)?);
             crit.hosts.hold_boots();
             let mut copies: Vec<Handle> = Vec::new();
 
@@ -130,7 +135,7 @@ async fn a_copied_machine_is_neither_counted_nor_deleted_and_holds_up_no_deletio
             until_passes(crit, &[&plane], 2).await?;
             let object = plane.get().await?;
             assert!(object["status"]["replicas"] == 2 && object.is("Converged"), "{object:?}");
-            assert_eq!((acts(crit)?, owners(&copies[1].get().await?)), (before, vec![]));
+            assert_eq!((creates_and_deletes(crit)?, owners(&copies[1].get().await?)), (before, vec![]));
             assert!(has_node(&crit.machine(original.name()).get().await?));
 
             plane.delete().await?;
@@ -142,7 +147,7 @@ async fn a_copied_machine_is_neither_counted_nor_deleted_and_holds_up_no_deletio
 }
 
 #[tokio::test]
-async fn a_copied_config_names_its_rival_and_gets_no_data_and_no_token() -> Result<()> {
+async fn a_copied_config_names_the_original_and_gets_no_data_and_no_token() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 1).await?;
@@ -151,8 +156,8 @@ async fn a_copied_config_names_its_rival_and_gets_no_data_and_no_token() -> Resu
             let host = crit.config_of(&plane.machines().await?[0]);
             let state = async || {
                 anyhow::Ok((
-                    acts(crit)?,
-                    belongings(crit, &plane).await?,
+                    creates_and_deletes(crit)?,
+                    ownership(crit, &plane).await?,
                     plane.cluster.workload.writes()?.len(),
                 ))
             };
@@ -163,8 +168,8 @@ async fn a_copied_config_names_its_rival_and_gets_no_data_and_no_token() -> Resu
                     let copy = crit.api.create(copy_of(&original, "copy", kept)).await?;
 
                     let refused = copy.until_reason("Ready", "NotReferenced").await?;
-                    let rival = format!("CritConfig {} is", original.name());
-                    assert!(refused.condition("Ready").message.contains(&rival), "{refused:?}");
+                    let original_is_named = format!("CritConfig {} is", original.name());
+                    assert!(refused.condition("Ready").message.contains(&original_is_named), "{refused:?}");
                     assert_eq!(refused["status"]["dataSecretName"], Value::Null);
                     copy.delete().await?;
                 }

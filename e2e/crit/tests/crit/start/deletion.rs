@@ -6,7 +6,7 @@ use keelson_harness::api_fault::{Outcome, calls};
 use keelson_harness::{ApiProxy, Object};
 use serde_json::json;
 
-use super::{census, ensure_order, inherited_plane, owners};
+use super::{count_objects, ensure_order, inherited_plane, owners};
 
 #[tokio::test]
 async fn deletion_waits_for_pause_workers_and_pools_but_needs_no_infrastructure_or_valid_spec() -> Result<()>
@@ -56,8 +56,8 @@ async fn deletion_waits_for_pause_workers_and_pools_but_needs_no_infrastructure_
                 .await?;
             crit.hosts.release_deletions();
             plane.until_gone().await?;
-            for ending in CERTIFICATES.into_iter().chain(["kubeconfig"]) {
-                cluster.secret(ending).until_gone().await?;
+            for suffix in CERTIFICATES.into_iter().chain(["kubeconfig"]) {
+                cluster.secret(suffix).until_gone().await?;
             }
             assert_eq!(cluster.workload.calls()?, []);
             ensure_order(crit, "+++---xxx").await
@@ -79,7 +79,7 @@ async fn a_plane_whose_cluster_has_gone_takes_its_machines_along() -> Result<()>
             crit.controller.start().await?;
 
             plane.until_gone().await?;
-            assert_eq!(census(crit, &plane.cluster).await?, [0; 3]);
+            assert_eq!(count_objects(crit, &plane.cluster).await?, [0; 3]);
             Ok(())
         })
         .await
@@ -93,11 +93,12 @@ async fn a_move_or_an_orphaning_delete_destroys_no_machine() -> Result<()> {
             let (moved, orphaning) =
                 (inherited_plane(crit, "alpha", 1).await?, inherited_plane(crit, "beta", 1).await?);
             let marker = json!({"clusterctl.cluster.x-k8s.io/delete-for-move": ""});
-            // A further finalizer keeps the garbage collector out of it.
+            // The extra finalizer keeps the plane in place, so the garbage collector does not delete its
+            // Machines.
             let finalizers = ["crit.controlplane.cluster.x-k8s.io", "example.com/hold"];
             moved.patch(json!({"metadata": {"annotations": marker, "finalizers": finalizers}})).await?;
             crit.controller.start().await?;
-            orphaning.until_settled().await?;
+            orphaning.until_converged().await?;
 
             moved.delete().await?;
             crit.kubectl(&["delete", "ccp", orphaning.name(), "--cascade=orphan", "--wait=false"])

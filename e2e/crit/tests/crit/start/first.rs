@@ -10,7 +10,10 @@ use keelson_harness::capi::CLUSTER_NAME_LABEL;
 use keelson_harness::witness::until_passes;
 use serde_json::json;
 
-use super::{census, ensure_order, is_controlled_by, keyed_cluster, owners, until_all_made, until_complaint};
+use super::{
+    cluster_with_credentials, count_objects, ensure_order, is_controlled_by, owners, until_all_created,
+    until_false_with,
+};
 
 #[tokio::test]
 async fn a_plane_waits_for_infrastructure_pause_and_endpoint_and_then_makes_all_machines_at_once()
@@ -37,16 +40,16 @@ async fn a_plane_waits_for_infrastructure_pause_and_endpoint_and_then_makes_all_
             assert!(object.is("CertificatesAvailable") && !object.is("Paused"), "{object:?}");
             assert_eq!(object.finalizers(), ["crit.controlplane.cluster.x-k8s.io"]);
             assert_eq!(cluster.secret("kubeconfig").find().await?, None);
-            assert_eq!(census(crit, &cluster).await?, [0; 3]);
+            assert_eq!(count_objects(crit, &cluster).await?, [0; 3]);
 
             cluster.publish_endpoint().await?;
 
-            let object = until_all_made(&plane).await?;
-            for ending in CERTIFICATES.into_iter().chain(["kubeconfig"]) {
-                let secret = cluster.secret(ending).get().await?;
+            let object = until_all_created(&plane).await?;
+            for suffix in CERTIFICATES.into_iter().chain(["kubeconfig"]) {
+                let secret = cluster.secret(suffix).get().await?;
                 assert_eq!(secret["type"], "cluster.x-k8s.io/secret");
                 assert_eq!(secret["metadata"]["labels"][CLUSTER_NAME_LABEL], "alpha");
-                assert!(is_controlled_by(&secret, &object), "{ending}");
+                assert!(is_controlled_by(&secret, &object), "{suffix}");
             }
             let etcd_key = cluster.secret("etcd").get().await?.secret_value("tls.key")?;
             assert!(etcd_key.starts_with("-----BEGIN RSA PRIVATE KEY-----"));
@@ -73,7 +76,7 @@ async fn a_plane_waits_for_infrastructure_pause_and_endpoint_and_then_makes_all_
 
             crit.hosts.release_boots();
 
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             let object = plane.until("counts all", |plane| plane["status"]["availableReplicas"] == 3).await?;
             for flag in ["/initialized", "/ready", "/initialization/controlPlaneInitialized"] {
                 assert_eq!(object["status"].pointer(flag), Some(&json!(true)), "{flag}");
@@ -95,9 +98,9 @@ async fn an_edit_before_the_first_start_clears_all_machines_before_any_is_made()
     scenario(async |crit| {
         crit.hosts.hold_boots();
         crit.hosts.hold_deletions();
-        let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).create().await?;
+        let plane = crit.plane(&cluster_with_credentials(crit, "alpha").await?).create().await?;
         plane
-            .until_machines("core holds three", |all| {
+            .until_machines("three Machines have Cluster API's finalizer", |all| {
                 all.len() == 3 && all.iter().all(|machine| !machine.finalizers().is_empty())
             })
             .await?;
@@ -108,35 +111,36 @@ async fn an_edit_before_the_first_start_clears_all_machines_before_any_is_made()
         ensure_order(crit, "+++---").await?;
         crit.hosts.release_deletions();
         crit.hosts.release_boots();
-        plane.until_settled().await?;
+        plane.until_converged().await?;
         ensure_order(crit, "+++---xxx+++").await
     })
     .await
 }
 
 #[tokio::test]
-async fn a_bad_config_or_a_missing_template_is_named_and_nothing_is_made_until_it_is_mended() -> Result<()> {
+async fn a_bad_config_or_a_missing_template_is_reported_and_nothing_is_created_until_it_is_fixed()
+-> Result<()> {
     scenario(async |crit| {
-        let cluster = keyed_cluster(crit, "alpha").await?;
+        let cluster = cluster_with_credentials(crit, "alpha").await?;
         let draft = crit.plane(&cluster).replicas(1).config("kind: [unclosed");
         let plane = draft.spec(json!({"infrastructureTemplate": {"name": "absent"}})).create().await?;
         let set_config =
             async |text| plane.patch(json!({"spec": {"critConfigSpec": {"config": text}}})).await;
 
-        until_complaint(&plane, "Converged", "spec.critConfigSpec.config").await?;
+        until_false_with(&plane, "Converged", "spec.critConfigSpec.config").await?;
         set_config(WORKER_CONFIG).await?;
-        until_complaint(&plane, "Converged", "not a ControlPlaneConfiguration").await?;
+        until_false_with(&plane, "Converged", "not a ControlPlaneConfiguration").await?;
         set_config(CONTROL_PLANE_CONFIG).await?;
-        until_complaint(&plane, "Converged", "RackMachineTemplate absent does not exist").await?;
-        assert_eq!(census(crit, &cluster).await?, [0; 3]);
+        until_false_with(&plane, "Converged", "RackMachineTemplate absent does not exist").await?;
+        assert_eq!(count_objects(crit, &cluster).await?, [0; 3]);
 
         let template = crit.api.create(crit.template("absent")).await?;
-        plane.until_settled().await?;
+        plane.until_converged().await?;
 
         template.delete().await?;
-        until_complaint(&plane, "Converged", "RackMachineTemplate absent does not exist").await?;
+        until_false_with(&plane, "Converged", "RackMachineTemplate absent does not exist").await?;
         set_config("kind: [unclosed").await?;
-        let object = until_complaint(&plane, "Converged", "spec.critConfigSpec.config").await?;
+        let object = until_false_with(&plane, "Converged", "spec.critConfigSpec.config").await?;
         assert!(object.is("Available") && object["status"]["failureReason"].is_null(), "{object:?}");
         ensure_order(crit, "+").await
     })
@@ -147,15 +151,16 @@ async fn a_bad_config_or_a_missing_template_is_named_and_nothing_is_made_until_i
 async fn a_shared_template_is_owned_by_every_cluster_that_uses_it() -> Result<()> {
     scenario(async |crit| {
         crit.hosts.hold_boots();
-        let (alpha, beta) = (keyed_cluster(crit, "alpha").await?, keyed_cluster(crit, "beta").await?);
+        let (alpha, beta) =
+            (cluster_with_credentials(crit, "alpha").await?, cluster_with_credentials(crit, "beta").await?);
         let paused = json!({"metadata": {"annotations": {"cluster.x-k8s.io/paused": ""}}});
         let first = crit.plane(&alpha).replicas(1).template(paused).create().await?;
-        until_all_made(&first).await?;
+        until_all_created(&first).await?;
 
         let shared = json!({"infrastructureTemplate": {"name": first.template.name()}});
         let second = crit.plane(&beta).replicas(1).spec(shared).create().await?;
 
-        until_all_made(&second).await?;
+        until_all_created(&second).await?;
         let template = first.template.get().await?;
         let clusters = [alpha.core.get().await?.as_owner(), beta.core.get().await?.as_owner()];
         assert_eq!(owners(&template), clusters);

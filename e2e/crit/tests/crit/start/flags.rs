@@ -6,15 +6,16 @@ use keelson_harness::Kind;
 use keelson_harness::witness::{new_token, stop, until_passes};
 use serde_json::json;
 
-use super::{census, keyed_cluster, until_all_made};
+use super::{cluster_with_credentials, count_objects, until_all_created};
 
 #[tokio::test]
 async fn each_controller_runs_alone() -> Result<()> {
     let scenario = Scenario::default().flag("--controllers", "controlplane");
     scenario
         .run(async |crit| {
-            let plane = crit.plane(&keyed_cluster(crit, "alpha").await?).replicas(1).create().await?;
-            until_all_made(&plane).await?;
+            let plane =
+                crit.plane(&cluster_with_credentials(crit, "alpha").await?).replicas(1).create().await?;
+            until_all_created(&plane).await?;
             let config = crit.config_of(&plane.machines().await?[0]);
             config.until("has its Machine", |config| config.owner("Machine").is_some()).await?;
             until_passes(crit, &[&plane], 2).await?;
@@ -54,19 +55,19 @@ async fn the_go_controllers_flags_start_it_and_a_watch_filter_picks_its_planes()
             ] {
                 crit.controller.set_flag(flag, value);
             }
-            let theirs = crit.plane(&keyed_cluster(crit, "beta").await?).create().await?;
+            let theirs = crit.plane(&cluster_with_credentials(crit, "beta").await?).create().await?;
             let label = json!({"metadata": {"labels": {"cluster.x-k8s.io/watch-filter": "ours"}}});
-            let cluster = keyed_cluster(crit, "alpha").await?;
+            let cluster = cluster_with_credentials(crit, "alpha").await?;
             cluster.core.patch(label.clone()).await?;
             let ours = crit.plane(&cluster).replicas(1).patch(label).create().await?;
 
             crit.controller.start().await?;
 
-            ours.until_settled().await?;
+            ours.until_converged().await?;
             let lease = crit.api.within(&crit.installation.namespace).object(Kind::LEASE, &crit.namespace);
             assert_eq!(lease.get().await?["spec"]["leaseDurationSeconds"], 150);
             assert!(theirs.get().await?["status"].is_null());
-            assert_eq!(census(crit, &theirs.cluster).await?, [0; 3]);
+            assert_eq!(count_objects(crit, &theirs.cluster).await?, [0; 3]);
             Ok(())
         })
         .await

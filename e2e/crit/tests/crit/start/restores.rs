@@ -1,4 +1,4 @@
-//! A restore as Velero makes it: no status, UID or owners, and the objects one by one.
+//! Restores as Velero performs them: one object at a time, without status, UIDs or owner references.
 
 use anyhow::Result;
 use keelson_e2e_crit::{
@@ -10,26 +10,29 @@ use keelson_harness::witness::{stop, until_passes};
 use keelson_harness::{Kind, Object, eventually};
 use serde_json::json;
 
-use super::{acts, adopted_plane, census, is_controlled_by, owners, until_all_made, until_complaint};
+use super::{
+    adopted_plane, count_objects, creates_and_deletes, is_controlled_by, owners, until_all_created,
+    until_false_with,
+};
 
 const RESTORE_SETTLE_TIME: &str = "--restore-settle-time";
 const PLANE: [Kind; 4] = [CLUSTER, RACK_CLUSTER, RACK_MACHINE_TEMPLATE, CRIT_CONTROL_PLANE];
 const HOSTS: [Kind; 3] = [MACHINE, RACK_MACHINE, CRIT_CONFIG];
 
-/// The objects of a management cluster that is lost. The hosts run on.
-pub(super) struct Lost<'a> {
+/// A backup of a management cluster whose objects have been deleted. The hosts keep running.
+pub(super) struct LostCluster<'a> {
     crit: &'a Crit,
     plane: &'a Plane,
     objects: Vec<Object>,
 }
 
-impl<'a> Lost<'a> {
-    /// Leaves the controller stopped.
+impl<'a> LostCluster<'a> {
+    /// Stops the controller, backs up the objects, and deletes them.
     pub(super) async fn of(crit: &'a Crit, plane: &'a Plane) -> Result<Self> {
         stop(crit).await?;
         let mut objects = Vec::new();
         for kind in PLANE.into_iter().chain(HOSTS).chain([Kind::SECRET]) {
-            // The items of a list of Secrets do not say their kind.
+            // The items in a list of Secrets have no `kind`, so each is read again.
             for listed in crit.api.list(kind).await? {
                 objects.push(crit.api.object(kind, listed.name()).get().await?);
             }
@@ -42,7 +45,7 @@ impl<'a> Lost<'a> {
         Ok(Self { crit, plane, objects })
     }
 
-    /// Restores those of these kinds that are not back yet, but for the one named.
+    /// Restores the remaining objects of these kinds, except for the object named `late`.
     async fn restore_except(&mut self, kinds: &[Kind<'_>], late: &str) -> Result<()> {
         for kind in kinds {
             for object in self.objects.extract_if(.., |it| it["kind"] == kind.kind && it.name() != late) {
@@ -59,7 +62,7 @@ impl<'a> Lost<'a> {
         self.restore_except(kinds, "").await
     }
 
-    /// Restores the plane first, and sees it wait for `machine`, which comes last.
+    /// Restores the plane first and `machine` last, and checks that the plane waits for it.
     pub(super) async fn restore_slowly(mut self, machine: &str) -> Result<()> {
         self.restore(&PLANE).await?;
         self.crit.controller.start().await?;
@@ -72,7 +75,7 @@ impl<'a> Lost<'a> {
 }
 
 async fn until_awaiting(crit: &Crit, plane: &Plane, what: &str) -> Result<()> {
-    until_complaint(plane, "Converged", what).await?;
+    until_false_with(plane, "Converged", what).await?;
     until_passes(crit, &[plane], 2).await
 }
 
@@ -87,9 +90,9 @@ async fn delete_and_orphan(crit: &Crit, plane: &Plane) -> Result<()> {
 
 /// A plane of two replicas whose restore still lacks one Machine, and the name of that Machine. The
 /// controller is stopped, and has not seen the restored plane.
-async fn partly_restored<'a>(crit: &'a Crit, plane: &'a Plane) -> Result<(Lost<'a>, String)> {
+async fn partly_restored<'a>(crit: &'a Crit, plane: &'a Plane) -> Result<(LostCluster<'a>, String)> {
     let late = plane.machines().await?[0].name().to_owned();
-    let mut lost = Lost::of(crit, plane).await?;
+    let mut lost = LostCluster::of(crit, plane).await?;
     lost.restore(&[Kind::SECRET]).await?;
     lost.restore(&PLANE).await?;
     lost.restore_except(&HOSTS, &late).await?;
@@ -116,13 +119,13 @@ async fn a_plane_that_is_back_before_its_machines_makes_none_and_takes_them_back
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 2).await?;
-            let (old, before) = (plane.machines().await?, acts(crit)?);
+            let (old, before) = (plane.machines().await?, creates_and_deletes(crit)?);
 
-            Lost::of(crit, &plane).await?.restore_slowly(old[0].name()).await?;
+            LostCluster::of(crit, &plane).await?.restore_slowly(old[0].name()).await?;
 
-            let (machines, object) = (plane.until_settled().await?, plane.get().await?);
+            let (machines, object) = (plane.until_converged().await?, plane.get().await?);
             assert!(machines.iter().all(|machine| is_controlled_by(machine, &object)), "{machines:?}");
-            assert_eq!(acts(crit)?, before);
+            assert_eq!(creates_and_deletes(crit)?, before);
             let age = crit.machine(old[0].name()).get().await?;
             assert_eq!(
                 age.annotation("keelson/created-at"),
@@ -138,11 +141,11 @@ async fn a_plane_restored_in_its_first_start_makes_no_new_authority_and_no_secon
     scenario(async |crit| {
         crit.hosts.hold_boots();
         let plane = crit.plane(&crit.cluster("alpha").create().await?).replicas(1).create().await?;
-        until_all_made(&plane).await?;
+        until_all_created(&plane).await?;
         let has_data = |all: &[Object]| all[0]["spec"]["bootstrap"]["dataSecretName"].is_string();
         let machine = plane.until_machines("it has its data", has_data).await?.remove(0);
-        let mut lost = Lost::of(crit, &plane).await?;
-        let before = acts(crit)?;
+        let mut lost = LostCluster::of(crit, &plane).await?;
+        let before = creates_and_deletes(crit)?;
 
         lost.restore(&PLANE).await?;
         crit.controller.start().await?;
@@ -153,9 +156,9 @@ async fn a_plane_restored_in_its_first_start_makes_no_new_authority_and_no_secon
         lost.restore(&[Kind::SECRET]).await?;
         crit.hosts.release_boots();
 
-        plane.until_settled().await?;
-        assert_eq!(acts(crit)?, before);
-        // All have their owners again, so the kubeconfig is renewed, and none outlives the cluster.
+        plane.until_converged().await?;
+        assert_eq!(creates_and_deletes(crit)?, before);
+        // Every Secret has an owner again, so the kubeconfig is renewed and no Secret outlives the cluster.
         for secret in crit.api.list(Kind::SECRET).await? {
             crit.api
                 .object(Kind::SECRET, secret.name())
@@ -200,24 +203,24 @@ async fn a_machine_that_never_comes_back_is_replaced_only_once_its_node_has_gone
     (Scenario::default().flag(RESTORE_SETTLE_TIME, "1s").stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 1).await?;
-            let (machine, before) = (plane.machines().await?.remove(0), acts(crit)?);
-            let mut lost = Lost::of(crit, &plane).await?;
+            let (machine, before) = (plane.machines().await?.remove(0), creates_and_deletes(crit)?);
+            let mut lost = LostCluster::of(crit, &plane).await?;
             lost.restore(&[Kind::SECRET]).await?;
             lost.restore(&PLANE).await?;
 
             crit.controller.start().await?;
 
             until_awaiting(crit, &plane, &format!("Node {} has no Machine", machine.name())).await?;
-            assert_eq!(acts(crit)?, before);
+            assert_eq!(creates_and_deletes(crit)?, before);
             plane.cluster.workload.api().await?.object(NODE, machine.name()).delete().await?;
-            plane.until_settled().await?;
+            plane.until_converged().await?;
 
-            // Nor does a deletion wait for ever.
-            Lost::of(crit, &plane).await?.restore(&PLANE).await?;
+            // A deletion also stops waiting after the restore settle time.
+            LostCluster::of(crit, &plane).await?.restore(&PLANE).await?;
             plane.delete().await?;
             crit.controller.start().await?;
             plane.until_gone().await?;
-            assert_eq!(census(crit, &plane.cluster).await?, [0; 3]);
+            assert_eq!(count_objects(crit, &plane.cluster).await?, [0; 3]);
             Ok(())
         })
         .await
@@ -229,15 +232,15 @@ async fn machines_that_were_orphaned_on_purpose_are_not_taken_for_restored_ones(
         .run(async |crit| {
             let plane = adopted_plane(crit, 1).await?;
             stop(crit).await?;
-            let before = acts(crit)?;
-            // As an earlier controller left it.
+            let before = creates_and_deletes(crit)?;
+            // Earlier releases did not write this annotation.
             plane.patch(json!({"metadata": {"annotations": {"keelson/identity": null}}})).await?;
             delete_and_orphan(crit, &plane).await?;
 
             crit.controller.start().await?;
 
             plane.until_gone().await?;
-            assert_eq!((acts(crit)?, owners(&plane.machines().await?[0])), (before, vec![]));
+            assert_eq!((creates_and_deletes(crit)?, owners(&plane.machines().await?[0])), (before, vec![]));
             Ok(())
         })
         .await
@@ -250,7 +253,7 @@ async fn a_plane_deleted_during_its_restore_removes_the_machines_it_adopted_and_
             let plane = adopted_plane(crit, 2).await?;
             let (mut lost, late) = partly_restored(crit, &plane).await?;
             crit.controller.start().await?;
-            until_complaint(&plane, "Converged", &late).await?;
+            until_false_with(&plane, "Converged", &late).await?;
 
             plane.delete().await?;
 
@@ -270,7 +273,7 @@ async fn an_orphaning_delete_during_a_restore_keeps_the_machines_that_were_adopt
             let plane = adopted_plane(crit, 2).await?;
             let (mut lost, late) = partly_restored(crit, &plane).await?;
             crit.controller.start().await?;
-            until_complaint(&plane, "Converged", &late).await?;
+            until_false_with(&plane, "Converged", &late).await?;
             stop(crit).await?;
 
             delete_and_orphan(crit, &plane).await?;

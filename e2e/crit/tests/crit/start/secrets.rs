@@ -9,11 +9,11 @@ use serde_json::json;
 use x509_parser::pem::parse_x509_pem;
 
 use super::{
-    census, ensure_order, inherited_plane, is_controlled_by, keyed_cluster, set_owners, until_all_made,
-    until_complaint,
+    cluster_with_credentials, count_objects, ensure_order, inherited_plane, is_controlled_by, set_owners,
+    until_all_created, until_false_with,
 };
 
-/// Puts a kubeconfig with so many days left into the Secret.
+/// Replaces the kubeconfig with one that expires in `days_left` days.
 async fn age_kubeconfig(cluster: &Cluster, days_left: i64) -> Result<Object> {
     let authority = Pair::of(&cluster.secret("ca").get().await?)?;
     let value = authority.kubeconfig(cluster.name(), cluster.workload.address(), days_left)?;
@@ -37,11 +37,11 @@ async fn a_lost_ca_is_reported_and_not_made_anew_even_with_machines_and_status_g
             let (cluster, secret) = (&plane.cluster, plane.cluster.secret("etcd"));
             let backup = Pair::of(&secret.get().await?)?;
             crit.controller.start().await?;
-            let machines = plane.until_settled().await?;
+            let machines = plane.until_converged().await?;
 
             secret.delete().await?;
 
-            until_complaint(&plane, "CertificatesAvailable", "alpha-etcd").await?;
+            until_false_with(&plane, "CertificatesAvailable", "alpha-etcd").await?;
             ensure_order(crit, "+").await?;
 
             // A restore from a backup brings no status.
@@ -52,7 +52,7 @@ async fn a_lost_ca_is_reported_and_not_made_anew_even_with_machines_and_status_g
             cluster.core.patch_status(json!({"initialization": {"controlPlaneInitialized": null}})).await?;
             crit.controller.start().await?;
 
-            until_complaint(&plane, "CertificatesAvailable", "alpha-etcd").await?;
+            until_false_with(&plane, "CertificatesAvailable", "alpha-etcd").await?;
             assert_eq!(secret.find().await?, None);
 
             cluster.provide_secret("etcd", backup.string_data()).await?;
@@ -67,9 +67,9 @@ async fn a_lost_ca_is_reported_and_not_made_anew_even_with_machines_and_status_g
 async fn an_unusable_secret_is_named_and_holds_back_the_machines_and_a_users_stay_unowned() -> Result<()> {
     scenario(async |crit| {
         crit.hosts.hold_boots();
-        let cluster = keyed_cluster(crit, "alpha").await?;
+        let cluster = cluster_with_credentials(crit, "alpha").await?;
         let (ca, proxy) = (cluster.secret("ca"), cluster.secret("proxy"));
-        let (whole_ca, whole_proxy) = (ca.get().await?, proxy.get().await?);
+        let (valid_ca, valid_proxy) = (ca.get().await?, proxy.get().await?);
         proxy.patch(json!({"stringData": {"tls.crt": "not PEM"}})).await?;
         ca.patch(json!({"data": {"tls.key": null}})).await?;
         cluster.secret("sa").delete().await?;
@@ -77,21 +77,21 @@ async fn an_unusable_secret_is_named_and_holds_back_the_machines_and_a_users_sta
 
         let plane = crit.plane(&cluster).replicas(1).create().await?;
 
-        until_complaint(&plane, "CertificatesAvailable", "alpha-proxy").await?;
-        let mended_proxy = proxy.patch(json!({"data": whole_proxy["data"]})).await?;
-        until_complaint(&plane, "Converged", "alpha-ca").await?;
-        assert_eq!(census(crit, &cluster).await?, [0; 3]);
+        until_false_with(&plane, "CertificatesAvailable", "alpha-proxy").await?;
+        let repaired_proxy = proxy.patch(json!({"data": valid_proxy["data"]})).await?;
+        until_false_with(&plane, "Converged", "alpha-ca").await?;
+        assert_eq!(count_objects(crit, &cluster).await?, [0; 3]);
 
-        let mended_ca = ca.patch(json!({"data": whole_ca["data"]})).await?;
+        let repaired_ca = ca.patch(json!({"data": valid_ca["data"]})).await?;
 
-        let object = until_all_made(&plane).await?;
+        let object = until_all_created(&plane).await?;
         assert!(is_controlled_by(&cluster.secret("sa").get().await?, &object));
-        assert!(ca.get().await? == mended_ca && proxy.get().await? == mended_proxy);
+        assert!(ca.get().await? == repaired_ca && proxy.get().await? == repaired_proxy);
 
         proxy.patch(json!({"data": {"tls.crt": null}})).await?;
         plane.set_version("v1.18.11").await?;
 
-        until_complaint(&plane, "CertificatesAvailable", "alpha-proxy").await?;
+        until_false_with(&plane, "CertificatesAvailable", "alpha-proxy").await?;
         until_passes(crit, &[&plane], 2).await?;
         ensure_order(crit, "+").await
     })
@@ -108,7 +108,7 @@ async fn the_planes_kubeconfig_is_reissued_when_it_ages_or_the_endpoint_moves_an
             let (cluster, secret) = (&plane.cluster, plane.cluster.secret("kubeconfig"));
             let (ca, young) = (cluster.secret("ca").get().await?, age_kubeconfig(cluster, 183).await?);
             crit.controller.start().await?;
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             assert!(secret.get().await? == young);
 
             let renewed = until_reissued(cluster, &age_kubeconfig(cluster, 179).await?).await?;
@@ -119,7 +119,8 @@ async fn the_planes_kubeconfig_is_reissued_when_it_ages_or_the_endpoint_moves_an
             let (_, block) = parse_x509_pem(&pem)?;
             let left = block.parse_x509()?.validity().time_to_expiration();
             assert_eq!(left.map(|left| (364..=365).contains(&left.whole_days())), Some(true));
-            // The workload cluster takes only certificates of the CA that it started with.
+            // The workload cluster accepts only certificates from its original CA, so this checks the new
+            // kubeconfig.
             until_passes(crit, &[&plane], 3).await?;
             assert!(plane.get().await?.is("WorkloadClusterReachable"));
 
@@ -127,7 +128,7 @@ async fn the_planes_kubeconfig_is_reissued_when_it_ages_or_the_endpoint_moves_an
                 async |text| plane.patch(json!({"spec": {"critConfigSpec": {"config": text}}})).await;
             let sound = plane.get().await?["spec"]["critConfigSpec"]["config"].clone();
             set_config(json!("kind: [unclosed")).await?;
-            until_complaint(&plane, "Converged", "spec.critConfigSpec.config").await?;
+            until_false_with(&plane, "Converged", "spec.critConfigSpec.config").await?;
             let renewed = until_reissued(cluster, &age_kubeconfig(cluster, 179).await?).await?;
             set_config(sound).await?;
 

@@ -1,14 +1,14 @@
 //! Starting on what the Go controller, or a restore, has left.
 
 use anyhow::Result;
-use keelson_e2e_crit::{CONTROL_PLANE_CONFIG, CONTROL_PLANE_LABEL, Scenario, Turn};
+use keelson_e2e_crit::{CONTROL_PLANE_CONFIG, CONTROL_PLANE_LABEL, Scenario, Transition};
 use keelson_harness::compatibility::with_their_crds;
 use keelson_harness::inspection::{doctor, plan};
 use keelson_harness::witness::{ensure_only_read, new_token, stop, until_passes};
 use keelson_harness::{ApiProxy, Object, Presence, eventually};
 use serde_json::json;
 
-use super::{ensure_order, inherited_plane, is_controlled_by, owners, set_owners, until_complaint};
+use super::{ensure_order, inherited_plane, is_controlled_by, owners, set_owners, until_false_with};
 
 #[tokio::test]
 async fn machines_that_agree_with_the_spec_are_kept_and_then_nothing_is_written() -> Result<()> {
@@ -24,7 +24,7 @@ async fn machines_that_agree_with_the_spec_are_kept_and_then_nothing_is_written(
 
             crit.controller.start().await?;
 
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             let object = plane.get().await?;
             assert_eq!(object["status"]["upToDateReplicas"], 3);
             let mut all = vec![(*plane).clone()];
@@ -73,7 +73,7 @@ async fn doctor_and_plan_pass_the_go_controllers_plane_and_then_name_what_has_go
                 [format!("create Secret {}/{}", crit.namespace, kubeconfig.name())]
             );
             crit.controller.start().await?;
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             let writes = crit.controller.api_writes()?.into_iter();
             let made = writes.filter(|call| {
                 call.verb != "patch" && !call.name.is_empty() && call.resource != "events" && call.code < 300
@@ -110,7 +110,7 @@ async fn a_machine_that_differs_is_held_until_a_rollout_is_allowed() -> Result<(
 
             crit.controller.start().await?;
 
-            let object = until_complaint(&plane, "Converged", "allow-rollout").await?;
+            let object = until_false_with(&plane, "Converged", "allow-rollout").await?;
             assert!(object.condition("Converged").message.contains(odd.name()), "{object:?}");
             assert_eq!(object["status"]["upToDateReplicas"], 2);
             crit.machine(odd.name()).until_reason("UpToDate", "NotUpToDate").await?;
@@ -120,8 +120,8 @@ async fn a_machine_that_differs_is_held_until_a_rollout_is_allowed() -> Result<(
             plane.annotate("allow-rollout").await?;
 
             crit.machine(odd.name()).until_gone().await?;
-            plane.until_settled().await?;
-            assert_eq!(crit.history().await?.names(Turn::Gone), [odd.name()]);
+            plane.until_converged().await?;
+            assert_eq!(crit.history().await?.names(Transition::Gone), [odd.name()]);
             ensure_order(crit, "++++-x").await
         })
         .await
@@ -140,23 +140,24 @@ async fn a_foreign_controller_is_reported_and_a_machine_without_a_live_one_is_ad
             crit.controller.start().await?;
 
             let complaint = format!("{}: it has this plane's labels, but Cluster alpha", machine.name());
-            until_complaint(&plane, "Converged", &complaint).await?;
+            until_false_with(&plane, "Converged", &complaint).await?;
 
-            // The Cluster keeps the garbage collector from taking it meanwhile.
-            let mut earlier_self = object.as_controller();
-            earlier_self["uid"] = "00000000-0000-0000-0000-000000000000".into();
-            for left in [vec![], vec![cluster.as_owner(), earlier_self]] {
+            // The reference to the Cluster stops the garbage collector from deleting the Machine in the
+            // meantime.
+            let mut old_uid = object.as_controller();
+            old_uid["uid"] = "00000000-0000-0000-0000-000000000000".into();
+            for left in [vec![], vec![cluster.as_owner(), old_uid]] {
                 set_owners(&machine, &left).await?;
                 let adopted = machine.until("is adopted", |its| is_controlled_by(its, &object)).await?;
                 assert_eq!(owners(&adopted).len(), left.len().max(1));
             }
-            plane.until_settled().await?;
+            plane.until_converged().await?;
             ensure_order(crit, "+++").await
         })
         .await
 }
 
-/// The garbage collector would delete a Machine that named it.
+/// The garbage collector would delete a Machine whose owner no longer exists.
 #[tokio::test]
 async fn a_plane_that_lives_on_only_in_the_cache_adopts_nothing() -> Result<()> {
     let scenario = Scenario::default().stopped();
@@ -165,7 +166,7 @@ async fn a_plane_that_lives_on_only_in_the_cache_adopts_nothing() -> Result<()> 
             let plane = inherited_plane(crit, "alpha", 1).await?;
             let proxy = ApiProxy::interpose(crit).await?;
             crit.controller.start().await?;
-            let machine = crit.machine(plane.until_settled().await?[0].name());
+            let machine = crit.machine(plane.until_converged().await?[0].name());
             proxy.freeze_watches();
             crit.controller.freeze()?;
 
@@ -181,7 +182,7 @@ async fn a_plane_that_lives_on_only_in_the_cache_adopts_nothing() -> Result<()> 
             let observe = async || Ok((reads()?, machine.find().await?));
             let is_decided =
                 |(reads, now): &(usize, Option<Object>)| *reads > 0 || now.as_ref() != Some(&released);
-            eventually("the controller has missed the plane", observe, is_decided).await?;
+            eventually("the controller has noticed that the plane is gone", observe, is_decided).await?;
             assert_eq!(machine.find().await?, Some(released));
             Ok(())
         })
@@ -200,8 +201,8 @@ async fn a_certificate_that_would_vanish_with_a_config_becomes_the_planes() -> R
 
             crit.controller.start().await?;
 
-            let judged = |plane: &Object| !plane.condition("CertificatesAvailable").status.is_empty();
-            let object = plane.until("has judged its certificates", judged).await?;
+            let is_checked = |plane: &Object| !plane.condition("CertificatesAvailable").status.is_empty();
+            let object = plane.until("has checked its certificates", is_checked).await?;
             assert!(object.is("CertificatesAvailable"), "{object:?}");
             let after = secret.get().await?;
             assert_eq!(owners(&after).len(), 1);

@@ -1,4 +1,4 @@
-//! How hosts under e2d and crit behave, a minute at a time. It knows nothing of the planner.
+//! A model of hosts that run e2d and crit, advanced one minute at a time. It is independent of the planner.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ pub enum Power {
 #[derive(Debug)]
 pub struct Host {
     pub power: Power,
-    /// Its control-plane Pods fail, which etcd does not notice.
+    /// The host's control-plane Pods are failing. This does not affect etcd.
     pub is_sick: bool,
     pub has_node: bool,
     booted_at: u32,
@@ -26,20 +26,20 @@ pub struct Host {
 
 #[derive(Debug)]
 pub struct Cluster {
-    /// Each voter, and for how many minutes on end a quorum has missed it.
+    /// For each voter, how many consecutive minutes it has been unreachable while the cluster had quorum.
     pub voters: BTreeMap<usize, u32>,
 }
 
 #[derive(Debug)]
 pub struct Hosts {
-    /// e2d's required size. Without one, etcd runs elsewhere and always works.
+    /// e2d's required cluster size. `None` means that etcd runs elsewhere and always works.
     size: Option<usize>,
     /// A host's first etcd endpoint is its own member.
     is_loopback: bool,
     pub all: BTreeMap<usize, Host>,
-    /// Every cluster that was ever founded, oldest first.
+    /// Every etcd cluster that was ever formed, oldest first.
     pub clusters: Vec<Cluster>,
-    /// What has happened at least once.
+    /// The notable events that have happened at least once.
     pub events: Vec<&'static str>,
 }
 
@@ -162,7 +162,7 @@ impl Hosts {
     }
 }
 
-/// Hosts that boot together, after ten minutes.
+/// Hosts that booted together and have run for ten minutes.
 fn booted(size: usize, is_loopback: bool) -> Hosts {
     let mut hosts = Hosts::new(Some(size), is_loopback);
     (0..size).for_each(|id| hosts.add(id, Power::BootsAt(0)));
@@ -171,7 +171,7 @@ fn booted(size: usize, is_loopback: bool) -> Hosts {
 }
 
 #[test]
-fn fresh_hosts_found_a_rival_beside_a_broken_cluster_or_a_single_member() {
+fn new_hosts_form_a_second_cluster_next_to_a_broken_cluster_or_a_single_member() {
     for size in [1, 3, 5] {
         let mut hosts = booted(size, true);
         hosts.all.retain(|id, _| *id == 0);

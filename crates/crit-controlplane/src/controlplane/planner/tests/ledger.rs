@@ -16,7 +16,7 @@ fn a_stored_ledger_opens_whole_and_is_written_back_the_same() {
         members: ["a", "b"].map(String::from).into(),
         departed_at: Some(minute(1)),
         is_eviction_stalled: true,
-        has_been_in_step: true,
+        has_had_no_surplus: true,
         is_rolling: true,
         replacements: 2,
         replaced_at: Some(minute(2)),
@@ -40,7 +40,7 @@ fn a_recreation_that_follows_another_without_a_pass_between_uses_up_its_own_perm
     let mut uses_permission = |machines| {
         let stored = plane.ledger.clone();
         plane.snapshot.allowed.recreate = true;
-        plane.sees(machines);
+        plane.decide_for(machines);
         plane.ledger.begins_recreation_since(&stored)
     };
     let history = ["a old", "a old leaving", "", "b joining", "b old"];

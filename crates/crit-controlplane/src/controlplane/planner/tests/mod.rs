@@ -1,4 +1,4 @@
-//! Single decisions by example, and whole histories against a model of e2d.
+//! Tests of single decisions, and simulations of whole histories against a model of e2d.
 
 mod colocated;
 mod e2d;
@@ -14,7 +14,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
-    Allowed, Currency, EtcdSetup, EtcdTopology, Ledger, Liveness, Member, Purpose, Snapshot, State, Step,
+    Allowed, EtcdSetup, EtcdTopology, Ledger, Liveness, Member, Purpose, Snapshot, SpecMatch, State, Step,
     Timing, decide,
 };
 
@@ -40,10 +40,10 @@ impl Plane {
             domains: Vec::new(),
             etcd: EtcdSetup { is_local: true, declared_size: None },
             allowed: Allowed::default(),
-            liveness: Liveness::Silent,
-            stray_node: None,
+            liveness: Liveness::Down,
+            unknown_node: None,
             now: minute(100),
-            watched_since: minute(0),
+            observed_since: minute(0),
             timing: TIMING,
         };
         Self { snapshot, ledger: Ledger::default() }
@@ -54,9 +54,9 @@ impl Plane {
         self
     }
 
-    /// As if the plane had been ours before, at its full size.
-    fn in_step(mut self) -> Self {
-        self.ledger.has_been_in_step = true;
+    /// Marks the plane as one that this controller has already seen without surplus Machines.
+    fn without_initial_surplus(mut self) -> Self {
+        self.ledger.has_had_no_surplus = true;
         self
     }
 
@@ -65,11 +65,12 @@ impl Plane {
         self
     }
 
-    /// The decision, in words, for Machines that are listed oldest first, as in `a old, b joining @east`.
-    fn sees(&mut self, machines: &str) -> String {
+    /// Runs the planner and describes its decision. `machines` lists the Machines oldest first, as in `a old,
+    /// b joining @east`.
+    fn decide_for(&mut self, machines: &str) -> String {
         self.snapshot.members = machines.split_terminator(',').zip(0..).map(member).collect();
         match decide(&self.snapshot, &mut self.ledger) {
-            Step::Rest => "rest".into(),
+            Step::Idle => "idle".into(),
             Step::Wait(wait) => wait.reason.into(),
             Step::Create { domains, purpose } => format!("create {} for {purpose:?}", domains.len()),
             Step::Delete { names, purpose } => format!("delete {} for {purpose:?}", names.join(" ")),
@@ -77,27 +78,27 @@ impl Plane {
     }
 }
 
-/// Healthy and current, unless a word says otherwise.
+/// Parses one Machine. It is healthy and up to date unless a word in its description says otherwise.
 fn member((description, created): (&str, u32)) -> Member {
     let mut words = description.split_whitespace();
     let mut member = Member {
         name: words.next().unwrap().into(),
         created: minute(created),
         domain: String::new(),
-        currency: Currency::Current,
+        spec_match: SpecMatch::Current,
         state: State::Healthy,
-        is_flagged: false,
-        is_marked: false,
+        needs_remediation: false,
+        delete_first: false,
     };
     for word in words {
         match word {
-            "old" => member.currency = Currency::Outdated,
-            "inherited" => member.currency = Currency::Inherited,
+            "old" => member.spec_match = SpecMatch::Outdated,
+            "inherited" => member.spec_match = SpecMatch::Inherited,
             "joining" => member.state = State::Joining,
             "sick" => member.state = State::Unhealthy,
             "leaving" => member.state = State::Terminating,
-            "flagged" => member.is_flagged = true,
-            "marked" => member.is_marked = true,
+            "flagged" => member.needs_remediation = true,
+            "marked" => member.delete_first = true,
             domain => member.domain = domain.strip_prefix('@').unwrap().into(),
         }
     }

@@ -1,4 +1,5 @@
-//! Seeded schedules of faults. The world checks each act; this checks where they all lead.
+//! Simulations with seeded random faults. [`World`] checks that each step is safe. These tests check that the
+//! plane converges in the end.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use super::{EtcdTopology, Step};
 const SCHEDULES: u64 = 250;
 const FAULTY_MINUTES: u32 = 120;
 /// Time enough to replace every Machine at the longest back-off.
-const PATIENT_MINUTES: u32 = 400;
+const CONVERGENCE_MINUTES: u32 = 400;
 
 impl World {
     fn run(&mut self, minutes: u32, until: impl Fn(&Self) -> bool) -> bool {
@@ -25,21 +26,21 @@ impl World {
     }
 
     fn has_flagged(&self) -> bool {
-        self.machines.values().any(|machine| machine.is_flagged)
+        self.machines.values().any(|machine| machine.needs_remediation)
     }
 
-    fn is_settled(&self) -> bool {
-        let is_complete = self.machines.len() == self.wanted() && self.healthy().count() == self.wanted();
-        self.step == Step::Rest && is_complete && !self.has_outdated() && !self.has_flagged()
+    fn is_converged(&self) -> bool {
+        let is_complete = self.machines.len() == self.desired() && self.healthy().count() == self.desired();
+        self.step == Step::Idle && is_complete && !self.has_outdated() && !self.has_flagged()
     }
 
-    /// Whether the rules leave a way on that needs no user.
-    fn can_settle(&self) -> bool {
+    /// Whether the planner's rules let the plane converge without help from the user.
+    fn can_converge(&self) -> bool {
         let (healthy, count) = (self.healthy().count(), self.machines.len());
         let has_no_node = self.hosts.all.values().any(|host| !host.has_node);
         let may_roll = self.plane.etcd.is_local || self.plane.allowed.rollout;
         match self.size {
-            None => healthy > 0 || count <= self.wanted() || has_no_node && count == self.wanted() + 1,
+            None => healthy > 0 || count <= self.desired() || has_no_node && count == self.desired() + 1,
             Some(_) if count == 0 => !self.plane.was_initialised || self.plane.allowed.recreate,
             Some(1) if healthy == 0 || self.has_outdated() => self.plane.allowed.recreate && !has_no_node,
             Some(1) => !self.has_flagged(),
@@ -55,56 +56,57 @@ impl World {
     fn intervene(&mut self) {
         self.plane.allowed.rollout = true;
         self.plane.allowed.recreate = true;
-        // No recreation begins while a Machine is healthy, so the last ones are given up by hand.
+        // No recreation starts while a Machine is healthy, so the user deletes the last healthy ones.
         let is_beyond_repair = self.size.is_some_and(|size| self.healthy().count() + 1 < size)
             && matches!(&self.step, Step::Wait(wait) if wait.reason == "TooFewHealthy");
-        let doomed = self.machines.iter().filter(|(_, machine)| machine.is_flagged || is_beyond_repair);
-        for id in doomed.map(|(id, _)| *id).collect::<Vec<_>>() {
+        let to_delete =
+            self.machines.iter().filter(|(_, machine)| machine.needs_remediation || is_beyond_repair);
+        for id in to_delete.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.terminate(id);
         }
     }
 
-    fn live_through_faults(&mut self) {
+    fn run_with_faults(&mut self) {
         let rarity = self.rng.u32(3..16);
         for _ in 0..FAULTY_MINUTES {
             self.let_hosts_recover();
             if self.rng.u32(..rarity) == 0 {
-                self.suffer_something();
+                self.inject_random_fault();
             }
             self.check_health();
             self.advance();
         }
     }
 
-    fn calm_down(&mut self) {
-        // What is under way on the hosts ends first, so that it is plain what the planner has to work with.
+    fn stop_faults_and_converge(&mut self) {
+        // Let pending boots and evictions finish first, so that `can_converge` sees a stable state.
         self.is_faulty = false;
         self.controller_back_at = self.now + 21;
         self.run(20, |_| false);
-        let can_settle = self.can_settle();
+        let can_converge = self.can_converge();
         if self.hosts.all.values().any(|host| host.power == Power::NeverBoots) {
             self.hosts.note("a host that never boots");
         }
-        if self.run(if can_settle { PATIENT_MINUTES } else { 40 }, Self::is_settled) {
-            self.hosts.note("settled unaided");
+        if self.run(if can_converge { CONVERGENCE_MINUTES } else { 40 }, Self::is_converged) {
+            self.hosts.note("converged unaided");
         } else {
-            self.ensure(!can_settle, "it settles when the rules allow");
+            self.ensure(!can_converge, "it converges when the rules allow");
             let is_rescued = (0..3).any(|_| {
                 self.intervene();
-                self.run(PATIENT_MINUTES / 2, Self::is_settled)
+                self.run(CONVERGENCE_MINUTES / 2, Self::is_converged)
             });
-            self.ensure(is_rescued, "it settles with the user's help");
+            self.ensure(is_rescued, "it converges with the user's help");
         }
         // The last departure is forgotten only after the settle time.
-        let stirs = self.run(10, |world| !world.is_settled());
-        self.ensure(!stirs, "it stays settled");
+        let has_changed = self.run(10, |world| !world.is_converged());
+        self.ensure(!has_changed, "it stays converged");
         let ledger = self.ledger.clone();
-        let stirs = self.run(10, |world| !world.is_settled() || world.ledger != ledger);
-        self.ensure(!stirs, "nothing changes at rest");
+        let has_changed = self.run(10, |world| !world.is_converged() || world.ledger != ledger);
+        self.ensure(!has_changed, "nothing changes once converged");
     }
 }
 
-/// Names the schedule of a failed check.
+/// Prints the seed if a check fails.
 struct Seed(u64);
 
 impl Drop for Seed {
@@ -119,8 +121,8 @@ fn explore(topology: EtcdTopology, replicas: usize, expected: &[&[&str]]) {
     let mut reached = BTreeMap::<_, u64>::new();
     for seed in (0..SCHEDULES).map(Seed) {
         let mut world = World::new(seed.0, topology, replicas);
-        world.live_through_faults();
-        world.calm_down();
+        world.run_with_faults();
+        world.stop_faults_and_converge();
         for event in world.hosts.events {
             *reached.entry(event).or_default() += 1;
         }
@@ -129,7 +131,7 @@ fn explore(topology: EtcdTopology, replicas: usize, expected: &[&[&str]]) {
     for event in expected.concat() {
         assert!(count(event) > 0, "no schedule reached {event:?}: {reached:#?}");
     }
-    assert!(count("settled unaided") > SCHEDULES / 8, "{reached:#?}");
+    assert!(count("converged unaided") > SCHEDULES / 8, "{reached:#?}");
 }
 
 const ALWAYS: &[&str] =
@@ -148,22 +150,22 @@ const MEMBERSHIP: &[&str] = &[
 ];
 
 #[test]
-fn one_member_stays_safe_and_settles() {
+fn one_member_stays_safe_and_converges() {
     explore(EtcdTopology::Colocated, 1, &[ALWAYS, RECREATION, &["SingleMember"]]);
 }
 
 #[test]
-fn three_members_stay_safe_and_settle() {
+fn three_members_stay_safe_and_converge() {
     explore(EtcdTopology::Colocated, 3, &[ALWAYS, RECREATION, SEVERAL, MEMBERSHIP]);
 }
 
 #[test]
-fn five_members_stay_safe_and_settle() {
+fn five_members_stay_safe_and_converge() {
     let stranded = &["a join refused for too few peers"];
     explore(EtcdTopology::Colocated, 5, &[ALWAYS, RECREATION, SEVERAL, MEMBERSHIP, stranded]);
 }
 
 #[test]
-fn a_plane_with_external_etcd_stays_available_scales_and_settles() {
+fn a_plane_with_external_etcd_stays_available_scales_and_converges() {
     explore(EtcdTopology::External, 2, &[ALWAYS, SEVERAL, &["ScalingUp", "ScalingDown"]]);
 }

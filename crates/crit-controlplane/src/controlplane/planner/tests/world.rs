@@ -1,20 +1,21 @@
-//! Machines on modelled hosts, and a controller that drives the planner as the real one does.
-//! Each of its acts is checked against what is true of the hosts, which the planner cannot see.
+//! A simulation of Machines on modelled hosts, with a controller that calls the planner as the real one does.
+//!
+//! Each create and delete is checked against the true state of the hosts, which the planner cannot see.
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
 use super::e2d::{Hosts, Power};
-use super::{Currency, EtcdTopology, Ledger, Member, Plane, Purpose, Snapshot, State, Step, decide, minute};
+use super::{EtcdTopology, Ledger, Member, Plane, Purpose, Snapshot, SpecMatch, State, Step, decide, minute};
 
 #[derive(Debug)]
 pub struct Machine {
     pub created: u32,
     pub revision: u32,
-    pub is_flagged: bool,
+    pub needs_remediation: bool,
     pub healthy_at: u32,
-    /// It is terminating, and its host runs until then.
+    /// If the Machine is terminating, the minute at which its host stops.
     pub gone_at: Option<u32>,
     domain: String,
 }
@@ -22,7 +23,7 @@ pub struct Machine {
 pub struct World {
     pub rng: Rng,
     pub now: u32,
-    /// e2d's size. There is none if etcd is external.
+    /// e2d's cluster size, or `None` if etcd is external.
     pub size: Option<usize>,
     /// The spec and the annotations. The Machines are filled in for each pass.
     pub plane: Snapshot,
@@ -31,14 +32,14 @@ pub struct World {
     pub hosts: Hosts,
     pub ledger: Ledger,
     pub step: Step,
-    /// Passes are cut short, and some hosts never boot.
+    /// While this is true, passes get interrupted and some hosts never boot.
     pub is_faulty: bool,
     pub controller_back_at: u32,
     pub reachable_at: u32,
     next_id: usize,
-    /// The Machines before this one were given up to a recreation.
+    /// Machines with a lower ID were discarded by a recreation.
     given_up_below: usize,
-    /// The newest cluster has run in the controller's sight, and the user has not given it up.
+    /// The controller has seen the newest cluster run, and the user has not allowed its recreation.
     holds_data: bool,
     history: Vec<(u32, Step)>,
 }
@@ -60,7 +61,7 @@ impl World {
             revision: 0,
             machines: BTreeMap::new(),
             ledger: Ledger::default(),
-            step: Step::Rest,
+            step: Step::Idle,
             is_faulty: true,
             controller_back_at: 0,
             reachable_at: 0,
@@ -71,16 +72,16 @@ impl World {
         }
     }
 
-    pub fn wanted(&self) -> usize {
+    pub fn desired(&self) -> usize {
         self.size.unwrap_or(self.plane.replicas)
     }
 
-    fn is_standing(&self, id: usize) -> bool {
+    fn is_not_terminating(&self, id: usize) -> bool {
         self.machines.get(&id).is_some_and(|machine| machine.gone_at.is_none())
     }
 
     pub fn healthy(&self) -> impl Iterator<Item = usize> {
-        self.machines.keys().copied().filter(|id| self.is_standing(*id) && self.hosts.is_healthy(*id))
+        self.machines.keys().copied().filter(|id| self.is_not_terminating(*id) && self.hosts.is_healthy(*id))
     }
 
     #[track_caller]
@@ -111,7 +112,7 @@ impl World {
             self.hosts.note("an outage that holds up an eviction");
         }
         if is_watching {
-            self.plane.watched_since = minute(self.controller_back_at);
+            self.plane.observed_since = minute(self.controller_back_at);
             self.pass();
         }
     }
@@ -125,15 +126,19 @@ impl World {
             name: id.to_string(),
             created: minute(machine.created),
             domain: machine.domain.clone(),
-            currency: if machine.revision == self.revision { Currency::Current } else { Currency::Outdated },
+            spec_match: if machine.revision == self.revision {
+                SpecMatch::Current
+            } else {
+                SpecMatch::Outdated
+            },
             state: match () {
                 () if machine.gone_at.is_some() => State::Terminating,
                 () if !self.hosts.all[&id].has_node => State::Joining,
                 () if self.now >= self.reachable_at && self.hosts.is_healthy(id) => State::Healthy,
                 () => State::Unhealthy,
             },
-            is_flagged: machine.is_flagged,
-            is_marked: false,
+            needs_remediation: machine.needs_remediation,
+            delete_first: false,
         }
     }
 
@@ -149,7 +154,7 @@ impl World {
     fn pass(&mut self) {
         self.plane.now = minute(self.now);
         self.plane.members = self.machines.iter().map(|(id, machine)| self.member(*id, machine)).collect();
-        let is_kept = |id: &usize| *id >= self.given_up_below && self.is_standing(*id);
+        let is_kept = |id: &usize| *id >= self.given_up_below && self.is_not_terminating(*id);
         let has_run = self.hosts.all.iter().any(|(id, host)| is_kept(id) && host.has_node);
         self.holds_data |= has_run;
 
@@ -157,7 +162,7 @@ impl World {
         self.step = decide(&self.plane, &mut ledger);
         self.store(&ledger);
         match self.step.clone() {
-            Step::Rest => {}
+            Step::Idle => {}
             Step::Wait(wait) => self.hosts.note(wait.reason),
             _ if self.restarts("a restart before acting") => {}
             Step::Create { domains, purpose } => self.create(domains, purpose, ledger),
@@ -186,15 +191,21 @@ impl World {
             if index > 0 && self.restarts("a restart between two creates") {
                 return;
             }
-            let limit = self.wanted() + usize::from(self.plane.was_initialised && self.size != Some(1));
+            let limit = self.desired() + usize::from(self.plane.was_initialised && self.size != Some(1));
             self.ensure(self.machines.len() < limit, "at most one Machine is added to the size");
-            let is_dud = self.is_faulty && self.rng.u8(..16) == 0;
+            let never_boots = self.is_faulty && self.rng.u8(..16) == 0;
             let power =
-                if is_dud { Power::NeverBoots } else { Power::BootsAt(self.now + self.rng.u32(1..4)) };
+                if never_boots { Power::NeverBoots } else { Power::BootsAt(self.now + self.rng.u32(1..4)) };
             self.hosts.add(self.next_id, power);
             let (created, revision) = (self.now, self.revision);
-            let machine =
-                Machine { created, revision, is_flagged: false, healthy_at: created, gone_at: None, domain };
+            let machine = Machine {
+                created,
+                revision,
+                needs_remediation: false,
+                healthy_at: created,
+                gone_at: None,
+                domain,
+            };
             self.machines.insert(self.next_id, machine);
             self.next_id += 1;
         }
@@ -216,7 +227,7 @@ impl World {
                 _ => {}
             }
             if purpose == Purpose::Rollout {
-                self.ensure(self.machines.len() > self.wanted(), "a rollout adds before it removes");
+                self.ensure(self.machines.len() > self.desired(), "a rollout adds before it removes");
             }
             self.terminate(id);
         }
@@ -226,10 +237,11 @@ impl World {
         if !self.hosts.is_running(id) {
             return;
         }
-        let stays = |other: &usize| *other != id && self.is_standing(*other) && self.hosts.is_running(*other);
+        let stays =
+            |other: &usize| *other != id && self.is_not_terminating(*other) && self.hosts.is_running(*other);
         let staying = self.voters().filter(stays).count();
         let (keeps_quorum, admits_a_join) = (staying > self.voters().count() / 2, staying + 1 >= size);
-        if let Some(limit) = self.blind_spot(size).filter(|_| !(keeps_quorum && admits_a_join)) {
+        if let Some(limit) = self.known_limitation(size).filter(|_| !(keeps_quorum && admits_a_join)) {
             return self.hosts.note(limit);
         }
         self.ensure(keeps_quorum, "a deletion leaves a quorum");
@@ -237,8 +249,8 @@ impl World {
         self.hosts.note("a running voter deleted");
     }
 
-    /// The known limit: a state in which the Nodes look like those of a sound cluster.
-    fn blind_spot(&self, size: usize) -> Option<&'static str> {
+    /// The documented limitation: a state in which the Nodes look healthy although etcd is not.
+    fn known_limitation(&self, size: usize) -> Option<&'static str> {
         // With a loopback endpoint, a host that is no member is never healthy.
         let has_healthy_outsider = self.healthy().any(|id| !self.hosts.is_running(id));
         let has_failed = |id: usize| self.machines.contains_key(&id) && !self.hosts.is_running(id);

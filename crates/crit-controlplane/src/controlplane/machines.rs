@@ -1,7 +1,8 @@
-//! A plane's Machines: which they are, and how each stands.
+//! Finds, adopts and assesses a plane's Machines.
 //!
-//! They are always read from the API server: a cache that lags would have more created. A list may cost
-//! that server a whole namespace, so a pass reads the known ones by name, and lists only before it acts.
+//! Machines are always read from the API server, because a stale cache would cause extra Machines to be
+//! created. A list can make the API server scan a whole namespace. So a pass reads the known Machines by
+//! name, and lists only before it changes something.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,14 +15,14 @@ use keelson_core::{Error, Index, Key, Result};
 use kube::ResourceExt;
 
 use super::claims::{Claims, is_controlled};
-use super::planner::{Currency, Member, State};
-use super::{Pass, PlaneReconciler, Wanted, Workload, age, annotations, digest, in_place, labels, takeover};
+use super::planner::{Member, SpecMatch, State};
+use super::{Desired, Pass, PlaneReconciler, Workload, age, annotations, digest, in_place, labels, takeover};
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
 use crate::views::{MachineDetail, Machines};
 
 const DELETE_FIRST_ANNOTATION: &str = "cluster.x-k8s.io/delete-machine";
 
-/// Files what [`labels::selector`] selects.
+/// Indexes the Machines that [`labels::selector`] matches by cluster name.
 const BY_CLUSTER: Index<MachineDetail> = Index {
     name: "control-plane labels",
     term: |meta, _| {
@@ -30,9 +31,10 @@ const BY_CLUSTER: Index<MachineDetail> = Index {
     },
 };
 
-/// Ends the pass as stale if the plane has more Machines than these, and records them for the next.
-pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines) -> Result<()> {
-    // "None" has come from a list already.
+/// Lists the Machines to check that `own` is complete. If the plane has more, adds them to the ledger and
+/// ends the pass as stale, so that the next pass counts them.
+pub async fn ensure_no_unknown_machines(pass: &mut Pass, cluster: &Cluster, own: &Machines) -> Result<()> {
+    // An empty result already came from a list. See `own_machines`.
     if own.is_empty() {
         return Ok(());
     }
@@ -41,9 +43,9 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
     let mut all = pass.fetch_labelled::<MachineDetail>(&labels::selector(&cluster)).await?;
     all.retain(|listed| !is_known(listed));
     all.extend(own.iter().cloned());
-    let claims = Claims::judge(pass.object(), &cluster, &all);
-    if let Some(dispute) = claims.dispute {
-        return Err(dispute.into());
+    let claims = Claims::classify(pass.object(), &cluster, &all);
+    if let Some(conflict) = claims.conflict {
+        return Err(conflict.into());
     }
     let unknown: Vec<_> = claims.own.iter().filter(|it| !is_known(it)).map(|it| it.name_any()).collect();
     if unknown.is_empty() {
@@ -56,13 +58,14 @@ pub async fn ensure_complete(pass: &mut Pass, cluster: &Cluster, own: &Machines)
 }
 
 impl PlaneReconciler {
-    /// The Machines that may be the plane's, among them those it knows that have lost their labels.
+    /// The Machines that may belong to the plane: those with its cluster's labels, and those in the ledger,
+    /// even if they have lost their labels.
     pub(super) async fn candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
         let listed = pass.fetch_labelled::<MachineDetail>(&labels::selector(cluster)).await?;
         self.with_named(pass, listed, annotations::recorded_machines(pass.object())).await
     }
 
-    /// Those of the [candidates](Self::candidates) that the ledger or the cache knows of.
+    /// The [candidates](Self::candidates) that are in the ledger or the cache. This avoids a list.
     async fn known_candidates(&self, pass: &Pass, cluster: &str) -> Result<Machines> {
         let mut names = annotations::recorded_machines(pass.object());
         let cached = pass.list_indexed(&self.machines, BY_CLUSTER, cluster, |_, _| true)?;
@@ -87,18 +90,18 @@ impl PlaneReconciler {
         Ok(found)
     }
 
-    /// The plane's Machines, each controlled by it and labelled as today's contract has it. Before
-    /// anything is done or recorded on their word, [`ensure_complete`] must agree.
+    /// Returns the plane's Machines, after adopting them and giving them the labels of the current contract.
+    /// The result may be incomplete, so call [`ensure_no_unknown_machines`] before acting on it.
     pub(super) async fn own_machines(&self, pass: &mut Pass, cluster: &Cluster) -> Result<Claims> {
         let cluster = cluster.name_any();
         let mut claims =
-            Claims::judge(pass.object(), &cluster, &self.known_candidates(pass, &cluster).await?);
+            Claims::classify(pass.object(), &cluster, &self.known_candidates(pass, &cluster).await?);
         if claims.own.is_empty() {
-            // With no Machine, certificates are generated, so only a list may say that there is none.
-            claims = Claims::judge(pass.object(), &cluster, &self.candidates(pass, &cluster).await?);
+            // Certificates are generated only if there is no Machine, so confirm that with a list.
+            claims = Claims::classify(pass.object(), &cluster, &self.candidates(pass, &cluster).await?);
         }
-        if let Some(dispute) = claims.dispute {
-            return Err(dispute.into());
+        if let Some(conflict) = claims.conflict {
+            return Err(conflict.into());
         }
         claims.own = self.adopt(pass, &cluster, claims.own).await?;
         Ok(claims)
@@ -110,7 +113,8 @@ impl PlaneReconciler {
         for machine in machines {
             let mut adopted = MachineDetail::clone(&machine);
             if !is_controlled(&machine.metadata, &plane) {
-                // The garbage collector would delete a Machine that was given to a plane which has gone.
+                // If the cached plane no longer exists, the garbage collector would delete the adopted
+                // Machine.
                 pass.ensure_current().await?;
                 contract::add_owner(&mut adopted.metadata, &*plane, true);
             }
@@ -121,7 +125,7 @@ impl PlaneReconciler {
         Ok(own)
     }
 
-    /// Stores an edit of a Machine, and returns it as it then is. `verb` goes before its name.
+    /// Saves an edited Machine and returns the stored result. `verb` describes the edit in logs and plans.
     async fn store(
         &self,
         pass: &mut Pass,
@@ -145,11 +149,11 @@ impl PlaneReconciler {
         pass.fetch(&Key::of(&machine.metadata)).await?.ok_or(Error::Stale)
     }
 
-    /// Says how each Machine stands, and brings what can change in place up to date.
-    pub(super) async fn judge(
+    /// Assesses each Machine for the planner. Also applies the changes that need no rollout.
+    pub(super) async fn assess_machines(
         &self,
         pass: &mut Pass,
-        wanted: &Wanted,
+        desired: &Desired,
         machines: &Machines,
         workload: &Workload,
     ) -> Result<Vec<Member>> {
@@ -158,38 +162,38 @@ impl PlaneReconciler {
         for machine in machines {
             let mut edited = MachineDetail::clone(machine);
             if !edited.annotations().contains_key(digest::ANNOTATION)
-                && self.agrees(pass, wanted, machine).await?
+                && self.matches_spec(pass, desired, machine).await?
             {
-                digest::stamp(&mut edited.metadata, &wanted.digest);
+                digest::stamp(&mut edited.metadata, &desired.digest);
             }
-            let member = member(&edited, &plane, wanted, workload);
+            let member = member(&edited, &plane, desired, workload);
             if member.state != State::Terminating {
                 in_place::apply(&mut edited, &plane.spec);
                 let stored = self.store(pass, Arc::clone(machine), edited, "annotate").await?;
-                self.report_currency(pass, &stored, member.currency).await?;
+                self.report_up_to_date(pass, &stored, member.spec_match).await?;
             }
             members.push(member);
         }
         Ok(members)
     }
 
-    async fn agrees(&self, pass: &Pass, wanted: &Wanted, machine: &MachineDetail) -> Result<bool> {
+    async fn matches_spec(&self, pass: &Pass, desired: &Desired, machine: &MachineDetail) -> Result<bool> {
         let Some(name) = machine.spec.bootstrap.config_ref.name_of::<CritConfig>() else { return Ok(false) };
         let config = pass.get_or_fetch(&self.configs, &pass.key().sibling(name)).await?;
         Ok(config.is_some_and(|config| {
-            takeover::agrees(wanted, &pass.object().spec.crit_config_spec, machine, &config.spec)
+            takeover::matches_spec(desired, &pass.object().spec.crit_config_spec, machine, &config.spec)
         }))
     }
 
-    async fn report_currency(
+    async fn report_up_to_date(
         &self,
         pass: &mut Pass,
         machine: &MachineDetail,
-        currency: Currency,
+        spec_match: SpecMatch,
     ) -> Result<()> {
         const UP_TO_DATE: &str = "UpToDate";
-        let condition = match currency {
-            Currency::Current => Condition::yes(UP_TO_DATE, UP_TO_DATE),
+        let condition = match spec_match {
+            SpecMatch::Current => Condition::yes(UP_TO_DATE, UP_TO_DATE),
             _ => Condition::no(
                 UP_TO_DATE,
                 "NotUpToDate",
@@ -207,7 +211,7 @@ impl PlaneReconciler {
                 );
             });
         match stored.await {
-            // Core writes this list too, and its write wakes the plane for another try.
+            // Cluster API changed the conditions at the same time. Its write requeues the plane.
             Err(Error::Stale) => Ok(()),
             stored => stored,
         }
@@ -223,32 +227,39 @@ pub fn state(machine: &MachineDetail, workload: &Workload) -> State {
     }
 }
 
-/// Whether the planner would go ahead with a rollout. It must never come to recreating a plane of one.
-fn may_roll_unasked(plane: &CritControlPlane, wanted: &Wanted) -> bool {
+/// Whether expiring certificates may start a rollout. They may only if the planner could carry it out without
+/// further permission. They must never cause a single-member plane to be recreated.
+fn may_roll_automatically(plane: &CritControlPlane, desired: &Desired) -> bool {
     let recorded = annotations::ledger(plane).ok().and_then(|ledger| ledger.size);
     let has_peers = recorded.map_or(plane.spec.replicas > 1, |size| size > 1);
     plane.spec.etcd_topology == Some(EtcdTopology::External)
-        || has_peers && (wanted.etcd.is_local || annotations::allows_rollout(plane))
+        || has_peers && (desired.etcd.is_local || annotations::allows_rollout(plane))
 }
 
-fn member(machine: &MachineDetail, plane: &CritControlPlane, wanted: &Wanted, workload: &Workload) -> Member {
+fn member(
+    machine: &MachineDetail,
+    plane: &CritControlPlane,
+    desired: &Desired,
+    workload: &Workload,
+) -> Member {
     let created = age::created(machine).unwrap_or(Timestamp::MAX);
     let has_expired =
         plane.spec.rollout_after().is_some_and(|after| created < after && after <= Timestamp::now())
-            || age::has_expiring_certificates(machine, Timestamp::now()) && may_roll_unasked(plane, wanted);
+            || age::has_expiring_certificates(machine, Timestamp::now())
+                && may_roll_automatically(plane, desired);
     let is_false =
         |type_| machine.status.conditions.get(type_).is_some_and(|condition| condition.status == "False");
     Member {
         name: machine.name_any(),
         created,
         domain: machine.spec.failure_domain.clone(),
-        currency: match machine.annotations().get(digest::ANNOTATION) {
-            None => Currency::Inherited,
-            Some(digest) if *digest == wanted.digest && !has_expired => Currency::Current,
-            Some(_) => Currency::Outdated,
+        spec_match: match machine.annotations().get(digest::ANNOTATION) {
+            None => SpecMatch::Inherited,
+            Some(digest) if *digest == desired.digest && !has_expired => SpecMatch::Current,
+            Some(_) => SpecMatch::Outdated,
         },
         state: state(machine, workload),
-        is_flagged: is_false("HealthCheckSucceeded") && is_false("OwnerRemediated"),
-        is_marked: machine.annotations().contains_key(DELETE_FIRST_ANNOTATION),
+        needs_remediation: is_false("HealthCheckSucceeded") && is_false("OwnerRemediated"),
+        delete_first: machine.annotations().contains_key(DELETE_FIRST_ANNOTATION),
     }
 }

@@ -1,4 +1,4 @@
-//! What a plane's spec asks of each Machine, checked and parsed once for the pass.
+//! The desired state of each Machine, parsed from the plane's spec and validated once per pass.
 
 use keelson_capi_types::ProviderRef;
 use keelson_core::{Failure, is_loopback};
@@ -10,7 +10,7 @@ use super::{digest, e2d};
 use crate::api::CritControlPlaneSpec;
 use crate::crit::{Document, Role};
 
-pub struct Wanted {
+pub struct Desired {
     pub version: Version,
     pub template: ProviderRef,
     pub document: Document,
@@ -18,7 +18,7 @@ pub struct Wanted {
     pub etcd: EtcdSetup,
 }
 
-impl Wanted {
+impl Desired {
     pub fn from_spec(spec: &CritControlPlaneSpec) -> Result<Self, Failure> {
         let invalid = |field: &str, cause: String| Failure::new(format!("read {field}"), cause).permanent();
         let invalid_config = |cause| invalid("spec.critConfigSpec.config", cause);
@@ -30,12 +30,12 @@ impl Wanted {
         let version = Version::parse(&spec.version).ok_or_else(|| {
             invalid("spec.version", format!("{:?} is not a version like v1.19.16", spec.version))
         })?;
-        // crit would run that one, while every Machine claimed the other.
+        // crit would run the version in its config, while the Machines would report `spec.version`.
         if let Some(pinned) =
             document.kubernetes_version().filter(|pinned| Version::parse(pinned).as_ref() != Some(&version))
         {
             let cause = format!(
-                "its node.kubernetesVersion, {pinned}, contradicts spec.version, {version}; remove the first"
+                "its node.kubernetesVersion, {pinned}, contradicts spec.version, {version}; remove node.kubernetesVersion"
             );
             return Err(invalid_config(cause));
         }
