@@ -7,6 +7,8 @@ mod cloud_init;
 mod conda;
 mod moto;
 mod netplan;
+mod python;
+mod pyvmomi;
 mod release;
 mod shellcheck;
 #[cfg(test)]
@@ -68,6 +70,7 @@ fn get_named(program: &str, sources: &Sources) -> Result<PathBuf> {
         cloud_init::PROGRAM => cloud_init::get(sources),
         moto::PROGRAM => moto::get(sources),
         netplan::PROGRAM => netplan::get(sources),
+        pyvmomi::PROGRAM => pyvmomi::get(sources),
         vcsim::PROGRAM => vcsim::get(sources),
         _ => match find(sources.assets.iter().chain(&sources.path), program) {
             Some(path) => Ok(path),
@@ -99,6 +102,7 @@ pub fn kubectl() -> Result<PathBuf> {
 pub fn lint() -> Result<()> {
     let sources = Sources::from_environment()?;
     cargo_deny::lint(&sources)?;
+    python::lint(&sources)?;
     vcsim::lint(&sources)?;
     shellcheck::lint(&sources)
 }

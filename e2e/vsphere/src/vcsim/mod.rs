@@ -21,6 +21,7 @@ mod admin;
 mod call;
 mod fault;
 mod proxy;
+mod schema;
 mod wire;
 mod xml;
 
@@ -43,6 +44,7 @@ use self::proxy::listener::Listener;
 pub use self::proxy::sessions::Session;
 use self::proxy::tasks::Course;
 pub use self::proxy::tasks::HeldTasks;
+pub use self::schema::{SoapRequest, schema_violations};
 use self::wire::Server;
 pub use self::xml::{Ref, Xml};
 
@@ -302,6 +304,14 @@ impl Vcenter {
         let log = self.vcsim.process.log()?;
         let panics: Vec<_> = log.lines().skip_while(|line| !line.contains("panic")).take(30).collect();
         ensure!(troubles.is_empty(), "vcsim failed:\n{troubles}\n{}", panics.join("\n"));
+        Ok(())
+    }
+
+    /// Fails if a SOAP request that has arrived since the last check breaks VMware's schema.
+    pub async fn ensure_valid_requests(&self) -> Result<()> {
+        let requests = std::mem::take(&mut self.proxy.state().unchecked);
+        let violations = Vec::from_iter(schema_violations(requests).await?);
+        ensure!(violations.is_empty(), "a vCenter would refuse these requests:\n{}", violations.join("\n"));
         Ok(())
     }
 

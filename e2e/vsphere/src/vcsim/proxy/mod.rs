@@ -26,6 +26,7 @@ use super::Settings;
 use super::admin::Admin;
 use super::call::{Call, Method};
 use super::fault::{Injected, MethodFault, Outcome};
+use super::schema::SoapRequest;
 use super::wire::{Reply, Request, VIM, Wire};
 use super::xml::{Ref, Xml};
 
@@ -42,6 +43,8 @@ pub struct Proxy {
 pub struct State {
     pub settings: Settings,
     pub log: Vec<Call>,
+    /// The SOAP requests that have not been checked against the schema yet.
+    pub unchecked: Vec<SoapRequest>,
     pub faults: Vec<Injected>,
     /// What went wrong between the proxy and vcsim.
     pub troubles: Vec<String>,
@@ -80,6 +83,10 @@ impl Proxy {
             let mut state = self.state();
             let fault = state.faults.iter().find(|fault| fault.claims(&call)).cloned();
             call.faulted = fault.is_some();
+            if !request.target.starts_with("/rest/") {
+                let (action, body) = (call.header("soapaction"), String::from_utf8_lossy(&request.body));
+                state.unchecked.push(SoapRequest { action: action.into(), body: body.into() });
+            }
             state.log.push(call.clone());
             (fault, state.log.len() - 1)
         };

@@ -2,6 +2,7 @@
 
 mod client;
 mod inventory;
+mod schema;
 mod tasks;
 
 use std::time::Duration;
