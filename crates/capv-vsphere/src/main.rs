@@ -188,6 +188,7 @@ impl VSphere {
                 control_planes: manager.optional_cache(),
                 deployments: manager.optional_cache(),
                 templates: shared.templates.clone(),
+                zones: shared.zones.clone(),
             }),
         };
         manager.add_controller(reconciler, &shared.vsphere_clusters, self.workers.clusters);

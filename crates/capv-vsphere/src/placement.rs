@@ -5,6 +5,7 @@ use std::sync::Arc;
 use keelson_core::{Cache, Failure, Key, Pass, Reconciled};
 
 use crate::api::{VSphereDeploymentZone, VSphereFailureDomain};
+use crate::vcenter::{self, Datacenter, Session};
 
 #[derive(Clone)]
 pub struct Zones {
@@ -16,6 +17,15 @@ pub struct Zones {
 pub struct Placement {
     pub zone: Arc<VSphereDeploymentZone>,
     pub domain: Arc<VSphereFailureDomain>,
+}
+
+impl Placement {
+    /// The zone's datacenter, narrowed to the zone's compute cluster.
+    pub async fn datacenter(&self, session: &Session) -> vcenter::Result<Datacenter> {
+        let topology = &self.domain.spec.topology;
+        let datacenter = session.datacenter(&topology.datacenter).await?;
+        session.narrow_to_zone(datacenter, topology.compute_cluster.as_deref()).await
+    }
 }
 
 impl Zones {

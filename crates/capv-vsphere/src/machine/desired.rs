@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use keelson_capi_types::MachineSpec;
 use keelson_core::Failure;
+use uuid::fmt::Hyphenated;
 
 use crate::api::{
     Addressing, BootstrapRef, CloneSpec, NetworkConfiguration, NetworkDevice, PowerOff, PowerOffMode,
@@ -55,20 +56,19 @@ pub fn patience(power_off: &PowerOff) -> Duration {
 pub fn provider_id(bios_uuid: &str) -> Result<String, Failure> {
     let malformed =
         || Failure::new("derive the provider ID", format!("the BIOS UUID {bios_uuid:?} is not a UUID"));
-    is_uuid(bios_uuid).then(|| format!("{PROVIDER_ID_PREFIX}{bios_uuid}")).ok_or_else(malformed)
+    bios_uuid
+        .parse::<Hyphenated>()
+        .map(|_| format!("{PROVIDER_ID_PREFIX}{bios_uuid}"))
+        .map_err(|_| malformed())
 }
 
 fn bios_uuid(provider_id: &str) -> Result<String, Failure> {
-    let uuid = provider_id.trim().strip_prefix(PROVIDER_ID_PREFIX).filter(|uuid| is_uuid(uuid));
+    let uuid =
+        provider_id.trim().strip_prefix(PROVIDER_ID_PREFIX).filter(|uuid| uuid.parse::<Hyphenated>().is_ok());
     uuid.map(String::from).ok_or_else(|| {
         Failure::new("read spec.providerID", format!("{provider_id:?} is not {PROVIDER_ID_PREFIX}UUID"))
             .permanent()
     })
-}
-
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
 fn place(clone: &mut CloneSpec, Placement { zone, domain }: &Placement) {

@@ -1,8 +1,8 @@
 //! Reads a little of every VM that the account can see.
 
-use super::properties::{Object, start_at, step, wanted};
+use super::properties::{start_at, step, visible, wanted};
 use super::wire::xml::Element;
-use super::{Error, MoRef, Result, Session};
+use super::{MoRef, Result, Session};
 
 /// Bootstrap data makes the extra configuration of a VM large.
 const CONFIGURATIONS_AT_ONCE: usize = 50;
@@ -26,7 +26,7 @@ impl Session {
             wanted("VirtualMachine", &["name", "config.uuid", "config.instanceUuid", "config.template"]);
         let found =
             self.retrieve(vec![properties, start_at(&self.well_known("rootFolder").await?, steps)]).await?;
-        let vms = readable(found)?.into_iter().filter(|(_, vm)| vm.get("config.template") != Some(true));
+        let vms = visible(found)?.into_iter().filter(|(_, vm)| vm.get("config.template") != Some(true));
         let listed = |(moref, vm): (MoRef, Element)| Listed {
             moref,
             name: vm.get("name").unwrap_or_default(),
@@ -50,7 +50,7 @@ impl Session {
             let starts = some.iter().map(|vm| start_at(&vm.moref, []));
             let search =
                 [wanted("VirtualMachine", &["config.extraConfig"])].into_iter().chain(starts).collect();
-            for (moref, properties) in readable(self.retrieve(search).await?)? {
+            for (moref, properties) in visible(self.retrieve(search).await?)? {
                 if properties.items("config.extraConfig").iter().any(is_it) {
                     found.extend(some.iter().find(|vm| vm.moref == moref));
                 }
@@ -58,11 +58,4 @@ impl Session {
         }
         Ok(found)
     }
-}
-
-/// Leaves out what has just gone, and what is not the account's to see.
-fn readable(objects: Vec<Object>) -> Result<Vec<(MoRef, Element)>> {
-    let is_hidden = |error: &Error| matches!(error, Error::Gone(_)) || error.is_fault("NoPermission");
-    let visible = objects.into_iter().filter(|object| !object.properties.as_ref().is_err_and(is_hidden));
-    visible.map(|object| Ok((object.moref, object.properties?))).collect()
 }

@@ -87,6 +87,11 @@ impl Error {
         matches!(self, Self::Fault(fault) if fault.kind == kind)
     }
 
+    /// Whether the account lacks a privilege for the call.
+    pub fn is_no_permission(&self) -> bool {
+        self.is_fault("NoPermission")
+    }
+
     /// For a call that changes nothing, a lost reply leaves nothing in doubt.
     pub(super) fn of_read(self) -> Self {
         match self {

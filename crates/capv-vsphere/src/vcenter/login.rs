@@ -176,7 +176,9 @@ impl Link {
                 Ok(login)
             }
             Ok(_) => Err(Error::lacks("session cookie")),
-            Err(Error::Fault(fault)) if matches!(fault.kind.as_str(), "InvalidLogin" | "NoPermission") => {
+            Err(ref error @ Error::Fault(ref fault))
+                if fault.kind == "InvalidLogin" || error.is_no_permission() =>
+            {
                 Err(self.refused(fault.to_string()))
             }
             Err(Error::NotAuthenticated) => Err(self.refused("NotAuthenticated".into())),

@@ -39,6 +39,7 @@ pub use self::login::About;
 pub use self::moref::MoRef;
 pub use self::policy::PolicyId;
 pub use self::refusals::Refusals;
+pub use self::rest::ModuleClusters;
 pub use self::sessions::{Session, Sessions, Settings};
 pub use self::task::{Task, TaskState};
 pub use self::trust::Trust;

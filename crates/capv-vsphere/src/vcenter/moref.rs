@@ -18,6 +18,10 @@ impl MoRef {
     pub fn task(id: impl Into<String>) -> Self {
         Self::new("Task", id)
     }
+
+    pub fn is_one_of(&self, types: &[&str]) -> bool {
+        types.contains(&self.kind.as_str())
+    }
 }
 
 impl Display for MoRef {

@@ -51,6 +51,13 @@ impl Object {
     }
 }
 
+/// Leaves out the objects that have just been deleted, and those that the account may not read.
+pub(super) fn visible(objects: Vec<Object>) -> Result<Vec<(MoRef, Element)>> {
+    let is_hidden = |error: &Error| matches!(error, Error::Gone(_)) || error.is_no_permission();
+    let visible = objects.into_iter().filter(|object| !object.properties.as_ref().is_err_and(is_hidden));
+    visible.map(|object| Ok((object.moref, object.properties?))).collect()
+}
+
 impl Session {
     /// Reads every page of a search, which is the [`wanted`] properties and then the [`start_at`] objects.
     pub(super) async fn retrieve(&self, search: Vec<Element>) -> Result<Vec<Object>> {

@@ -148,7 +148,7 @@ impl Fake {
 const CONTENT: &str = r#"<returnval><propertyCollector type="PropertyCollector">pc</propertyCollector>
     <sessionManager type="SessionManager">sm</sessionManager><searchIndex type="SearchIndex">si</searchIndex>
     <taskManager type="TaskManager">tm</taskManager><eventManager type="EventManager">em</eventManager>
-    <viewManager type="ViewManager">vm</viewManager></returnval>"#;
+    <viewManager type="ViewManager">vm</viewManager><rootFolder type="Folder">group-d1</rootFolder></returnval>"#;
 const NO_LOGIN: &str = r#"<returnval><objects><obj type="Task">1</obj><missingSet><path>info</path>
     <fault><fault xsi:type="NotAuthenticated"/></fault></missingSet></objects></returnval>"#;
 

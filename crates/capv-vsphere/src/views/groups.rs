@@ -40,12 +40,18 @@ struct Template {
 #[serde(default, rename_all = "camelCase")]
 struct TemplateSpec {
     infrastructure_ref: ProviderRef,
+    failure_domain: String,
 }
 
 impl MachineDeployment {
     /// The infrastructure template that its Machines are made from.
     pub fn machine_template(&self) -> &ProviderRef {
         &self.spec.template.spec.infrastructure_ref
+    }
+
+    /// The zone of its Machines. It is empty if they have none.
+    pub fn failure_domain(&self) -> &str {
+        &self.spec.template.spec.failure_domain
     }
 }
 

@@ -13,6 +13,7 @@ use super::record::VmRecord;
 use super::{Pass, Work, netplan};
 use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
 use crate::conditions::{self, reason};
+use crate::placement::Placement;
 use crate::vcenter::{
     self, Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, MoRef, NewNic, Provisioning,
 };
@@ -122,7 +123,9 @@ impl Work<'_> {
         request.extra_config.extend(bootstrap.iter().flat_map(Bootstrap::extra_config));
         request.extra_config.insert(CLONE_ID_KEY.into(), record.clone_id.get_or_insert(uid).clone());
         request.extra_config.insert(OWNER_KEY.into(), self.pass.key().to_string());
-        let plan = self.resolve(request).await.attempt(ATTEMPT)?;
+        let zone = self.relatives.machine.as_ref().map_or("", |machine| &machine.spec.failure_domain);
+        let placement = self.reconciler.zones.placement(self.pass, zone)?;
+        let plan = self.resolve(request, placement).await.attempt(ATTEMPT)?;
         if let (Some(provider), None) = (&spec.crypto_key_id, &record.encryption_key) {
             record.encryption_key = Some(self.generate_key(provider).await?);
         }
@@ -154,15 +157,24 @@ impl Work<'_> {
     }
 
     /// Looks up all that the spec names in the inventory.
-    async fn resolve(&self, mut request: CloneRequest) -> vcenter::Result<ClonePlan> {
+    async fn resolve(
+        &self,
+        mut request: CloneRequest,
+        placement: Option<Placement>,
+    ) -> vcenter::Result<ClonePlan> {
         fn named(field: Option<&String>) -> &str {
             field.map_or("", String::as_str)
         }
 
         let (session, spec) = (self.session, &self.object.spec.clone);
-        let datacenter = self.datacenter().await?;
+        let mut datacenter = self.datacenter().await?;
+        if let Some(Placement { domain, .. }) = placement {
+            let cluster = domain.spec.topology.compute_cluster.as_deref();
+            datacenter = session.narrow_to_zone(datacenter, cluster).await?;
+        }
         let template = session.template(&datacenter, &spec.template).await?;
         let pool = session.resource_pool(&datacenter, named(spec.resource_pool.as_ref())).await?;
+        datacenter.ensure_in_zone(&pool)?;
         let (datastore, policy) = (named(spec.datastore.as_ref()), named(spec.storage_policy_name.as_ref()));
         request.datastore = session.choose_datastore(&datacenter, &pool, datastore, policy).await?;
         request.folder = session.folder(&datacenter, named(spec.folder.as_ref())).await?;

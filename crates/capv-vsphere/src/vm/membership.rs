@@ -7,7 +7,6 @@ use keelson_core::{Change, Failure, Permit, Result};
 use super::{Work, deletion};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::cluster::own_modules;
-use crate::placement::Placement;
 use crate::vcenter::Vm;
 use crate::views::KubeadmControlPlane;
 
@@ -18,21 +17,21 @@ impl Work<'_> {
     ///
     /// An edit replaces the whole group, so another shard's can undo ours. Every pass reads it back.
     pub(super) async fn join_group(&mut self, vm: &Vm) -> Result<()> {
-        let domain = match self.reconciler.zones.placement(self.pass, &self.zone()?) {
-            Ok(Some(Placement { domain, .. })) => domain,
+        let placement = match self.reconciler.zones.placement(self.pass, &self.zone()?) {
+            Ok(Some(placement)) => placement,
             Err(failure) if self.pass.status().ready != Some(true) => return Err(failure.into()),
             // A machine that is in service does not depend on its zone.
             _ => return Ok(()),
         };
-        let (session, topology) = (self.session, &domain.spec.topology);
+        let (session, topology) = (self.session, &placement.domain.spec.topology);
         let Some(group) = topology.hosts.as_ref().map(|hosts| &hosts.vm_group_name) else { return Ok(()) };
         let step = format!("add the VM to the group {group}");
         let name = topology
             .compute_cluster
             .as_ref()
             .ok_or_else(|| Failure::new(&step, "its failure domain has no computeCluster"))?;
-        let cluster =
-            session.compute_cluster(&self.datacenter().await.attempt(&step)?, name).await.attempt(&step)?;
+        let datacenter = placement.datacenter(session).await.attempt(&step)?;
+        let cluster = session.compute_cluster(&datacenter, name).await.attempt(&step)?;
         let is_member = session
             .groups(&cluster)
             .await
@@ -74,11 +73,16 @@ impl Work<'_> {
     }
 
     pub(super) async fn join_module(&mut self, vm: &Vm) -> Result<()> {
-        let Some(module) =
-            self.module().filter(|module| self.pass.status().module_uuid.as_ref() != Some(module))
-        else {
+        let modules = self.modules_of_group().unwrap_or_default();
+        if modules.is_empty()
+            || self.pass.status().module_uuid.as_ref().is_some_and(|it| modules.contains(it))
+        {
             return Ok(());
-        };
+        }
+        let module =
+            self.session.module_for(&vm.moref, modules).await.attempt("choose the VM's cluster module")?;
+        // The cluster's controller may still be creating the module. Its record then wakes this VM.
+        let Some(module) = module else { return Ok(()) };
         let (session, step) = (self.session, format!("add the VM to cluster module {module}"));
         // A module that is gone is the cluster's to make anew, and the new record wakes this VM.
         let Some(members) = session.module_members(&module).await.attempt(&step)? else { return Ok(()) };
@@ -92,7 +96,7 @@ impl Work<'_> {
             match self.pass.change(change, add).await? {
                 // A module only asks for different hosts, which is not worth a machine.
                 Err(error) if error.is_fault("Unsuccessful") => {
-                    let text = format!("Failed to {step}, which may be another compute cluster's: {error}");
+                    let text = format!("Failed to {step}: {error}");
                     self.pass.emit_warning("NotInClusterModule", text);
                     return Ok(());
                 }
@@ -103,8 +107,8 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// The module of the Machine's control plane or MachineDeployment. The two may share a name.
-    fn module(&self) -> Option<String> {
+    /// The modules of the Machine's control plane or MachineDeployment. The two may share a name.
+    fn modules_of_group(&self) -> Option<Vec<String>> {
         let machine = self.relatives.machine.as_ref().filter(|_| self.reconciler.anti_affinity)?;
         let cluster = self
             .relatives
@@ -117,10 +121,9 @@ impl Work<'_> {
         } else {
             contract::deployment_name(machine)?
         };
-        let mut modules = own_modules(cluster).into_iter();
-        let module = modules
-            .find(|module| module.control_plane == control_plane && module.target_object_name == owner)?;
-        Some(module.module_uuid)
+        let mut modules = own_modules(cluster);
+        modules.retain(|module| module.control_plane == control_plane && module.target_object_name == owner);
+        Some(modules.into_iter().map(|module| module.module_uuid).collect())
     }
 
     pub(super) async fn leave_module(&mut self, vm: &Vm) -> Result<()> {

@@ -12,8 +12,6 @@ use super::{Pass, Work, status};
 use crate::conditions::{self, PROVISIONED, reason};
 use crate::vcenter::{self, Fault, MoRef, Task, TaskState, Vm};
 
-const NO_PERMISSION: &str = "NoPermission";
-
 /// What `status.taskRef` says of an object whose VM has not been found yet.
 pub(super) enum EarlierClone {
     None,
@@ -54,7 +52,7 @@ impl Work<'_> {
         // Once there is a VM, its own state says what became of a task.
         let awaits_vm = self.bios_uuid().is_none();
         let task = match self.session.task(&moref).await {
-            Err(error) if error.is_fault(NO_PERMISSION) && awaits_vm => {
+            Err(error) if error.is_no_permission() && awaits_vm => {
                 return Ok(EarlierClone::Unreadable(failure(step, &error)));
             }
             task => unless_hidden(task).attempt(step)?,
@@ -182,7 +180,7 @@ impl Work<'_> {
 /// The right to read a task comes from its VM, and ends when that is destroyed.
 fn unless_hidden(task: vcenter::Result<Option<Task>>) -> vcenter::Result<Option<Task>> {
     match task {
-        Err(error) if error.is_fault(NO_PERMISSION) => Ok(None),
+        Err(error) if error.is_no_permission() => Ok(None),
         task => task,
     }
 }

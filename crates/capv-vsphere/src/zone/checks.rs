@@ -57,7 +57,13 @@ pub struct Survey<'a> {
 impl<'a> Survey<'a> {
     pub async fn start(session: &'a Session, domain: &'a VSphereFailureDomainSpec) -> Result<Self, Finding> {
         let datacenter = session.datacenter(&domain.topology.datacenter).await;
-        Ok(Self { session, domain, datacenter: DOMAIN.judge(datacenter.attempt("find the datacenter"))? })
+        let datacenter = DOMAIN.judge(datacenter.attempt("find the datacenter"))?;
+        let narrowed = session.narrow_to_zone(datacenter, domain.topology.compute_cluster.as_deref()).await;
+        Ok(Self {
+            session,
+            domain,
+            datacenter: COMPUTE_CLUSTER.judge(narrowed.attempt("find the compute cluster"))?,
+        })
     }
 
     /// Returns the zone's pool, if it names one.
@@ -77,15 +83,11 @@ impl<'a> Survey<'a> {
 
     pub async fn domain(&self, pool: Option<&ResourcePool>) -> Result<(), Finding> {
         let Self { session, datacenter, domain } = self;
-        let Topology { compute_cluster, datastore, networks, network_configurations, .. } = &domain.topology;
+        let Topology { datastore, networks, network_configurations, .. } = &domain.topology;
         REGION.judge(self.tag(&domain.region).await)?;
         ZONE.judge(self.tag(&domain.zone).await)?;
-        if let Some(name) = compute_cluster {
-            let cluster = COMPUTE_CLUSTER.judge(self.compute_cluster().await)?;
-            if pool.is_some_and(|pool| pool.owner != cluster) {
-                let cause = format!("it is not in the compute cluster {name}");
-                return Err(Finding { check: POOL_OWNER, failure: mismatch("check the pool", cause) });
-            }
+        if let Some(pool) = pool {
+            POOL_OWNER.judge(datacenter.ensure_in_zone(pool).attempt("check the pool"))?;
         }
         if let Some(name) = datastore {
             DATASTORE.judge(session.datastore(datacenter, name).await.attempt("find the datastore"))?;

@@ -37,7 +37,7 @@ impl DoctorCheck for LostModules {
         let modules = session.modules().await.attempt(&step)?;
         let claims: Vec<_> =
             examination.fetch_in_all_namespaces::<VSphereCluster>("").await?.iter().map(text_of).collect();
-        for id in modules.iter().filter(|id| !claims.iter().any(|text| text.contains(*id))) {
+        for id in modules.keys().filter(|id| !claims.iter().any(|text| text.contains(*id))) {
             if !session.module_has_vms(id).await.attempt(&step)? {
                 let resource = format!("cluster module {id} on {server}");
                 examination.report([Finding::orphan(resource, "it is empty, as a lost reply leaves one")]);

@@ -2,39 +2,33 @@
 //! their VMs on different hosts.
 
 mod doctor;
+mod groups;
 mod plan;
 mod records;
 mod resource;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use keelson_capi_types::indexes::by_cluster;
-use keelson_capi_types::{ProviderRef, contract};
 use keelson_conditions::Condition;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Cache, Error, Failure, Ownership, Result};
-use kube::api::ObjectMeta;
+use keelson_core::{Error, Failure, Ownership, Result};
 
 pub use self::doctor::LostModules;
-use self::plan::{Group, title};
+pub use self::groups::MachineGroups;
+use self::groups::has_lost_its_group;
+use self::plan::title;
 pub use self::records::own as own_modules;
 pub use self::resource::Unrecorded;
 use self::resource::{Claimed, Purpose, Wanted};
 use super::{ClusterReconciler, Pass};
-use crate::api::{ClusterModule, VSphereCluster, VSphereMachineTemplate};
+use crate::api::{ClusterModule, VSphereCluster};
 use crate::conditions::MISCONFIGURED;
 use crate::logins::Access;
-use crate::vcenter::{ResourcePool, Session};
-use crate::views::{KubeadmControlPlane, MachineDeployment};
+use crate::vcenter::{ModuleClusters, ResourcePool, Session};
 
 pub const READY: &str = "ClusterModulesReady";
-
-/// The kinds that decide which modules a cluster needs.
-pub struct MachineGroups {
-    pub control_planes: Cache<KubeadmControlPlane>,
-    pub deployments: Cache<MachineDeployment>,
-    pub templates: Cache<VSphereMachineTemplate>,
-}
 
 impl ClusterReconciler {
     /// Gives each group of the Cluster its module, and sets the condition.
@@ -75,27 +69,34 @@ impl ClusterReconciler {
         kinds: &MachineGroups,
         cluster: &str,
     ) -> Result<Vec<String>> {
-        let modules = self.observe_modules(pass, session).await?;
+        let (modules, listed) = self.observe_modules(pass, session).await?;
         let groups = kinds.groups(pass, cluster)?;
-        let plan = plan::plan(&groups, &modules)?;
         let mut setbacks = Setbacks::default();
-        for module in plan.destroy {
+        for module in plan::obsolete(&groups, &modules)? {
             setbacks.note(self.retire(pass, session, module, cluster).await)?;
         }
         let mut standalone = Vec::new();
-        for group in plan.create {
-            let Some(pool) = setbacks.note(kinds.pool(pass, session, group).await)?.flatten() else {
-                continue;
+        for group in &groups {
+            let has_module = modules.iter().any(|module| group.owns(module));
+            let pools = match kinds.pools(pass, session, group).await {
+                // A wrong template does not harm the modules that exist, and the group's machines report it.
+                Err(failure) if has_module && failure.reason() == Some(MISCONFIGURED) => continue,
+                pools => setbacks.note(pools.map_err(Error::from))?.unwrap_or_default(),
             };
-            let Some(compute_cluster) = pool.compute_cluster() else {
+            let compute_clusters: BTreeSet<_> =
+                pools.iter().filter_map(ResourcePool::compute_cluster).collect();
+            if compute_clusters.is_empty() && !pools.is_empty() && !has_module {
                 standalone.push(title(group.control_plane, &group.name));
-                continue;
-            };
-            let mut wanted = Wanted { session, group, compute_cluster, unrecorded: &self.unrecorded };
-            if setbacks.note(pass.ensure(&mut wanted).await)?.is_some() {
-                self.unrecorded.record(pass).await?;
-                // The recorded reply is all the proof that a module can have.
-                pass.clear_intent().await?;
+            }
+            for compute_cluster in compute_clusters {
+                let mut wanted = Wanted { session, group, compute_cluster, unrecorded: &self.unrecorded };
+                if group.lacks_module_in(compute_cluster, &modules, &listed)
+                    && setbacks.note(pass.ensure(&mut wanted).await)?.is_some()
+                {
+                    self.unrecorded.record(pass).await?;
+                    // The recorded reply is all the proof that a module can have.
+                    pass.clear_intent().await?;
+                }
             }
         }
         setbacks.into_result().map(|()| standalone)
@@ -103,7 +104,11 @@ impl ClusterReconciler {
 
     /// The modules that exist, now recorded. Those that vCenter says are gone are dropped, to be made anew.
     /// A cluster that names another's module is refused.
-    async fn observe_modules(&self, pass: &mut Pass, session: &Session) -> Result<Vec<ClusterModule>> {
+    async fn observe_modules(
+        &self,
+        pass: &mut Pass,
+        session: &Session,
+    ) -> Result<(Vec<ClusterModule>, ModuleClusters)> {
         self.unrecorded.record(pass).await?;
         let modules = records::claimed(pass.object())?;
         let clusters = if modules == records::own(pass.object()) {
@@ -116,16 +121,19 @@ impl ClusterReconciler {
                 return Err(why.into());
             }
         }
-        // The list only saves a call for each module. Nothing but a 404 proves that one is gone.
-        let listed =
-            if modules.is_empty() { Vec::new() } else { session.modules().await.unwrap_or_default() };
-        let purpose = Purpose::Keep { listed };
+        // A module that is missing from the list may still exist. Only a 404 proves that it is gone.
+        let listed = if modules.is_empty() {
+            ModuleClusters::new()
+        } else {
+            session.modules().await.unwrap_or_default()
+        };
+        let purpose = Purpose::Keep { listed: &listed };
         let seen =
             pass.observe(&mut Claimed { session, modules: &modules, clusters: &clusters, purpose }).await?;
         for id in &seen.missing {
             forget(pass, id).await?;
         }
-        Ok(seen.ours)
+        Ok((seen.ours, listed))
     }
 
     /// Destroys the module of a group that is gone, once the group's VMs have left it.
@@ -169,40 +177,6 @@ impl ClusterReconciler {
     }
 }
 
-impl MachineGroups {
-    fn groups(&self, pass: &Pass, cluster: &str) -> Result<Vec<Group>, Failure> {
-        let planes =
-            pass.list_indexed(&self.control_planes, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
-        let deployments =
-            pass.list_indexed(&self.deployments, by_cluster(), cluster, |meta, _| counts(meta, cluster))?;
-        let group = |control_plane, meta: &ObjectMeta, template: &ProviderRef| Group {
-            control_plane,
-            name: meta.name.clone().unwrap_or_default(),
-            template: template.clone(),
-        };
-        let planes = planes.iter().map(|it| group(true, &it.metadata, it.machine_template()));
-        let deployments = deployments.iter().map(|it| group(false, &it.metadata, it.machine_template()));
-        Ok(planes.chain(deployments).collect())
-    }
-
-    /// The pool of the group's machines, unless they are another provider's or on another server.
-    async fn pool(&self, pass: &Pass, session: &Session, group: &Group) -> Result<Option<ResourcePool>> {
-        let Some(name) = group.template.name_of::<VSphereMachineTemplate>() else { return Ok(None) };
-        let step = format!("find the compute cluster of {}", title(group.control_plane, &group.name));
-        let template = pass.get(&self.templates, &pass.key().sibling(name))?.ok_or_else(|| {
-            let cause = format!("VSphereMachineTemplate {name} does not exist");
-            Failure::new(&step, cause).with_reason(MISCONFIGURED)
-        })?;
-        let Some(spec) = template.spec.machine().map(|machine| &machine.clone) else { return Ok(None) };
-        if spec.server.as_ref().is_some_and(|server| *server != pass.object().spec.server) {
-            return Ok(None);
-        }
-        let datacenter = session.datacenter(spec.datacenter()).await.attempt(&step)?;
-        let pool = spec.resource_pool.as_deref().unwrap_or_default();
-        Ok(Some(session.resource_pool(&datacenter, pool).await.attempt(step)?))
-    }
-}
-
 /// The record stays until the module is gone.
 async fn destroy(
     pass: &mut Pass,
@@ -221,20 +195,6 @@ async fn forget(pass: &mut Pass, id: &str) -> Result<()> {
 
 async fn all_clusters(pass: &Pass) -> Result<Vec<Arc<VSphereCluster>>, Failure> {
     pass.fetch_all("", |_, cluster| cluster.is_some()).await
-}
-
-fn counts(group: &ObjectMeta, cluster: &str) -> bool {
-    contract::cluster_label(group) == Some(cluster) && group.deletion_timestamp.is_none()
-}
-
-/// Asks the API server, since after a move the cache may see the Cluster resume before it sees the group.
-async fn has_lost_its_group(pass: &Pass, module: &ClusterModule, cluster: &str) -> Result<bool, Failure> {
-    let key = pass.key().sibling(&module.target_object_name);
-    Ok(if module.control_plane {
-        pass.fetch::<KubeadmControlPlane>(&key).await?.is_none_or(|it| !counts(&it.metadata, cluster))
-    } else {
-        pass.fetch::<MachineDeployment>(&key).await?.is_none_or(|it| !counts(&it.metadata, cluster))
-    })
 }
 
 /// Lets the other modules have their turn when one fails, or has a change planned.

@@ -15,7 +15,7 @@ use super::records;
 use crate::api::{ClusterModule, VSphereCluster};
 use crate::cluster::Pass;
 use crate::conditions::MISCONFIGURED;
-use crate::vcenter::{self, MoRef, Session};
+use crate::vcenter::{self, MoRef, ModuleClusters, Session};
 
 /// What the schema accepts.
 const MAX_MODULES: usize = 512;
@@ -43,13 +43,13 @@ pub struct Claimed<'a> {
     pub modules: &'a [ClusterModule],
     /// The VSphereClusters that may claim them too.
     pub clusters: &'a [Arc<VSphereCluster>],
-    pub purpose: Purpose,
+    pub purpose: Purpose<'a>,
 }
 
-pub enum Purpose {
-    /// With the IDs that vCenter has just listed, which saves a read of each.
+pub enum Purpose<'a> {
+    /// With the modules that vCenter has just listed, which saves a read of each.
     Keep {
-        listed: Vec<String>,
+        listed: &'a ModuleClusters,
     },
     Destroy,
 }
@@ -66,7 +66,7 @@ impl Locator<VSphereCluster> for Claimed<'_> {
     }
 
     async fn read(&mut self, _: &mut Pass, id: &str) -> Result<Option<ClusterModule>> {
-        let exists = matches!(&self.purpose, Purpose::Keep { listed } if listed.iter().any(|it| it == id))
+        let exists = matches!(&self.purpose, Purpose::Keep { listed } if listed.contains_key(id))
             || self.session.module_exists(id).await.attempt(format!("check cluster module {id}"))?;
         Ok(self.modules.iter().find(|module| exists && module.module_uuid == id).cloned())
     }
@@ -117,7 +117,7 @@ impl Destroyer<VSphereCluster> for Claimed<'_> {
     }
 }
 
-/// The module of a group that has none.
+/// The module that a group lacks in one compute cluster.
 pub struct Wanted<'a> {
     pub session: &'a Session,
     pub group: &'a Group,
@@ -181,7 +181,11 @@ impl Creator<VSphereCluster> for Wanted<'_> {
     }
 
     fn describe(&self, _: &String) -> Change {
-        Change::create(RESOURCE, format!("for {}", self.owner()), "it has none")
+        Change::create(
+            RESOURCE,
+            format!("for {}", self.owner()),
+            &format!("it has none in the compute cluster {}", self.compute_cluster.id),
+        )
     }
 
     async fn create(&self, permit: CreatePermit<'_>, uid: &String) -> vcenter::Result<ClusterModule> {

@@ -1,35 +1,44 @@
-//! Resolves names in the inventory. A name is an absolute or relative path, a bare name, a pattern with
-//! `*`, or an id. An empty one is the default, where there is one. Answers are cached for a while.
+//! Resolves the names of inventory objects, and caches the answers for a while.
+//!
+//! A name is an absolute or relative path, a bare name, a pattern, or an ID. It must match exactly one
+//! object. An empty name means the default, for the kinds that have one.
 
+mod finder;
 mod memo;
 mod network;
+mod pattern;
+#[cfg(test)]
+mod tests;
 mod tree;
 
+use uuid::fmt::Hyphenated;
+
+use self::finder::{COMPUTE_CLUSTER, DATACENTER, DATASTORE, FOLDER, Kind, NETWORK, POOL, TEMPLATE, VAPP};
 pub(super) use self::memo::LookupCache;
 pub use self::network::Network;
-use self::tree::{Found, Kind, Node, Tree};
+use self::tree::Entry;
 use super::error::unless_gone;
 use super::properties::{start_at, step, wanted};
-use super::wire::xml::Element;
 use super::{Error, MoRef, Result, Session};
 
-const DATACENTER: Kind = Kind { noun: "datacenter", types: &["Datacenter"] };
-const FOLDER: Kind = Kind { noun: "folder", types: &["Folder"] };
-const TEMPLATE: Kind = Kind { noun: "template", types: &["VirtualMachine"] };
-const POOL: Kind = Kind { noun: "resource pool", types: &["ResourcePool", "VirtualApp"] };
-const CLUSTER: Kind = Kind { noun: "compute cluster", types: &["ClusterComputeResource"] };
-const COMPUTE: Kind =
-    Kind { noun: "compute resource", types: &["ClusterComputeResource", "ComputeResource"] };
-const DATASTORE: Kind = Kind { noun: "datastore", types: &["Datastore"] };
+const DEFAULT_POOL: &str = "*/Resources";
 
+/// The datacenter in which names are resolved.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Datacenter {
     pub moref: MoRef,
-    pub path: String,
-    vms: Found,
-    hosts: Found,
-    datastores: Found,
-    networks: Found,
+    path: String,
+    vms: Entry,
+    hosts: Entry,
+    datastores: Entry,
+    networks: Entry,
+    /// Set if the names are resolved for a zone. If a name matches several objects, the zone's are preferred.
+    zone: Option<Zone>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Zone {
+    compute_cluster: Option<MoRef>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,85 +48,122 @@ pub struct ResourcePool {
     pub owner: MoRef,
 }
 
+impl Datacenter {
+    fn zone_cluster(&self) -> Option<&MoRef> {
+        self.zone.as_ref()?.compute_cluster.as_ref()
+    }
+
+    /// Fails if the names are resolved for a zone whose compute cluster does not have the pool.
+    pub fn ensure_in_zone(&self, pool: &ResourcePool) -> Result<()> {
+        match self.zone_cluster() {
+            Some(cluster) if *cluster != pool.owner => Err(Error::Invalid(format!(
+                "the resource pool {} is not in the zone's compute cluster, {}",
+                pool.moref.id, cluster.id
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells the cached answers of different datacenters and zones apart.
+    fn cache_key(&self) -> String {
+        format!("{} {:?}", self.moref.id, self.zone)
+    }
+}
+
 impl ResourcePool {
     /// `None` on a standalone host.
     pub fn compute_cluster(&self) -> Option<&MoRef> {
-        Some(&self.owner).filter(|owner| CLUSTER.types.contains(&owner.kind.as_str()))
+        Some(&self.owner).filter(|owner| owner.is_one_of(COMPUTE_CLUSTER.types))
     }
 }
 
 impl Session {
-    /// The default is the only one.
+    /// The default is the only datacenter.
     pub async fn datacenter(&self, name: &str) -> Result<Datacenter> {
         let lookup = async {
-            let root = Found { moref: self.well_known("rootFolder").await?, path: String::new() };
-            let Found { moref, path } = self.tree(&root).await?.find(&DATACENTER, or_default(name, "*"))?;
-            let folders = self
-                .properties(&moref, &["vmFolder", "hostFolder", "datastoreFolder", "networkFolder"])
-                .await?;
-            let folder = |name: &str| -> Result<Found> {
-                Ok(Found {
-                    moref: folders.require_ref(&format!("{name}Folder"))?,
-                    path: format!("{path}/{name}"),
-                })
+            let (root, name) = (self.root().await?, or_default(name, "*"));
+            let Entry { moref, path } =
+                only(&DATACENTER, name, self.matches(&DATACENTER, &root, &root, name).await?)?;
+            let folders = ["vmFolder", "hostFolder", "datastoreFolder", "networkFolder"];
+            let folders = self.properties(&moref, &folders).await?;
+            let folder = |name: &str| -> Result<Entry> {
+                let moref = folders.require_ref(&format!("{name}Folder"))?;
+                Ok(Entry { moref, path: format!("{path}/{name}") })
             };
             let (vms, hosts) = (folder("vm")?, folder("host")?);
             let (datastores, networks) = (folder("datastore")?, folder("network")?);
-            Ok(Datacenter { moref, path, vms, hosts, datastores, networks })
+            Ok(Datacenter { moref, path, vms, hosts, datastores, networks, zone: None })
         };
         self.memo.get(&[name], lookup).await
+    }
+
+    /// Narrows the look-ups in a datacenter to a zone, which may have a compute cluster.
+    pub async fn narrow_to_zone(&self, datacenter: Datacenter, cluster: Option<&str>) -> Result<Datacenter> {
+        let mut narrowed = Datacenter { zone: Some(Zone { compute_cluster: None }), ..datacenter };
+        if let Some(name) = cluster {
+            narrowed.zone =
+                Some(Zone { compute_cluster: Some(self.compute_cluster(&narrowed, name).await?) });
+        }
+        Ok(narrowed)
     }
 
     /// The default is the datacenter's `vm` folder.
     pub async fn folder(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
         match name {
             "" => Ok(datacenter.vms.moref.clone()),
-            name => self.resolve(&datacenter.vms, &FOLDER, name).await,
+            name => self.find_cached(datacenter, &FOLDER, &datacenter.vms, name).await,
         }
     }
 
-    /// The path of a cluster or a host stands for its root pool. The default is that of the only one.
+    /// The default is the root pool of the zone's compute cluster, or else of the only cluster or host.
     pub async fn resource_pool(&self, datacenter: &Datacenter, name: &str) -> Result<ResourcePool> {
         let lookup = async {
-            let moref = match self.search(&datacenter.hosts, &POOL, or_default(name, "*/Resources")).await {
-                Err(missing @ Error::NotFound { .. }) if name.contains('/') => {
-                    self.root_pool(datacenter, name).await?.ok_or(missing)?
+            let moref = match (or_default(name, DEFAULT_POOL), datacenter.zone_cluster()) {
+                (DEFAULT_POOL, Some(cluster)) => {
+                    self.properties(cluster, &["resourcePool"]).await?.require_ref("resourcePool")?
                 }
-                found => found?,
+                (name, _) => match self.find(datacenter, &POOL, &datacenter.hosts, name).await {
+                    Err(Error::NotFound { .. }) => {
+                        self.find(datacenter, &VAPP, &datacenter.hosts, name).await?
+                    }
+                    found => found?,
+                },
             };
-            let owner = self.properties(&moref, &["owner"]).await?.require_ref("owner")?;
-            Ok(ResourcePool { moref, owner })
+            self.pool(moref).await
         };
-        self.memo.get(&[&datacenter.moref.id, name], lookup).await
+        self.memo.get(&[&datacenter.cache_key(), name], lookup).await
     }
 
-    async fn root_pool(&self, datacenter: &Datacenter, path: &str) -> Result<Option<MoRef>> {
-        match self.search(&datacenter.hosts, &COMPUTE, path).await {
-            Err(Error::NotFound { .. }) => Ok(None),
-            owner => Ok(self.properties(&owner?, &["resourcePool"]).await?.ref_at("resourcePool")),
-        }
+    /// The pool that a VM is in at this moment.
+    pub async fn pool_of(&self, vm: &MoRef) -> Result<ResourcePool> {
+        self.pool(self.properties(vm, &["resourcePool"]).await?.require_ref("resourcePool")?).await
+    }
+
+    async fn pool(&self, moref: MoRef) -> Result<ResourcePool> {
+        let owner = self.properties(&moref, &["owner"]).await?.require_ref("owner")?;
+        Ok(ResourcePool { moref, owner })
     }
 
     pub async fn compute_cluster(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
-        self.resolve(&datacenter.hosts, &CLUSTER, name).await
+        self.find_cached(datacenter, &COMPUTE_CLUSTER, &datacenter.hosts, name).await
     }
 
-    /// The default is the only one.
+    /// The default is the only datastore.
     pub async fn datastore(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
-        self.resolve(&datacenter.datastores, &DATASTORE, or_default(name, "*")).await
+        self.find_cached(datacenter, &DATASTORE, &datacenter.datastores, or_default(name, "*")).await
     }
 
-    /// The template with this instance UUID, or else this name.
+    /// The template with this instance UUID, or else with this name.
     pub async fn find_template(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
         let lookup = async {
-            if is_uuid(name)
+            if name.parse::<Hyphenated>().is_ok()
                 && let Some(template) = self.find_vm_by_instance_uuid(Some(datacenter), name).await?
             {
                 return Ok(template);
             }
-            self.search(&datacenter.vms, &TEMPLATE, name).await
+            self.find(datacenter, &TEMPLATE, &datacenter.vms, name).await
         };
-        self.memo.get(&[TEMPLATE.noun, &datacenter.moref.id, name], lookup).await
+        self.memo.get(&[TEMPLATE.noun, &datacenter.cache_key(), name], lookup).await
     }
 
     pub async fn host_name(&self, host: &MoRef) -> Result<String> {
@@ -125,12 +171,12 @@ impl Session {
         self.memo.get(&["host", &host.id], lookup).await
     }
 
-    /// Has every name resolved afresh. A failed clone, and a cached object found gone, do so unasked.
+    /// Empties the cache of names. That also happens when a clone fails, or a cached object is found gone.
     pub fn forget_inventory(&self) {
         self.memo.clear();
     }
 
-    /// For the result of a call on an object that came from the cache.
+    /// Passes on the result of a call on a cached object, and empties the cache if the object is gone.
     pub(super) fn forgetting_if_gone<T>(&self, result: Result<T>) -> Result<T> {
         if matches!(result, Err(Error::Gone(_))) {
             self.forget_inventory();
@@ -138,138 +184,86 @@ impl Session {
         result
     }
 
-    async fn resolve(&self, root: &Found, kind: &Kind, name: &str) -> Result<MoRef> {
-        self.memo.get(&[kind.noun, &root.moref.id, name], self.search(root, kind, name)).await
+    async fn find_cached(
+        &self,
+        datacenter: &Datacenter,
+        kind: &Kind,
+        folder: &Entry,
+        name: &str,
+    ) -> Result<MoRef> {
+        let lookup = self.find(datacenter, kind, folder, name);
+        self.memo.get(&[kind.noun, &datacenter.cache_key(), name], lookup).await
     }
 
-    async fn search(&self, root: &Found, kind: &Kind, name: &str) -> Result<MoRef> {
-        // A plain path needs no listing, and may lead into another datacenter.
-        if is_plain_path(name)
-            && let Some(found) = self.at_path(name).await?.filter(|found| kind.types.contains(&&*found.kind))
+    /// The one object that `name` stands for. `folder` is the datacenter's folder for objects of this kind.
+    async fn find(&self, datacenter: &Datacenter, kind: &Kind, folder: &Entry, name: &str) -> Result<MoRef> {
+        if let Some(moref) = finder::as_reference(name).filter(|moref| moref.is_one_of(kind.types))
+            && unless_gone(self.properties(&moref, &["name"]).await)?.is_some()
         {
-            return Ok(found);
+            return Ok(moref);
         }
-        self.search_listing(&self.tree(root).await?, kind, name).await
-    }
-
-    /// An ID may be that of an object in another datacenter.
-    async fn search_listing(&self, tree: &Tree, kind: &Kind, name: &str) -> Result<MoRef> {
-        let missing = match tree.find(kind, name) {
-            Err(missing @ Error::NotFound { .. }) => missing,
-            found => return Ok(found?.moref),
-        };
-        let (named_type, id) = name.split_once(':').map_or((None, name), |(type_, id)| (Some(type_), id));
-        for type_ in kind.types.iter().filter(|type_| named_type.map_or(is_id(id), |named| named == **type_))
+        // A full path needs no listing, except a network's: port groups on two switches can share a path.
+        if *kind != NETWORK
+            && name.starts_with('/')
+            && !name.contains(['*', '?', '[', '\\'])
+            && let Some(moref) = self.at_path(name).await?.filter(|moref| moref.is_one_of(kind.types))
         {
-            let moref = MoRef::new(*type_, id);
-            if unless_gone(self.properties(&moref, &["name"]).await)?.is_some() {
-                return Ok(moref);
-            }
+            return Ok(moref);
         }
-        Err(missing)
+        // govmomi looks for a folder in the whole datacenter, and for any other kind in that kind's folder.
+        let whole = Entry { path: datacenter.path.clone(), moref: datacenter.moref.clone() };
+        let base = if *kind == FOLDER { &whole } else { folder };
+        let matches = Box::pin(self.matches(kind, base, folder, name)).await?;
+        Ok(only(kind, name, self.prefer_zone(datacenter, matches).await?)?.moref)
     }
 
-    /// Of several objects with one path, as port groups can have, vCenter gives any one.
-    async fn at_path(&self, path: &str) -> Result<Option<MoRef>> {
-        let request = Element::method("FindByInventoryPath", &self.well_known("searchIndex").await?)
-            .field("inventoryPath", path.trim_end_matches('/'));
-        Ok(self.read(&request).await?.ref_at("returnval"))
+    async fn matches(&self, kind: &Kind, base: &Entry, folder: &Entry, name: &str) -> Result<Vec<Entry>> {
+        let matches = self.govmomi_matches(kind, base, name).await?;
+        if matches.is_empty() { self.loose_matches(kind, folder, name).await } else { Ok(matches) }
     }
 
-    /// Lists the folders below `root`, what they hold, and resource pools, in one search.
-    async fn tree(&self, root: &Found) -> Result<Tree> {
-        let steps = [
-            step("children", "Folder", "childEntity", &["children", "rootPool"]),
-            step("rootPool", "ComputeResource", "resourcePool", &["pools"]),
-            step("pools", "ResourcePool", "resourcePool", &["pools"]),
-        ];
-        let search = vec![wanted("ManagedEntity", &["name", "parent"]), start_at(&root.moref, steps)];
-        let mut tree = Tree { root: root.moref.clone(), root_path: root.path.clone(), nodes: [].into() };
-        for object in self.forgetting_if_gone(self.retrieve(search).await)? {
-            let properties = match object.properties {
-                Err(error) if matches!(error, Error::Gone(_)) || error.is_fault("NoPermission") => continue,
-                properties => properties?,
-            };
-            let name = properties.get("name").unwrap_or_default();
-            tree.nodes.insert(object.moref, Node { name, parent: properties.ref_at("parent") });
+    /// Of several matches, keeps those in the zone's datacenter, and then those that its compute cluster uses.
+    async fn prefer_zone(&self, datacenter: &Datacenter, mut matches: Vec<Entry>) -> Result<Vec<Entry>> {
+        let Some(zone) = &datacenter.zone else { return Ok(matches) };
+        let prefix = format!("{}/", datacenter.path);
+        prefer(&mut matches, |entry| entry.path.starts_with(&prefix));
+        if let Some(cluster) = zone.compute_cluster.as_ref().filter(|_| matches.len() > 1) {
+            let steps = [
+                step("datastores", "ComputeResource", "datastore", &[]),
+                step("networks", "ComputeResource", "network", &[]),
+                step("rootPool", "ComputeResource", "resourcePool", &["pools"]),
+                step("pools", "ResourcePool", "resourcePool", &["pools"]),
+            ];
+            let used =
+                self.retrieve(vec![wanted("ManagedEntity", &["name"]), start_at(cluster, steps)]).await;
+            let used = self.forgetting_if_gone(used)?;
+            prefer(&mut matches, |entry| used.iter().any(|object| object.moref == entry.moref));
         }
-        Ok(tree)
+        Ok(matches)
+    }
+}
+
+/// Keeps only the preferred matches, if there are any.
+fn prefer(matches: &mut Vec<Entry>, is_preferred: impl Fn(&Entry) -> bool) {
+    if matches.iter().any(&is_preferred) {
+        matches.retain(is_preferred);
+    }
+}
+
+fn only(kind: &Kind, sought: &str, mut matches: Vec<Entry>) -> Result<Entry> {
+    matches.sort();
+    matches.dedup();
+    let (kind, sought) = (kind.noun, sought.to_owned());
+    let label = |entry: &Entry| format!("{} ({})", entry.path, entry.moref.id);
+    match matches.as_slice() {
+        [] => Err(Error::NotFound { kind, sought }),
+        [entry] => Ok(entry.clone()),
+        [first, second, ..] => {
+            Err(Error::Ambiguous { kind, sought, first: label(first), second: label(second) })
+        }
     }
 }
 
 fn or_default<'a>(name: &'a str, default: &'a str) -> &'a str {
     if name.is_empty() { default } else { name }
-}
-
-fn is_plain_path(name: &str) -> bool {
-    name.starts_with('/') && !name.contains('*')
-}
-
-/// Whether it has the form of vCenter's own IDs, such as `resgroup-12` or `group-v3`.
-fn is_id(text: &str) -> bool {
-    const PREFIXES: [&str; 8] =
-        ["datacenter", "datastore", "domain", "dvportgroup", "group", "network", "resgroup", "vm"];
-    text.split_once('-').is_some_and(|(prefix, number)| {
-        let digits = number.trim_start_matches(|letter: char| letter.is_ascii_lowercase());
-        PREFIXES.contains(&prefix) && number.len() - digits.len() <= 1 && digits.parse::<u64>().is_ok()
-    })
-}
-
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::vcenter::testing::{Answer, Fake, assert_outline};
-    use crate::vcenter::{Sessions, Settings};
-
-    #[tokio::test]
-    async fn a_template_is_sought_once_by_uuid_then_by_name_and_a_vm_every_time() {
-        const UUID: &str = "00000000-0000-0000-0000-00000000000a";
-        let fake = Fake::start(|request| match request.name.as_str() {
-            "RetrievePropertiesEx" => Answer::Return(format!(
-                r#"<returnval><objects><obj type="VirtualMachine">vm-1</obj>
-                <propSet><name>name</name><val>{UUID}</val></propSet></objects></returnval>"#
-            )),
-            _ => Answer::Return(String::new()),
-        })
-        .await;
-        let session = fake.log_in(&Sessions::new(Settings::default()), "right").await.unwrap();
-        let folder = || Found { moref: MoRef::new("Folder", "f"), path: "/DC/vm".into() };
-        let datacenter = Datacenter {
-            moref: MoRef::new("Datacenter", "d"),
-            path: "/DC".into(),
-            vms: folder(),
-            hosts: folder(),
-            datastores: folder(),
-            networks: folder(),
-        };
-        for _ in 0..2 {
-            assert_eq!(session.find_template(&datacenter, UUID).await.unwrap().id, "vm-1");
-            assert_eq!(session.find_vm_by_name(&folder().moref, "a").await, Ok(None));
-        }
-        assert_outline(
-            &Element::new("calls").with_all(fake.state.lock().requests.split_off(2)),
-            &format!(
-                "calls(
-                 FindByUuid(_this=SearchIndex:si datacenter=Datacenter:d uuid={UUID}
-                   vmSearch=true instanceUuid=true)
-                 RetrievePropertiesEx(_this=PropertyCollector:pc specSet(
-                   propSet(type=ManagedEntity pathSet=name pathSet=parent)
-                   objectSet(obj=Folder:f skip=false
-                     selectSet:TraversalSpec(name=children type=Folder path=childEntity skip=false
-                       selectSet(name=children) selectSet(name=rootPool))
-                     selectSet:TraversalSpec(name=rootPool type=ComputeResource path=resourcePool skip=false
-                       selectSet(name=pools))
-                     selectSet:TraversalSpec(name=pools type=ResourcePool path=resourcePool skip=false
-                       selectSet(name=pools))))
-                   options(maxObjects=1000))
-                 FindChild(_this=SearchIndex:si entity=Folder:f name=a)
-                 FindChild(_this=SearchIndex:si entity=Folder:f name=a))"
-            ),
-        );
-    }
 }

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tracing::debug;
 
+pub use self::modules::ModuleClusters;
 use super::login::{LOGOUT_TIMEOUT, Link, Slot, detached, sensitive};
 use super::wire::http::{self, Breaker, Reply};
 use super::{Error, Fault, Result};

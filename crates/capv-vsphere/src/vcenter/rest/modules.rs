@@ -1,5 +1,7 @@
 //! Cluster modules: sets of VMs that vCenter tries to keep on different hosts.
 
+use std::collections::BTreeMap;
+
 use keelson_core::cloud::Verb;
 use keelson_core::{CreatePermit, DestroyPermit, Permit};
 use serde::Deserialize;
@@ -9,6 +11,9 @@ use super::{Call, check_success, unless_absent, value};
 use crate::vcenter::{Error, MoRef, Result, Session};
 
 const MODULES: &str = "vcenter/cluster/modules";
+
+/// The ID of each module's compute cluster, by the module's ID.
+pub type ModuleClusters = BTreeMap<String, String>;
 
 impl Session {
     /// Returns the new module's id.
@@ -23,18 +28,28 @@ impl Session {
             .map(drop)
     }
 
-    /// The ids of the modules that the account can see.
-    pub async fn modules(&self) -> Result<Vec<String>> {
+    /// The modules that the account can see.
+    pub async fn modules(&self) -> Result<ModuleClusters> {
         #[derive(Deserialize)]
         struct Summary {
             module: String,
+            cluster: String,
         }
         #[derive(Deserialize)]
         struct List {
             summaries: Option<Vec<Summary>>,
         }
         let List { summaries } = self.rest.read(Call::new(Verb::Get, MODULES)).await?;
-        Ok(summaries.into_iter().flatten().map(|summary| summary.module).collect())
+        Ok(summaries.into_iter().flatten().map(|summary| (summary.module, summary.cluster)).collect())
+    }
+
+    /// The one of `modules` that is in the VM's compute cluster. If there is none, any that vCenter does not
+    /// list is returned, because its compute cluster is unknown.
+    pub async fn module_for(&self, vm: &MoRef, mut modules: Vec<String>) -> Result<Option<String>> {
+        let cluster = self.pool_of(vm).await?.owner.id;
+        let listed = self.modules().await.unwrap_or_default();
+        modules.retain(|module| listed.get(module).is_none_or(|it| *it == cluster));
+        Ok(modules.into_iter().min_by_key(|module| !listed.contains_key(module)))
     }
 
     /// False only on a 404.
@@ -47,7 +62,7 @@ impl Session {
         for member in self.module_members(module).await?.unwrap_or_default() {
             match self.properties(&member, &["name"]).await {
                 Err(Error::Gone(_)) => {}
-                Err(error) if !error.is_fault("NoPermission") => return Err(error),
+                Err(error) if !error.is_no_permission() => return Err(error),
                 _ => return Ok(true),
             }
         }

@@ -11,12 +11,12 @@ use serde_json::json;
 use super::modules::{
     READY, cluster_with_two_modules, existing, module_of_strangers, recorded, until_modules,
 };
-use super::{PAUSED, annotated, delete, gate_on, is_unclaimed, naming, until_false};
+use super::{PAUSED, annotated, delete, is_unclaimed, naming, until_false, with_anti_affinity};
 
 #[tokio::test]
 async fn a_copy_is_refused_the_originals_modules_and_goes_without_them() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (original, _) = cluster_with_two_modules(vsphere).await?;
             let (infra, changes) = (original.infra.get().await?, vsphere.vcenter.changes().len());
@@ -44,8 +44,8 @@ async fn a_copy_is_refused_the_originals_modules_and_goes_without_them() -> Resu
 
 #[tokio::test]
 async fn a_verbatim_copy_waits_for_no_machine_and_takes_nothing_along() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (original, _) = cluster_with_two_modules(vsphere).await?;
             vsphere.machine(&original, "worker").without_bootstrap_data().create().await?;
@@ -66,8 +66,8 @@ async fn a_verbatim_copy_waits_for_no_machine_and_takes_nothing_along() -> Resul
 
 #[tokio::test]
 async fn a_module_with_the_vms_of_another_management_cluster_is_left_alone() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let theirs = module_of_strangers(vsphere).await?;
             let modules = json!([{"controlPlane": true, "targetObjectName": "theirs", "moduleUUID": theirs}]);
@@ -100,8 +100,8 @@ async fn a_secret_that_a_restored_cluster_has_yet_to_adopt_outlives_another_that
 #[tokio::test]
 async fn modules_survive_a_restore_and_a_spec_that_lost_them_and_a_refused_read_holds_the_deletion()
 -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let ((cluster, deployment), vcenter) =
                 (cluster_with_two_modules(vsphere).await?, &vsphere.vcenter);
@@ -138,8 +138,8 @@ async fn modules_survive_a_restore_and_a_spec_that_lost_them_and_a_refused_read_
 
 #[tokio::test]
 async fn a_cluster_with_a_misspelt_server_and_no_module_can_always_go() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let cluster = vsphere.cluster("alpha").spec(json!({"server": "127.0.0.1:1"})).create().await?;
             let template = vsphere.machine_template("nodes", json!({"server": null})).await?;

@@ -8,14 +8,14 @@ use serde_json::json;
 
 use super::modules::{cluster_with_two_modules, existing, recorded};
 use super::trust::fix;
-use super::{delete, gate_on};
+use super::{delete, with_anti_affinity};
 
 const RECORD: &str = "keelson/cluster-modules";
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
 async fn its_modules_are_recorded_with_no_change_in_vcenter_and_go_with_their_cluster() -> Result<()> {
-    let stopped = gate_on().stopped();
+    let stopped = with_anti_affinity().stopped();
     stopped
         .run(async |vsphere| {
             vsphere.controller.start_last_release().await?;

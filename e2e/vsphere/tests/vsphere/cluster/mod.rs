@@ -1,5 +1,6 @@
 //! VSphereCluster, and the kinds around it: identities, zones and machine templates.
 
+mod compute_clusters;
 mod contract;
 mod copies;
 mod groups;
@@ -27,7 +28,7 @@ fn resyncing() -> Scenario {
     Scenario::default().flag("--sync-period", "300ms")
 }
 
-fn gate_on() -> Scenario {
+fn with_anti_affinity() -> Scenario {
     Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true")
 }
 

@@ -11,7 +11,7 @@ use keelson_harness::witness::{ensure_only_read, new_token, nudge, stop, until_p
 use keelson_harness::{Handle, Kind, Object};
 use serde_json::{Value, json};
 
-use super::{annotated, delete, gate_on, is_unclaimed, refuse_updates, until_false};
+use super::{annotated, delete, is_unclaimed, refuse_updates, until_false, with_anti_affinity};
 
 pub const READY: &str = "ClusterModulesReady";
 
@@ -55,8 +55,8 @@ pub async fn cluster_with_two_modules(vsphere: &Vsphere) -> Result<(Cluster, Han
 
 #[tokio::test]
 async fn modules_come_and_go_with_their_groups_and_cost_two_calls_at_rest() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (cluster, deployment) = cluster_with_two_modules(vsphere).await?;
             let compute = vsphere.vcenter.find(COMPUTE_CLUSTER).await?;
@@ -65,12 +65,13 @@ async fn modules_come_and_go_with_their_groups_and_cost_two_calls_at_rest() -> R
             stop(vsphere).await?;
             let (token, earlier) = (new_token(vsphere).await?, vsphere.vcenter.calls().len());
             vsphere.controller.set_flag("--sync-period", "100ms").start().await?;
-            until_passes(vsphere, &[&cluster.infra], 3).await?;
+            until_passes(vsphere, &[&cluster.infra], 4).await?;
             stop(vsphere).await?;
             ensure_only_read(&token)?;
             let calls: Vec<_> = vsphere.vcenter.calls()[earlier..].iter().map(|call| call.method).collect();
             let passes: Vec<_> = calls.split_inclusive(|call| *call == Method::ListModules).collect();
-            assert_eq!(passes[1..3], [[Method::RetrievePropertiesEx, Method::ListModules]; 2]);
+            // The calls before these include those that fill the cache of names.
+            assert_eq!(passes[2..4], [[Method::RetrievePropertiesEx, Method::ListModules]; 2]);
 
             vsphere.controller.unset_flag("--sync-period").start().await?;
             deployment.patch(json!({"metadata": {"finalizers": ["example.com/hold"]}})).await?;
@@ -87,7 +88,7 @@ async fn modules_come_and_go_with_their_groups_and_cost_two_calls_at_rest() -> R
 
 #[tokio::test]
 async fn only_a_404_has_a_module_made_anew() -> Result<()> {
-    let resyncing = gate_on().flag("--sync-period", "300ms");
+    let resyncing = with_anti_affinity().flag("--sync-period", "300ms");
     resyncing
         .run(async |vsphere| {
             let ((cluster, _), vcenter) = (cluster_with_two_modules(vsphere).await?, &vsphere.vcenter);
@@ -117,8 +118,8 @@ async fn only_a_404_has_a_module_made_anew() -> Result<()> {
 
 #[tokio::test]
 async fn a_deletion_removes_every_module_and_forgets_none_that_is_left() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let ((cluster, _), vcenter) = (cluster_with_two_modules(vsphere).await?, &vsphere.vcenter);
             let stubborn = existing(vsphere).await?.remove(0);
@@ -144,8 +145,8 @@ async fn a_deletion_removes_every_module_and_forgets_none_that_is_left() -> Resu
 
 #[tokio::test]
 async fn an_edit_or_a_deletion_during_a_create_does_not_lose_the_module() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (cluster, vcenter) = (vsphere.ready_cluster("alpha").await?, &vsphere.vcenter);
             let template = vsphere.machine_template("nodes", json!({})).await?;
@@ -175,8 +176,8 @@ async fn an_edit_or_a_deletion_during_a_create_does_not_lose_the_module() -> Res
 
 #[tokio::test]
 async fn a_module_that_cannot_be_recorded_at_once_is_recorded_later() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (cluster, vcenter) = (vsphere.ready_cluster("alpha").await?, &vsphere.vcenter);
             let template = vsphere.machine_template("nodes", json!({})).await?;
@@ -198,8 +199,8 @@ async fn a_module_that_cannot_be_recorded_at_once_is_recorded_later() -> Result<
 
 #[tokio::test]
 async fn doctor_lists_the_module_of_a_lost_reply_and_none_that_is_recorded_or_in_use() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (cluster, vcenter) = (vsphere.ready_cluster("alpha").await?, &vsphere.vcenter);
             let template = vsphere.machine_template("nodes", json!({})).await?;
@@ -219,8 +220,8 @@ async fn doctor_lists_the_module_of_a_lost_reply_and_none_that_is_recorded_or_in
 
 #[tokio::test]
 async fn the_module_of_a_deleted_group_goes_with_its_last_vm() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (cluster, deployment) = cluster_with_two_modules(vsphere).await?;
             let machine =
@@ -239,8 +240,8 @@ async fn the_module_of_a_deleted_group_goes_with_its_last_vm() -> Result<()> {
 
 #[tokio::test]
 async fn a_move_leaves_the_modules_and_the_secret() -> Result<()> {
-    let gate_on = gate_on();
-    gate_on
+    let scenario = with_anti_affinity();
+    scenario
         .run(async |vsphere| {
             let (cluster, _) = cluster_with_two_modules(vsphere).await?;
             cluster.infra.patch(annotated("clusterctl.cluster.x-k8s.io/delete-for-move")).await?;
@@ -256,7 +257,7 @@ async fn a_move_leaves_the_modules_and_the_secret() -> Result<()> {
 
 #[tokio::test]
 async fn a_group_that_can_have_no_module_is_skipped_or_named() -> Result<()> {
-    let stopped = gate_on().stopped();
+    let stopped = with_anti_affinity().stopped();
     stopped
         .run(async |vsphere| {
             let cluster = vsphere.cluster("alpha").create().await?;
@@ -300,7 +301,7 @@ async fn a_group_that_can_have_no_module_is_skipped_or_named() -> Result<()> {
 
 #[tokio::test]
 async fn an_unsuitable_version_matters_only_while_modules_are_wanted() -> Result<()> {
-    let old = gate_on().settings(Settings { version: "6.7.0".into(), ..Settings::default() });
+    let old = with_anti_affinity().settings(Settings { version: "6.7.0".into(), ..Settings::default() });
     old.run(async |vsphere| {
         let cluster = vsphere.ready_cluster("alpha").await?;
         let template = vsphere.machine_template("nodes", json!({})).await?;
@@ -323,7 +324,7 @@ async fn an_unsuitable_version_matters_only_while_modules_are_wanted() -> Result
 #[tokio::test]
 async fn the_kinds_of_groups_and_templates_need_not_be_installed() -> Result<()> {
     let absent = [KUBEADM_CONTROL_PLANE.kind, MACHINE_DEPLOYMENT.kind, "VSphereMachineTemplate"];
-    let bare = gate_on().private(move |manifests| {
+    let bare = with_anti_affinity().private(move |manifests| {
         manifests.retain(|manifest| !absent.iter().any(|kind| manifest["spec"]["names"]["kind"] == *kind));
     });
     bare.run(async |vsphere| {

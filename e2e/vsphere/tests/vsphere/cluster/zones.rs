@@ -6,12 +6,14 @@ use keelson_e2e_vsphere::vcsim::{
     USERNAME,
 };
 use keelson_e2e_vsphere::{Scenario, VSPHERE_DEPLOYMENT_ZONE, Vsphere, scenario};
+use keelson_harness::backup::Backup;
 use keelson_harness::capi::{Cluster, ClusterDraft, is_provisioned};
 use keelson_harness::witness::{ensure_only_read, new_token, stop, until_passes};
 use keelson_harness::{Handle, Kind, Object};
 use serde_json::{Value, json};
 
 use super::{PAUSED, SECRET_FINALIZER, annotated, delete, resyncing, until_false, without_annotation};
+use crate::machine::in_zone;
 
 const DOMAINS_READY: &str = "FailureDomainsReady";
 const PLACEMENT: &str = "PlacementConstraintReady";
@@ -254,6 +256,40 @@ async fn a_zone_waits_for_its_machines_and_leaves_its_failure_domain() -> Result
         zone.until_reason(VALIDATED, "ZoneMisconfigured").await?;
         delete(&zone).await?;
         unproven.get().await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_zone_stays_on_offer_through_a_restore_and_its_copy_is_deleted_without_harm() -> Result<()> {
+    scenario(async |vsphere| {
+        let domain = vsphere.failure_domain("east", json!({})).await?;
+        let zone = vsphere.zone("east", json!({})).await?;
+        let cluster = selecting(vsphere).create().await?;
+        until_published(&cluster, &[&zone]).await?;
+        let draft = vsphere.machine(&cluster, "worker").without_bootstrap_data();
+        draft.core(in_zone(vsphere, "east")).create().await?;
+        stop(vsphere).await?;
+        Backup::of(&[&domain, &zone]).await?.restore(&vsphere.cluster_scope).await?;
+        // Velero restores no status. The pause keeps the zone in that state while the cluster is reconciled.
+        zone.patch(annotated(PAUSED)).await?;
+
+        vsphere.controller.start().await?;
+
+        let unchecked = until_false(&cluster.infra, DOMAINS_READY, "waiting for these zones").await?;
+        assert_eq!((published(&unchecked), is_provisioned(&unchecked)), (vec![zone.name()], true));
+        zone.patch(without_annotation(PAUSED)).await?;
+        let mut manifest = zone.until_true("Ready").await?.as_restored();
+        manifest["metadata"]["name"] = vsphere.unique("east-copy").into();
+        let copy = vsphere.cluster_scope.create(manifest).await?;
+        until_published(&cluster, &[&zone, &copy]).await?;
+
+        delete(&copy).await?;
+
+        until_published(&cluster, &[&zone]).await?;
+        assert!(zone.get().await?.is("Ready") && !domain.get().await?.is_deleting());
+        assert_eq!(vsphere.vcenter.changes().len(), 0);
+        Ok(())
     })
     .await
 }
