@@ -29,8 +29,8 @@ impl Placement {
 }
 
 impl Zones {
-    /// The placement for a Machine's `failureDomain`, which may be empty. A zone that cannot be read is
-    /// an error: a VM that was put elsewhere could not be moved later.
+    /// Looks up a Machine's `failureDomain`, which may be empty. A zone that cannot be read is an error,
+    /// because a VM that was created elsewhere could not be moved later.
     pub fn placement<K: Reconciled>(&self, pass: &Pass<K>, zone: &str) -> Result<Option<Placement>, Failure> {
         if zone.is_empty() {
             return Ok(None);

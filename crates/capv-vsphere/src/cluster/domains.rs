@@ -1,4 +1,4 @@
-//! Offers deployment zones to Cluster API as failure domains.
+//! Publishes deployment zones to Cluster API as failure domains.
 
 use std::sync::Arc;
 
@@ -12,12 +12,12 @@ use crate::api::{FailureDomain, VSphereDeploymentZone};
 use crate::conditions::{MISCONFIGURED, VCENTER_AVAILABLE};
 
 pub const READY: &str = "FailureDomainsReady";
-/// What a Cluster's status accepts.
+/// The most failure domains that a Cluster's status accepts.
 const MAX_DOMAINS: usize = 100;
 
-/// What a cluster makes of the zones that it has selected.
+/// The zones that a cluster selects, sorted by the result of their check.
 #[derive(Debug, Default, PartialEq)]
-struct Offer {
+struct SelectedZones {
     domains: Vec<FailureDomain>,
     /// Zones that have yet to be checked against vCenter.
     awaited: Vec<String>,
@@ -25,21 +25,21 @@ struct Offer {
     skipped: Vec<String>,
 }
 
-/// Sets the failure domains and their condition. Says which zones a new cluster must wait for, lest its
-/// first machines be placed without them.
+/// Sets the failure domains and their condition. Returns a message if some zones are unchecked. A new cluster
+/// must wait for those, or its first machines would be placed without them.
 pub fn publish(pass: &mut Pass, zones: &Cache<VSphereDeploymentZone>) -> Result<Option<String>, Failure> {
-    let offer = select(pass, zones).and_then(|zones| Offer::of(&zones));
+    let selected = select(pass, zones).and_then(|zones| SelectedZones::of(&zones));
     let status = pass.status_mut();
-    let offer = offer.map_err(|failure| {
+    let selected = selected.map_err(|failure| {
         status.conditions.set(Condition::no(READY, "NotReady", failure.to_string()));
         failure.with_reason(MISCONFIGURED).permanent()
     })?;
-    match offer.condition() {
+    match selected.condition() {
         Some(condition) => status.conditions.set(condition),
         None => status.conditions.remove(READY),
     }
-    let wait = offer.wait();
-    status.failure_domains = offer.domains;
+    let wait = selected.wait_message();
+    status.failure_domains = selected.domains;
     Ok(wait)
 }
 
@@ -57,32 +57,37 @@ fn select(
     })
 }
 
-impl Offer {
+impl SelectedZones {
     fn of(zones: &[Arc<VSphereDeploymentZone>]) -> Result<Self, Failure> {
-        let mut offer = Self::default();
+        let mut selected = Self::default();
         for zone in zones {
             let (name, status) = (zone.name_any(), zone.status.as_ref());
             let ready = status.and_then(|status| status.ready);
             if ready != Some(false) {
                 let control_plane = Some(zone.spec.takes_control_plane());
-                offer.domains.push(FailureDomain { name: name.clone(), control_plane, ..Default::default() });
+                selected.domains.push(FailureDomain {
+                    name: name.clone(),
+                    control_plane,
+                    ..Default::default()
+                });
             }
-            // A zone that is older than its first cluster may have had nobody to log in as.
+            // A zone that was created before its first cluster may have had no credentials, so it is not
+            // checked yet.
             let login = status.and_then(|status| status.conditions.get(VCENTER_AVAILABLE));
             match ready {
                 Some(true) => {}
-                Some(false) if login.is_none_or(Condition::is_true) => offer.skipped.push(name),
-                _ => offer.awaited.push(name),
+                Some(false) if login.is_none_or(Condition::is_true) => selected.skipped.push(name),
+                _ => selected.awaited.push(name),
             }
         }
-        if offer.domains.len() > MAX_DOMAINS {
+        if selected.domains.len() > MAX_DOMAINS {
             let cause = format!("a Cluster takes at most {MAX_DOMAINS}; narrow failureDomainSelector");
             return Err(Failure::new("publish the failure domains", cause));
         }
-        Ok(offer)
+        Ok(selected)
     }
 
-    fn wait(&self) -> Option<String> {
+    fn wait_message(&self) -> Option<String> {
         let names = self.awaited.join(", ");
         (!names.is_empty()).then(|| format!("waiting for these zones to be checked: {names}"))
     }
@@ -91,7 +96,7 @@ impl Offer {
         let names = self.skipped.join(", ");
         let skip =
             (!names.is_empty()).then(|| format!("these zones are not ready and are left out: {names}"));
-        match self.wait().or(skip) {
+        match self.wait_message().or(skip) {
             Some(message) => Some(Condition::no(READY, "NotReady", message)),
             None => (!self.domains.is_empty()).then(|| Condition::yes(READY, "Ready")),
         }
@@ -105,13 +110,13 @@ mod tests {
     use super::*;
 
     /// Zones named `z0`, `z1` and so on, with these statuses.
-    fn offer(statuses: &[Value]) -> Result<Offer, Failure> {
+    fn selected(statuses: &[Value]) -> Result<SelectedZones, Failure> {
         let zone = |(index, status)| {
             let spec = json!({"failureDomain": "d"});
             let zone = json!({"metadata": {"name": format!("z{index}")}, "spec": spec, "status": status});
             Arc::new(serde_json::from_value(zone).unwrap())
         };
-        Offer::of(&statuses.iter().enumerate().map(zone).collect::<Vec<_>>())
+        SelectedZones::of(&statuses.iter().enumerate().map(zone).collect::<Vec<_>>())
     }
 
     #[test]
@@ -127,16 +132,20 @@ mod tests {
             (vec![ready.clone(), Value::Null], "z0 z1", Some(false), true),
             (vec![ready, locked_out(false)], "z0", Some(false), true),
         ] {
-            let offer = offer(&statuses).unwrap();
-            let names: Vec<_> = offer.domains.iter().map(|domain| &*domain.name).collect();
-            let seen = (&*names.join(" "), offer.condition().map(|it| it.is_true()), offer.wait().is_some());
+            let selected = selected(&statuses).unwrap();
+            let names: Vec<_> = selected.domains.iter().map(|domain| &*domain.name).collect();
+            let seen = (
+                &*names.join(" "),
+                selected.condition().map(|it| it.is_true()),
+                selected.wait_message().is_some(),
+            );
             assert_eq!(seen, (published, condition, waits), "{statuses:?}");
         }
     }
 
     #[test]
     fn more_zones_than_a_cluster_takes_are_refused() {
-        assert!(offer(&vec![Value::Null; MAX_DOMAINS]).is_ok());
-        assert!(offer(&vec![Value::Null; MAX_DOMAINS + 1]).is_err());
+        assert!(selected(&vec![Value::Null; MAX_DOMAINS]).is_ok());
+        assert!(selected(&vec![Value::Null; MAX_DOMAINS + 1]).is_err());
     }
 }

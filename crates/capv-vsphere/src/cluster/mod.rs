@@ -1,4 +1,5 @@
-//! The VSphereCluster controller. It checks the login, publishes failure domains, and keeps the modules.
+//! The VSphereCluster controller. It checks the login, publishes failure domains, and maintains the cluster
+//! modules.
 
 mod domains;
 mod modules;
@@ -33,7 +34,7 @@ pub struct ClusterReconciler {
     pub vsphere_clusters: Cache<VSphereCluster>,
     pub vsphere_machines: Cache<VSphereMachine>,
     pub vms: Cache<VSphereVM>,
-    /// Only with the feature NodeAntiAffinity.
+    /// Set only if the feature gate NodeAntiAffinity is on.
     pub groups: Option<MachineGroups>,
     pub unrecorded: Unrecorded,
 }
@@ -49,7 +50,7 @@ impl Reconciler for ClusterReconciler {
         object.spec.server.clone()
     }
 
-    /// No search finds a module whose ID was lost, so a wait would gain nothing.
+    /// A cluster module whose ID was lost cannot be searched for, so waiting for it to appear would not help.
     fn settle_time(&self) -> Duration {
         Duration::ZERO
     }
@@ -73,12 +74,13 @@ impl Reconciler for ClusterReconciler {
         status.conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
         status.vcenter_version = (1..=MAX_VERSION_BYTES).contains(&version.len()).then(|| version.clone());
 
-        // Only now, since zones borrow these credentials: a wrong password must show here too.
+        // Wait for the zones only after logging in. Zones use this cluster's credentials, so a wrong password
+        // must be reported on the cluster too.
         if let Some(awaited) = awaited_zones.filter(|_| !status::is_provisioned(status)) {
             return Ok(Outcome::waiting(awaited));
         }
         match self.groups.as_ref().filter(|_| object.spec.allows_cluster_modules()) {
-            Some(groups) => self.keep_modules(pass, &session, groups, &cluster, &version).await?,
+            Some(groups) => self.reconcile_modules(pass, &session, groups, &cluster, &version).await?,
             None => status.conditions.remove(modules::READY),
         }
         pass.status_mut().initialization = Some(Initialization::PROVISIONED);
@@ -88,10 +90,11 @@ impl Reconciler for ClusterReconciler {
     async fn cleanup(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         if contract::is_being_moved(&object.metadata) {
-            self.claim(&object).give_up(pass, None).await?;
+            self.claim(&object).release_or_delete(pass, None).await?;
             return Ok(Outcome::Done);
         }
-        // A copy has the original's labels and owner, but the machines and the Secret are not its own.
+        // A copied VSphereCluster has the original's labels and owner. The machines and the Secret still
+        // belong to the original, which is the one that the Cluster references.
         let core = pass.get_or_fetch_if_deleting(&self.core.clusters, &pass.key().sibling(&cluster)).await?;
         let in_use = core.as_ref().and_then(|core| core.spec.infrastructure_ref.name_of::<VSphereCluster>());
         let cluster = in_use.is_none_or(|name| name == pass.key().name).then_some(&*cluster);
@@ -104,7 +107,7 @@ impl Reconciler for ClusterReconciler {
             }
         }
         self.remove_modules(pass).await?;
-        self.claim(&object).give_up(pass, cluster).await?;
+        self.claim(&object).release_or_delete(pass, cluster).await?;
         Ok(Outcome::Done)
     }
 
@@ -126,10 +129,11 @@ impl ClusterReconciler {
 
 const MAX_LABEL_LENGTH: usize = 63;
 
-/// Whether the Cluster has objects of this kind. The API server has the last word on "none".
+/// Whether the Cluster has objects of this kind. If the cache has none, the API server is asked to confirm
+/// that.
 async fn has_any<T: Kind>(pass: &Pass, cache: &Cache<T>, cluster: &str) -> Result<bool, Failure> {
     let selector = format!("{}={cluster}", contract::CLUSTER_NAME_LABEL);
     Ok(!pass.list_indexed(cache, by_cluster(), cluster, |_, _| true)?.is_empty()
-        // No label can hold a longer name, and the API server would refuse to look for one.
+        // A label cannot hold a longer name, and the API server would reject the selector.
         || (cluster.len() <= MAX_LABEL_LENGTH && !pass.fetch_labelled::<T>(&selector).await?.is_empty()))
 }

@@ -30,7 +30,7 @@ pub fn summarise(status: &mut VSphereClusterStatus, is_deleting: bool, result: R
         all.set(Condition::no(VCENTER_AVAILABLE, VCENTER_UNREACHABLE, failure.to_string()));
     }
     if was_ready && !lacks_secret && !conditions::is_definite(failure) {
-        // Core mirrors `Ready`, and the cluster runs on while its vCenter is away.
+        // Cluster API mirrors `Ready`, and a workload cluster keeps running while its vCenter is unreachable.
         conditions::summarise(all, &[], &[domains::READY]);
     } else {
         all.set(Condition::no(READY, "NotReady", failure.to_string()));

@@ -1,4 +1,5 @@
-//! The VSphereClusterIdentity controller. It guards the identity's Secret, and tries no login.
+//! The VSphereClusterIdentity controller. It keeps the identity's Secret from being deleted, and never logs
+//! in.
 
 pub mod secret;
 
@@ -49,13 +50,13 @@ impl Reconciler for IdentityReconciler {
         if !contract::is_being_moved(&identity.metadata)
             && let Some(user) = self.user_of(pass, &identity).await?
         {
-            // Without it, they could not even delete their VMs.
+            // Without the Secret, the clusters that use the identity could not delete their VMs.
             self.claim(&identity).hold(pass).await?;
             return Ok(Outcome::waiting(format!(
                 "it is deleted once no cluster uses it; VSphereCluster {user} does"
             )));
         }
-        self.claim(&identity).give_up(pass, None).await?;
+        self.claim(&identity).release_or_delete(pass, None).await?;
         Ok(Outcome::Done)
     }
 
@@ -64,7 +65,8 @@ impl Reconciler for IdentityReconciler {
             Ok(Outcome::Waiting { reason, .. }) => Condition::yes(AVAILABLE, DELETING).with_message(reason),
             Ok(Outcome::Done) => Condition::yes(AVAILABLE, AVAILABLE),
             Err(failure) => {
-                // A hiccup of the API server must not lock out every cluster that uses the identity.
+                // A transient error from the API server must not lock out every cluster that uses the
+                // identity.
                 let Some(reason) = secret::refusal(failure) else { return };
                 Condition::no(AVAILABLE, reason, failure.to_string())
             }
@@ -76,7 +78,8 @@ impl Reconciler for IdentityReconciler {
 }
 
 impl IdentityReconciler {
-    /// A cluster that names the identity, and may. The API server has the last word on "none".
+    /// Finds a cluster that references the identity and is allowed to use it. If the cache has none, the API
+    /// server is asked to confirm that.
     async fn user_of(&self, pass: &Pass, identity: &VSphereClusterIdentity) -> Result<Option<Key>> {
         let uses_it = |meta: &ObjectMeta, cluster: Option<&VSphereCluster>| {
             let named = cluster.and_then(|it| it.spec.identity(IdentityKind::VSphereClusterIdentity));

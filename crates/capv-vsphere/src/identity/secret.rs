@@ -1,6 +1,7 @@
-//! Claims a credentials Secret for a cluster or an identity, and lets go of it.
+//! Makes a cluster or an identity the owner of its credentials Secret, and releases the Secret again.
 //!
-//! The finalizer keeps the Secret while its owner still needs it, as when their namespace is deleted.
+//! A finalizer keeps the Secret for as long as its owner needs it, for example while their namespace is being
+//! deleted.
 
 use std::sync::Arc;
 
@@ -14,14 +15,15 @@ use kube::api::ObjectMeta;
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 
 const FINALIZER: &str = "vspherecluster/infrastructure.cluster.x-k8s.io";
-/// On the owner, the name of its Secret. It leads back to one that the spec no longer names.
+/// An annotation on the owner that holds the name of its Secret. It is how the Secret is found after the spec
+/// stops naming it.
 const ANNOTATION: &str = "keelson/identity-secret";
 
 const NOT_AVAILABLE: &str = "SecretNotAvailable";
 const IN_USE: &str = "SecretAlreadyInUse";
 const NOT_WRITTEN: &str = "SettingSecretOwnerReferenceFailed";
 
-/// Why the Secret is not the object's to use, if that is what `failure` says.
+/// Returns the condition reason if `failure` means that the object cannot use its Secret.
 pub fn refusal(failure: &Failure) -> Option<&'static str> {
     failure.reason().filter(|reason| [NOT_AVAILABLE, IN_USE, NOT_WRITTEN].contains(reason))
 }
@@ -34,10 +36,11 @@ pub struct Claim<'a> {
 }
 
 impl Claim<'_> {
-    /// Makes the object the owner of this Secret, and of no other.
+    /// Makes the object the owner of this Secret, and releases any Secret that it owned before.
     pub async fn hold<K: Reconciled>(&self, pass: &mut Pass<K>) -> Result<()> {
-        self.release_former(pass).await?;
-        // Before the Secret is touched, so that no crash leaves a finalizer that nothing leads to.
+        self.release_previous(pass).await?;
+        // Record the name before changing the Secret. Otherwise a crash could leave a finalizer on a Secret
+        // that nothing points to.
         pass.save("note which Secret holds the credentials", |object| match self.name {
             Some(name) => drop(object.annotations_mut().insert(ANNOTATION.into(), name.into())),
             None => drop(object.meta_mut().annotations.as_mut().and_then(|all| all.remove(ANNOTATION))),
@@ -49,13 +52,18 @@ impl Claim<'_> {
         }
     }
 
-    /// For an object that is being deleted. The Secret goes with it only if it was made for `cluster`, as
-    /// the templates make it, and nothing else uses it. Any other is the user's, and is released.
-    pub async fn give_up<K: Reconciled>(&self, pass: &mut Pass<K>, cluster: Option<&str>) -> Result<()> {
-        self.release_former(pass).await?;
+    /// Cleans up for an object that is being deleted. The Secret is deleted only if it has the name or label
+    /// of `cluster`, as it does in the templates, and nothing else uses it. Any other Secret belongs to the
+    /// user, and is released.
+    pub async fn release_or_delete<K: Reconciled>(
+        &self,
+        pass: &mut Pass<K>,
+        cluster: Option<&str>,
+    ) -> Result<()> {
+        self.release_previous(pass).await?;
         let Some(secret) = self.read(pass, self.name).await? else { return Ok(()) };
         let (object, meta) = (Arc::clone(pass.object()), &secret.metadata);
-        let is_ours_alone = is_owner(&*object, meta) && rival(&*object, meta).is_none();
+        let is_ours_alone = is_owner(&*object, meta) && other_owner(&*object, meta).is_none();
         let is_made_for_it =
             cluster.is_some() && [self.name, contract::cluster_label(meta)].contains(&cluster);
         let also_names_it = |meta: &ObjectMeta, other: Option<&VSphereCluster>| {
@@ -68,32 +76,32 @@ impl Claim<'_> {
         {
             return self.release(pass, meta).await;
         }
-        // The owner reference stays to the end, as the proof for a pass that has to finish this.
+        // Keep the owner reference. If this pass is interrupted, the next one needs it as proof of ownership.
         let what = format!("take the finalizer off Secret {}", Key::of(meta));
         pass.edit_metadata(self.secrets, meta, &what, |meta| finalizers::remove(meta, FINALIZER)).await?;
         pass.delete(self.secrets, meta, "its owner is being deleted").await
     }
 
     async fn adopt<K: Reconciled>(&self, pass: &mut Pass<K>, key: &Key) -> Result<()> {
-        let (object, step) = (Arc::clone(pass.object()), format!("adopt Secret {key}"));
+        let (object, attempt) = (Arc::clone(pass.object()), format!("adopt Secret {key}"));
         let secret = (pass.get_lazy(self.secrets, key).await?)
-            .ok_or_else(|| Failure::new(&step, "it does not exist").with_reason(NOT_AVAILABLE))?;
+            .ok_or_else(|| Failure::new(&attempt, "it does not exist").with_reason(NOT_AVAILABLE))?;
         let meta = &secret.metadata;
-        if let Some(rival) = rival(&*object, meta).filter(|_| !is_owner(&*object, meta)) {
-            let cause = format!("it belongs to {rival}; use a Secret of its own, or share an identity");
-            return Err(Failure::new(step, cause).with_reason(IN_USE).into());
+        if let Some(other_owner) = other_owner(&*object, meta).filter(|_| !is_owner(&*object, meta)) {
+            let cause = format!("it belongs to {other_owner}; use a Secret of its own, or share an identity");
+            return Err(Failure::new(attempt, cause).with_reason(IN_USE).into());
         }
         let mark = |meta: &mut ObjectMeta| {
             contract::add_owner(meta, &*object, false);
             finalizers::add(meta, FINALIZER);
         };
-        pass.edit_metadata(self.secrets, meta, &step, mark).await.map_err(|error| match error {
+        pass.edit_metadata(self.secrets, meta, &attempt, mark).await.map_err(|error| match error {
             Error::Failed(failure) => failure.with_reason(NOT_WRITTEN).into(),
             other => other,
         })
     }
 
-    async fn release_former<K: Reconciled>(&self, pass: &mut Pass<K>) -> Result<()> {
+    async fn release_previous<K: Reconciled>(&self, pass: &mut Pass<K>) -> Result<()> {
         let noted = pass.object().annotations().get(ANNOTATION).map(String::as_str);
         match self.read(pass, noted.filter(|noted| Some(*noted) != self.name)).await? {
             Some(secret) => self.release(pass, &secret.metadata).await,
@@ -101,19 +109,19 @@ impl Claim<'_> {
         }
     }
 
-    /// Leaves the Secret as it was before it was adopted. The finalizer is also another owner's.
+    /// Removes this object's owner reference. The finalizer is removed too, unless another owner needs it.
     async fn release<K: Reconciled>(&self, pass: &mut Pass<K>, meta: &ObjectMeta) -> Result<()> {
         let object = Arc::clone(pass.object());
         pass.edit_metadata(self.secrets, meta, &format!("release Secret {}", Key::of(meta)), |meta| {
             contract::remove_owners::<K>(meta, |name| name == object.name_any());
-            if rival(&*object, meta).is_none() {
+            if other_owner(&*object, meta).is_none() {
                 finalizers::remove(meta, FINALIZER);
             }
         })
         .await
     }
 
-    /// From the API server. A name that no Secret can have, which `fetch` refuses for good, is absent.
+    /// Reads a Secret from the API server. An invalid name counts as a Secret that does not exist.
     async fn read<K: Reconciled>(&self, pass: &Pass<K>, name: Option<&str>) -> Result<Option<Arc<Secret>>> {
         let Some(name) = name else { return Ok(None) };
         match pass.fetch(&Key::new(self.namespace, name)).await {
@@ -128,7 +136,7 @@ fn is_owner<K: Reconciled>(object: &K, secret: &ObjectMeta) -> bool {
 }
 
 /// Another cluster or identity that owns the Secret. Owners of other kinds do not matter.
-fn rival<K: Reconciled>(object: &K, secret: &ObjectMeta) -> Option<String> {
+fn other_owner<K: Reconciled>(object: &K, secret: &ObjectMeta) -> Option<String> {
     let clusters = contract::owner_names::<VSphereCluster>(secret).map(|name| ("VSphereCluster", name));
     let identities =
         contract::owner_names::<VSphereClusterIdentity>(secret).map(|name| ("VSphereClusterIdentity", name));

@@ -1,5 +1,5 @@
-//! What `doctor` says of a cluster whose vCenter is not on the list or cannot be verified, and how `--fix`
-//! keeps a provisioned one working. It sends no password.
+//! The `doctor` check for a cluster whose vCenter is not in the trusted list, or whose certificate cannot be
+//! verified. For a provisioned cluster, `--fix` adds the server to the list. The check sends no password.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -43,42 +43,41 @@ impl Untrusted {
         pass: &Pass<VSphereCluster>,
         access: Access<'_>,
     ) -> Result<Option<Finding>, Failure> {
-        let (endpoint, listing) = self.logins.endpoint(pass, access).await?;
+        let (endpoint, lookup) = self.logins.endpoint(pass, access).await?;
         let initialization = pass.status().initialization.as_ref();
         let (unlisted, is_provisioned) =
-            (listing.admit(access).err(), initialization == Some(&Initialization::PROVISIONED));
-        // A server that is out of reach is reported with the login.
-        let sighting = if is_provisioned || unlisted.is_none() {
+            (lookup.ensure_may_log_in(access).err(), initialization == Some(&Initialization::PROVISIONED));
+        // An unreachable server is reported by the check that logs in.
+        let observed = if is_provisioned || unlisted.is_none() {
             endpoint.inspect(self.timeout).await.ok()
         } else {
             None
         };
-        let refusal = sighting.as_ref().and_then(|sighting| sighting.refusal.as_ref());
-        let Some(problem) = unlisted.or_else(|| refusal.map(|error| listing.explain(access, error))) else {
+        let refusal = observed.as_ref().and_then(|observed| observed.refusal.as_ref());
+        let Some(problem) = unlisted.or_else(|| refusal.map(|error| lookup.explain(access, error))) else {
             return Ok(None);
         };
 
         let (subject, address, list) =
-            (format!("VSphereCluster {}", pass.key()), endpoint.address(), listing.key());
-        // A certificate that contradicts a pin may be an impostor's, and only a person can tell.
+            (format!("VSphereCluster {}", pass.key()), endpoint.address(), lookup.key());
+        // A certificate that does not match a configured thumbprint may be an attacker's, so a person must
+        // decide.
         let is_fixable = is_provisioned && (refusal.is_none() || endpoint.trust.is_empty());
-        let Some(thumbprint) = sighting.as_ref().filter(|_| is_fixable).map(|it| &it.thumbprint) else {
+        let Some(thumbprint) = observed.as_ref().filter(|_| is_fixable).map(|it| &it.thumbprint) else {
             let remedy = format!(
                 "If {address} is your vCenter, give it an entry with its thumbprint in ConfigMap {list}."
             );
             return Ok(Some(Finding::credentials(subject, problem, remedy)));
         };
         let entry = format!("{address}, with the thumbprint {thumbprint}, to ConfigMap {list}");
-        let remedy = format!("See that this is your vCenter: `doctor --fix` adds {entry}.");
+        let remedy = format!("Check that this is your vCenter. `doctor --fix` then adds {entry}.");
         let finding = Finding::credentials(subject, problem, remedy);
-        Ok(Some(
-            finding.repaired_by_merging(&listing.addition(address, thumbprint), format!("added {entry}")),
-        ))
+        Ok(Some(finding.repaired_by_merging(&lookup.addition(address, thumbprint), format!("added {entry}"))))
     }
 }
 
-/// The cluster's vCenter, and any other on which a zone or a template has put its VMs, each with the
-/// thumbprints that are given for it.
+/// The cluster's vCenter and every other server that its VSphereVMs name, each with the thumbprints that are
+/// given for it.
 pub fn servers_of(
     pass: &Pass<VSphereCluster>,
     vms: &Cache<VSphereVM>,

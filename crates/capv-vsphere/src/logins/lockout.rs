@@ -1,5 +1,5 @@
-//! Keeps the refused logins in a Lease, so that a restart, another shard, `plan` and `doctor` do not each
-//! try a wrong password anew.
+//! Stores refused logins in a Lease. Otherwise a restart, another shard, `plan` and `doctor` would each retry
+//! a wrong password, and could lock the account.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,7 +20,8 @@ const WRITE_RETRY: Duration = Duration::from_millis(200);
 pub struct RefusalLease(Key);
 
 impl RefusalLease {
-    /// Has the leader store every refusal, beside the lease of its election.
+    /// Starts a leader task that stores every refusal. The Lease is in the same namespace as the leader
+    /// election's.
     pub fn keep(manager: &mut Manager, own_namespace: &str, refusals: &Arc<Refusals>) -> Self {
         let key = Key::new(manager.lease_namespace().unwrap_or(own_namespace), NAME);
         let kept = (key.clone(), Arc::clone(refusals));
@@ -36,12 +37,12 @@ impl RefusalLease {
         Self(key)
     }
 
-    /// For the moment before a login. A Lease that cannot be read stops none.
-    pub(super) async fn recall<K: Reconciled>(&self, pass: &Pass<K>, refusals: &Refusals) {
+    /// Loads the stored refusals before a login. If the Lease cannot be read, the login goes ahead.
+    pub(super) async fn load<K: Reconciled>(&self, pass: &Pass<K>, refusals: &Refusals) {
         match pass.fetch::<Lease>(&self.0).await {
             Ok(Some(lease)) => import(&lease, refusals),
             Ok(None) => {}
-            Err(error) => debug!(%error, "cannot recall refused logins"),
+            Err(error) => debug!(%error, "cannot load the refused logins"),
         }
     }
 }

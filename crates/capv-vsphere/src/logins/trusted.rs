@@ -1,7 +1,7 @@
-//! The list of trusted vCenters: the only servers that get a shared password.
+//! The list of trusted vCenters. A shared password is sent only to the servers in it.
 //!
-//! Whoever may create a VSphereCluster chooses its server. The list is in the controller's namespace, where
-//! only an administrator can write.
+//! Anyone who can create a VSphereCluster can choose its server. The list is in the controller's namespace,
+//! where only an administrator can write.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -26,7 +26,7 @@ pub struct InitialVCenter {
     thumbprint: Option<String>,
 }
 
-/// One value of the ConfigMap. Its key is only a name.
+/// One value of the ConfigMap. Its key has no meaning.
 #[derive(Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
@@ -42,14 +42,14 @@ pub struct TrustedVCenters {
     source: LazyCache<ConfigMap>,
 }
 
-/// What the list says of one server.
-pub(super) struct Listing {
+/// The result of looking up one server in the list.
+pub(super) struct TrustLookup {
     key: Key,
     stored: Option<Arc<ConfigMap>>,
-    /// What its entries vouch for. `None` if it has no entry.
+    /// The thumbprints and CAs of the server's entries. `None` if it has no entry.
     pub trust: Option<Trust>,
-    /// Why entries cannot be used. Any of them may have been meant for this server.
-    flaws: Vec<String>,
+    /// An error for each entry that cannot be parsed. Any of them may have been meant for this server.
+    invalid_entries: Vec<String>,
 }
 
 impl TrustedVCenters {
@@ -68,14 +68,14 @@ impl TrustedVCenters {
         &self,
         pass: &Pass<K>,
         endpoint: &Endpoint,
-    ) -> Result<Listing, Failure> {
-        Ok(Listing::of(self.key.clone(), pass.get_lazy(&self.source, &self.key).await?, endpoint))
+    ) -> Result<TrustLookup, Failure> {
+        Ok(TrustLookup::of(self.key.clone(), pass.get_lazy(&self.source, &self.key).await?, endpoint))
     }
 }
 
-impl Listing {
+impl TrustLookup {
     fn of(key: Key, stored: Option<Arc<ConfigMap>>, endpoint: &Endpoint) -> Self {
-        let (mut trust, mut flaws) = (None::<Trust>, Vec::new());
+        let (mut trust, mut invalid_entries) = (None::<Trust>, Vec::new());
         for (name, text) in stored.iter().flat_map(|list| list.data.iter().flatten()) {
             match parse(text) {
                 Ok(listed) if listed.address() == endpoint.address() => {
@@ -83,15 +83,16 @@ impl Listing {
                 }
                 Ok(_) => {}
                 Err(why) => {
-                    flaws.push(format!("the entry {name} of ConfigMap {key} is ignored, since {why}"));
+                    invalid_entries
+                        .push(format!("the entry {name} of ConfigMap {key} is ignored, since {why}"));
                 }
             }
         }
-        Self { key, stored, trust, flaws }
+        Self { key, stored, trust, invalid_entries }
     }
 
     /// Fails if a shared password would go to a server that has no entry.
-    pub fn admit(&self, access: Access<'_>) -> Result<(), Failure> {
+    pub fn ensure_may_log_in(&self, access: Access<'_>) -> Result<(), Failure> {
         if self.trust.is_some() || !access.is_shared() {
             return Ok(());
         }
@@ -100,24 +101,28 @@ impl Listing {
              password; have an administrator add it to ConfigMap {}, or use an identityRef of kind Secret",
             self.key
         );
-        Err(self.with_flaws(no_access(Failure::new(format!("log in to {}", access.server), cause))))
+        Err(self.with_invalid_entries(no_access(Failure::new(format!("log in to {}", access.server), cause))))
     }
 
-    /// The failure for a login that did not succeed.
+    /// Turns a login error into a failure. A certificate error also names the invalid entries.
     pub fn explain(&self, access: Access<'_>, error: &vcenter::Error) -> Failure {
         let failure = access.failure(error);
-        if matches!(error, vcenter::Error::Certificate { .. }) { self.with_flaws(failure) } else { failure }
+        if matches!(error, vcenter::Error::Certificate { .. }) {
+            self.with_invalid_entries(failure)
+        } else {
+            failure
+        }
     }
 
-    fn with_flaws(&self, failure: Failure) -> Failure {
-        self.flaws.iter().fold(failure, Failure::and)
+    fn with_invalid_entries(&self, failure: Failure) -> Failure {
+        self.invalid_entries.iter().fold(failure, Failure::and)
     }
 
     pub fn key(&self) -> &Key {
         &self.key
     }
 
-    /// What to merge into the list to give a server an entry. It replaces none.
+    /// A ConfigMap to merge into the list, which adds an entry for the server and replaces no existing entry.
     pub fn addition(&self, address: &str, thumbprint: &str) -> ConfigMap {
         let mut name = address.replace(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c), "_");
         let taken = self.stored.as_ref().and_then(|list| list.data.as_ref());
@@ -141,9 +146,9 @@ fn list_of(key: &Key, name: String, entry: &Entry) -> ConfigMap {
     }
 }
 
-/// The error is shown to every namespace, so it quotes nothing.
+/// The error appears on objects in every namespace, so it does not quote the entry.
 fn parse(text: &str) -> Result<Endpoint, String> {
-    let entry: Entry = serde_saphyr::from_str(text.trim_start_matches('\u{feff}'))
+    let entry: Entry = serde_saphyr::from_str(text)
         .map_err(|_| "it is not YAML with a `server` and, at most, a `thumbprint` and a `ca`")?;
     let endpoint = Endpoint::parse(&entry.server).and_then(|mut endpoint| {
         endpoint.trust.add_thumbprint(&entry.thumbprint.unwrap_or_default())?;
@@ -157,8 +162,8 @@ fn parse(text: &str) -> Result<Endpoint, String> {
 mod tests {
     use super::*;
 
-    fn listing(list: ConfigMap, server: &str) -> Listing {
-        Listing::of(Key::new("capv", NAME), Some(list.into()), &Endpoint::parse(server).unwrap())
+    fn lookup(list: ConfigMap, server: &str) -> TrustLookup {
+        TrustLookup::of(Key::new("capv", NAME), Some(list.into()), &Endpoint::parse(server).unwrap())
     }
 
     fn with_entry(text: &str) -> ConfigMap {
@@ -167,8 +172,7 @@ mod tests {
 
     #[test]
     fn an_entry_covers_every_spelling_of_its_host_and_port_and_nothing_else() {
-        let is_listed =
-            |server| listing(with_entry("\u{feff}server: VC.example\r\n"), server).trust.is_some();
+        let is_listed = |server| lookup(with_entry("\u{feff}server: VC.example\r\n"), server).trust.is_some();
         assert!(["vc.example", "vc.example:443", "https://vc.example/sdk"].into_iter().all(is_listed));
         assert!(!["vc.example:8443", "vc.example.org", "other/vc.example"].into_iter().any(is_listed));
     }
@@ -177,7 +181,7 @@ mod tests {
     fn a_mistyped_entry_trusts_nothing_and_is_named() {
         for text in ["", "vc.example", "server: vc.example\nthumprint: x", "{server: vc.example, ca: x}"] {
             let access = Access { server: "vc.example", thumbprint: None, cluster: None };
-            let refusal = listing(with_entry(text), "vc.example").admit(access).unwrap_err();
+            let refusal = lookup(with_entry(text), "vc.example").ensure_may_log_in(access).unwrap_err();
             assert!(refusal.to_string().contains("the entry vc.example of ConfigMap"), "{refusal}");
         }
     }
@@ -185,9 +189,9 @@ mod tests {
     #[test]
     fn an_addition_reads_back_with_its_pin_and_replaces_no_entry() {
         for server in ["vc.example", "[fd00::1]:8443"] {
-            let addition = listing(with_entry("broken"), server).addition(server, &"1".repeat(40));
+            let addition = lookup(with_entry("broken"), server).addition(server, &"1".repeat(40));
             assert!(!addition.data.as_ref().unwrap().contains_key("vc.example"));
-            assert!(!listing(addition, server).trust.unwrap().is_empty());
+            assert!(!lookup(addition, server).trust.unwrap().is_empty());
         }
     }
 }

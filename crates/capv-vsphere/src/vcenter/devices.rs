@@ -1,4 +1,4 @@
-//! Virtual devices. Those that exist are kept as vCenter sent them, so that an edit loses no field.
+//! Virtual devices. An existing device is kept as the XML that vCenter sent, so that an edit loses no field.
 
 use super::Result;
 use super::wire::xml::Element;
@@ -16,7 +16,7 @@ impl Disk {
     }
 
     /// Whether it is a first-class disk, as CSI's volumes are, or independent, as older volumes are.
-    pub(super) fn has_life_of_its_own(&self) -> bool {
+    pub(super) fn is_volume(&self) -> bool {
         self.device.at("vDiskId").is_some()
             || self.device.text_at("backing/diskMode").is_some_and(|mode| mode.starts_with("independent"))
     }
@@ -27,7 +27,7 @@ pub enum PciDevice {
     Vgpu {
         profile: String,
     },
-    /// An empty `label` is none.
+    /// An empty `label` means that there is none.
     Passthrough {
         vendor_id: i32,
         device_id: i32,
@@ -36,7 +36,7 @@ pub enum PciDevice {
 }
 
 impl PciDevice {
-    /// `None` for any other device, and for one that is tied to a slot of one host.
+    /// Returns `None` if the device is not a PCI device, or is tied to a slot of one host.
     pub(super) fn parse(device: &Element) -> Option<Self> {
         let backing = device.at("backing").filter(|_| device.class() == "VirtualPCIPassthrough")?;
         if let Some(profile) = backing.get("vgpu") {
@@ -85,7 +85,8 @@ pub(super) fn change(operation: &str, device: &Element) -> Element {
     Element::new("deviceChange").field("operation", operation).with(device.renamed("device"))
 }
 
-/// Keys for the new devices of one request. vCenter replaces them, and they need only differ.
+/// Temporary keys for the new devices of one request. They only need to be distinct, because vCenter replaces
+/// them.
 pub(super) fn new_keys() -> impl Iterator<Item = i32> {
     (100..).map(|number: i32| -number)
 }

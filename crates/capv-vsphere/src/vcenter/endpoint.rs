@@ -1,4 +1,4 @@
-//! Where a vCenter is, how to recognise it, and who logs in.
+//! A vCenter's address, the certificates that are accepted for it, and the credentials for it.
 
 use std::net::Ipv6Addr;
 use std::sync::{Arc, OnceLock};
@@ -9,21 +9,12 @@ use secrecy::SecretString;
 use url::Url;
 
 use super::wire::http;
-use super::{Error, Result, Trust};
+use super::{Error, ObservedCertificate, Result, Trust};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Endpoint {
     pub(super) url: Url,
     pub trust: Trust,
-}
-
-/// The certificate that a server has shown.
-#[derive(Clone, Debug)]
-pub struct Sighting {
-    /// Its SHA-256.
-    pub thumbprint: String,
-    /// Why it would not be accepted.
-    pub refusal: Option<Error>,
 }
 
 impl Endpoint {
@@ -37,17 +28,17 @@ impl Endpoint {
         self.url.authority()
     }
 
-    /// Looks at the server's certificate, and breaks off before any request is sent.
-    pub async fn inspect(&self, timeout: Duration) -> Result<Sighting> {
-        let sighting = Arc::new(OnceLock::new());
-        let client = http::client(self, timeout, Some(Arc::clone(&sighting)))?;
-        let broken_off = http::send(client.request(Verb::Get, self.url.clone())).await.err();
-        sighting.get().cloned().ok_or_else(|| broken_off.unwrap_or_else(|| Error::lacks("certificate")))
+    /// Fetches the server's certificate. The TLS handshake is aborted, so no request is sent.
+    pub async fn inspect(&self, timeout: Duration) -> Result<ObservedCertificate> {
+        let observed = Arc::new(OnceLock::new());
+        let client = http::client(&self.url, &self.trust, timeout, Some(Arc::clone(&observed)))?;
+        let aborted = http::send(client.request(Verb::Get, self.url.clone())).await.err();
+        observed.get().cloned().ok_or_else(|| aborted.unwrap_or_else(|| Error::lacks("certificate")))
     }
 }
 
 fn parse_server(server: &str) -> Result<Url> {
-    // The text is not quoted, as it may hold a password.
+    // The error does not quote the text, because it may contain a password.
     let invalid = |why: &str| Error::Invalid(format!("the server is not a host, host:port or URL: {why}"));
     let server = server.trim();
     let text = match server.parse::<Ipv6Addr>() {

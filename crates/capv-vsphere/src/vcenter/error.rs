@@ -1,18 +1,19 @@
-//! What can go wrong with a call, sorted by what it proves.
+//! The errors of a call to vCenter. The variant tells whether the call may have taken effect.
 
 use super::MoRef;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// The texts hold no secret, and nothing that differs between two attempts.
+/// The messages contain no secret. They are also the same for each retry, so that a condition does not keep
+/// changing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
-    /// What the caller asked for cannot be done, whatever vCenter would say.
+    /// The request is invalid, whatever vCenter would answer.
     #[error("{0}")]
     Invalid(String),
     #[error("vCenter answered {0}")]
     Fault(Fault),
-    /// ManagedObjectNotFound.
+    /// vCenter answered with the fault ManagedObjectNotFound.
     #[error("vCenter has no object {0}")]
     Gone(MoRef),
     /// The REST API refused with a 4xx.
@@ -35,13 +36,13 @@ pub enum Error {
          server's entry of the ConfigMap capv-trusted-vcenters"
     )]
     Certificate { actual: String },
-    /// vCenter is out of reach, and no change was sent.
+    /// vCenter is unreachable, and no mutating call was sent.
     #[error("cannot reach vCenter: {0}")]
     NotSent(String),
-    /// A change was sent, and its outcome is unknown.
+    /// A mutating call was sent, and its outcome is unknown.
     #[error("no reply from vCenter: {0}")]
     NoReply(String),
-    /// If a change was sent, its outcome is unknown.
+    /// If the call was a mutating one, its outcome is unknown.
     #[error("cannot use the reply of vCenter: {0}")]
     BadReply(String),
 }
@@ -56,8 +57,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    /// Whether a task that failed so may have been carried out all the same, by a host that vCenter lost
-    /// touch with.
+    /// Whether a task with this fault may still have taken effect, on a host that vCenter lost contact with.
     pub fn leaves_outcome_open(&self) -> bool {
         ["HostCommunication", "HostNotConnected", "HostNotReachable", "SystemError", "Timedout"]
             .contains(&self.kind.as_str())
@@ -70,7 +70,7 @@ impl Error {
         !matches!(self, Self::NoReply(_) | Self::BadReply(_))
     }
 
-    /// Whether the trouble lies in connecting or logging in, and not in what was asked.
+    /// Whether connecting or logging in failed, as opposed to the request itself.
     pub fn is_unreachable(&self) -> bool {
         matches!(
             self,
@@ -78,7 +78,7 @@ impl Error {
         )
     }
 
-    /// Whether a name stands for no object that the account can see, or for several.
+    /// Whether a name matches no object that the account can see, or matches several.
     pub fn is_unresolved_name(&self) -> bool {
         matches!(self, Self::NotFound { .. } | Self::Ambiguous { .. })
     }
@@ -92,8 +92,9 @@ impl Error {
         self.is_fault("NoPermission")
     }
 
-    /// For a call that changes nothing, a lost reply leaves nothing in doubt.
-    pub(super) fn of_read(self) -> Self {
+    /// Converts the error of a read. A read has no effect, so a lost reply is the same as a call that was not
+    /// sent.
+    pub(super) fn for_read(self) -> Self {
         match self {
             Self::NoReply(cause) => Self::NotSent(cause),
             other => other,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use keelson_core::Permit;
 use keelson_core::cloud::Verb;
 
-use super::properties::{start_at, step, wanted};
+use super::properties::{object_spec, property_spec, traversal};
 use super::wire::xml::Element;
 use super::{Error, MoRef, Result, Session, TaskState};
 
@@ -60,7 +60,7 @@ impl Session {
         properties.at("configurationEx").map(Groups::parse).ok_or_else(|| Error::lacks("configurationEx"))
     }
 
-    /// Returns once the VM is seen in the group.
+    /// Adds a VM to a VM group, and returns once a read of the group confirms it.
     pub async fn add_to_group(
         &self,
         permit: Permit<'_>,
@@ -71,7 +71,7 @@ impl Session {
         self.join_group(Verb::Post(&permit), cluster, group, vm).await
     }
 
-    /// An edit replaces the whole list of members, so edits of one group take turns.
+    /// An edit replaces the whole list of members, so edits of one group are made under a lock.
     pub(super) async fn join_group(
         &self,
         verb: Verb<'_>,
@@ -79,7 +79,7 @@ impl Session {
         group: &str,
         vm: &MoRef,
     ) -> Result<()> {
-        let _turn = self.group_locks.lock((self.link.url.clone(), cluster.clone(), group.into())).await;
+        let _lock = self.group_locks.lock((self.connection.url.clone(), cluster.clone(), group.into())).await;
         self.await_earlier_edits(cluster).await?;
         let groups = self.groups(cluster).await?;
         let members = groups.vm_group(group)?;
@@ -89,7 +89,7 @@ impl Session {
         let task = self.start_task(verb, &set_members(cluster, group, members.iter().chain([vm]))).await?;
         let unknown =
             |error: Error| Error::NoReply(format!("the change of the group is unconfirmed: {error}"));
-        let task = self.await_task(&task, self.link.settings.timeout).await.map_err(unknown)?;
+        let task = self.await_task(&task, self.connection.settings.timeout).await.map_err(unknown)?;
         if let Some(TaskState::Failed(fault)) = task.map(|task| task.state) {
             return Err(Error::Fault(fault));
         }
@@ -100,16 +100,18 @@ impl Session {
         }
     }
 
-    /// An edit can outlast its turn, or the process that sent it, and would then undo a later one.
+    /// Waits for running edits of the compute cluster. An edit can outlive its lock or the process that sent
+    /// it, and would then overwrite a later edit.
     async fn await_earlier_edits(&self, cluster: &MoRef) -> Result<()> {
-        let recent = start_at(cluster, [step("recent", &cluster.kind, "recentTask", &[])]);
-        let tasks = self.forgetting_if_gone(self.retrieve(vec![wanted("Task", &["info"]), recent]).await)?;
+        let recent = object_spec(cluster, [traversal("recent", &cluster.kind, "recentTask", &[])]);
+        let tasks =
+            self.forgetting_if_gone(self.retrieve(vec![property_spec("Task", &["info"]), recent]).await)?;
         let is_unfinished_edit = |task: &Element| {
             matches!(task.text_at("info/state"), Some("queued" | "running"))
                 && task.text_at("info/descriptionId").is_some_and(|id| id.ends_with(".reconfigureEx"))
         };
         for edit in tasks.iter().filter(|task| task.properties.as_ref().is_ok_and(is_unfinished_edit)) {
-            let task = self.await_task(&edit.moref, self.link.settings.timeout).await?;
+            let task = self.await_task(&edit.moref, self.connection.settings.timeout).await?;
             if task.is_some_and(|task| !task.has_ended()) {
                 return Err(Error::Invalid(
                     "an earlier change of the compute cluster is still running".into(),

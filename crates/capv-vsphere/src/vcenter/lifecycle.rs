@@ -1,4 +1,4 @@
-//! Changes to a VM that exists. All but one return the task that carries them out.
+//! Mutating calls on an existing VM. All except the guest shutdown return a task.
 
 use std::collections::BTreeMap;
 
@@ -57,23 +57,24 @@ impl Session {
         self.start_task(Verb::Post(&permit), &Element::method("PowerOffVM_Task", vm)).await
     }
 
-    /// Asks the guest to shut down. vCenter gives no task for this: watch the power state.
+    /// Asks the guest to shut down. vCenter returns no task for this, so the caller must watch the power
+    /// state.
     pub async fn shut_down_guest(&self, permit: Permit<'_>, vm: &MoRef) -> Result<()> {
-        self.change(Verb::Post(&permit), &Element::method("ShutdownGuest", vm)).await.map(drop)
+        self.mutate(Verb::Post(&permit), &Element::method("ShutdownGuest", vm)).await.map(drop)
     }
 
-    /// Merges each snapshot's changes into its disks, so no data is lost.
+    /// Removes all snapshots. Their changes are merged into the disks, so no data is lost.
     pub async fn remove_snapshots(&self, permit: Permit<'_>, vm: &MoRef) -> Result<MoRef> {
         self.start_task(Verb::Post(&permit), &Element::method("RemoveAllSnapshots_Task", vm)).await
     }
 
-    /// The request has no file operation, so their files are kept.
+    /// Detaches disks. The request has no file operation, so the disks' files are kept.
     pub async fn detach_disks(&self, permit: Permit<'_>, vm: &MoRef, disks: &[Disk]) -> Result<MoRef> {
         let removals: Vec<_> = disks.iter().map(|disk| devices::change("remove", &disk.device)).collect();
         self.start_task(Verb::Post(&permit), &reconfigure(vm, removals)).await
     }
 
-    /// Deletes the VM's files, and those of every disk that it has.
+    /// Deletes the VM, with the files of every disk that is still attached.
     pub async fn destroy(&self, permit: DestroyPermit<'_>, vm: &MoRef) -> Result<MoRef> {
         self.start_task(Verb::Post(&permit), &Element::method("Destroy_Task", vm)).await
     }

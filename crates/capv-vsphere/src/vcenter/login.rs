@@ -12,16 +12,16 @@ use tokio::sync::watch;
 use tracing::{debug, info};
 use url::Url;
 
-use super::refusals::Attempt;
-use super::wire::http::{self, Breaker, Reply};
+use super::refusals::LoginAttempt;
+use super::wire::http::{self, CircuitBreaker, Reply};
 use super::wire::soap;
 use super::wire::xml::Element;
 use super::{Credentials, Endpoint, Error, MoRef, Refusals, Result, Settings};
 
 const COOKIE_NAME: &str = "vmware_soap_session";
-/// Any server that is still in use speaks this version, and then names its own.
+/// The API version of the first call. Every supported server accepts it, and replies with its own version.
 const FIRST_API_VERSION: &str = "6.5";
-/// Short, since shutdown waits for it.
+/// This is short because shutdown waits for the logout.
 pub(super) const LOGOUT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ pub struct About {
     pub is_vcenter: bool,
 }
 
-/// The server's well-known objects.
+/// The service content, which has the references of vCenter's singleton objects.
 pub(super) struct Content(Element);
 
 impl Content {
@@ -64,32 +64,40 @@ pub(super) enum Service {
     Pbm,
 }
 
-/// Holds one login of either API.
-pub(super) struct Slot<T> {
+/// Holds the current login of the SOAP or the REST API.
+pub(super) struct LoginSlot<T> {
     pub current: Option<Arc<T>>,
 }
 
-impl<T> Default for Slot<T> {
+impl<T> Default for LoginSlot<T> {
     fn default() -> Self {
         Self { current: None }
     }
 }
 
-impl<T> Slot<T> {
-    /// Takes the login out if it is `stale`, and not one that another worker has made since.
+impl<T> LoginSlot<T> {
+    /// Removes the login if it is the `stale` one. A newer login by another worker is kept.
     pub fn take_if_is(&mut self, stale: Option<&Arc<T>>) -> Option<Arc<T>> {
         self.current.take_if(|current| stale.is_some_and(|stale| Arc::ptr_eq(current, stale)))
     }
 
-    /// The login, made by `log_in` if there is none.
-    pub async fn fill(&mut self, link: &Link, log_in: impl Future<Output = Result<T>>) -> Result<Arc<T>> {
-        if link.is_closed.load(Ordering::Relaxed) {
+    /// Returns the current login, and runs `log_in` first if there is none.
+    pub async fn fill(
+        &mut self,
+        connection: &Connection,
+        log_in: impl Future<Output = Result<T>>,
+    ) -> Result<Arc<T>> {
+        if connection.is_closed.load(Ordering::Relaxed) {
             return Err(Error::NotSent("the session was closed".into()));
         }
         if let Some(current) = &self.current {
             return Ok(Arc::clone(current));
         }
-        match link.refusals.guard(&Attempt::new(link.url.authority(), &link.credentials), log_in).await {
+        match connection
+            .refusals
+            .guard(&LoginAttempt::new(connection.url.authority(), &connection.credentials), log_in)
+            .await
+        {
             Ok(login) => Ok(Arc::clone(self.current.insert(Arc::new(login)))),
             // The call that needed the login was never made.
             Err(Error::NoReply(cause) | Error::BadReply(cause)) => Err(Error::NotSent(cause)),
@@ -99,19 +107,19 @@ impl<T> Slot<T> {
 }
 
 /// The connection to one server as one account.
-pub(super) struct Link {
+pub(super) struct Connection {
     pub url: Url,
     pub credentials: Credentials,
     pub settings: Settings,
     pub http: Http,
     refusals: Arc<Refusals>,
-    vim: Breaker,
-    pbm: Breaker,
-    login: tokio::sync::Mutex<Slot<Login>>,
+    vim: CircuitBreaker,
+    pbm: CircuitBreaker,
+    login: tokio::sync::Mutex<LoginSlot<Login>>,
     is_closed: AtomicBool,
 }
 
-impl Link {
+impl Connection {
     pub fn new(
         endpoint: &Endpoint,
         credentials: &Credentials,
@@ -122,27 +130,27 @@ impl Link {
             url: endpoint.url.clone(),
             credentials: credentials.clone(),
             settings,
-            http: http::client(endpoint, settings.timeout, None)?,
+            http: http::client(&endpoint.url, &endpoint.trust, settings.timeout, None)?,
             refusals,
-            vim: Breaker::new(&settings),
-            pbm: Breaker::new(&settings),
+            vim: CircuitBreaker::new(&settings),
+            pbm: CircuitBreaker::new(&settings),
             login: tokio::sync::Mutex::default(),
             is_closed: AtomicBool::new(false),
         })
     }
 
-    /// The current login, or a new one if there is none or it is the `stale` one.
+    /// Returns the current login. Logs in first if there is none, or if the current one is `stale`.
     pub async fn login(self: &Arc<Self>, stale: Option<Arc<Login>>) -> Result<Arc<Login>> {
         if let (None, Some(current)) = (&stale, &self.login.lock().await.current) {
             return Ok(Arc::clone(current));
         }
-        let link = Arc::clone(self);
+        let connection = Arc::clone(self);
         detached(async move {
-            let mut slot = link.login.lock().await;
+            let mut slot = connection.login.lock().await;
             if let Some(replaced) = slot.take_if_is(stale.as_ref()) {
-                link.log_out(&replaced).await;
+                connection.log_out(&replaced).await;
             }
-            slot.fill(&link, Box::pin(link.log_in())).await
+            slot.fill(&connection, Box::pin(connection.log_in())).await
         })
         .await
     }
@@ -198,13 +206,14 @@ impl Link {
     async fn log_out(&self, login: &Login) {
         login.has_ended.send_replace(true);
         let Ok(manager) = login.content.object("sessionManager") else { return };
-        if let Err(error) = self.call_aside(login, &Element::method("Logout", &manager), LOGOUT_TIMEOUT).await
+        if let Err(error) =
+            self.call_in_background(login, &Element::method("Logout", &manager), LOGOUT_TIMEOUT).await
         {
             debug!(server = %self.url, %error, "could not log out of vCenter");
         }
     }
 
-    /// Logs out for good: no later call logs in again.
+    /// Logs out, and prevents later calls from logging in again.
     pub async fn close(&self) {
         self.is_closed.store(true, Ordering::Relaxed);
         let login = self.login.lock().await.current.take();
@@ -213,7 +222,7 @@ impl Link {
         }
     }
 
-    /// Makes a call, and makes it again under a new login if vCenter refused it for want of one.
+    /// Makes a call. If the login has expired, logs in again and retries the call once.
     pub async fn call(
         self: &Arc<Self>,
         service: Service,
@@ -246,8 +255,14 @@ impl Link {
         soap::response(request, reply, login.bare_cookie())
     }
 
-    /// Makes a call that no worker waits for, so its failure makes no other call fail fast.
-    pub async fn call_aside(&self, login: &Login, request: &Element, timeout: Duration) -> Result<Element> {
+    /// Makes a call that no pass waits for. It bypasses the circuit breaker, so its failure does not affect
+    /// other calls.
+    pub async fn call_in_background(
+        &self,
+        login: &Login,
+        request: &Element,
+        timeout: Duration,
+    ) -> Result<Element> {
         let reply =
             http::send(self.post(login, Service::Vim, Verb::Query, request)?.with(|it| it.timeout(timeout)))
                 .await?;
@@ -266,7 +281,8 @@ impl Link {
             Service::Vim => ("urn:vim25", login.content.api_version(), None),
             Service::Pbm => {
                 url.set_path("/pbm");
-                // The first version that has PbmCheckRequirements. The two services number theirs apart.
+                // This is the first version that has PbmCheckRequirements. The two services have separate
+                // version numbers.
                 ("urn:pbm", "6.5", Some(Element::new("vcSessionCookie").with_text(login.bare_cookie())))
             }
         };
@@ -308,7 +324,8 @@ pub(super) fn sensitive(text: &str) -> Result<HeaderValue> {
     Ok(value)
 }
 
-/// Runs a login to its end even if the caller is dropped, so that none is granted and then forgotten.
+/// Runs a login to completion even if the caller is cancelled. Otherwise vCenter could open a session that is
+/// never logged out.
 pub(super) async fn detached<T: Send + 'static>(
     work: impl Future<Output = Result<T>> + Send + 'static,
 ) -> Result<T> {

@@ -1,10 +1,9 @@
 //! A small typed client for vCenter: SOAP for VMs and storage policies, REST for tags and modules.
 //!
-//! [`Sessions`] hands out one shared [`Session`] for each server and account, and every call is a
-//! method of that. A method that changes anything takes a [`keelson_core::Permit`], and its request
-//! is sent again only after vCenter has refused it for want of a login.
+//! [`Sessions`] returns one shared [`Session`] for each server and account, and every call is a method of
+//! that session. A mutating method takes a [`keelson_core::Permit`]. Its request is sent a second time only
+//! if vCenter refused it because the login had expired.
 
-mod census;
 mod clone;
 mod collector;
 mod devices;
@@ -20,19 +19,20 @@ mod properties;
 mod refusals;
 mod rest;
 mod sessions;
+mod settings;
 mod task;
 #[cfg(test)]
 mod testing;
 mod trust;
 mod vm;
+mod vm_list;
 mod wire;
 
-pub use self::census::Listed;
 pub use self::clone::{
     Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning,
 };
 pub use self::devices::{Disk, PciDevice};
-pub use self::endpoint::{Credentials, Endpoint, Sighting};
+pub use self::endpoint::{Credentials, Endpoint};
 pub use self::error::{Error, Fault, Result};
 pub use self::inventory::{Datacenter, Network, ResourcePool};
 pub use self::login::About;
@@ -40,7 +40,9 @@ pub use self::moref::MoRef;
 pub use self::policy::PolicyId;
 pub use self::refusals::Refusals;
 pub use self::rest::ModuleClusters;
-pub use self::sessions::{Session, Sessions, Settings};
+pub use self::sessions::{Session, Sessions};
+pub use self::settings::Settings;
 pub use self::task::{Task, TaskState};
-pub use self::trust::Trust;
+pub use self::trust::{ObservedCertificate, Trust};
 pub use self::vm::{GuestNic, PowerState, Vm};
+pub use self::vm_list::Listed;

@@ -14,7 +14,7 @@ impl MoRef {
         Self { kind: kind.into(), id: id.into() }
     }
 
-    /// The task with an id such as `task-12`.
+    /// The task with an ID such as `task-12`.
     pub fn task(id: impl Into<String>) -> Self {
         Self::new("Task", id)
     }

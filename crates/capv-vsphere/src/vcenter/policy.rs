@@ -3,7 +3,7 @@
 use keelson_core::cloud::Verb;
 
 use super::login::Service;
-use super::properties::{start_at, step, wanted};
+use super::properties::{object_spec, property_spec, traversal};
 use super::wire::soap::localized_error;
 use super::wire::xml::Element;
 use super::{Datacenter, Error, MoRef, ResourcePool, Result, Session, Vm};
@@ -35,11 +35,11 @@ impl Session {
             let profile = profiles.children.iter().find(|profile| profile.text_at("name") == Some(name));
             profile.ok_or_else(not_found)?.require("profileId/uniqueId").map(PolicyId)
         };
-        self.memo.get(&[name], lookup).await
+        self.cache.get(&[name], lookup).await
     }
 
-    /// The datastore for a new VM; either name may be empty. A named datastore must suit the policy.
-    /// With a policy alone, it is any that suits it and that the pool can use.
+    /// Chooses the datastore for a new VM. Either name may be empty. A named datastore must be compatible
+    /// with the policy. If only a policy is named, any compatible datastore that the pool can use is chosen.
     pub async fn choose_datastore(
         &self,
         datacenter: &Datacenter,
@@ -55,11 +55,11 @@ impl Session {
             "" => self.usable_datastores(&pool.owner).await?,
             name => vec![self.datastore(datacenter, name).await?],
         };
-        // Asked about no datastore, vCenter would answer for all.
+        // With an empty list of datastores, vCenter would answer for all of them.
         if !candidates.is_empty() {
             let solver = self.pbm_object("placementSolver").await?;
-            let verdicts = self.pbm(&check_requirements(&solver, &candidates, &policy_id)).await?;
-            candidates.retain(|datastore| is_compatible(&verdicts, datastore));
+            let results = self.pbm(&check_requirements(&solver, &candidates, &policy_id)).await?;
+            candidates.retain(|datastore| is_compatible(&results, datastore));
         }
         fastrand::choice(candidates).ok_or_else(|| {
             Error::Invalid(match datastore {
@@ -93,9 +93,10 @@ impl Session {
     }
 
     async fn usable_datastores(&self, owner: &MoRef) -> Result<Vec<MoRef>> {
-        let datastores = step("datastores", "ComputeResource", "datastore", &[]);
-        let found =
-            self.retrieve(vec![wanted("Datastore", &["summary"]), start_at(owner, [datastores])]).await;
+        let datastores = traversal("datastores", "ComputeResource", "datastore", &[]);
+        let found = self
+            .retrieve(vec![property_spec("Datastore", &["summary"]), object_spec(owner, [datastores])])
+            .await;
         let is_usable = |datastore: &Element| {
             datastore.get("summary/accessible") == Some(true)
                 && matches!(datastore.text_at("summary/maintenanceMode"), None | Some("normal"))
@@ -112,7 +113,7 @@ impl Session {
             "PbmRetrieveServiceContent",
             &MoRef::new("PbmServiceInstance", "ServiceInstance"),
         );
-        self.memo
+        self.cache
             .get(&["policy service"], self.pbm(&request))
             .await?
             .require_ref(&format!("returnval/{name}"))
@@ -120,7 +121,7 @@ impl Session {
 
     async fn pbm(&self, request: &Element) -> Result<Element> {
         let response =
-            Box::pin(self.link.call(Service::Pbm, Verb::Query, request)).await.map_err(Error::of_read);
+            Box::pin(self.connection.call(Service::Pbm, Verb::Query, request)).await.map_err(Error::for_read);
         if matches!(response, Err(Error::Fault(_))) {
             self.forget_inventory();
         }
@@ -136,10 +137,9 @@ fn check_requirements(solver: &MoRef, datastores: &[MoRef], policy: &PolicyId) -
     Element::method("PbmCheckRequirements", solver).with_all(datastores.iter().map(hub)).with(requirement)
 }
 
-fn is_compatible(verdicts: &Element, datastore: &MoRef) -> bool {
-    let mut verdicts = verdicts.children.iter();
-    verdicts
-        .any(|verdict| verdict.text_at("hub/hubId") == Some(&datastore.id) && verdict.at("error").is_none())
+fn is_compatible(results: &Element, datastore: &MoRef) -> bool {
+    let mut results = results.children.iter();
+    results.any(|result| result.text_at("hub/hubId") == Some(&datastore.id) && result.at("error").is_none())
 }
 
 #[cfg(test)]
@@ -177,15 +177,15 @@ mod tests {
     }
 
     #[test]
-    fn a_datastore_is_compatible_only_if_it_was_judged_without_error() {
+    fn a_datastore_is_compatible_only_if_it_has_a_result_without_an_error() {
         let datastores = ["good", "bad", "unjudged"].map(|id| MoRef::new("Datastore", id));
         assert_outline(
             &check_requirements(&MoRef::new("Solver", "s"), &datastores[..1], &PolicyId("p".into())),
             "PbmCheckRequirements(_this=Solver:s hubsToSearch(hubType=Datastore hubId=good)
                placementSubjectRequirement:PbmPlacementCapabilityProfileRequirement(profileId(uniqueId=p)))",
         );
-        let verdicts =
+        let results =
             xml("<r><v><hub><hubId>good</hubId></hub></v><v><hub><hubId>bad</hubId></hub><error/></v></r>");
-        assert_eq!(datastores.map(|datastore| is_compatible(&verdicts, &datastore)), [true, false, false]);
+        assert_eq!(datastores.map(|datastore| is_compatible(&results, &datastore)), [true, false, false]);
     }
 }

@@ -7,18 +7,19 @@ use super::{Error, MoRef, Result, Session};
 const PAGE_SIZE: usize = 1000;
 const MAX_PAGES: usize = 200;
 
-/// Which properties to read of the objects of one type.
-pub(super) fn wanted(kind: &str, paths: &[&str]) -> Element {
+/// A PropertySpec: the properties to read from the objects of one type.
+pub(super) fn property_spec(kind: &str, paths: &[&str]) -> Element {
     Element::new("propSet").field("type", kind).fields("pathSet", paths)
 }
 
-/// Where a search starts, and the `steps` that it may take from there.
-pub(super) fn start_at(object: &MoRef, steps: impl IntoIterator<Item = Element>) -> Element {
-    Element::new("objectSet").reference("obj", object).field("skip", false).with_all(steps)
+/// An ObjectSpec: the object at which a search starts, and the traversals that it may follow from there.
+pub(super) fn object_spec(object: &MoRef, traversals: impl IntoIterator<Item = Element>) -> Element {
+    Element::new("objectSet").reference("obj", object).field("skip", false).with_all(traversals)
 }
 
-/// A step, called `name`, along the property `path` of a `kind`. The steps named in `then` may follow.
-pub(super) fn step(name: &str, kind: &str, path: &str, then: &[&str]) -> Element {
+/// A TraversalSpec called `name`, which follows the property `path` of a `kind`. The traversals named in
+/// `then` are applied to the objects that it reaches.
+pub(super) fn traversal(name: &str, kind: &str, path: &str, then: &[&str]) -> Element {
     Element::typed("selectSet", "TraversalSpec")
         .field("name", name)
         .field("type", kind)
@@ -29,8 +30,8 @@ pub(super) fn step(name: &str, kind: &str, path: &str, then: &[&str]) -> Element
 
 pub(super) struct Object {
     pub moref: MoRef,
-    /// One child for each property that is set, named by its path. A property that could not be read
-    /// makes it an error, so that it never passes for unset.
+    /// One child for each property that is set, named by its path. It is an error if any property could not
+    /// be read, so that such a property is never mistaken for an unset one.
     pub properties: Result<Element>,
 }
 
@@ -59,9 +60,9 @@ pub(super) fn visible(objects: Vec<Object>) -> Result<Vec<(MoRef, Element)>> {
 }
 
 impl Session {
-    /// Reads every page of a search, which is the [`wanted`] properties and then the [`start_at`] objects.
+    /// Reads every page of a search. The search lists each [`property_spec`], and then each [`object_spec`].
     pub(super) async fn retrieve(&self, search: Vec<Element>) -> Result<Vec<Object>> {
-        let collector = self.well_known("propertyCollector").await?;
+        let collector = self.service_object("propertyCollector").await?;
         let mut request = Element::method("RetrievePropertiesEx", &collector)
             .with(Element::new("specSet").with_all(search))
             .with(Element::new("options").field("maxObjects", PAGE_SIZE));
@@ -79,7 +80,7 @@ impl Session {
     }
 
     pub(super) async fn properties(&self, object: &MoRef, paths: &[&str]) -> Result<Element> {
-        let found = self.retrieve(vec![wanted(&object.kind, paths), start_at(object, [])]).await?;
+        let found = self.retrieve(vec![property_spec(&object.kind, paths), object_spec(object, [])]).await?;
         let found = found.into_iter().find(|found| found.moref == *object);
         found.ok_or_else(|| Error::lacks(&object.kind))?.properties
     }

@@ -17,23 +17,24 @@ use tokio::sync::Notify;
 
 use super::{Credentials, Error, Result};
 
-/// One fewer than locks the account.
+/// The most refusals in a row. One more would lock the account.
 const MAX_STREAK: u32 = 4;
-/// These three are multiples of the first delay. A streak ends after this long without a refusal.
+/// A streak ends after this long without a refusal. This and the next two constants are multiples of the
+/// first delay.
 const QUIET: u32 = 3;
 const LONGEST_DELAY: u32 = 16;
 const REMEMBERED: u32 = 2 * LONGEST_DELAY;
 const MAX_EXPORTED_ACCOUNTS: usize = 100;
 
-/// Milliseconds since 1970, since other processes read them.
+/// Milliseconds since 1970. It is wall-clock time, because other processes read it.
 type Time = u128;
 
 /// The refused logins of each account on each server.
 pub struct Refusals {
     first_delay: Duration,
     accounts: Mutex<BTreeMap<String, Account>>,
-    /// Each attempt must see how the one before it ended.
-    turns: KeyedLock<String>,
+    /// Serialises the logins of each account, so that each one sees the result of the one before.
+    locks: KeyedLock<String>,
     changed: Notify,
 }
 
@@ -50,46 +51,47 @@ struct Account {
 #[derive(Deserialize, Serialize)]
 struct Refusal {
     at: Time,
-    /// vCenter's words, if this process heard them.
+    /// vCenter's message, if it was this process that got the refusal.
     #[serde(skip)]
     text: Option<String>,
 }
 
-pub(super) struct Attempt<'a> {
+pub(super) struct LoginAttempt<'a> {
     user: &'a str,
     account: String,
-    /// 16 bits of a digest: enough to notice a change, and too few to recover the password from.
+    /// 16 bits of the password's digest. That is enough to notice a change, and too little to recover the
+    /// password.
     password: String,
 }
 
-impl<'a> Attempt<'a> {
+impl<'a> LoginAttempt<'a> {
     pub fn new(address: &str, credentials: &'a Credentials) -> Self {
-        let mark = |text: String, bytes: usize| {
+        let short_digest = |text: String, bytes: usize| {
             BASE64_STANDARD_NO_PAD.encode(&digest(&SHA256, text.as_bytes()).as_ref()[..bytes])
         };
         let user = match credentials.username.split_once('\\') {
             Some((domain, name)) => format!("{name}@{domain}"),
             None => credentials.username.clone(),
         };
-        let account = mark(format!("{address} {}", user.to_lowercase()), 12);
-        let password = mark(format!("{account} {}", credentials.password.expose_secret()), 2);
+        let account = short_digest(format!("{address} {}", user.to_lowercase()), 12);
+        let password = short_digest(format!("{account} {}", credentials.password.expose_secret()), 2);
         Self { user: &credentials.username, account, password }
     }
 }
 
 impl Refusals {
     pub(super) fn new(first_delay: Duration) -> Self {
-        Self { first_delay, accounts: Mutex::default(), turns: KeyedLock::default(), changed: Notify::new() }
+        Self { first_delay, accounts: Mutex::default(), locks: KeyedLock::default(), changed: Notify::new() }
     }
 
-    /// Runs `log_in`, unless the password has to wait.
+    /// Runs `log_in`, unless earlier refusals mean that this password must not be tried yet.
     pub(super) async fn guard<T>(
         &self,
-        attempt: &Attempt<'_>,
+        attempt: &LoginAttempt<'_>,
         log_in: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let _turn = self.turns.lock(attempt.account.clone()).await;
-        if let Some(text) = self.objection(attempt, now()) {
+        let _lock = self.locks.lock(attempt.account.clone()).await;
+        if let Some(text) = self.reason_to_wait(attempt, now()) {
             return Err(Error::Login { user: attempt.user.into(), text });
         }
         let login = log_in.await;
@@ -101,20 +103,21 @@ impl Refusals {
         login
     }
 
-    fn objection(&self, attempt: &Attempt<'_>, now: Time) -> Option<String> {
+    fn reason_to_wait(&self, attempt: &LoginAttempt<'_>, now: Time) -> Option<String> {
         let accounts = self.accounts.lock();
         let account = accounts.get(&attempt.account)?;
         let is_at_risk = account.streak >= MAX_STREAK && now < account.last_refused + self.delays(QUIET);
         let delay = self.delays(2u32.saturating_pow(account.count.saturating_sub(1)).min(LONGEST_DELAY));
         let Some(refusal) = account.passwords.get(&attempt.password) else {
-            let text = "other passwords were wrong just now, so this one waits, lest the account be locked";
+            let text =
+                "other passwords were just refused, so this one is delayed to avoid locking the account";
             return is_at_risk.then(|| text.into());
         };
         let text = refusal.text.as_deref().unwrap_or("this password was wrong a short while ago");
         (is_at_risk || now < refusal.at + delay).then(|| text.into())
     }
 
-    fn note_refusal(&self, attempt: &Attempt<'_>, text: &str, now: Time) {
+    fn note_refusal(&self, attempt: &LoginAttempt<'_>, text: &str, now: Time) {
         let mut accounts = self.accounts.lock();
         accounts.retain(|_, account| now < account.forget_at);
         let account = accounts.entry(attempt.account.clone()).or_default();
@@ -127,8 +130,8 @@ impl Refusals {
         self.changed.notify_one();
     }
 
-    /// The count stays, since another cluster may still have a wrong password for the account.
-    fn note_success(&self, attempt: &Attempt<'_>) {
+    /// The account's count is kept, because another cluster may still have a wrong password for it.
+    fn note_success(&self, attempt: &LoginAttempt<'_>) {
         if let Some(account) = self.accounts.lock().get_mut(&attempt.account) {
             account.passwords.remove(&attempt.password);
         }
@@ -143,7 +146,7 @@ impl Refusals {
         self.changed.notified().await;
     }
 
-    /// The latest refusals as JSON, for another process. It names no server and no user.
+    /// The latest refusals as JSON, for other processes. The JSON contains no server name and no user name.
     pub fn export(&self) -> String {
         let (accounts, now) = (self.accounts.lock(), now());
         let mut latest: Vec<_> = accounts.iter().filter(|(_, account)| now < account.forget_at).collect();
@@ -152,8 +155,8 @@ impl Refusals {
         serde_json::to_string(&latest).unwrap_or_default()
     }
 
-    /// Takes in what another process knows better. Text that cannot be read holds no login up, and nor
-    /// does a time that is far in the future.
+    /// Merges in the newer refusals that another process exported. Invalid text and times far in the future
+    /// are ignored, so that they cannot block a login.
     pub fn import(&self, text: &str) {
         let theirs: BTreeMap<String, Account> = serde_json::from_str(text).unwrap_or_default();
         let (mut accounts, latest) = (self.accounts.lock(), now() + self.delays(QUIET));
@@ -187,8 +190,8 @@ mod tests {
     /// Whether the password is sent at this second. It is wrong.
     fn is_sent(refusals: &Refusals, user: &str, password: &str, second: u32) -> bool {
         let (credentials, now) = (Credentials::new(user, password), Time::from(second) * 1000);
-        let attempt = Attempt::new("vc", &credentials);
-        let is_sent = refusals.objection(&attempt, now).is_none();
+        let attempt = LoginAttempt::new("vc", &credentials);
+        let is_sent = refusals.reason_to_wait(&attempt, now).is_none();
         if is_sent {
             refusals.note_refusal(&attempt, "wrong", now);
         }
@@ -208,10 +211,11 @@ mod tests {
     fn another_process_holds_back_the_same_password_and_no_other() {
         let (first, second) = (refusals(), refusals());
         let (wrong, changed) = (Credentials::new("me", "hunter2"), Credentials::new("me", "changed"));
-        first.note_refusal(&Attempt::new("vc", &wrong), "wrong", now());
+        first.note_refusal(&LoginAttempt::new("vc", &wrong), "wrong", now());
         second.import("{");
         second.import(&first.export());
-        let is_held = |credentials| second.objection(&Attempt::new("vc", credentials), now()).is_some();
+        let is_held =
+            |credentials| second.reason_to_wait(&LoginAttempt::new("vc", credentials), now()).is_some();
         assert_eq!((is_held(&wrong), is_held(&changed)), (true, false));
     }
 
@@ -219,7 +223,7 @@ mod tests {
         #![proptest_config(seeded())]
 
         #[test]
-        fn no_passwords_at_no_pace_make_five_failures_in_a_row(
+        fn no_sequence_of_passwords_makes_five_failures_in_a_row(
             tries in prop::collection::vec((0..8u8, 0..100u32), 0..200),
         ) {
             let (refusals, mut second, mut sent) = (refusals(), 0, Vec::new());

@@ -1,4 +1,4 @@
-//! Shares one login among all who use the same server and credentials.
+//! Shares one login among all objects that use the same server and credentials.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -15,39 +15,10 @@ use url::Url;
 
 use super::collector::Collector;
 use super::inventory::LookupCache;
-use super::login::{Link, Service};
+use super::login::{Connection, Service};
 use super::rest::Rest;
 use super::wire::xml::Element;
-use super::{About, Credentials, Endpoint, Error, MoRef, Refusals, Result};
-
-#[derive(Clone, Copy, Debug)]
-pub struct Settings {
-    /// For one call.
-    pub timeout: Duration,
-    /// How long calls fail at once after one could not connect or timed out.
-    pub fail_fast: Duration,
-    /// How long a password is not tried again after its first refusal.
-    pub login_retry: Duration,
-    /// How long a session that nobody asks for stays logged in.
-    pub idle: Duration,
-    /// How long a resolved name is remembered.
-    pub inventory_ttl: Duration,
-    /// How often an awaited task is read, in case the property collector is silent.
-    pub poll_interval: Duration,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            timeout: Duration::from_secs(30),
-            fail_fast: Duration::from_secs(5),
-            login_retry: Duration::from_mins(1),
-            idle: Duration::from_mins(15),
-            inventory_ttl: Duration::from_mins(5),
-            poll_interval: Duration::from_secs(10),
-        }
-    }
-}
+use super::{About, Credentials, Endpoint, Error, MoRef, Refusals, Result, Settings};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
@@ -93,11 +64,12 @@ impl Sessions {
         }
     }
 
-    /// The session, logged in. It makes no call if it already was. Hold it for one pass, no longer.
+    /// Returns the logged-in session. This makes no call if it is already logged in. Do not hold it for
+    /// longer than one pass.
     pub async fn get(&self, endpoint: &Endpoint, credentials: &Credentials) -> Result<Arc<Session>> {
         let key = Key::new(endpoint, credentials);
         let session = self.session(&key, credentials)?;
-        session.link.login(None).await?;
+        session.connection.login(None).await?;
         self.close_replaced(&key, &session);
         Ok(session)
     }
@@ -105,7 +77,9 @@ impl Sessions {
     /// Whether [`get`](Self::get) would need no login.
     pub fn is_logged_in(&self, endpoint: &Endpoint, credentials: &Credentials) -> bool {
         let entries = self.entries.lock();
-        entries.get(&Key::new(endpoint, credentials)).is_some_and(|entry| entry.session.link.is_logged_in())
+        entries
+            .get(&Key::new(endpoint, credentials))
+            .is_some_and(|entry| entry.session.connection.is_logged_in())
     }
 
     fn session(&self, key: &Key, credentials: &Credentials) -> Result<Arc<Session>> {
@@ -114,35 +88,35 @@ impl Sessions {
             entry.last_used = Instant::now();
             return Ok(Arc::clone(&entry.session));
         }
-        let link =
-            Arc::new(Link::new(&key.endpoint, credentials, self.settings, Arc::clone(&self.refusals))?);
+        let connection =
+            Arc::new(Connection::new(&key.endpoint, credentials, self.settings, Arc::clone(&self.refusals))?);
         let session = Arc::new(Session {
-            collector: Collector::start(Arc::clone(&link)),
-            rest: Arc::new(Rest::new(Arc::clone(&link))),
-            memo: LookupCache::new(self.settings.inventory_ttl),
+            collector: Collector::start(Arc::clone(&connection)),
+            rest: Arc::new(Rest::new(Arc::clone(&connection))),
+            cache: LookupCache::new(self.settings.inventory_ttl),
             group_locks: Arc::clone(&self.group_locks),
             created: Instant::now(),
-            link,
+            connection,
         });
         entries.insert(key.clone(), Entry { session: Arc::clone(&session), last_used: Instant::now() });
         tokio::spawn(close_when_idle(Arc::downgrade(&self.entries), key.clone(), Arc::downgrade(&session)));
         Ok(session)
     }
 
-    /// An account has one password, so a login with a new one ends those made with an earlier one.
+    /// After a login with a new password, closes the account's unused sessions that have an older password.
     fn close_replaced(&self, key: &Key, session: &Session) {
         let is_replaced = |other: &Key, entry: &mut Entry| {
             (&other.endpoint, &other.username) == (&key.endpoint, &key.username)
                 && entry.session.created < session.created
                 && !entry.is_in_use()
-                && entry.session.link.is_logged_in()
+                && entry.session.connection.is_logged_in()
         };
         for (_, entry) in self.entries.lock().extract_if(is_replaced) {
             tokio::spawn(async move { entry.session.close().await });
         }
     }
 
-    /// For shutdown.
+    /// Closes every session, at shutdown.
     pub async fn logout_all(&self) {
         let entries = std::mem::take(&mut *self.entries.lock());
         join_all(entries.values().map(|entry| entry.session.close())).await;
@@ -166,7 +140,7 @@ async fn close_when_idle(entries: Weak<Entries>, key: Key, session: Weak<Session
         if entry.is_in_use() {
             entry.last_used = Instant::now();
         }
-        wait = entry.session.link.settings.idle.saturating_sub(entry.last_used.elapsed());
+        wait = entry.session.connection.settings.idle.saturating_sub(entry.last_used.elapsed());
         if wait.is_zero() && !entry.is_in_use() {
             break entries.remove(&key);
         }
@@ -179,51 +153,51 @@ async fn close_when_idle(entries: Weak<Entries>, key: Key, session: Weak<Session
 
 /// One account's access to one vCenter.
 pub struct Session {
-    pub(super) link: Arc<Link>,
+    pub(super) connection: Arc<Connection>,
     pub(super) rest: Arc<Rest>,
     pub(super) collector: Collector,
-    pub(super) memo: LookupCache,
+    pub(super) cache: LookupCache,
     pub(super) group_locks: Arc<GroupLocks>,
     created: Instant,
 }
 
 impl Session {
-    /// What the server said of itself at the last login.
+    /// The server's version and type, as of the last login.
     pub async fn about(&self) -> Result<About> {
-        Ok(self.link.login(None).await?.content.about())
+        Ok(self.connection.login(None).await?.content.about())
     }
 
-    /// Proves with one small read that the login works, and replaces it if it has expired.
+    /// Verifies with one small read that the login works, and replaces it if it has expired.
     pub async fn verify(&self) -> Result<()> {
-        let login = self.link.login(None).await?;
+        let login = self.connection.login(None).await?;
         let manager = login.content.object("sessionManager")?;
-        // Anybody may read this property; it is unset for one who is not logged in.
+        // This property can be read without a login, and is then unset.
         if self.properties(&manager, &["currentSession"]).await?.at("currentSession").is_none() {
-            self.link.login(Some(login)).await?;
+            self.connection.login(Some(login)).await?;
         }
         Ok(())
     }
 
-    /// One of the server's well-known objects, by its name in the service content.
-    pub(super) async fn well_known(&self, name: &str) -> Result<MoRef> {
-        self.link.login(None).await?.content.object(name)
+    /// One of vCenter's singleton objects, by its name in the service content.
+    pub(super) async fn service_object(&self, name: &str) -> Result<MoRef> {
+        self.connection.login(None).await?.content.object(name)
     }
 
     pub(super) async fn read(&self, request: &Element) -> Result<Element> {
-        Box::pin(self.link.call(Service::Vim, Verb::Query, request)).await.map_err(Error::of_read)
+        Box::pin(self.connection.call(Service::Vim, Verb::Query, request)).await.map_err(Error::for_read)
     }
 
-    pub(super) async fn change(&self, verb: Verb<'_>, request: &Element) -> Result<Element> {
-        Box::pin(self.link.call(Service::Vim, verb, request)).await
+    pub(super) async fn mutate(&self, verb: Verb<'_>, request: &Element) -> Result<Element> {
+        Box::pin(self.connection.call(Service::Vim, verb, request)).await
     }
 
     pub(super) async fn start_task(&self, verb: Verb<'_>, request: &Element) -> Result<MoRef> {
-        self.change(verb, request).await?.require_ref("returnval")
+        self.mutate(verb, request).await?.require_ref("returnval")
     }
 
     async fn close(&self) {
         self.collector.stop();
-        tokio::join!(self.link.close(), self.rest.log_out());
+        tokio::join!(self.connection.close(), self.rest.log_out());
     }
 }
 

@@ -7,7 +7,7 @@ use k8s_openapi::jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::error::unless_gone;
-use super::properties::{start_at, step, wanted};
+use super::properties::{object_spec, property_spec, traversal};
 use super::wire::soap::localized_fault;
 use super::wire::xml::Element;
 use super::{Error, Fault, MoRef, Result, Session};
@@ -27,11 +27,11 @@ pub struct Task {
     pub state: TaskState,
     /// Such as `VirtualMachine.clone`.
     pub description_id: String,
-    /// What it acts on. For a clone, that is the template.
+    /// The object that the task acts on. For a clone, that is the template.
     pub entity: Option<MoRef>,
-    /// Who started it, as vCenter spells the account.
+    /// The account that started the task, as vCenter spells it.
     pub user: Option<String>,
-    /// By vCenter's clock.
+    /// These times are from vCenter's clock.
     pub queued_at: Option<Timestamp>,
     pub started_at: Option<Timestamp>,
     pub(super) event_chain: Option<i32>,
@@ -41,8 +41,8 @@ pub struct Task {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RecentClone {
     pub task: Task,
-    /// For a task that has not ended, the name of the VM that it makes, if its events tell. With
-    /// `None`, it may be anybody's.
+    /// The name of the VM that a running task creates, if the task's events give it. `None` means that it
+    /// could be any VM.
     pub target_name: Option<String>,
 }
 
@@ -98,32 +98,35 @@ impl Session {
         Ok(task)
     }
 
-    /// The task as soon as it has ended, or as it is after `at_most`. It is then still followed.
+    /// Returns the task as soon as it has ended, or in its current state after `at_most`. In that case the
+    /// task stays followed.
     pub async fn await_task(&self, task: &MoRef, at_most: Duration) -> Result<Option<Task>> {
         let start = Instant::now();
-        let mut was_told = false;
+        let mut was_notified = false;
         loop {
             let current = self.task(task).await?;
             let left = at_most.saturating_sub(start.elapsed());
             if left.is_zero() || current.as_ref().is_none_or(Task::has_ended) {
                 return Ok(current);
             }
-            let pause = left.min(self.link.settings.poll_interval);
-            if was_told {
-                // The collector and the read disagree, and asking it again would spin.
+            let pause = left.min(self.connection.settings.poll_interval);
+            if was_notified {
+                // The collector reported the end, but the read does not show it yet. Asking the collector
+                // again would be a busy loop.
                 sleep(pause).await;
             } else {
-                was_told = timeout(pause, self.collector.until_dropped(task)).await.is_ok();
+                was_notified = timeout(pause, self.collector.until_unfollowed(task)).await.is_ok();
             }
         }
     }
 
-    /// The clones, of `template` or else of anything, that are under way or ended in about the last ten minutes.
+    /// The clone tasks that are running or ended in about the last ten minutes. With a `template`, only its
+    /// clones are returned.
     pub async fn recent_clones(&self, template: Option<&MoRef>) -> Result<Vec<RecentClone>> {
-        let recent = |of: &MoRef| start_at(of, [step(&of.kind, &of.kind, "recentTask", &[])]);
-        let manager = self.well_known("taskManager").await?;
+        let recent = |of: &MoRef| object_spec(of, [traversal(&of.kind, &of.kind, "recentTask", &[])]);
+        let manager = self.service_object("taskManager").await?;
         let starts = template.into_iter().chain([&manager]).map(recent);
-        let search = [wanted("Task", &["info"])].into_iter().chain(starts).collect();
+        let search = [property_spec("Task", &["info"])].into_iter().chain(starts).collect();
         let found = self.retrieve(search).await;
         let mut tasks = BTreeMap::new();
         for object in self.forgetting_if_gone(found)?.into_iter().filter(|object| object.moref.kind == "Task")
@@ -146,7 +149,7 @@ impl Session {
     }
 
     async fn clone_target(&self, chain: i32) -> Result<Option<String>> {
-        let request = Element::method("QueryEvents", &self.well_known("eventManager").await?)
+        let request = Element::method("QueryEvents", &self.service_object("eventManager").await?)
             .with(Element::new("filter").field("eventChainId", chain));
         let events = match self.read(&request).await {
             Err(Error::Fault(_)) => return Ok(None),

@@ -1,4 +1,4 @@
-//! What the client's tests share, with a vCenter that knows only how to log in and out.
+//! Helpers for the client's tests, and a fake vCenter that handles logins and leaves other calls to a script.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -72,7 +72,7 @@ pub fn returns(kind: &str, id: &str) -> Answer {
     Answer::Return(format!(r#"<returnval type="{kind}">{id}</returnval>"#))
 }
 
-pub fn agreeable(request: &Element) -> Answer {
+pub fn always_succeeds(request: &Element) -> Answer {
     match request.name.as_str() {
         "RetrievePropertiesEx" => property(request, "info", "<state>success</state>"),
         name if name.ends_with("_Task") => returns("Task", "task-1"),
@@ -100,7 +100,8 @@ pub struct Fake {
 }
 
 impl Fake {
-    /// Every password but `wrong` logs in. `script` answers the calls of those who are logged in.
+    /// Starts a server that accepts every password except `wrong`. `script` answers the calls that have a
+    /// valid login.
     pub async fn start(script: impl Fn(&Element) -> Answer + Send + Sync + 'static) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut endpoint = Endpoint::parse(&listener.local_addr().unwrap().to_string()).unwrap();

@@ -10,13 +10,22 @@ use rustls::pki_types::pem::PemObject;
 
 use super::{Error, Result};
 
-/// Thumbprints and CAs, of which any one is enough. The system's CAs always count, and nothing turns the
-/// check off.
+/// The accepted thumbprints and CAs. A certificate must match any one of them, or be from a CA that the
+/// system trusts. The check cannot be turned off.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Trust {
     thumbprints: BTreeSet<Thumbprint>,
-    /// In DER.
+    /// The certificates of the CAs, in DER.
     authorities: BTreeSet<Vec<u8>>,
+}
+
+/// The certificate that a server has presented.
+#[derive(Clone, Debug)]
+pub struct ObservedCertificate {
+    /// Its SHA-256 thumbprint.
+    pub thumbprint: String,
+    /// Set if the certificate would not be accepted.
+    pub refusal: Option<Error>,
 }
 
 impl Trust {
@@ -50,7 +59,7 @@ impl Trust {
     }
 
     pub(super) fn has_thumbprint_of(&self, certificate: &[u8]) -> bool {
-        self.thumbprints.iter().any(|wanted| *wanted == wanted.counterpart(certificate))
+        self.thumbprints.iter().any(|wanted| *wanted == wanted.same_algorithm(certificate))
     }
 
     pub(super) fn roots(&self) -> RootCertStore {
@@ -59,10 +68,12 @@ impl Trust {
         roots
     }
 
-    /// Shows the thumbprint in the form that was given, so that the two can be compared.
+    /// The error for a certificate that is not accepted. It shows the thumbprint in the configured algorithm,
+    /// so that the two can be compared.
     pub(super) fn refusal(&self, certificate: &[u8]) -> Error {
         let given = self.thumbprints.first();
-        let actual = given.map_or_else(|| Thumbprint::sha256(certificate), |it| it.counterpart(certificate));
+        let actual =
+            given.map_or_else(|| Thumbprint::sha256(certificate), |it| it.same_algorithm(certificate));
         Error::Certificate { actual: actual.to_string() }
     }
 }
@@ -80,14 +91,11 @@ impl Thumbprint {
         if text.is_empty() {
             return Ok(None);
         }
-        let digit = |digit: char| u8::try_from(digit.to_digit(16)?).ok();
-        let digits: Option<Vec<u8>> = text.chars().filter(|&c| c != ':').map(digit).collect();
-        let is_whole =
-            |digits: &Vec<u8>| [Self::SHA1_BYTES * 2, Self::SHA256_BYTES * 2].contains(&digits.len());
-        let digits = digits.filter(is_whole).ok_or_else(|| {
-            Error::Invalid("the thumbprint must be 40 (SHA-1) or 64 (SHA-256) hexadecimal digits".into())
-        })?;
-        Ok(Some(Self(digits.as_chunks().0.iter().map(|[high, low]| (high << 4) | low).collect())))
+        let bytes = hex::decode(text.replace(':', "")).ok();
+        let bytes = bytes.filter(|bytes| [Self::SHA1_BYTES, Self::SHA256_BYTES].contains(&bytes.len()));
+        let invalid =
+            || Error::Invalid("the thumbprint must be 40 (SHA-1) or 64 (SHA-256) hexadecimal digits".into());
+        Ok(Some(Self(bytes.ok_or_else(invalid)?)))
     }
 
     pub fn sha256(certificate: &[u8]) -> Self {
@@ -95,7 +103,7 @@ impl Thumbprint {
     }
 
     /// The thumbprint of `certificate`, by the same algorithm as this one.
-    fn counterpart(&self, certificate: &[u8]) -> Self {
+    fn same_algorithm(&self, certificate: &[u8]) -> Self {
         let algorithm = if self.0.len() == Self::SHA1_BYTES { &SHA1_FOR_LEGACY_USE_ONLY } else { &SHA256 };
         Self(digest(algorithm, certificate).as_ref().to_vec())
     }
@@ -132,7 +140,7 @@ mod tests {
 
         #[test]
         fn case_and_colons_do_not_matter(certificate: Vec<u8>, is_sha1: bool) {
-            let thumbprint = Thumbprint(vec![0; if is_sha1 { 20 } else { 32 }]).counterpart(&certificate);
+            let thumbprint = Thumbprint(vec![0; if is_sha1 { 20 } else { 32 }]).same_algorithm(&certificate);
             let text = thumbprint.to_string();
             for form in [text.to_lowercase(), text.replace(':', ""), format!("{text}\r\n")] {
                 prop_assert_eq!(Thumbprint::parse(&form), Ok(Some(thumbprint.clone())));

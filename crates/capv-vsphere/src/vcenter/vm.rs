@@ -32,7 +32,7 @@ pub enum PowerState {
     Suspended,
 }
 
-/// What the guest says of one of its interfaces.
+/// One network interface, as the guest reports it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GuestNic {
     pub mac: String,
@@ -41,7 +41,8 @@ pub struct GuestNic {
     pub addresses: Vec<String>,
 }
 
-/// A VM at one moment. It cannot be printed, as `extra_config` holds bootstrap data.
+/// The state of a VM when it was read. It does not implement `Debug`, because `extra_config` holds bootstrap
+/// data.
 #[derive(Clone, Default)]
 pub struct Vm {
     pub moref: MoRef,
@@ -57,10 +58,10 @@ pub struct Vm {
     pub config_file: String,
     pub extra_config: BTreeMap<String, String>,
     pub power_state: PowerState,
-    /// Why vCenter is out of touch with it: `disconnected`, `orphaned`, `inaccessible` or `invalid`.
+    /// Set if vCenter has lost contact with the VM: `disconnected`, `orphaned`, `inaccessible` or `invalid`.
     pub disconnection: Option<String>,
     pub host: Option<MoRef>,
-    /// The MAC address of each NIC, in order. One that is yet to be assigned is empty.
+    /// The MAC address of each NIC, in order. It is empty if vCenter has not assigned it yet.
     pub macs: Vec<String>,
     pub guest_nics: Vec<GuestNic>,
     pub tools_running: bool,
@@ -79,15 +80,16 @@ impl Vm {
         is_same_uuid(self.instance_uuid.as_deref(), uuid)
     }
 
-    /// The disks that were not made for this VM, to judge by their kind and their place.
+    /// The disks that were attached after the clone, judging by their type and their folder.
     pub fn attached_disks(&self) -> impl Iterator<Item = &Disk> {
-        self.disks.iter().filter(|disk| disk.has_life_of_its_own() || !self.keeps_files_beside(disk.file()))
+        self.disks.iter().filter(|disk| disk.is_volume() || !self.is_in_own_folder(disk.file()))
     }
 
-    /// A VM has a folder for its configuration, and one of that name or its own on any other datastore
-    /// that holds a disk of its.
-    fn keeps_files_beside(&self, file: &str) -> bool {
-        let ((home_datastore, home), (datastore, folder)) = (place_of(&self.config_file), place_of(file));
+    /// Whether a file is in one of the VM's own folders. One folder holds its configuration. On any other
+    /// datastore, its folder has the same name as that one, or the VM's name.
+    fn is_in_own_folder(&self, file: &str) -> bool {
+        let ((home_datastore, home), (datastore, folder)) =
+            (datastore_and_folder(&self.config_file), datastore_and_folder(file));
         !folder.is_empty() && (folder == home || datastore != home_datastore && folder == self.name)
     }
 
@@ -110,7 +112,7 @@ impl Vm {
             hardware_version: version.and_then(|number| number.parse().ok()),
             is_template: properties.get("config.template") == Some(true),
             config_file: text(properties, "config.files.vmPathName"),
-            // Of several entries with one key, the last stays.
+            // If several entries have the same key, the last one wins.
             extra_config: options.map(|option| (text(option, "key"), text(option, "value"))).collect(),
             power_state: match properties.text_at("runtime.powerState") {
                 Some("poweredOn") => PowerState::On,
@@ -142,7 +144,7 @@ fn is_same_uuid(one: Option<&str>, other: Option<&str>) -> bool {
 }
 
 /// The datastore and the folder of a path such as `[ds] folder/file`.
-fn place_of(path: &str) -> (&str, &str) {
+fn datastore_and_folder(path: &str) -> (&str, &str) {
     let (datastore, file) = path.split_once("] ").unwrap_or_default();
     (datastore, file.rsplit_once('/').unwrap_or_default().0)
 }
@@ -158,12 +160,12 @@ impl Session {
         Ok(self.properties(vm, &["snapshot"]).await?.at("snapshot/rootSnapshotList").is_some())
     }
 
-    /// In every datacenter. Of several that share the UUID, it gives any one.
+    /// Searches every datacenter. If several VMs share the UUID, vCenter returns any one of them.
     pub async fn find_vm_by_bios_uuid(&self, uuid: &str) -> Result<Option<MoRef>> {
         self.find_by_uuid(None, uuid, false).await
     }
 
-    /// In one datacenter, or in all.
+    /// Searches one datacenter, or all of them.
     pub async fn find_vm_by_instance_uuid(
         &self,
         datacenter: Option<&Datacenter>,
@@ -178,7 +180,7 @@ impl Session {
         uuid: &str,
         is_instance: bool,
     ) -> Result<Option<MoRef>> {
-        let request = Element::method("FindByUuid", &self.well_known("searchIndex").await?)
+        let request = Element::method("FindByUuid", &self.service_object("searchIndex").await?)
             .references("datacenter", datacenter.map(|datacenter| &datacenter.moref))
             .field("uuid", uuid)
             .field("vmSearch", true)
@@ -186,9 +188,10 @@ impl Session {
         Ok(self.forgetting_if_gone(self.read(&request).await)?.ref_at("returnval"))
     }
 
-    /// A folder that is gone is an error, after which its name is resolved afresh.
+    /// It is an error if the folder is gone. The cache is then emptied, so that the folder's name is resolved
+    /// again.
     pub async fn find_vm_by_name(&self, folder: &MoRef, name: &str) -> Result<Option<MoRef>> {
-        let request = Element::method("FindChild", &self.well_known("searchIndex").await?)
+        let request = Element::method("FindChild", &self.service_object("searchIndex").await?)
             .reference("entity", folder)
             .field("name", name);
         let child = self.forgetting_if_gone(self.read(&request).await)?.ref_at("returnval");

@@ -1,4 +1,4 @@
-//! A zone has no credentials of its own, and borrows those of a cluster on its server.
+//! Logs in for a zone. A zone has no credentials, so it uses those of a cluster on the same server.
 
 use std::sync::Arc;
 
@@ -11,11 +11,13 @@ use crate::logins::Access;
 use crate::vcenter::Session;
 
 impl ZoneReconciler {
-    /// The first login that works, so that one tenant's wrong password costs the others no zone.
+    /// Returns the first login that works, so that one tenant's wrong password does not take a zone from the
+    /// others.
     pub(super) async fn borrow_session(&self, pass: &Pass, server: &str) -> Result<Arc<Session>, Failure> {
         let on_server = |_: &_, it: Option<&VSphereCluster>| it.is_some_and(|it| it.spec.server == server);
         let mut clusters = pass.list(&self.vsphere_clusters, "", on_server)?;
-        // The oldest first: a newcomer whose account sees less must not change the verdict.
+        // Try the oldest cluster first. A new cluster whose account sees less must not change the result of
+        // the check.
         clusters.sort_by_key(|it| (it.spec.identity_ref.is_none(), it.metadata.creation_timestamp.clone()));
         let mut refusal = None;
         for cluster in &clusters {

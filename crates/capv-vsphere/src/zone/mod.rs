@@ -1,7 +1,8 @@
 //! The VSphereDeploymentZone controller. It checks a zone against vCenter.
 //!
-//! Clusters drop a zone that is not ready, and their control planes then place machines without it. So
-//! only an answer of vCenter takes readiness away; an outage or a refused login proves nothing.
+//! Clusters stop publishing a zone that is not ready, and their control planes then place machines without
+//! it. So a ready zone becomes unready only if vCenter confirms a misconfiguration. An outage or a refused
+//! login does not change its readiness.
 
 mod checks;
 mod login;
@@ -16,7 +17,7 @@ use keelson_core::{Admission, Cache, Failure, Key, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use self::checks::{DOMAIN_VALIDATED, Finding, PLACEMENT_READY, Survey};
+use self::checks::{DOMAIN_VALIDATED, FailedCheck, PLACEMENT_READY, ZoneChecker};
 use crate::api::{VSphereCluster, VSphereDeploymentZone, VSphereFailureDomain};
 use crate::conditions::{self, MISCONFIGURED, VCENTER_AVAILABLE};
 use crate::logins::Logins;
@@ -58,23 +59,25 @@ impl Reconciler for ZoneReconciler {
     async fn apply(&self, pass: &mut Pass, zone: Self::Scope) -> Result<Outcome> {
         let name = &zone.spec.failure_domain;
         let Some(domain) = pass.get_or_fetch(&self.zones.domains, &Key::new("", name)).await? else {
-            // No login was tried, and the outcome of an earlier one would keep clusters waiting.
+            // No login was tried. A failed login from an earlier pass would keep clusters waiting for this
+            // zone.
             pass.status_mut().conditions.remove(VCENTER_AVAILABLE);
-            let failure = checks::mismatch(format!("read VSphereFailureDomain {name}"), "it does not exist");
-            return Err(note(pass, Finding { check: checks::DOMAIN, failure }).into());
+            let failure =
+                checks::misconfiguration(format!("read VSphereFailureDomain {name}"), "it does not exist");
+            return Err(report_failed_check(pass, FailedCheck { check: checks::DOMAIN, failure }).into());
         };
-        self.disown(pass, &domain).await?;
+        self.remove_zone_owners(pass, &domain).await?;
         let session = self.borrow_session(pass, &Self::concurrency_key(&zone)).await?;
         pass.status_mut().conditions.set(Condition::yes(VCENTER_AVAILABLE, "Available"));
 
         tagging::configure(pass, &session, &domain).await?;
         let mut checked = check(pass, &session, &domain).await;
-        if is_known_good(pass) && checked.as_ref().is_err_and(|finding| is_verdict(&finding.failure)) {
-            // The names may have been resolved before a tag or a pool was made anew.
+        if is_known_good(pass) && checked.as_ref().is_err_and(|failed| is_misconfiguration(&failed.failure)) {
+            // The cached IDs may be stale, because a tag or a pool may have been deleted and created again.
             session.forget_inventory();
             checked = check(pass, &session, &domain).await;
         }
-        checked.map_err(|finding| note(pass, finding))?;
+        checked.map_err(|failed| report_failed_check(pass, failed))?;
         Ok(Outcome::Done)
     }
 
@@ -86,7 +89,7 @@ impl Reconciler for ZoneReconciler {
             .get_or_fetch_if_deleting(&self.zones.domains, &Key::new("", &zone.spec.failure_domain))
             .await?
         {
-            self.disown(pass, &domain).await?;
+            self.remove_zone_owners(pass, &domain).await?;
         }
         let name = zone.name_any();
         let is_in_zone = |meta: &ObjectMeta, machine: Option<&Machine>| {
@@ -114,7 +117,7 @@ impl Reconciler for ZoneReconciler {
             }
             Err(failure) => {
                 conditions::note_unreachable(&mut status.conditions, failure);
-                if is_verdict(failure) || !is_known_good {
+                if is_misconfiguration(failure) || !is_known_good {
                     status.ready = Some(false);
                     status.conditions.set(Condition::no(READY, "NotReady", failure.to_string()));
                 }
@@ -124,28 +127,31 @@ impl Reconciler for ZoneReconciler {
 }
 
 impl ZoneReconciler {
-    /// The Go controller makes zones the owners of their failure domain, which the garbage collector would
-    /// then delete with the last of them. It is the user's, so it stays.
-    async fn disown(&self, pass: &mut Pass, domain: &VSphereFailureDomain) -> Result<()> {
-        let what = format!("give up VSphereFailureDomain {}", domain.name_any());
-        let disown = |meta: &mut _| contract::remove_owners::<VSphereDeploymentZone>(meta, |_| true);
-        pass.edit_metadata(&self.zones.domains, &domain.metadata, &what, disown).await
+    /// Removes the owner references that the Go controller sets from a failure domain to its zones. With
+    /// them, the garbage collector would delete the user's failure domain along with its last zone.
+    async fn remove_zone_owners(&self, pass: &mut Pass, domain: &VSphereFailureDomain) -> Result<()> {
+        let what =
+            format!("remove the zones' owner references from VSphereFailureDomain {}", domain.name_any());
+        let remove_zone_owners =
+            |meta: &mut _| contract::remove_owners::<VSphereDeploymentZone>(meta, |_| true);
+        pass.edit_metadata(&self.zones.domains, &domain.metadata, &what, remove_zone_owners).await
     }
 }
 
 /// Runs the checks, and sets the conditions of those that pass.
-async fn check(pass: &mut Pass, session: &Session, domain: &VSphereFailureDomain) -> Result<(), Finding> {
-    let survey = Survey::start(session, &domain.spec).await?;
-    let pool = survey.placement(&pass.object().spec).await?;
+async fn check(pass: &mut Pass, session: &Session, domain: &VSphereFailureDomain) -> Result<(), FailedCheck> {
+    let checker = ZoneChecker::start(session, &domain.spec).await?;
+    let pool = checker.placement(&pass.object().spec).await?;
     pass.status_mut().conditions.set(Condition::yes(PLACEMENT_READY, "Ready"));
-    survey.domain(pool.as_ref()).await?;
+    checker.domain(pool.as_ref()).await?;
     pass.status_mut().conditions.set(Condition::yes(DOMAIN_VALIDATED, "Validated"));
     Ok(())
 }
 
-/// Shows a finding in the condition of its check, if it says anything about the zone.
-fn note(pass: &mut Pass, Finding { check, failure }: Finding) -> Failure {
-    let condition = if is_verdict(&failure) {
+/// Reports a failed check in its condition. A zone that is known to be good keeps its conditions if the check
+/// merely could not run.
+fn report_failed_check(pass: &mut Pass, FailedCheck { check, failure }: FailedCheck) -> Failure {
+    let condition = if is_misconfiguration(&failure) {
         Condition::no(check.condition, check.reason, failure.to_string())
     } else if is_known_good(pass) {
         return failure;
@@ -156,11 +162,11 @@ fn note(pass: &mut Pass, Finding { check, failure }: Finding) -> Failure {
     failure
 }
 
-fn is_verdict(failure: &Failure) -> bool {
+fn is_misconfiguration(failure: &Failure) -> bool {
     failure.reason() == Some(MISCONFIGURED)
 }
 
-/// Whether the zone passed its last check, and with the spec that it has now.
+/// Whether the zone passed its last check, and its spec has not changed since.
 fn is_known_good(pass: &Pass) -> bool {
     let checked = pass.status().conditions.get(READY).and_then(|ready| ready.observed_generation);
     pass.status().ready == Some(true) && (checked.is_none() || checked == pass.object().metadata.generation)

@@ -1,10 +1,11 @@
-//! v1beta1's `autoConfigure`: makes the tag of a region or a zone, and attaches it. Nothing is ever removed.
+//! Implements v1beta1's `autoConfigure`: creates the tag of a region or a zone, and attaches it. It never
+//! removes anything.
 
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Result};
 
-use super::checks::{Finding, REGION, Survey, ZONE};
-use super::{Pass, note};
+use super::checks::{FailedCheck, REGION, ZONE, ZoneChecker};
+use super::{Pass, report_failed_check};
 use crate::api::{DomainTag, VSphereFailureDomain, v1beta1};
 use crate::vcenter::{self, Session};
 
@@ -15,36 +16,46 @@ pub async fn configure(pass: &mut Pass, session: &Session, domain: &VSphereFailu
         if v1beta1::remainder(&domain.metadata, &format!("/spec/{field}/autoConfigure")) != true {
             continue;
         }
-        let survey = Survey::start(session, &domain.spec).await.map_err(|finding| note(pass, finding))?;
-        match attach(pass, session, &survey, tag).await {
-            Err(Error::Failed(failure)) => return Err(note(pass, Finding { check, failure }).into()),
+        let checker = ZoneChecker::start(session, &domain.spec)
+            .await
+            .map_err(|failed| report_failed_check(pass, failed))?;
+        match attach(pass, session, &checker, tag).await {
+            Err(Error::Failed(failure)) => {
+                return Err(report_failed_check(pass, FailedCheck { check, failure }).into());
+            }
             attached => attached?,
         }
     }
     Ok(())
 }
 
-/// vCenter refuses a second category or tag of one name, so a lost reply leaves no duplicate.
-async fn attach(pass: &mut Pass, session: &Session, survey: &Survey<'_>, tag: &DomainTag) -> Result<()> {
+/// vCenter refuses a second category or tag with the same name, so a retry after a lost reply creates no
+/// duplicate.
+async fn attach(
+    pass: &mut Pass,
+    session: &Session,
+    checker: &ZoneChecker<'_>,
+    tag: &DomainTag,
+) -> Result<()> {
     let (name, title) = (&tag.tag_category, format!("{}/{}", tag.tag_category, tag.name));
-    let step = format!("set up the tag {title}");
-    let bearers = survey.bearers(tag, &step).await?;
-    let kind = bearers.first().map_or("", |bearer| &bearer.kind);
+    let attempt = format!("set up the tag {title}");
+    let tagged_objects = checker.tagged_objects(tag, &attempt).await?;
+    let kind = tagged_objects.first().map_or("", |object| &object.kind);
 
-    let category_id = match session.category(name).await.attempt(&step)? {
+    let category_id = match session.category(name).await.attempt(&attempt)? {
         Some(category) if category.takes(kind) => category.id,
         Some(category) => {
             let change = Change::update("tag category", format!("{name}: let it take a {kind}"), REASON);
             pass.change(change, async |permit| session.extend_category(permit, &category, kind).await)
                 .await?
-                .attempt(&step)?;
+                .attempt(&attempt)?;
             category.id
         }
         None => {
             let change = Change::create("tag category", name, REASON);
             pass.change(change, async |permit| session.create_category(permit, name, kind).await)
                 .await?
-                .attempt(&step)?
+                .attempt(&attempt)?
         }
     };
     let id = match session.tag_id(name, &tag.name).await {
@@ -55,14 +66,14 @@ async fn attach(pass: &mut Pass, session: &Session, survey: &Survey<'_>, tag: &D
         }
         found => found,
     };
-    let ids = [id.attempt(&step)?];
-    for bearer in &bearers {
-        if !session.attached_tags(bearer).await.attempt(&step)?.contains(&ids[0]) {
-            let change = Change::update("tag", format!("{title}: attach it to {bearer}"), REASON);
+    let ids = [id.attempt(&attempt)?];
+    for object in &tagged_objects {
+        if !session.attached_tags(object).await.attempt(&attempt)?.contains(&ids[0]) {
+            let change = Change::update("tag", format!("{title}: attach it to {object}"), REASON);
             let attached =
-                pass.change(change, async |permit| session.attach_tags(permit, bearer, &ids).await).await?;
-            // The id may be that of a tag which has been deleted since.
-            attached.inspect_err(|_| session.forget_inventory()).attempt(&step)?;
+                pass.change(change, async |permit| session.attach_tags(permit, object, &ids).await).await?;
+            // The cached ID may be that of a tag that has since been deleted.
+            attached.inspect_err(|_| session.forget_inventory()).attempt(&attempt)?;
         }
     }
     Ok(())

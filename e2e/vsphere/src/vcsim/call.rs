@@ -101,7 +101,7 @@ impl Call {
         let xml = Xml::from_envelope(body).unwrap_or_default();
         let (name, method) = if xml.name.is_empty() {
             let name = format!("{} {}", head.method, head.uri).replace("%7E", "~");
-            let method = REST_ROUTES.iter().find(|(route, _)| follows(&name, route));
+            let method = REST_ROUTES.iter().find(|(route, _)| matches_route(&name, route));
             (name, method)
         } else {
             (xml.name.clone(), SOAP_METHODS.iter().find(|(name, _)| *name == xml.name))
@@ -123,7 +123,8 @@ impl Call {
         !self.xml.name.is_empty()
     }
 
-    /// Whether it asks for a change that outlasts its session. An unknown SOAP method counts as one.
+    /// Whether it is a mutating call, with an effect that outlasts its session. An unknown SOAP method counts
+    /// as mutating.
     pub fn is_changing(&self) -> bool {
         const READS: [&str; 8] = [
             "Retrieve",
@@ -157,12 +158,12 @@ impl Call {
             || (!self.json.is_null() && self.json.to_string().contains(text))
     }
 
-    /// The value of a header, or nothing.
+    /// The value of a header. It is empty if the header is absent.
     pub fn header(&self, name: &str) -> &str {
         self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
     }
 
-    /// The session that it claims, or nothing.
+    /// The session ID in the call's cookie or header. It is empty if there is none.
     pub fn session(&self) -> &str {
         if self.is_soap() { soap_session(self.header("cookie")) } else { self.header(REST_SESSION_HEADER) }
     }
@@ -182,8 +183,8 @@ impl Call {
     }
 }
 
-/// In a route, `*` stands for one segment.
-fn follows(name: &str, route: &str) -> bool {
+/// Whether a call's name matches a route, in which `*` stands for one path segment.
+fn matches_route(name: &str, route: &str) -> bool {
     let Some((before, after)) = route.split_once('*') else { return name == route };
     name.strip_prefix(before)
         .and_then(|rest| rest.strip_suffix(after))

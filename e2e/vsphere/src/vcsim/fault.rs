@@ -9,7 +9,7 @@ use super::xml::Xml;
 pub type Calls = fault::Calls<Call>;
 /// A fault, ready for [`Vcenter::inject`](super::Vcenter::inject).
 pub type Fault = fault::Fault<Call>;
-/// An armed fault.
+/// A fault that has been injected.
 pub type Injected = fault::Injected<Call>;
 
 impl Target for Call {
@@ -30,7 +30,7 @@ impl Target for Call {
 pub enum Outcome {
     /// A SOAP fault.
     Fault(MethodFault),
-    /// What a lapsed session gets: that SOAP fault, or 401 from REST.
+    /// The reply to an expired session: the SOAP fault of this name, or 401 from REST.
     NotAuthenticated,
     /// This status, with a reverse proxy's HTML page.
     Http(u16),
@@ -42,7 +42,7 @@ pub enum Outcome {
     Unreadable,
     /// The connection closes without a byte of reply.
     Cut,
-    /// Silence until the fault is [cleared](Injected::clear), and then the connection closes.
+    /// No reply until the fault is [cleared](Injected::clear). The connection then closes.
     Hang,
 }
 
@@ -61,7 +61,7 @@ pub struct MethodFault {
 }
 
 impl MethodFault {
-    /// A fault of this type, such as `NoDiskSpace`, with the text that people see.
+    /// A fault of this type, such as `NoDiskSpace`, with this localized message.
     pub fn new(kind: &str, message: &str) -> Self {
         Self { detail: Xml::new("fault").typed(kind), message: message.to_owned() }
     }

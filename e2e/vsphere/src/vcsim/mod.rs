@@ -1,7 +1,8 @@
 //! A vCenter for tests: VMware's simulator, vcsim, behind a TLS proxy that records calls and injects faults.
 //!
-//! The proxy also supplies what vcsim lacks: tasks that take time, unique VM names, accounts, guests that
-//! boot, storage policies and keys. Those parts follow the API reference; none was compared with a vCenter.
+//! The proxy also adds what vcsim lacks: tasks that take time, unique VM names, accounts, guests that boot,
+//! storage policies and keys. Those parts follow the API reference. None has been compared with a real
+//! vCenter.
 //!
 //! ```no_run
 //! use crate::vcsim::{Calls, Method, Outcome, Settings, Vcenter};
@@ -42,21 +43,21 @@ pub use self::fault::{Calls, Fault, Injected, MethodFault, Outcome};
 use self::proxy::Proxy;
 use self::proxy::listener::Listener;
 pub use self::proxy::sessions::Session;
-use self::proxy::tasks::Course;
 pub use self::proxy::tasks::HeldTasks;
+use self::proxy::tasks::TaskBehaviour;
 pub use self::schema::{SoapRequest, schema_violations};
 use self::wire::Server;
 pub use self::xml::{Ref, Xml};
 
 /// The account that exists from the start.
 pub const USERNAME: &str = "capv@vsphere.local";
-/// Its password at the start.
+/// That account's initial password.
 pub const PASSWORD: &str = "vcenter-password-5d1c8e72a94b";
 /// The first datacenter.
 pub const DATACENTER: &str = "DC0";
-/// Its folder for VMs.
+/// That datacenter's folder for VMs.
 pub const FOLDER: &str = "/DC0/vm";
-/// Its first compute cluster, which has three hosts.
+/// That datacenter's first compute cluster, which has three hosts.
 pub const COMPUTE_CLUSTER: &str = "/DC0/host/DC0_C0";
 /// That cluster's resource pool.
 pub const RESOURCE_POOL: &str = "/DC0/host/DC0_C0/Resources";
@@ -76,21 +77,21 @@ pub const TEMPLATE: &str = "node-template";
 /// How a vCenter is set up.
 #[derive(Clone, Debug)]
 pub struct Settings {
-    /// `about.version`, which need not be a version.
+    /// `about.version`. It can be any text.
     pub version: String,
     /// `about.apiVersion`.
     pub api_version: String,
-    /// `DC0`, `DC1` and so on.
+    /// The number of datacenters. They are called `DC0`, `DC1` and so on.
     pub datacenters: usize,
-    /// In each datacenter: `DC0_C0`, `DC0_C1` and so on.
+    /// The number of compute clusters in each datacenter. They are called `DC0_C0`, `DC0_C1` and so on.
     pub compute_clusters: usize,
-    /// `LocalDS_0`, `LocalDS_1` and so on.
+    /// The number of datastores. They are called `LocalDS_0`, `LocalDS_1` and so on.
     pub datastores: usize,
-    /// `DC0_NSX0` and so on.
+    /// The number of opaque networks. They are called `DC0_NSX0` and so on.
     pub opaque_networks: usize,
-    /// `DC0_NSXPG0` and so on.
+    /// The number of NSX port groups. They are called `DC0_NSXPG0` and so on.
     pub nsx_port_groups: usize,
-    /// How long after a client powers a VM on its guest reports Tools and an address. `None` is never.
+    /// The time from a client's power-on until the guest reports Tools and an address. `None` means never.
     pub boot_time: Option<Duration>,
     /// Guests acknowledge `ShutdownGuest`, and keep running.
     pub guests_ignore_shutdown: bool,
@@ -115,7 +116,7 @@ impl Default for Settings {
     }
 }
 
-/// A running vCenter. The [`Admin`]'s methods are reached through it. Dropping it stops it.
+/// A running vCenter, which stops when it is dropped. It dereferences to its [`Admin`].
 pub struct Vcenter {
     listener: Listener,
     proxy: Arc<Proxy>,
@@ -169,12 +170,13 @@ impl Vcenter {
         self.thumbprint(&digest::SHA256)
     }
 
-    /// Takes it away, or brings it back on the same port.
+    /// Starts or ends an outage. The port stays the same.
     pub async fn set_presence(&self, presence: Presence) -> Result<()> {
         self.listener.set_presence(presence, &self.proxy).await
     }
 
-    /// Changes its version, its guests or its rule on names. The inventory's settings count only at the start.
+    /// Changes the version, the guests' behaviour or the rule on duplicate names. The inventory's settings
+    /// apply only at the start.
     pub fn configure(&self, change: impl FnOnce(&mut Settings)) {
         change(&mut self.proxy.state().settings);
     }
@@ -184,7 +186,7 @@ impl Vcenter {
         self.proxy.fault_proxy_link.connect(proxy);
     }
 
-    /// Arms a fault. Of several that match a call, the earliest armed applies.
+    /// Injects a fault. If several faults match a call, the one that was injected first applies.
     pub fn inject(&self, fault: Fault) -> Injected {
         let injected = Injected::new(fault);
         self.proxy.state().faults.push(injected.clone());
@@ -196,20 +198,21 @@ impl Vcenter {
         self.proxy.state().faults.drain(..).for_each(|fault| fault.clear());
     }
 
-    /// The tasks of these calls, on VMs or compute clusters, read as running and have no effect until released.
-    /// The calls themselves are answered at once, unless a fault says otherwise.
+    /// Holds the tasks of these calls, which must be on VMs or compute clusters. A held task reads as
+    /// running, and has no effect until it is released. The calls themselves are answered at once, unless a
+    /// fault says otherwise.
     pub fn hold_tasks(&self, calls: Calls) -> HeldTasks {
         HeldTasks::new(&self.proxy, calls)
     }
 
     /// The tasks of these calls run for this long before they take effect.
     pub fn slow_tasks(&self, calls: Calls, time: Duration) -> Injected {
-        self.proxy.add_rule(calls, Course::Takes(time)).1
+        self.proxy.add_rule(calls, TaskBehaviour::Takes(time)).1
     }
 
     /// The tasks of these calls end in an error at once.
     pub fn fail_tasks(&self, calls: Calls, fault: MethodFault) -> Injected {
-        self.proxy.add_rule(calls, Course::Fails(fault)).1
+        self.proxy.add_rule(calls, TaskBehaviour::Fails(fault)).1
     }
 
     /// The calls whose tasks are running.
@@ -233,7 +236,7 @@ impl Vcenter {
         self.proxy.state().log.iter().filter(|call| call.method == method).cloned().collect()
     }
 
-    /// The calls so far that asked for a change.
+    /// The mutating calls so far.
     pub fn changes(&self) -> Vec<Call> {
         self.proxy.state().log.iter().filter(|call| call.is_changing()).cloned().collect()
     }
@@ -248,8 +251,8 @@ impl Vcenter {
         self.proxy.state().passwords.insert(username.to_owned(), password.to_owned());
     }
 
-    /// The current password of every account, and the ID of every open REST session. vcsim puts those of
-    /// SOAP sessions into the references of collectors and views, which errors may name.
+    /// The current password of every account, and the ID of every open REST session. SOAP session IDs are
+    /// left out: vcsim puts them into the references of collectors and views, which errors may name.
     pub fn secrets(&self) -> Vec<String> {
         let state = self.proxy.state();
         let rest = state.sessions.iter().filter(|session| !session.is_soap);
@@ -266,7 +269,8 @@ impl Vcenter {
         self.proxy.terminate_sessions().await
     }
 
-    /// Makes a VM or a task unknown to clients, as a storage outage or the passing of time does.
+    /// Hides a VM or a task from clients. A real vCenter does that to a VM during a storage outage, and to an
+    /// old task.
     pub fn hide(&self, object: &Ref) {
         self.proxy.state().hidden.insert(object.clone());
     }
@@ -297,13 +301,13 @@ impl Vcenter {
         self.proxy.state().storage.keys.get(provider).cloned().unwrap_or_default()
     }
 
-    /// Fails if vcsim has ended, or choked on a call.
+    /// Fails if vcsim has exited, or has failed to handle a call.
     pub fn ensure_sound(&self) -> Result<()> {
         self.vcsim.process.ensure_running()?;
-        let troubles = self.proxy.state().troubles.join("\n");
+        let errors = self.proxy.state().errors.join("\n");
         let log = self.vcsim.process.log()?;
         let panics: Vec<_> = log.lines().skip_while(|line| !line.contains("panic")).take(30).collect();
-        ensure!(troubles.is_empty(), "vcsim failed:\n{troubles}\n{}", panics.join("\n"));
+        ensure!(errors.is_empty(), "vcsim failed:\n{errors}\n{}", panics.join("\n"));
         Ok(())
     }
 

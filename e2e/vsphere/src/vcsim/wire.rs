@@ -19,7 +19,7 @@ pub const VIM: &str = "urn:vim25";
 pub const REST_SESSION_PATH: &str = "/rest/com/vmware/cis/session";
 pub const REST_SESSION_HEADER: &str = "vmware-api-session-id";
 pub const SOAP_COOKIE: &str = "vmware_soap_session";
-/// The one account that vcsim knows. Those that clients use are the proxy's.
+/// vcsim's only account. The accounts that clients use exist only in the proxy.
 pub const USERNAME: &str = "simulator";
 pub const PASSWORD: &str = "known-to-the-proxy";
 
@@ -33,8 +33,9 @@ pub struct Server {
 pub struct Wire {
     client: reqwest::Client,
     origin: String,
-    /// vcsim is not safe for concurrent calls: a clone, for one, edits its template's disks.
-    turn: Mutex<()>,
+    /// Serialises calls, because vcsim is not safe for concurrent ones. For example, a clone edits its
+    /// template's disks.
+    lock: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -81,7 +82,7 @@ impl Server {
         let port = eventually("vcsim listens", announced, Option::is_some).await?.unwrap_or_default();
         let root = reqwest::Certificate::from_der(serving.cert.der())?;
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([root]).build()?;
-        let wire = Wire { client, origin: format!("https://127.0.0.1:{port}"), turn: Mutex::default() };
+        let wire = Wire { client, origin: format!("https://127.0.0.1:{port}"), lock: Mutex::default() };
         Ok(Self { process, wire: wire.into(), _directory: directory })
     }
 }
@@ -93,30 +94,30 @@ fn port_in(log: &str) -> Option<u16> {
 
 impl Wire {
     pub async fn send(&self, request: Request) -> Result<Reply> {
-        let _turn = self.turn.lock().await;
-        self.send_out_of_turn(request).await
+        let _lock = self.lock.lock().await;
+        self.send_without_lock(request).await
     }
 
-    /// For a call that waits.
-    pub async fn send_out_of_turn(&self, mut request: Request) -> Result<Reply> {
-        forget_framing(&mut request.headers);
+    /// Sends a long poll, which must not block other calls.
+    pub async fn send_without_lock(&self, mut request: Request) -> Result<Reply> {
+        remove_framing_headers(&mut request.headers);
         let builder = self.client.request(request.verb, format!("{}{}", self.origin, request.target));
         let mut reply =
             builder.headers(request.headers).body(request.body).send().await.context("call vcsim")?;
         let (status, mut headers) = (reply.status(), std::mem::take(reply.headers_mut()));
-        forget_framing(&mut headers);
+        remove_framing_headers(&mut headers);
         Ok(Reply { status, headers, body: reply.bytes().await? })
     }
 }
 
-fn forget_framing(headers: &mut HeaderMap) {
+fn remove_framing_headers(headers: &mut HeaderMap) {
     for name in [HOST, CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING] {
         headers.remove(name);
     }
 }
 
 impl Request {
-    /// The same request in the same session, but for another call.
+    /// A request in the same session, with another call as its body.
     pub fn calling(&self, call: &Xml) -> Self {
         Self { body: call.to_envelope(self.namespace()).into(), ..self.clone() }
     }
@@ -159,7 +160,7 @@ impl Reply {
         self.xml().is_ok_and(|fault| fault.at("detail/NotAuthenticatedFault").is_some())
     }
 
-    /// Edits a successful SOAP reply. If that changes nothing, vcsim's own bytes go out.
+    /// Edits a successful SOAP reply. If the edit changes nothing, vcsim's original bytes are returned.
     pub fn edit(self, namespace: &str, edit: impl FnOnce(&mut Xml)) -> Result<Self> {
         if !self.status.is_success() {
             return Ok(self);
@@ -175,7 +176,7 @@ impl Reply {
     }
 }
 
-/// The session in a `Cookie` header, or nothing.
+/// The session ID in a `Cookie` header. It is empty if there is none.
 pub fn soap_session(cookies: &str) -> &str {
     let value =
         cookies.split(';').find_map(|cookie| cookie.trim().strip_prefix(SOAP_COOKIE)?.strip_prefix('='));

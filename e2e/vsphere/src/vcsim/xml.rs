@@ -36,15 +36,15 @@ impl fmt::Display for Ref {
 /// An element. Paths such as `spec/location/pool` go through children by name; the empty path is itself.
 #[derive(Clone, Default, PartialEq)]
 pub struct Xml {
-    /// Without its prefix.
+    /// The name, without its namespace prefix.
     pub name: String,
-    /// Its `xsi:type`, or nothing.
+    /// Its `xsi:type`, or an empty string.
     pub xsi_type: String,
-    /// Its `type` attribute, which references have, or nothing.
+    /// Its `type` attribute, which only references have, or an empty string.
     pub kind: String,
     /// Its text, if it has no children.
     pub text: String,
-    /// In order.
+    /// Its children, in order.
     pub children: Vec<Xml>,
 }
 
@@ -112,7 +112,7 @@ impl Xml {
         self.all(path).into_iter().next()
     }
 
-    /// The text at a path, or nothing.
+    /// The text at a path, or an empty string.
     pub fn text(&self, path: &str) -> &str {
         self.at(path).map_or("", |found| &found.text)
     }
@@ -167,7 +167,7 @@ impl Xml {
         }
     }
 
-    /// Visits it, and then the descendants that the visit left.
+    /// Visits this element, and then the descendants that the visitor did not remove.
     pub(super) fn visit(&mut self, visitor: &mut impl FnMut(&mut Self)) {
         visitor(self);
         self.children.iter_mut().for_each(|child| child.visit(visitor));
@@ -217,7 +217,8 @@ impl Xml {
         for attribute in start.attributes() {
             let attribute = attribute?;
             if attribute.key.local_name().as_ref() == "type" {
-                // vcsim has prefixes of its own for `xsi`, and no other namespace has a `type`.
+                // vcsim uses other prefixes for the `xsi` namespace. No other namespace has a `type`
+                // attribute.
                 let field =
                     if attribute.key.prefix().is_some() { &mut element.xsi_type } else { &mut element.kind };
                 *field = attribute.normalized_value(XmlVersion::Implicit1_0)?.into_owned();

@@ -1,4 +1,5 @@
-//! What `doctor` says of modules: the empty ones that no cluster records, as a lost reply leaves them.
+//! The `doctor` check for empty cluster modules that no cluster records. A lost reply to a create leaves such
+//! a module.
 
 use std::sync::Arc;
 
@@ -28,26 +29,34 @@ impl DoctorCheck for LostModules {
             return Ok(());
         }
         let (session, server) = (self.logins.session(pass, Access::of(cluster)).await?, &cluster.spec.server);
-        let step = format!("list the cluster modules of {server}");
-        if plan::unsupported(&session.about().await.attempt(&step)?.version).is_some()
+        let attempt = format!("list the cluster modules of {server}");
+        if plan::unsupported(&session.about().await.attempt(&attempt)?.version).is_some()
             || !examination.is_first_visit(format!("the modules of {session:p}"))
         {
             return Ok(());
         }
-        let modules = session.modules().await.attempt(&step)?;
-        let claims: Vec<_> =
-            examination.fetch_in_all_namespaces::<VSphereCluster>("").await?.iter().map(text_of).collect();
+        let modules = session.modules().await.attempt(&attempt)?;
+        let claims: Vec<_> = examination
+            .fetch_in_all_namespaces::<VSphereCluster>("")
+            .await?
+            .iter()
+            .map(module_references)
+            .collect();
         for id in modules.keys().filter(|id| !claims.iter().any(|text| text.contains(*id))) {
-            if !session.module_has_vms(id).await.attempt(&step)? {
+            if !session.module_has_vms(id).await.attempt(&attempt)? {
                 let resource = format!("cluster module {id} on {server}");
-                examination.report([Finding::orphan(resource, "it is empty, as a lost reply leaves one")]);
+                examination.report([Finding::orphan(
+                    resource,
+                    "it is empty, and may have been left by a create whose reply was lost",
+                )]);
             }
         }
         Ok(())
     }
 }
 
-/// Wherever an object can name a module, even one that cannot be decoded.
-fn text_of(object: &DynamicObject) -> String {
+/// The text of every field in which a VSphereCluster can name a module. It also works for an object that
+/// cannot be decoded.
+fn module_references(object: &DynamicObject) -> String {
     format!("{} {:?}", object.data["spec"]["clusterModules"], object.metadata.annotations)
 }

@@ -58,10 +58,10 @@ impl MachineGroups {
         group: &Group,
     ) -> Result<Vec<ResourcePool>, Failure> {
         let Some(name) = group.template.name_of::<VSphereMachineTemplate>() else { return Ok(Vec::new()) };
-        let step = format!("find the compute cluster of {}", title(group.control_plane, &group.name));
+        let attempt = format!("find the compute cluster of {}", title(group.control_plane, &group.name));
         let template = pass.get(&self.templates, &pass.key().sibling(name))?.ok_or_else(|| {
             let cause = format!("VSphereMachineTemplate {name} does not exist");
-            Failure::new(&step, cause).with_reason(MISCONFIGURED)
+            Failure::new(&attempt, cause).with_reason(MISCONFIGURED)
         })?;
         let Some(spec) = template.spec.machine().map(|machine| &machine.clone) else { return Ok(Vec::new()) };
         let is_on_this_server =
@@ -70,8 +70,8 @@ impl MachineGroups {
 
         let mut pools = Vec::new();
         if group.zones.is_empty() && is_on_this_server(spec.server.as_ref()) {
-            let datacenter = session.datacenter(spec.datacenter()).await.attempt(&step)?;
-            pools.push(session.resource_pool(&datacenter, template_pool).await.attempt(&step)?);
+            let datacenter = session.datacenter(spec.datacenter()).await.attempt(&attempt)?;
+            pools.push(session.resource_pool(&datacenter, template_pool).await.attempt(&attempt)?);
         }
         let placements =
             group.zones.iter().filter_map(|zone| self.zones.placement(pass, zone).ok().flatten());
@@ -84,7 +84,7 @@ impl MachineGroups {
                 let pool = session.resource_pool(&datacenter, name).await?;
                 datacenter.ensure_in_zone(&pool).map(|()| pool)
             };
-            match pool.await.attempt(&step) {
+            match pool.await.attempt(&attempt) {
                 Err(failure) if failure.reason() == Some(MISCONFIGURED) => {}
                 pool => pools.push(pool?),
             }

@@ -1,5 +1,5 @@
-//! Cluster modules: one for the control plane and one for each MachineDeployment, so that vCenter keeps
-//! their VMs on different hosts.
+//! Cluster modules, whose VMs vCenter tries to keep on different hosts. The control plane and each
+//! MachineDeployment get one in each compute cluster that they use.
 
 mod doctor;
 mod groups;
@@ -21,7 +21,7 @@ use self::groups::has_lost_its_group;
 use self::plan::title;
 pub use self::records::own as own_modules;
 pub use self::resource::Unrecorded;
-use self::resource::{Claimed, Purpose, Wanted};
+use self::resource::{ClaimedModules, MissingModule, Purpose};
 use super::{ClusterReconciler, Pass};
 use crate::api::{ClusterModule, VSphereCluster};
 use crate::conditions::MISCONFIGURED;
@@ -31,8 +31,8 @@ use crate::vcenter::{ModuleClusters, ResourcePool, Session};
 pub const READY: &str = "ClusterModulesReady";
 
 impl ClusterReconciler {
-    /// Gives each group of the Cluster its module, and sets the condition.
-    pub(super) async fn keep_modules(
+    /// Creates and destroys modules to match the Cluster's groups, and sets the condition.
+    pub(super) async fn reconcile_modules(
         &self,
         pass: &mut Pass,
         session: &Session,
@@ -61,7 +61,7 @@ impl ClusterReconciler {
         result.map(drop)
     }
 
-    /// Returns the groups that are on a standalone host.
+    /// Returns the names of the groups that can have no module because they are on a standalone host.
     async fn converge(
         &self,
         pass: &mut Pass,
@@ -71,9 +71,9 @@ impl ClusterReconciler {
     ) -> Result<Vec<String>> {
         let (modules, listed) = self.observe_modules(pass, session).await?;
         let groups = kinds.groups(pass, cluster)?;
-        let mut setbacks = Setbacks::default();
+        let mut first_error = FirstError::default();
         for module in plan::obsolete(&groups, &modules)? {
-            setbacks.note(self.retire(pass, session, module, cluster).await)?;
+            first_error.note(self.destroy_if_unused(pass, session, module, cluster).await)?;
         }
         let mut standalone = Vec::new();
         for group in &groups {
@@ -81,7 +81,7 @@ impl ClusterReconciler {
             let pools = match kinds.pools(pass, session, group).await {
                 // A wrong template does not harm the modules that exist, and the group's machines report it.
                 Err(failure) if has_module && failure.reason() == Some(MISCONFIGURED) => continue,
-                pools => setbacks.note(pools.map_err(Error::from))?.unwrap_or_default(),
+                pools => first_error.note(pools.map_err(Error::from))?.unwrap_or_default(),
             };
             let compute_clusters: BTreeSet<_> =
                 pools.iter().filter_map(ResourcePool::compute_cluster).collect();
@@ -89,21 +89,24 @@ impl ClusterReconciler {
                 standalone.push(title(group.control_plane, &group.name));
             }
             for compute_cluster in compute_clusters {
-                let mut wanted = Wanted { session, group, compute_cluster, unrecorded: &self.unrecorded };
+                let mut missing =
+                    MissingModule { session, group, compute_cluster, unrecorded: &self.unrecorded };
                 if group.lacks_module_in(compute_cluster, &modules, &listed)
-                    && setbacks.note(pass.ensure(&mut wanted).await)?.is_some()
+                    && first_error.note(pass.ensure(&mut missing).await)?.is_some()
                 {
                     self.unrecorded.record(pass).await?;
-                    // The recorded reply is all the proof that a module can have.
+                    // A module cannot be searched for, so the intent is cleared as soon as the reply is
+                    // recorded.
                     pass.clear_intent().await?;
                 }
             }
         }
-        setbacks.into_result().map(|()| standalone)
+        first_error.into_result().map(|()| standalone)
     }
 
-    /// The modules that exist, now recorded. Those that vCenter says are gone are dropped, to be made anew.
-    /// A cluster that names another's module is refused.
+    /// Records and returns the cluster's modules that exist, with vCenter's list of all modules. A module
+    /// that is gone is removed from the record, so that it is created again. It is an error if the spec names
+    /// another cluster's module.
     async fn observe_modules(
         &self,
         pass: &mut Pass,
@@ -117,7 +120,9 @@ impl ClusterReconciler {
             pass.list(&self.vsphere_clusters, "", |_, cluster| cluster.is_some())?
         };
         for module in &modules {
-            if let Ownership::Foreign(why) = records::judge(pass.object(), &module.module_uuid, &clusters)? {
+            if let Ownership::Foreign(why) =
+                records::ownership(pass.object(), &module.module_uuid, &clusters)?
+            {
                 return Err(why.into());
             }
         }
@@ -128,16 +133,17 @@ impl ClusterReconciler {
             session.modules().await.unwrap_or_default()
         };
         let purpose = Purpose::Keep { listed: &listed };
-        let seen =
-            pass.observe(&mut Claimed { session, modules: &modules, clusters: &clusters, purpose }).await?;
+        let seen = pass
+            .observe(&mut ClaimedModules { session, modules: &modules, clusters: &clusters, purpose })
+            .await?;
         for id in &seen.missing {
-            forget(pass, id).await?;
+            remove_record(pass, id).await?;
         }
         Ok((seen.ours, listed))
     }
 
     /// Destroys the module of a group that is gone, once the group's VMs have left it.
-    async fn retire(
+    async fn destroy_if_unused(
         &self,
         pass: &mut Pass,
         session: &Session,
@@ -147,7 +153,7 @@ impl ClusterReconciler {
         if !has_lost_its_group(pass, module, cluster).await? {
             return Ok(());
         }
-        // Reading them has the cluster woken when one goes.
+        // Listing the VSphereVMs requeues this cluster when one of them is deleted.
         pass.list_indexed(&self.vms, by_cluster(), cluster, |_, _| false)?;
         let id = &module.module_uuid;
         if session.module_has_vms(id).await.attempt(format!("check cluster module {id}"))? {
@@ -157,27 +163,27 @@ impl ClusterReconciler {
         destroy(pass, session, module, &clusters).await
     }
 
-    /// For a cluster that is being deleted, whatever the feature gate says now. One that has no module of
-    /// its own needs no vCenter.
+    /// Destroys the modules of a cluster that is being deleted, even if the feature gate has been turned off.
+    /// A cluster with no module of its own makes no call to vCenter.
     pub(super) async fn remove_modules(&self, pass: &mut Pass) -> Result<()> {
         self.unrecorded.record(pass).await?;
         let object = Arc::clone(pass.object());
         let modules = records::claimed(&object)?;
         let clusters = if modules.is_empty() { Vec::new() } else { all_clusters(pass).await? };
-        let mut setbacks = Setbacks::default();
+        let mut first_error = FirstError::default();
         for module in &modules {
-            if let Ownership::Foreign(why) = records::judge(&object, &module.module_uuid, &clusters)? {
+            if let Ownership::Foreign(why) = records::ownership(&object, &module.module_uuid, &clusters)? {
                 pass.emit_warning("LeftAlone", format!("Not destroyed: {why}"));
                 continue;
             }
             let session = self.logins.session(pass, Access::of(&object)).await?;
-            setbacks.note(destroy(pass, &session, module, &clusters).await)?;
+            first_error.note(destroy(pass, &session, module, &clusters).await)?;
         }
-        setbacks.into_result()
+        first_error.into_result()
     }
 }
 
-/// The record stays until the module is gone.
+/// Destroys a module, and only then removes its record.
 async fn destroy(
     pass: &mut Pass,
     session: &Session,
@@ -185,11 +191,11 @@ async fn destroy(
     clusters: &[Arc<VSphereCluster>],
 ) -> Result<()> {
     let modules = std::slice::from_ref(module);
-    pass.destroy(&mut Claimed { session, modules, clusters, purpose: Purpose::Destroy }).await?;
-    forget(pass, &module.module_uuid).await
+    pass.destroy(&mut ClaimedModules { session, modules, clusters, purpose: Purpose::Destroy }).await?;
+    remove_record(pass, &module.module_uuid).await
 }
 
-async fn forget(pass: &mut Pass, id: &str) -> Result<()> {
+async fn remove_record(pass: &mut Pass, id: &str) -> Result<()> {
     pass.save(&format!("drop the record of cluster module {id}"), |object| records::remove(object, id)).await
 }
 
@@ -197,11 +203,11 @@ async fn all_clusters(pass: &Pass) -> Result<Vec<Arc<VSphereCluster>>, Failure> 
     pass.fetch_all("", |_, cluster| cluster.is_some()).await
 }
 
-/// Lets the other modules have their turn when one fails, or has a change planned.
+/// Holds back the first error, so that one module does not block the others.
 #[derive(Default)]
-struct Setbacks(Option<Error>);
+struct FirstError(Option<Error>);
 
-impl Setbacks {
+impl FirstError {
     fn note<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
         match result {
             Err(error @ (Error::Failed(_) | Error::Interrupted(_))) => {

@@ -35,7 +35,7 @@ impl Group {
     }
 }
 
-/// How a group is called in messages.
+/// The kind and name of a group, for messages.
 pub fn title(control_plane: bool, name: &str) -> String {
     format!("{} {name}", if control_plane { "KubeadmControlPlane" } else { "MachineDeployment" })
 }
@@ -53,7 +53,7 @@ pub fn obsolete<'a>(
     Ok(modules.iter().filter(|module| !groups.iter().any(|group| group.owns(module))).collect())
 }
 
-/// Why a vCenter of this version can have no modules, if it cannot.
+/// Returns the reason if a vCenter of this version does not support cluster modules.
 pub fn unsupported(version: &str) -> Option<String> {
     match version.split_once('.').and_then(|(major, _)| major.parse::<u32>().ok()) {
         Some(7..) => None,

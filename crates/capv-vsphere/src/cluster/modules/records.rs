@@ -1,7 +1,7 @@
-//! Which modules a VSphereCluster claims, and whose they are.
+//! Records which cluster modules belong to a VSphereCluster.
 //!
-//! A module bears no mark. `spec.clusterModules` leads to it, but specs get copied, so a module is a
-//! cluster's own only once an annotation has recorded it for that very object.
+//! A module has no name or tag that identifies its owner. `spec.clusterModules` lists its ID, but users copy
+//! specs. So a module belongs to a cluster only after an annotation has recorded it for that exact object.
 
 use std::sync::Arc;
 
@@ -25,7 +25,8 @@ pub fn own(cluster: &VSphereCluster) -> Vec<ClusterModule> {
     RECORD.read(&cluster.metadata).ok().and_then(Recorded::own).unwrap_or_default().modules
 }
 
-/// Its own modules, and then those that it only names. A record that cannot be read may hide some.
+/// The cluster's recorded modules, followed by those that only its spec names. An unreadable record is an
+/// error, because it may list more.
 pub fn claimed(cluster: &VSphereCluster) -> Result<Vec<ClusterModule>, Failure> {
     RECORD.read(&cluster.metadata).map(|_| named(cluster))
 }
@@ -39,8 +40,12 @@ fn named(cluster: &VSphereCluster) -> Vec<ClusterModule> {
     modules
 }
 
-/// Judges the cluster's claim to a module. `all` are the VSphereClusters that may claim it too.
-pub fn judge(cluster: &VSphereCluster, id: &str, all: &[Arc<VSphereCluster>]) -> Result<Ownership, Failure> {
+/// Decides whether a module belongs to the cluster. `all` are the VSphereClusters that may claim it too.
+pub fn ownership(
+    cluster: &VSphereCluster,
+    id: &str,
+    all: &[Arc<VSphereCluster>],
+) -> Result<Ownership, Failure> {
     let foreign = |whose: String| {
         let cause = format!("{whose}; remove it from spec.clusterModules of the one that is a copy");
         Ownership::Foreign(Failure::new(format!("use cluster module {id}"), cause))
@@ -53,12 +58,13 @@ pub fn judge(cluster: &VSphereCluster, id: &str, all: &[Arc<VSphereCluster>]) ->
     let others = all.iter().filter(|other| Key::of(&other.metadata) != Key::of(&cluster.metadata));
     let claims = others.filter_map(|other| Some((claim(other, id)?, &other.metadata)));
     Ok(match claim(cluster, id).unwrap_or(Claim::Spec).other_claimant(claims) {
-        Some(rival) => foreign(format!("VSphereCluster {rival} claims it")),
+        Some(other) => foreign(format!("VSphereCluster {other} claims it")),
         None => Ownership::Ours,
     })
 }
 
-/// An object whose record shows it to be a copy has none.
+/// The strength of a cluster's claim to a module. A cluster whose record shows that it is a copy has no
+/// claim.
 fn claim(cluster: &VSphereCluster, id: &str) -> Option<Claim> {
     match RECORD.read(&cluster.metadata) {
         Ok(Recorded::Own(facts)) if lists(&facts.modules, id) => Some(Claim::Record),
@@ -67,7 +73,7 @@ fn claim(cluster: &VSphereCluster, id: &str) -> Option<Claim> {
     }
 }
 
-/// Makes the module the cluster's own, in the record and in the spec.
+/// Adds the module to the cluster's record and to its spec.
 pub fn add(cluster: &mut VSphereCluster, module: &ClusterModule) {
     let mut modules = own(cluster);
     insert(&mut modules, module);
@@ -112,18 +118,19 @@ mod tests {
         ClusterModule { control_plane: true, target_object_name: "plane".into(), module_uuid: "m-1".into() }
     }
 
-    fn naming_it(name: &str) -> VSphereCluster {
+    fn cluster_naming_the_module(name: &str) -> VSphereCluster {
         let spec = json!({"server": "vc", "clusterModules": [module()]});
         from_value(json!({"metadata": {"name": name}, "spec": spec})).unwrap()
     }
 
     fn is_owner(cluster: &VSphereCluster, other: &VSphereCluster) -> bool {
-        matches!(judge(cluster, "m-1", &[Arc::new(other.clone())]), Ok(Ownership::Ours))
+        matches!(ownership(cluster, "m-1", &[Arc::new(other.clone())]), Ok(Ownership::Ours))
     }
 
     #[test]
-    fn a_record_decides_between_two_specs_and_gives_a_copy_away_with_no_original_in_sight() {
-        let (mut original, mut copy) = (naming_it("original"), naming_it("copy"));
+    fn a_record_decides_between_two_specs_and_exposes_a_copy_even_without_its_original() {
+        let (mut original, mut copy) =
+            (cluster_naming_the_module("original"), cluster_naming_the_module("copy"));
         assert_eq!((is_owner(&original, &copy), is_owner(&copy, &original)), (false, false));
         add(&mut original, &module());
         assert_eq!((is_owner(&original, &copy), is_owner(&copy, &original)), (true, false));
@@ -134,7 +141,7 @@ mod tests {
 
     #[test]
     fn a_pending_entry_of_an_earlier_release_moves_into_the_record_and_the_spec() {
-        let mut cluster = naming_it("alpha");
+        let mut cluster = cluster_naming_the_module("alpha");
         cluster.spec.cluster_modules.clear();
         cluster.annotations_mut().insert(PENDING.into(), json!(module()).to_string());
         assert_eq!(named(&cluster), [module()]);

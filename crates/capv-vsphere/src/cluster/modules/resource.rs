@@ -1,4 +1,4 @@
-//! Cluster modules, as the framework finds, creates and destroys them.
+//! Implements the framework's traits for finding, creating and destroying cluster modules.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,12 +17,12 @@ use crate::cluster::Pass;
 use crate::conditions::MISCONFIGURED;
 use crate::vcenter::{self, MoRef, ModuleClusters, Session};
 
-/// What the schema accepts.
+/// The most entries that the CRD accepts in `spec.clusterModules`.
 const MAX_MODULES: usize = 512;
 const RESOURCE: &str = "cluster module";
 
-/// Modules that this process has created and could not record yet, by the UID of their cluster. No search
-/// would find them again.
+/// Modules that this process has created but not recorded yet, by the UID of their cluster. They are kept in
+/// memory because a module cannot be searched for.
 #[derive(Default)]
 pub struct Unrecorded(Mutex<HashMap<String, Vec<ClusterModule>>>);
 
@@ -38,7 +38,7 @@ impl Unrecorded {
 }
 
 /// Some of the modules that a cluster claims.
-pub struct Claimed<'a> {
+pub struct ClaimedModules<'a> {
     pub session: &'a Session,
     pub modules: &'a [ClusterModule],
     /// The VSphereClusters that may claim them too.
@@ -54,7 +54,7 @@ pub enum Purpose<'a> {
     Destroy,
 }
 
-impl Locator<VSphereCluster> for Claimed<'_> {
+impl Locator<VSphereCluster> for ClaimedModules<'_> {
     type Resource = ClusterModule;
 
     fn id(module: &ClusterModule) -> String {
@@ -71,20 +71,20 @@ impl Locator<VSphereCluster> for Claimed<'_> {
         Ok(self.modules.iter().find(|module| exists && module.module_uuid == id).cloned())
     }
 
-    /// A module has no mark to search by.
+    /// A module has no name or tag to search by.
     async fn search(&mut self, _: &mut Pass) -> Result<Vec<ClusterModule>> {
         Ok(Vec::new())
     }
 
     async fn check_ownership(&mut self, pass: &mut Pass, module: &ClusterModule) -> Result<Ownership> {
         let id = &module.module_uuid;
-        let step = format!("destroy cluster module {id}");
-        Ok(match (records::judge(pass.object(), id, self.clusters)?, &self.purpose) {
-            // Ours have left it by now, so these may be another management cluster's.
+        let attempt = format!("destroy cluster module {id}");
+        Ok(match (records::ownership(pass.object(), id, self.clusters)?, &self.purpose) {
+            // This cluster's VMs are gone by now, so these may belong to another management cluster.
             (Ownership::Ours, Purpose::Destroy)
-                if self.session.module_has_vms(id).await.attempt(&step)? =>
+                if self.session.module_has_vms(id).await.attempt(&attempt)? =>
             {
-                Ownership::Foreign(Failure::new(step, "it holds VMs that are not this cluster's"))
+                Ownership::Foreign(Failure::new(attempt, "it holds VMs that are not this cluster's"))
             }
             (ownership, _) => ownership,
         })
@@ -99,7 +99,7 @@ impl Locator<VSphereCluster> for Claimed<'_> {
     }
 }
 
-impl Destroyer<VSphereCluster> for Claimed<'_> {
+impl Destroyer<VSphereCluster> for ClaimedModules<'_> {
     type Accepted = ();
 
     fn may_exist_unrecorded(&self, _: &Pass) -> bool {
@@ -118,25 +118,25 @@ impl Destroyer<VSphereCluster> for Claimed<'_> {
 }
 
 /// The module that a group lacks in one compute cluster.
-pub struct Wanted<'a> {
+pub struct MissingModule<'a> {
     pub session: &'a Session,
     pub group: &'a Group,
     pub compute_cluster: &'a MoRef,
     pub unrecorded: &'a Unrecorded,
 }
 
-impl Wanted<'_> {
+impl MissingModule<'_> {
     fn owner(&self) -> String {
         title(self.group.control_plane, &self.group.name)
     }
 
-    fn step(&self) -> String {
+    fn create_attempt(&self) -> String {
         format!("create a cluster module for {}", self.owner())
     }
 }
 
-/// There is nothing to find: no record names the module, and it would have no mark.
-impl Locator<VSphereCluster> for Wanted<'_> {
+/// The module can never be found: no record names it yet, and it has no name or tag to search by.
+impl Locator<VSphereCluster> for MissingModule<'_> {
     type Resource = String;
 
     fn id(id: &String) -> String {
@@ -156,13 +156,16 @@ impl Locator<VSphereCluster> for Wanted<'_> {
     }
 
     async fn check_ownership(&mut self, _: &mut Pass, _: &String) -> Result<Ownership> {
-        Ok(Ownership::Foreign(Failure::new(self.step(), "no module can be shown to be this group's")))
+        Ok(Ownership::Foreign(Failure::new(
+            self.create_attempt(),
+            "no module can be shown to be this group's",
+        )))
     }
 
     fn record(&self, _: &[String], _: &mut VSphereCluster) {}
 }
 
-impl Creator<VSphereCluster> for Wanted<'_> {
+impl Creator<VSphereCluster> for MissingModule<'_> {
     /// The UID of the cluster.
     type Request = String;
     type Reply = ClusterModule;
@@ -171,7 +174,7 @@ impl Creator<VSphereCluster> for Wanted<'_> {
     async fn prepare(&mut self, pass: &mut Pass) -> Result<String> {
         if pass.object().spec.cluster_modules.len() >= MAX_MODULES {
             let cause = format!("a cluster can have at most {MAX_MODULES}");
-            return Err(Failure::new(self.step(), cause).with_reason(MISCONFIGURED).into());
+            return Err(Failure::new(self.create_attempt(), cause).with_reason(MISCONFIGURED).into());
         }
         Ok(pass.object().uid().unwrap_or_default())
     }
@@ -211,6 +214,6 @@ impl Creator<VSphereCluster> for Wanted<'_> {
             let text = format!("An empty module may be left for {}; `doctor` lists it", self.owner());
             pass.emit_warning("ModuleUnknown", text);
         }
-        cloud::failure(self.step(), error)
+        cloud::failure(self.create_attempt(), error)
     }
 }

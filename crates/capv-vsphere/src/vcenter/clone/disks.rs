@@ -7,7 +7,8 @@ use crate::vcenter::{Disk, Error, MoRef, Result, devices};
 const KIB_PER_GIB: i64 = 1024 * 1024;
 const UNITS_PER_CONTROLLER: i32 = 30;
 
-/// Without one for each disk, a linked clone comes out full, or on the template's datastore.
+/// Places one disk. Without a locator for each disk, vCenter makes a linked clone a full one, or leaves it on
+/// the template's datastore.
 pub(super) fn locator(disk: &Disk, datastore: &MoRef, mode: CloneMode) -> Element {
     let move_type = match mode {
         CloneMode::Linked => "createNewChildDiskBacking",
@@ -52,7 +53,8 @@ pub(super) fn growth(request: &CloneRequest, disks: &[Disk]) -> Result<Vec<Eleme
     Ok(changes)
 }
 
-/// New disks, at the lowest free units of the controller of the template's `first` disk.
+/// The device changes that add data disks. They take the lowest free units on the controller of the
+/// template's `first` disk.
 pub(super) fn additions(
     wanted: &[DataDisk],
     first: Option<&Disk>,

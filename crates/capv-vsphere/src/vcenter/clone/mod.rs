@@ -1,4 +1,4 @@
-//! Clones a VM: [`CloneRequest::plan`] checks a description without any call, and
+//! Clones a VM. [`CloneRequest::plan`] validates the request without calling vCenter, and
 //! [`Session::clone_vm`] sends it.
 
 mod disks;
@@ -25,7 +25,7 @@ pub enum CloneMode {
     Full,
 }
 
-/// In MHz for CPU and in MiB for memory.
+/// A reservation, limit and shares. Amounts are in MHz for CPU and in MiB for memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Allocation {
     pub reservation: Option<i64>,
@@ -52,11 +52,11 @@ pub struct DataDisk {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NewNic {
     pub network: Network,
-    /// `None` has vCenter make one up.
+    /// `None` lets vCenter assign the address.
     pub mac: Option<String>,
 }
 
-/// A VM to be made. It cannot be printed, as `extra_config` holds bootstrap data.
+/// A VM to create. It does not implement `Debug`, because `extra_config` holds bootstrap data.
 #[derive(Clone, Default)]
 pub struct CloneRequest {
     pub name: String,
@@ -66,25 +66,25 @@ pub struct CloneRequest {
     pub datastore: MoRef,
     /// A linked clone becomes a full one if the template has no snapshot.
     pub mode: CloneMode,
-    /// `None` is the current one.
+    /// `None` means the template's current snapshot.
     pub snapshot: Option<String>,
-    /// Raised to 2.
+    /// A value below 2 is raised to 2.
     pub cpus: i32,
-    /// `None` keeps the template's.
+    /// `None` keeps the template's value.
     pub cores_per_socket: Option<i32>,
-    /// Zero is 2048.
+    /// Zero means 2048.
     pub memory_mib: i64,
     pub cpu_allocation: Allocation,
     pub memory_allocation: Allocation,
     pub extra_config: BTreeMap<String, String>,
-    /// The size of the first disk, in a full clone. Zero keeps it.
+    /// The size of the first disk in a full clone. Zero keeps the template's size.
     pub disk_gib: i32,
-    /// The same for the template's later disks.
+    /// The sizes of the template's other disks, in the same way.
     pub additional_disks_gib: Vec<i32>,
     pub data_disks: Vec<DataDisk>,
-    /// These replace the template's.
+    /// These replace the template's NICs.
     pub nics: Vec<NewNic>,
-    /// PCI devices are added later, but need all memory reserved.
+    /// PCI devices are added after the clone, but the clone must reserve all its memory for them.
     pub has_pci_devices: bool,
     pub nested_hv: Option<bool>,
     pub migrate_encryption: Option<String>,
@@ -104,7 +104,7 @@ pub struct ClonePlan {
     disk_locators: Vec<Element>,
 }
 
-/// The name of a key, which is no secret.
+/// The identifier of an encryption key. It is not secret.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub struct CryptoKey {
     id: String,
@@ -112,7 +112,8 @@ pub struct CryptoKey {
 }
 
 impl Session {
-    /// Starts the clone, encrypted if there is a `key`. The VM is left off.
+    /// Starts the clone, and returns its task. The VM is encrypted if there is a `key`, and is not powered
+    /// on.
     pub async fn clone_vm(
         &self,
         permit: CreatePermit<'_>,
@@ -129,11 +130,11 @@ impl Session {
         task
     }
 
-    /// Has the key provider with this id make a new key.
+    /// Asks the key provider with this ID to generate a key.
     pub async fn generate_key(&self, permit: Permit<'_>, provider: &str) -> Result<CryptoKey> {
-        let request = Element::method("GenerateKey", &self.well_known("cryptoManager").await?)
+        let request = Element::method("GenerateKey", &self.service_object("cryptoManager").await?)
             .with(Element::new("keyProvider").field("id", provider));
-        let response = self.change(Verb::Post(&permit), &request).await?;
+        let response = self.mutate(Verb::Post(&permit), &request).await?;
         if !response.require::<bool>("returnval/success")? {
             let text = redact(response.text_at("returnval/reason").unwrap_or_default(), &[]);
             return Err(Error::Fault(Fault { kind: "KeyNotGenerated".into(), text }));

@@ -1,4 +1,4 @@
-//! Turns a description into a CloneVM_Task request.
+//! Builds the CloneVM_Task request.
 
 use super::{Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, NewNic, Template, disks};
 use crate::vcenter::lifecycle::extra_config;
@@ -9,7 +9,7 @@ const MIN_CPUS: i32 = 2;
 const DEFAULT_MEMORY_MIB: i64 = 2048;
 
 impl CloneRequest {
-    /// Checks the request against its template, and settles the mode.
+    /// Checks the request against its template, and chooses the clone mode.
     pub fn plan(self, template: &Template) -> Result<ClonePlan> {
         if self.cpus < 0 || self.memory_mib < 0 || self.cores_per_socket.is_some_and(i32::is_negative) {
             return Err(Error::Invalid(
@@ -135,7 +135,8 @@ fn vmxnet3(nic: &NewNic, key: i32) -> Element {
         .field("key", key)
         .with(backing)
         .with(connectable)
-        // With no type vCenter assigns an address at once. The host generates one only at the first start.
+        // Without an address type, vCenter assigns a MAC address at once. With `generated`, the host would
+        // assign it only at the first power-on.
         .fields("addressType", mac.map(|_| "manual"))
         .fields("macAddress", mac)
 }

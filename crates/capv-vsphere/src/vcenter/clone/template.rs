@@ -1,4 +1,4 @@
-//! What a clone needs to know of its source.
+//! Reads the devices and snapshots of the template that a VM is cloned from.
 
 use crate::vcenter::wire::xml::Element;
 use crate::vcenter::{Datacenter, Error, MoRef, Result, Session};
@@ -13,7 +13,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// The snapshot with this name, path or id, or else the current one. `None` if the template has none.
+    /// The snapshot with this name, path or ID, or the current one if none is sought. `None` if the template
+    /// has no snapshot.
     pub(super) fn snapshot(&self, sought: Option<&str>) -> Result<Option<MoRef>> {
         let all = flatten(&self.snapshots, "rootSnapshotList", "");
         let Some(sought) = sought.filter(|_| !all.is_empty()) else {
@@ -68,7 +69,7 @@ impl Session {
             Ok((moref, properties))
         };
         let (moref, properties) = match read().await {
-            // It may have been replaced by another of the same name.
+            // The cached template is gone. Another with the same name may have replaced it.
             Err(Error::Gone(_)) => read().await?,
             result => result?,
         };

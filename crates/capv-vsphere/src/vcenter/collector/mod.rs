@@ -1,5 +1,5 @@
-//! Hears of changes to tasks and VMs through one property collector. It only saves waiting: whoever
-//! follows an object must still look at it now and then.
+//! Watches tasks and VMs through one property collector. A notification can be lost, so callers must also
+//! poll.
 
 #[cfg(test)]
 mod tests;
@@ -17,23 +17,24 @@ use tokio::time::{Instant, sleep};
 use tracing::debug;
 
 use self::view::View;
-use super::login::Link;
+use super::login::Connection;
 use super::{Error, MoRef, Session};
 
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 
 impl Session {
-    /// Where changes to followed objects are announced. Subscribe before reading the object.
+    /// Notifies subscribers of changes to followed objects. Subscribe before reading the object.
     pub fn notifier(&self) -> &Notifier<MoRef> {
         &self.collector.followed.notifier
     }
 
-    /// Announces the end of a task, or changes to a VM's power state and guest addresses. It makes no
-    /// call itself, and following twice is following once.
+    /// Starts notifying of the end of a task, or of changes to a VM's power state and guest addresses. It
+    /// makes no call itself, and it is idempotent.
     ///
-    /// A task that has already ended is announced, and so is every VM once at the start, so nothing is
-    /// missed since the caller's read. An object that has ended or is gone is unfollowed by itself.
+    /// A task that has already ended causes a notification, and so does every VM when it is first followed.
+    /// So no change since the caller's last read is missed. A task that has ended, or an object that is gone,
+    /// is unfollowed automatically.
     pub fn follow(&self, object: &MoRef) {
         self.collector.followed.add(object);
     }
@@ -49,18 +50,18 @@ pub(super) struct Collector {
 }
 
 impl Collector {
-    pub fn start(link: Arc<Link>) -> Self {
+    pub fn start(connection: Arc<Connection>) -> Self {
         let followed = Arc::<Followed>::default();
-        Self { task: tokio::spawn(run(link, Arc::clone(&followed))).abort_handle(), followed }
+        Self { task: tokio::spawn(run(connection, Arc::clone(&followed))).abort_handle(), followed }
     }
 
-    /// Follows `object`, and returns once it is followed no more.
-    pub async fn until_dropped(&self, object: &MoRef) {
+    /// Follows `object`, and returns when it is unfollowed.
+    pub async fn until_unfollowed(&self, object: &MoRef) {
         let mut signal = self.followed.add(object);
         while signal.changed().await.is_ok() {}
     }
 
-    /// Wakes the followers, so that those who still care move to another session.
+    /// Stops watching, and notifies every subscriber so that it can follow its object in another session.
     pub fn stop(&self) {
         self.task.abort();
         let objects = std::mem::take(&mut *self.followed.objects.lock());
@@ -78,7 +79,7 @@ impl Drop for Collector {
 
 #[derive(Default)]
 struct Followed {
-    /// Each channel stands for one spell of following, and closes at its end.
+    /// Each channel closes when its object is unfollowed. Following the object again opens a new one.
     objects: Mutex<HashMap<MoRef, watch::Sender<()>>>,
     changed: Notify,
     notifier: Notifier<MoRef>,
@@ -87,11 +88,11 @@ struct Followed {
 impl Followed {
     fn add(&self, object: &MoRef) -> watch::Receiver<()> {
         let mut objects = self.objects.lock();
-        let spell = objects.entry(object.clone()).or_insert_with(|| {
+        let channel = objects.entry(object.clone()).or_insert_with(|| {
             self.changed.notify_one();
             watch::Sender::default()
         });
-        spell.subscribe()
+        channel.subscribe()
     }
 
     fn remove(&self, object: &MoRef) {
@@ -100,8 +101,8 @@ impl Followed {
         }
     }
 
-    /// Tells the followers of an object, if it has any. One that is over is followed no more.
-    fn announce(&self, object: &MoRef, is_over: bool) {
+    /// Notifies the subscribers of a followed object. If `is_over`, the object is also unfollowed.
+    fn notify(&self, object: &MoRef, is_over: bool) {
         if !self.objects.lock().contains_key(object) {
             return;
         }
@@ -112,7 +113,7 @@ impl Followed {
     }
 }
 
-async fn run(link: Arc<Link>, followed: Arc<Followed>) {
+async fn run(connection: Arc<Connection>, followed: Arc<Followed>) {
     let mut pause = MIN_PAUSE;
     let mut stale = None;
     loop {
@@ -120,15 +121,15 @@ async fn run(link: Arc<Link>, followed: Arc<Followed>) {
             followed.changed.notified().await;
         }
         let start = Instant::now();
-        let error = match link.login(stale.take()).await {
+        let error = match connection.login(stale.take()).await {
             Ok(login) => {
-                let Err(error) = View::new(&link, &login, &followed).watch().await;
+                let Err(error) = View::new(&connection, &login, &followed).watch().await;
                 stale = (error == Error::NotAuthenticated).then_some(login);
                 error
             }
             Err(error) => error,
         };
-        debug!(server = %link.url, %error, "the property collector will be made again");
+        debug!(server = %connection.url, %error, "the property collector failed, and will be created again");
         pause = if start.elapsed() > MAX_PAUSE { MIN_PAUSE } else { (pause * 2).min(MAX_PAUSE) };
         sleep(pause).await;
     }

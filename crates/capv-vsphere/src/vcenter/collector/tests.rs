@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use super::*;
 use crate::vcenter::TaskState;
 use crate::vcenter::testing::{
-    Answer, Fake, LONG, agreeable, assert_outline, power_on, property, returns, start,
+    Answer, Fake, LONG, always_succeeds, assert_outline, power_on, property, returns, start,
 };
 
 const ENDED: &str = r#"<returnval><version>1</version><filterSet><objectSet><kind>enter</kind><obj type="Task">1</obj>
@@ -21,8 +21,8 @@ async fn reporting(updates: &'static str, listed: &'static str) -> (Fake, Arc<Se
     .await
 }
 
-async fn until_dropped(session: &Session, object: &MoRef) {
-    tokio::time::timeout(Duration::from_secs(120), session.collector.until_dropped(object)).await.unwrap();
+async fn until_unfollowed(session: &Session, object: &MoRef) {
+    tokio::time::timeout(Duration::from_secs(120), session.collector.until_unfollowed(object)).await.unwrap();
 }
 
 #[tokio::test]
@@ -36,7 +36,7 @@ async fn the_collector_ends_a_wait_without_polling_even_after_its_login_expired(
         ("CreateFilter" | "ModifyListView", _) | ("WaitForUpdatesEx", false) => Answer::Return(String::new()),
         ("WaitForUpdatesEx", true) if request.text_at("version").is_some() => Answer::Never,
         ("WaitForUpdatesEx", true) => Answer::Return(ENDED.into()),
-        _ => agreeable(request),
+        _ => always_succeeds(request),
     })
     .await;
     let expire_then_end = async {
@@ -106,15 +106,15 @@ async fn one_call_changes_the_list_for_any_number_of_objects() {
 async fn a_task_whose_end_was_reported_before_is_not_waited_for_again() {
     let (fake, session) = reporting(ENDED, "").await;
     for _ in 0..2 {
-        until_dropped(&session, &MoRef::task("1")).await;
+        until_unfollowed(&session, &MoRef::task("1")).await;
     }
     assert_eq!(fake.count("CreatePropertyCollector"), 1);
 }
 
 #[tokio::test]
-async fn an_object_that_vcenter_cannot_list_is_dropped_alone() {
+async fn only_the_object_that_vcenter_cannot_list_is_unfollowed() {
     let (_fake, session) = reporting("", r#"<returnval type="Task">gone</returnval>"#).await;
     session.follow(&MoRef::task("1"));
-    until_dropped(&session, &MoRef::task("gone")).await;
+    until_unfollowed(&session, &MoRef::task("gone")).await;
     assert_eq!(session.collector.followed.objects.lock().keys().collect::<Vec<_>>(), [&MoRef::task("1")]);
 }

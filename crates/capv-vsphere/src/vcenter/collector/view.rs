@@ -1,5 +1,5 @@
-//! One property collector on one list view, neither of which can outlast its login. A single call
-//! puts any number of objects on the list or takes them off.
+//! One property collector that watches one list view. Both end with their login. A single call adds or
+//! removes any number of objects.
 
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::{Followed, MIN_PAUSE};
-use crate::vcenter::login::{Link, Login};
-use crate::vcenter::properties::{step, wanted};
+use crate::vcenter::login::{Connection, Login};
+use crate::vcenter::properties::{property_spec, traversal};
 use crate::vcenter::wire::xml::Element;
 use crate::vcenter::{Error, MoRef, Result};
 
@@ -21,28 +21,30 @@ const WATCHED: [(&str, &[&str]); 2] =
     [(TASK, &["info.state"]), ("VirtualMachine", &["runtime.powerState", "guest.net"])];
 
 pub(super) struct View<'a> {
-    link: &'a Link,
+    connection: &'a Connection,
     login: &'a Login,
     followed: &'a Followed,
-    /// What the collector has reported and not seen leave. It will not report their present state again.
+    /// The objects that the collector has reported and that have not left the view. It will not report their
+    /// current state again.
     reported: Mutex<HashSet<MoRef>>,
 }
 
 impl<'a> View<'a> {
-    pub fn new(link: &'a Link, login: &'a Login, followed: &'a Followed) -> Self {
-        Self { link, login, followed, reported: Mutex::default() }
+    pub fn new(connection: &'a Connection, login: &'a Login, followed: &'a Followed) -> Self {
+        Self { connection, login, followed, reported: Mutex::default() }
     }
 
     async fn call(&self, request: &Element) -> Result<Element> {
-        self.link.call_aside(self.login, request, self.link.settings.timeout).await
+        self.connection.call_in_background(self.login, request, self.connection.settings.timeout).await
     }
 
-    async fn create(&self, method: &str, maker: &str) -> Result<MoRef> {
-        let request = Element::method(method, &self.login.content.object(maker)?);
+    async fn create(&self, method: &str, factory: &str) -> Result<MoRef> {
+        let request = Element::method(method, &self.login.content.object(factory)?);
         self.call(&request).await?.require_ref("returnval")
     }
 
-    /// If this fails too, the object ends with the login.
+    /// Destroys a server-side object, and returns `error`. If that call fails, vCenter destroys the object
+    /// when the login ends.
     async fn destroy_after(&self, error: Error, method: &str, object: &MoRef) -> Result<Infallible> {
         if error != Error::NotAuthenticated {
             self.call(&Element::method(method, object)).await.ok();
@@ -58,41 +60,43 @@ impl<'a> View<'a> {
 
     async fn collect(&self, list: &MoRef) -> Result<Infallible> {
         let collector = self.create("CreatePropertyCollector", "propertyCollector").await?;
-        let (is_in_use, use_seen) = watch::channel(false);
+        let (is_in_use, in_use_receiver) = watch::channel(false);
         let Err(error) = tokio::select! {
-            ended = self.keep_list(list, &is_in_use) => ended,
-            ended = self.receive(&collector, list, use_seen) => ended,
-            // A long poll under the old login may hang on, and hear nothing.
+            ended = self.sync_list(list, &is_in_use) => ended,
+            ended = self.receive(&collector, list, in_use_receiver) => ended,
+            // A long poll under a replaced login may hang without ever reporting a change.
             () = self.login.ended() => Err(Error::NotAuthenticated),
         };
         self.destroy_after(error, "DestroyPropertyCollector", &collector).await
     }
 
-    /// Keeps the followed objects on the list. The collector reports the state of each that enters it.
-    async fn keep_list(&self, list: &MoRef, is_in_use: &watch::Sender<bool>) -> Result<Infallible> {
-        let mut spells: HashMap<MoRef, watch::Receiver<()>> = HashMap::new();
+    /// Keeps the list view equal to the set of followed objects. The collector reports the state of each
+    /// object that enters it.
+    async fn sync_list(&self, list: &MoRef, is_in_use: &watch::Sender<bool>) -> Result<Infallible> {
+        let mut channels: HashMap<MoRef, watch::Receiver<()>> = HashMap::new();
         loop {
-            let ended = spells.extract_if(|_, spell| spell.has_changed().is_err());
+            let ended = channels.extract_if(|_, channel| channel.has_changed().is_err());
             let mut remove: HashSet<_> = ended.map(|(object, _)| object).collect();
             let begun: Vec<_> = (self.followed.objects.lock().iter())
-                .filter(|(object, _)| !spells.contains_key(object))
-                .map(|(object, spell)| (object.clone(), spell.subscribe()))
+                .filter(|(object, _)| !channels.contains_key(object))
+                .map(|(object, channel)| (object.clone(), channel.subscribe()))
                 .collect();
             let mut add = Vec::new();
-            for (object, spell) in begun {
+            for (object, channel) in begun {
                 if self.reported.lock().contains(&object) {
-                    // Only its end has a task unfollowed.
-                    self.followed.announce(&object, object.kind == TASK);
+                    // A task is unfollowed only when it ends, so a task that is followed again has already
+                    // ended.
+                    self.followed.notify(&object, object.kind == TASK);
                 }
                 if !remove.remove(&object) {
                     add.push(object.clone());
                 }
-                spells.insert(object, spell);
+                channels.insert(object, channel);
             }
             if !add.is_empty() || !remove.is_empty() {
                 self.modify(list, &add, &remove).await?;
             }
-            is_in_use.send_replace(!spells.is_empty());
+            is_in_use.send_replace(!channels.is_empty());
             self.followed.changed.notified().await;
         }
     }
@@ -101,13 +105,13 @@ impl<'a> View<'a> {
         let request =
             Element::method("ModifyListView", list).references("add", add).references("remove", remove);
         let response = self.call(&request).await.inspect_err(|error| {
-            // It must not fail the next list as well.
+            // Unfollow the object, or it would make the next list view fail too.
             if let Error::Gone(gone) = error {
-                self.followed.announce(gone, true);
+                self.followed.notify(gone, true);
             }
         })?;
         for unresolved in response.all("returnval").filter_map(Element::as_ref_to) {
-            self.followed.announce(&unresolved, true);
+            self.followed.notify(&unresolved, true);
         }
         Ok(())
     }
@@ -119,7 +123,7 @@ impl<'a> View<'a> {
         mut is_in_use: watch::Receiver<bool>,
     ) -> Result<Infallible> {
         for (kind, paths) in WATCHED {
-            self.call(&create_filter(collector, list, wanted(kind, paths))).await?;
+            self.call(&create_filter(collector, list, property_spec(kind, paths))).await?;
         }
         let mut version = String::new();
         loop {
@@ -127,37 +131,37 @@ impl<'a> View<'a> {
             let request = Element::method("WaitForUpdatesEx", collector)
                 .field("version", &version)
                 .with(Element::new("options").field("maxWaitSeconds", LONG_POLL.as_secs()));
-            let timeout = LONG_POLL.saturating_add(self.link.settings.timeout);
-            let response = self.link.call_aside(self.login, &request, timeout).await?;
+            let timeout = LONG_POLL.saturating_add(self.connection.settings.timeout);
+            let response = self.connection.call_in_background(self.login, &request, timeout).await?;
             version = response.get("returnval/version").unwrap_or(version);
             let filters = response.items("returnval").iter();
             let updates: Vec<_> = filters.flat_map(|filter| filter.all("objectSet")).collect();
             for update in &updates {
-                self.take_in(update);
+                self.handle_update(update);
             }
             if updates.is_empty() {
-                // A server that does not wait must not make this loop spin.
+                // Avoid a busy loop if the server answers a long poll at once.
                 sleep(MIN_PAUSE).await;
             }
         }
     }
 
-    fn take_in(&self, update: &Element) {
+    fn handle_update(&self, update: &Element) {
         let Some(object) = update.ref_at("obj") else { return };
         if update.text_at("kind") == Some("leave") {
             self.reported.lock().remove(&object);
-            return self.followed.announce(&object, true);
+            return self.followed.notify(&object, true);
         }
         self.reported.lock().insert(object.clone());
         let is_final = |change: &Element| matches!(change.text_at("val"), Some("success" | "error"));
         if object.kind != TASK || update.all("changeSet").any(is_final) {
-            self.followed.announce(&object, object.kind == TASK);
+            self.followed.notify(&object, object.kind == TASK);
         }
     }
 }
 
 fn create_filter(collector: &MoRef, list: &MoRef, properties: Element) -> Element {
-    let members = Element::new("objectSet").reference("obj", list).field("skip", true).with(step(
+    let members = Element::new("objectSet").reference("obj", list).field("skip", true).with(traversal(
         "members",
         "ListView",
         "view",

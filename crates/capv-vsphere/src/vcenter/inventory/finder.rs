@@ -86,12 +86,12 @@ pub fn as_reference(text: &str) -> Option<MoRef> {
 
 impl Session {
     pub(super) async fn root(&self) -> Result<Entry> {
-        Ok(Entry { path: String::new(), moref: self.well_known("rootFolder").await? })
+        Ok(Entry { path: String::new(), moref: self.service_object("rootFolder").await? })
     }
 
     /// Asks vCenter's index, which knows no wildcards. If several objects have the path, it returns any one.
     pub(super) async fn at_path(&self, path: &str) -> Result<Option<MoRef>> {
-        let request = Element::method("FindByInventoryPath", &self.well_known("searchIndex").await?)
+        let request = Element::method("FindByInventoryPath", &self.service_object("searchIndex").await?)
             .field("inventoryPath", path.trim_end_matches('/'));
         Ok(self.read(&request).await?.ref_at("returnval"))
     }

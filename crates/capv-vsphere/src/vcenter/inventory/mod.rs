@@ -3,8 +3,8 @@
 //! A name is an absolute or relative path, a bare name, a pattern, or an ID. It must match exactly one
 //! object. An empty name means the default, for the kinds that have one.
 
+mod cache;
 mod finder;
-mod memo;
 mod network;
 mod pattern;
 #[cfg(test)]
@@ -13,12 +13,12 @@ mod tree;
 
 use uuid::fmt::Hyphenated;
 
+pub(super) use self::cache::LookupCache;
 use self::finder::{COMPUTE_CLUSTER, DATACENTER, DATASTORE, FOLDER, Kind, NETWORK, POOL, TEMPLATE, VAPP};
-pub(super) use self::memo::LookupCache;
 pub use self::network::Network;
 use self::tree::Entry;
 use super::error::unless_gone;
-use super::properties::{start_at, step, wanted};
+use super::properties::{object_spec, property_spec, traversal};
 use super::{Error, MoRef, Result, Session};
 
 const DEFAULT_POOL: &str = "*/Resources";
@@ -94,7 +94,7 @@ impl Session {
             let (datastores, networks) = (folder("datastore")?, folder("network")?);
             Ok(Datacenter { moref, path, vms, hosts, datastores, networks, zone: None })
         };
-        self.memo.get(&[name], lookup).await
+        self.cache.get(&[name], lookup).await
     }
 
     /// Narrows the look-ups in a datacenter to a zone, which may have a compute cluster.
@@ -131,7 +131,7 @@ impl Session {
             };
             self.pool(moref).await
         };
-        self.memo.get(&[&datacenter.cache_key(), name], lookup).await
+        self.cache.get(&[&datacenter.cache_key(), name], lookup).await
     }
 
     /// The pool that a VM is in at this moment.
@@ -163,17 +163,17 @@ impl Session {
             }
             self.find(datacenter, &TEMPLATE, &datacenter.vms, name).await
         };
-        self.memo.get(&[TEMPLATE.noun, &datacenter.cache_key(), name], lookup).await
+        self.cache.get(&[TEMPLATE.noun, &datacenter.cache_key(), name], lookup).await
     }
 
     pub async fn host_name(&self, host: &MoRef) -> Result<String> {
         let lookup = async { self.properties(host, &["name"]).await?.require("name") };
-        self.memo.get(&["host", &host.id], lookup).await
+        self.cache.get(&["host", &host.id], lookup).await
     }
 
     /// Empties the cache of names. That also happens when a clone fails, or a cached object is found gone.
     pub fn forget_inventory(&self) {
-        self.memo.clear();
+        self.cache.clear();
     }
 
     /// Passes on the result of a call on a cached object, and empties the cache if the object is gone.
@@ -192,7 +192,7 @@ impl Session {
         name: &str,
     ) -> Result<MoRef> {
         let lookup = self.find(datacenter, kind, folder, name);
-        self.memo.get(&[kind.noun, &datacenter.cache_key(), name], lookup).await
+        self.cache.get(&[kind.noun, &datacenter.cache_key(), name], lookup).await
     }
 
     /// The one object that `name` stands for. `folder` is the datacenter's folder for objects of this kind.
@@ -228,14 +228,15 @@ impl Session {
         let prefix = format!("{}/", datacenter.path);
         prefer(&mut matches, |entry| entry.path.starts_with(&prefix));
         if let Some(cluster) = zone.compute_cluster.as_ref().filter(|_| matches.len() > 1) {
-            let steps = [
-                step("datastores", "ComputeResource", "datastore", &[]),
-                step("networks", "ComputeResource", "network", &[]),
-                step("rootPool", "ComputeResource", "resourcePool", &["pools"]),
-                step("pools", "ResourcePool", "resourcePool", &["pools"]),
+            let traversals = [
+                traversal("datastores", "ComputeResource", "datastore", &[]),
+                traversal("networks", "ComputeResource", "network", &[]),
+                traversal("rootPool", "ComputeResource", "resourcePool", &["pools"]),
+                traversal("pools", "ResourcePool", "resourcePool", &["pools"]),
             ];
-            let used =
-                self.retrieve(vec![wanted("ManagedEntity", &["name"]), start_at(cluster, steps)]).await;
+            let used = self
+                .retrieve(vec![property_spec("ManagedEntity", &["name"]), object_spec(cluster, traversals)])
+                .await;
             let used = self.forgetting_if_gone(used)?;
             prefer(&mut matches, |entry| used.iter().any(|object| object.moref == entry.moref));
         }

@@ -3,7 +3,7 @@
 use super::finder::NETWORK;
 use super::tree::Entry;
 use super::{Datacenter, only};
-use crate::vcenter::properties::{start_at, step, wanted};
+use crate::vcenter::properties::{object_spec, property_spec, traversal};
 use crate::vcenter::wire::xml::Element;
 use crate::vcenter::{Error, MoRef, Result, Session};
 
@@ -21,7 +21,7 @@ impl Session {
     /// `name` may also be an NSX segment ID or a logical switch UUID.
     pub async fn network(&self, datacenter: &Datacenter, name: &str) -> Result<Network> {
         let lookup = async { self.backing(&self.find_network(datacenter, name).await?, name).await };
-        self.memo.get(&[&datacenter.cache_key(), name], lookup).await
+        self.cache.get(&[&datacenter.cache_key(), name], lookup).await
     }
 
     pub(super) async fn find_network(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
@@ -39,16 +39,18 @@ impl Session {
 
     /// The port groups below `folder` that have this segment ID or logical switch UUID.
     async fn nsx_port_groups(&self, folder: &Entry, id: &str) -> Result<Vec<Entry>> {
-        let steps = [
-            step("children", "Folder", "childEntity", &["children", "networks"]),
-            step("networks", "Datacenter", "networkFolder", &["children"]),
+        let traversals = [
+            traversal("children", "Folder", "childEntity", &["children", "networks"]),
+            traversal("networks", "Datacenter", "networkFolder", &["children"]),
         ];
-        let groups =
-            match self.retrieve(vec![wanted(PORT_GROUP, NSX_IDS), start_at(&folder.moref, steps)]).await {
-                // These properties came with vSphere 7.
-                Err(error) if error.is_fault("InvalidProperty") => Vec::new(),
-                groups => groups?,
-            };
+        let groups = match self
+            .retrieve(vec![property_spec(PORT_GROUP, NSX_IDS), object_spec(&folder.moref, traversals)])
+            .await
+        {
+            // These properties came with vSphere 7.
+            Err(error) if error.is_fault("InvalidProperty") => Vec::new(),
+            groups => groups?,
+        };
         let has_id = |group: &Element| NSX_IDS.iter().any(|path| group.text_at(path) == Some(id));
         let matches = groups.into_iter().filter(|group| group.properties.as_ref().is_ok_and(has_id));
         Ok(matches.map(|group| Entry { moref: group.moref, path: format!("{}/...", folder.path) }).collect())

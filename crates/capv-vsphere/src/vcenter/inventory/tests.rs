@@ -77,14 +77,15 @@ impl Inventory {
         Answer::Return(format!("<returnval>{objects}</returnval>"))
     }
 
-    /// Takes the steps that `from` allows, which `start` defines.
+    /// Follows the traversals that `from` allows, which `start` defines.
     fn traverse<'a>(&'a self, id: &'a str, from: &Element, start: &Element, reached: &mut BTreeSet<&'a str>) {
         reached.insert(id);
-        for name in from.all("selectSet").map(|step| step.text_at("name")) {
-            let step = start.all("selectSet").find(|step| step.text_at("name") == name).unwrap();
-            if self.is_a(id, step.text_at("type").unwrap()) {
-                for next in self.values(id, step.text_at("path").unwrap()) {
-                    self.traverse(next, step, start, reached);
+        for name in from.all("selectSet").map(|traversal| traversal.text_at("name")) {
+            let traversal =
+                start.all("selectSet").find(|traversal| traversal.text_at("name") == name).unwrap();
+            if self.is_a(id, traversal.text_at("type").unwrap()) {
+                for next in self.values(id, traversal.text_at("path").unwrap()) {
+                    self.traverse(next, traversal, start, reached);
                 }
             }
         }

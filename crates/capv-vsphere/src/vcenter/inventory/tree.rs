@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use crate::vcenter::properties::{start_at, step, visible, wanted};
+use crate::vcenter::properties::{object_spec, property_spec, traversal, visible};
 use crate::vcenter::wire::xml::Element;
 use crate::vcenter::{MoRef, Result, Session};
 
@@ -47,11 +47,11 @@ impl Session {
             return Ok(Vec::new());
         }
         let types: BTreeMap<_, _> = containers.iter().map(|it| (&it.kind, child_properties(it))).collect();
-        let mut search = vec![wanted("ManagedEntity", &["name"])];
-        search.extend(types.into_iter().map(|(type_, properties)| wanted(type_, properties)));
+        let mut search = vec![property_spec("ManagedEntity", &["name"])];
+        search.extend(types.into_iter().map(|(type_, properties)| property_spec(type_, properties)));
         search.extend(containers.into_iter().map(|parent| {
-            let to_children = |path: &&str| step(&format!("{parent}.{path}"), &parent.kind, path, &[]);
-            start_at(parent, child_properties(parent).iter().map(to_children))
+            let to_children = |path: &&str| traversal(&format!("{parent}.{path}"), &parent.kind, path, &[]);
+            object_spec(parent, child_properties(parent).iter().map(to_children))
         }));
         let objects = visible(self.forgetting_if_gone(self.retrieve(search).await)?)?;
         let objects: HashMap<MoRef, Element> = objects.into_iter().collect();

@@ -1,4 +1,4 @@
-//! The REST API, which has a login of its own. That is made at the first call.
+//! The REST API. It needs a separate login, which is made at the first call.
 
 mod modules;
 mod tags;
@@ -15,8 +15,8 @@ use serde_json::Value;
 use tracing::debug;
 
 pub use self::modules::ModuleClusters;
-use super::login::{LOGOUT_TIMEOUT, Link, Slot, detached, sensitive};
-use super::wire::http::{self, Breaker, Reply};
+use super::login::{Connection, LOGOUT_TIMEOUT, LoginSlot, detached, sensitive};
+use super::wire::http::{self, CircuitBreaker, Reply};
 use super::{Error, Fault, Result};
 
 const TOKEN_HEADER: &str = "vmware-api-session-id";
@@ -34,7 +34,7 @@ impl<'a> Call<'a> {
         Self { verb, path: path.split('/').map(Into::into).collect(), query: None, body: None }
     }
 
-    /// Appends one segment, whatever characters it holds.
+    /// Appends one path segment. Any slash in it is escaped.
     fn segment(mut self, segment: impl Into<String>) -> Self {
         self.path.push(segment.into());
         self
@@ -54,21 +54,25 @@ impl<'a> Call<'a> {
 }
 
 pub(super) struct Rest {
-    link: Arc<Link>,
-    breaker: Breaker,
-    token: tokio::sync::Mutex<Slot<SecretString>>,
+    connection: Arc<Connection>,
+    breaker: CircuitBreaker,
+    token: tokio::sync::Mutex<LoginSlot<SecretString>>,
 }
 
 impl Rest {
-    pub fn new(link: Arc<Link>) -> Self {
-        Self { breaker: Breaker::new(&link.settings), token: tokio::sync::Mutex::default(), link }
+    pub fn new(connection: Arc<Connection>) -> Self {
+        Self {
+            breaker: CircuitBreaker::new(&connection.settings),
+            token: tokio::sync::Mutex::default(),
+            connection,
+        }
     }
 
     async fn read<T: DeserializeOwned>(self: &Arc<Self>, call: Call<'_>) -> Result<T> {
-        value(&self.send(call).await.map_err(Error::of_read)?)
+        value(&self.send(call).await.map_err(Error::for_read)?)
     }
 
-    /// The body of a successful reply. A 401 is answered by one new login and one more attempt.
+    /// Returns the body of a successful reply. After a 401, logs in again and retries once.
     async fn send(self: &Arc<Self>, call: Call<'_>) -> Result<Vec<u8>> {
         let token = self.token(None).await?;
         match self.send_as(&token, &call).await {
@@ -81,7 +85,7 @@ impl Rest {
         let request = self.request_as(token, call)?;
         let reply = Box::pin(self.breaker.send(request)).await?;
         debug!(method = %call.verb.method(), path = call.path.join("/"), status = reply.status.as_u16(), "called vCenter");
-        sort(reply, token)
+        successful_body(reply, token)
     }
 
     fn request_as<'a>(&self, token: &SecretString, call: &Call<'a>) -> Result<Request<'a>> {
@@ -90,16 +94,16 @@ impl Rest {
     }
 
     fn request<'a>(&self, call: &Call<'a>) -> Result<Request<'a>> {
-        // The URL library would drop such a segment, and so address another resource.
+        // The URL library would drop such a segment, so the request would address another resource.
         if let Some(segment) = call.path.iter().find(|segment| matches!(segment.as_str(), "" | "." | "..")) {
             return Err(Error::Invalid(format!("{segment:?} is not an id")));
         }
-        let mut url = self.link.url.clone();
+        let mut url = self.connection.url.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.clear().push("rest").extend(&call.path);
         }
         url.set_query(call.query.as_deref());
-        Ok(self.link.http.request(call.verb, url).with(|request| {
+        Ok(self.connection.http.request(call.verb, url).with(|request| {
             let request = request.header("accept", "application/json");
             match &call.body {
                 Some(body) => request.json(body),
@@ -113,19 +117,20 @@ impl Rest {
         detached(async move {
             let mut slot = rest.token.lock().await;
             slot.take_if_is(stale.as_ref());
-            slot.fill(&rest.link, Box::pin(rest.log_in())).await
+            slot.fill(&rest.connection, Box::pin(rest.log_in())).await
         })
         .await
     }
 
     async fn log_in(&self) -> Result<SecretString> {
-        let credentials = &self.link.credentials;
+        let credentials = &self.connection.credentials;
         let request = (self.request(&Call::session(Verb::Query))?)
             .with(|it| it.basic_auth(&credentials.username, Some(credentials.password.expose_secret())));
-        match sort(self.breaker.send(request).await?, &credentials.password) {
+        match successful_body(self.breaker.send(request).await?, &credentials.password) {
             Ok(body) => value::<String>(&body).map(Into::into),
-            Err(Error::NotAuthenticated) => Err(self.link.refused("the REST API answered 401".into())),
-            // A 404 here must not pass for a verdict on the resource that was asked about.
+            Err(Error::NotAuthenticated) => Err(self.connection.refused("the REST API answered 401".into())),
+            // A 404 from the login must not be mistaken for a 404 about the resource that the caller asked
+            // for.
             Err(Error::Rest { status, .. }) => {
                 Err(Error::NotSent(format!("the REST login got HTTP {status}")))
             }
@@ -137,15 +142,15 @@ impl Rest {
         let Some(token) = self.token.lock().await.current.take() else { return };
         let attempt = async {
             let request = self.request_as(&token, &Call::session(Verb::Logout))?;
-            sort(http::send(request.with(|it| it.timeout(LOGOUT_TIMEOUT))).await?, &token)
+            successful_body(http::send(request.with(|it| it.timeout(LOGOUT_TIMEOUT))).await?, &token)
         };
         if let Err(error) = attempt.await {
-            debug!(server = %self.link.url, %error, "could not log out of vCenter's REST API");
+            debug!(server = %self.connection.url, %error, "could not log out of vCenter's REST API");
         }
     }
 }
 
-fn sort(reply: Reply, secret: &SecretString) -> Result<Vec<u8>> {
+fn successful_body(reply: Reply, secret: &SecretString) -> Result<Vec<u8>> {
     let (status, body) = (reply.status, reply.body?);
     if status.is_success() {
         return Ok(body);
@@ -169,7 +174,7 @@ fn messages(list: &Value) -> String {
     messages.filter_map(|message| message["default_message"].as_str()).collect::<Vec<_>>().join(" ")
 }
 
-/// Unwraps a reply. The error quotes none of it.
+/// Decodes the `value` of a reply. The error does not quote the reply.
 fn value<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Wrapped<T> {
@@ -178,7 +183,7 @@ fn value<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
     serde_json::from_slice(body).map(|Wrapped { value }| value).map_err(|_| Error::lacks("JSON value"))
 }
 
-/// A batch call answers 200 even if it did nothing.
+/// Checks the `success` field of a batch call, which answers 200 even if it did nothing.
 fn check_success(body: &[u8]) -> Result<()> {
     let result: Value = value(body)?;
     if result["success"].as_bool().ok_or_else(|| Error::lacks("success"))? {

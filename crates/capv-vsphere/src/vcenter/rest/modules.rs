@@ -16,7 +16,7 @@ const MODULES: &str = "vcenter/cluster/modules";
 pub type ModuleClusters = BTreeMap<String, String>;
 
 impl Session {
-    /// Returns the new module's id.
+    /// Returns the new module's ID.
     pub async fn create_module(&self, permit: CreatePermit<'_>, cluster: &MoRef) -> Result<String> {
         let call = Call::new(Verb::Post(&permit), MODULES).body(json!({"spec": {"cluster": cluster.id}}));
         value(&self.rest.send(call).await?)
@@ -52,12 +52,13 @@ impl Session {
         Ok(modules.into_iter().min_by_key(|module| !listed.contains_key(module)))
     }
 
-    /// False only on a 404.
+    /// Returns false only on a 404.
     pub async fn module_exists(&self, module: &str) -> Result<bool> {
         Ok(self.module_members(module).await?.is_some())
     }
 
-    /// Whether it lists a VM that still exists, or that the account may not read.
+    /// Whether the module has a member that still exists. A member that the account may not read counts as
+    /// existing.
     pub async fn module_has_vms(&self, module: &str) -> Result<bool> {
         for member in self.module_members(module).await?.unwrap_or_default() {
             match self.properties(&member, &["name"]).await {
@@ -69,7 +70,7 @@ impl Session {
         Ok(false)
     }
 
-    /// `None` only on a 404.
+    /// Returns `None` only on a 404.
     pub async fn module_members(&self, module: &str) -> Result<Option<Vec<MoRef>>> {
         #[derive(Deserialize)]
         struct Members {

@@ -1,4 +1,4 @@
-//! Tags, which are known by their ids, since names repeat across categories.
+//! Tags. They are identified by ID, because tags in different categories can have the same name.
 
 use keelson_core::Permit;
 use keelson_core::cloud::Verb;
@@ -10,13 +10,13 @@ use crate::vcenter::{Error, MoRef, Result, Session};
 
 const DESCRIPTION: &str = "Marks a failure domain of Cluster API";
 
-/// A list of ids. An empty one may come as `null`.
+/// A list of IDs. vCenter may send an empty one as `null`.
 type Ids = Option<Vec<String>>;
 
 #[derive(Deserialize)]
 pub struct Category {
     pub id: String,
-    /// The kinds of object that its tags can be attached to. None means all.
+    /// The types of object that its tags can be attached to. An empty list means all types.
     #[serde(default)]
     associable_types: Ids,
 }
@@ -24,7 +24,7 @@ pub struct Category {
 impl Category {
     pub fn takes(&self, kind: &str) -> bool {
         let kinds = self.associable_types.as_deref().unwrap_or_default();
-        // vCenter answers with a namespace before some: `urn:vim25:HostSystem`.
+        // vCenter prefixes some types with a namespace, as in `urn:vim25:HostSystem`.
         kinds.is_empty() || kinds.iter().any(|taken| taken.rsplit(':').next() == Some(kind))
     }
 }
@@ -36,7 +36,7 @@ impl Session {
         self.rest.read(tagging(Verb::Get, "category").segment(format!("id:{id}"))).await.map(Some)
     }
 
-    /// For objects of `kind`, each of which may have several of its tags. Returns its id.
+    /// Creates a category for objects of `kind`, and returns its ID. An object may have several of its tags.
     pub async fn create_category(&self, permit: Permit<'_>, name: &str, kind: &str) -> Result<String> {
         let spec = json!({"name": name, "description": DESCRIPTION, "cardinality": "MULTIPLE", "associable_types": [kind]});
         value(
@@ -54,13 +54,13 @@ impl Session {
         self.rest.send(call.body(json!({"update_spec": {"associable_types": kinds}}))).await.map(drop)
     }
 
-    /// Returns its id.
+    /// Returns the new tag's ID.
     pub async fn create_tag(&self, permit: Permit<'_>, category_id: &str, name: &str) -> Result<String> {
         let spec = json!({"name": name, "description": DESCRIPTION, "category_id": category_id});
         value(&self.rest.send(tagging(Verb::Post(&permit), "tag").body(json!({"create_spec": spec}))).await?)
     }
 
-    /// The id of the tag with this name in this category. The answer is cached.
+    /// The ID of the tag with this name in this category. The answer is cached.
     pub async fn tag_id(&self, category: &str, name: &str) -> Result<String> {
         let lookup = async {
             let category_id = (self.category(category).await?.map(|category| category.id))
@@ -70,10 +70,10 @@ impl Session {
             (self.id_named("tag", tags, name).await?)
                 .ok_or_else(|| Error::NotFound { kind: "tag", sought: format!("{category}/{name}") })
         };
-        self.memo.get(&["tag", category, name], lookup).await
+        self.cache.get(&["tag", category, name], lookup).await
     }
 
-    /// The ids of the tags that are attached to `object`.
+    /// The IDs of the tags that are attached to `object`.
     pub async fn attached_tags(&self, object: &MoRef) -> Result<Vec<String>> {
         let call = association(Verb::Query, "list-attached-tags", json!({"object_id": object_id(object)}));
         Ok(self.rest.read::<Ids>(call).await?.unwrap_or_default())
@@ -86,7 +86,7 @@ impl Session {
         )
     }
 
-    /// The API has no search, so this reads one after another.
+    /// Finds the ID that has this name. The API cannot search by name, so this reads each item in turn.
     async fn id_named(&self, collection: &str, ids: Ids, wanted: &str) -> Result<Option<String>> {
         #[derive(Deserialize)]
         struct Named {

@@ -1,9 +1,11 @@
 use super::*;
-use crate::vcenter::testing::{Answer, Fake, agreeable, assert_outline, power_on, property, settings, start};
+use crate::vcenter::testing::{
+    Answer, Fake, always_succeeds, assert_outline, power_on, property, settings, start,
+};
 
 #[tokio::test]
 async fn many_workers_share_one_login_of_each_api_also_after_it_expires() {
-    let (fake, sessions) = (Fake::start(agreeable).await, Sessions::new(settings()));
+    let (fake, sessions) = (Fake::start(always_succeeds).await, Sessions::new(settings()));
     let work = async |_| {
         let session = fake.log_in(&sessions, "right").await.unwrap();
         assert!(session.task(&MoRef::task("1")).await.unwrap().unwrap().has_ended());
@@ -17,7 +19,7 @@ async fn many_workers_share_one_login_of_each_api_also_after_it_expires() {
 }
 
 #[tokio::test]
-async fn a_change_is_sent_again_only_if_it_was_refused_for_want_of_a_login() {
+async fn a_mutating_call_is_sent_again_only_if_its_login_had_expired() {
     let (fake, session) = start(|_| Answer::Http(502, "<html>")).await;
     fake.state.lock().logins.clear();
     assert!(!session.start_task(Verb::Query, &power_on()).await.unwrap_err().is_refusal());
@@ -40,7 +42,7 @@ async fn after_a_timeout_nothing_is_sent_for_a_while() {
 
 #[tokio::test]
 async fn a_refused_password_is_neither_tried_again_nor_shown() {
-    let (fake, sessions) = (Fake::start(agreeable).await, Sessions::new(settings()));
+    let (fake, sessions) = (Fake::start(always_succeeds).await, Sessions::new(settings()));
     for _ in 0..3 {
         let error = fake.log_in(&sessions, "wrong").await.err().unwrap();
         assert_eq!(error.to_string(), r#"vCenter refused the login of "me": InvalidLogin: No: [hidden]"#);
@@ -51,7 +53,7 @@ async fn a_refused_password_is_neither_tried_again_nor_shown() {
 
 #[tokio::test]
 async fn logins_that_are_half_made_replaced_or_left_at_shutdown_are_ended() {
-    let (fake, sessions) = (Fake::start(agreeable).await, Sessions::new(settings()));
+    let (fake, sessions) = (Fake::start(always_succeeds).await, Sessions::new(settings()));
     assert!(fake.log_in(&sessions, "cut").await.is_err());
     assert!(fake.state.lock().logins.is_empty());
 
@@ -67,7 +69,7 @@ async fn logins_that_are_half_made_replaced_or_left_at_shutdown_are_ended() {
 
 #[tokio::test]
 async fn a_session_is_logged_out_once_nobody_uses_it() {
-    let fake = Fake::start(agreeable).await;
+    let fake = Fake::start(always_succeeds).await;
     let sessions = Sessions::new(Settings { idle: Duration::from_millis(10), ..settings() });
     let session = fake.log_in(&sessions, "right").await.unwrap();
     sleep(Duration::from_millis(50)).await;
@@ -137,7 +139,7 @@ async fn workers_that_join_one_group_at_once_lose_no_member() {
             let group = format!(r#"<group xsi:type="ClusterVmGroup"><name>g</name>{members}</group>"#);
             return property(request, "configurationEx", &group);
         }
-        agreeable(request)
+        always_succeeds(request)
     })
     .await;
     let cluster = MoRef::new("ClusterComputeResource", "c");

@@ -1,4 +1,4 @@
-//! Sends one request, once, within limits.
+//! Sends HTTP requests to vCenter, without retries.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -7,24 +7,27 @@ use keelson_cloud::{Request, TransportError, bypass_proxy_for_loopback, describe
 use keelson_core::cloud::Http;
 use parking_lot::Mutex;
 use tokio::time::Instant;
+use url::Url;
 
 use super::tls;
-use crate::vcenter::{Endpoint, Error, Result, Settings, Sighting};
+use crate::vcenter::{Error, ObservedCertificate, Result, Settings, Trust};
 
-/// Below vCenter's own limit, so that a change is not sent down a connection that is being closed.
+/// This is below vCenter's own idle timeout, so that a mutating call is not sent on a connection that is
+/// being closed.
 const MAX_CONNECTION_IDLE: Duration = Duration::from_secs(20);
 
 pub fn client(
-    endpoint: &Endpoint,
+    url: &Url,
+    trust: &Trust,
     timeout: Duration,
-    sighting: Option<Arc<OnceLock<Sighting>>>,
+    observed: Option<Arc<OnceLock<ObservedCertificate>>>,
 ) -> Result<Http> {
     let failed = |error: &(dyn std::error::Error + 'static)| Error::NotSent(describe(error));
-    let tls = tls::config(endpoint.trust.clone(), sighting).map_err(|error| failed(&error))?;
+    let tls = tls::config(trust.clone(), observed).map_err(|error| failed(&error))?;
     let http =
         Http::new(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout, |client| {
             let client = client.tls_backend_preconfigured(tls).pool_idle_timeout(MAX_CONNECTION_IDLE);
-            bypass_proxy_for_loopback(client, &endpoint.url)
+            bypass_proxy_for_loopback(client, url)
         });
     http.map_err(|error| failed(&error))
 }
@@ -45,15 +48,15 @@ impl From<TransportError> for Error {
     }
 }
 
-/// Keeps a dead service from holding every worker for a whole timeout.
-pub struct Breaker {
+/// Fails calls at once while a service is down, so that it does not block every worker for a whole timeout.
+pub struct CircuitBreaker {
     pause: Duration,
     timeout: Duration,
-    /// Until when calls fail at once, and with what.
+    /// The time until which calls fail at once, and the error that they fail with.
     outage: Mutex<Option<(Instant, Error)>>,
 }
 
-impl Breaker {
+impl CircuitBreaker {
     pub fn new(settings: &Settings) -> Self {
         Self { pause: settings.fail_fast, timeout: settings.timeout, outage: Mutex::default() }
     }
@@ -63,7 +66,7 @@ impl Breaker {
             if Instant::now() < *until {
                 return Err(error.clone());
             }
-            // This call alone finds out whether the service is back.
+            // Let only this call test whether the service is back.
             *until = Instant::now() + self.timeout;
         }
         let reply = send(request).await;
@@ -72,7 +75,7 @@ impl Breaker {
             Error::NoReply(cause) => cause == TransportError::TIMED_OUT,
             other => other.is_unreachable(),
         });
-        *self.outage.lock() = outage.map(|error| (Instant::now() + self.pause, error.clone().of_read()));
+        *self.outage.lock() = outage.map(|error| (Instant::now() + self.pause, error.clone().for_read()));
         reply
     }
 }

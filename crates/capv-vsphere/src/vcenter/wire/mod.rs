@@ -1,4 +1,4 @@
-//! From a request to bytes on a connection, and back.
+//! The wire protocol: XML, SOAP, HTTP and TLS.
 
 pub mod http;
 pub mod soap;

@@ -8,7 +8,7 @@ use super::xml::{Element, XSD, XSI};
 use crate::vcenter::{Error, Fault, Result};
 
 const ENVELOPE: &str = "http://schemas.xmlsoap.org/soap/envelope/";
-/// A shorter extraConfig value, such as `base64`, is too common a word to hide.
+/// Shorter extraConfig values, such as `base64`, are ordinary words and are not redacted.
 const MIN_SECRET_VALUE_BYTES: usize = 24;
 
 pub fn envelope(namespace: &str, header: Option<Element>, request: &Element) -> Result<String> {
@@ -40,7 +40,7 @@ pub fn response(request: &Element, reply: Reply, cookie: &str) -> Result<Element
         Some(fault) if fault.name == "Fault" => {
             let secrets: Vec<&str> = secrets_of(request).chain([cookie]).collect();
             let text = redact(fault.text_at("faultstring").unwrap_or_default(), &secrets);
-            Err(sort(fault.items("detail").first(), text))
+            Err(to_error(fault.items("detail").first(), text))
         }
         Some(response) if response.name.strip_suffix("Response") == Some(&request.name) => {
             if lacks_login(&response) { Err(Error::NotAuthenticated) } else { Ok(response) }
@@ -57,7 +57,8 @@ fn secrets_of(request: &Element) -> impl Iterator<Item = &str> {
     request.descendants().filter(is_secret).map(|element| element.text.as_str())
 }
 
-/// A property read without a login succeeds, with a fault in place of each property.
+/// Whether the login has expired. A property read then still succeeds, with a fault in place of each
+/// property.
 fn lacks_login(response: &Element) -> bool {
     let missing = response.descendants().filter(|element| element.name == "missingSet");
     missing.filter_map(|missing| missing.at("fault/fault")).any(|fault| fault.class() == "NotAuthenticated")
@@ -70,7 +71,7 @@ fn fault(detail: Option<&Element>, text: String) -> Fault {
     Fault { kind: redact(kind, &[]), text }
 }
 
-fn sort(detail: Option<&Element>, text: String) -> Error {
+fn to_error(detail: Option<&Element>, text: String) -> Error {
     let fault = fault(detail, text);
     match (fault.kind.as_str(), detail.and_then(|detail| detail.ref_at("obj"))) {
         ("NotAuthenticated", _) => Error::NotAuthenticated,
@@ -79,7 +80,8 @@ fn sort(detail: Option<&Element>, text: String) -> Error {
     }
 }
 
-/// Reads a LocalizedMethodFault. vCenter often keeps the real cause in the further messages.
+/// Reads a LocalizedMethodFault. It includes the `faultMessage` entries, where vCenter often puts the real
+/// cause.
 pub fn localized_fault(localized: &Element) -> Fault {
     let detail = localized.at("fault");
     let further = detail.into_iter().flat_map(|detail| detail.all("faultMessage"));
@@ -89,9 +91,9 @@ pub fn localized_fault(localized: &Element) -> Fault {
     fault(detail, redact(&texts.join(" "), &[]))
 }
 
-/// Reads a LocalizedMethodFault that stands in for a result.
+/// Reads a LocalizedMethodFault that was returned in place of a result.
 pub fn localized_error(localized: &Element) -> Error {
-    sort(localized.at("fault"), localized_fault(localized).text)
+    to_error(localized.at("fault"), localized_fault(localized).text)
 }
 
 #[cfg(test)]
@@ -145,7 +147,7 @@ mod tests {
         }
 
         #[test]
-        fn a_reply_that_breaks_off_proves_nothing(body in select(&BODIES[..]), cut: Index) {
+        fn a_truncated_reply_is_a_bad_reply(body in select(&BODIES[..]), cut: Index) {
             let mut bytes = enveloped(body);
             bytes.truncate(cut.index(bytes.len()));
             prop_assert!(matches!(read(200, bytes), Err(Error::BadReply(_))));

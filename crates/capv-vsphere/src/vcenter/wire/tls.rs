@@ -1,4 +1,4 @@
-//! Recognises a vCenter by its certificate's thumbprint or its CA.
+//! Verifies a vCenter's certificate by its thumbprint or its CA.
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -10,25 +10,26 @@ use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, OtherError, 
 use rustls_platform_verifier::Verifier;
 
 use crate::vcenter::trust::Thumbprint;
-use crate::vcenter::{Error, Sighting, Trust};
+use crate::vcenter::{Error, ObservedCertificate, Trust};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(aws_lc_rs::default_provider()));
-/// Loaded only once nothing else vouches for a certificate. An image may have no roots at all.
+/// The system's CAs. They are loaded only if no thumbprint or configured CA matches, and a container image
+/// may have none.
 static SYSTEM: LazyLock<Option<Verifier>> = LazyLock::new(|| Verifier::new(Arc::clone(&PROVIDER)).ok());
 
-/// With `sighting`, the certificate is only noted there, and no handshake succeeds.
+/// If `observed` is given, the certificate is stored there and every handshake is aborted.
 pub fn config(
     trust: Trust,
-    sighting: Option<Arc<OnceLock<Sighting>>>,
+    observed: Option<Arc<OnceLock<ObservedCertificate>>>,
 ) -> Result<ClientConfig, rustls::Error> {
     Ok(ClientConfig::builder_with_provider(Arc::clone(&PROVIDER))
         .with_safe_default_protocol_versions()?
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned { trust, sighting }))
+        .with_custom_certificate_verifier(Arc::new(Pinned { trust, observed }))
         .with_no_client_auth())
 }
 
-/// The verdict on the certificate, if that is what broke the connection.
+/// Returns the certificate error, if that is what caused `error`.
 pub fn mismatch(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
     if let Some(rustls::Error::InvalidCertificate(CertificateError::Other(other))) = error.downcast_ref() {
         return other.0.downcast_ref().cloned();
@@ -43,7 +44,7 @@ pub fn mismatch(error: &(dyn std::error::Error + 'static)) -> Option<Error> {
 #[derive(Debug)]
 struct Pinned {
     trust: Trust,
-    sighting: Option<Arc<OnceLock<Sighting>>>,
+    observed: Option<Arc<OnceLock<ObservedCertificate>>>,
 }
 
 impl ServerCertVerifier for Pinned {
@@ -55,20 +56,23 @@ impl ServerCertVerifier for Pinned {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        let vouches = |verifier: &dyn ServerCertVerifier| {
+        let accepts = |verifier: &dyn ServerCertVerifier| {
             verifier.verify_server_cert(leaf, intermediates, name, ocsp, now).is_ok()
         };
-        // With no CA there is no such verifier.
+        // Building this verifier fails if no CA is configured.
         let own_authorities = || {
             WebPkiServerVerifier::builder_with_provider(self.trust.roots().into(), Arc::clone(&PROVIDER))
                 .build()
         };
         let is_trusted = self.trust.has_thumbprint_of(leaf)
-            || own_authorities().is_ok_and(|verifier| vouches(&*verifier))
-            || SYSTEM.as_ref().is_some_and(|system| vouches(system));
+            || own_authorities().is_ok_and(|verifier| accepts(&*verifier))
+            || SYSTEM.as_ref().is_some_and(|system| accepts(system));
         let refusal = (!is_trusted).then(|| self.trust.refusal(leaf));
-        if let Some(sighting) = &self.sighting {
-            sighting.get_or_init(|| Sighting { thumbprint: Thumbprint::sha256(leaf).to_string(), refusal });
+        if let Some(observed) = &self.observed {
+            observed.get_or_init(|| ObservedCertificate {
+                thumbprint: Thumbprint::sha256(leaf).to_string(),
+                refusal,
+            });
             return Err(CertificateError::ApplicationVerificationFailure.into());
         }
         match refusal {
@@ -108,7 +112,7 @@ mod tests {
     fn a_certificate_passes_by_its_thumbprint_and_a_mismatch_shows_the_right_one() {
         const SHA1_OF_ABC: &str = "A9:99:3E:36:47:06:81:6A:BA:3E:25:71:78:50:C2:6C:9C:D0:D8:9D";
         let verify = |thumbprint: &str| {
-            let mut pinned = Pinned { trust: Trust::default(), sighting: None };
+            let mut pinned = Pinned { trust: Trust::default(), observed: None };
             pinned.trust.add_thumbprint(thumbprint).unwrap();
             let name = "localhost".try_into().unwrap();
             pinned.verify_server_cert(&b"abc"[..].into(), &[], &name, &[], UnixTime::now())

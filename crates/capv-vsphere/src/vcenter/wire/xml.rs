@@ -15,11 +15,11 @@ pub const XSD: &str = "http://www.w3.org/2001/XMLSchema";
 const MAX_DEPTH: usize = 256;
 const MAX_ELEMENTS: usize = 500_000;
 
-/// It cannot be printed outside tests, as requests hold passwords and bootstrap data.
+/// An XML element. It implements `Debug` only in tests, because requests hold passwords and bootstrap data.
 #[derive(Clone, Default, PartialEq, Eq)]
 #[cfg_attr(test, derive(Debug))]
 pub struct Element {
-    /// Without its prefix.
+    /// The name, without its namespace prefix.
     pub name: String,
     /// The `xsi:type`: a vSphere type by its bare name, or `xsd:…`.
     pub class: Option<String>,
@@ -29,7 +29,8 @@ pub struct Element {
     pub children: Vec<Element>,
 }
 
-/// Building. Children are written in the order of the calls, which must be that of the schema.
+/// Methods for building a request. Children are written in the order in which they are added, which must be
+/// the schema's order.
 impl Element {
     pub fn new(name: &str) -> Self {
         Self { name: name.into(), ..Self::default() }
@@ -65,7 +66,7 @@ impl Element {
         self.fields(name, [value])
     }
 
-    /// One child for each value, so none for `None`.
+    /// Adds one child for each value, and so none for `None`.
     pub fn fields(self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
         self.with_all(values.into_iter().map(|value| Self::new(name).with_text(value.to_string())))
     }
@@ -80,7 +81,7 @@ impl Element {
     }
 }
 
-/// Reading. A path is names joined by `/`.
+/// Methods for reading a reply. A path is a list of names joined by `/`.
 impl Element {
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a Self> {
         self.children.iter().filter(move |child| child.name == name)
@@ -162,7 +163,7 @@ impl Element {
         out.extend(["</", &self.name, ">"]);
     }
 
-    /// Reads a document. The error quotes none of it.
+    /// Parses a document. The error does not quote it.
     pub fn parse(document: &str) -> Result<Self> {
         let mut reader = NsReader::from_str(document);
         reader.config_mut().expand_empty_elements = true;

@@ -29,7 +29,7 @@ impl Admin {
         self.create(&format!("{TAGGING}/category"), &json!({"create_spec": spec})).await
     }
 
-    /// Creates a tag in the category with this ID, and returns its own.
+    /// Creates a tag in the category with this ID, and returns the tag's ID.
     pub async fn add_tag(&self, category: &str, name: &str) -> Result<String> {
         let spec = json!({"name": name, "description": "", "category_id": category});
         self.create(&format!("{TAGGING}/tag"), &json!({"create_spec": spec})).await
@@ -74,7 +74,7 @@ impl Admin {
         self.add_to(cluster, "groupSpec", vms.iter().fold(group, |group, vm| group.link("vm", vm))).await
     }
 
-    /// Takes every VM out of a group, as an edit from an outdated read does.
+    /// Removes every VM from a group, as an edit that is based on a stale read does.
     pub async fn empty_vm_group(&self, cluster: &Ref, name: &str) -> Result<()> {
         self.edit(cluster, "groupSpec", "edit", Xml::new("info").typed("ClusterVmGroup").leaf("name", name))
             .await

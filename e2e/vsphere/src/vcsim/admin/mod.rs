@@ -23,7 +23,7 @@ use super::xml::{Ref, Xml};
 const TASK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const TASK_POLLS: usize = 6000;
 
-/// Prepares and inspects the inventory behind the controller's back.
+/// Prepares and inspects the inventory, without going through the proxy.
 pub struct Admin {
     wire: Arc<Wire>,
     headers: HeaderMap,
@@ -100,7 +100,7 @@ impl Admin {
     /// The `TaskInfo` of the task that a response names, once it has ended.
     pub(super) async fn ended_task(&self, response: &Xml) -> Result<Xml> {
         let task = response.reference("returnval").context("no task came back")?;
-        // Debian's vcsim ends a task before it replies, and later ones do so just after.
+        // Debian's vcsim ends a task before it replies. Later versions end it just after.
         for _ in 0..TASK_POLLS {
             let info = self.property(&task, "info").await?;
             if matches!(info.text("state"), "success" | "error") {

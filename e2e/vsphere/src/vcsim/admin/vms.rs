@@ -56,7 +56,7 @@ pub struct Vm {
     is_template: bool,
 }
 
-/// A VM or a template that someone else made.
+/// The description of a VM or a template that the controller did not create.
 #[derive(Clone, Debug)]
 pub struct VmSeed {
     /// Its name.
@@ -210,7 +210,7 @@ impl Admin {
         found.first().map(Vm::read).with_context(|| format!("{vm} is no VM"))
     }
 
-    /// Creates a stranger's VM, powered off.
+    /// Creates a VM that the controller does not own. It is powered off.
     pub async fn add_vm(&self, seed: &VmSeed) -> Result<Vm> {
         let create = Xml::call("CreateVM_Task", &self.find(&seed.folder).await?).with(seed.config());
         let created = self.run_task(&create.link("pool", &self.find(&seed.pool).await?)).await?;
@@ -276,7 +276,7 @@ impl Admin {
         self.set_options(vm, [option(key, string(value))]).await
     }
 
-    /// Sets a property of a VM that no call could, such as `runtime.connectionState`.
+    /// Sets a read-only property of a VM, such as `runtime.connectionState`.
     pub async fn set_property(&self, vm: &Ref, path: &str, value: Xml) -> Result<()> {
         self.set_options(vm, [option(&format!("{SET}{path}"), value)]).await
     }
@@ -286,12 +286,13 @@ impl Admin {
         self.set_options(vm, [guest_net(&self.vm(vm).await?, addresses)]).await
     }
 
-    /// Says whether Tools runs in the guest, and whether the guest can be asked to shut down.
+    /// Sets whether Tools runs in the guest, and whether the guest can be asked to shut down.
     pub async fn set_tools(&self, vm: &Ref, is_running: bool, can_change_state: bool) -> Result<()> {
         self.set_options(vm, tools(is_running, can_change_state)).await
     }
 
-    /// Tools and the first address come in one change, so that a scenario which has seen one has both.
+    /// Starts Tools and reports the first address in one change, so that a scenario never sees only one of
+    /// them.
     pub(in crate::vcsim) async fn boot(&self, vm: &Vm, address: &str) -> Result<()> {
         self.set_options(&vm.id, tools(true, true).into_iter().chain([guest_net(vm, &[&[address]])])).await
     }

@@ -12,7 +12,8 @@ use crate::vcsim::fault::MethodFault;
 use crate::vcsim::wire::{Reply, Request, VIM};
 use crate::vcsim::xml::{Ref, Xml};
 
-/// Reserved for tests (RFC 2544), and never dialled. A loopback address would not count as a machine's.
+/// This range is reserved for tests (RFC 2544), and nothing dials it. The controller would not publish a
+/// loopback address.
 const FIRST_ADDRESS: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 10);
 
 /// Starts Tools in each guest, and gives it an address unless it has one.
@@ -21,14 +22,15 @@ pub async fn boot_guests(proxy: Arc<Proxy>) {
     loop {
         tokio::time::sleep(Duration::from_millis(25)).await;
         while let Some(vm) = proxy.next_to_boot() {
-            // No client's task can destroy the VM meanwhile, but a scenario may have done so before.
-            let _turn = proxy.task_turn.lock().await;
+            // The lock keeps clients from destroying the VM now, but a scenario may already have destroyed
+            // it.
+            let _lock = proxy.task_lock.lock().await;
             let Ok(vm) = proxy.admin.vm(&vm).await else { continue };
             if vm.is_on() && vm.addresses.is_empty() {
                 if let Err(error) = proxy.admin.boot(&vm, &address.to_string()).await
                     && proxy.admin.vm(&vm.id).await.is_ok()
                 {
-                    proxy.note_trouble("booting a guest", &error);
+                    proxy.record_error("booting a guest", &error);
                 }
                 address = Ipv4Addr::from_bits(address.to_bits() + 1);
             }

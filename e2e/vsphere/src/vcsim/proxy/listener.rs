@@ -1,4 +1,4 @@
-//! The proxy's port and certificate. Both outlast an outage.
+//! The proxy's port and certificate. Both stay the same through an outage.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
@@ -16,7 +16,7 @@ use crate::vcsim::wire::Request;
 pub struct Listener {
     pub address: SocketAddr,
     credentials: Mutex<Credentials>,
-    /// It issues every certificate but the first, which is self-signed.
+    /// This CA issues every certificate except the first, which is self-signed.
     authority: CertifiedIssuer<'static, KeyPair>,
     port: Port,
 }
@@ -40,7 +40,7 @@ impl Listener {
         self.authority.pem()
     }
 
-    /// It is served from the next change of presence.
+    /// Issues a new certificate. It is served after the next call of `set_presence`.
     pub fn renew_certificate(&self) -> Result<()> {
         let key = KeyPair::generate()?;
         let certificate =
@@ -75,7 +75,7 @@ async fn exchange(proxy: Arc<Proxy>, request: https::Request) -> Result<https::R
     proxy.fault_proxy_link.pass(RequestInfo { side: Side::Cloud, purpose, refusal }, work).await
 }
 
-/// SOAP has no such statuses, so they come from vCenter's reverse proxy.
+/// An HTTP error as vCenter's reverse proxy sends it. The SOAP service itself does not use these statuses.
 fn refusal(status: u16) -> Result<https::Response> {
     let head = http::Response::builder().status(status).header("content-type", "text/html");
     Ok(head.body(whole(format!("<html><body><h1>{status}</h1></body></html>")))?)

@@ -1,4 +1,5 @@
-//! The proxy: records calls, applies faults, and does what a vCenter does but vcsim does not.
+//! The proxy in front of vcsim. It records calls, injects faults, and adds the behaviour of a vCenter that
+//! vcsim lacks.
 
 pub mod guest;
 pub mod listener;
@@ -35,8 +36,8 @@ pub struct Proxy {
     pub wire: Arc<Wire>,
     pub fault_proxy_link: ProxyLink,
     state: Mutex<State>,
-    /// Held while a task starts or ends, so that the check for a duplicate name and the clone are one step.
-    task_turn: tokio::sync::Mutex<()>,
+    /// Held while a task starts or ends, so that the check for a duplicate name and the clone are atomic.
+    task_lock: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
@@ -46,15 +47,16 @@ pub struct State {
     /// The SOAP requests that have not been checked against the schema yet.
     pub unchecked: Vec<SoapRequest>,
     pub faults: Vec<Injected>,
-    /// What went wrong between the proxy and vcsim.
-    pub troubles: Vec<String>,
+    /// The errors of the proxy's own calls to vcsim.
+    pub errors: Vec<String>,
     pub passwords: BTreeMap<String, String>,
     pub sessions: Vec<Session>,
     pub rules: Vec<Rule>,
     pub tasks: BTreeMap<Ref, Task>,
-    /// VMs that scenarios hid, and the tasks by which vcsim did the work of slow ones.
+    /// The objects that clients cannot see: those that scenarios hid, and the real vcsim tasks behind slow
+    /// tasks.
     pub hidden: BTreeSet<Ref>,
-    /// When the guests that have yet to boot were powered on.
+    /// The power-on time of each guest that has not booted yet.
     pub booting: BTreeMap<Ref, Instant>,
     pub vms_cloned: usize,
     pub storage: Storage,
@@ -69,7 +71,7 @@ impl Proxy {
             wire,
             fault_proxy_link: ProxyLink::default(),
             state,
-            task_turn: tokio::sync::Mutex::default(),
+            task_lock: tokio::sync::Mutex::default(),
         }
     }
 
@@ -145,11 +147,11 @@ impl Proxy {
         let reply = if call.method == Method::WaitForUpdatesEx {
             self.wait_for_updates(call, request).await
         } else {
-            // In a task of its own, the work is finished even if the client goes away.
+            // Spawn a tokio task, so that the work finishes even if the client disconnects.
             let (proxy, call) = (Arc::clone(self), call.clone());
             tokio::spawn(async move { proxy.dispatch(&call, request).await }).await?
         };
-        reply.inspect_err(|error| self.note_trouble(&call.name, error))
+        reply.inspect_err(|error| self.record_error(&call.name, error))
     }
 
     async fn dispatch(self: &Arc<Self>, call: &Call, request: Request) -> Result<Reply> {
@@ -174,7 +176,7 @@ impl Proxy {
             Method::GenerateKey => self.generate_key(call, request).await,
             Method::RetrieveProperties | Method::RetrievePropertiesEx => self.retrieve(call, request).await,
             _ if call.name.starts_with("Find") => {
-                self.wire.send(request).await?.edit(VIM, |found| self.state().conceal(found))
+                self.wire.send(request).await?.edit(VIM, |found| self.state().remove_hidden(found))
             }
             _ => self.wire.send(request).await,
         }
@@ -186,7 +188,7 @@ impl Proxy {
         subjects.filter_map(|subject| subject.reference("")).find(|subject| state.hidden.contains(subject))
     }
 
-    fn note_trouble(&self, during: &str, error: &anyhow::Error) {
-        self.state().troubles.push(format!("{during}: {error:#}"));
+    fn record_error(&self, during: &str, error: &anyhow::Error) {
+        self.state().errors.push(format!("{during}: {error:#}"));
     }
 }

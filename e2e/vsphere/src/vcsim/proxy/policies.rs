@@ -21,7 +21,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// Takes note of the policies in a `VirtualMachineConfigSpec` that has been applied.
+    /// Records the policies in a `VirtualMachineConfigSpec` that has been applied.
     pub(super) fn apply(&mut self, vm: &Ref, spec: &Xml) {
         let home = (vm.id.clone(), spec.text("vmProfile/profileId"));
         let disks = spec.all("deviceChange").into_iter().map(|change| {
@@ -51,7 +51,7 @@ impl Proxy {
     }
 
     pub(super) async fn associated_profiles(&self, call: &Call, request: Request) -> Result<Reply> {
-        self.stand_in(call, request, |storage| {
+        self.simulate(call, request, |storage| {
             let results = call.xml.all("entities").into_iter().map(|entity| {
                 let policy = storage.policies.get(entity.text("key"));
                 let policy = policy.map(|id| Xml::new("profileId").leaf("uniqueId", id));
@@ -68,7 +68,7 @@ impl Proxy {
             let id = Xml::new("keyId").leaf("keyId", key).with(Xml::new("providerId").leaf("id", provider));
             Xml::new("returnval").with(id).leaf("success", !key.is_empty())
         };
-        self.stand_in(call, request, |storage| match storage.keys.get_mut(provider) {
+        self.simulate(call, request, |storage| match storage.keys.get_mut(provider) {
             None => vec![result("").leaf("reason", format!("Key provider {provider} not found."))],
             Some(keys) => {
                 let key = format!("{provider}-key-{}", keys.len() + 1);
@@ -80,7 +80,7 @@ impl Proxy {
     }
 
     /// Answers a method that vcsim lacks, once vcsim has checked the session.
-    async fn stand_in(
+    async fn simulate(
         &self,
         call: &Call,
         request: Request,

@@ -1,4 +1,5 @@
-//! Property reads: tasks as the proxy knows them, each entity's `recentTask`, and nothing that is hidden.
+//! Rewrites property reads. It supplies the proxy's task states and each entity's `recentTask`, and removes
+//! hidden objects.
 
 use anyhow::Result;
 
@@ -14,11 +15,12 @@ impl Proxy {
         let request = if asked == call.xml { request } else { request.calling(&asked) };
         let reply = self.wire.send(request).await?;
         let paths: Vec<_> = call.xml.all("specSet").into_iter().flat_map(task_paths).collect();
-        // A placeholder that this reply shows is on record by the time that the turn is ours.
-        let _turn = if paths.is_empty() { None } else { Some(self.task_turn.lock().await) };
+        // Wait for any task that is starting, so that every placeholder task in this reply is already
+        // recorded.
+        let _lock = if paths.is_empty() { None } else { Some(self.task_lock.lock().await) };
         reply.edit(VIM, |response| {
             let state = self.state();
-            state.conceal(response);
+            state.remove_hidden(response);
             response.visit(&mut |content| {
                 // Without a session, every property is missing.
                 if let Some(object) = content.reference("obj").filter(|_| content.at("missingSet").is_none())
@@ -32,7 +34,7 @@ impl Proxy {
 
 impl State {
     /// Removes hidden objects, and the lists' references to them.
-    pub(super) fn conceal(&self, reply: &mut Xml) {
+    pub(super) fn remove_hidden(&self, reply: &mut Xml) {
         let is_hidden = |object: Option<Ref>| object.is_some_and(|object| self.hidden.contains(&object));
         reply.visit(&mut |parent| {
             parent.children.retain(|child| match child.name.as_str() {
@@ -44,7 +46,7 @@ impl State {
         });
     }
 
-    /// The values of these properties of a task that a client started, `None` for those that are unset.
+    /// The values of these properties of a task that a client started. An unset property is `None`.
     pub(super) fn task_properties<'a>(
         &self,
         id: &Ref,
@@ -86,7 +88,8 @@ impl State {
         }
     }
 
-    /// vcsim leaves an entity's `recentTask` empty, so a traversal of it is given its destinations.
+    /// vcsim leaves an entity's `recentTask` empty. So if a search traverses it, the entity's tasks are added
+    /// to the search directly.
     fn follow_recent_tasks(&self, spec: &mut Xml) {
         let starts = spec
             .all("objectSet")

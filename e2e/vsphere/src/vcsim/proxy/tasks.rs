@@ -1,8 +1,8 @@
 //! Tasks that take time, or fail. vcsim ends every task before it replies.
 //!
-//! For a task that is to go otherwise, vcsim runs a placeholder that changes nothing. That gives the client a
-//! reference which views, filters and `recentTask` all know, and whose `info` the proxy supplies. The real
-//! request goes to vcsim later, or never.
+//! For a task that must be slow or must fail, vcsim runs a placeholder task that changes nothing. The client
+//! gets its reference, which works in views, filters and `recentTask`, and the proxy supplies its `info`. The
+//! real request goes to vcsim later, or never.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -16,9 +16,9 @@ use crate::vcsim::fault::{Calls, Injected, MethodFault};
 use crate::vcsim::wire::{Reply, Request};
 use crate::vcsim::xml::{Ref, Xml};
 
-/// How the tasks that a rule picks will go.
+/// What happens to the tasks that a rule matches.
 #[derive(Clone)]
-pub enum Course {
+pub enum TaskBehaviour {
     Held,
     Takes(Duration),
     Fails(MethodFault),
@@ -26,8 +26,8 @@ pub enum Course {
 
 #[derive(Clone)]
 pub struct Rule {
-    picks: Injected,
-    course: Course,
+    matcher: Injected,
+    behaviour: TaskBehaviour,
 }
 
 /// A task that a client started.
@@ -36,7 +36,7 @@ pub struct Task {
     entity_name: String,
     username: String,
     started: Timestamp,
-    /// The position of the rule that picked it.
+    /// The index of the rule that matched it.
     rule: Option<usize>,
     ended: Option<(Timestamp, Ending)>,
 }
@@ -50,34 +50,34 @@ enum Ending {
 pub struct HeldTasks {
     proxy: Arc<Proxy>,
     rule: usize,
-    picks: Injected,
+    matcher: Injected,
 }
 
 impl HeldTasks {
     pub(in crate::vcsim) fn new(proxy: &Arc<Proxy>, calls: Calls) -> Self {
-        let (rule, picks) = proxy.add_rule(calls, Course::Held);
-        Self { proxy: Arc::clone(proxy), rule, picks }
+        let (rule, matcher) = proxy.add_rule(calls, TaskBehaviour::Held);
+        Self { proxy: Arc::clone(proxy), rule, matcher }
     }
 
     /// Waits until `count` tasks have started, and returns all that are running.
     pub async fn wait_for_tasks(&self, count: usize) -> Result<Vec<Ref>> {
-        self.picks.wait_for_hits(count).await?;
+        self.matcher.wait_for_hits(count).await?;
         Ok(self.running())
     }
 
-    /// Does their work, and ends them as that turns out. Later tasks are not held.
+    /// Sends the held requests to vcsim, and ends each task with its real result. Later tasks are not held.
     pub async fn release(&self) -> Result<()> {
         self.end(None).await
     }
 
-    /// Ends them in an error, their work undone. Later tasks are not held.
+    /// Fails the held tasks without doing their work. Later tasks are not held.
     pub async fn fail(&self, fault: MethodFault) -> Result<()> {
         self.end(Some(&fault)).await
     }
 
     async fn end(&self, fault: Option<&MethodFault>) -> Result<()> {
-        let _turn = self.proxy.task_turn.lock().await;
-        self.picks.clear();
+        let _lock = self.proxy.task_lock.lock().await;
+        self.matcher.clear();
         for task in self.running() {
             match fault {
                 Some(fault) => self.proxy.end(&task, Ending::Error(fault.to_error())),
@@ -141,15 +141,15 @@ impl Task {
 }
 
 impl Proxy {
-    pub fn add_rule(&self, calls: Calls, course: Course) -> (usize, Injected) {
-        let picks = Injected::new(calls.hold_reply());
+    pub fn add_rule(&self, calls: Calls, behaviour: TaskBehaviour) -> (usize, Injected) {
+        let matcher = Injected::new(calls.hold_reply());
         let mut state = self.state();
-        state.rules.push(Rule { picks: picks.clone(), course });
-        (state.rules.len() - 1, picks)
+        state.rules.push(Rule { matcher: matcher.clone(), behaviour });
+        (state.rules.len() - 1, matcher)
     }
 
     pub(super) async fn start_task(self: &Arc<Self>, call: &Call, request: Request) -> Result<Reply> {
-        let _turn = self.task_turn.lock().await;
+        let _lock = self.task_lock.lock().await;
         let username =
             self.state().sessions.iter().find(|it| it.id == call.session()).map(|it| it.username.clone());
         let (Some(username), Ok(entity_name)) = (username, self.admin.property(&call.this(), "name").await)
@@ -160,7 +160,9 @@ impl Proxy {
         let refusal = self.refusal(call, None).await?;
         let rule = match refusal {
             Some(_) => None,
-            None => self.state().rules.iter().cloned().enumerate().find(|(_, rule)| rule.picks.claims(call)),
+            None => {
+                self.state().rules.iter().cloned().enumerate().find(|(_, rule)| rule.matcher.claims(call))
+            }
         };
         let is_ordinary = refusal.is_none() && rule.is_none();
         let sent = match (is_ordinary, call.method) {
@@ -186,30 +188,31 @@ impl Proxy {
         match (refusal, rule) {
             (Some(fault), _) => self.end(&id, Ending::Error(fault.to_error())),
             (None, Some((_, rule))) => self.follow(&rule, id),
-            (None, None) => self.conclude(&id, call, &self.finish(call, &response).await?),
+            (None, None) => self.record_result(&id, call, &self.finish(call, &response).await?),
         }
         reply.edit(request.namespace(), |response| response.name = format!("{}Response", call.name))
     }
 
     fn follow(self: &Arc<Self>, rule: &Rule, id: Ref) {
-        match rule.course.clone() {
-            Course::Held => {}
-            Course::Fails(fault) => self.end(&id, Ending::Error(fault.to_error())),
-            Course::Takes(time) => {
+        match rule.behaviour.clone() {
+            TaskBehaviour::Held => {}
+            TaskBehaviour::Fails(fault) => self.end(&id, Ending::Error(fault.to_error())),
+            TaskBehaviour::Takes(time) => {
                 let proxy = Arc::clone(self);
                 tokio::spawn(async move {
                     tokio::time::sleep(time).await;
-                    let _turn = proxy.task_turn.lock().await;
+                    let _lock = proxy.task_lock.lock().await;
                     if let Err(error) = proxy.do_work(&id).await {
-                        proxy.note_trouble("a slow task", &error);
+                        proxy.record_error("a slow task", &error);
                     }
                 });
             }
         }
-        rule.picks.count_hit();
+        rule.matcher.count_hit();
     }
 
-    /// In the administrator's session, since a task outlives that of its client.
+    /// Sends a task's real request. It uses the administrator's session, because a task can outlive its
+    /// client's session.
     async fn do_work(&self, id: &Ref) -> Result<()> {
         let call = self.state().tasks.get(id).context("the task is unknown")?.call.clone();
         let refusal = if self.admin.property(&call.this(), "name").await.is_ok() {
@@ -223,7 +226,7 @@ impl Proxy {
         } else {
             let response = self.admin.invoke(&real_work(&call)).await?;
             self.state().hidden.extend(response.reference("returnval"));
-            self.conclude(id, &call, &self.finish(&call, &response).await?);
+            self.record_result(id, &call, &self.finish(&call, &response).await?);
         }
         Ok(())
     }
@@ -237,7 +240,8 @@ impl Proxy {
         Ok(info)
     }
 
-    /// Why vCenter would fail a task that vcsim lets succeed. `own` is the task, if it has started.
+    /// The fault with which a real vCenter would fail a task that vcsim accepts. `own` is the task itself, if
+    /// it has started.
     async fn refusal(&self, call: &Call, own: Option<&Ref>) -> Result<Option<MethodFault>> {
         let allows_duplicates = self.state().settings.allow_duplicate_names;
         match call.method {
@@ -274,8 +278,8 @@ impl Proxy {
         }
     }
 
-    /// Ends a task as vcsim's `info` says, and keeps the records that vcsim does not.
-    fn conclude(&self, id: &Ref, call: &Call, info: &Xml) {
+    /// Ends a task with the result in vcsim's `info`, and updates the state that only the proxy keeps.
+    fn record_result(&self, id: &Ref, call: &Call, info: &Xml) {
         if let Some(error) = info.at("error") {
             return self.end(id, Ending::Error(error.clone()));
         }

@@ -1,4 +1,5 @@
-//! `WaitForUpdatesEx`. The proxy does the waiting and only polls vcsim, so that it can add updates of its own.
+//! Implements `WaitForUpdatesEx`. The proxy polls vcsim and does the waiting itself, so that it can add its
+//! own updates.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -18,7 +19,8 @@ type Collector = (String, Ref);
 #[derive(Default)]
 pub(super) struct Watches {
     filters: BTreeMap<Ref, Filter>,
-    /// vcsim tells of a new filter's objects only when asked from the start.
+    /// The collectors with a new filter. vcsim reports a new filter's objects only when it is asked with an
+    /// empty version.
     with_new_filters: BTreeSet<Collector>,
     cancelled: BTreeMap<Collector, Instant>,
 }
@@ -51,23 +53,24 @@ impl Proxy {
 
     pub(super) async fn wait_for_updates(&self, call: &Call, request: Request) -> Result<Reply> {
         let collector = (call.session().to_owned(), call.this());
-        let patience =
+        let max_wait =
             call.xml.text("options/maxWaitSeconds").parse().map_or(Duration::MAX, Duration::from_secs);
         let version = call.xml.text("version");
         loop {
             let from_start = self.state().watches.with_new_filters.remove(&collector);
-            // vcsim gathers updates for a quarter of a second even so, which paces this loop.
+            // Even with a wait of zero, vcsim collects updates for a quarter of a second. That paces this
+            // loop.
             let poll = Xml::call(&call.name, &call.this())
                 .leaf("version", if from_start { "" } else { version })
                 .with(Xml::new("options").leaf("maxWaitSeconds", 0));
-            let reply = self.wire.send_out_of_turn(request.calling(&poll)).await?;
+            let reply = self.wire.send_without_lock(request.calling(&poll)).await?;
             if !reply.status.is_success() {
                 return Ok(reply);
             }
             let response = reply.xml()?;
             let mut updates =
                 response.at("returnval").cloned().unwrap_or(Xml::new("returnval").leaf("version", version));
-            let _turn = self.task_turn.lock().await;
+            let _lock = self.task_lock.lock().await;
             let mut state = self.state();
             state.amend_updates(&collector, &mut updates);
             let response = Xml::new(&response.name);
@@ -80,7 +83,7 @@ impl Proxy {
                     "The task was canceled by a user.",
                 )));
             }
-            if call.at.elapsed() >= patience && !from_start {
+            if call.at.elapsed() >= max_wait && !from_start {
                 return Ok(Reply::soap(&response, VIM));
             }
         }
@@ -98,7 +101,7 @@ impl State {
                 }
             }
         }
-        self.conceal(updates);
+        self.remove_hidden(updates);
         for set in &mut updates.children {
             let Some(filter) = set.reference("filter") else { continue };
             set.children.iter_mut().for_each(|update| self.amend_update(&filter, update));

@@ -9,12 +9,12 @@ use keelson_harness::{Kind, Object, merge};
 use serde_json::json;
 
 use super::modules::{
-    READY, cluster_with_two_modules, existing, module_of_strangers, recorded, until_modules,
+    READY, cluster_with_two_modules, existing, module_with_foreign_vm, recorded, until_modules,
 };
 use super::{PAUSED, annotated, delete, is_unclaimed, naming, until_false, with_anti_affinity};
 
 #[tokio::test]
-async fn a_copy_is_refused_the_originals_modules_and_goes_without_them() -> Result<()> {
+async fn a_copy_cannot_use_the_originals_modules_and_its_deletion_leaves_them() -> Result<()> {
     let scenario = with_anti_affinity();
     scenario
         .run(async |vsphere| {
@@ -43,7 +43,7 @@ async fn a_copy_is_refused_the_originals_modules_and_goes_without_them() -> Resu
 }
 
 #[tokio::test]
-async fn a_verbatim_copy_waits_for_no_machine_and_takes_nothing_along() -> Result<()> {
+async fn deleting_a_verbatim_copy_waits_for_no_machine_and_deletes_nothing_else() -> Result<()> {
     let scenario = with_anti_affinity();
     scenario
         .run(async |vsphere| {
@@ -69,7 +69,7 @@ async fn a_module_with_the_vms_of_another_management_cluster_is_left_alone() -> 
     let scenario = with_anti_affinity();
     scenario
         .run(async |vsphere| {
-            let theirs = module_of_strangers(vsphere).await?;
+            let theirs = module_with_foreign_vm(vsphere).await?;
             let modules = json!([{"controlPlane": true, "targetObjectName": "theirs", "moduleUUID": theirs}]);
             let copy = vsphere.cluster("alpha").spec(json!({"clusterModules": modules})).create().await?;
             copy.until_provisioned().await?;
@@ -85,11 +85,11 @@ async fn a_module_with_the_vms_of_another_management_cluster_is_left_alone() -> 
 #[tokio::test]
 async fn a_secret_that_a_restored_cluster_has_yet_to_adopt_outlives_another_that_names_it() -> Result<()> {
     scenario(async |vsphere| {
-        let namesake = vsphere.ready_cluster("alpha").await?;
+        let same_name = vsphere.ready_cluster("alpha").await?;
         let restored = vsphere.cluster_without_identity("beta").spec(naming("alpha"));
         restored.infra(annotated(PAUSED)).create().await?;
 
-        namesake.delete().await?;
+        same_name.delete().await?;
 
         assert!(is_unclaimed(&vsphere.api.object(Kind::SECRET, "alpha").get().await?));
         Ok(())
@@ -137,7 +137,7 @@ async fn modules_survive_a_restore_and_a_spec_that_lost_them_and_a_refused_read_
 }
 
 #[tokio::test]
-async fn a_cluster_with_a_misspelt_server_and_no_module_can_always_go() -> Result<()> {
+async fn a_cluster_with_a_misspelt_server_and_no_module_can_be_deleted() -> Result<()> {
     let scenario = with_anti_affinity();
     scenario
         .run(async |vsphere| {

@@ -21,9 +21,12 @@ async fn an_identity_holds_its_own_secret_and_releases_it_in_the_end() -> Result
         assert_eq!(held.owner(VSPHERE_CLUSTER_IDENTITY.kind), Some(owner.name()));
         assert_eq!(held.finalizers(), [SECRET_FINALIZER]);
 
-        let rival = vsphere.identity("rival", json!({"secretName": "shared"})).await?;
-        assert_eq!(rival.until_reason("Available", "SecretAlreadyInUse").await?["status"]["ready"], false);
-        delete(&rival).await?;
+        let competitor = vsphere.identity("competitor", json!({"secretName": "shared"})).await?;
+        assert_eq!(
+            competitor.until_reason("Available", "SecretAlreadyInUse").await?["status"]["ready"],
+            false
+        );
+        delete(&competitor).await?;
         assert_eq!(secret.get().await?, held);
 
         owner.patch(json!({"spec": {"secretName": "late"}})).await?;
@@ -48,7 +51,7 @@ async fn an_identity_holds_its_own_secret_and_releases_it_in_the_end() -> Result
 #[tokio::test]
 async fn a_cluster_uses_an_identity_only_while_its_namespace_is_allowed() -> Result<()> {
     scenario(async |vsphere| {
-        // The file would work, and must not be fallen back on.
+        // The file has valid credentials, but a broken identity must not fall back to it.
         vsphere.write_credentials_file(USERNAME, PASSWORD)?;
         let identity = vsphere.identity("shared", json!({"allowedNamespaces": null})).await?;
         let cluster = vsphere.cluster_with_identity("alpha", &identity).create().await?;
@@ -75,7 +78,7 @@ async fn a_cluster_uses_an_identity_only_while_its_namespace_is_allowed() -> Res
         assert!(is_intact(identity.get().await?));
         assert!(is_intact(vsphere.api.object(Kind::SECRET, "shared").get().await?));
 
-        // A cluster that may not use it does not hold it.
+        // A cluster that may not use the identity does not block its deletion.
         allow(json!(null)).await?;
         delete(&identity).await?;
         until_false(&cluster.infra, "Ready", "does not exist").await?;

@@ -14,7 +14,7 @@ const RECORD: &str = "keelson/cluster-modules";
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
-async fn its_modules_are_recorded_with_no_change_in_vcenter_and_go_with_their_cluster() -> Result<()> {
+async fn its_modules_are_recorded_with_no_change_in_vcenter_and_deleted_with_their_cluster() -> Result<()> {
     let stopped = with_anti_affinity().stopped();
     stopped
         .run(async |vsphere| {

@@ -1,4 +1,5 @@
-//! Input past a limit is refused on its own object, under a cap on memory, and the rest goes on.
+//! Input that exceeds a limit is an error on its own object, and other objects carry on. These run with a
+//! memory cap.
 
 use std::fs;
 
@@ -10,7 +11,7 @@ use keelson_harness::hostile::{alias_bomb, deep_yaml, padding};
 use super::until_false;
 
 #[tokio::test]
-async fn a_reply_that_is_too_large_too_deep_or_has_entities_troubles_only_its_vcenter() -> Result<()> {
+async fn a_reply_that_is_too_large_too_deep_or_has_entities_affects_only_its_vcenter() -> Result<()> {
     scenario(async |vsphere| {
         vsphere.controller.cap_memory()?;
         let hostile = vsphere.add_vcenter(Settings::default()).await?;

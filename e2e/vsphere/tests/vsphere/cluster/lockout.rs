@@ -1,4 +1,4 @@
-//! Wrong passwords never add up to the five that lock an account.
+//! Wrong passwords never reach the five failures that lock an account.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::Scenario;
@@ -11,13 +11,13 @@ use super::{naming, until_false};
 const NEW_PASSWORD: &str = "rotated-password-1e9d44c0";
 const REFUSED: &str = "refused the login";
 
-fn patient() -> Scenario {
+fn with_slow_login_retries() -> Scenario {
     Scenario::default().flag("--login-retry-interval", "1h")
 }
 
 #[tokio::test]
 async fn clusters_machines_a_restart_and_doctor_try_an_outdated_password_once_between_them() -> Result<()> {
-    let patient = patient();
+    let patient = with_slow_login_retries();
     patient
         .run(async |vsphere| {
             let (vcenter, alpha) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
@@ -55,7 +55,7 @@ async fn clusters_machines_a_restart_and_doctor_try_an_outdated_password_once_be
 
 #[tokio::test]
 async fn different_wrong_passwords_of_one_account_stop_short_of_five() -> Result<()> {
-    let patient = patient();
+    let patient = with_slow_login_retries();
     patient
         .run(async |vsphere| {
             for name in ["a", "b", "c", "d", "e", "f"] {

@@ -1,4 +1,4 @@
-//! Logins: how many there are, and how a cluster shows that it has none.
+//! How logins are shared and ended, and how a cluster reports that it cannot log in.
 
 use anyhow::Result;
 use futures::future::try_join_all;
@@ -24,7 +24,7 @@ async fn workers_share_one_login_which_ends_with_the_process() -> Result<()> {
         let vcenter = &vsphere.vcenter;
         let slow = vcenter.inject(Calls::to(Method::Login).hold_reply());
         let clusters = try_join_all((0..8).map(|n| vsphere.cluster(&format!("c{n}")).create())).await?;
-        // The login is a pass's next step.
+        // A pass logs in right after it adopts the Secret.
         for cluster in &clusters {
             let secret = vsphere.api.object(Kind::SECRET, cluster.name());
             secret.until("is adopted", |secret| !secret.finalizers().is_empty()).await?;
@@ -161,7 +161,7 @@ async fn expired_logins_are_replaced_within_the_pass_that_finds_them_so() -> Res
 }
 
 #[tokio::test]
-async fn a_silent_vcenter_holds_up_no_cluster_on_another_and_is_given_up_on() -> Result<()> {
+async fn a_silent_vcenter_times_out_and_blocks_no_cluster_on_another() -> Result<()> {
     let one_worker = Scenario::default().flag("--vspherecluster-concurrency", "1");
     one_worker
         .flag("--vcenter-timeout", "1h")

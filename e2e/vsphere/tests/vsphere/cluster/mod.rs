@@ -23,7 +23,7 @@ use serde_json::{Value, json};
 const SECRET_FINALIZER: &str = "vspherecluster/infrastructure.cluster.x-k8s.io";
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 
-/// For changes in vCenter, which no watch sees.
+/// Resyncs often. A scenario needs that to notice a change in vCenter, which causes no watch event.
 fn resyncing() -> Scenario {
     Scenario::default().flag("--sync-period", "300ms")
 }
@@ -58,7 +58,8 @@ async fn delete(object: &Handle) -> Result<()> {
     object.until_gone().await
 }
 
-/// Has the API server refuse updates of `object`, a `resource`, until the returned binding is deleted.
+/// Makes the API server refuse updates of `object`, whose resource name is `resource`, until the returned
+/// binding is deleted.
 async fn refuse_updates(vsphere: &Vsphere, resource: &str, object: &Handle) -> Result<Handle> {
     let name = vsphere.unique("frozen");
     let create = async |kind: &str, spec: Value| {

@@ -27,11 +27,11 @@ pub async fn existing(vsphere: &Vsphere) -> Result<Vec<String>> {
     Ok(vsphere.vcenter.modules().await?.into_iter().map(|module| module.id).collect())
 }
 
-/// A module with a VM that is no object's here.
-pub async fn module_of_strangers(vsphere: &Vsphere) -> Result<String> {
+/// Creates a module with a VM that belongs to no object of this management cluster.
+pub async fn module_with_foreign_vm(vsphere: &Vsphere) -> Result<String> {
     let vcenter = &vsphere.vcenter;
     let module = vcenter.add_module(&vcenter.find(COMPUTE_CLUSTER).await?).await?;
-    let vm = vcenter.add_vm(&VmSeed::named("stranger")).await?;
+    let vm = vcenter.add_vm(&VmSeed::named("foreign")).await?;
     vcenter.add_to_module(&module, &vm.id).await.map(|()| module)
 }
 
@@ -87,7 +87,7 @@ async fn modules_come_and_go_with_their_groups_and_cost_two_calls_at_rest() -> R
 }
 
 #[tokio::test]
-async fn only_a_404_has_a_module_made_anew() -> Result<()> {
+async fn a_module_is_created_again_only_after_a_404() -> Result<()> {
     let resyncing = with_anti_affinity().flag("--sync-period", "300ms");
     resyncing
         .run(async |vsphere| {
@@ -117,19 +117,23 @@ async fn only_a_404_has_a_module_made_anew() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_deletion_removes_every_module_and_forgets_none_that_is_left() -> Result<()> {
+async fn a_deletion_removes_every_module_and_keeps_the_record_of_any_that_remains() -> Result<()> {
     let scenario = with_anti_affinity();
     scenario
         .run(async |vsphere| {
             let ((cluster, _), vcenter) = (cluster_with_two_modules(vsphere).await?, &vsphere.vcenter);
-            let stubborn = existing(vsphere).await?.remove(0);
-            let refusal = Calls::to(Method::DeleteModule).containing(&stubborn).instead(Outcome::Http(500));
+            let undeletable = existing(vsphere).await?.remove(0);
+            let refusal =
+                Calls::to(Method::DeleteModule).containing(&undeletable).instead(Outcome::Http(500));
             let refusal = vcenter.inject(refusal);
 
             cluster.infra.delete().await?;
 
             let held = until_false(&cluster.infra, "Ready", "destroy cluster module").await?;
-            assert_eq!((recorded(&held), existing(vsphere).await?), (vec![stubborn.clone()], vec![stubborn]));
+            assert_eq!(
+                (recorded(&held), existing(vsphere).await?),
+                (vec![undeletable.clone()], vec![undeletable])
+            );
             assert!(!vsphere.api.object(Kind::SECRET, "alpha").get().await?.is_deleting());
             vsphere.controller.unset_flag("--feature-gates").restart().await?;
             refusal.clear();
@@ -208,7 +212,7 @@ async fn doctor_lists_the_module_of_a_lost_reply_and_none_that_is_recorded_or_in
             vsphere.machine_deployment(&cluster, "workers", &template).await?;
             let kept = recorded(&cluster.infra.until_true(READY).await?);
             let lost: Vec<_> = existing(vsphere).await?.into_iter().filter(|id| !kept.contains(id)).collect();
-            module_of_strangers(vsphere).await?;
+            module_with_foreign_vm(vsphere).await?;
 
             let findings = doctor(vsphere).await?.findings();
 

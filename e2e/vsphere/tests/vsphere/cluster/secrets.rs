@@ -25,13 +25,13 @@ async fn a_missing_secret_is_awaited_then_adopted_and_kept_while_it_is_needed() 
         let mut secret = vsphere.credentials("late", USERNAME, &format!("{PASSWORD}\n"));
         let mut outdated = refused.as_owner();
         outdated["apiVersion"] = "infrastructure.cluster.x-k8s.io/v1beta1".into();
-        let stranger = cluster.core.get().await?.as_owner();
-        secret["metadata"]["ownerReferences"] = json!([stranger, outdated]);
+        let other_owner = cluster.core.get().await?.as_owner();
+        secret["metadata"]["ownerReferences"] = json!([other_owner, outdated]);
         let secret = vsphere.api.create(secret).await?;
 
         cluster.until_provisioned().await?;
         let adopted = secret.get().await?;
-        assert_eq!(adopted["metadata"]["ownerReferences"], json!([stranger, refused.as_owner()]));
+        assert_eq!(adopted["metadata"]["ownerReferences"], json!([other_owner, refused.as_owner()]));
         assert_eq!(adopted.finalizers(), [SECRET_FINALIZER]);
         secret.delete().await?;
         assert!(secret.get().await?.is_deleting());
@@ -50,10 +50,10 @@ async fn a_cluster_that_was_refused_a_secret_leaves_it_to_its_owner() -> Result<
         for (name, owner) in [("alpha", "VSphereCluster alpha"), ("shared", "VSphereClusterIdentity")] {
             let secret = vsphere.api.object(Kind::SECRET, name);
             let before = secret.get().await?;
-            let rival = vsphere.cluster_without_identity("beta").spec(naming(name)).create().await?;
-            until_false(&rival.infra, "VCenterAvailable", &format!("it belongs to {owner}")).await?;
+            let competitor = vsphere.cluster_without_identity("beta").spec(naming(name)).create().await?;
+            until_false(&competitor.infra, "VCenterAvailable", &format!("it belongs to {owner}")).await?;
 
-            rival.delete().await?;
+            competitor.delete().await?;
 
             assert_eq!(secret.get().await?, before);
         }
@@ -74,7 +74,7 @@ async fn a_secret_that_is_no_longer_named_is_released_and_kept() -> Result<()> {
         first.until("is released", is_unclaimed).await?;
         second.until("is adopted", |secret| secret.finalizers() == [SECRET_FINALIZER]).await?;
 
-        // The controller never sees this change apart from the deletion.
+        // The controller sees this change and the deletion at the same time.
         vsphere.controller.kill().await?;
         cluster.infra.patch(json!({"spec": {"identityRef": null}})).await?;
         cluster.infra.delete().await?;

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::resyncing;
 
 #[tokio::test]
-async fn a_template_states_its_capacity_unless_it_is_paused_or_anothers() -> Result<()> {
+async fn a_template_states_its_capacity_unless_it_is_paused_or_filtered_out() -> Result<()> {
     let stopped = resyncing().stopped();
     stopped
         .run(async |vsphere| {

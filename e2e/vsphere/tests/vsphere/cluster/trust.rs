@@ -1,4 +1,4 @@
-//! Which servers get a password: verified ones, and for a shared password only those on the list.
+//! A password is sent only to a verified server, and a shared password only to a server in the trusted list.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{Method, PASSWORD, Settings, USERNAME};
@@ -89,7 +89,8 @@ async fn a_shared_password_goes_only_to_a_listed_server_and_a_clusters_own_needs
 }
 
 #[tokio::test]
-async fn one_edit_after_a_renewal_heals_machines_and_deletions_that_carry_the_old_thumbprint() -> Result<()> {
+async fn one_edit_after_a_renewal_unblocks_machines_and_deletions_that_have_the_old_thumbprint() -> Result<()>
+{
     for edited in ["cluster", "list"] {
         scenario(async |vsphere| {
             let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
@@ -123,7 +124,7 @@ async fn one_edit_after_a_renewal_heals_machines_and_deletions_that_carry_the_ol
 }
 
 #[tokio::test]
-async fn an_entrys_ca_vouches_for_what_it_issued_and_for_nothing_else() -> Result<()> {
+async fn an_entrys_ca_is_accepted_only_for_certificates_that_it_issued() -> Result<()> {
     scenario(async |vsphere| {
         let vcenter = &vsphere.vcenter;
         vsphere.trust("main", json!({"server": vcenter.server(), "ca": vcenter.authority()})).await?;
@@ -169,7 +170,7 @@ async fn doctor_lists_each_cluster_that_would_stop_and_a_fix_adds_the_servers_of
         assert!(repairs.len() == 1 && repairs[0].contains(&vcenter.thumbprint_sha256()), "{repairs:?}");
         assert_eq!(other.calls().len(), 0);
 
-        // A pin that the server contradicts is for a person to replace.
+        // `--fix` does not replace a thumbprint that differs from the server's. A person must do that.
         vcenter.renew_certificate().await?;
         let logins = vcenter.calls_to(Method::Login).len();
         assert_eq!((fix(vsphere).await?.repairs().len(), vcenter.calls_to(Method::Login).len()), (0, logins));
@@ -183,7 +184,7 @@ async fn the_first_start_creates_the_list_and_no_later_one_changes_it() -> Resul
     let stopped = Scenario::default().stopped();
     stopped
         .run(async |vsphere| {
-            // Only in its own namespace may the controller create it. No other scenario looks there.
+            // The controller may create the list only in its own namespace, which no other scenario uses.
             let (vcenter, home) = (&vsphere.vcenter, &vsphere.installation.namespace);
             vsphere.write_credentials_file(USERNAME, PASSWORD)?;
             let controller = vsphere.controller.set_env("POD_NAMESPACE", home);

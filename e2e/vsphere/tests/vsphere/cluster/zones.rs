@@ -34,8 +34,8 @@ fn published(infra: &Object) -> Vec<&str> {
 
 async fn until_published(cluster: &Cluster, zones: &[&Handle]) -> Result<Object> {
     let names: Vec<_> = zones.iter().map(|zone| zone.name()).collect();
-    let is_settled = |infra: &Object| published(infra) == names && infra.is("Ready");
-    cluster.infra.until(&format!("offers {names:?}"), is_settled).await
+    let is_converged = |infra: &Object| published(infra) == names && infra.is("Ready");
+    cluster.infra.until(&format!("offers {names:?}"), is_converged).await
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn a_cluster_offers_the_ready_zones_that_it_selects_on_its_server() -> Res
         let west = zone_with_domain(vsphere, "west", json!({"controlPlane": false}), json!({})).await?;
         let spelled = format!("https://{}", vsphere.vcenter.server());
         vsphere.zone("respelled", json!({"server": spelled})).await?;
-        // With no cluster and no file, there is nobody to log in as.
+        // With no cluster and no file, the zone has no credentials.
         assert_eq!(
             until_false(&east, "VCenterAvailable", "credentials file").await?["status"]["ready"],
             false
@@ -73,7 +73,7 @@ async fn a_cluster_offers_the_ready_zones_that_it_selects_on_its_server() -> Res
         east.patch(json!({"spec": {"placementConstraint": null}})).await?;
         west.patch(json!({"spec": {"placementConstraint": null}})).await?;
         select(json!({"matchLabels": null})).await?;
-        // Zones of earlier scenarios stay, and one's vCenter may have had this port.
+        // The zones of earlier scenarios still exist, and one of their vCenters may have had the same port.
         let has_both = |infra: &Object| [&east, &west].iter().all(|it| published(infra).contains(&it.name()));
         cluster.infra.until("offers all zones", has_both).await?;
         select(json!({"matchExpressions": [{"key": "tier", "operator": "Near"}]})).await?;
@@ -86,7 +86,7 @@ async fn a_cluster_offers_the_ready_zones_that_it_selects_on_its_server() -> Res
 }
 
 #[tokio::test]
-async fn a_new_cluster_waits_for_a_zones_verdict_with_its_secret_protected() -> Result<()> {
+async fn a_new_cluster_protects_its_secret_while_it_waits_for_a_zone_to_be_checked() -> Result<()> {
     let stopped = Scenario::default().stopped();
     stopped
         .run(async |vsphere| {
@@ -112,16 +112,17 @@ async fn a_new_cluster_waits_for_a_zones_verdict_with_its_secret_protected() -> 
 }
 
 #[tokio::test]
-async fn each_flaw_of_a_zone_has_its_own_reason() -> Result<()> {
-    let unhurried = Scenario::default().flag("--error-backoff-min", "1m").flag("--error-backoff-max", "1m");
-    unhurried
+async fn each_misconfiguration_of_a_zone_has_its_own_reason() -> Result<()> {
+    let slow_retries =
+        Scenario::default().flag("--error-backoff-min", "1m").flag("--error-backoff-max", "1m");
+    slow_retries
         .run(async |vsphere| {
             vsphere.write_credentials_file(USERNAME, PASSWORD)?;
             vsphere.pin_vcenter().await?;
             let placed = |constraint| (json!({"placementConstraint": constraint}), json!({}));
             let within = |domain| (json!({}), domain);
             let topology = |fields| within(json!({"topology": fields}));
-            let uncharted = json!({"zone": {"type": "Datacenter", "name": "region-h", "tagCategory": "region-h"},
+            let unknown_cluster = json!({"zone": {"type": "Datacenter", "name": "region-h", "tagCategory": "region-h"},
                 "topology": {"computeCluster": "nowhere"}});
             let groups = json!({"hosts": {"vmGroupName": "vms", "hostGroupName": "hosts"}});
             for (name, (zone, domain), type_, reason) in [
@@ -132,7 +133,7 @@ async fn each_flaw_of_a_zone_has_its_own_reason() -> Result<()> {
                 ("e", within(json!({"region": {"tagCategory": "none"}})), VALIDATED, "RegionMisconfigured"),
                 ("f", within(json!({"zone": {"name": "none"}})), VALIDATED, "ZoneMisconfigured"),
                 ("g", within(json!({"zone": {"type": "Datacenter"}})), VALIDATED, "ZoneMisconfigured"),
-                ("h", within(uncharted), VALIDATED, "ComputeClusterNotFound"),
+                ("h", within(unknown_cluster), VALIDATED, "ComputeClusterNotFound"),
                 ("i", topology(json!({"datastore": "nowhere"})), VALIDATED, "DatastoreNotFound"),
                 ("j", topology(json!({"networks": [NETWORK, "nowhere"]})), VALIDATED, "NetworkNotFound"),
                 ("k", topology(json!({"networkConfigurations": [{"networkName": "x"}]})), VALIDATED, "NetworkNotFound"),
@@ -140,10 +141,10 @@ async fn each_flaw_of_a_zone_has_its_own_reason() -> Result<()> {
             ] {
                 let zone = zone_with_domain(vsphere, name, zone, domain).await?;
 
-                let judged = zone.until_reason(type_, reason).await?;
+                let checked = zone.until_reason(type_, reason).await?;
 
-                assert_eq!(judged["status"]["ready"], false, "{judged:?}");
-                assert_eq!(judged.condition("Ready").message, judged.condition(type_).message);
+                assert_eq!(checked["status"]["ready"], false, "{checked:?}");
+                assert_eq!(checked.condition("Ready").message, checked.condition(type_).message);
             }
             assert_eq!(vsphere.vcenter.changes().len(), 0);
             Ok(())
@@ -152,16 +153,17 @@ async fn each_flaw_of_a_zone_has_its_own_reason() -> Result<()> {
 }
 
 #[tokio::test]
-async fn every_host_of_a_group_needs_the_very_tag_and_a_rule_must_join_the_groups() -> Result<()> {
+async fn every_host_of_a_group_needs_the_tag_of_the_right_category_and_a_rule_must_join_the_groups()
+-> Result<()> {
     scenario(async |vsphere| {
         vsphere.write_credentials_file(USERNAME, PASSWORD)?;
         vsphere.pin_vcenter().await?;
         let (vcenter, compute) = (&vsphere.vcenter, vsphere.vcenter.find(COMPUTE_CLUSTER).await?);
         let hosts = vcenter.hosts(&compute).await?;
         let tag = vcenter.add_tag(&vcenter.add_category("racks").await?, "one").await?;
-        let namesake = vcenter.add_tag(&vcenter.add_category("floors").await?, "one").await?;
+        let same_name = vcenter.add_tag(&vcenter.add_category("floors").await?, "one").await?;
         vcenter.attach_tag(&tag, &hosts[0]).await?;
-        vcenter.attach_tag(&namesake, &hosts[1]).await?;
+        vcenter.attach_tag(&same_name, &hosts[1]).await?;
         let domain = json!({
             "zone": {"type": "HostGroup", "tagCategory": "racks", "name": "one"},
             "topology": {
@@ -187,7 +189,7 @@ async fn every_host_of_a_group_needs_the_very_tag_and_a_rule_must_join_the_group
 }
 
 #[tokio::test]
-async fn only_an_answer_of_vcenter_takes_a_zone_from_its_clusters() -> Result<()> {
+async fn a_zone_is_withdrawn_for_a_misconfiguration_but_not_for_an_outage() -> Result<()> {
     let resyncing = resyncing();
     resyncing
         .run(async |vsphere| {
@@ -251,11 +253,11 @@ async fn a_zone_waits_for_its_machines_and_leaves_its_failure_domain() -> Result
         second.until_gone().await?;
         assert_eq!(domain.get().await?.owner(VSPHERE_DEPLOYMENT_ZONE.kind), None);
 
-        let unproven = vsphere.failure_domain("west", json!({"zone": {"name": "none"}})).await?;
+        let misconfigured = vsphere.failure_domain("west", json!({"zone": {"name": "none"}})).await?;
         let zone = vsphere.zone("west", json!({})).await?;
         zone.until_reason(VALIDATED, "ZoneMisconfigured").await?;
         delete(&zone).await?;
-        unproven.get().await.map(drop)
+        misconfigured.get().await.map(drop)
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! The least of a client, which dials the proxy.
+//! A minimal vCenter client that dials the proxy.
 
 use anyhow::{Context, Result, bail};
 use keelson_e2e_vsphere::vcsim::{
@@ -46,7 +46,7 @@ impl Client {
         Ok(Xml::call(method, &self.vcenter.service(service)?))
     }
 
-    /// The error of a fault starts with its type.
+    /// Makes a call. If it faults, the error message starts with the fault's type.
     pub async fn call(&self, call: &Xml) -> Result<Xml> {
         read(self.post(call).send().await?).await
     }
@@ -55,12 +55,12 @@ impl Client {
         self.call(call).await.map_or_else(|error| format!("{error:#}"), |response| format!("{response:?}"))
     }
 
-    /// For a call that returns a reference.
+    /// Makes a call, and returns the reference in its reply.
     pub async fn create(&self, call: &Xml) -> Result<Ref> {
         self.call(call).await?.reference("returnval").context("no reference came back")
     }
 
-    /// The `TaskInfo` of a call's task, as it is straight after.
+    /// Starts a task, and reads its `TaskInfo` at once.
     pub async fn run(&self, call: &Xml) -> Result<Xml> {
         self.property(&self.create(call).await?, "info").await
     }

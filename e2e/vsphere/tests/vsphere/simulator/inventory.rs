@@ -1,4 +1,4 @@
-//! What scenarios prepare and inspect, and what guests do.
+//! Tests of the administrator's client and of the simulated guests.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{COMPUTE_CLUSTER, FOLDER, Module, Ref, Settings, VmSeed, Xml};
@@ -47,7 +47,7 @@ async fn a_guest_can_ignore_a_shutdown() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_hidden_vm_is_found_in_no_way() -> Result<()> {
+async fn no_search_finds_a_hidden_vm() -> Result<()> {
     let client = Client::start().await?;
     let vm = client.vcenter.add_vm(&VmSeed::named("node")).await?;
     let folder = client.vcenter.find(FOLDER).await?;
@@ -79,7 +79,7 @@ async fn a_seed_becomes_the_vm_that_it_describes() -> Result<()> {
         disks_gib: vec![1, 2],
         nics: 2,
         extra_config: [("note".to_owned(), "a < b & \"c\"".to_owned())].into(),
-        ..VmSeed::named("stranger")
+        ..VmSeed::named("unrelated")
     };
 
     let vm = client.vcenter.add_vm(&seed).await?;

@@ -1,4 +1,4 @@
-//! vcsim behind its proxy, as a client meets them.
+//! Tests of vcsim and its proxy, from a client's point of view.
 
 mod client;
 mod inventory;
@@ -18,14 +18,14 @@ use self::client::{Client, REST_SESSION};
 /// How long a call that must not be answered is watched.
 const SILENCE: Duration = Duration::from_millis(300);
 
-fn greeting() -> Xml {
+fn service_content() -> Xml {
     Xml::call("RetrieveServiceContent", &Ref::new("ServiceInstance", "ServiceInstance"))
 }
 
 #[tokio::test]
 async fn calls_are_recorded_with_their_arguments_in_order() -> Result<()> {
     let client = Client::start_with(Settings { version: "6.7.0".to_owned(), ..Settings::default() }).await?;
-    assert_eq!(client.call(&greeting()).await?.text("returnval/about/version"), "6.7.0");
+    assert_eq!(client.call(&service_content()).await?.text("returnval/about/version"), "6.7.0");
     let session: Value = client
         .rest(Verb::POST, REST_SESSION)
         .basic_auth(USERNAME, Some(PASSWORD))
@@ -76,7 +76,7 @@ async fn both_logins_check_the_password_and_both_sessions_can_be_ended() -> Resu
 }
 
 #[tokio::test]
-async fn a_fault_comes_instead_of_the_work_or_after_it() -> Result<()> {
+async fn a_fault_replaces_the_reply_before_or_after_the_call_takes_effect() -> Result<()> {
     let client = Client::start().await?;
     for (index, (outcome, seen)) in [
         (Outcome::fault("NoPermission", "Denied"), "NoPermission: Denied"),
@@ -105,8 +105,8 @@ async fn a_held_reply_and_a_hang_last_until_they_are_cleared() -> Result<()> {
     let client = Client::start().await?;
     let all = Calls::all;
     for (fault, is_answered) in [(all().hold_reply(), true), (all().instead(Outcome::Hang), false)] {
-        let (injected, greeting) = (client.vcenter.inject(fault), greeting());
-        let mut call = Box::pin(client.call(&greeting));
+        let (injected, service_content) = (client.vcenter.inject(fault), service_content());
+        let mut call = Box::pin(client.call(&service_content));
         assert!(timeout(SILENCE, &mut call).await.is_err());
         let clear = async { injected.wait_for_hits(1).await.map(|()| injected.clear()) };
         let (reply, cleared) = tokio::join!(call, clear);
@@ -121,10 +121,10 @@ async fn a_dead_vcenter_comes_back_on_its_port_with_its_sessions() -> Result<()>
     let client = Client::start().await?;
 
     client.vcenter.set_presence(Presence::Refusing).await?;
-    let failure = client.failure(&greeting()).await;
+    let failure = client.failure(&service_content()).await;
     assert!(failure.contains("refused"), "{failure}");
     client.vcenter.set_presence(Presence::Silent).await?;
-    assert!(timeout(SILENCE, client.call(&greeting())).await.is_err());
+    assert!(timeout(SILENCE, client.call(&service_content())).await.is_err());
     client.vcenter.set_presence(Presence::Up).await?;
 
     client.cloned("node").await.map(drop)

@@ -1,4 +1,4 @@
-//! Chooses the credentials for an object, and logs in with them to a server that may have them.
+//! Chooses the credentials for an object, checks that its server may receive them, and logs in.
 
 mod doctor;
 mod lockout;
@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 pub use self::doctor::{Untrusted, servers_of};
 pub use self::lockout::RefusalLease;
-use self::trusted::Listing;
+use self::trusted::TrustLookup;
 pub use self::trusted::{InitialVCenter, TrustedVCenters};
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, is_definite};
@@ -42,9 +42,10 @@ pub struct Logins {
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
     pub server: &'a str,
-    /// That of a VM or a zone. The cluster's and the list's count too, if they are for the same server.
+    /// The thumbprint of a VM or a zone. Those of the cluster and of the trusted list are accepted too, if
+    /// they are for the same server.
     pub thumbprint: Option<&'a str>,
-    /// Without one, the credentials file is used.
+    /// If there is no cluster, the credentials file is used.
     pub cluster: Option<&'a VSphereCluster>,
 }
 
@@ -59,7 +60,8 @@ impl<'a> Access<'a> {
         self.cluster.is_none_or(|cluster| cluster.spec.identity(IdentityKind::Secret).is_none())
     }
 
-    /// A template's thumbprint cannot be edited, so once a certificate is renewed another must do.
+    /// Accepts the cluster's thumbprint as well as the object's. A template's thumbprint cannot be edited, so
+    /// it is stale after the certificate is renewed.
     fn endpoint(self) -> vcenter::Result<Endpoint> {
         let mut endpoint = Endpoint::parse(self.server)?;
         let is_same = |server| Endpoint::parse(server).is_ok_and(|it| it.address() == endpoint.address());
@@ -80,37 +82,38 @@ impl<'a> Access<'a> {
 }
 
 impl Logins {
-    /// The shared session. It makes no call if that is logged in already.
+    /// Returns the shared session. This makes no call if the session is already logged in.
     pub async fn session<K: Reconciled>(
         &self,
         pass: &Pass<K>,
         access: Access<'_>,
     ) -> Result<Arc<Session>, Failure> {
-        let (endpoint, listing) = self.endpoint(pass, access).await?;
-        listing.admit(access)?;
+        let (endpoint, lookup) = self.endpoint(pass, access).await?;
+        lookup.ensure_may_log_in(access)?;
         let credentials = self.credentials(pass, access.cluster).await?;
         if !self.sessions.is_logged_in(&endpoint, &credentials) {
-            self.refusal_lease.recall(pass, &self.sessions.refusals).await;
+            self.refusal_lease.load(pass, &self.sessions.refusals).await;
         }
-        self.sessions.get(&endpoint, &credentials).await.map_err(|error| listing.explain(access, &error))
+        self.sessions.get(&endpoint, &credentials).await.map_err(|error| lookup.explain(access, &error))
     }
 
-    /// The server with all that vouches for its certificate, and what the list says of it.
+    /// Returns the server with every thumbprint and CA that is accepted for it, and its entries in the
+    /// trusted list.
     async fn endpoint<K: Reconciled>(
         &self,
         pass: &Pass<K>,
         access: Access<'_>,
-    ) -> Result<(Endpoint, Listing), Failure> {
-        // A server that is refused here may hold a password, so it is not named.
+    ) -> Result<(Endpoint, TrustLookup), Failure> {
+        // An invalid server string may contain a password, so the message does not quote it.
         let mut endpoint = access.endpoint().attempt("log in to vCenter").map_err(no_access)?;
-        let listing = self.trusted.look_up(pass, &endpoint).await?;
-        if let Some(trust) = &listing.trust {
+        let lookup = self.trusted.look_up(pass, &endpoint).await?;
+        if let Some(trust) = &lookup.trust {
             endpoint.trust.extend(trust);
         }
-        Ok((endpoint, listing))
+        Ok((endpoint, lookup))
     }
 
-    /// [`session`](Self::session), with one call to prove that the login still works.
+    /// Like [`session`](Self::session), and makes one call to verify that the login still works.
     pub async fn verified_session<K: Reconciled>(
         &self,
         pass: &Pass<K>,
@@ -121,7 +124,7 @@ impl Logins {
         Ok(session)
     }
 
-    /// [`session`](Self::session), for a kind that has the condition `VCenterAvailable`.
+    /// Like [`session`](Self::session), and sets the condition `VCenterAvailable`.
     pub async fn connect<K>(&self, pass: &mut Pass<K>, access: Access<'_>) -> Result<Arc<Session>, Failure>
     where
         K: Reconciled<Status: HasConditions>,
@@ -131,8 +134,8 @@ impl Logins {
         Ok(session)
     }
 
-    /// The credentials of the cluster's identity or, if it has none, of the file. A broken identity
-    /// never falls back to the file, whose account may be allowed more.
+    /// Reads the credentials of the cluster's identity, or the file if the cluster has none. A broken
+    /// identity never falls back to the file, because that account may have more privileges.
     async fn credentials<K: Reconciled>(
         &self,
         pass: &Pass<K>,
@@ -165,12 +168,12 @@ impl Logins {
         name: &str,
         namespace: &str,
     ) -> Result<Key, Failure> {
-        let step = || format!("use VSphereClusterIdentity {name}");
+        let attempt = || format!("use VSphereClusterIdentity {name}");
         let identity = pass
             .get(&self.identities, &Key::new("", name))?
-            .ok_or_else(|| Failure::new(step(), "it does not exist"))?;
+            .ok_or_else(|| Failure::new(attempt(), "it does not exist"))?;
         if identity.status.as_ref().and_then(|status| status.ready) != Some(true) {
-            return Err(Failure::new(step(), "it is not ready; its conditions say why"));
+            return Err(Failure::new(attempt(), "it is not ready; its conditions say why"));
         }
         self.ensure_allowed(pass, &identity, namespace)?;
         Ok(Key::new(&self.own_namespace, &identity.spec.secret_name))
@@ -183,17 +186,18 @@ impl Logins {
         identity: &VSphereClusterIdentity,
         namespace: &str,
     ) -> Result<(), Failure> {
-        let step = || format!("use VSphereClusterIdentity {}", identity.name_any());
+        let attempt = || format!("use VSphereClusterIdentity {}", identity.name_any());
         let allowed = identity.spec.allowed_namespaces.as_ref();
-        let allowed = allowed
-            .ok_or_else(|| Failure::new(step(), "it has no allowedNamespaces, so no namespace may use it"))?;
-        let selector = Selector::try_from(allowed.selector.clone().unwrap_or_default()).attempt(step())?;
+        let allowed = allowed.ok_or_else(|| {
+            Failure::new(attempt(), "it has no allowedNamespaces, so no namespace may use it")
+        })?;
+        let selector = Selector::try_from(allowed.selector.clone().unwrap_or_default()).attempt(attempt())?;
         if !pass
             .get(&self.namespaces, &Key::new("", namespace))?
             .is_some_and(|found| selector.matches(found.labels()))
         {
             return Err(Failure::new(
-                step(),
+                attempt(),
                 format!("its allowedNamespaces do not select the namespace {namespace}"),
             ));
         }
@@ -205,7 +209,7 @@ fn no_access(failure: Failure) -> Failure {
     failure.with_reason(NO_ACCESS)
 }
 
-/// A key's value, without the byte order mark of the file that it may have come from.
+/// The text of one key of a Secret, without a byte order mark or a final line break.
 fn secret_text<'a>(secret: &'a Secret, name: &str) -> Result<&'a str, String> {
     let bytes = secret.data.as_ref().and_then(|data| data.get(name)).map_or(&[][..], |bytes| &bytes.0);
     keelson_cloud::secret_text(bytes).map_err(|error| match error {
@@ -214,18 +218,18 @@ fn secret_text<'a>(secret: &'a Secret, name: &str) -> Result<&'a str, String> {
     })
 }
 
-/// Read on every use, so that a new password needs no restart.
+/// The file is read on every use, so that a new password needs no restart.
 async fn read_file(path: &Path) -> Result<Credentials, Failure> {
-    let step = || format!("read the credentials file {}", path.display());
+    let attempt = || format!("read the credentials file {}", path.display());
     let bytes = tokio::fs::read(path).await.map_err(|error| {
-        Failure::new(step(), format!("{error}; mount it, or give the VSphereCluster an identityRef"))
+        Failure::new(attempt(), format!("{error}; mount it, or give the VSphereCluster an identityRef"))
     })?;
     let (username, password) = parse_file(&bytes)
-        .ok_or_else(|| Failure::new(step(), "it must be YAML with a `username` and a `password`"))?;
+        .ok_or_else(|| Failure::new(attempt(), "it must be YAML with a `username` and a `password`"))?;
     Ok(Credentials::new(&username, &password))
 }
 
-/// Gives no reason for `None`, since the parser's would quote the password.
+/// Returns no error message, because the parser's message would quote the password.
 fn parse_file(bytes: &[u8]) -> Option<(String, String)> {
     #[derive(Deserialize)]
     struct File {
@@ -234,7 +238,7 @@ fn parse_file(bytes: &[u8]) -> Option<(String, String)> {
     }
 
     let text = str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_FILE_BYTES)?;
-    let File { username, password } = serde_saphyr::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let File { username, password } = serde_saphyr::from_str(text).ok()?;
     (!username.is_empty() && !password.is_empty()).then_some((username, password))
 }
 
