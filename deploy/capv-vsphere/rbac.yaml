@@ -33,7 +33,8 @@ rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [vspherevms/finalizers]
     verbs: [update]
-  # Neither is ever deleted, but some API servers let only those who may delete an object change its owners.
+  # Some API servers let only those who may delete an object change its owners. Besides that, a deleted
+  # VSphereCluster deletes the VSphereMachines that have no other owner.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [vspheremachines]
     verbs: [delete]

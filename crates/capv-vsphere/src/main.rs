@@ -36,7 +36,7 @@ use crate::identity::IdentityReconciler;
 use crate::logins::{InitialVCenter, Logins, RefusalLease, TrustedVCenters, Untrusted};
 use crate::machine::MachineReconciler;
 use crate::placement::Zones;
-use crate::template::TemplateReconciler;
+use crate::template::{SocketCheck, TemplateReconciler};
 use crate::vcenter::{Sessions, Settings};
 use crate::vm::{Claims, VCenters, VmReconciler, Waits};
 use crate::zone::ZoneReconciler;
@@ -78,6 +78,7 @@ struct VSphere {
             "providerserviceaccount-concurrency",
             "servicediscovery-concurrency",
             "virtualmachinegroup-concurrency",
+            "vm-operator-api-version",
         ],
         hide = true
     )]
@@ -224,6 +225,7 @@ impl VSphere {
         let reconciler =
             TemplateReconciler { filter: self.filter.clone(), clusters: shared.core.clusters.clone() };
         manager.add_controller(reconciler, &shared.templates, self.workers.templates);
+        manager.add_doctor_check(SocketCheck::new(self.filter.clone()), &shared.templates);
     }
 
     fn control_machines(&self, manager: &mut Manager, shared: &Shared) {

@@ -26,7 +26,16 @@ use super::non_blank;
         type_ = "string",
         json_path = r".metadata.labels.cluster\.x-k8s\.io/cluster-name"
     ),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#
+    ),
     printcolumn(name = "Endpoint", type_ = "string", json_path = ".spec.controlPlaneEndpoint.host"),
     printcolumn(name = "VIP Manager", type_ = "string", json_path = ".spec.vipManager"),
     printcolumn(

@@ -17,7 +17,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let mut crds = [
         crd::of::<VSphereClusterIdentity>(),
         crd::of::<VSphereCluster>(),
-        rules::template(crd::of::<VSphereClusterTemplate>()),
+        rules::cluster_template(crd::of::<VSphereClusterTemplate>()),
         crd::of::<VSphereDeploymentZone>(),
         rules::failure_domain(crd::of::<VSphereFailureDomain>()),
         rules::machine(crd::of::<VSphereMachine>()),

@@ -28,7 +28,7 @@ const POWER_OFF: Check = Check {
 };
 const PCI_DEVICES: Check = Check {
     valid: "!has(self.pciDevices) || self.pciDevices.all(d, \
-        has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile))",
+        has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != (has(d.vGPUProfile) && d.vGPUProfile != ''))",
     message: "each entry needs either vGPUProfile, or both deviceId and vendorId",
     fields: &["pciDevices"],
 };
@@ -120,8 +120,14 @@ pub fn machine_template(mut crd: Crd) -> Crd {
     template(crd)
 }
 
+/// A ClusterClass may patch in the server. In v1beta1, its template then has a spec without one.
+pub fn cluster_template(mut crd: Crd) -> Crd {
+    schemas(&mut crd, "spec.template.spec").for_each(|spec| spec.required = None);
+    template(crd)
+}
+
 /// A template needs no spec, but kube demands one of every kind.
-pub fn template(mut crd: Crd) -> Crd {
+fn template(mut crd: Crd) -> Crd {
     schemas(&mut crd, "").for_each(|root| root.required = None);
     crd
 }

@@ -65,6 +65,7 @@ impl Reconciler for ClusterReconciler {
 
     async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
+        status::check_thumbprint(pass.status_mut(), object.spec.thumbprint.as_deref());
         self.claim(&object).hold(pass).await?;
         let awaited_zones = domains::publish(pass, &self.zones)?;
 
@@ -99,6 +100,7 @@ impl Reconciler for ClusterReconciler {
         let in_use = core.as_ref().and_then(|core| core.spec.infrastructure_ref.name_of::<VSphereCluster>());
         let cluster = in_use.is_none_or(|name| name == pass.key().name).then_some(&*cluster);
         if let Some(cluster) = cluster {
+            self.delete_abandoned_machines(pass, cluster).await?;
             if has_any(pass, &self.vsphere_machines, cluster).await? {
                 return Ok(Outcome::waiting("waiting for its VSphereMachines to be deleted"));
             }
@@ -118,6 +120,17 @@ impl Reconciler for ClusterReconciler {
 }
 
 impl ClusterReconciler {
+    /// Old releases of the Go controller made the VSphereCluster an owner of its VSphereMachines. If it is the
+    /// only owner, nothing else deletes the machine, and each of the two would wait for the other.
+    async fn delete_abandoned_machines(&self, pass: &mut Pass, cluster: &str) -> Result<()> {
+        let uid = pass.object().metadata.uid.clone();
+        let has_no_other_owner = |meta: &ObjectMeta, _: Option<&_>| matches!(meta.owner_references.as_deref(), Some([owner]) if Some(&owner.uid) == uid.as_ref());
+        for machine in pass.list_indexed(&self.vsphere_machines, by_cluster(), cluster, has_no_other_owner)? {
+            pass.delete(&self.vsphere_machines, &machine.metadata, "its only owner is being deleted").await?;
+        }
+        Ok(())
+    }
+
     fn claim<'a>(&'a self, object: &'a VSphereCluster) -> Claim<'a> {
         Claim {
             secrets: &self.logins.secrets,

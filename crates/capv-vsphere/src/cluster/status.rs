@@ -9,8 +9,28 @@ use super::{domains, modules};
 use crate::api::VSphereClusterStatus;
 use crate::conditions::{self, VCENTER_AVAILABLE, VCENTER_UNREACHABLE};
 use crate::identity::secret;
+use crate::vcenter::Thumbprint;
 
 const OPTIONAL: [&str; 2] = [domains::READY, modules::READY];
+
+const THUMBPRINT_CANONICAL: &str = "ThumbprintCanonical";
+
+/// Warns of a thumbprint that this controller accepts and the workload cluster does not. The cluster
+/// templates pass the same text to the cloud provider and the CSI driver, which compare it literally.
+pub fn check_thumbprint(status: &mut VSphereClusterStatus, thumbprint: Option<&str>) {
+    let written = thumbprint.unwrap_or_default();
+    match Thumbprint::parse(written) {
+        Ok(Some(canonical)) if canonical.to_string() != written => {
+            let message = format!(
+                "the vSphere cloud provider and CSI driver accept a thumbprint only in upper case with \
+                 colons; write {canonical} in spec.thumbprint and in their configuration"
+            );
+            status.conditions.set(Condition::no(THUMBPRINT_CANONICAL, "NotCanonical", message));
+        }
+        // The login reports a malformed thumbprint.
+        _ => status.conditions.remove(THUMBPRINT_CANONICAL),
+    }
+}
 
 pub fn is_provisioned(status: &VSphereClusterStatus) -> bool {
     status.initialization == Some(Initialization::PROVISIONED)

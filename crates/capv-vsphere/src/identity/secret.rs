@@ -15,6 +15,8 @@ use kube::api::ObjectMeta;
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
 
 const FINALIZER: &str = "vspherecluster/infrastructure.cluster.x-k8s.io";
+/// The Go controller v0.7 used this name for the finalizer, and its later releases left it in place.
+const V0_7_FINALIZER: &str = "identity/infrastructure.cluster.x-k8s.io";
 /// An annotation on the owner that holds the name of its Secret. It is how the Secret is found after the spec
 /// stops naming it.
 const ANNOTATION: &str = "keelson/identity-secret";
@@ -78,7 +80,7 @@ impl Claim<'_> {
         }
         // Keep the owner reference. If this pass is interrupted, the next one needs it as proof of ownership.
         let what = format!("take the finalizer off Secret {}", Key::of(meta));
-        pass.edit_metadata(self.secrets, meta, &what, |meta| finalizers::remove(meta, FINALIZER)).await?;
+        pass.edit_metadata(self.secrets, meta, &what, remove_finalizers).await?;
         pass.delete(self.secrets, meta, "its owner is being deleted").await
     }
 
@@ -115,7 +117,7 @@ impl Claim<'_> {
         pass.edit_metadata(self.secrets, meta, &format!("release Secret {}", Key::of(meta)), |meta| {
             contract::remove_owners::<K>(meta, |name| name == object.name_any());
             if other_owner(&*object, meta).is_none() {
-                finalizers::remove(meta, FINALIZER);
+                remove_finalizers(meta);
             }
         })
         .await
@@ -129,6 +131,11 @@ impl Claim<'_> {
             secret => Ok(secret?),
         }
     }
+}
+
+fn remove_finalizers(secret: &mut ObjectMeta) {
+    finalizers::remove(secret, FINALIZER);
+    finalizers::remove(secret, V0_7_FINALIZER);
 }
 
 fn is_owner<K: Reconciled>(object: &K, secret: &ObjectMeta) -> bool {

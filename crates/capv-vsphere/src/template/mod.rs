@@ -1,6 +1,8 @@
 //! The VSphereMachineTemplate controller. It tells the autoscaler what a machine would offer, so that a
 //! group can grow from none.
 
+mod doctor;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,6 +11,7 @@ use keelson_capi_types::contract::{self, WatchFilter};
 use keelson_core::{Admission, Cache, Failure, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
+pub use self::doctor::SocketCheck;
 use crate::api::{CloneSpec, NodeInfo, PciDevice, Quantity, VSphereMachineTemplate};
 
 type Pass = keelson_core::Pass<VSphereMachineTemplate>;

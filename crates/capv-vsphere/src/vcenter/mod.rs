@@ -43,6 +43,6 @@ pub use self::rest::ModuleClusters;
 pub use self::sessions::{Session, Sessions};
 pub use self::settings::Settings;
 pub use self::task::{Task, TaskState};
-pub use self::trust::{ObservedCertificate, Trust};
+pub use self::trust::{ObservedCertificate, Thumbprint, Trust};
 pub use self::vm::{GuestNic, PowerState, Vm};
 pub use self::vm_list::Listed;

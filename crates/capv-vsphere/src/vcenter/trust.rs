@@ -80,13 +80,13 @@ impl Trust {
 
 /// The SHA-1 or SHA-256 digest of a certificate.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Thumbprint(Vec<u8>);
+pub struct Thumbprint(Vec<u8>);
 
 impl Thumbprint {
     const SHA1_BYTES: usize = 20;
     const SHA256_BYTES: usize = 32;
 
-    fn parse(text: &str) -> Result<Option<Self>> {
+    pub fn parse(text: &str) -> Result<Option<Self>> {
         let text = text.trim();
         if text.is_empty() {
             return Ok(None);

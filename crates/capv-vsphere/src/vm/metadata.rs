@@ -172,13 +172,17 @@ pub fn is_providers(document: &[u8]) -> bool {
     document.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"wait-on-network:"))
 }
 
-/// A key with nothing under it says no more than no key.
+/// Drops the keys that add no information: empty ones, and those that old releases of the Go controller
+/// did not write. `accept-ra` always equals `dhcp6`, and DHCP is off by default.
 fn without_blanks(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
     let fields = fields.into_iter().map(|(key, value)| (key, without_blanks(value)));
-    fields
-        .filter(|(_, value)| !value.is_null() && value.as_object().is_none_or(|map| !map.is_empty()))
-        .collect()
+    let is_redundant = |(key, value): &(String, Value)| match key.as_str() {
+        "accept-ra" => true,
+        "dhcp4" | "dhcp6" => value == false,
+        _ => value.is_null() || value.as_object().is_some_and(serde_json::Map::is_empty),
+    };
+    fields.filter(|field| !is_redundant(field)).collect()
 }
 
 #[cfg(test)]

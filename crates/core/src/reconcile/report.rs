@@ -31,6 +31,9 @@ pub trait HasConditions {
 
     /// Edits the conditions.
     fn conditions_mut(&mut self) -> &mut Conditions;
+
+    /// Updates the fields that repeat the conditions in another form. It runs before every status write.
+    fn update_derived_fields(&mut self) {}
 }
 
 impl<S> Report for S
@@ -53,5 +56,6 @@ where
 
     fn stamp(&mut self, stored: &Self, generation: Option<i64>) {
         self.conditions_mut().stamp(stored.conditions(), generation, Timestamp::now());
+        self.update_derived_fields();
     }
 }

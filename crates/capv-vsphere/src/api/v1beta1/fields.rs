@@ -58,6 +58,16 @@ pub fn raise(old: &Value) -> Value {
             reference.retain(|field, _| field == "name");
         }
         name_clone_mode(spec);
+        // v1beta1 only logs the name of a data disk, so it may be empty. v1beta2 needs it as a key.
+        for disk in spec.get_mut("dataDisks").and_then(Value::as_array_mut).into_iter().flatten() {
+            if disk["name"] == "" {
+                disk["name"] = "unnamed".into();
+            }
+        }
+    }
+    if let Some(Value::Array(modules)) = new.pointer_mut("/spec/clusterModules") {
+        // Such an entry names no module, and would make the whole cluster undecodable.
+        modules.retain(|module| module["moduleUUID"] != "");
     }
     for tag in ["/spec/region", "/spec/zone"] {
         new.pointer_mut(tag).and_then(Value::as_object_mut).map(|tag| tag.remove("autoConfigure"));

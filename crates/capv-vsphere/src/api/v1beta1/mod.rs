@@ -35,6 +35,7 @@ pub fn remainder(meta: &ObjectMeta, pointer: &str) -> Value {
 
 pub fn to_stored(object: &mut Value) {
     let original = take_annotation::<serde_json::Map<_, _>>(object, ORIGINAL).map(Value::Object);
+    let original = original.filter(|original| !is_from_older_release(original));
     convert_body(object, REMAINDER, |old, namespace| {
         let mut new = raise(old);
         if let Some(mut original) = original {
@@ -48,6 +49,12 @@ pub fn to_stored(object: &mut Value) {
         let lost = differences::between(old, &lower(&new, namespace));
         (new, (!lost.is_empty()).then(|| json!(lost)))
     });
+}
+
+/// Releases that served v1alpha3 and v1alpha4 used the same annotation, for an object of their own time.
+fn is_from_older_release(original: &Value) -> bool {
+    let version = original["apiVersion"].as_str().and_then(|text| text.rsplit('/').next());
+    matches!(version, Some("v1alpha3" | "v1alpha4" | VERSION))
 }
 
 pub fn to_older(object: &mut Value) {

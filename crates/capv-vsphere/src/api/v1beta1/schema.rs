@@ -37,6 +37,7 @@ pub fn add_to(mut crd: Crd) -> Crd {
     for column in version["additionalPrinterColumns"].as_array_mut().into_iter().flatten() {
         let path = column["jsonPath"].as_str().unwrap_or_default();
         let path = path.replace(".status.conditions", ".status.v1beta2.conditions");
+        let path = path.replace(".status.deprecated.v1beta1", ".status");
         column["jsonPath"] = path.replace(&PROVISIONED.1.replace('|', "."), PROVISIONED.0).into();
     }
     json_patch::merge(&mut version, &json!({"name": VERSION, "storage": false, "deprecated": true}));

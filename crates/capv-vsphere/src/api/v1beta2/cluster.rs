@@ -10,7 +10,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Deprecated, OldStatus, schema};
+use super::{Deprecated, OldStatus, old_conditions, schema};
 
 /// The vCenter of a cluster, and how to log in to it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -41,6 +41,17 @@ use super::{Deprecated, OldStatus, schema};
         json_path = r#".status.conditions[?(@.type=="Paused")].status"#
     ),
     printcolumn(name = "Provisioned", type_ = "string", json_path = ".status.initialization.provisioned"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    // Only the v1beta1 form of Ready has the reason of the condition that makes it false.
+    printcolumn(
+        name = "Reason",
+        type_ = "string",
+        json_path = r#".status.deprecated.v1beta1.conditions[?(@.type=="Ready")].reason"#
+    ),
     printcolumn(
         name = "Synced",
         type_ = "string",
@@ -133,8 +144,8 @@ pub struct ClusterModule {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
 pub struct VSphereClusterStatus {
-    /// Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, Paused, and Synced, which holds
-    /// the error of the last pass.
+    /// Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, ThumbprintCanonical, Paused, and
+    /// Synced, which holds the error of the last pass.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
@@ -187,5 +198,9 @@ impl HasConditions for VSphereClusterStatus {
 
     fn conditions_mut(&mut self) -> &mut Conditions {
         &mut self.conditions
+    }
+
+    fn update_derived_fields(&mut self) {
+        old_conditions::update(&mut self.deprecated, &self.conditions);
     }
 }

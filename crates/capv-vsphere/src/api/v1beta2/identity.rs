@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Deprecated, OldStatus, schema};
+use super::{Deprecated, OldStatus, old_conditions, schema};
 
 /// Where the credentials are, and who may use them.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -77,5 +77,9 @@ impl HasConditions for VSphereClusterIdentityStatus {
 
     fn conditions_mut(&mut self) -> &mut Conditions {
         &mut self.conditions
+    }
+
+    fn update_derived_fields(&mut self) {
+        old_conditions::update(&mut self.deprecated, &self.conditions);
     }
 }

@@ -7,7 +7,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, schema};
+use super::{CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, old_conditions, schema};
 
 /// The VM to make. On a VSphereMachine only providerID, network.devices and the two power-off fields
 /// can be changed.
@@ -36,9 +36,14 @@ use super::{CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, sc
     ),
     printcolumn(name = "Provisioned", type_ = "string", json_path = ".status.initialization.provisioned"),
     printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    printcolumn(
         name = "Reason",
         type_ = "string",
-        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#
+        json_path = r#".status.conditions[?(@.type=="VirtualMachineProvisioned")].reason"#
     ),
     printcolumn(
         name = "Synced",
@@ -115,5 +120,9 @@ impl HasConditions for VSphereMachineStatus {
 
     fn conditions_mut(&mut self) -> &mut Conditions {
         &mut self.conditions
+    }
+
+    fn update_derived_fields(&mut self) {
+        old_conditions::update(&mut self.deprecated, &self.conditions);
     }
 }

@@ -6,6 +6,7 @@ mod deprecated;
 mod identity;
 mod machine;
 mod network;
+mod old_conditions;
 mod resources;
 mod schema;
 mod templates;

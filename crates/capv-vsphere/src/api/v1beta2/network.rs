@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::schema;
 
 const DNS_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+/// The longest spelling of an IPv6 address with its prefix length. The Go provider's v1beta2 allows only 39.
+const MAX_CIDR_LENGTH: usize = 49;
 const KIND: &str = "^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -22,8 +24,9 @@ pub struct Network {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkDevice {
-    /// The network, by name, inventory path, object ID, NSX segment ID or logical switch UUID.
-    #[schemars(length(min = 1, max = 2048))]
+    /// The network, by name, inventory path, object ID, NSX segment ID or logical switch UUID. It may be
+    /// empty if the machine's failure domain names the network.
+    #[schemars(length(max = 2048))]
     pub network_name: String,
     /// The name of the interface in the guest. The default is eth0, eth1 and so on.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -38,7 +41,7 @@ pub struct NetworkDevice {
     pub mtu: Option<i64>,
     /// Static addresses with their prefix length, such as "192.0.2.10/24".
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 128), transform = schema::atomic, inner(length(min = 1, max = 39)))]
+    #[schemars(length(max = 128), transform = schema::atomic, inner(length(min = 1, max = MAX_CIDR_LENGTH)))]
     pub ip_addrs: Vec<String>,
     /// The IPv4 gateway.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -143,7 +146,7 @@ pub struct PoolRef {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Route {
     /// The destination address or network.
-    #[schemars(length(min = 1, max = 39))]
+    #[schemars(length(min = 1, max = MAX_CIDR_LENGTH))]
     pub to: String,
     /// The next hop.
     #[schemars(length(min = 1, max = 39))]

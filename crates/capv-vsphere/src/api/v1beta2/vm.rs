@@ -7,7 +7,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{CloneMode, CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, schema};
+use super::{
+    CloneMode, CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, old_conditions, schema,
+};
 
 /// The VM to make. Only network.devices, bootstrapRef, thumbprint and the two power-off fields can be
 /// changed.
@@ -26,11 +28,20 @@ use super::{CloneMode, CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, P
         type_ = "string",
         json_path = r".metadata.labels['cluster\.x-k8s\.io/cluster-name']"
     ),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
     printcolumn(
         name = "Reason",
         type_ = "string",
-        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#
+        json_path = r#".status.conditions[?(@.type=="VirtualMachineProvisioned")].reason"#
+    ),
+    printcolumn(
+        name = "vCenter",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="VCenterAvailable")].status"#
     ),
     printcolumn(name = "Address", type_ = "string", json_path = ".status.addresses[0]"),
     printcolumn(name = "Host", type_ = "string", priority = "1", json_path = ".status.host"),
@@ -129,5 +140,9 @@ impl HasConditions for VSphereVMStatus {
 
     fn conditions_mut(&mut self) -> &mut Conditions {
         &mut self.conditions
+    }
+
+    fn update_derived_fields(&mut self) {
+        old_conditions::update(&mut self.deprecated, &self.conditions);
     }
 }

@@ -6,7 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Addressing, Deprecated, OldStatus, schema};
+use super::{Addressing, Deprecated, OldStatus, old_conditions, schema};
 
 /// A failure domain, and where in it machines go.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -20,11 +20,16 @@ use super::{Addressing, Deprecated, OldStatus, schema};
     derive = "PartialEq",
     printcolumn(name = "Server", type_ = "string", json_path = ".spec.server"),
     printcolumn(name = "Failure Domain", type_ = "string", json_path = ".spec.failureDomain"),
-    printcolumn(name = "Ready", type_ = "string", json_path = ".status.ready"),
+    printcolumn(
+        name = "Ready",
+        type_ = "string",
+        json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+    ),
+    // Only the v1beta1 form of Ready has the reason of the condition that makes it false.
     printcolumn(
         name = "Reason",
         type_ = "string",
-        json_path = r#".status.conditions[?(@.type=="Ready")].reason"#
+        json_path = r#".status.deprecated.v1beta1.conditions[?(@.type=="Ready")].reason"#
     ),
     printcolumn(
         name = "Synced",
@@ -203,5 +208,9 @@ impl HasConditions for VSphereDeploymentZoneStatus {
 
     fn conditions_mut(&mut self) -> &mut Conditions {
         &mut self.conditions
+    }
+
+    fn update_derived_fields(&mut self) {
+        old_conditions::update(&mut self.deprecated, &self.conditions);
     }
 }
