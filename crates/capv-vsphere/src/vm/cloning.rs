@@ -111,6 +111,11 @@ impl Work<'_> {
             );
             return Err(self.wait(reason::WAITING_FOR_STATIC_IP, message, None));
         }
+        if let Some(index) = spec.network.devices.iter().position(|device| device.network_name.is_empty()) {
+            let cause =
+                format!("network device {index} has no networkName, and no failure domain gives it one");
+            return Err(Failure::new(STEP, cause).permanent().into());
+        }
         if !spec.is_windows() {
             netplan::check(&spec.network.devices)?;
         }

@@ -187,6 +187,9 @@ async fn a_lost_tag_is_reported_and_never_changes_the_endpoint() -> Result<()> {
             let lost = until_network_fails(&cluster.infra, &format!("has the tag {TAG}")).await?;
             assert_eq!(lost.condition("Ready").reason, "ElasticIPNotFound");
             assert!(is_provisioned(&lost), "{lost:?}");
+            let table = packet.kubectl(&["get", "packetclusters", "--no-headers"]).await?.success()?.stdout;
+            let cells: Vec<_> = table.split_whitespace().collect();
+            assert!(cells.windows(2).any(|pair| pair == ["False", "ElasticIPNotFound"]), "{table}");
             let other = packet.metal.add_ip(&packet.project, IpSeed::tagged([TAG]))?;
             until_network_fails(&cluster.infra, &format!("{} instead", other.address.unwrap())).await?;
             packet.metal.set_ip_tags(&ours.id, &[TAG])?;

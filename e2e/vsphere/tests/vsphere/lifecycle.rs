@@ -4,6 +4,7 @@ use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::Method;
 use keelson_e2e_vsphere::{BOOTSTRAP_DATA, scenario};
 use keelson_harness::Kind;
+use serde_json::json;
 
 #[tokio::test]
 async fn a_cluster_becomes_ready_and_its_deletion_takes_its_secret_along() -> Result<()> {
@@ -50,6 +51,27 @@ async fn a_machine_becomes_a_running_vm_and_is_deleted_again() -> Result<()> {
         assert_eq!(vsphere.vsphere_vm(&machine).find().await?, None);
         assert_eq!(vsphere.vcenter.vms().await?.len(), 0);
         assert_eq!(vsphere.vcenter.calls_to(Method::CloneVm).len(), 1);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_thumbprint_that_the_cloud_provider_would_refuse_is_reported_with_its_canonical_form() -> Result<()>
+{
+    const CANONICAL: &str = "ThumbprintCanonical";
+    scenario(async |vsphere| {
+        let canonical = vsphere.vcenter.thumbprint_sha256();
+        let spellings = [("lower-case", canonical.to_lowercase()), ("no-colons", canonical.replace(':', ""))];
+        for (name, thumbprint) in spellings {
+            let cluster = vsphere.cluster(name).spec(json!({"thumbprint": thumbprint})).create().await?;
+
+            let condition = cluster.infra.until_true("Ready").await?.condition(CANONICAL);
+
+            assert!(condition.status == "False" && condition.message.contains(&canonical), "{condition:?}");
+            cluster.infra.patch(json!({"spec": {"thumbprint": canonical}})).await?;
+            cluster.infra.until("drops the warning", |it| it.condition(CANONICAL).status.is_empty()).await?;
+        }
         Ok(())
     })
     .await

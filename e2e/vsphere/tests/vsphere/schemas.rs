@@ -13,8 +13,26 @@ const DEFAULTS: [(&str, &str, &str); 3] = [
     ("VSphereVM", ".spec.os", r#""Linux""#),
 ];
 
-/// A machine's fields that may be empty, as a template's unset variable leaves them.
-const OPTIONAL: [&str; 4] = ["folder", "datastore", "storagePolicyName", "resourcePool"];
+/// Where our v1beta2 accepts more than the Go controller's: the ends of paths, and a patch for their facts.
+fn relaxations() -> [(&'static [&'static str], Value); 3] {
+    [
+        // An unset variable of a cluster template leaves these empty. A zone may supply the network.
+        (
+            &[
+                ".spec.folder",
+                ".spec.datastore",
+                ".spec.storagePolicyName",
+                ".spec.resourcePool",
+                ".devices[].networkName",
+            ],
+            json!({"minLength": null}),
+        ),
+        // v1beta1 accepted the longest spelling of an IPv6 address.
+        (&[".devices[].ipAddrs[]", ".routes[].to"], json!({"maxLength": 49})),
+        // A ClusterClass may patch the server in.
+        (&[".template.spec.server"], json!({"required": false})),
+    ]
+}
 
 async fn installed(plural: &str) -> Result<Object> {
     let api = PROVIDER.shared().await?.plane.api()?;
@@ -41,7 +59,7 @@ async fn pairs() -> Result<Vec<(Object, Object)>> {
 
 #[tokio::test]
 #[ignore = "needs KEELSON_UPSTREAM"]
-async fn the_schemas_equal_the_go_controllers_but_for_defaults_empty_places_and_a_template_status()
+async fn the_schemas_equal_the_go_controllers_but_for_defaults_relaxations_and_a_template_status()
 -> Result<()> {
     for (ours, theirs) in pairs().await? {
         let kind = ours.text("/spec/names/kind");
@@ -51,8 +69,10 @@ async fn the_schemas_equal_the_go_controllers_but_for_defaults_empty_places_and_
             theirs.get_mut(path).unwrap()["default"] = serde_json::from_str(default)?;
         }
         for (path, facts) in &mut theirs {
-            if OPTIONAL.iter().any(|field| path.ends_with(&format!(".spec.{field}"))) {
-                merge(facts, json!({"minLength": null}));
+            for (ends, patch) in relaxations() {
+                if ends.iter().any(|end| path.ends_with(end)) {
+                    merge(facts, patch);
+                }
             }
         }
         if kind == VSPHERE_MACHINE_TEMPLATE.kind {

@@ -103,6 +103,7 @@ async fn the_flags_of_the_go_controllers_deployment_start_it() -> Result<()> {
         ("--clustercache-client-qps", "20"),
         ("--pod-name", "capv-controller-manager"),
         ("--network-provider", ""),
+        ("--vm-operator-api-version", "v1alpha5"),
         ("--servicediscovery-concurrency", "10"),
         ("--vspherecluster_concurrency", "10"),
         ("--vsphereclusteridentity-concurrency", "10"),

@@ -1,6 +1,7 @@
 //! The VSphereMachine controller, and what a machine's VM is made of.
 
 mod bad_input;
+mod columns;
 mod guest;
 mod hardware;
 mod inventory;

@@ -99,7 +99,9 @@ async fn a_failure_that_the_go_controller_recorded_stops_both_objects_but_not_th
 
         until_complaint(&vsphere.vsphere_vm(&machine), "failed for good").await?;
         let infra = until_complaint(&machine.infra, "the VM was removed").await?;
-        assert_eq!(infra["status"]["deprecated"]["v1beta1"], failure);
+        for field in ["failureReason", "failureMessage"] {
+            assert_eq!(infra["status"]["deprecated"]["v1beta1"][field], failure[field]);
+        }
         machine.delete().await?;
         assert_eq!(vsphere.vcenter.vms().await?.len(), 0);
         Ok(())

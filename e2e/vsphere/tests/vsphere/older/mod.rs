@@ -2,6 +2,8 @@
 
 mod conversion;
 mod fields;
+mod leftovers;
+mod moving;
 mod real_go;
 mod takeover;
 

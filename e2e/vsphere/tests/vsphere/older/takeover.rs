@@ -4,15 +4,16 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_e2e_vsphere::vcsim::{Method, Vm, VmSeed};
 use keelson_e2e_vsphere::{
-    Scenario, V1BETA1, VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM, Vsphere, as_in_v1_15,
+    Scenario, V1BETA1, VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_MACHINE_TEMPLATE, VSPHERE_VM, Vsphere,
+    as_in_v1_15,
 };
 use keelson_harness::capi::{CLUSTER_NAME_LABEL, Cluster, Machine};
-use keelson_harness::inspection::{doctor, plan};
+use keelson_harness::inspection::{Diagnosis, doctor, plan};
 use keelson_harness::witness::{nudge, stop};
-use keelson_harness::{Handle, Object, manifests, merge};
+use keelson_harness::{Handle, Kind, Object, leash, manifests, merge};
 use serde_json::{Value, json};
 
-use super::old;
+use super::{bare_machine, old};
 
 const LONG_AGO: &str = "2024-07-18T00:00:00Z";
 
@@ -68,6 +69,47 @@ async fn machine_of_go(vsphere: &Vsphere, cluster: &Cluster, vm: &Vm) -> Result<
     object.patch_status(ready()).await.map(|_| (machine, object))
 }
 
+/// A CRD that has been upgraded from v0.7 still lists its old versions as stored. The API server refuses our
+/// CRDs, which lack those versions, until `doctor --fix` has migrated the objects.
+async fn drop_stored_versions_of_v0_7(vsphere: &Vsphere) -> Result<()> {
+    let crd = vsphere.cluster_scope.object(Kind::CRD, "vspherevms.infrastructure.cluster.x-k8s.io");
+    let current = crd.get().await?["spec"]["versions"][0].clone();
+    let versions = ["v1alpha3", "v1alpha4", "v1beta1"].map(|name| {
+        let mut version = current.clone();
+        merge(&mut version, json!({"name": name, "served": name == "v1beta1", "storage": name == "v1beta1"}));
+        version
+    });
+    crd.patch(json!({"spec": {"versions": versions}})).await?;
+    crd.patch_status(json!({"storedVersions": ["v1alpha3", "v1alpha4", "v1beta1"]})).await?;
+
+    let (admin, files) = (vsphere.controller.replica(), leash::directory("backup")?);
+    admin.set_env("KUBECONFIG", &vsphere.installation.plane.kubeconfig().to_string_lossy());
+    let backup = files.path().join("backup.yaml");
+    let fixed = admin.run(&["doctor", "--fix", "-o", "json", "--backup", &backup.to_string_lossy()]).await?;
+
+    assert_eq!(Diagnosis::of(&fixed)?.repairs().len(), 1, "{fixed:?}");
+    assert_eq!(crd.get().await?["status"]["storedVersions"], json!(["v1beta1"]));
+    Ok(())
+}
+
+/// v1.15 gives a VM one socket if its template has no `numCoresPerSocket`, and this provider does not.
+async fn ensure_socket_change_is_reported(vsphere: &Vsphere) -> Result<()> {
+    for (name, cores) in [("unset", 0), ("explicit", 3)] {
+        let mut spec = bare_machine();
+        merge(&mut spec, json!({"numCPUs": 6, "numCoresPerSocket": cores}));
+        let template = old(VSPHERE_MACHINE_TEMPLATE, name, &json!({"template": {"spec": spec}}));
+        vsphere.api.create(vsphere.labelled(template)).await?;
+    }
+
+    let report = vsphere.controller.run(&["doctor"]).await?.stdout;
+
+    let is_reported =
+        |name| report.contains(&format!("VSphereMachineTemplate {}/{name}:", vsphere.namespace));
+    assert_eq!(["unset", "explicit"].map(is_reported), [true, false], "{report}");
+    assert!(report.contains("numCoresPerSocket: 6"), "{report}");
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_fleet_is_planned_before_our_crds_exist_and_is_migrated_with_no_call_that_changes_it() -> Result<()>
 {
@@ -84,7 +126,10 @@ async fn a_fleet_is_planned_before_our_crds_exist_and_is_migrated_with_no_call_t
             let before: Vec<Object> = read().await?;
 
             assert_eq!(plan(vsphere).await?, [""; 0]);
-            let findings = doctor(vsphere).await?.findings();
+            drop_stored_versions_of_v0_7(vsphere).await?;
+            ensure_socket_change_is_reported(vsphere).await?;
+            let mut findings = doctor(vsphere).await?.findings();
+            findings.retain(|finding| !finding.contains("VSphereMachineTemplate"));
             assert!(
                 findings.len() == 16 && findings.iter().all(|it| it.contains(": CRD vsphere")),
                 "{findings:?}"
@@ -104,7 +149,12 @@ async fn a_fleet_is_planned_before_our_crds_exist_and_is_migrated_with_no_call_t
             nudge(vsphere, &newer.each_ref()).await?;
             for (before, after) in before.iter().zip(read().await?) {
                 assert_eq!((&after["spec"], &after["status"]["ready"]), (&before["spec"], &json!(true)));
-                assert_eq!(after["status"]["conditions"], before["status"]["conditions"]);
+                let conditions: Vec<_> = after.items("/status/conditions").collect();
+                assert_eq!(conditions[0], &before["status"]["conditions"][0]);
+                assert!(
+                    conditions.len() > 1 && conditions.iter().all(|it| it["status"] == "True"),
+                    "{after:?}"
+                );
             }
             assert_eq!((vcenter.changes().len(), doctor(vsphere).await?.findings()), (0, vec![]));
 

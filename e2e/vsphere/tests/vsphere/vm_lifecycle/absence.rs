@@ -3,10 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use keelson_e2e_vsphere::Vsphere;
 use keelson_e2e_vsphere::vcsim::{Calls, HeldTasks, Method, MethodFault, Outcome, Ref};
 use keelson_harness::capi::{Cluster, Machine};
 use keelson_harness::free_port;
+use keelson_harness::inspection::plan;
+use keelson_harness::witness::stop;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
@@ -107,6 +110,28 @@ async fn the_settle_time_runs_from_the_loss_of_the_task() -> Result<()> {
                 repeats.iter().map(|call| call.at - lost >= SETTLE_TIME).collect::<Vec<_>>(),
                 [true; 3]
             );
+            Ok(())
+        })
+        .await
+}
+
+/// A dry run counts the settle time from the time in the intent, so this scenario need not wait it out.
+#[tokio::test]
+async fn the_default_settle_time_is_five_minutes() -> Result<()> {
+    (watchful().stopped())
+        .run(async |vsphere| {
+            vsphere.controller.unset_flag("--create-settle-time").start().await?;
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            vsphere.vcenter.inject(cloning("worker").instead(Outcome::Http(503)));
+            let object = vsphere.vsphere_vm(&vsphere.machine(&cluster, "worker").create().await?);
+            object.until("has an intent", |it| it.annotation(INTENT).is_some()).await?;
+            stop(vsphere).await?;
+
+            for (minutes, clones) in [(4, 0), (5, 1)] {
+                let sent = Timestamp::now() - SignedDuration::from_mins(minutes);
+                object.patch(annotated(INTENT, sent.to_string())).await?;
+                assert_eq!(plan(vsphere).await?.len(), clones, "after {minutes} minutes");
+            }
             Ok(())
         })
         .await

@@ -4,6 +4,7 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_e2e_vsphere::vcsim::{Calls, Method, MethodFault, PASSWORD, USERNAME};
 use keelson_e2e_vsphere::{Scenario, Vsphere, scenario};
+use keelson_harness::witness::stop;
 use keelson_harness::{Handle, Kind};
 use serde_json::{Value, json};
 
@@ -47,6 +48,29 @@ async fn the_vm_goes_whichever_object_is_deleted_first() -> Result<()> {
             assert_eq!(vsphere.vcenter.vms().await?.len(), 0, "{first}");
         }
         assert_eq!(vsphere.vcenter.vms_cloned(), 6);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_search_of_a_deletion_does_not_read_the_recorded_vm_again() -> Result<()> {
+    scenario(async |vsphere| {
+        let cluster = vsphere.ready_cluster("alpha").await?;
+        let (machine, vm) = running(vsphere, &cluster, "worker").await?;
+        let object = vsphere.vsphere_vm(&machine);
+        stop(vsphere).await?;
+        object.delete().await?;
+        let before = vsphere.vcenter.calls().len();
+
+        vsphere.controller.start().await?;
+
+        vsphere.until_vms("the VM is gone", <[_]>::is_empty).await?;
+        let calls = vsphere.vcenter.calls().split_off(before);
+        let until_power_off = calls.iter().take_while(|call| call.method != Method::PowerOffVm);
+        let reads =
+            until_power_off.filter(|call| call.contains("config.instanceUuid") && call.contains(&vm.id.id));
+        assert_eq!(reads.count(), 1);
         Ok(())
     })
     .await
