@@ -2,7 +2,7 @@
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use keelson_capi_types::contract::WatchFilter;
-use keelson_core::{DoctorRun, DoctorCheck, Failure, Finding, Key};
+use keelson_core::{DoctorCheck, DoctorRun, Failure, Finding, Key};
 use kube::CustomResourceExt;
 use tokio::sync::OnceCell;
 

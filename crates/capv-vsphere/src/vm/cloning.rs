@@ -1,5 +1,7 @@
 //! Clones an object's VM, at most once.
 
+use std::sync::Arc;
+
 use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Change, CreatePermit, Creator, Failure, Permit, Result};
 use kube::ResourceExt;
@@ -7,15 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bootstrap::Bootstrap;
-use super::lookup::VmResource;
 use super::proof::{CLONE_ID_KEY, OWNER_KEY};
 use super::record::VmRecord;
-use super::{Pass, Work, netplan};
+use super::{Pass, VmResource, Work, netplan};
 use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
 use crate::conditions::{self, reason};
 use crate::placement::Placement;
 use crate::vcenter::{
     self, Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, MoRef, NewNic, Provisioning,
+    Session,
 };
 
 const ATTEMPT: &str = "clone the VM";
@@ -34,6 +36,7 @@ struct Origin {
 
 /// A clone that is ready to be sent.
 pub(super) struct PreparedClone {
+    session: Arc<Session>,
     plan: ClonePlan,
     /// The object's record, with all that the clone is marked with.
     record: VmRecord,
@@ -45,12 +48,12 @@ impl Creator<VSphereVM> for VmResource<'_> {
     type Error = vcenter::Error;
 
     async fn prepare(&mut self, pass: &mut Pass) -> Result<PreparedClone> {
-        self.work(pass).ensure_never_found()?;
+        self.work(pass)?.ensure_never_found()?;
         self.earlier.ensure_over(pass)?;
-        self.work(pass).prepare_clone().await
+        self.work(pass)?.prepare_clone().await
     }
 
-    fn record_request(&self, PreparedClone { plan, record }: &PreparedClone, object: &mut VSphereVM) {
+    fn record_request(&self, PreparedClone { plan, record, .. }: &PreparedClone, object: &mut VSphereVM) {
         let mode = match plan.mode {
             CloneMode::Linked => api::CloneMode::LinkedClone,
             CloneMode::Full => api::CloneMode::FullClone,
@@ -65,12 +68,12 @@ impl Creator<VSphereVM> for VmResource<'_> {
             CloneMode::Linked => "linked",
             CloneMode::Full => "full",
         };
-        let detail = format!("{} as a {kind} clone of {}", self.name, self.object.spec.clone.template);
+        let detail = format!("{} as a {kind} clone of {}", self.name(), self.object.spec.clone.template);
         Change::create("VM", detail, "it does not exist yet")
     }
 
     async fn create(&self, permit: CreatePermit<'_>, clone: &PreparedClone) -> vcenter::Result<MoRef> {
-        self.session.clone_vm(permit, &clone.plan, clone.record.encryption_key.as_ref()).await
+        clone.session.clone_vm(permit, &clone.plan, clone.record.encryption_key.as_ref()).await
     }
 
     fn is_refusal(error: &vcenter::Error) -> bool {
@@ -114,7 +117,7 @@ impl Work<'_> {
         if let Some(index) = spec.network.devices.iter().position(|device| device.network_name.is_empty()) {
             let cause =
                 format!("network device {index} has no networkName, and no failure domain gives it one");
-            return Err(Failure::new(STEP, cause).permanent().into());
+            return Err(Failure::new(ATTEMPT, cause).permanent().into());
         }
         if !spec.is_windows() {
             netplan::check(&spec.network.devices)?;
@@ -134,7 +137,7 @@ impl Work<'_> {
         if let (Some(provider), None) = (&spec.crypto_key_id, &record.encryption_key) {
             record.encryption_key = Some(self.generate_key(provider).await?);
         }
-        Ok(PreparedClone { plan, record })
+        Ok(PreparedClone { session: Arc::clone(self.session), plan, record })
     }
 
     /// A key cannot be searched for, so it is recorded at once, whatever has become of the object.

@@ -1,28 +1,28 @@
 //! Destroys a VM with nothing but its own disks, and then lets go of what it used.
 
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, Defer, DestroyPermit, Destroyer, Failure, Permit, Result, has_intent};
+use keelson_core::{Change, Defer, DestroyPermit, Destroyer, Failure, Permit, Result};
 
-use super::lookup::{VmResource, recorded_vm};
+use super::lookup::recorded_vm;
 use super::record::VmRecord;
-use super::{Pass, Work};
+use super::{DELETION_REASON, Pass, VmResource, Work};
 use crate::api::VSphereVM;
 use crate::vcenter::{Disk, MoRef, Vm};
 
 const ATTEMPT: &str = "destroy the VM";
-/// Of each change that a deletion makes.
-pub(super) const REASON: &str = "its VSphereVM is being deleted";
 
 impl Destroyer<VSphereVM> for VmResource<'_> {
     type Accepted = MoRef;
 
+    /// These fields are the only traces that the Go controller leaves of a clone.
     fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
-        shows_clone(pass)
+        let status = pass.status();
+        pass.object().spec.bios_uuid.is_some() || status.task_ref.is_some() || status.clone_mode.is_some()
     }
 
     async fn prepare_destroy(&mut self, pass: &mut Pass, vm: &Vm) -> Result<()> {
         pass.status_mut().vm_ref = Some(vm.moref.to_string());
-        let mut work = self.work(pass);
+        let mut work = self.work(pass)?;
         work.power_off(vm).await.defer()?;
         work.session.unfollow(&vm.moref);
         work.leave_module(vm).await.defer()?;
@@ -31,43 +31,35 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
     }
 
     fn describe_destroy(&self, vm: &Vm) -> Change {
-        Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id), REASON)
+        Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id), DELETION_REASON)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, vm: &Vm) -> Result<MoRef> {
-        Ok(self.session.destroy(permit, &vm.moref).await.attempt(ATTEMPT)?)
+        Ok(self.session()?.destroy(permit, &vm.moref).await.attempt(ATTEMPT)?)
     }
 
     async fn await_destroy(&mut self, pass: &mut Pass, task: MoRef) -> Result<()> {
-        self.work(pass).await_task(&task, ATTEMPT).await
+        self.work(pass)?.await_task(&task, ATTEMPT).await
     }
 }
 
-/// Whether anything on the object says that a VM was ever made or asked for.
-pub(super) fn may_have_vm(pass: &Pass) -> Result<bool, Failure> {
-    Ok(has_intent(&**pass.object()) || shows_clone(pass) || recorded_vm(pass)?.is_some())
-}
-
-/// These are the only traces that the Go controller leaves.
-fn shows_clone(pass: &Pass) -> bool {
-    let status = pass.status();
-    pass.object().spec.bios_uuid.is_some() || status.task_ref.is_some() || status.clone_mode.is_some()
+impl VmResource<'_> {
+    pub(super) async fn delete(&mut self, pass: &mut Pass) -> Result<()> {
+        if pass.status().task_ref.is_some() {
+            self.earlier = self.work(pass)?.resume_task().await?;
+        }
+        pass.destroy(self).await?;
+        if self.has_left_alone {
+            return Ok(());
+        }
+        if recorded_vm(pass)?.is_none() {
+            self.earlier.ensure_over(pass)?;
+        }
+        self.delete_node(pass).await
+    }
 }
 
 impl Work<'_> {
-    pub(super) async fn delete(&mut self) -> Result<()> {
-        let earlier = self.resume_task().await?;
-        let mut resource = self.resource(earlier);
-        self.pass.destroy(&mut resource).await?;
-        if resource.has_left_alone {
-            return Ok(());
-        }
-        if recorded_vm(self.pass)?.is_none() {
-            resource.earlier.ensure_over(self.pass)?;
-        }
-        self.delete_node().await
-    }
-
     /// vCenter deletes every disk of a VM that it destroys, a persistent volume too.
     async fn detach_disks(&mut self, vm: &Vm) -> Result<()> {
         const ATTEMPT: &str = "detach the disks that are not the VM's own";
@@ -79,7 +71,7 @@ impl Work<'_> {
         // A snapshot keeps its hold on a disk that has been detached.
         if session.has_snapshots(&vm.moref).await.attempt(ATTEMPT)? {
             let detail = format!("{}: remove its snapshots, to detach its disks", vm.name);
-            let change = Change::update("VM", detail, REASON).destructive();
+            let change = Change::update("VM", detail, DELETION_REASON).destructive();
             let remove = async |permit: Permit<'_>| session.remove_snapshots(permit, &vm.moref).await;
             self.run_task(vm, "remove the VM's snapshots", change, remove).await?;
             if session.has_snapshots(&vm.moref).await.attempt(ATTEMPT)? {
@@ -88,7 +80,7 @@ impl Work<'_> {
             disks = self.foreign_disks(&vm.moref).await?;
         }
         let files = disks.iter().map(Disk::file).collect::<Vec<_>>().join(", ");
-        let change = Change::update("VM", format!("{}: detach and keep {files}", vm.name), REASON);
+        let change = Change::update("VM", format!("{}: detach and keep {files}", vm.name), DELETION_REASON);
         let detach = async |permit: Permit<'_>| session.detach_disks(permit, &vm.moref, &disks).await;
         self.run_task(vm, ATTEMPT, change, detach).await?;
         match self.foreign_disks(&vm.moref).await?.first() {

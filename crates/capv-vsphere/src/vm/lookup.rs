@@ -5,31 +5,12 @@ use keelson_core::{Failure, Locator, Observation, Ownership, Result, has_intent}
 
 use super::record::VmRecord;
 use super::tasks::EarlierClone;
-use super::{Pass, Relatives, VmReconciler, Work};
+use super::{Pass, VmResource, Work};
 use crate::api::VSphereVM;
-use crate::vcenter::{self, Datacenter, MoRef, Session, Vm};
+use crate::vcenter::{self, Datacenter, MoRef, Vm};
 
 const ATTEMPT: &str = "look for the VM";
 const VM: &str = "VirtualMachine";
-
-/// An object's VM, as the framework finds, creates and destroys it.
-pub(super) struct VmResource<'a> {
-    reconciler: &'a VmReconciler,
-    pub session: &'a Session,
-    relatives: &'a Relatives,
-    pub object: &'a VSphereVM,
-    pub name: &'a str,
-    pub earlier: EarlierClone,
-    /// A VM that has the spec's BIOS UUID has been judged to be another's.
-    pub has_left_alone: bool,
-}
-
-impl VmResource<'_> {
-    pub fn work<'p>(&'p self, pass: &'p mut Pass) -> Work<'p> {
-        let Self { reconciler, session, relatives, object, name, .. } = *self;
-        Work { reconciler, pass, session, relatives, object, name, is_idle: false }
-    }
-}
 
 impl Locator<VSphereVM> for VmResource<'_> {
     type Resource = Vm;
@@ -45,7 +26,8 @@ impl Locator<VSphereVM> for VmResource<'_> {
 
     async fn read(&mut self, pass: &mut Pass, id: &str) -> Result<Option<Vm>> {
         let moref = MoRef::new(VM, id);
-        let read = self.work(pass).read(&moref).await;
+        self.already_read.push(id.into());
+        let read = self.work(pass)?.read(&moref).await;
         // vCenter forgets the task long before somebody grants the missing permission.
         if read.is_err() && self.earlier.result() == Some(&moref) {
             pass.save_with_retry("record the result of the clone", |object| {
@@ -57,11 +39,18 @@ impl Locator<VSphereVM> for VmResource<'_> {
     }
 
     async fn search(&mut self, pass: &mut Pass) -> Result<Vec<Vm>> {
-        self.work(pass).search(&self.earlier).await
+        let found = self.work(pass)?.search(&self.earlier).await?;
+        let mut vms = Vec::new();
+        for moref in found {
+            if !self.already_read.contains(&moref.id) {
+                vms.extend(self.read(pass, &moref.id).await?);
+            }
+        }
+        Ok(vms)
     }
 
     async fn check_ownership(&mut self, pass: &mut Pass, vm: &Vm) -> Result<Ownership> {
-        let ownership = self.work(pass).judge(vm, self.earlier.result()).await?;
+        let ownership = self.work(pass)?.judge(vm, self.earlier.result()).await?;
         self.has_left_alone |= matches!(ownership, Ownership::Foreign(_))
             && vm.has_bios_uuid(self.object.spec.bios_uuid.as_deref());
         Ok(ownership)
@@ -104,12 +93,7 @@ fn vm_in_status(pass: &Pass) -> Option<MoRef> {
     Some(MoRef::new(kind, id))
 }
 
-impl<'a> Work<'a> {
-    pub(super) fn resource(&self, earlier: EarlierClone) -> VmResource<'a> {
-        let Self { reconciler, session, relatives, object, name, .. } = *self;
-        VmResource { reconciler, session, relatives, object, name, earlier, has_left_alone: false }
-    }
-
+impl Work<'_> {
     pub(super) async fn datacenter(&self) -> vcenter::Result<Datacenter> {
         self.session.datacenter(self.object.spec.clone.datacenter()).await
     }
@@ -127,7 +111,7 @@ impl<'a> Work<'a> {
         self.session.vm(vm).await.attempt(format!("read {vm}"))
     }
 
-    async fn search(&mut self, earlier: &EarlierClone) -> Result<Vec<Vm>> {
+    async fn search(&mut self, earlier: &EarlierClone) -> Result<Vec<MoRef>> {
         let (session, record) = (self.session, VmRecord::of(&self.pass.object().metadata)?);
         let has_reference = recorded_vm(self.pass)?.is_some() || earlier.result().is_some();
         let is_announced = has_intent(&**self.pass.object());
@@ -154,14 +138,7 @@ impl<'a> Work<'a> {
             Err(error) if error.is_unresolved_name() => {}
             namesake => found.extend(namesake.attempt(ATTEMPT)?),
         }
-
-        let mut vms: Vec<Vm> = Vec::new();
-        for moref in found {
-            if vms.iter().all(|vm| vm.moref != moref) {
-                vms.extend(self.read(&moref).await?);
-            }
-        }
-        Ok(vms)
+        Ok(found)
     }
 
     /// The VM that has the object's name, in its folder.
@@ -204,7 +181,7 @@ impl<'a> Work<'a> {
             other.spec.clone.server == self.object.spec.clone.server
                 && other.status.as_ref().is_some_and(|status| status.task_ref.as_ref() == Some(&task.id))
         };
-        let others = self.pass.list(&self.reconciler.vms, "", |meta, other| {
+        let others = self.pass.list_unwatched(&self.reconciler.vms, |meta, other| {
             meta.uid != self.object.metadata.uid && other.is_some_and(records)
         })?;
         Ok(!others.is_empty())

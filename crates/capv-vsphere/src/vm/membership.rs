@@ -4,7 +4,7 @@ use keelson_capi_types::contract;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
 
-use super::{Work, deletion};
+use super::{DELETION_REASON, Work};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::cluster::own_modules;
 use crate::vcenter::Vm;
@@ -130,7 +130,7 @@ impl Work<'_> {
         let Some(module) = self.pass.status().module_uuid.clone() else { return Ok(()) };
         let (session, change) = (
             self.session,
-            Change::update("cluster module", format!("{module}: remove VM {}", self.name), deletion::REASON),
+            Change::update("cluster module", format!("{module}: remove VM {}", self.name), DELETION_REASON),
         );
         let remove = async |permit: Permit<'_>| session.remove_from_module(permit, &module, &vm.moref).await;
         self.pass

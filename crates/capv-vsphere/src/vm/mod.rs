@@ -28,18 +28,22 @@ use keelson_core::values::duration;
 use keelson_core::{Admission, Cache, Ensured, Error, Failure, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
+use self::claims::Addressed;
 pub use self::claims::Claims;
 pub use self::doctor::VCenters;
 pub use self::record::{RECORD, VmRecord, refuse_copy};
+use self::tasks::EarlierClone;
 use crate::api::{VSphereCluster, VSphereMachine, VSphereVM};
 use crate::conditions::reason;
 use crate::logins::{Access, Logins};
 use crate::placement::Zones;
-use crate::vcenter::Session;
+use crate::vcenter::{Session, Vm};
 
 type Pass = keelson_core::Pass<VSphereVM>;
 
 pub const FINALIZER: &str = "vspherevm.infrastructure.cluster.x-k8s.io";
+/// The reason that is given for each change that a deletion makes.
+const DELETION_REASON: &str = "its VSphereVM is being deleted";
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Waits {
@@ -78,11 +82,27 @@ pub struct Relatives {
     vsphere_cluster: Option<Arc<VSphereCluster>>,
 }
 
+/// An object's VM, as the framework finds, creates and destroys it during one pass.
+struct VmResource<'a> {
+    reconciler: &'a VmReconciler,
+    /// The object as it was when the pass began.
+    object: Arc<VSphereVM>,
+    relatives: Relatives,
+    /// A failed login is reported by the first call that needs vCenter. The framework then lets a deletion
+    /// finish only if no VM can exist.
+    login: Result<Arc<Session>, Failure>,
+    earlier: EarlierClone,
+    /// The IDs of the VMs that this pass has read. A search does not return them again.
+    already_read: Vec<String>,
+    /// Whether a VM with the spec's BIOS UUID was found and is not this object's.
+    has_left_alone: bool,
+}
+
 /// One pass that is logged in. Each module adds its steps.
 struct Work<'a> {
     reconciler: &'a VmReconciler,
     pass: &'a mut Pass,
-    session: &'a Session,
+    session: &'a Arc<Session>,
     relatives: &'a Relatives,
     /// The object as the pass found it.
     object: &'a VSphereVM,
@@ -134,8 +154,7 @@ impl Reconciler for VmReconciler {
         if let Some(refusal) = refusal_of_copy(pass)? {
             return Err(refusal.with_reason(reason::NOT_PROVISIONED).into());
         }
-        let (object, session) = (Arc::clone(pass.object()), self.connect(pass, &relatives).await?);
-        self.work(pass, &session, &relatives, &object).provision().await?;
+        self.log_in(pass, relatives).await.provision(pass).await?;
         Ok(Outcome::Done)
     }
 
@@ -148,16 +167,7 @@ impl Reconciler for VmReconciler {
         if let Some(refusal) = refusal_of_copy(pass)? {
             pass.emit_warning("LeftAlone", format!("Not destroyed: {refusal}"));
         } else {
-            match self.connect(pass, &relatives).await {
-                Ok(session) => self.work(pass, &session, &relatives, &object).delete().await?,
-                Err(failure) if deletion::may_have_vm(pass)? => return Err(failure.into()),
-                Err(failure) => {
-                    pass.emit_warning(
-                        "NotSearched",
-                        format!("No clone was announced, so the deletion goes on: {failure}"),
-                    );
-                }
-            }
+            self.log_in(pass, relatives).await.delete(pass).await?;
         }
         // An address must not go back to its pool while a clone may still bring a VM that has it.
         pass.ensure_no_pending_intent()?;
@@ -200,25 +210,23 @@ impl VmReconciler {
         Ok(pass.list(&self.vsphere_clusters, &pass.key().namespace, of_cluster)?.pop())
     }
 
-    async fn connect(&self, pass: &mut Pass, relatives: &Relatives) -> Result<Arc<Session>, Failure> {
+    async fn log_in(&self, pass: &mut Pass, relatives: Relatives) -> VmResource<'_> {
         let object = Arc::clone(pass.object());
         let access = Access {
             server: object.spec.clone.server.as_deref().unwrap_or_default(),
             thumbprint: object.spec.clone.thumbprint.as_deref(),
             cluster: relatives.vsphere_cluster.as_deref(),
         };
-        self.logins.connect(pass, access).await
-    }
-
-    fn work<'a>(
-        &'a self,
-        pass: &'a mut Pass,
-        session: &'a Session,
-        relatives: &'a Relatives,
-        object: &'a VSphereVM,
-    ) -> Work<'a> {
-        let name = object.metadata.name.as_deref().unwrap_or_default();
-        Work { reconciler: self, pass, session, relatives, object, name, is_idle: false }
+        let login = self.logins.connect(pass, access).await;
+        VmResource {
+            reconciler: self,
+            object,
+            relatives,
+            login,
+            earlier: EarlierClone::None,
+            already_read: Vec::new(),
+            has_left_alone: false,
+        }
     }
 }
 
@@ -228,17 +236,40 @@ fn refusal_of_copy(pass: &Pass) -> Result<Option<Failure>, Failure> {
     Ok(refuse_copy(&object.metadata, "VSphereVM")?.filter(|_| object.spec.bios_uuid.is_some()))
 }
 
+impl VmResource<'_> {
+    fn session(&self) -> Result<&Arc<Session>, Failure> {
+        self.login.as_ref().map_err(Failure::clone)
+    }
+
+    /// Fails if the login has failed.
+    fn work<'a>(&'a self, pass: &'a mut Pass) -> Result<Work<'a>, Failure> {
+        let Self { reconciler, object, relatives, .. } = self;
+        let (session, name) = (self.session()?, self.name());
+        Ok(Work { reconciler, pass, session, relatives, object, name, is_idle: false })
+    }
+
+    fn name(&self) -> &str {
+        self.object.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    async fn provision(&mut self, pass: &mut Pass) -> Result<()> {
+        let mut work = self.work(pass)?;
+        let addressed = self.reconciler.claims.ensure(work.pass).await?;
+        let earlier = work.resume_task().await?;
+        work.await_retry()?;
+        self.earlier = earlier;
+        let ensured = pass.ensure(self).await?;
+        let mut work = self.work(pass)?;
+        match ensured {
+            Ensured::Found { resource, .. } => work.adopt(resource, addressed).await,
+            Ensured::Created(task) => Err(work.await_clone(&task)),
+            Ensured::Gone => work.forget_vanished_clone().await,
+        }
+    }
+}
+
 impl Work<'_> {
-    async fn provision(&mut self) -> Result<()> {
-        let addressed = self.reconciler.claims.ensure(self.pass).await?;
-        let earlier = self.resume_task().await?;
-        self.await_retry()?;
-        let mut resource = self.resource(earlier);
-        let vm = match self.pass.ensure(&mut resource).await? {
-            Ensured::Found { resource, .. } => resource,
-            Ensured::Created(task) => return Err(self.await_clone(&task)),
-            Ensured::Gone => return self.forget_vanished_clone().await,
-        };
+    async fn adopt(&mut self, vm: Vm, addressed: Addressed) -> Result<()> {
         let status = self.pass.status_mut();
         (status.vm_ref, status.task_ref) = (Some(vm.moref.to_string()), None);
         if !vm.has_bios_uuid(self.bios_uuid()) {

@@ -7,8 +7,7 @@ use keelson_conditions::Condition;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Result};
 
-use super::Work;
-use super::deletion::REASON;
+use super::{DELETION_REASON, Work};
 use crate::api::{PowerOff, PowerOffMode};
 use crate::vcenter::{PowerState, Vm};
 
@@ -59,7 +58,8 @@ impl Work<'_> {
     async fn force_off(&mut self, vm: &Vm) -> Result<()> {
         let (session, change) = (
             self.session,
-            Change::update("VM", format!("{}: power it off, to destroy it", vm.name), REASON).destructive(),
+            Change::update("VM", format!("{}: power it off, to destroy it", vm.name), DELETION_REASON)
+                .destructive(),
         );
         self.run_task(vm, "power off the VM", change, async |permit| {
             session.power_off(permit, &vm.moref).await
@@ -84,7 +84,7 @@ impl Work<'_> {
             let change = Change::update(
                 "VM",
                 format!("{}: ask its guest to shut down, to destroy it", vm.name),
-                REASON,
+                DELETION_REASON,
             )
             .destructive();
             match self
