@@ -428,6 +428,12 @@ spec:
     - jsonPath: .status.initialization.provisioned
       name: Provisioned
       type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.deprecated.v1beta1.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Synced")].status
       name: Synced
       type: string
@@ -571,8 +577,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, Paused, and
-                  Synced, which holds the error of the last pass.
+                  Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady,
+                  ThumbprintCanonical, Paused, and Synced, which holds the error of the last pass.
                 items:
                   description: One observation about the object.
                   properties:
@@ -730,6 +736,12 @@ spec:
       type: string
     - jsonPath: .status.ready
       name: Provisioned
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
       type: string
     - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
       name: Synced
@@ -920,8 +932,8 @@ spec:
                 properties:
                   conditions:
                     description: >-
-                      Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, Paused, and
-                      Synced, which holds the error of the last pass.
+                      Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady,
+                      ThumbprintCanonical, Paused, and Synced, which holds the error of the last pass.
                     items:
                       description: One observation about the object.
                       properties:
@@ -1165,8 +1177,6 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
-                    required:
-                    - server
                     type: object
                 type: object
             required:
@@ -1306,7 +1316,6 @@ spec:
                           capv-trusted-vcenters.
                         maxLength: 1024
                         type: string
-                    required: []
                     type: object
                 type: object
             required:
@@ -1355,10 +1364,10 @@ spec:
     - jsonPath: .spec.failureDomain
       name: Failure Domain
       type: string
-    - jsonPath: .status.ready
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.deprecated.v1beta1.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
     - jsonPath: .status.conditions[?(@.type=="Synced")].status
@@ -1533,10 +1542,10 @@ spec:
     - jsonPath: .spec.failureDomain
       name: Failure Domain
       type: string
-    - jsonPath: .status.ready
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
     - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
@@ -2430,7 +2439,10 @@ spec:
     - jsonPath: .status.initialization.provisioned
       name: Provisioned
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="VirtualMachineProvisioned")].reason
       name: Reason
       type: string
     - jsonPath: .status.conditions[?(@.type=="Synced")].status
@@ -2722,7 +2734,7 @@ spec:
                         ipAddrs:
                           description: Static addresses with their prefix length, such as "192.0.2.10/24".
                           items:
-                            maxLength: 39
+                            maxLength: 49
                             minLength: 1
                             type: string
                           maxItems: 128
@@ -2749,9 +2761,8 @@ spec:
                         networkName:
                           description: >-
                             The network, by name, inventory path, object ID, NSX segment ID or logical
-                            switch UUID.
+                            switch UUID. It may be empty if the machine's failure domain names the network.
                           maxLength: 2048
-                          minLength: 1
                           type: string
                         routes:
                           description: Static routes through this device.
@@ -2764,7 +2775,7 @@ spec:
                                 type: integer
                               to:
                                 description: The destination address or network.
-                                maxLength: 39
+                                maxLength: 49
                                 minLength: 1
                                 type: string
                               via:
@@ -2811,7 +2822,7 @@ spec:
                           type: integer
                         to:
                           description: The destination address or network.
-                          maxLength: 39
+                          maxLength: 49
                           minLength: 1
                           type: string
                         via:
@@ -3087,7 +3098,7 @@ spec:
             - fieldPath: .pciDevices
               message: each entry needs either vGPUProfile, or both deviceId and vendorId
               optionalOldSelf: true
-              rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile)) || oldSelf.hasValue() && (has(self.pciDevices) ? has(oldSelf.value().pciDevices) && self.pciDevices == oldSelf.value().pciDevices : !has(oldSelf.value().pciDevices))"
+              rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != (has(d.vGPUProfile) && d.vGPUProfile != '')) || oldSelf.hasValue() && (has(self.pciDevices) ? has(oldSelf.value().pciDevices) && self.pciDevices == oldSelf.value().pciDevices : !has(oldSelf.value().pciDevices))"
           status:
             description: What the controller has observed.
             minProperties: 1
@@ -3291,7 +3302,10 @@ spec:
     - jsonPath: .status.ready
       name: Provisioned
       type: string
-    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="VirtualMachineProvisioned")].reason
       name: Reason
       type: string
     - jsonPath: .status.v1beta2.conditions[?(@.type=="Synced")].status
@@ -3568,7 +3582,7 @@ spec:
                         ipAddrs:
                           description: Static addresses with their prefix length, such as "192.0.2.10/24".
                           items:
-                            maxLength: 39
+                            maxLength: 49
                             type: string
                           maxItems: 128
                           type: array
@@ -3592,7 +3606,7 @@ spec:
                         networkName:
                           description: >-
                             The network, by name, inventory path, object ID, NSX segment ID or logical
-                            switch UUID.
+                            switch UUID. It may be empty if the machine's failure domain names the network.
                           maxLength: 2048
                           type: string
                         routes:
@@ -3605,7 +3619,7 @@ spec:
                                 type: integer
                               to:
                                 description: The destination address or network.
-                                maxLength: 39
+                                maxLength: 49
                                 type: string
                               via:
                                 description: The next hop.
@@ -3651,7 +3665,7 @@ spec:
                           type: integer
                         to:
                           description: The destination address or network.
-                          maxLength: 39
+                          maxLength: 49
                           type: string
                         via:
                           description: The next hop.
@@ -3909,7 +3923,7 @@ spec:
             - fieldPath: .pciDevices
               message: each entry needs either vGPUProfile, or both deviceId and vendorId
               optionalOldSelf: true
-              rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile)) || oldSelf.hasValue() && (has(self.pciDevices) ? has(oldSelf.value().pciDevices) && self.pciDevices == oldSelf.value().pciDevices : !has(oldSelf.value().pciDevices))"
+              rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != (has(d.vGPUProfile) && d.vGPUProfile != '')) || oldSelf.hasValue() && (has(self.pciDevices) ? has(oldSelf.value().pciDevices) && self.pciDevices == oldSelf.value().pciDevices : !has(oldSelf.value().pciDevices))"
           status:
             description: What the controller has observed.
             properties:
@@ -4414,7 +4428,7 @@ spec:
                                 ipAddrs:
                                   description: Static addresses with their prefix length, such as "192.0.2.10/24".
                                   items:
-                                    maxLength: 39
+                                    maxLength: 49
                                     minLength: 1
                                     type: string
                                   maxItems: 128
@@ -4441,9 +4455,8 @@ spec:
                                 networkName:
                                   description: >-
                                     The network, by name, inventory path, object ID, NSX segment ID or logical
-                                    switch UUID.
+                                    switch UUID. It may be empty if the machine's failure domain names the network.
                                   maxLength: 2048
-                                  minLength: 1
                                   type: string
                                 routes:
                                   description: Static routes through this device.
@@ -4456,7 +4469,7 @@ spec:
                                         type: integer
                                       to:
                                         description: The destination address or network.
-                                        maxLength: 39
+                                        maxLength: 49
                                         minLength: 1
                                         type: string
                                       via:
@@ -4503,7 +4516,7 @@ spec:
                                   type: integer
                                 to:
                                   description: The destination address or network.
-                                  maxLength: 39
+                                  maxLength: 49
                                   minLength: 1
                                   type: string
                                 via:
@@ -4700,7 +4713,7 @@ spec:
                       rule: "!has(self.guestSoftPowerOffTimeoutSeconds) || self.?powerOffMode.orValue('') == 'trySoft'"
                     - fieldPath: .pciDevices
                       message: each entry needs either vGPUProfile, or both deviceId and vendorId
-                      rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile))"
+                      rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != (has(d.vGPUProfile) && d.vGPUProfile != ''))"
                 type: object
             required:
             - template
@@ -5076,7 +5089,7 @@ spec:
                                 ipAddrs:
                                   description: Static addresses with their prefix length, such as "192.0.2.10/24".
                                   items:
-                                    maxLength: 39
+                                    maxLength: 49
                                     type: string
                                   maxItems: 128
                                   type: array
@@ -5100,7 +5113,7 @@ spec:
                                 networkName:
                                   description: >-
                                     The network, by name, inventory path, object ID, NSX segment ID or logical
-                                    switch UUID.
+                                    switch UUID. It may be empty if the machine's failure domain names the network.
                                   maxLength: 2048
                                   type: string
                                 routes:
@@ -5113,7 +5126,7 @@ spec:
                                         type: integer
                                       to:
                                         description: The destination address or network.
-                                        maxLength: 39
+                                        maxLength: 49
                                         type: string
                                       via:
                                         description: The next hop.
@@ -5159,7 +5172,7 @@ spec:
                                   type: integer
                                 to:
                                   description: The destination address or network.
-                                  maxLength: 39
+                                  maxLength: 49
                                   type: string
                                 via:
                                   description: The next hop.
@@ -5338,7 +5351,7 @@ spec:
                       rule: "!has(self.guestSoftPowerOffTimeout) || self.?powerOffMode.orValue('') == 'trySoft'"
                     - fieldPath: .pciDevices
                       message: each entry needs either vGPUProfile, or both deviceId and vendorId
-                      rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != has(d.vGPUProfile))"
+                      rule: "!has(self.pciDevices) || self.pciDevices.all(d, has(d.deviceId) == has(d.vendorId) && has(d.deviceId) != (has(d.vGPUProfile) && d.vGPUProfile != ''))"
                 type: object
             required:
             - template
@@ -5383,11 +5396,14 @@ spec:
     - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
       name: Cluster
       type: string
-    - jsonPath: .status.ready
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.conditions[?(@.type=="VirtualMachineProvisioned")].reason
       name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="VCenterAvailable")].status
+      name: vCenter
       type: string
     - jsonPath: .status.addresses[0]
       name: Address
@@ -5688,7 +5704,7 @@ spec:
                         ipAddrs:
                           description: Static addresses with their prefix length, such as "192.0.2.10/24".
                           items:
-                            maxLength: 39
+                            maxLength: 49
                             minLength: 1
                             type: string
                           maxItems: 128
@@ -5715,9 +5731,8 @@ spec:
                         networkName:
                           description: >-
                             The network, by name, inventory path, object ID, NSX segment ID or logical
-                            switch UUID.
+                            switch UUID. It may be empty if the machine's failure domain names the network.
                           maxLength: 2048
-                          minLength: 1
                           type: string
                         routes:
                           description: Static routes through this device.
@@ -5730,7 +5745,7 @@ spec:
                                 type: integer
                               to:
                                 description: The destination address or network.
-                                maxLength: 39
+                                maxLength: 49
                                 minLength: 1
                                 type: string
                               via:
@@ -5777,7 +5792,7 @@ spec:
                           type: integer
                         to:
                           description: The destination address or network.
-                          maxLength: 39
+                          maxLength: 49
                           minLength: 1
                           type: string
                         via:
@@ -6251,11 +6266,14 @@ spec:
     - jsonPath: .metadata.labels['cluster\.x-k8s\.io/cluster-name']
       name: Cluster
       type: string
-    - jsonPath: .status.ready
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.v1beta2.conditions[?(@.type=="Ready")].reason
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="VirtualMachineProvisioned")].reason
       name: Reason
+      type: string
+    - jsonPath: .status.v1beta2.conditions[?(@.type=="VCenterAvailable")].status
+      name: vCenter
       type: string
     - jsonPath: .status.addresses[0]
       name: Address
@@ -6553,7 +6571,7 @@ spec:
                         ipAddrs:
                           description: Static addresses with their prefix length, such as "192.0.2.10/24".
                           items:
-                            maxLength: 39
+                            maxLength: 49
                             type: string
                           maxItems: 128
                           type: array
@@ -6577,7 +6595,7 @@ spec:
                         networkName:
                           description: >-
                             The network, by name, inventory path, object ID, NSX segment ID or logical
-                            switch UUID.
+                            switch UUID. It may be empty if the machine's failure domain names the network.
                           maxLength: 2048
                           type: string
                         routes:
@@ -6590,7 +6608,7 @@ spec:
                                 type: integer
                               to:
                                 description: The destination address or network.
-                                maxLength: 39
+                                maxLength: 49
                                 type: string
                               via:
                                 description: The next hop.
@@ -6636,7 +6654,7 @@ spec:
                           type: integer
                         to:
                           description: The destination address or network.
-                          maxLength: 39
+                          maxLength: 49
                           type: string
                         via:
                           description: The next hop.

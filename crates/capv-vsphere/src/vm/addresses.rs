@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use ipnet::IpNet;
 use kube::ResourceExt;
 
 use crate::api::NetworkDevice;
@@ -21,17 +22,12 @@ pub fn assign(device: &mut NetworkDevice, ip: &IPAddress) -> Result<(), Unusable
     let spec = &ip.spec;
     let address: IpAddr =
         spec.address.parse().map_err(|_| unusable(format!("has the invalid address {:?}", spec.address)))?;
-    let prefix =
-        (spec.prefix.filter(|prefix| (0..=if address.is_ipv4() { 32 } else { 128 }).contains(prefix)))
-            .ok_or_else(|| unusable("has no valid prefix".into()))?;
-    if device
-        .ip_addrs
-        .iter()
-        .any(|known| known.split('/').next().and_then(|known| known.parse().ok()) == Some(address))
-    {
+    let with_prefix = spec.prefix.and_then(|prefix| IpNet::new(address, prefix.try_into().ok()?).ok());
+    let with_prefix = with_prefix.ok_or_else(|| unusable("has no valid prefix".into()))?;
+    if device.ip_addrs.iter().any(|known| known.parse::<IpNet>().is_ok_and(|known| known.addr() == address)) {
         return Err(unusable(format!("repeats the address {address}")));
     }
-    device.ip_addrs.push(format!("{address}/{prefix}"));
+    device.ip_addrs.push(with_prefix.to_string());
 
     if spec.gateway.is_empty() {
         return Ok(());
