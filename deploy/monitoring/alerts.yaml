@@ -7,7 +7,7 @@ spec:
     - name: keelson
       rules:
         - alert: KeelsonPassesFailing
-          # The window outlasts the longest backoff, and `for` outlasts the window, so one error is no alert.
+          # The window is longer than the longest backoff. `for` is longer than the window, so a single error does not fire.
           expr: sum by (namespace, controller) (increase(controller_runtime_reconcile_errors_total{job="keelson-metrics"}[12m])) > 0
           for: 30m
           labels: {severity: warning}
@@ -25,4 +25,4 @@ spec:
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: No replica in {{ $labels.namespace }} leads, so no machine is created or destroyed.
+            summary: No replica in {{ $labels.namespace }} is the leader, so no machine can be created or destroyed.

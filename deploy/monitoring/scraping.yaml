@@ -26,5 +26,5 @@ spec:
       # Prometheus's own service account, which must be allowed to get the URL /metrics.
       bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       tlsConfig:
-        # Each process signs a certificate of its own.
+        # The metrics endpoint has a self-signed certificate.
         insecureSkipVerify: true

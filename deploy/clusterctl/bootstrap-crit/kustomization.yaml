@@ -1,4 +1,4 @@
-# Half of the base. It keeps the Go provider's namespace, names and lease.
+# The bootstrap controller of the base, without the control-plane controller. It keeps the Go provider's namespace, names and lease.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,4 +1,4 @@
-# The Go provider's contract is one that today's clusterctl cannot upgrade from.
+# The Go provider's releases are not listed, because clusterctl cannot upgrade from their contract version.
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:

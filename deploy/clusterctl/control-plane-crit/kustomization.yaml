@@ -1,4 +1,5 @@
-# The other half. clusterctl upgrades and deletes by label, so it shares no object with bootstrap-crit.
+# The control-plane controller of the base. It shares no object with bootstrap-crit, because clusterctl upgrades
+# and deletes a provider's objects by label.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

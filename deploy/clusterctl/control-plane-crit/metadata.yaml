@@ -1,4 +1,4 @@
-# The Go provider had no control-plane half of its own.
+# The Go provider was never released as a separate control-plane provider.
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:

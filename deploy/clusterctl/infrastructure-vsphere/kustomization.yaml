@@ -14,8 +14,8 @@ patches:
       - op: add
         path: /spec/template/spec/containers/0/args/-
         value: --feature-gates=NodeAntiAffinity=${EXP_NODE_ANTI_AFFINITY:=false}
-      # The controller makes the list of trusted vCenters from these. As a component, the list would be
-      # deleted by `clusterctl upgrade`.
+      # The controller creates the ConfigMap of trusted vCenters from these variables. The ConfigMap is not
+      # part of the components, because `clusterctl upgrade` would delete it.
       - op: add
         path: /spec/template/spec/containers/0/env/-
         value:

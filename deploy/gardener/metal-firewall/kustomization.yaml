@@ -1,4 +1,4 @@
-# The one template of the Helm chart. gardenlet makes the namespace.
+# The Helm chart's only template. gardenlet creates the namespace.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,4 +1,4 @@
-# For Gardener v1.96 or later. "With Gardener" in the manual has the form for an older one.
+# For Gardener v1.96 or later. "With Gardener" in the manual has the form for older versions.
 apiVersion: core.gardener.cloud/v1
 kind: ControllerDeployment
 metadata:
@@ -6,7 +6,7 @@ metadata:
 helm:
   rawChart: ${CHART}
   values:
-    # Right beside provider-metal v0.19 or later. Read "Choose the mode" in the manual before you change it.
+    # Correct for provider-metal v0.19 or later. Read "Choose the mode" in the manual before you change it.
     mode: external
 ---
 apiVersion: core.gardener.cloud/v1beta1

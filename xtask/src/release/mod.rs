@@ -4,6 +4,7 @@ mod clusterctl;
 mod gardener;
 mod images;
 mod render;
+mod variables;
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};

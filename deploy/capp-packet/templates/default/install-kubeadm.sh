@@ -1,8 +1,9 @@
 #!/bin/bash
-# Installs the Machine's version of Kubernetes, and has containerd agree with it.
+# Installs the Machine's version of Kubernetes, and sets the cgroup driver and pause image of containerd to match.
 set -euo pipefail
+packages="${KUBERNETES_PACKAGES_URL:=https://pkgs.k8s.io}"
 version=$(tr -d v <<<'{{ .kubernetesVersion }}')
-repository="${KUBERNETES_PACKAGES_URL:=https://pkgs.k8s.io}/core:/stable:/v$(cut -d. -f1,2 <<<"$version")/deb"
+repository="$packages/core:/stable:/v$(cut -d. -f1,2 <<<"$version")/deb"
 
 mkdir -p /etc/apt/keyrings /etc/containerd
 curl -fsSL --retry 5 --output /etc/apt/keyrings/kubernetes.asc "$repository/Release.key"

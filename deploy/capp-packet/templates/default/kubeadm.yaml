@@ -34,7 +34,7 @@ spec:
     preKubeadmCommands:
       - /opt/cluster/prepare-host
       - /opt/cluster/install-kubeadm
-      # Only the first host has this file. The others must reach that one through the endpoint.
+      # Only the first host has this file. A joining host must not take the address yet: it reaches the first host there.
       - test ! -e /run/kubeadm/kubeadm.yaml || /opt/cluster/hold-endpoint
     postKubeadmCommands:
       - /opt/cluster/hold-endpoint

@@ -1,4 +1,4 @@
-# The cloud provider moves the control plane's address.
+# The cloud provider (CPEM) keeps the control plane's elastic IP on a healthy host.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

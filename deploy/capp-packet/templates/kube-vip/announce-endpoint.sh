@@ -1,10 +1,12 @@
 #!/bin/bash
 # Runs kube-vip, which announces the elastic IP to this host's BGP neighbours.
 set -euo pipefail
+metadata_service="${METAL_METADATA_URL:=https://metadata.platformequinix.com}"
+image="${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip}:${KUBE_VIP_VERSION:=v0.8.1}"
 
 # The neighbours appear once the controller has enabled BGP on this device.
 for _ in {1..120}; do
-  metadata=$(curl -fsSL "${METAL_METADATA_URL:=https://metadata.platformequinix.com}/metadata") &&
+  metadata=$(curl -fsSL "$metadata_service/metadata") &&
     session=$(jq --exit-status 'first(.bgp_neighbors[]? | select(.address_family == 4))' <<<"$metadata") &&
     break
   sleep 5
@@ -12,7 +14,7 @@ done
 gateway=$(jq -r 'first(.network.addresses[] | select(.address_family == 4 and (.public | not))).gateway' <<<"$metadata")
 field() { jq -r "$1" <<<"$session"; }
 
-# The neighbours answer only on the private network.
+# The neighbours are reachable only through the private network.
 cat >/etc/systemd/system/bgp-routes.service <<UNIT
 [Unit]
 After=network-online.target
@@ -28,7 +30,6 @@ WantedBy=multi-user.target
 UNIT
 systemctl enable --now bgp-routes.service
 
-image="${KUBE_VIP_IMAGE:=ghcr.io/kube-vip/kube-vip}:${KUBE_VIP_VERSION:=v0.8.1}"
 ctr image pull "$image"
 pod=$(ctr run --rm --net-host "$image" kube-vip /kube-vip manifest pod \
   --controlplane --bgp --interface lo --cidr 32 --vip '{{ .controlPlaneEndpoint }}' \

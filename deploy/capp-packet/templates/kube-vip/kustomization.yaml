@@ -1,4 +1,4 @@
-# kube-vip announces the control plane's address by BGP.
+# kube-vip announces the control plane's elastic IP by BGP.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -36,7 +36,7 @@ spec:
       required: true
       schema:
         openAPIV3Schema:
-          description: The vCenter.
+          description: The vCenter's address, and the thumbprint of its certificate. The thumbprint may be empty.
           type: object
           required: [url, thumbprint]
           properties:
@@ -46,31 +46,31 @@ spec:
       required: true
       schema:
         openAPIV3Schema:
-          description: The Secret with its username and password.
+          description: The name of the Secret that has the vCenter username and password.
           type: string
     - name: controlPlaneIpAddr
       required: true
       schema:
         openAPIV3Schema:
-          description: The control plane's address.
+          description: The IP address of the control plane endpoint.
           type: string
     - name: controlPlanePort
       required: true
       schema:
         openAPIV3Schema:
-          description: The control plane's port.
+          description: The port of the control plane endpoint.
           type: integer
     - name: kubeVipPodManifest
       required: true
       schema:
         openAPIV3Schema:
-          description: The static Pod that holds that address.
+          description: The manifest of the kube-vip static Pod, which serves the endpoint.
           type: string
     - name: sshKey
       required: false
       schema:
         openAPIV3Schema:
-          description: A public key for the user capv.
+          description: An SSH public key for the user capv.
           type: string
   patches:
     - name: vcenter
@@ -86,7 +86,7 @@ spec:
               valueFrom:
                 template: |
                   server: {{ quote .infraServer.url }}
-                  thumbprint: {{ quote .infraServer.thumbprint }}
+                  {{ with .infraServer.thumbprint }}thumbprint: {{ quote . }}{{ end }}
                   identityRef: {kind: Secret, name: {{ quote .credsSecretName }}}
                   controlPlaneEndpoint: {host: {{ quote .controlPlaneIpAddr }}, port: {{ .controlPlanePort }}}
     - name: kube-vip
@@ -103,7 +103,10 @@ spec:
                 template: |
                   path: /etc/kubernetes/manifests/kube-vip.yaml
                   permissions: "0644"
-                  content: {{ quote .kubeVipPodManifest }}
+                  content: {{ .kubeVipPodManifest | replace "/etc/hosts.unused" "/etc/hosts" | quote }}
+            - op: add
+              path: /spec/template/spec/kubeadmConfigSpec/files/-
+              value: {path: /etc/kube-vip.hosts, permissions: "0644", content: "127.0.0.1 localhost kubernetes\n"}
     - name: ssh
       enabledIf: "{{ if .sshKey }}true{{ end }}"
       definitions:

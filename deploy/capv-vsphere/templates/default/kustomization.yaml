@@ -1,4 +1,4 @@
-# kube-vip holds the control plane's address.
+# kube-vip serves the control plane endpoint.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -12,6 +12,9 @@ patches:
       - op: add
         path: /spec/kubeadmConfigSpec/files/0
         value: {path: /etc/kubernetes/manifests/kube-vip.yaml, permissions: "0644", content: pod}
+      - op: add
+        path: /spec/kubeadmConfigSpec/files/1
+        value: {path: /etc/kube-vip.hosts, permissions: "0644", content: "127.0.0.1 localhost kubernetes\n"}
 
 replacements:
   - source: {kind: ConfigMap, name: kube-vip, fieldPath: data.pod}

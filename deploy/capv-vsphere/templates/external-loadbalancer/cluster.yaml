@@ -23,7 +23,7 @@ metadata:
   name: ${CLUSTER_NAME}
 spec:
   server: ${VSPHERE_SERVER}
-  thumbprint: ${VSPHERE_TLS_THUMBPRINT}
+  thumbprint: ${VSPHERE_TLS_THUMBPRINT:=}
   identityRef:
     kind: Secret
     name: ${CLUSTER_NAME}

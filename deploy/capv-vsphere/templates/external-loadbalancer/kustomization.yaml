@@ -1,4 +1,4 @@
-# The control plane's address is a load balancer of yours.
+# The control plane endpoint is a load balancer that the user provides.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

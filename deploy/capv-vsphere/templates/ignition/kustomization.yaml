@@ -1,4 +1,4 @@
-# For Flatcar. Cluster API needs EXP_KUBEADM_BOOTSTRAP_FORMAT_IGNITION=true.
+# Ignition bootstrap data, for Flatcar. Cluster API needs EXP_KUBEADM_BOOTSTRAP_FORMAT_IGNITION=true.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Flatcar has no cloud-init to read the VM's metadata. kubeadm then takes the host's name for the Node.
+# Sets the hostname from the VM's metadata, because Flatcar has no cloud-init. kubeadm names the Node after the host.
 set -euo pipefail
 PATH=$PATH:/usr/share/oem/bin:/oem/bin
 

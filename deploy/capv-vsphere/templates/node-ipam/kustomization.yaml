@@ -1,4 +1,4 @@
-# Nodes take their addresses from an IPAM pool, and not from DHCP.
+# Nodes take their addresses from an IPAM pool instead of DHCP.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,15 +1,16 @@
 #!/bin/bash
-# Installs crit, and a kubelet as crit expects it. No package repository has these versions any more.
+# Installs crit and the kubelet. It downloads binaries, because no package repository has the versions that crit supports.
 set -euo pipefail
-kubernetes="${KUBERNETES_BINARIES_URL:=https://dl.k8s.io}/release/{{ .kubernetesVersion }}/bin/linux/amd64"
+binaries="${KUBERNETES_BINARIES_URL:=https://dl.k8s.io}"
+releases="${CRIT_URL:=https://github.com/criticalstack/crit/releases/download}"
 version="${CRIT_VERSION:=1.0.9}"
+kubernetes="$binaries/release/{{ .kubernetesVersion }}/bin/linux/amd64"
 
 for program in kubelet kubectl; do
   curl -fsSL --retry 5 --output "/usr/bin/$program" "$kubernetes/$program"
   chmod +x "/usr/bin/$program"
 done
-curl -fsSL --retry 5 \
-  "${CRIT_URL:=https://github.com/criticalstack/crit/releases/download}/v$version/crit_$version"_Linux_x86_64.tar.gz |
+curl -fsSL --retry 5 "$releases/v$version/crit_$version"_Linux_x86_64.tar.gz |
   tar -xz -C /usr/local/bin crit
 
 device=$(cloud-init query v1.instance_id)

@@ -1,4 +1,4 @@
-# crit and e2d on Equinix Metal.
+# A cluster that crit bootstraps, with etcd run by e2d, on Equinix Metal.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

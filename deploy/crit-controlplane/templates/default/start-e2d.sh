@@ -1,19 +1,22 @@
 #!/bin/bash
-# Starts this host's etcd member. e2d cannot discover peers on Metal, so Metal's API is asked for them.
+# Starts this host's etcd member. e2d cannot discover peers on Metal, so this script lists them through Metal's API.
 set -euo pipefail
-# The controller writes this file, so that the size follows the plane's replicas.
-size=$(cat /var/lib/crit/e2d-size)
+releases="${E2D_URL:=https://github.com/criticalstack/e2d/releases/download}"
 version="${E2D_VERSION:=0.4.14}"
+api="${METAL_API_URL:=https://api.equinix.com/metal/v1}"
+project="${PROJECT_ID}"
+cluster="${CLUSTER_NAME}"
+# The controller writes this file, so that the size follows the CritControlPlane's replicas.
+size=$(cat /var/lib/crit/e2d-size)
 pki=/etc/kubernetes/pki/etcd
 
-curl -fsSL --retry 5 \
-  "${E2D_URL:=https://github.com/criticalstack/e2d/releases/download}/v$version/e2d_$version"_Linux_x86_64.tar.gz |
+curl -fsSL --retry 5 "$releases/v$version/e2d_$version"_Linux_x86_64.tar.gz |
   tar -xz -C /usr/local/bin e2d
 
 list_peers() {
   curl -fsS --get --header @<(echo 'X-Auth-Token: {{ .apiKey }}') \
-    --data-urlencode "tag=capp:cluster-id:${CLUSTER_NAME}" --data per_page=1000 \
-    "${METAL_API_URL:=https://api.equinix.com/metal/v1}/projects/${PROJECT_ID}/devices" |
+    --data-urlencode "tag=capp:cluster-id:$cluster" --data per_page=1000 \
+    "$api/projects/$project/devices" |
     jq -r '.devices[] | select(.tags | index("kubernetes.io/role:master"))
       | first(.ip_addresses[] | select(.management and .public and .address_family == 4)).address + ":7980"'
 }

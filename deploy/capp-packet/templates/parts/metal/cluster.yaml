@@ -36,7 +36,7 @@ spec:
       machineType: ${CONTROLPLANE_NODE_TYPE}
       os: ${NODE_OS:=ubuntu_20_04}
       billingCycle: hourly
-      sshKeys: ["${SSH_KEY}"]
+      sshKeys: ["${SSH_KEY:=}"]
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta1
 kind: PacketMachineTemplate
@@ -48,7 +48,7 @@ spec:
       machineType: ${WORKER_NODE_TYPE}
       os: ${NODE_OS:=ubuntu_20_04}
       billingCycle: hourly
-      sshKeys: ["${SSH_KEY}"]
+      sshKeys: ["${SSH_KEY:=}"]
 ---
 apiVersion: cluster.x-k8s.io/v1beta2
 kind: MachineDeployment

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Metal routes the elastic IP to one host at a time, and that host must know it as its own.
+# Adds the elastic IP to the loopback interface, so that this host accepts traffic when Metal routes the IP to it.
 set -euo pipefail
 
 cat >/etc/systemd/system/control-plane-endpoint.service <<'UNIT'

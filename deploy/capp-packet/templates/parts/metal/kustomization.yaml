@@ -1,5 +1,5 @@
-# A cluster on Equinix Metal, whatever bootstraps it. clusterctl fills in the scripts' variables, and
-# capp-packet their Go actions.
+# The parts of a cluster on Equinix Metal that do not depend on the bootstrap provider. In the scripts,
+# clusterctl fills in the variables and capp-packet fills in the Go template actions.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

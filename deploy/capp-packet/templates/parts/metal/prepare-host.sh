@@ -1,5 +1,5 @@
 #!/bin/bash
-# Gives a stock Ubuntu what any kubelet needs.
+# Prepares a stock Ubuntu for the kubelet: no swap, kernel modules, sysctls and containerd.
 set -euo pipefail
 
 swapoff --all

@@ -20,8 +20,8 @@ spec:
     - kind: ConfigMap
       name: ${CLUSTER_NAME}-cloud-provider
 ---
-# The storage driver's file needs both backslashes and double quotes escaped, and clusterctl makes only one
-# replacement in a value. So each gets the one that it is likely to need, and a release refuses the other.
+# csi-vsphere.conf needs both backslashes and double quotes escaped, but clusterctl can replace only one of them
+# in a value. Each variable escapes the more likely one. The release adds a check that refuses the other.
 apiVersion: v1
 kind: Secret
 type: addons.cluster.x-k8s.io/resource-set
@@ -35,8 +35,8 @@ stringData:
       name: cloud-provider-vsphere-credentials
       namespace: kube-system
     stringData:
-      ${VSPHERE_SERVER}.username: ${VSPHERE_USERNAME}
-      ${VSPHERE_SERVER}.password: ${VSPHERE_PASSWORD}
+      "${VSPHERE_SERVER}.username": ${VSPHERE_USERNAME}
+      "${VSPHERE_SERVER}.password": ${VSPHERE_PASSWORD}
   storage-driver: |
     apiVersion: v1
     kind: Namespace
@@ -54,6 +54,6 @@ stringData:
         thumbprint = "${VSPHERE_TLS_THUMBPRINT}"
 
         [VirtualCenter "${VSPHERE_SERVER}"]
-        datacenters = "${VSPHERE_DATACENTER}"
+        datacenters = "${VSPHERE_DATACENTER//"/\"}"
         user = "${VSPHERE_USERNAME//\\/\\\\}"
         password = "${VSPHERE_PASSWORD//"/\"}"

@@ -36,12 +36,13 @@ data:
     global:
       secretName: cloud-provider-vsphere-credentials
       secretNamespace: kube-system
-      thumbprint: "${VSPHERE_TLS_THUMBPRINT}"
+      thumbprint: ${VSPHERE_TLS_THUMBPRINT}
     vcenter:
       "${VSPHERE_SERVER}":
-        server: "${VSPHERE_SERVER}"
+        server: ${VSPHERE_SERVER}
         port: 443
-        datacenters: ["${VSPHERE_DATACENTER}"]
+        datacenters:
+          - ${VSPHERE_DATACENTER}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -55,7 +56,7 @@ spec:
     spec:
       serviceAccountName: cloud-controller-manager
       priorityClassName: system-node-critical
-      # No node is ready, and no pod network is up, until this has run.
+      # The pod network cannot start until the cloud provider has initialised the nodes.
       hostNetwork: true
       tolerations:
         - {operator: Exists, effect: NoSchedule}

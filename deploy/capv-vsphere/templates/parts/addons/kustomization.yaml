@@ -1,4 +1,4 @@
-# The cluster's credentials, and what the workload cluster needs to use them.
+# The cluster's vCenter credentials, and the cloud provider and CSI settings for the workload cluster.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

@@ -1,3 +1,4 @@
+# The node templates of a ClusterClass.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

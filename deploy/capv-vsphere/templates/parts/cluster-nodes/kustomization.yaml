@@ -1,3 +1,4 @@
+# The nodes of a cluster that has no ClusterClass.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
@@ -14,7 +15,7 @@ patches:
         value:
           - name: capv
             sudo: ALL=(ALL) NOPASSWD:ALL
-            sshAuthorizedKeys: ["${VSPHERE_SSH_AUTHORIZED_KEY}"]
+            sshAuthorizedKeys: ["${VSPHERE_SSH_AUTHORIZED_KEY:=}"]
   - target: {kind: KubeadmConfigTemplate}
     patch: |-
       - op: add
@@ -22,4 +23,4 @@ patches:
         value:
           - name: capv
             sudo: ALL=(ALL) NOPASSWD:ALL
-            sshAuthorizedKeys: ["${VSPHERE_SSH_AUTHORIZED_KEY}"]
+            sshAuthorizedKeys: ["${VSPHERE_SSH_AUTHORIZED_KEY:=}"]

@@ -32,7 +32,11 @@ spec:
           add: [NET_ADMIN, NET_RAW]
       volumeMounts:
         - {name: kubeconfig, mountPath: /etc/kubernetes/admin.conf}
+        - {name: hosts, mountPath: '/etc/hosts', readOnly: true}
   volumes:
     - name: kubeconfig
-      # One line, which prepare-kube-vip edits.
+      # Keep this on one line: prepare-kube-vip edits it with sed.
       hostPath: {path: /etc/kubernetes/admin.conf}
+    # Kubelets 1.29 to 1.31 ignore hostAliases until an external cloud provider has given the node an address.
+    - name: hosts
+      hostPath: {path: /etc/kube-vip.hosts, type: FileOrCreate}

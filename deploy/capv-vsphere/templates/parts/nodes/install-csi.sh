@@ -1,14 +1,15 @@
 #!/bin/bash
-# Installs the storage driver from its own release. A ClusterResourceSet brings its credentials.
+# Installs the vSphere CSI driver from the driver's release. A ClusterResourceSet supplies its credentials.
 set -euo pipefail
 export KUBECONFIG=/etc/kubernetes/admin.conf
 source="${VSPHERE_CSI_URL:=https://raw.githubusercontent.com/kubernetes-sigs/vsphere-csi-driver}"
-manifests="$source/${VSPHERE_CSI_VERSION:=v3.5.0}/manifests/vanilla"
+version="${VSPHERE_CSI_VERSION:=v3.5.0}"
+manifests="$source/$version/manifests/vanilla"
 
-# A later host must not undo an upgrade.
+# Do nothing if the driver is installed, so that a host that joins later does not undo an upgrade.
 kubectl --namespace vmware-system-csi get daemonset vsphere-csi-node >/dev/null 2>&1 && exit 0
 for _ in {1..60}; do
-  # The release asks for three replicas, each on a control-plane host of its own.
+  # The manifest asks for three replicas on separate control-plane hosts, which a small cluster lacks.
   kubectl apply --filename "$manifests/namespace.yaml" --filename "$manifests/vsphere-csi-driver.yaml" &&
     kubectl --namespace vmware-system-csi scale deployment vsphere-csi-controller --replicas=1 &&
     exit 0

@@ -1,4 +1,4 @@
-# What the nodes of a cluster and of a class have in common. Each puts its own name in front of these.
+# The node settings that clusters and the ClusterClass share. Each overlay prefixes the names with its own.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

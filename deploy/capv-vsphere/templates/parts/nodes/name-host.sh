@@ -1,5 +1,5 @@
 #!/bin/bash
-# Gives the host the name of its VM, by which the cloud provider finds it.
+# Sets the hostname to the VM's name, because the cloud provider looks up the VM by hostname.
 set -euo pipefail
 
 hostnamectl set-hostname "$1"

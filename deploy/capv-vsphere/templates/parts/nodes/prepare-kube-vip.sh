@@ -1,6 +1,6 @@
 #!/bin/bash
-# From Kubernetes 1.29, admin.conf has no rights until kubeadm has reached the endpoint, which kube-vip
-# must first bring up. So on the first host kube-vip gets the credentials that need no grant.
+# From Kubernetes 1.29, admin.conf has no permissions until kubeadm has reached the endpoint. But kube-vip needs
+# permissions to bring up that endpoint. So on the first host kube-vip uses super-admin.conf, which bypasses RBAC.
 set -euo pipefail
 pod=/etc/kubernetes/manifests/kube-vip.yaml
 
