@@ -16,7 +16,7 @@ spec:
         control-plane: controller-manager
     spec:
       serviceAccountName: cluster-api-provider-packet-controller-manager
-      # Longer than --shutdown-timeout, so that running passes end and the lease is released.
+      # Longer than --shutdown-timeout, so that running reconciles can finish and the lease is released.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
@@ -44,7 +44,7 @@ spec:
             - secretRef:
                 name: cluster-api-provider-packet-manager-api-credentials
           volumeMounts:
-            # Unlike the environment, a mounted Secret follows a rotation of the key.
+            # A mounted Secret is updated when the key is rotated. An environment variable is not.
             - name: credentials
               mountPath: /etc/capp
               readOnly: true

@@ -1,4 +1,4 @@
-# Use this as a base: point `images` at your own build, and create the credentials beside it:
+# Use this as a base: point `images` at your own build, and create the credentials Secret:
 #
 #   kubectl --namespace cluster-api-provider-packet-system create secret generic \
 #     cluster-api-provider-packet-manager-api-credentials --from-file=PACKET_API_KEY=<file>
@@ -8,7 +8,7 @@ kind: Kustomization
 namespace: cluster-api-provider-packet-system
 
 labels:
-  # A Deployment's selector cannot change, and the Go provider's has this label.
+  # The Go provider's Deployment selects on this label, and a selector is immutable.
   - includeSelectors: true
     pairs:
       cluster.x-k8s.io/provider: infrastructure-packet

@@ -16,7 +16,7 @@ spec:
         control-plane: controller-manager
     spec:
       serviceAccountName: capv-manager
-      # Longer than --shutdown-timeout, so that running passes end and the lease is released.
+      # Longer than --shutdown-timeout, so that running reconciles can finish and the lease is released.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true
@@ -40,7 +40,7 @@ spec:
                 fieldRef:
                   fieldPath: metadata.namespace
           volumeMounts:
-            # The whole directory, since a file mounted by subPath would never see a new password.
+            # Mount the whole directory. A file that is mounted by subPath is not updated when the password changes.
             - name: manager-bootstrap-credentials
               mountPath: /etc/capv
               readOnly: true
@@ -76,7 +76,7 @@ spec:
         - name: manager-bootstrap-credentials
           secret:
             secretName: capv-manager-bootstrap-credentials
-            # Clusters that all have an identityRef need no default credentials.
+            # The default credentials are not needed if every cluster has an identityRef.
             optional: true
         - name: cert
           secret:

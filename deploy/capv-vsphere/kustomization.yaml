@@ -5,7 +5,7 @@
 #   kubectl --namespace capv-system create secret generic \
 #     capv-manager-bootstrap-credentials --from-file=credentials.yaml=<file>
 #
-# Those credentials, and a VSphereClusterIdentity's, go only to the vCenters of this list:
+# The controller sends those credentials, and a VSphereClusterIdentity's, only to the vCenters in this ConfigMap:
 #
 #   kubectl --namespace capv-system create configmap capv-trusted-vcenters \
 #     --from-literal=main='{server: <host>, thumbprint: "<thumbprint>"}'
@@ -15,7 +15,7 @@ kind: Kustomization
 namespace: capv-system
 
 labels:
-  # A Deployment's selector cannot change, and the Go provider's has this label.
+  # The Go provider's Deployment selects on this label, and a selector is immutable.
   - includeSelectors: true
     pairs:
       cluster.x-k8s.io/provider: infrastructure-vsphere

@@ -1,5 +1,5 @@
-# Keeps the specs of templates from changing. A rule in the CRD could not: Cluster API's topology
-# controller detects a change by a dry run against the old machine template, and that must pass.
+# Makes the specs of templates immutable. A CEL rule in the CRD cannot do this, because it cannot exempt dry runs.
+# Cluster API's topology controller detects a change by a dry-run update of the old machine template.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -41,7 +41,7 @@ rules:
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddressclaims]
     verbs: [delete]
-  # None is deleted. The API server asks for that right to remove the owners that the Go controller set.
+  # The controller never deletes these. It needs `delete` to remove the owner references that the Go controller set.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [vspherefailuredomains]
     verbs: [get, list, watch, patch, delete]
@@ -61,11 +61,11 @@ rules:
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddresses]
     verbs: [get, list, watch]
-  # An identity allows namespaces by their labels.
+  # A VSphereClusterIdentity selects its allowed namespaces by label.
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
-  # Bootstrap data and kubeconfigs are read. Credentials are also adopted, and a cluster's own are deleted with it.
+  # To read bootstrap data and kubeconfigs, to adopt credentials Secrets, and to delete a cluster's Secret with it.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, patch, delete]
@@ -76,7 +76,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # To check who asks for /metrics.
+  # To authenticate and authorise requests for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -124,7 +124,7 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  # Not capv-manager-rolebinding: the Go provider's refers to another role, and that cannot change.
+  # The Go provider's capv-manager-rolebinding has another roleRef, which is immutable. So this name differs.
   name: capv-manager
 roleRef:
   apiGroup: rbac.authorization.k8s.io
@@ -143,7 +143,7 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, create, update]
-  # To start the list of trusted vCenters with --initial-vcenter.
+  # To create the ConfigMap of trusted vCenters from --initial-vcenter.
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create]

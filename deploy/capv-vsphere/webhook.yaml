@@ -6,7 +6,7 @@ metadata:
   name: capv-webhook-service
 spec:
   selector:
-    # During a takeover the Go provider's pod has the other labels too.
+    # Only this label tells our pod from the Go provider's during a takeover.
     app.kubernetes.io/part-of: keelson
   ports:
     - port: 443

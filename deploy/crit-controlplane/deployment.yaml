@@ -7,7 +7,7 @@ metadata:
     control-plane: controller-manager
 spec:
   replicas: 1
-  # A selector cannot change, and the Go provider's has the provider label.
+  # The Go provider's Deployment selects on the provider label, and a selector is immutable.
   selector:
     matchLabels:
       cluster.x-k8s.io/provider: bootstrap-crit
@@ -20,7 +20,7 @@ spec:
         control-plane: controller-manager
     spec:
       serviceAccountName: cabpc-controller-manager
-      # Longer than --shutdown-timeout, so that running passes end and the lease is released.
+      # Longer than --shutdown-timeout, so that running reconciles can finish and the lease is released.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true

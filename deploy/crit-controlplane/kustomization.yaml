@@ -4,7 +4,7 @@ kind: Kustomization
 
 namespace: cabpc-system
 
-# No common provider label: it would overwrite that of the control plane's CRD.
+# There is no common provider label, because it would overwrite the label of the CritControlPlane CRD.
 resources:
   - namespace.yaml
   - crds.yaml

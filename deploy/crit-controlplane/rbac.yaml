@@ -15,14 +15,14 @@ rules:
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [critcontrolplanes/status]
     verbs: [patch]
-  # To set blockOwnerDeletion on what a plane owns.
+  # To set blockOwnerDeletion on the objects that a CritControlPlane owns.
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [critcontrolplanes/finalizers]
     verbs: [update]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [get, list, watch, create, patch, delete]
-  # The UpToDate condition.
+  # To set the Machines' UpToDate condition.
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines/status]
     verbs: [patch]
@@ -32,7 +32,7 @@ rules:
   - apiGroups: [bootstrap.cluster.x-k8s.io]
     resources: [critconfigs]
     verbs: [get, list, watch, create, delete]
-  # Machine templates and their clones, of whichever provider a plane names.
+  # Machine templates and their clones, of any infrastructure provider.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: ["*"]
     verbs: [get, list, create, patch, delete]
@@ -40,8 +40,8 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]
-  # Certificates and the kubeconfig. None is ever deleted, but an API server that enforces owner
-  # permissions asks for that right before it lets a certificate's owner be changed.
+  # Certificates and the kubeconfig. The controller never deletes a Secret. Some API servers require
+  # `delete` to change an object's owner references.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]
@@ -77,8 +77,8 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines, machinepools]
     verbs: [get, list, watch]
-  # Bootstrap data, and the certificates and kubeconfig that it is made with. `delete` is again only
-  # for changing a certificate's owner.
+  # Bootstrap data, and the certificates and kubeconfig that go into it. `delete` is needed only
+  # to change a certificate's owner references.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]
@@ -104,7 +104,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # To check who asks for /metrics.
+  # To authenticate and authorise requests for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

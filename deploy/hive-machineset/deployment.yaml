@@ -10,9 +10,9 @@ spec:
         app.kubernetes.io/part-of: keelson
     spec:
       serviceAccountName: hive-machineset
-      # Longer than --shutdown-timeout, so that running passes end and the lease is released.
+      # Longer than --shutdown-timeout, so that running reconciles can finish and the lease is released.
       terminationGracePeriodSeconds: 30
-      # No user is named: OpenShift assigns one from the namespace's range, and refuses any other.
+      # runAsUser is not set. OpenShift assigns a user from the namespace's range, and refuses any other.
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -27,7 +27,7 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
-            # Where Hive runs. Its other settings are not inherited either, so repeat here those that it has:
+            # Hive's namespace. Hive's own settings are not inherited, so repeat any of these that Hive has:
             # HIVE_AWS_SERVICE_PROVIDER_CREDENTIALS_SECRET, MACHINEPOOL_POLL_INTERVAL and the proxy variables.
             - name: HIVE_NS
               value: hive

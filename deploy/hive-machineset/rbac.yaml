@@ -17,7 +17,7 @@ rules:
   - apiGroups: [hive.openshift.io]
     resources: [clusterdeployments]
     verbs: [get, list, watch]
-  # Kubeconfigs and AWS credentials are read by name. The watch is on metadata, and notices a rotation.
+  # Kubeconfigs and AWS credentials are read by name. A metadata-only watch notices when they are rotated.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]
@@ -35,7 +35,7 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # To check who asks for /metrics.
+  # To authenticate and authorise requests for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

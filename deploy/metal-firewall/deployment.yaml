@@ -11,14 +11,14 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/part-of: keelson
-        # A seed's network policies let nothing else through.
+        # A seed's network policies block all traffic that these labels do not allow.
         networking.gardener.cloud/to-dns: allowed
         networking.gardener.cloud/to-private-networks: allowed
         networking.gardener.cloud/to-public-networks: allowed
         networking.gardener.cloud/to-runtime-apiserver: allowed
     spec:
       serviceAccountName: metal-firewall
-      # Longer than --shutdown-timeout, so that running passes end and the lease is released.
+      # Longer than --shutdown-timeout, so that running reconciles can finish and the lease is released.
       terminationGracePeriodSeconds: 30
       securityContext:
         runAsNonRoot: true

@@ -1,5 +1,5 @@
-# Use this as a base: point `images` at your own build, and name the mode beside it. The base has none,
-# since either wrong guess does harm; docs/providers/metal-firewall.md says how to choose.
+# Use this as a base: point `images` at your own build, and set the mode in a ConfigMap. There is no default,
+# because the wrong mode does harm; docs/providers/metal-firewall.md says how to choose.
 #
 #   kubectl --namespace extension-metal-firewall create configmap metal-firewall --from-literal=mode=external
 apiVersion: kustomize.config.k8s.io/v1beta1

@@ -17,7 +17,7 @@ rules:
   - apiGroups: [extensions.gardener.cloud]
     resources: [clusters]
     verbs: [get, list, watch]
-  # Credentials and certificate authorities are read; a migration takes a finalizer off machine classes.
+  # To read credentials and certificate authorities, and to remove a finalizer from machine-class Secrets in a migration.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, patch]
@@ -33,14 +33,14 @@ rules:
     resources: [firewalldeployments]
     resourceNames: [shoot-firewall]
     verbs: [patch]
-  # What firewall-controller-manager leaves behind when a shoot is deleted.
+  # To delete the webhook configurations that firewall-controller-manager leaves behind when a shoot is deleted.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [get, delete]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create]
-  # To check who asks for /metrics.
+  # To authenticate and authorise requests for /metrics.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]

@@ -79,8 +79,22 @@ pub fn generate(file: &Path, values: &[(&str, &str)]) -> Result<Vec<Value>> {
     manifests::parse(&substitute(&fs::read_to_string(file)?, values)?)
 }
 
+/// The variables of a template, and whether each is required. As in clusterctl, a variable is optional if its
+/// first use has an argument.
+pub fn variables(template: &str) -> BTreeMap<String, bool> {
+    let mut variables = BTreeMap::new();
+    for expression in template.replace("$$", "").split("${").skip(1) {
+        let (name, rest) = expression.split_at(expression.find([':', '/', '}']).unwrap_or_default());
+        variables.entry(name.to_owned()).or_insert(rest.starts_with('}') || rest.starts_with(":=}"));
+    }
+    variables
+}
+
 /// Fills in `${NAME}`, `${NAME:=default}`, `${NAME/first/replacement}` and `${NAME//each/replacement}`.
 pub fn substitute(template: &str, values: &[(&str, &str)]) -> Result<String> {
+    for (name, is_required) in variables(template) {
+        ensure!(!is_required || values.iter().any(|(given, _)| *given == name), "{name} has no value");
+    }
     let (mut text, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once('$') {
         text += before;
@@ -98,15 +112,15 @@ pub fn substitute(template: &str, values: &[(&str, &str)]) -> Result<String> {
 /// Consumes one expression from `rest`, from its name to its closing brace, and returns its value.
 fn expand(rest: &mut &str, values: &[(&str, &str)]) -> Result<String> {
     let (name, after) = rest.split_at(rest.find([':', '/', '}']).context("a variable is not closed")?);
-    let given = values.iter().find_map(|&(known, value)| (known == name).then_some(value));
+    let value =
+        values.iter().find_map(|&(known, value)| (known == name).then_some(value)).unwrap_or_default();
     let operator = [":=", "//", "/", "}"].into_iter().find(|operator| after.starts_with(operator));
     let operator = operator.with_context(|| format!("{name} has an unknown operator"))?;
     *rest = &after[operator.len()..];
     if operator == ":=" {
         let default = argument(rest, '}', values)?;
-        return Ok(given.map_or(default, String::from));
+        return Ok(if value.is_empty() { default } else { value.into() });
     }
-    let value = given.with_context(|| format!("{name} has no value"))?;
     if operator == "}" {
         return Ok(value.into());
     }

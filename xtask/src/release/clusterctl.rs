@@ -1,4 +1,4 @@
-//! clusterctl's local repositories, and the configuration that points at them.
+//! Writes clusterctl's local repositories, and the configuration file that lists them.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -27,12 +27,13 @@ fn split(label: &str) -> (&str, String) {
 }
 
 pub(super) fn write_repositories(release: &Release) -> Result<()> {
-    let mut last = PathBuf::new();
+    // The templates go into the repository of the provider's last label.
+    let mut last_folder = PathBuf::new();
     for label in &manifest::clusterctl_labels_of(release.provider)? {
         let (source, folder) = (format!("clusterctl/{label}"), release.folder(label)?);
         files::write(&folder.join(split(label).1), release.components(&source)?)?;
         files::write(&folder.join("metadata.yaml"), files::read(&deploy(&source).join("metadata.yaml"))?)?;
-        last = folder;
+        last_folder = folder;
     }
     let templates = format!("{}/templates", release.provider);
     for folder in files::entries(&deploy(&templates))? {
@@ -43,12 +44,12 @@ pub(super) fn write_repositories(release: &Release) -> Result<()> {
             class if class.starts_with("clusterclass-") => format!("{class}.yaml"),
             _ => format!("cluster-template-{flavor}.yaml"),
         };
-        files::write(&last.join(file), release.renderer.render(&format!("{templates}/{flavor}"))?)?;
+        files::write(&last_folder.join(file), release.renderer.render(&format!("{templates}/{flavor}"))?)?;
     }
     Ok(())
 }
 
-/// Lists each provider that the folder has at its present version. clusterctl takes no relative path.
+/// Lists every provider whose current version is in `out`. The paths are absolute, as clusterctl requires.
 pub fn write_config(out: &Path) -> Result<()> {
     let mut entries = String::new();
     for provider in Provider::all()? {

@@ -1,4 +1,4 @@
-//! The objects that have Gardener deploy an extension to its seeds.
+//! Writes the ControllerRegistration and the Helm chart with which Gardener deploys an extension to its seeds.
 
 use std::fs;
 use std::path::Path;
@@ -12,7 +12,7 @@ use super::Release;
 use super::render::deploy;
 use crate::{command, files};
 
-/// Does nothing for a provider that is no extension of Gardener.
+/// Does nothing for a provider that is not a Gardener extension.
 pub(super) fn write_registration(release: &Release, folder: &Path) -> Result<()> {
     let Release { provider, version, .. } = release;
     let source = format!("gardener/{provider}");
@@ -20,7 +20,7 @@ pub(super) fn write_registration(release: &Release, folder: &Path) -> Result<()>
         return Ok(());
     }
     let (chart, packed) = (folder.join(provider), folder.join("chart.tgz"));
-    // Older versions of gardenlet render charts with Helm 2, which refuses v2.
+    // Older versions of gardenlet render charts with Helm 2, which refuses `apiVersion: v2`.
     let description =
         format!("apiVersion: v1\nname: {provider}\nversion: {}\n", version.trim_start_matches('v'));
     files::write(&chart.join("Chart.yaml"), description)?;
@@ -29,7 +29,7 @@ pub(super) fn write_registration(release: &Release, folder: &Path) -> Result<()>
         files::read(&deploy(&source).join("values.schema.json"))?,
     )?;
     files::write(&chart.join("templates/extension.yaml"), release.components(&source)?)?;
-    // macOS would add a file of attributes beside each, which Helm takes for a template.
+    // On macOS, tar would add a `._` file of attributes for each file, and Helm would read it as a template.
     command::run(
         Command::new("tar")
             .env("COPYFILE_DISABLE", "1")

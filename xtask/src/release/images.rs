@@ -1,4 +1,4 @@
-//! Each provider's static binary, in an archive and in an image.
+//! Packs each provider's static binary into an archive and into a container image.
 
 use std::env::consts::{ARCH, OS};
 use std::fs;
@@ -16,20 +16,20 @@ use crate::{cargo, command, files};
 pub const ARCHIVES: &str = "archives";
 const PEM_LINE_BYTES: usize = 48;
 
-/// A program that builds images. These three take the same arguments.
+/// A program that builds images. buildah, podman and docker take the same arguments.
 pub struct Builder(&'static str);
 
 impl Builder {
     pub fn find() -> Result<Self> {
         ensure!(OS == "linux", "images are built on Linux only; --no-images writes the manifests alone");
-        let answers = |program: &&str| {
+        let is_installed = |program: &&str| {
             Command::new(program)
                 .arg("--version")
                 .stdout(Stdio::null())
                 .status()
                 .is_ok_and(|status| status.success())
         };
-        let found = ["buildah", "podman", "docker"].into_iter().find(answers);
+        let found = ["buildah", "podman", "docker"].into_iter().find(is_installed);
         found
             .map(Self)
             .context("images need buildah, podman or docker; --no-images writes the manifests alone")
@@ -48,7 +48,7 @@ impl Builder {
             fs::copy(binaries.join(provider), context.join(provider))?;
             fs::copy(root.join("LICENSE"), context.join("LICENSE"))?;
             files::write(&context.join("ca-certificates.crt"), roots())?;
-            // Under a strict umask, the image's user could not read them.
+            // Under a strict umask, the image's user would not be able to read the files.
             command::run(Command::new("chmod").args(["-R", "a+rX"]).arg(&context))?;
 
             let archive = out.join(ARCHIVES).join(format!("{provider}-{version}-{OS}-{ARCH}.tar.gz"));
@@ -68,7 +68,7 @@ impl Builder {
     }
 }
 
-/// Mozilla's roots at the version in `Cargo.lock`. The build machine's own may include private ones.
+/// Mozilla's root CAs, at the version in `Cargo.lock`. The build machine's bundle may include private CAs.
 fn roots() -> String {
     let block = |certificate: &[u8]| {
         let lines: Vec<_> =

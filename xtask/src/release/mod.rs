@@ -1,4 +1,4 @@
-//! What users install, made from `deploy/`. Releases of single providers add up in one folder.
+//! Builds the files that users install, from `deploy/`. Several providers can be released into one folder.
 
 mod clusterctl;
 mod gardener;
@@ -29,7 +29,7 @@ struct Release<'a> {
 pub fn run(options: &cli::Release) -> Result<()> {
     let out =
         std::path::absolute(options.out.clone().unwrap_or_else(|| cargo::workspace_root().join("dist")))?;
-    // Before the long build, since it may be missing.
+    // Look for an image builder first, so that a missing one is reported before the long compile.
     let builder = (!options.no_images).then(Builder::find).transpose()?;
     let renderer = Renderer::new(options.registry.as_deref().map(|registry| registry.trim_end_matches('/')))?;
     let mut releases = Vec::new();
@@ -58,19 +58,19 @@ impl Release<'_> {
         gardener::write_registration(self, &folder)
     }
 
-    /// `<out>/<name>/<version>`, empty.
+    /// Creates `<out>/<name>/<version>`, or empties it.
     fn folder(&self, name: &str) -> Result<PathBuf> {
         let folder = self.out.join(name).join(&self.version);
         files::renew(&folder).map(|()| folder)
     }
 
-    /// A folder of `deploy/` that holds the provider's Deployment.
+    /// Renders a folder of `deploy/` that contains the provider's Deployment.
     fn components(&self, folder: &str) -> Result<String> {
         self.renderer.components(folder, self.provider, &self.version)
     }
 }
 
-/// Only of what a release writes, since the folder may hold a user's files too.
+/// Lists only the folders that a release writes, because `out` may contain the user's own files too.
 fn write_checksums(out: &Path) -> Result<()> {
     let mut folders = vec![images::ARCHIVES.to_owned()];
     for Provider { name, .. } in Provider::all()? {

@@ -9,14 +9,15 @@ use anyhow::{Context, Result, ensure};
 
 use super::{directory_from, is_executable};
 
-/// Written last. A conda environment cannot be moved, so it cannot be built aside and renamed.
+/// A file that marks a finished entry. Renaming a finished folder is no option, because a conda environment
+/// cannot be moved.
 const COMPLETE: &str = ".complete";
 
 pub struct Cache(pub PathBuf);
 
 /// An entry that is being filled, under its lock.
 pub struct Draft<'a> {
-    /// Does not exist yet. Programs belong in its `bin`.
+    /// The entry's folder, which does not exist yet. Programs belong in its `bin`.
     pub directory: &'a Path,
     lock: &'a File,
 }
@@ -66,7 +67,11 @@ impl Cache {
                 .with_context(|| format!("remove the unfinished {}", directory.display()))?;
         }
         fill(&Draft { directory: &directory, lock: &lock })?;
-        ensure!(is_usable(&directory), "{} lacks what it was installed for", directory.display());
+        ensure!(
+            is_usable(&directory),
+            "{} lacks the expected files after the installation",
+            directory.display()
+        );
         File::create(directory.join(COMPLETE))?;
         Ok(directory)
     }

@@ -1,4 +1,4 @@
-//! Debian's cloud-init, whose schema check the bootstrap data must pass. It is unpacked and never
+//! Debian's cloud-init, which validates bootstrap data in the tests. It is unpacked and never
 //! installed, so none of its services can run.
 
 use std::path::PathBuf;
@@ -14,16 +14,11 @@ pub fn get(sources: &Sources) -> Result<PathBuf> {
     if let Some(path) = find(sources.assets.iter().chain(&sources.path), PROGRAM) {
         return Ok(path);
     }
-    let unpack = |draft: &Draft| {
-        apt::unpack(&[PROGRAM], &sources.path, draft)?;
-        // Some of the packages that it depends on have a `bin` of their own.
-        let bin = draft.directory.join("bin");
-        std::fs::create_dir_all(&bin)?;
-        Ok(std::os::unix::fs::symlink("../usr/bin/cloud-init", bin.join(PROGRAM))?)
-    };
+    let unpack =
+        |draft: &Draft| apt::unpack_program(PROGRAM, (PROGRAM, "usr/bin/cloud-init"), &sources.path, draft);
     sources.cache.install("debian-cloud-init", PROGRAM, unpack).map_err(|error| {
         anyhow!(
-            "cloud-init is not on PATH, and could not be had from Debian: {error:#}\n\
+            "cloud-init is not on PATH, and could not be installed from Debian: {error:#}\n\
              Put cloud-init on PATH, for instance from a Python virtual environment."
         )
     })

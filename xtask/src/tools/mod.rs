@@ -5,6 +5,7 @@ mod cache;
 mod cargo_deny;
 mod cloud_init;
 mod conda;
+mod kubeadm;
 mod moto;
 mod netplan;
 mod python;
@@ -58,7 +59,7 @@ pub fn provide<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<BTreeM
     control_plane.chain(named).map(|(program, path)| Ok((program, publish(program, &path?)?))).collect()
 }
 
-/// Like [`provide`], for all that the tests of these suites need.
+/// Like [`provide`], for every program that the tests of these suites need.
 pub fn provide_for_tests(suites: &[Suite]) -> Result<BTreeMap<&str, PathBuf>> {
     provide(suites.iter().flat_map(|suite| suite.tools.iter().chain(&suite.test_tools)))
 }
@@ -68,6 +69,7 @@ pub fn provide_for_tests(suites: &[Suite]) -> Result<BTreeMap<&str, PathBuf>> {
 fn get_named(program: &str, sources: &Sources) -> Result<PathBuf> {
     match program {
         cloud_init::PROGRAM => cloud_init::get(sources),
+        kubeadm::PROGRAM => kubeadm::get(sources),
         moto::PROGRAM => moto::get(sources),
         netplan::PROGRAM => netplan::get(sources),
         pyvmomi::PROGRAM => pyvmomi::get(sources),
@@ -92,13 +94,13 @@ fn publish(program: &str, path: &Path) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// For its built-in kustomize.
+/// Gets kubectl, whose built-in kustomize renders a release.
 pub fn kubectl() -> Result<PathBuf> {
     let [.., kubectl] = &TOOLS;
     Sources::from_environment()?.get(kubectl)
 }
 
-/// Checks what is not written in Rust, and the dependencies.
+/// Runs the linters of the dependencies, the Go code and the shell scripts.
 pub fn lint() -> Result<()> {
     let sources = Sources::from_environment()?;
     cargo_deny::lint(&sources)?;
@@ -111,7 +113,7 @@ pub fn lint() -> Result<()> {
 struct Sources {
     assets: Option<PathBuf>,
     path: Vec<PathBuf>,
-    /// Where the system's packages are installed.
+    /// The root of the file system. Tests replace it.
     root: PathBuf,
     cache: Cache,
     releases: Releases,
@@ -166,10 +168,10 @@ fn is_executable(path: &Path) -> bool {
     path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
 }
 
-/// Replaces the link in one step, since a test may be using it.
+/// Replaces the link atomically, because a running test may be using it.
 fn link(target: &Path, directory: &Path, name: &str) -> std::io::Result<()> {
     let link = directory.join(name);
-    // The links themselves may be on PATH.
+    // If the folder of links is on PATH, the program was found through this very link.
     if link == target {
         return Ok(());
     }

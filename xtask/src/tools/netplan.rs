@@ -1,5 +1,5 @@
-//! Debian's netplan, which must take the network settings that vSphere's guests get. It is unpacked and
-//! never installed, and only its generator runs, on a folder of the scenario's.
+//! Debian's netplan, which validates the network settings of vSphere's guests. It is unpacked and
+//! never installed, and only its generator runs, in a temporary folder.
 
 use std::path::PathBuf;
 
@@ -17,15 +17,11 @@ pub fn get(sources: &Sources) -> Result<PathBuf> {
     if let Some(path) = find(sources.assets.iter().chain(&sources.path), PROGRAM).or(installed) {
         return Ok(path);
     }
-    let unpack = |draft: &Draft| {
-        apt::unpack(&["netplan.io"], &sources.path, draft)?;
-        let bin = draft.directory.join("bin");
-        std::fs::create_dir_all(&bin)?;
-        Ok(std::os::unix::fs::symlink(format!("../{GENERATOR}"), bin.join(PROGRAM))?)
-    };
+    let unpack =
+        |draft: &Draft| apt::unpack_program("netplan.io", (PROGRAM, GENERATOR), &sources.path, draft);
     sources.cache.install("debian-netplan", PROGRAM, unpack).map_err(|error| {
         anyhow!(
-            "netplan is not installed, and could not be had from Debian: {error:#}\n\
+            "netplan is not installed, and could not be unpacked from Debian: {error:#}\n\
              Install it, or put its generator on PATH as {PROGRAM}."
         )
     })

@@ -18,7 +18,7 @@ pub enum Project {
     Kubernetes,
 }
 
-/// Where releases are published, and the platform to take, in Go's names.
+/// The base URLs of the downloads, and the platform to download for, as Go names it.
 pub struct Releases {
     pub etcd: String,
     pub kubernetes: String,
@@ -49,8 +49,8 @@ impl Releases {
     }
 
     pub fn install(&self, tool: &Tool, cache: &Cache) -> Result<PathBuf> {
-        if tool.program.starts_with("kube-") && self.os != "linux" {
-            bail!("Kubernetes releases its servers for Linux only");
+        if tool.conda_package == "kubernetes-server" && self.os != "linux" {
+            bail!("Kubernetes releases its servers and kubeadm for Linux only");
         }
         cache.install(&entry(tool), tool.program, |draft| {
             let bin = draft.directory.join("bin");
@@ -65,7 +65,7 @@ impl Releases {
     fn etcd(&self, draft: &Draft, bin: &Path) -> Result<()> {
         let release = format!("{}/v{ETCD_VERSION}", self.etcd);
         let folder = format!("etcd-v{ETCD_VERSION}-{}-{}", self.os, self.arch);
-        // The tar of macOS reads zip files.
+        // etcd publishes a zip file for macOS, whose tar can extract one.
         let name = format!("{folder}.{}", if self.os == "linux" { "tar.gz" } else { "zip" });
         let archive = draft.directory.join(&name);
         download(draft, &release, &name, "SHA256SUMS", &archive)?;
@@ -104,7 +104,7 @@ fn curl(draft: &Draft) -> Result<Command> {
     Ok(curl)
 }
 
-/// Kubernetes publishes a bare digest, etcd the output of `sha256sum`.
+/// Finds a file's digest in a list. Kubernetes publishes a bare digest, and etcd publishes the output of `sha256sum`.
 fn checksum_of<'a>(name: &str, list: &'a str) -> Option<&'a str> {
     list.lines().find_map(|line| {
         let mut words = line.split_whitespace();

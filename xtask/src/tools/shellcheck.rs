@@ -1,6 +1,5 @@
-//! The linter of the scripts in cluster templates.
+//! Runs shellcheck on the scripts of the cluster templates and of CI.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -22,12 +21,9 @@ pub fn lint(sources: &Sources) -> Result<()> {
 fn get(sources: &Sources) -> Result<PathBuf> {
     let (debian, conda) = ("debian-shellcheck", "conda-shellcheck");
     let present = find(&sources.path, PROGRAM).or_else(|| sources.cache.find(conda, PROGRAM));
-    let unpack = |draft: &Draft| {
-        apt::unpack(&[PROGRAM], &sources.path, draft)?;
-        fs::create_dir_all(draft.directory.join("bin"))?;
-        Ok(std::os::unix::fs::symlink("../usr/bin/shellcheck", draft.directory.join("bin").join(PROGRAM))?)
-    };
+    let unpack =
+        |draft: &Draft| apt::unpack_program(PROGRAM, (PROGRAM, "usr/bin/shellcheck"), &sources.path, draft);
     (present.map_or_else(|| sources.cache.install(debian, PROGRAM, unpack), Ok))
         .or_else(|_| conda::create(conda, PROGRAM, PROGRAM, &sources.path, &sources.cache))
-        .context("shellcheck could not be had from Debian or conda-forge; put it on PATH")
+        .context("shellcheck could not be installed from Debian or conda-forge; put it on PATH")
 }

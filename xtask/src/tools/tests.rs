@@ -106,7 +106,7 @@ fn a_download_that_fails_its_checksum_is_refused_and_not_remembered() {
 }
 
 #[test]
-fn a_program_that_cannot_be_had_is_an_error_that_says_how_to_get_it() {
+fn a_program_that_cannot_be_installed_is_an_error_that_says_how_to_get_it() {
     let failure = Host::new().failure(API_SERVER);
     for part in ["none of micromamba", "kube-apiserver.sha256", "Put kube-apiserver on PATH"] {
         assert!(failure.contains(part), "{failure}");

@@ -28,11 +28,11 @@ pub fn get(sources: &Sources) -> Result<PathBuf> {
     }
 }
 
-/// `gofmt` and `go vet`.
+/// Runs `gofmt` and `go vet` on our `main.go`.
 pub fn lint(sources: &Sources) -> Result<()> {
     let go = match Go::get(sources) {
         Ok(go) => go,
-        // Whoever brings a vcsim because ours cannot be built here is not held up by ours.
+        // A user who supplies a vcsim may do so because ours cannot be built. Do not fail their run.
         Err(error) if find(sources.assets.iter().chain(&sources.path), PROGRAM).is_some() => {
             eprintln!("warning: {} can be neither built nor checked here: {error:#}", source().display());
             return Ok(());
@@ -71,7 +71,7 @@ struct Go {
 
 impl Go {
     fn get(sources: &Sources) -> Result<Self> {
-        // First, so that no toolchain is installed where there would be nothing to build.
+        // Get the libraries first. Without them, installing a toolchain would be wasted.
         let libraries = libraries(sources)?;
         Ok(Self { program: toolchain(sources)?, libraries, build_cache: sources.cache.0.join("go-build") })
     }
@@ -106,7 +106,7 @@ fn toolchain(sources: &Sources) -> Result<PathBuf> {
     });
     from_debian.or_else(|from_debian| {
         conda::create("conda-go", "go-nocgo", "go", &sources.path, &sources.cache).map_err(|from_conda| {
-            anyhow!("go is not on PATH, nor to be had from Debian ({from_debian:#}) or conda-forge ({from_conda:#})")
+            anyhow!("go is not on PATH, and could not be installed from Debian ({from_debian:#}) or conda-forge ({from_conda:#})")
         })
     })
 }

@@ -1,4 +1,4 @@
-//! Every manifest is applied, and its binary started as its Deployment says.
+//! Applies every manifest, and starts the binary with the settings of the Deployment in it.
 
 use std::fs;
 use std::process::Command;
@@ -6,47 +6,44 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use keelson_e2e_hive as hive;
-use keelson_e2e_metal as gardener;
 use keelson_harness::manifests::{self, open_crd};
 use keelson_harness::{ControlPlane, Controller, Kind, Object, capi, cert_manager, eventually, leash, pod};
 use serde_json::{Value, json};
 
+use crate::setup::Setup;
 use crate::{components, release};
 
-/// Nothing listens here.
-const CLOSED: &str = "http://127.0.0.1:1";
-
-/// The controller of a Deployment, with every cloud's endpoint on loopback.
+/// The controller that a Deployment would run, with its cloud's endpoint on loopback. It is not started yet.
 pub async fn pod_of(plane: &ControlPlane, deployment: &Object) -> Result<Controller> {
     cert_manager::issue(&plane.api()?).await?;
-    let controller = pod::of(plane, deployment).await?;
-    controller.set_env("METAL_API_URL", CLOSED).set_env("AWS_ENDPOINT_URL", CLOSED);
-    if deployment.name().starts_with("capv") {
-        controller.set_flag("--credentials-file", &pod::mounted(&controller, "/etc/capv/credentials.yaml"));
-        controller.set_flag(
-            "--webhook-cert-dir",
-            &pod::mounted(&controller, "/tmp/k8s-webhook-server/serving-certs"),
-        );
-        controller.set_flag("--webhook-host", "127.0.0.1").set_flag("--webhook-port", "0");
+    let (controller, setup) = (pod::of(plane, deployment).await?, Setup::for_deployment(deployment)?);
+    for (name, value) in &setup.environment {
+        controller.set_env(name, value);
+    }
+    for (flag, value) in setup.flags {
+        let value = if value.starts_with('/') { pod::mounted(&controller, &value) } else { value };
+        controller.set_flag(&flag, &value);
     }
     Ok(controller)
 }
 
-/// Returns the controller's metrics, once it has become ready and the leader, and has stopped in order.
+fn deployment_in(objects: &[Value]) -> Result<Object> {
+    objects.iter().find(|object| object["kind"] == "Deployment").cloned().map(Object).context("no Deployment")
+}
+
+/// Runs the controller until it is the leader, and shuts it down. Returns the metrics that it served.
 async fn install_and_run(plane: &ControlPlane, objects: Vec<Value>) -> Result<String> {
     let (crds, others): (Vec<_>, Vec<_>) =
         objects.into_iter().partition(|object| object["kind"] == "CustomResourceDefinition");
     plane.establish(&crds).await?;
     plane.apply(&others).await?;
-    let deployment =
-        Object(others.into_iter().find(|object| object["kind"] == "Deployment").context("no Deployment")?);
+    let deployment = deployment_in(&others)?;
     ensure_hardened(&deployment)?;
     let controller = pod_of(plane, &deployment).await?;
 
     controller.start().await?;
 
-    // Prometheus would come with a token of its own.
+    // Prometheus would scrape with the token of its own service account.
     let (address, scraper) =
         (controller.address("diagnostics").await?, plane.identity("default", "scraper").await?);
     let client = reqwest::Client::builder().no_proxy().tls_danger_accept_invalid_certs(true).build()?;
@@ -62,7 +59,7 @@ async fn install_and_run(plane: &ControlPlane, objects: Vec<Value>) -> Result<St
     let leads = |metrics: &String| {
         metrics.lines().any(|line| line.starts_with("leader_election_master_status") && line.ends_with(" 1"))
     };
-    let metrics = eventually("it leads", scrape, leads).await?;
+    let metrics = eventually("the controller is the leader", scrape, leads).await?;
     controller.terminate()?;
     ensure!(controller.exit_code().await? == 0, "{}", controller.logs()?);
     let forbidden = controller.api_calls()?.into_iter().find(|call| call.code == 403);
@@ -76,7 +73,7 @@ async fn install_and_run(plane: &ControlPlane, objects: Vec<Value>) -> Result<St
     Ok(metrics)
 }
 
-/// Beyond the restricted Pod Security level, which applying it has checked.
+/// Checks the settings that go beyond the restricted Pod Security level. The API server checks that level.
 fn ensure_hardened(deployment: &Object) -> Result<()> {
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
     let found = json!([
@@ -90,21 +87,18 @@ fn ensure_hardened(deployment: &Object) -> Result<()> {
     Ok(())
 }
 
-async fn seed() -> Result<ControlPlane> {
+/// A control plane that serves every foreign kind that a provider needs.
+async fn start_control_plane() -> Result<ControlPlane> {
     let mut crds = capi::crds()?;
     crds.extend(cert_manager::crds());
-    crds.extend([hive::MACHINE_POOL, hive::CLUSTER_DEPLOYMENT, gardener::INFRASTRUCTURE].map(open_crd));
     crds.extend(
         ["ServiceMonitor", "PrometheusRule"]
             .map(|kind| open_crd(Kind::new("monitoring.coreos.com/v1", kind))),
     );
-    for kind in [
-        gardener::CLUSTER,
-        Kind::new("core.gardener.cloud/v1", "ControllerDeployment"),
-        Kind::new("core.gardener.cloud/v1beta1", "ControllerRegistration"),
-    ] {
-        crds.push(open_crd(kind));
-        crds.last_mut().context("no CRD")?["spec"]["scope"] = json!("Cluster");
+    for foreign in Setup::all()?.iter().flat_map(|setup| &setup.foreign_kinds) {
+        let mut crd = open_crd(Kind::new(&foreign.api_version, &foreign.kind));
+        crd["spec"]["scope"] = json!(foreign.scope);
+        crds.push(crd);
     }
     let plane = ControlPlane::start().await?;
     plane.establish(&crds).await?;
@@ -118,81 +112,72 @@ async fn seed() -> Result<ControlPlane> {
     Ok(plane)
 }
 
-/// What the comment of a base tells its user to create.
-fn beside(provider: &str) -> Option<Value> {
-    let (kind, namespace, name, field, data) = match provider {
-        "capp-packet" => {
-            let name = "cluster-api-provider-packet-manager-api-credentials";
-            (
-                "Secret",
-                "cluster-api-provider-packet-system",
-                name,
-                "stringData",
-                json!({"PACKET_API_KEY": "key"}),
-            )
-        }
-        "metal-firewall" => {
-            ("ConfigMap", "extension-metal-firewall", "metal-firewall", "data", json!({"mode": "managed"}))
-        }
-        _ => return None,
-    };
-    Some(
-        json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": name, "namespace": namespace}, field: data}),
-    )
-}
-
 #[tokio::test]
 async fn each_released_manifest_runs_its_provider() -> Result<()> {
-    let plane = seed().await?;
-    for label in components::LABELS {
-        let metrics = install_and_run(&plane, components::of(label)?).await.context(label)?;
+    let plane = start_control_plane().await?;
+    for label in &release::labels()? {
+        let objects = components::of(label)?;
+        let setup = Setup::for_deployment(&deployment_in(&objects)?)?;
 
-        let runs = |kind: &str| metrics.contains(&format!("controller=\"{kind}\""));
-        assert_eq!(
-            (runs("critconfig"), runs("critcontrolplane")),
-            (label == "bootstrap-crit", label == "control-plane-crit")
-        );
-    }
-    for provider in ["hive-machineset", "metal-firewall"] {
-        let mut objects = manifests::read(&release::version_of(provider)?.join(format!("{provider}.yaml")))?;
-        objects.extend(beside(provider));
-        install_and_run(&plane, objects).await.context(provider)?;
-    }
+        let metrics = install_and_run(&plane, objects).await.context(label.clone())?;
 
-    let registration =
-        manifests::read(&release::version_of("metal-firewall")?.join("controller-registration.yaml"))?;
+        for (controller, expected_label) in &setup.controller_labels {
+            let is_running = metrics.contains(&format!("controller=\"{controller}\""));
+            assert_eq!(is_running, expected_label == label, "{controller} in {label}");
+        }
+    }
+    for provider in &release::providers()? {
+        // A provider that clusterctl installs has folders that are named after its labels instead.
+        if release::folder()?.join(provider).exists() {
+            let mut objects =
+                manifests::read(&release::version_of(provider)?.join(format!("{provider}.yaml")))?;
+            objects.extend(Setup::of(provider)?.objects);
+            install_and_run(&plane, objects).await.context(provider.clone())?;
+        }
+    }
+    for provider in &release::gardener_extensions()? {
+        run_as_gardener_extension(&plane, provider)
+            .await
+            .with_context(|| format!("the chart of {provider}"))?;
+    }
+    Ok(())
+}
+
+async fn run_as_gardener_extension(plane: &ControlPlane, provider: &str) -> Result<()> {
+    let registration = manifests::read(&release::version_of(provider)?.join("controller-registration.yaml"))?;
     plane.apply(&registration).await?;
-    let namespace = "extension-metal-firewall-x7k2p";
+    let namespace = format!("extension-{provider}-x7k2p");
     let labels = json!({"pod-security.kubernetes.io/warn": "restricted"});
     let mut objects = vec![
         json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace, "labels": labels}}),
     ];
-    objects.extend(render_chart(&registration[0]["helm"], namespace)?);
-    install_and_run(&plane, objects).await.context("the chart")?;
-    plane.api()?.within(namespace).object(Kind::LEASE, "gardener-extension-heartbeat").get().await.map(drop)
+    objects.extend(render_chart(&registration[0]["helm"], provider, &namespace)?);
+    install_and_run(plane, objects).await?;
+    plane.api()?.within(&namespace).object(Kind::LEASE, "gardener-extension-heartbeat").get().await.map(drop)
 }
 
-/// As gardenlet does, for a chart that has no other actions than these two.
-fn render_chart(helm: &Value, namespace: &str) -> Result<Vec<Value>> {
+/// Renders the chart as gardenlet would. It may use only the namespace and top-level values.
+fn render_chart(helm: &Value, provider: &str, namespace: &str) -> Result<Vec<Value>> {
     let folder = leash::directory("chart")?;
     fs::write(
         folder.path().join("chart.tgz"),
         BASE64_STANDARD.decode(helm["rawChart"].as_str().unwrap_or_default())?,
     )?;
     ensure!(Command::new("tar").args(["-xzf", "chart.tgz"]).current_dir(&folder).status()?.success());
-    let text = fs::read_to_string(folder.path().join("metal-firewall/templates/extension.yaml"))?
-        .replace("{{ .Release.Namespace }}", namespace)
-        .replace("{{ .Values.mode }}", helm["values"]["mode"].as_str().unwrap_or_default());
-    ensure!(!text.contains("{{"), "the chart has an unforeseen action");
+    let template = fs::read_to_string(folder.path().join(provider).join("templates/extension.yaml"))?;
+    let mut text = template.replace("{{ .Release.Namespace }}", namespace);
+    for (name, value) in helm["values"].as_object().into_iter().flatten() {
+        text = text.replace(&format!("{{{{ .Values.{name} }}}}"), value.as_str().unwrap_or_default());
+    }
+    ensure!(!text.contains("{{"), "the chart has a template action that this test cannot render");
     manifests::parse(&text)
 }
 
 #[tokio::test]
 async fn each_base_runs_its_provider_which_has_every_metric_that_the_alerts_read() -> Result<()> {
-    let (plane, deploy) = (seed().await?, keelson_harness::manifests::deploy_directory());
-    for provider in ["capp-packet", "capv-vsphere", "crit-controlplane", "hive-machineset", "metal-firewall"]
-    {
-        // kustomize takes no absolute path.
+    let (plane, deploy) = (start_control_plane().await?, keelson_harness::manifests::deploy_directory());
+    for provider in &release::providers()? {
+        // kustomize refuses absolute paths.
         let overlay = leash::directory("overlay")?;
         std::os::unix::fs::symlink(&deploy, overlay.path().join("deploy"))?;
         let namespace =
@@ -205,9 +190,9 @@ async fn each_base_runs_its_provider_which_has_every_metric_that_the_alerts_read
             .find(|object| object["kind"] == "PrometheusRule")
             .context("no alerts")?
             .to_string();
-        objects.extend(beside(provider));
+        objects.extend(Setup::of(provider)?.objects);
 
-        let metrics = install_and_run(&plane, objects).await.context(provider)?;
+        let metrics = install_and_run(&plane, objects).await.context(provider.clone())?;
 
         let read: Vec<_> = rules
             .split("{job=")

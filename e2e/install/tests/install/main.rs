@@ -1,10 +1,17 @@
-//! What `cargo xtask release` writes, used as a platform engineer would use it.
+//! Tests of what `cargo xtask release` writes, used the way a platform engineer would use it.
+//!
+//! The modules outside `providers` find the providers by their folders in `deploy/`. A new provider needs no
+//! edit here; `setup` describes the optional file in which it can state what it needs.
 
 mod components;
 mod deployments;
-mod passwords;
-mod real_core;
+mod kubeadm;
+mod metadata_keys;
+mod providers;
+mod real_stack;
 mod release;
+mod setup;
 mod takeover;
 mod templates;
 mod values;
+mod variables;

@@ -1,4 +1,4 @@
-//! The release that this binary's scenarios share, and its shape.
+//! Builds the release that these scenarios share, and finds what is in it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -6,14 +6,14 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use keelson_harness::{leash, manifests, programs};
+use keelson_harness::{ensure_refused, leash, manifests, programs};
 use tempfile::TempDir;
 
 pub const REGISTRY: &str = "images.invalid:5000/team";
 
 fn xtask_release(out: &Path, arguments: &[&str]) -> Result<()> {
     let mut xtask = Command::new(programs::built("xtask")?);
-    // It must compile nothing.
+    // With --no-images it must not need cargo.
     let output = xtask
         .env("CARGO", "/nonexistent")
         .args(["release", "--no-images", "--out"])
@@ -24,7 +24,7 @@ fn xtask_release(out: &Path, arguments: &[&str]) -> Result<()> {
     Ok(())
 }
 
-/// The folder of a release of all providers. Its path has a space.
+/// The folder of a release of all providers. Its path contains a space, to test quoting.
 pub fn folder() -> Result<&'static Path> {
     static SHARED: LazyLock<Result<TempDir>> = LazyLock::new(|| {
         let folder = leash::directory("a release")?;
@@ -33,7 +33,7 @@ pub fn folder() -> Result<&'static Path> {
     SHARED.as_ref().map(TempDir::path).map_err(|error| anyhow!("{error:#}"))
 }
 
-/// The folder of the one version that the release has under this name.
+/// The folder `<release>/<name>/<version>`. The release has one version of each provider.
 pub fn version_of(name: &str) -> Result<PathBuf> {
     Ok(fs::read_dir(folder()?.join(name))?.next().with_context(|| format!("{name} has no version"))??.path())
 }
@@ -44,6 +44,48 @@ pub fn names_in(folder: &Path) -> Result<Vec<String>> {
     let mut names = names.collect::<Result<Vec<_>>>()?;
     names.sort();
     Ok(names)
+}
+
+/// The subfolders of `deploy/<parent>` that contain `file`.
+fn deploy_folders(parent: &str, file: &str) -> Result<Vec<String>> {
+    let parent = manifests::deploy_directory().join(parent);
+    let mut names = names_in(&parent)?;
+    names.retain(|name| parent.join(name).join(file).exists());
+    ensure!(!names.is_empty(), "no folder in {} has a {file}", parent.display());
+    Ok(names)
+}
+
+/// The providers, by the names of their binaries.
+pub fn providers() -> Result<Vec<String>> {
+    deploy_folders("", "deployment.yaml")
+}
+
+/// The providers as clusterctl names them, such as `infrastructure-vsphere`.
+pub fn labels() -> Result<Vec<String>> {
+    deploy_folders("clusterctl", "metadata.yaml")
+}
+
+/// The providers that are Gardener extensions.
+pub fn gardener_extensions() -> Result<Vec<String>> {
+    deploy_folders("gardener", "registration.yaml")
+}
+
+/// The file that `clusterctl init` applies.
+pub fn components_file(label: &str) -> Result<PathBuf> {
+    let role = label.rsplit_once('-').unwrap_or_default().0;
+    Ok(version_of(label)?.join(format!("{role}-components.yaml")))
+}
+
+/// The cluster templates and ClusterClasses of one of the [`labels`].
+pub fn templates_of(label: &str) -> Result<Vec<PathBuf>> {
+    let folder = version_of(label)?;
+    let names = names_in(&folder)?.into_iter().filter(|name| name.starts_with("cluster"));
+    Ok(names.map(|name| folder.join(name)).collect())
+}
+
+/// The cluster templates and ClusterClasses of all providers.
+pub fn templates() -> Result<Vec<PathBuf>> {
+    Ok(labels()?.iter().map(|label| templates_of(label)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 #[test]
@@ -78,5 +120,5 @@ fn releases_of_single_providers_add_up_and_leave_other_files_alone() -> Result<(
 fn a_registry_that_is_a_url_is_refused() -> Result<()> {
     let refused =
         xtask_release(leash::directory("release")?.path(), &["--registry", "https://images.invalid"]);
-    keelson_harness::ensure_refused(refused, "--registry takes a host")
+    ensure_refused(refused, "--registry takes a host")
 }

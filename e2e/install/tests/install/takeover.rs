@@ -1,22 +1,19 @@
-//! Installing over a Go controller's Deployment keeps its flags, by the patches that `doctor` prints.
+//! The patches that `doctor` prints keep a Go controller's flags when Keelson replaces its Deployment.
 
 use std::fs;
 
 use anyhow::{Context, Result};
-use keelson_e2e_crit as crit;
-use keelson_e2e_packet as packet;
-use keelson_e2e_vsphere as vsphere;
 use keelson_harness::inspection::Diagnosis;
-use keelson_harness::{Fixture, Kind, Object, Scene, leash, manifests, merge};
+use keelson_harness::{Fixture, Kind, Object, Scenario, Scene, leash, manifests, merge};
 use serde_json::{Value, json};
 
-const STOCK: [&str; 3] = ["--leader-elect", "--diagnostics-address=:8443", "--v=4"];
-const SHARD: [&str; 4] =
+const DEFAULT_FLAGS: [&str; 3] = ["--leader-elect", "--diagnostics-address=:8443", "--v=4"];
+const SHARD_FLAGS: [&str; 4] =
     ["--namespace", "blue", "--watch-filter=blue", "--feature-gates=NodeAntiAffinity=true"];
 const CARRIED_OVER: [&str; 3] =
     ["--namespace=blue", "--watch-filter=blue", "--feature-gates=NodeAntiAffinity=true"];
 
-/// The remedy of the finding about flags, if `doctor --fix` leaves one.
+/// Runs `doctor --fix`. Returns the remedy of its finding about flags, if there is one.
 async fn remedy(scene: &Scene) -> Result<Option<String>> {
     let (admin, folder) = (scene.controller.replica(), leash::directory("backup")?);
     admin.set_env("KUBECONFIG", &scene.installation.plane.kubeconfig().to_string_lossy());
@@ -48,7 +45,7 @@ async fn take_over(scene: &Scene, provider: &str) -> Result<()> {
     let arguments = async || {
         anyhow::Ok(installed.get().await?["spec"]["template"]["spec"]["containers"][0]["args"].clone())
     };
-    let become_go = async |arguments: &[&str]| {
+    let install_go_deployment = async |arguments: &[&str]| {
         let manager = json!({"name": "manager", "image": "registry.example/go", "args": arguments});
         let template = json!({"metadata": {"labels": {"app.kubernetes.io/part-of": null}}, "spec": {"containers": [manager]}});
         let mut go = ours.clone();
@@ -60,15 +57,15 @@ async fn take_over(scene: &Scene, provider: &str) -> Result<()> {
     let mut expected = ours["spec"]["template"]["spec"]["containers"][0]["args"].clone();
     expected.as_array_mut().context("no arguments")?.extend(CARRIED_OVER.map(Value::from));
 
-    become_go(&STOCK).await?;
+    install_go_deployment(&DEFAULT_FLAGS).await?;
     assert_eq!(remedy(scene).await?, None);
 
     // With the overlay, Keelson has the flags from its first start.
-    become_go(&[&STOCK[..], &SHARD].concat()).await?;
+    install_go_deployment(&[&DEFAULT_FLAGS[..], &SHARD_FLAGS].concat()).await?;
     let advice = remedy(scene).await?.context("doctor says nothing of the flags")?;
     let entry = manifests::parse(&advice[advice.find('{').context("no patch")?..])?;
     let overlay = leash::directory("overlay")?;
-    // kustomize takes no absolute path.
+    // kustomize refuses absolute paths.
     std::os::unix::fs::symlink(
         keelson_harness::manifests::deploy_directory(),
         overlay.path().join("deploy"),
@@ -79,7 +76,7 @@ async fn take_over(scene: &Scene, provider: &str) -> Result<()> {
         .await?;
     assert_eq!((arguments().await?, remedy(scene).await?), (expected.clone(), None));
 
-    // Without it they are dropped, and `doctor` still knows them.
+    // Without the overlay the flags are dropped, but `doctor` prints a command that restores them.
     install(scene, &ours).await?;
     let advice = remedy(scene).await?.context("doctor has forgotten the flags")?;
     let (_, command) = advice.split_once("run: kubectl ").context("no command")?;
@@ -91,21 +88,6 @@ async fn take_over(scene: &Scene, provider: &str) -> Result<()> {
     Ok(())
 }
 
-async fn in_private<F: Fixture>(scenario: keelson_harness::Scenario<F>, provider: &str) -> Result<()> {
+pub async fn ensure_flags_are_kept<F: Fixture>(scenario: Scenario<F>, provider: &str) -> Result<()> {
     scenario.private(|_| {}).stopped().run(async |fixture| take_over(fixture, provider).await).await
-}
-
-#[tokio::test]
-async fn capp_packet_keeps_the_flags_of_the_go_controller() -> Result<()> {
-    in_private(packet::Scenario::default(), "capp-packet").await
-}
-
-#[tokio::test]
-async fn capv_vsphere_keeps_the_flags_of_the_go_controller() -> Result<()> {
-    in_private(vsphere::Scenario::default(), "capv-vsphere").await
-}
-
-#[tokio::test]
-async fn crit_controlplane_keeps_the_flags_of_the_go_controller() -> Result<()> {
-    in_private(crit::Scenario::default(), "crit-controlplane").await
 }

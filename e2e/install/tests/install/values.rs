@@ -1,77 +1,79 @@
-//! The values of clusterctl's variables.
+//! Values for clusterctl's variables.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 
 use anyhow::Result;
-use keelson_e2e_packet::Packet;
-use keelson_e2e_vsphere::vcsim::{self, Vcenter};
-use keelson_harness::compatibility;
+use keelson_harness::{Output, compatibility, leash, manifests, programs};
 use serde_json::Value;
 
-/// Pasted into plain YAML, it would be a comment, or a mapping.
+/// Pasted into YAML unprotected, this would be a comment or a mapping.
 pub const AWKWARD_PASSWORD: &str = "#0123: it's {no} *alias";
 
-const DEFAULTS: [(&str, &str); 26] = [
-    ("CLUSTER_NAME", "alpha"),
-    ("KUBERNETES_VERSION", "v1.34.3"),
-    ("CONTROL_PLANE_MACHINE_COUNT", "1"),
-    ("WORKER_MACHINE_COUNT", "2"),
-    ("PACKET_API_KEY", "0123456789"),
-    ("PROJECT_ID", "4f6d1c0e-7a52-4b7e-9d3a-0c5e8b2f1a67"),
-    ("METRO", "da"),
-    ("CONTROLPLANE_NODE_TYPE", "c3.small.x86"),
-    ("WORKER_NODE_TYPE", "m3.small.x86"),
-    ("SSH_KEY", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin"),
-    ("VSPHERE_SERVER", "vcenter.invalid"),
-    ("VSPHERE_TLS_THUMBPRINT", "AB:CD:EF"),
-    ("VSPHERE_USERNAME", "LAB\\admin"),
-    ("VSPHERE_PASSWORD", AWKWARD_PASSWORD),
-    ("VSPHERE_DATACENTER", vcsim::DATACENTER),
-    ("VSPHERE_NETWORK", vcsim::NETWORK),
-    ("VSPHERE_RESOURCE_POOL", vcsim::RESOURCE_POOL),
-    ("VSPHERE_DATASTORE", vcsim::DATASTORE),
-    ("VSPHERE_TEMPLATE", vcsim::TEMPLATE),
-    ("VSPHERE_SSH_AUTHORIZED_KEY", "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin: laptop"),
-    ("CONTROL_PLANE_ENDPOINT_IP", "127.0.0.1"),
-    ("CPI_IMAGE_K8S_VERSION", "v1.34.0"),
-    ("NODE_IPAM_POOL_API_GROUP", "ipam.cluster.x-k8s.io"),
-    ("NODE_IPAM_POOL_KIND", "InClusterIPPool"),
-    ("NODE_IPAM_POOL_NAME", "nodes"),
-    ("NAMESERVER", "192.0.2.53"),
-];
+/// A valid Kubernetes name, kind and API group. Pasted into YAML unprotected, it would be a boolean.
+pub const AWKWARD_NAME: &str = "no";
 
-/// Every variable that has no default of its own.
-#[derive(Clone)]
-pub struct Values(pub Vec<(&'static str, String)>);
+#[derive(Clone, Debug)]
+pub struct Values(BTreeMap<String, String>);
 
 impl Values {
+    /// The variables that `clusterctl generate cluster` sets from its arguments.
     pub fn new() -> Self {
-        Self(DEFAULTS.map(|(name, value)| (name, value.to_owned())).into())
+        Self(BTreeMap::new()).with_all(&[
+            ("CLUSTER_NAME", "alpha"),
+            ("KUBERNETES_VERSION", "v1.34.3"),
+            ("CONTROL_PLANE_MACHINE_COUNT", "1"),
+            ("WORKER_MACHINE_COUNT", "2"),
+        ])
     }
 
-    pub fn with(mut self, name: &'static str, value: &str) -> Self {
-        self.0.retain(|(other, _)| *other != name);
-        self.0.push((name, value.to_owned()));
+    pub fn with(mut self, name: &str, value: &str) -> Self {
+        self.0.insert(name.to_owned(), value.to_owned());
         self
     }
 
-    pub fn on_metal(packet: &Packet) -> Self {
-        Self::new().with("PROJECT_ID", &packet.project).with("PACKET_API_KEY", &packet.metal.api_key())
-    }
-
-    pub fn on_vcenter(vcenter: &Vcenter) -> Self {
-        (Self::new().with("VSPHERE_SERVER", &vcenter.server()))
-            .with("VSPHERE_TLS_THUMBPRINT", &vcenter.thumbprint_sha256())
-            .with("VSPHERE_USERNAME", vcsim::USERNAME)
-            .with("VSPHERE_PASSWORD", vcsim::PASSWORD)
+    pub fn with_all(self, pairs: &[(&str, &str)]) -> Self {
+        pairs.iter().fold(self, |values, (name, value)| values.with(name, value))
     }
 
     pub fn pairs(&self) -> Vec<(&str, &str)> {
-        self.0.iter().map(|(name, value)| (*name, value.as_str())).collect()
+        self.0.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect()
     }
 
-    /// The objects of a file, with these filled in.
+    /// These values, and [`AWKWARD_NAME`] for every other variable that the file requires.
+    pub fn completed_for(&self, file: &Path) -> Result<Self> {
+        let mut values = self.clone();
+        for (name, is_required) in compatibility::variables(&fs::read_to_string(file)?) {
+            if is_required {
+                values.0.entry(name).or_insert_with(|| AWKWARD_NAME.to_owned());
+            }
+        }
+        Ok(values)
+    }
+
+    /// The text of a file, with its variables replaced by our stand-in for clusterctl.
+    pub fn substitute(&self, file: &Path) -> Result<String> {
+        compatibility::substitute(&fs::read_to_string(file)?, &self.completed_for(file)?.pairs())
+    }
+
+    /// The objects of a file, with its variables replaced by our stand-in for clusterctl.
     pub fn fill(&self, file: &Path) -> Result<Vec<Value>> {
-        compatibility::generate(file, &self.pairs())
+        manifests::parse(&self.substitute(file)?)
+    }
+
+    /// Runs the real `clusterctl generate yaml` on a file, with exactly these values.
+    pub async fn run_clusterctl(&self, file: &Path) -> Result<Output> {
+        let home = leash::directory("clusterctl")?;
+        let mut command = self.clusterctl()?;
+        command.args(["generate", "yaml", "--from"]).arg(file).env("HOME", home.path());
+        Output::of(command).await
+    }
+
+    /// The real clusterctl, with these values in its environment, and set up to need no network.
+    pub fn clusterctl(&self) -> Result<std::process::Command> {
+        let mut command = leash::command(&programs::named_by("KEELSON_CLUSTERCTL")?)?;
+        command.envs(&self.0).env("CLUSTERCTL_DISABLE_VERSIONCHECK", "true").env("GOPROXY", "off");
+        Ok(command)
     }
 }
