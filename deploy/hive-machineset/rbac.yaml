@@ -17,7 +17,11 @@ rules:
   - apiGroups: [hive.openshift.io]
     resources: [clusterdeployments]
     verbs: [get, list, watch]
-  # Kubeconfigs and AWS credentials are read by name. A metadata-only watch notices when they are rotated.
+  # Pools in old GCP clusters reserve a one-character name. Garbage collection deletes a lease with its pool.
+  - apiGroups: [hive.openshift.io]
+    resources: [machinepoolnameleases]
+    verbs: [list, create]
+  # Kubeconfigs and cloud credentials are read by name. A metadata-only watch notices when they are rotated.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch]

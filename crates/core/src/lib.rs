@@ -46,7 +46,7 @@ pub use outcome::Outcome;
 pub use ownership::{Claim, Record, Recorded};
 pub use permit::{BookkeepingPermit, CreatePermit, DestroyPermit, Permit};
 pub use process::values;
-pub use process::{About, Leases, Manager, Provider, run};
+pub use process::{About, Leases, Manager, Provider, add_log_fields, run};
 pub use reconcile::{
     Admission, Creator, Defer, Deferred, Destroyer, Ensured, Executor, HasConditions, Locator, Observation,
     Ownership, Pass, Reconciled, Reconciler, Report, SYNCED, Uncached, has_intent, merge_patch,

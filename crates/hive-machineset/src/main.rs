@@ -3,11 +3,12 @@
 mod api;
 mod aws;
 mod compute;
+mod platform;
 mod pool;
 mod reason;
 mod remote;
 mod remote_watch;
-mod resolve;
+mod rest;
 mod services;
 mod sets;
 mod write_limit;
@@ -23,14 +24,16 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelson_core::remote::{Authorities, Clients};
 use keelson_core::values::{Switch, duration, duration_or_never};
 use keelson_core::{About, Key, Manager, Manifests, Provider};
+use url::Url;
 
 use crate::api::config::DEFAULT_NAMESPACE;
 use crate::api::{v1, v1alpha1};
 use crate::aws::Aws;
 use crate::compute::ComputeReconciler;
+use crate::platform::{Accounts, Clouds};
 use crate::pool::{Clusters, Hub, Interlock, PoolReconciler};
 use crate::remote::Remotes;
-use crate::resolve::Accounts;
+use crate::rest::{azure, gcp, ibm};
 use crate::services::Services;
 use crate::write_limit::WriteLimit;
 
@@ -67,6 +70,21 @@ struct MachinePools {
     /// Server for EC2 and STS [default: AWS's own]
     #[arg(long, env = "AWS_ENDPOINT_URL", value_name = "URL")]
     aws_endpoint_url: Option<String>,
+    /// Timeout for one request to Azure, GCP or IBM Cloud
+    #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    cloud_timeout: Duration,
+    /// How long the zones and VM sizes of Azure, GCP and IBM Cloud are cached, for each Secret and region
+    #[arg(long, default_value = "10m", value_parser = duration, value_name = "DURATION")]
+    cloud_cache_ttl: Duration,
+    /// Server for Azure's tokens and API [default: those of the cluster's cloudName]
+    #[arg(long, env = "AZURE_ENDPOINT_URL", value_name = "URL")]
+    azure_endpoint_url: Option<String>,
+    /// Server for GCP's tokens and API [default: Google's own]
+    #[arg(long, env = "GCP_ENDPOINT_URL", value_name = "URL")]
+    gcp_endpoint_url: Option<String>,
+    /// Server for IBM Cloud's tokens and API [default: IBM's own]
+    #[arg(long, env = "IBMCLOUD_ENDPOINT_URL", value_name = "URL")]
+    ibmcloud_endpoint_url: Option<String>,
     /// Use this process's AWS identity for clusters without credentials, and to assume roles
     #[arg(long, default_value = "false", switch = ())]
     allow_own_aws_identity: bool,
@@ -146,12 +164,18 @@ impl Provider for MachinePools {
 }
 
 impl MachinePools {
-    fn services(&self, manager: &mut Manager, hive_namespace: &str) -> Result<Services, &'static str> {
-        let endpoint =
-            non_empty(self.aws_endpoint_url.as_ref()).map(|url| url.trim_end_matches('/').to_owned());
-        if endpoint.as_ref().is_some_and(|url| !url.starts_with("https://") && !url.starts_with("http://")) {
-            return Err("--aws-endpoint-url must start with https:// or http://");
-        }
+    fn services(&self, manager: &mut Manager, hive_namespace: &str) -> Result<Services, String> {
+        let endpoint = endpoint_url("--aws-endpoint-url", self.aws_endpoint_url.as_ref())?;
+        let endpoint = endpoint.map(|url| url.as_str().trim_end_matches('/').to_owned());
+        let settings = |flag, url: &Option<String>| {
+            let (timeout, cache_ttl) = (self.cloud_timeout, self.cloud_cache_ttl);
+            endpoint_url(flag, url.as_ref()).map(|endpoint| rest::Settings {
+                user_agent: USER_AGENT,
+                endpoint,
+                timeout,
+                cache_ttl,
+            })
+        };
         let service_provider =
             non_empty(self.service_provider_secret.as_ref()).map(|name| Key::new(hive_namespace, name));
         let secrets = manager.lazy_cache(if service_provider.is_some() { hive_namespace } else { "" });
@@ -164,11 +188,17 @@ impl MachinePools {
                 clients,
                 watches: self.watch_remotes.then(Arc::default),
             },
-            accounts: Accounts {
-                aws,
+            clouds: Clouds {
+                aws: Accounts {
+                    aws,
+                    secrets: secrets.clone(),
+                    service_provider,
+                    allows_own_identity: self.allow_own_aws_identity,
+                },
+                azure: azure::Compute::new(settings("--azure-endpoint-url", &self.azure_endpoint_url)?),
+                gcp: gcp::Compute::new(settings("--gcp-endpoint-url", &self.gcp_endpoint_url)?),
+                ibm: ibm::Vpc::new(settings("--ibmcloud-endpoint-url", &self.ibmcloud_endpoint_url)?),
                 secrets,
-                service_provider,
-                allows_own_identity: self.allow_own_aws_identity,
             },
             write_limit: WriteLimit::new(self.retry_interval),
             retry_interval: self.retry_interval,
@@ -178,6 +208,12 @@ impl MachinePools {
 
 fn non_empty(setting: Option<&String>) -> Option<&str> {
     setting.map(|text| text.trim()).filter(|text| !text.is_empty())
+}
+
+fn endpoint_url(flag: &str, setting: Option<&String>) -> Result<Option<Url>, String> {
+    let Some(text) = non_empty(setting) else { return Ok(None) };
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "https" | "http"));
+    url.map(Some).ok_or_else(|| format!("{flag} must be a URL that starts with https:// or http://"))
 }
 
 fn read_authorities(file: &Path) -> Result<Authorities, String> {

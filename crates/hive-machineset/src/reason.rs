@@ -18,6 +18,11 @@ pub const SUBNETS_SHARE_A_ZONE: &str = "MoreThanOneSubnetForZone";
 pub const NOT_ENOUGH_SUBNETS: &str = "NotEnoughSubnetsForZones";
 pub const NO_SUBNET_FOR_ZONE: &str = "NoSubnetForAvailabilityZone";
 
+pub const MIN_REPLICAS_TOO_SMALL: &str = "MinReplicasTooSmall";
+pub const OUT_OF_NAMES: &str = "OutOfMachinePoolNames";
+
+pub const INVALID_DATA_DISK: &str = "InvalidDataDisk";
+pub const MISSING_IMAGE: &str = "MissingRHCOSImage";
 pub const SECURITY_GROUP_CONFLICT: &str = "SecurityGroupOptionConflict";
 pub const UNSUPPORTED_PLATFORM: &str = "UnsupportedPlatform";
 

@@ -180,7 +180,14 @@ impl<K: Reconciled> Executor<K> for Remote {
                 return pass.bookkeeping(change, mark).await;
             }
         };
-        sent.map_err(|error| refusal(step, &error))
+        sent.map_err(|error| refusal(step, &error))?;
+        if let Some((before, after)) = step.scale_down {
+            pass.emit_event(
+                "ScaledDown",
+                format!("Scaled MachineSet {name} down from {before} to {after} replicas"),
+            );
+        }
+        Ok(())
     }
 }
 

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use keelson_core::{Error, Failure, Pass, Reconciled, Result, Retry};
 
+use crate::platform::Clouds;
 use crate::reason::{REMOTE_UNAVAILABLE, invalid};
 use crate::remote::{Remote, Remotes};
-use crate::resolve::Accounts;
 use crate::sets::Step;
 use crate::write_limit::WriteLimit;
 
 pub struct Services {
     pub remotes: Remotes,
-    pub accounts: Accounts,
+    pub clouds: Clouds,
     pub write_limit: WriteLimit,
     pub retry_interval: Duration,
 }

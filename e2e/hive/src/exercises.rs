@@ -8,6 +8,7 @@ use keelson_harness::sweep::Sweep;
 
 use crate::Hive;
 use crate::fleet::HiveFleet;
+use crate::lease_life_cycle::LeaseCycle;
 use crate::life_cycle::HiveCycle;
 
 impl Exercises for Hive {
@@ -17,7 +18,8 @@ impl Exercises for Hive {
 
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
         sweep.run::<HiveCycle<true>>().await?;
-        sweep.run::<HiveCycle<false>>().await
+        sweep.run::<HiveCycle<false>>().await?;
+        sweep.run::<LeaseCycle>().await
     }
 
     async fn bench(arguments: &Arguments) -> Result<Figures> {

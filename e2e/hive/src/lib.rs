@@ -4,6 +4,7 @@ mod demo;
 mod exercises;
 mod fixture;
 mod fleet;
+mod lease_life_cycle;
 mod life_cycle;
 
 pub use fixture::*;

@@ -86,7 +86,7 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
         let cluster = &self.cluster;
         hive.aws.revoke(&cluster.key);
         cluster.remote.rotate_token();
-        cluster.set_aws_secret(hive.aws.key(&hive.aws.account).as_data()).await?;
+        cluster.set_cloud_secret(hive.aws.key(&hive.aws.account).as_data()).await?;
         cluster.set_kubeconfig(&cluster.remote.kubeconfig()).await
     }
 

@@ -1,5 +1,6 @@
 //! The findings of `doctor`, as JSON and as text.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
@@ -96,6 +97,12 @@ impl Diagnosis {
         findings.sort_by(|a, b| (a.check, &a.subject, &a.problem).cmp(&(b.check, &b.subject, &b.problem)));
         findings.dedup_by(|a, b| (&a.subject, &a.problem) == (&b.subject, &b.problem));
         self.findings.extend(findings);
+    }
+
+    /// The objects are checked again after a repair, so an entry that is already listed is skipped.
+    pub(super) fn add_unchecked(&mut self, mut entries: BTreeSet<String>) {
+        entries.retain(|entry| !self.unchecked.contains(entry));
+        self.unchecked.extend(entries);
     }
 
     /// Adds the findings of a check, or reports that `what` could not be checked.

@@ -1,6 +1,6 @@
 //! The checks that a provider adds to `doctor`, such as credentials and orphaned resources.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -9,7 +9,7 @@ use kube::api::{DynamicObject, ListParams};
 use kube::{Client, Resource};
 use parking_lot::Mutex;
 
-use super::Finding;
+use super::{Diagnosis, Finding};
 use crate::cache::Decoded;
 use crate::reconcile::Context;
 use crate::terminal::Progress;
@@ -39,12 +39,13 @@ pub trait DoctorCheck: Send + Sync + 'static {
 pub struct DoctorRun {
     client: Client,
     findings: Mutex<Vec<Finding>>,
+    unchecked: Mutex<BTreeSet<String>>,
     visited: Mutex<HashSet<String>>,
 }
 
 impl DoctorRun {
     pub(crate) fn new(client: Client) -> Self {
-        Self { client, findings: Mutex::default(), visited: Mutex::default() }
+        Self { client, findings: Mutex::default(), unchecked: Mutex::default(), visited: Mutex::default() }
     }
 
     /// Returns true only the first time for each `place`, so that a project that many objects share is
@@ -58,6 +59,11 @@ impl DoctorRun {
         self.findings.lock().extend(findings);
     }
 
+    /// Lists something that could not be checked, as "what: why". `doctor` then does not exit with 0.
+    pub fn report_unchecked(&self, what_and_why: String) {
+        self.unchecked.lock().insert(what_and_why);
+    }
+
     /// Lists the matching objects from the API server, undecoded and regardless of `--namespace`, because any
     /// of them may own a resource. Call it after reading the cloud, so that a new resource is not mistaken
     /// for an orphan.
@@ -68,7 +74,9 @@ impl DoctorRun {
         Collection::of::<K>().list(&self.client, "", ListParams::default().labels(selector)).await
     }
 
-    pub(crate) fn into_findings(self) -> Vec<Finding> {
+    /// Adds what was not checked to `diagnosis`, and returns the findings.
+    pub(crate) fn into_findings(self, diagnosis: &mut Diagnosis) -> Vec<Finding> {
+        diagnosis.add_unchecked(self.unchecked.into_inner());
         self.findings.into_inner()
     }
 }

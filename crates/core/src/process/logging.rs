@@ -7,6 +7,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::{Layer, registry};
 
 use super::Format;
+use super::log_fields::WithExtraFields;
 
 /// The log level for a klog verbosity. By default, `plan` and `doctor` log only errors.
 pub(super) fn level(verbosity: u32, planning: bool) -> Level {
@@ -40,8 +41,10 @@ where
     let ours = Targets::new().with_target("keelson_", level).with_target(binary.replace('-', "_"), level);
     let lines = fmt::layer().with_writer(writer).with_target(false);
     let lines = match format {
-        Format::Text => lines.boxed(),
-        Format::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+        Format::Text => lines.map_event_format(WithExtraFields).boxed(),
+        Format::Json => {
+            lines.json().flatten_event(true).with_span_list(false).map_event_format(WithExtraFields).boxed()
+        }
     };
     registry().with(lines).with(ours)
 }

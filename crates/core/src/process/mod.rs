@@ -7,6 +7,7 @@ mod ignored_flags;
 mod leader;
 mod leases;
 mod listener;
+mod log_fields;
 mod logging;
 mod manager;
 mod tls;
@@ -25,6 +26,7 @@ use tower::BoxError;
 
 use self::flags::Flags;
 pub use self::leases::Leases;
+pub use self::log_fields::add_log_fields;
 pub use self::manager::Manager;
 use crate::doctor::Diagnosis;
 use crate::plan::Plan;

@@ -63,6 +63,8 @@ pub(super) struct PassLog {
     pub is_partial: bool,
     /// The last write that failed. It completes "failed to …".
     pub refused_write: Option<String>,
+    /// The object counts as waiting in the metrics, however the pass ends.
+    pub counts_as_waiting: bool,
 }
 
 impl<K: Reconciled> Pass<K> {
@@ -238,6 +240,12 @@ impl<K: Reconciled> Pass<K> {
     ) -> Result<Option<Arc<T>>, Failure> {
         self.wake_on(source.readers(), key.clone());
         source.get_or_fetch(key, self.fetch(key)).await
+    }
+
+    /// Counts the object as waiting in the metrics, even if the pass is skipped or fails. Use it when a
+    /// change that the user has asked for is still pending.
+    pub fn count_as_waiting(&mut self) {
+        self.journal.counts_as_waiting = true;
     }
 
     /// Logs `text` and emits it as an event when the pass ends.

@@ -2,6 +2,7 @@
 //! fields that are not modelled here are preserved.
 
 pub mod config;
+pub mod name_lease;
 pub mod platform;
 pub mod remote;
 pub mod status;

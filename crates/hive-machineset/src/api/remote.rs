@@ -17,6 +17,8 @@ pub const CLUSTER_LABEL: &str = "machine.openshift.io/cluster-api-cluster";
 pub const SET_LABEL: &str = "machine.openshift.io/cluster-api-machineset";
 pub const ROLE_LABEL: &str = "machine.openshift.io/cluster-api-machine-role";
 pub const TYPE_LABEL: &str = "machine.openshift.io/cluster-api-machine-type";
+/// The cluster's boot-image updates depend on this label.
+pub const OS_STREAM_LABEL: &str = "machineconfiguration.openshift.io/osstream";
 const OS_LABEL: &str = "machine.openshift.io/os-id";
 
 /// The namespace and name of the ClusterDeployment on whose behalf a set was last written.
@@ -94,17 +96,6 @@ pub struct ProviderSpec {
     pub value: Value,
 }
 
-impl MachineSpec {
-    /// The providerSpec, if it is for AWS. Its API group has changed over time, so only the kind is checked.
-    pub fn aws(&self) -> Option<&Value> {
-        Some(&self.provider_spec.value).filter(|value| value["kind"] == AWS_KIND)
-    }
-
-    pub fn ami_id(&self) -> Option<&str> {
-        self.aws()?["ami"]["id"].as_str().filter(|id| !id.is_empty())
-    }
-}
-
 impl MachineSet {
     pub fn pool(&self) -> Option<&str> {
         self.labels().get(POOL_LABEL).map(String::as_str)
@@ -114,10 +105,19 @@ impl MachineSet {
         self.annotations().get(DEPLOYMENT_ANNOTATION).map(String::as_str)
     }
 
-    pub fn zone(&self) -> Option<&str> {
-        self.spec.template.spec.aws()?["placement"]["availabilityZone"]
+    /// The providerSpec, if it has this kind. Its API group has changed over time, so that is not checked.
+    pub fn provider_spec(&self, kind: &str) -> Option<&Value> {
+        Some(&self.spec.template.spec.provider_spec.value).filter(|value| value["kind"] == kind)
+    }
+
+    pub fn aws_zone(&self) -> Option<&str> {
+        self.provider_spec(AWS_KIND)?["placement"]["availabilityZone"]
             .as_str()
             .filter(|zone| !zone.is_empty())
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
     }
 
     /// Windows sets have the worker role too, but their image and settings must not be copied to a pool.

@@ -1,12 +1,17 @@
 //! `hive.openshift.io/v1`, where each pool is an object of its own.
 
 use keelson_core::{Failure, Report};
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use serde::{Deserialize, Serialize};
 
-use super::platform::{ClusterPlatform, PoolPlatform};
+use super::platform::{AzureMetadata, ClusterPlatform, PoolPlatform};
 use super::status::PoolStatus;
 use super::{ClusterConditions, Labels, Reference, Taint, nullable};
+
+/// A pool's annotation that names the image of its machines, on AWS and GCP.
+pub const IMAGE_OVERRIDE: &str = "hive.openshift.io/image-id-override";
+/// A pool's annotation that applies changes of its platform settings to existing sets.
+pub const OVERRIDE_PLATFORM: &str = "hive.openshift.io/override-machinepool-platform";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[kube(group = "hive.openshift.io", version = "v1", kind = "ClusterDeployment", namespaced)]
@@ -26,6 +31,13 @@ pub struct ClusterMetadata {
     #[serde(rename = "infraID")]
     pub infra_id: String,
     pub admin_kubeconfig_secret_ref: Reference,
+    pub platform: PlatformMetadata,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct PlatformMetadata {
+    pub azure: AzureMetadata,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
@@ -60,6 +72,14 @@ impl ClusterDeployment {
         self.spec.cluster_metadata.as_ref().map_or("", |metadata| &metadata.infra_id)
     }
 
+    /// Empty unless the cluster is installed on Azure.
+    pub fn azure_resource_group(&self) -> &str {
+        self.spec
+            .cluster_metadata
+            .as_ref()
+            .map_or("", |metadata| &metadata.platform.azure.resource_group_name)
+    }
+
     pub fn condition(&self, type_: &str) -> Option<bool> {
         self.status.as_ref()?.conditions.get(type_)
     }
@@ -81,6 +101,13 @@ pub struct MachinePoolSpec {
     pub machine_labels: Labels,
     #[serde(deserialize_with = "nullable")]
     pub taints: Vec<Taint>,
+}
+
+impl MachinePool {
+    /// The trimmed value of an annotation, unless it is blank.
+    pub fn annotation(&self, name: &str) -> Option<&str> {
+        self.annotations().get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]

@@ -139,7 +139,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
-    use crate::sets::tests::seeded;
+    use crate::platform::tests::seeded;
 
     const KEYS: &str = "aws_access_key_id = ID\naws_secret_access_key = s3cr3t#1\n";
 

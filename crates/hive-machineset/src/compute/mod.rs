@@ -15,15 +15,17 @@ use crate::api::platform::{AwsCluster, AwsPool, RootVolume};
 use crate::api::remote::MachineSet;
 use crate::api::v1alpha1::{ClusterDeployment, ClusterStatus, ComputePool};
 use crate::api::{SYNCSET_PAUSE, UNREACHABLE};
+use crate::platform::aws::{Aws, Settings};
+use crate::platform::{Credentials, Lookups, View, describe_outdated, generate};
 use crate::reason::{UNSUPPORTED_PLATFORM, invalid};
 use crate::remote_watch::Subject;
-use crate::resolve::{Credentials, Resolver};
 use crate::services::{Services, unsized_pool, warn_of_unset_replicas};
 use crate::sets::{Claimant, Cluster, Conflict, Generation, Pool, Rules, Size, Wanted, fail_on_conflict};
 
 type Pass = keelson_core::Pass<ClusterDeployment>;
 
 const RAW_KUBECONFIG: &str = "raw-kubeconfig";
+const UNREACHABLE_REASON: &str = "Hive reports the cluster as unreachable";
 const MAX_POOLS: usize = 100;
 
 #[derive(Clone)]
@@ -53,7 +55,7 @@ impl Reconciler for ComputeReconciler {
             return Ok(Admission::Skipped(format!("it is paused by {SYNCSET_PAUSE}")));
         }
         if status.conditions.get(UNREACHABLE) == Some(true) {
-            return Ok(Admission::Skipped("Hive reports the cluster as unreachable".into()));
+            return Ok(Admission::Skipped(UNREACHABLE_REASON.into()));
         }
         if !deployment.spec.installed || status.infra_id.is_empty() {
             return Ok(Admission::Waiting("waiting for the cluster to be installed".into()));
@@ -63,7 +65,7 @@ impl Reconciler for ComputeReconciler {
             pass.emit_warning(UNSUPPORTED_PLATFORM, reason.into());
             return Ok(Admission::Skipped(reason.into()));
         };
-        Ok(Admission::Active(aws))
+        Ok(Admission::Active(*aws))
     }
 
     async fn apply(&self, pass: &mut Pass, aws: AwsCluster) -> Result<Outcome> {
@@ -74,7 +76,13 @@ impl Reconciler for ComputeReconciler {
             let cause = format!("it has {} pools, and the limit is {MAX_POOLS}", compute.len());
             return Err(Failure::new("read spec.compute", cause).permanent().into());
         }
-        let pools = compute.iter().map(|pool| read_pool(pool, &aws)).collect::<Result<Vec<_>, _>>()?;
+        let cluster =
+            Cluster { generation: Generation::V1alpha1, deployment: pass.key().to_string(), infra_id };
+        let credentials =
+            Credentials { secret: &deployment.spec.platform_secrets.aws.credentials.name, role: None };
+        let read = |pool| read_pool(pool, &cluster, &aws, credentials);
+        let (pools, settings): (Vec<Pool>, Vec<Settings>) =
+            compute.iter().map(read).collect::<Result<_, _>>()?;
         refuse_repeats(pools.iter().map(|pool| pool.name.clone()), "two pools have that name")?;
 
         let remote = self
@@ -89,40 +97,26 @@ impl Reconciler for ComputeReconciler {
                 "it is missing, so the sets stay; list the pools, or give an empty list to remove them all";
             return Err(Failure::new("read spec.compute", cause).permanent().into());
         }
-        let cluster = Cluster {
-            generation: Generation::V1alpha1,
-            deployment: pass.key().to_string(),
-            infra_id,
-            region: aws.region,
-            user_tags: aws.user_tags,
-        };
-        let resolver = Resolver {
-            accounts: &self.services.accounts,
-            credentials: Credentials {
-                secret: &deployment.spec.platform_secrets.aws.credentials.name,
-                role: None,
-            },
-            cluster: &cluster,
-            remote: &remote,
-            sets: &sets,
-            known_sets: &[],
-            rules: Rules::WholeCluster { spared: &[] },
-        };
+        let view = |pool| View { cluster: &cluster, pool, sets: &sets, known_sets: &[], is_takeover: false };
         // A pool with one of these errors keeps its sets, and does not block the other pools.
-        let error_of = |pool: &Pool| {
-            if resolver.has_machines_but_no_size(pool) {
+        let error_of = |pool| {
+            if view(pool).has_machines_but_no_size() {
                 return Some(unsized_pool(&pool.name));
             }
             let cause = "it has no platform.aws.type, and the cluster no default";
-            pool.aws.instance_type.is_empty().then(|| invalid(&pool.name, cause))
+            pool.keeps_existing_sets_only.then(|| invalid(&pool.name, cause))
         };
         let spared = pools.iter().filter(|pool| error_of(pool).is_some());
         let spared: Vec<&str> = spared.map(|pool| pool.name.as_str()).collect();
-        let sized: Vec<&Pool> =
-            pools.iter().filter(|pool| !resolver.has_machines_but_no_size(pool)).collect();
-        let mut wanted: Vec<Wanted> = Vec::new();
-        for pool in &sized {
-            wanted.extend(resolver.wanted(pass, pool).await?);
+        let sized: Vec<_> =
+            pools.iter().zip(&settings).filter(|(pool, _)| !view(pool).has_machines_but_no_size()).collect();
+        let (mut wanted, mut outdated) = (Vec::new(), Vec::new());
+        for &(pool, settings) in &sized {
+            let mut lookups = Lookups { pass, remote: &remote, clouds: &self.services.clouds };
+            let generated =
+                Box::pin(generate(&mut Aws::new(view(pool), settings), view(pool), &mut lookups)).await?;
+            wanted.extend(generated.wanted);
+            outdated.extend(generated.outdated);
         }
         refuse_repeats(wanted.iter().map(|wanted| wanted.set.name_any()), "two pools give a set that name")?;
 
@@ -130,12 +124,16 @@ impl Reconciler for ComputeReconciler {
         if !steps.is_empty() {
             fail_on_conflict(self.find_conflict(pass, &cluster, &wanted, &sets)?)?;
             pass.ensure_current().await?;
-            for pool in sized.iter().filter(|pool| pool.has_no_size) {
+            for (pool, _) in sized.iter().filter(|(pool, _)| pool.has_no_size) {
                 warn_of_unset_replicas(pass, &pool.name);
             }
             self.services.write(pass, &remote, &steps).await.defer()?;
         }
-        pools.iter().find_map(error_of).map_or(Ok(Outcome::Done), |failure| Err(failure.into()))
+        if let Some(failure) = pools.iter().find_map(error_of) {
+            return Err(failure.into());
+        }
+        Ok(describe_outdated(&outdated, "edit the sets in the cluster")
+            .map_or(Outcome::Done, Outcome::waiting))
     }
 
     async fn cleanup(&self, _: &mut Pass, _: AwsCluster) -> Result<Outcome> {
@@ -151,15 +149,25 @@ impl Reconciler for ComputeReconciler {
 impl DoctorCheck for ComputeReconciler {
     type Object = ClusterDeployment;
 
-    async fn check(&self, pass: &Pass, _: &DoctorRun) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass, run: &DoctorRun) -> Result<(), Failure> {
         let (spec, status) = (&pass.object().spec, pass.status());
-        let is_running =
-            spec.installed && !pass.is_deleting() && status.conditions.get(UNREACHABLE) != Some(true);
-        let Some(aws) = spec.platform.aws.as_ref().filter(|_| is_running) else { return Ok(()) };
+        let Some(aws) = spec.platform.aws.as_ref().filter(|_| spec.installed && !pass.is_deleting()) else {
+            return Ok(());
+        };
+        let is_unreachable = status.conditions.get(UNREACHABLE) == Some(true);
+        if is_unreachable {
+            run.report_unchecked(format!(
+                "the MachineSets of ClusterDeployment {}: {UNREACHABLE_REASON}",
+                pass.key()
+            ));
+        }
         let (services, secret) = (&self.services, &status.admin_kubeconfig_secret.name);
-        services.remotes.open(pass, secret, |secret| self.route(secret)).await?.sets(&[]).await?;
+        let remote = services.remotes.open(pass, secret, |secret| self.route(secret)).await?;
+        if !is_unreachable {
+            remote.sets(&[]).await?;
+        }
         let credentials = Credentials { secret: &spec.platform_secrets.aws.credentials.name, role: None };
-        services.accounts.check_credentials(pass, credentials, &aws.region).await
+        services.clouds.aws.check_credentials(pass, credentials, &aws.region).await
     }
 }
 
@@ -201,33 +209,36 @@ impl ComputeReconciler {
     }
 }
 
-fn read_pool(pool: &ComputePool, cluster: &AwsCluster) -> Result<Pool, Failure> {
+/// Fills the pool's missing fields from the cluster's `defaultMachinePlatform`.
+fn read_pool<'a>(
+    pool: &ComputePool,
+    cluster: &'a Cluster,
+    aws: &'a AwsCluster,
+    credentials: Credentials<'a>,
+) -> Result<(Pool, Settings<'a>), Failure> {
     fn or<T: Default + PartialEq>(own: T, default: T) -> T {
         if own == T::default() { default } else { own }
     }
-    let own = pool.platform.aws.clone().unwrap_or_default();
-    let default = *cluster.default_machine_platform.clone().unwrap_or_default();
+    let own = *pool.platform.aws.clone().unwrap_or_default();
+    let default = *aws.default_machine_platform.clone().unwrap_or_default();
     let root_volume = RootVolume {
         iops: or(own.root_volume.iops, default.root_volume.iops),
         size: or(own.root_volume.size, default.root_volume.size),
         volume_type: or(own.root_volume.volume_type, default.root_volume.volume_type),
         ..RootVolume::default()
     };
-    Ok(Pool {
+    let instance_type = or(own.instance_type, default.instance_type);
+    let pool = Pool {
         name: pool.name.clone(),
         size: Size::fixed(pool.replicas).map_err(|cause| invalid(&pool.name, cause))?,
         has_no_size: pool.replicas.is_none(),
         node_labels: pool.labels.clone(),
         taints: pool.taints.clone(),
-        aws: AwsPool {
-            instance_type: or(own.instance_type, default.instance_type),
-            zones: own.zones,
-            root_volume,
-            ..AwsPool::default()
-        },
-        default_zones: default.zones,
+        keeps_existing_sets_only: instance_type.is_empty(),
         ..Pool::default()
-    })
+    };
+    let merged = AwsPool { instance_type, zones: own.zones, root_volume, ..AwsPool::default() };
+    Ok((pool, Settings { credentials, default_zones: default.zones, ..Settings::new(cluster, aws, merged) }))
 }
 
 fn refuse_repeats(mut names: impl Iterator<Item = String>, cause: &str) -> Result<(), Failure> {

@@ -7,15 +7,15 @@ use kube::core::FinalizerExt;
 use super::claim::{Target, duplicate_pool};
 use super::finalizer::{FINALIZER, add_finalizer};
 use super::record::{RecordOrigin, own_record};
-use super::{Pass, PoolReconciler, Scope, spec, warn_of_sets_left_behind};
+use super::{Pass, PoolReconciler, Scope, log_fields, spec, warn_of_sets_left_behind};
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::api::{SYNCSET_PAUSE, UNREACHABLE, is_annotation_true};
+use crate::platform::check_pool_platform;
 use crate::reason::UNSUPPORTED_PLATFORM;
 
 const RECONCILE_PAUSE: &str = "hive.openshift.io/reconcile-pause";
 const RELOCATE: &str = "hive.openshift.io/relocate";
-const FAKE_CLUSTER: &str = "hive.openshift.io/fake-cluster";
-const LOG_FIELDS: &str = "hive.openshift.io/additional-log-fields";
+pub(super) const FAKE_CLUSTER: &str = "hive.openshift.io/fake-cluster";
 
 pub(super) fn deployment_key(pool: &MachinePool) -> Key {
     Key::of(&pool.metadata).sibling(&pool.spec.cluster_deployment_ref.name)
@@ -41,7 +41,7 @@ impl PoolReconciler {
             }
             return detach(pass, reason).await;
         };
-        mirror_log_fields(pass, &deployment).await?;
+        log_fields::apply(pass, &deployment).await?;
         if let Some(annotation) = pause(&deployment) {
             return Ok(Admission::Skipped(format!(
                 "ClusterDeployment {key} has the annotation {annotation}"
@@ -67,22 +67,18 @@ impl PoolReconciler {
     }
 
     async fn admit_sync(&self, pass: &mut Pass, target: Target) -> Result<Admission<Scope>> {
-        if target.deployment.spec.platform.aws.is_none() {
-            let reason = "the cluster is not on AWS, and only pools on AWS are synced";
+        let Some(platform) = target.deployment.spec.platform.name() else {
+            let reason = "the cluster's platform has no machine pools";
             pass.status_mut().show_unsupported(UNSUPPORTED_PLATFORM, reason);
             return Ok(Admission::Skipped(reason.into()));
-        }
+        };
         if let RecordOrigin::CopyOf(original) = &target.origin {
             return Err(Failure::from(duplicate_pool(original)).into());
         }
         if target.origin.record().is_some() {
             add_finalizer(pass).await?;
         }
-        if pass.object().spec.platform.aws.is_none() {
-            let failure =
-                Failure::new("use the pool's platform", "its cluster is on AWS, and it has no platform.aws");
-            return Err(failure.with_reason(UNSUPPORTED_PLATFORM).permanent().into());
-        }
+        check_pool_platform(pass.object(), platform)?;
         match delay(&target.deployment, false) {
             Some(delay) => Ok(delay),
             None => Ok(Admission::Active(Scope::Sync(Box::new(self.decide(pass, target).await?)))),
@@ -151,18 +147,4 @@ async fn detach(pass: &mut Pass, reason: String) -> Result<Admission<Scope>> {
         pass.save("remove the finalizer", remove).await?;
     }
     Ok(Admission::Waiting(reason))
-}
-
-async fn mirror_log_fields(pass: &mut Pass, deployment: &ClusterDeployment) -> Result<()> {
-    let fields = deployment.annotations().get(LOG_FIELDS);
-    if pass.object().annotations().get(LOG_FIELDS) == fields {
-        return Ok(());
-    }
-    pass.save("copy the cluster's log fields", |pool| {
-        match fields {
-            Some(fields) => pool.annotations_mut().insert(LOG_FIELDS.into(), fields.clone()),
-            None => pool.annotations_mut().remove(LOG_FIELDS),
-        };
-    })
-    .await
 }

@@ -7,27 +7,24 @@ use keelson_core::{Failure, Report};
 
 use crate::api::status::{Condition, Owned, PoolStatus, SetSummary};
 use crate::reason::{
-    GENERATION_FAILED, NO_SUBNET_FOR_ZONE, NOT_ENOUGH_SUBNETS, SECURITY_GROUP_CONFLICT, SET_SYNC_FAILED,
-    SUBNETS_NOT_FOUND, SUBNETS_SHARE_A_ZONE, UNSUPPORTED_PLATFORM, WRONG_NUMBER_OF_SUBNETS,
+    GENERATION_FAILED, INVALID_DATA_DISK, MIN_REPLICAS_TOO_SMALL, MISSING_IMAGE, NO_SUBNET_FOR_ZONE,
+    NOT_ENOUGH_SUBNETS, OUT_OF_NAMES, SECURITY_GROUP_CONFLICT, SET_SYNC_FAILED, SUBNETS_NOT_FOUND,
+    SUBNETS_SHARE_A_ZONE, UNSUPPORTED_PLATFORM, WRONG_NUMBER_OF_SUBNETS,
 };
 
 const GENERATED: &str = "MachineSetsGenerated";
-const SYNCED: &str = "Synced";
+pub(super) const SYNCED: &str = "Synced";
 const INVALID_SUBNETS: &str = "InvalidSubnets";
 const UNSUPPORTED: &str = "UnsupportedConfiguration";
 const NOT_ENOUGH_REPLICAS: &str = "NotEnoughReplicas";
-const ALL: [&str; 6] = [
-    NOT_ENOUGH_REPLICAS,
-    "NoMachinePoolNameLeasesAvailable",
-    INVALID_SUBNETS,
-    UNSUPPORTED,
-    GENERATED,
-    SYNCED,
-];
+const NO_NAME_LEASES: &str = "NoMachinePoolNameLeasesAvailable";
+/// Hive does not have this condition. See the module `applied`.
+pub(super) const APPLIED: &str = "Applied";
+const ALL: [&str; 6] = [NOT_ENOUGH_REPLICAS, NO_NAME_LEASES, INVALID_SUBNETS, UNSUPPORTED, GENERATED, SYNCED];
 
-const TRUE: &str = "True";
-const FALSE: &str = "False";
-const UNKNOWN: &str = "Unknown";
+pub(super) const TRUE: &str = "True";
+pub(super) const FALSE: &str = "False";
+pub(super) const UNKNOWN: &str = "Unknown";
 const INITIALIZED: &str = "Initialized";
 const MAX_MESSAGE_LENGTH: usize = 2000;
 
@@ -41,24 +38,29 @@ impl PoolStatus {
         self.controlled_by_replica = Some(0);
     }
 
-    /// Says why a pool has not been synced yet. A pool that was synced earlier keeps its condition, unless it
-    /// is being deleted.
-    pub(super) fn explain_delay(&mut self, why: &str, is_deleting: bool) {
-        if is_deleting || self.is(SYNCED, UNKNOWN) {
-            self.set(SYNCED, UNKNOWN, INITIALIZED, why);
-        }
+    /// Says why the pass did not get as far as a sync. An earlier result may be out of date.
+    pub(super) fn show_not_synced(&mut self, why: &str) {
+        self.set(SYNCED, UNKNOWN, INITIALIZED, why);
     }
 
-    pub(super) fn show_supported(&mut self) {
-        self.set_reason(UNSUPPORTED, FALSE, "ConfigurationSupported");
+    /// Hive sets this condition only on AWS. On other platforms, we only clear an earlier complaint.
+    pub(super) fn show_supported(&mut self, is_aws: bool) {
+        if is_aws || !self.is(UNSUPPORTED, UNKNOWN) {
+            self.set_reason(UNSUPPORTED, FALSE, "ConfigurationSupported");
+        }
     }
 
     pub(super) fn show_unsupported(&mut self, reason: &str, message: &str) {
         self.set(UNSUPPORTED, TRUE, reason, message);
     }
 
-    pub(super) fn show_generated(&mut self) {
-        self.set_reason(INVALID_SUBNETS, FALSE, "ValidSubnets");
+    pub(super) fn show_generated(&mut self, is_aws: bool, takes_name_lease: bool) {
+        if is_aws {
+            self.set_reason(INVALID_SUBNETS, FALSE, "ValidSubnets");
+        }
+        if takes_name_lease || self.is(NO_NAME_LEASES, TRUE) {
+            self.set_reason(NO_NAME_LEASES, FALSE, "MachinePoolNamesAvailable");
+        }
         self.set_reason(GENERATED, TRUE, "MachineSetGenerationSucceeded");
     }
 
@@ -70,11 +72,11 @@ impl PoolStatus {
         self.set_reason(NOT_ENOUGH_REPLICAS, status, reason);
     }
 
-    fn condition(&self, type_: &str) -> Option<&Condition> {
+    pub(super) fn condition(&self, type_: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == type_)
     }
 
-    fn is(&self, type_: &str, status: &str) -> bool {
+    pub(super) fn is(&self, type_: &str, status: &str) -> bool {
         self.condition(type_).is_some_and(|condition| condition.status == status)
     }
 
@@ -88,7 +90,7 @@ impl PoolStatus {
         }
     }
 
-    fn set(&mut self, type_: &str, status: &str, reason: &str, message: &str) {
+    pub(super) fn set(&mut self, type_: &str, status: &str, reason: &str, message: &str) {
         let new = Condition {
             type_: type_.into(),
             status: status.into(),
@@ -114,22 +116,29 @@ impl Report for PoolStatus {
             | SUBNETS_SHARE_A_ZONE
             | NOT_ENOUGH_SUBNETS
             | NO_SUBNET_FOR_ZONE => self.set(INVALID_SUBNETS, TRUE, reason, &message),
-            SECURITY_GROUP_CONFLICT | UNSUPPORTED_PLATFORM => self.show_unsupported(reason, &message),
+            SECURITY_GROUP_CONFLICT | UNSUPPORTED_PLATFORM | INVALID_DATA_DISK | MISSING_IMAGE => {
+                self.show_unsupported(reason, &message);
+            }
+            MIN_REPLICAS_TOO_SMALL => self.set(NOT_ENOUGH_REPLICAS, TRUE, reason, &message),
+            OUT_OF_NAMES => self.set(NO_NAME_LEASES, TRUE, reason, &message),
             GENERATION_FAILED => {}
             _ => return self.set(SYNCED, FALSE, reason, &message),
         }
         self.set(GENERATED, FALSE, GENERATION_FAILED, &message);
-        // An earlier error about the remote cluster may be out of date.
-        if !self.is(SYNCED, TRUE) {
-            self.set(SYNCED, UNKNOWN, INITIALIZED, "waiting for the sets to be generated");
-        }
+        self.show_not_synced("waiting for the sets to be generated");
     }
 
     fn shows_failure(&self) -> bool {
         self.is(SYNCED, FALSE) || self.is(GENERATED, FALSE)
     }
 
-    fn stamp(&mut self, stored: &Self, _: Option<i64>) {
+    fn stamp(&mut self, stored: &Self, generation: Option<i64>) {
+        // The framework reports some failures without a pass, such as a spec that cannot be decoded.
+        let failed = self.condition(SYNCED).filter(|synced| synced.status == FALSE && self.is(APPLIED, TRUE));
+        if let Some(Condition { reason, message, .. }) = failed.cloned() {
+            let message = format!("generation {} is not applied: {message}", generation.unwrap_or_default());
+            self.set(APPLIED, FALSE, &reason, &message);
+        }
         let now = Some(Time(Timestamp::now()));
         for condition in &mut self.conditions {
             let before =

@@ -8,8 +8,9 @@ use kube::ResourceExt;
 
 use super::interlock::{Blocker, Interlock};
 use super::{admission, spec};
+use crate::api::is_annotation_true;
 use crate::api::v1::{ClusterDeployment, MachinePool};
-use crate::resolve::Credentials;
+use crate::platform::check_credentials;
 use crate::services::Services;
 
 type Pass = keelson_core::Pass<ClusterDeployment>;
@@ -31,37 +32,41 @@ impl DoctorCheck for Clusters {
         let is_of_cluster = |_: &_, pool: Option<&MachinePool>| {
             pool.is_some_and(|pool| admission::deployment_key(pool) == *key)
         };
-        let has_pools = !pass.list(&self.pools, &key.namespace, is_of_cluster)?.is_empty();
-        let Some(aws) = &deployment.spec.platform.aws else {
-            run.report(has_pools.then(|| {
+        let pools = pass.list(&self.pools, &key.namespace, is_of_cluster)?;
+        if deployment.spec.platform.name().is_none() {
+            run.report((!pools.is_empty()).then(|| {
                 Finding::unsupported(
                     format!("ClusterDeployment {key}"),
-                    "it is not on AWS, so its pools would no longer be synced",
-                    "Do not take over this hub: Hive's off switch covers all of it.",
+                    "its platform has no machine pools, so its pools are not synced",
+                    "Delete the pools.",
                 )
             }));
             return Ok(());
-        };
+        }
         if !deployment.spec.installed
             || pass.is_deleting()
-            || admission::why_unreachable(deployment, false).is_some()
+            || is_annotation_true(&**deployment, admission::FAKE_CLUSTER)
         {
             return Ok(());
         }
 
+        // The kubeconfig and the cloud credentials can be checked even if the cluster is down.
+        let why_unreachable = admission::why_unreachable(deployment, false);
+        if let Some(why) = why_unreachable {
+            run.report_unchecked(format!("the MachineSets of ClusterDeployment {key}: {why}"));
+        }
         let (secret, route) = spec::access(deployment)?;
-        let sets = self.services.remotes.open(pass, secret, |_| route).await?.sets(&[]).await?;
-        let pools = pass.fetch_all::<MachinePool>(&key.namespace, is_of_cluster).await?;
-        run.report(sets.iter().filter(|set| set.metadata.deletion_timestamp.is_none()).filter_map(|set| {
-            let owner = set.pool().filter(|owner| pools.iter().all(|pool| pool.spec.name != *owner))?;
-            let resource = format!("MachineSet {} of cluster {key}", set.name_any());
-            Some(Finding::orphan(resource, format!("it has the label of pool {owner}")))
-        }));
-        let credentials = Credentials {
-            secret: &aws.credentials_secret_ref.name,
-            role: Some(&aws.credentials_assume_role),
-        };
-        self.services.accounts.check_credentials(pass, credentials, &aws.region).await
+        let remote = self.services.remotes.open(pass, secret, |_| route).await?;
+        if why_unreachable.is_none() {
+            let sets = remote.sets(&[]).await?;
+            let pools = pass.fetch_all::<MachinePool>(&key.namespace, is_of_cluster).await?;
+            run.report(sets.iter().filter(|set| !set.is_terminating()).filter_map(|set| {
+                let owner = set.pool().filter(|owner| pools.iter().all(|pool| pool.spec.name != *owner))?;
+                let resource = format!("MachineSet {} of cluster {key}", set.name_any());
+                Some(Finding::orphan(resource, format!("it has the label of pool {owner}")))
+            }));
+        }
+        check_credentials(pass, &self.services.clouds, &pools).await
     }
 }
 

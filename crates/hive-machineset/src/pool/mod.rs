@@ -1,11 +1,13 @@
 //! The controller for v1, which syncs one MachinePool at a time.
 
 mod admission;
+mod applied;
 mod claim;
 mod conditions;
 mod doctor;
 mod finalizer;
 mod interlock;
+mod log_fields;
 mod record;
 mod spec;
 mod summary;
@@ -72,17 +74,14 @@ impl Reconciler for PoolReconciler {
         pass.status_mut().initialise();
         let admission = self.check_preconditions(pass).await?;
         if let Admission::Waiting(reason) | Admission::Skipped(reason) = &admission {
-            let is_deleting = pass.is_deleting();
-            pass.status_mut().explain_delay(reason, is_deleting);
+            applied::report_delay(pass, reason);
         }
         Ok(admission)
     }
 
     async fn apply(&self, pass: &mut Pass, scope: Scope) -> Result<Outcome> {
-        if let Scope::Sync(decision) = scope {
-            self.sync(pass, *decision).await?;
-        }
-        Ok(Outcome::Done)
+        let Scope::Sync(decision) = scope else { return Ok(Outcome::Done) };
+        self.sync(pass, *decision).await
     }
 
     /// Deletes the pool's sets and autoscalers. This makes no cloud call, and does not wait for Machines to
@@ -115,6 +114,9 @@ impl Reconciler for PoolReconciler {
     }
 
     fn summarise(&self, pass: &mut Pass, result: Result<&Outcome, &Failure>) {
+        if let Err(failure) = result {
+            applied::report_failure(pass, failure);
+        }
         self.services.schedule_retry(pass, result.err());
     }
 }

@@ -6,14 +6,11 @@ use kube::ResourceExt;
 
 use super::record::PoolRecord;
 use crate::api::is_annotation_true;
-use crate::api::platform::AwsCluster;
-use crate::api::v1::{ClusterDeployment, MachinePool};
-use crate::reason::{REMOTE_UNAVAILABLE, SECURITY_GROUP_CONFLICT, invalid};
+
+use crate::api::v1::{ClusterDeployment, MachinePool, OVERRIDE_PLATFORM};
+use crate::reason::{REMOTE_UNAVAILABLE, invalid};
 use crate::sets::{Cluster, Generation, Pool, Size};
 
-const IMAGE_OVERRIDE: &str = "hive.openshift.io/image-id-override";
-const EXTRA_SECURITY_GROUP: &str = "hive.openshift.io/extra-worker-security-group";
-const OVERRIDE_PLATFORM: &str = "hive.openshift.io/override-machinepool-platform";
 const RESERVED_NAMES: [&str; 3] = ["", "master", "w"];
 
 /// Checks that the object is named `<cluster>-<pool>`. That rule keeps two pools of one ClusterDeployment
@@ -54,27 +51,6 @@ pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
         (None, replicas) => Size::fixed(replicas),
     };
     let size = size.map_err(|cause| invalid(&spec.name, cause))?;
-    let annotation = |name| {
-        object.annotations().get(name).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-    };
-    let mut aws = spec.platform.aws.clone().unwrap_or_default();
-    if aws.instance_type.is_empty() {
-        return Err(invalid(&spec.name, "platform.aws.type is empty"));
-    }
-    if !["", "Required", "Optional"].contains(&aws.metadata_service.authentication.as_str()) {
-        return Err(invalid(
-            &spec.name,
-            "platform.aws.metadataService.authentication must be Required or Optional",
-        ));
-    }
-    if aws.ami_id.is_empty() {
-        aws.ami_id = annotation(IMAGE_OVERRIDE).unwrap_or_default();
-    }
-    let extra_security_group = annotation(EXTRA_SECURITY_GROUP);
-    if extra_security_group.is_some() && !aws.additional_security_group_ids.is_empty() {
-        let cause = format!("it sets both {EXTRA_SECURITY_GROUP} and additionalSecurityGroupIDs; remove one");
-        return Err(invalid(&spec.name, cause).with_reason(SECURITY_GROUP_CONFLICT));
-    }
     Ok(Pool {
         name: spec.name.clone(),
         size,
@@ -82,20 +58,16 @@ pub(super) fn pool(object: &MachinePool) -> Result<Pool, Failure> {
         node_labels: spec.labels.clone(),
         machine_labels: spec.machine_labels.clone(),
         taints: spec.taints.clone(),
-        aws,
-        default_zones: Vec::new(),
-        extra_security_group,
+        keeps_existing_sets_only: false,
         overrides_platform: is_annotation_true(object, OVERRIDE_PLATFORM),
     })
 }
 
-pub(super) fn cluster(deployment: &ClusterDeployment, aws: &AwsCluster) -> Cluster {
+pub(super) fn cluster(deployment: &ClusterDeployment) -> Cluster {
     Cluster {
         generation: Generation::V1,
         deployment: Key::of(&deployment.metadata).to_string(),
         infra_id: deployment.infra_id().into(),
-        region: aws.region.clone(),
-        user_tags: aws.user_tags.clone(),
     }
 }
 

@@ -1,15 +1,19 @@
 //! Generates the sets of a pool that is not being deleted, and writes them to its cluster.
 
-use keelson_core::{Claim, Defer, Failure, Result};
+use keelson_core::{Claim, Defer, Failure, Outcome, Result};
 use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde_json::json;
 
 use super::claim::Target;
 use super::record::RECORD;
-use super::{Pass, PoolReconciler, finalizer, spec, summary};
-use crate::api::remote::MachineSet;
+use super::{Pass, PoolReconciler, applied, finalizer, spec, summary};
+use crate::api::name_lease::MachinePoolNameLease;
+use crate::api::remote::{MachineSet, OS_STREAM_LABEL};
+use crate::api::v1::OVERRIDE_PLATFORM;
+use crate::platform::{Generated, Lookups, View, describe_outdated, generate_for_pool};
 use crate::remote::Remote;
 use crate::remote_watch::Subject;
-use crate::resolve::{Credentials, Resolver};
 use crate::services::{unsized_pool, warn_of_unset_replicas};
 use crate::sets::{Diff, Pool, Rules, Size, Step, autoscalers, fail_on_conflict, owned_by};
 
@@ -18,7 +22,11 @@ pub struct Decision {
     target: Target,
     pool: Pool,
     remote: Remote,
+    /// The MachinePoolNameLease to create before the sets.
+    new_lease: Option<ObjectMeta>,
     diff: Diff,
+    /// Describes the sets whose providerSpec differs from the pool, and will not be updated.
+    outdated: Option<String>,
     /// The steps for the autoscalers, or the error from reading them.
     scaling: Result<Vec<Step>, Failure>,
 }
@@ -27,8 +35,14 @@ impl PoolReconciler {
     /// Reads the cluster and decides what to write. This stores the pool's record and finalizer, and writes
     /// nothing to the cluster.
     pub(super) async fn decide(&self, pass: &mut Pass, target: Target) -> Result<Decision> {
-        let (pool, owned) = (spec::pool(pass.object())?, pass.status().owned.clone());
-        pass.status_mut().show_supported();
+        let (mut pool, mut owned) = (spec::pool(pass.object())?, pass.status().owned.clone());
+        let is_aws = target.deployment.spec.platform.aws.is_some();
+        if !is_aws {
+            // On these platforms Hive overwrites the label, so a pool has never controlled it. We leave it to the cluster.
+            pool.machine_labels.remove(OS_STREAM_LABEL);
+            owned.machine_labels.retain(|label| label != OS_STREAM_LABEL);
+        }
+        pass.status_mut().show_supported(is_aws);
         let rules = Rules::OnePool { pool: &pool, owned: &owned };
 
         let (remote, sets) = self.observe(pass, &target).await?;
@@ -40,26 +54,25 @@ impl PoolReconciler {
         if target.labelled(&sets).next().is_some() {
             finalizer::add_finalizer(pass).await?;
         }
-        rules.check(&sets)?;
 
-        let aws = target.deployment.spec.platform.aws.clone().unwrap_or_default();
-        let resolver = Resolver {
-            accounts: &self.services.accounts,
-            credentials: Credentials {
-                secret: &aws.credentials_secret_ref.name,
-                role: Some(&aws.credentials_assume_role),
-            },
-            cluster: &spec::cluster(&target.deployment, &aws),
-            remote: &remote,
+        let (cluster, known_sets) = (spec::cluster(&target.deployment), target.known_sets(pass));
+        let view = View {
+            cluster: &cluster,
+            pool: &pool,
             sets: &sets,
-            known_sets: &target.known_sets(pass),
-            rules,
+            known_sets: &known_sets,
+            is_takeover: is_unrecorded,
         };
-        if resolver.has_machines_but_no_size(&pool) {
+        if view.has_machines_but_no_size() {
             return Err(unsized_pool(&pool.name).into());
         }
-        let wanted = resolver.wanted(pass, &pool).await?;
-        pass.status_mut().show_generated();
+        let mut lookups = Lookups { pass, remote: &remote, clouds: &self.services.clouds };
+        let Generated { wanted, outdated, new_lease } =
+            generate_for_pool(&target.deployment, view, &mut lookups).await?;
+        let remedy =
+            format!("annotate the pool with {OVERRIDE_PLATFORM}=true, which affects only new Machines");
+        let outdated = describe_outdated(&outdated, &remedy);
+        pass.status_mut().show_generated(is_aws, new_lease.is_some());
         // Also watch by name, to notice a set that loses its label, or a foreign set that frees a wanted
         // name.
         let named = target.labelled(&sets).chain(wanted.iter().map(|wanted| &wanted.set));
@@ -80,14 +93,19 @@ impl PoolReconciler {
             })
             .await?;
         }
-        Ok(Decision { target, pool, remote, diff, scaling })
+        Ok(Decision { target, pool, remote, new_lease, diff, outdated, scaling })
     }
 
     /// Sends the writes, then updates the record and the status.
-    pub(super) async fn sync(&self, pass: &mut Pass, decision: Decision) -> Result<()> {
-        let Decision { target, pool, remote, diff, scaling } = decision;
+    pub(super) async fn sync(&self, pass: &mut Pass, decision: Decision) -> Result<Outcome> {
+        let Decision { target, pool, remote, new_lease, diff, outdated, scaling } = decision;
         if !diff.steps.is_empty() && pool.has_no_size {
             warn_of_unset_replicas(pass, &pool.name);
+        }
+        if let Some(lease) = new_lease {
+            pass.before_changes(self.ensure_still_admitted(pass, &target.deployment)).await?;
+            let why = "the cluster has one-character pool names";
+            pass.create::<MachinePoolNameLease>(vec![(lease, json!({"spec": {}}))], why).await.defer()?;
         }
         let record = target.record(diff.names());
         self.write(pass, &target.deployment, &remote, diff.steps, scaling).await.defer()?;
@@ -102,12 +120,14 @@ impl PoolReconciler {
                 pass.requeue_after(self.unready_poll_interval);
             }
             pass.status_mut().show_synced(summaries, owned_by(&pool), pool.size.autoscaled);
+            applied::report_sync(pass, outdated.as_deref());
             // If Hive takes over again, only this status tells it which labels the pool has applied. So the
             // status is stored even after a conflict.
             pass.retry_status_on_conflict();
             Ok(())
         })
-        .await
+        .await?;
+        Ok(outdated.map_or(Outcome::Done, Outcome::waiting))
     }
 }
 

@@ -5,7 +5,7 @@ use keelson_core::Failure;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::{Pool, Size, Step, Target, Wanted, applied, merge, owned_by, platform_override};
+use super::{Pool, Size, Step, Target, Wanted, applied, merge, owned_by};
 use crate::api::Taint;
 use crate::api::remote::{APPLIED_ANNOTATION, MachineSet, POOL_LABEL, SET_LABEL};
 use crate::api::status::Owned;
@@ -17,8 +17,7 @@ pub enum Rules<'a> {
     /// v1alpha1: the sets of all pools, matched by name. As in Hive at that time, node labels and taints are
     /// replaced, not merged. The sets of the `spared` pools are never deleted.
     WholeCluster { spared: &'a [&'a str] },
-    /// v1: the sets with one pool's label. They are matched by zone, because installers have changed how they
-    /// name sets.
+    /// v1: the sets with one pool's label. Node labels, machine labels and taints are merged.
     OnePool { pool: &'a Pool, owned: &'a Owned },
 }
 
@@ -32,56 +31,12 @@ pub struct Diff {
 }
 
 impl Rules<'_> {
-    /// Fails if one of the pool's sets has no readable zone. Such a set would look unwanted, and would be
-    /// replaced.
-    pub fn check(self, remote: &[MachineSet]) -> Result<(), Failure> {
-        let is_unreadable = |set: &&MachineSet| self.may_delete(set) && set.zone().is_none();
-        match (self, remote.iter().find(is_unreadable)) {
-            (Self::OnePool { .. }, Some(set)) => Err(refusal(
-                &format!("read MachineSet {}", set.name_any()),
-                &format!(
-                    "it has no AWS providerSpec with a zone; correct it, or remove its label {POOL_LABEL}"
-                ),
-            )),
-            _ => Ok(()),
-        }
-    }
-
-    /// The remote set that matches a wanted set.
-    pub fn counterpart<'r>(self, wanted: &Wanted, remote: &'r [MachineSet]) -> Option<&'r MachineSet> {
-        let has_the_name = |set: &MachineSet| set.metadata.name == wanted.set.metadata.name;
-        match self {
-            Self::WholeCluster { .. } => remote.iter().find(|set| has_the_name(set)),
-            Self::OnePool { pool, .. } => remote
-                .iter()
-                .filter(|set| set.pool() == Some(&pool.name) && set.zone() == Some(&wanted.zone))
-                // A set that is being deleted comes last, so that a healthy set is not deleted in its favour.
-                .min_by_key(|set| {
-                    let meta = &set.metadata;
-                    (
-                        meta.deletion_timestamp.is_some(),
-                        !has_the_name(set),
-                        &meta.creation_timestamp,
-                        &meta.name,
-                    )
-                }),
-        }
-    }
-
-    /// Whether the providerSpec of `wanted` would be written to the remote.
-    pub fn writes_provider_spec(self, wanted: &Wanted, remote: &[MachineSet]) -> bool {
-        self.counterpart(wanted, remote).is_none_or(|found| {
-            self.edit(found, wanted).spec.template.spec.provider_spec
-                != found.spec.template.spec.provider_spec
-        })
-    }
-
     pub fn diff(self, wanted: &[Wanted], remote: &[MachineSet]) -> Result<Diff, Failure> {
-        self.check(remote)?;
         let (mut diff, mut updates) = (Diff::default(), Vec::new());
         for wanted in wanted {
-            let Some(found) = self.counterpart(wanted, remote) else {
-                diff.steps.push(create(wanted, remote)?);
+            let found = remote.iter().find(|set| set.metadata.name == wanted.set.metadata.name);
+            let Some(found) = found.filter(|_| wanted.creation.is_none()) else {
+                diff.steps.push(create(wanted, found)?);
                 diff.sets.push((wanted.set.clone(), wanted.size));
                 continue;
             };
@@ -130,10 +85,7 @@ impl Rules<'_> {
                 let owned = applied::read(found, &pool.name).with(owned);
                 machine.taints = merge::taints(&machine.taints, &ours.spec.taints, &owned.taints);
                 merge::labels(&mut machine.metadata.labels, &ours.spec.metadata.labels, &owned.labels);
-                if pool.overrides_platform {
-                    let (spec, names_ami) = (&mut machine.provider_spec.value, !pool.aws.ami_id.is_empty());
-                    platform_override::apply(spec, &ours.spec.provider_spec.value, names_ami);
-                }
+                machine.provider_spec.clone_from(&ours.spec.provider_spec);
                 merge::labels(
                     &mut set.spec.template.metadata.labels,
                     &ours.metadata.labels,
@@ -197,22 +149,20 @@ fn restore_selected_labels(set: &mut MachineSet, found: &MachineSet) {
     }
 }
 
-fn create(wanted: &Wanted, remote: &[MachineSet]) -> Result<Step, Failure> {
+/// `same_name` is a remote set that has the wanted name, but was not matched to the wanted set.
+fn create(wanted: &Wanted, same_name: Option<&MachineSet>) -> Result<Step, Failure> {
     let (set, name) = (&wanted.set, wanted.set.name_any());
-    if let Some(holder) = remote.iter().find(|holder| holder.metadata.name == set.metadata.name) {
+    if let Some(holder) = same_name {
         let pool = set.pool().unwrap_or_default();
         let cause = match holder.pool() {
             None => format!("a set of that name exists; to adopt it, add the label {POOL_LABEL}={pool}"),
-            Some(owner) if owner == pool => format!("the pool's set of that name is not in {}", wanted.zone),
+            Some(owner) if owner == pool => "the pool's set of that name is in another zone".into(),
             Some(owner) => format!("pool {owner} has a set of that name"),
         };
         return Err(refusal(&format!("create MachineSet {name}"), &cause));
     }
-    let instance_type =
-        set.spec.template.spec.provider_spec.value["instanceType"].as_str().unwrap_or_default();
-    let mut detail = vec![format!("{} of {instance_type} in {}", replicas(set), wanted.zone)];
-    detail.extend_from_slice(&wanted.copied);
-    Ok(Step::create(Target::Set, name, json!(set), detail.join(", ")))
+    let detail = format!("{} of {}", replicas(set), wanted.creation.as_deref().unwrap_or_default());
+    Ok(Step::create(Target::Set, name, json!(set), detail))
 }
 
 fn replicas(set: &MachineSet) -> String {

@@ -1,49 +1,43 @@
-//! Turns a pool into one MachineSet for each zone.
+//! Builds one MachineSet of a pool around its providerSpec.
 
 use std::collections::BTreeSet;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use keelson_core::Failure;
+use kube::ResourceExt;
+use serde_json::Value;
 
 use super::merge::distinct;
-use super::{Cluster, Generation, Pool, Resources, Size, ZoneSubnet, applied, provider_spec};
+use super::{Cluster, Generation, Pool, Size, applied};
 use crate::api::remote::{
     CLUSTER_LABEL, DEPLOYMENT_ANNOTATION, Labelled, MANAGED_LABEL, MachineSet, MachineSetSpec, MachineSpec,
     NAMESPACE, POOL_LABEL, ProviderSpec, ROLE_LABEL, SET_LABEL, TYPE_LABEL, Template,
 };
 use crate::api::status::Owned;
 use crate::api::{Labels, Taint};
-use crate::reason::invalid;
 
 /// A set's name is also the value of a label.
 const MAX_NAME_LENGTH: usize = 63;
-/// This is far more than any region has, including its Local and Wavelength Zones.
-const MAX_ZONES: usize = 100;
 const GENERATED_MACHINE_LABELS: [&str; 4] = [CLUSTER_LABEL, SET_LABEL, ROLE_LABEL, TYPE_LABEL];
 
-/// A set as it would be created.
+/// A set that a pool should have.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Wanted {
+    /// For an existing set, this has its name, and the providerSpec that it should have after the pass.
     pub set: MachineSet,
-    pub zone: String,
     pub size: Size,
-    /// Describes each value that is copied from another object of the cluster.
-    pub copied: Vec<String>,
+    /// For a set that must be created, describes its machines, its zone and the values that it copies.
+    pub creation: Option<String>,
 }
 
-pub fn set_name(cluster: &Cluster, pool: &Pool, zone: &str) -> String {
-    format!("{}-{}-{zone}", cluster.infra_id, pool.name)
-}
-
-pub fn generate(cluster: &Cluster, pool: &Pool, resources: &Resources) -> Result<Vec<Wanted>, Failure> {
-    check(cluster, pool, &resources.sites).map_err(|cause| invalid(&pool.name, cause))?;
-    let wanted = resources.sites.iter().enumerate().map(|(index, site)| {
-        let size = pool.size.share(index, resources.sites.len());
-        let copied = site.copied.iter().chain(&resources.copied).cloned().collect();
-        let set = machine_set(cluster, pool, resources, site, size.min);
-        Wanted { set, zone: site.zone.clone(), size, copied }
-    });
-    Ok(wanted.collect())
+/// The value of the role and type labels, and where they go. Hive differs in this between platforms.
+#[derive(Clone, Copy, PartialEq)]
+pub enum RoleLabels {
+    /// The pool's name, on the Machines.
+    PoolName,
+    /// `worker`, on the Machines.
+    Worker,
+    /// `worker`, on the Machines and on the set itself.
+    WorkerAlsoOnSet,
 }
 
 /// The labels and taints that a successful sync of the pool applies.
@@ -57,30 +51,16 @@ pub fn owned_by(pool: &Pool) -> Owned {
     }
 }
 
-fn check(cluster: &Cluster, pool: &Pool, sites: &[ZoneSubnet]) -> Result<(), String> {
-    let ownership_tag = provider_spec::ownership_tag(cluster);
-    if cluster.user_tags.contains_key(&ownership_tag) || pool.aws.user_tags.contains_key(&ownership_tag) {
-        return Err(format!("userTags sets {ownership_tag}, which marks the cluster's resources; remove it"));
+pub fn check_set_name(pool: &Pool, name: &str) -> Result<(), String> {
+    if name.len() > MAX_NAME_LENGTH {
+        return Err(format!(
+            "the set's name {name} is over {MAX_NAME_LENGTH} characters; shorten the pool's"
+        ));
     }
-    if sites.len() > MAX_ZONES {
-        return Err(format!("it has {} zones, and the limit is {MAX_ZONES}", sites.len()));
-    }
-    let mut seen = BTreeSet::new();
-    for ZoneSubnet { zone, .. } in sites {
-        let name = set_name(cluster, pool, zone);
-        if !seen.insert(zone) {
-            return Err(format!("zones lists {zone} twice"));
-        }
-        if name.len() > MAX_NAME_LENGTH {
-            return Err(format!(
-                "the set's name {name} is over {MAX_NAME_LENGTH} characters; shorten the pool's"
-            ));
-        }
-        if ![&cluster.infra_id, &pool.name, zone].into_iter().all(|part| fits_in_a_name(part)) {
-            return Err(format!(
-                "{name:?} cannot name a set; the pool's name and its zones take lower-case letters, digits and dashes"
-            ));
-        }
+    if !fits_in_a_name(&pool.name) || !fits_in_a_name(name) {
+        return Err(format!(
+            "{name:?} cannot name a set; the pool's name and its zones take lower-case letters, digits and dashes"
+        ));
     }
     Ok(())
 }
@@ -94,33 +74,38 @@ fn fits_in_a_name(part: &str) -> bool {
     })
 }
 
-fn machine_set(
+pub fn machine_set(
     cluster: &Cluster,
     pool: &Pool,
-    resources: &Resources,
-    site: &ZoneSubnet,
+    name: &str,
+    roles: RoleLabels,
+    provider_spec: Value,
     replicas: i32,
 ) -> MachineSet {
-    let name = set_name(cluster, pool, &site.zone);
-    let selector = labels([(CLUSTER_LABEL, &cluster.infra_id), (SET_LABEL, &name)]);
+    let selector = labels([(CLUSTER_LABEL, &cluster.infra_id), (SET_LABEL, name)]);
+    let role = if roles == RoleLabels::PoolName { &pool.name } else { "worker" };
+    let role_labels = labels([(ROLE_LABEL, role), (TYPE_LABEL, role)]);
     let mut machine_labels = pool.machine_labels.clone();
     machine_labels.extend(selector.clone());
-    machine_labels.extend(labels([(ROLE_LABEL, &pool.name), (TYPE_LABEL, &pool.name)]));
+    machine_labels.extend(role_labels.clone());
 
     let machine = MachineSpec {
         metadata: Labelled { labels: pool.node_labels.clone() },
         taints: distinct(&pool.taints),
-        provider_spec: ProviderSpec { value: provider_spec::render(cluster, pool, resources, site) },
+        provider_spec: ProviderSpec { value: provider_spec },
     };
     let spec = MachineSetSpec {
         replicas: Some(replicas),
         selector: LabelSelector { match_labels: Some(selector), match_expressions: None },
         template: Template { metadata: Labelled { labels: machine_labels }, spec: machine },
     };
-    let mut set = MachineSet::new(&name, spec);
+    let mut set = MachineSet::new(name, spec);
     set.metadata.namespace = Some(NAMESPACE.into());
     set.metadata.labels =
         Some(labels([(CLUSTER_LABEL, &cluster.infra_id), (POOL_LABEL, &pool.name), (MANAGED_LABEL, "true")]));
+    if roles == RoleLabels::WorkerAlsoOnSet {
+        set.labels_mut().extend(role_labels);
+    }
     set.metadata.annotations = Some(labels([(DEPLOYMENT_ANNOTATION, &cluster.deployment)]));
     if cluster.generation == Generation::V1 {
         applied::write(&mut set, &pool.name, owned_by(pool));

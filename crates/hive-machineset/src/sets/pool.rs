@@ -1,8 +1,5 @@
 //! A pool and its cluster, in a form that is the same for both of Hive's API versions.
 
-use serde_json::Value;
-
-use crate::api::platform::AwsPool;
 use crate::api::{Labels, Taint};
 
 /// Hive's two API versions. They write slightly different providerSpecs.
@@ -19,8 +16,6 @@ pub struct Cluster {
     /// The namespace and name of its ClusterDeployment.
     pub deployment: String,
     pub infra_id: String,
-    pub region: String,
-    pub user_tags: Labels,
 }
 
 /// A pool from either API version.
@@ -33,12 +28,8 @@ pub struct Pool {
     pub node_labels: Labels,
     pub machine_labels: Labels,
     pub taints: Vec<Taint>,
-    pub aws: AwsPool,
-    /// The cluster's default zones. They replace discovery, so the zones in which the pool has a set are kept
-    /// too.
-    pub default_zones: Vec<String>,
-    /// The name of one more security group, in the VPC of the pool's subnets.
-    pub extra_security_group: Option<String>,
+    /// The pool lacks a setting that a new set needs. Its existing sets are still synced.
+    pub keeps_existing_sets_only: bool,
     /// Whether changes to the pool's platform settings are applied to existing sets.
     pub overrides_platform: bool,
 }
@@ -80,25 +71,4 @@ impl Size {
         };
         Self { min: part(self.min), max: part(self.max), ..self }
     }
-}
-
-/// The AWS resources that a pool's machines use, as references in the providerSpec's format.
-#[derive(Clone, Debug, Default)]
-pub struct Resources {
-    pub sites: Vec<ZoneSubnet>,
-    pub security_groups: Vec<Value>,
-    pub instance_profile: Value,
-    /// Null if the pool names none, and no set has to be created.
-    pub ami: Value,
-    /// Describes each value that is copied from another object of the cluster.
-    pub copied: Vec<String>,
-}
-
-/// The zone and subnet of one set.
-#[derive(Clone, Debug)]
-pub struct ZoneSubnet {
-    pub zone: String,
-    pub subnet: Value,
-    /// Describes the subnet's source, if it is copied from another set.
-    pub copied: Option<String>,
 }

@@ -44,13 +44,14 @@ pub struct Step {
     pub target: Target,
     pub name: String,
     pub write: Write,
-    removes_machines: bool,
+    /// The replicas before and after a patch that lowers them.
+    pub scale_down: Option<(i64, i64)>,
     detail: String,
 }
 
 impl Step {
     pub(super) fn create(target: Target, name: String, object: Value, detail: String) -> Self {
-        Self { target, name, write: Write::Create(object), removes_machines: false, detail }
+        Self { target, name, write: Write::Create(object), scale_down: None, detail }
     }
 
     /// The patch from `found` to `edited`, if they differ.
@@ -59,9 +60,9 @@ impl Step {
         let mut patch = merge_patch::between(&before, &json!(edited))?;
         let detail = differences("", &before, &without_annotations(&patch)).join(", ");
         let replicas = |set: &Value| set["spec"]["replicas"].as_i64();
-        let removes_machines = replicas(&patch).is_some_and(|after| Some(after) < replicas(&before));
+        let scale_down = replicas(&before).zip(replicas(&patch)).filter(|(before, after)| after < before);
         patch["metadata"]["resourceVersion"] = json!(found.resource_version());
-        Some(Self { target, name: found.name_any(), write: Write::Patch(patch), removes_machines, detail })
+        Some(Self { target, name: found.name_any(), write: Write::Patch(patch), scale_down, detail })
     }
 
     /// Returns `None` if the object is already being deleted.
@@ -70,7 +71,7 @@ impl Step {
             target,
             name: found.name.clone().unwrap_or_default(),
             write: Write::Delete(Box::new(found.clone())),
-            removes_machines: target == Target::Set,
+            scale_down: None,
             detail: why.into(),
         })
     }
@@ -92,7 +93,7 @@ impl Step {
             Write::Create(_) => Change::create(kind, described, "the pool needs it"),
             Write::Patch(_) => {
                 let change = Change::update(kind, described, "it differs from the pool");
-                if self.removes_machines { change.destructive() } else { change }
+                if self.scale_down.is_some() { change.destructive() } else { change }
             }
             Write::Bookkeeping(_) => Change::update(kind, described, "it is the pool's"),
             Write::Delete(_) => Change::destroy(kind, &self.name, &detail),

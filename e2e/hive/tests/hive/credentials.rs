@@ -30,7 +30,7 @@ async fn keys_work_however_they_were_saved_and_a_rotation_takes_effect_at_once()
             let key = hive.aws.key(&hive.aws.account);
             let (id, secret) = (format!("{}\n", key.id), format!("{}\r\n", key.secret));
             let saved = json!({"aws_access_key_id": id, "aws_secret_access_key": secret, "aws_session_token": "tok\n"});
-            cluster.set_aws_secret(saved).await?;
+            cluster.set_cloud_secret(saved).await?;
 
             pool.until_spread("a=2 b=2 c=1").await?;
             let last = hive.aws.calls_to(ZONES).pop().map(|call| (call.key, call.session_token));
@@ -38,7 +38,7 @@ async fn keys_work_however_they_were_saved_and_a_rotation_takes_effect_at_once()
 
             let key = hive.aws.key(&hive.aws.account);
             let file = format!("\u{feff}[default]\nregion = eu-west-1\n{}", key.as_settings()).replace('\n', "\r\n");
-            cluster.set_aws_secret(json!({"aws_config": file})).await?;
+            cluster.set_cloud_secret(json!({"aws_config": file})).await?;
 
             hive.reconcile_again(&[&pool]).await?;
             let last = hive.aws.calls_to(ZONES).pop().map(|call| (call.key, call.region));
@@ -53,7 +53,7 @@ async fn keys_work_however_they_were_saved_and_a_rotation_takes_effect_at_once()
 async fn a_missing_or_incomplete_secret_is_named() -> Result<()> {
     in_both_generations(identity, async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
-        cluster.set_aws_secret(json!({"aws_access_key_id": cluster.key.id})).await?;
+        cluster.set_cloud_secret(json!({"aws_access_key_id": cluster.key.id})).await?;
 
         let pool = cluster.pool("worker").create().await?;
 
@@ -61,7 +61,7 @@ async fn a_missing_or_incomplete_secret_is_named() -> Result<()> {
         hive.kubectl(&["delete", "secret", "alpha-aws-creds"]).await?.success()?;
         pool.until_failed(GENERATED, "alpha-aws-creds: it does not exist").await?;
         assert_eq!((hive.aws.calls(), cluster.remote.changes()), (vec![], vec![]));
-        cluster.set_aws_secret(cluster.key.as_data()).await?;
+        cluster.set_cloud_secret(cluster.key.as_data()).await?;
         pool.until_spread("a=2 b=2 c=1").await.map(drop)
     })
     .await
@@ -109,7 +109,7 @@ async fn a_config_file_may_name_a_role_to_assume_with_its_keys() -> Result<()> {
             hive.aws.role(&tenant, Some("agreed")),
             source.as_settings()
         );
-        cluster.set_aws_secret(json!({"aws_config": file})).await?;
+        cluster.set_cloud_secret(json!({"aws_config": file})).await?;
 
         cluster.pool("worker").synced("a=2 b=2 c=1").await?;
 

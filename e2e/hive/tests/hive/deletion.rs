@@ -7,7 +7,7 @@ use keelson_harness::Presence;
 use keelson_harness::api_fault::{Outcome, calls};
 use serde_json::json;
 
-use crate::{GENERATED, SYNCED, on_gcp, provider_patch};
+use crate::{GENERATED, SYNCED, on_no_platform, provider_patch};
 
 async fn until_released(pool: &Pool) -> Result<()> {
     pool.until("has no finalizer", |pool| pool.finalizers().is_empty()).await.map(drop)
@@ -22,7 +22,7 @@ async fn a_deletion_makes_no_aws_call_and_does_not_wait_for_machines_to_drain() 
         pool.set("a").patch(json!({"metadata": {"finalizers": ["keelson.example/draining"]}})).await?;
         cluster.remote.cluster_autoscaler.get().await?;
         let (asked, written) = (hive.aws.calls(), cluster.remote.changes().len());
-        cluster.set_aws_secret(json!({})).await?;
+        cluster.set_cloud_secret(json!({})).await?;
 
         pool.remove().await?;
 
@@ -130,9 +130,9 @@ async fn sets_are_detached_by_pausing_unlabelling_deleting_and_unpausing() -> Re
 }
 
 #[tokio::test]
-async fn a_pool_on_another_cloud_is_not_synced_but_its_deletion_is_finished() -> Result<()> {
+async fn a_pool_on_an_unsupported_platform_is_not_synced_but_its_deletion_is_finished() -> Result<()> {
     scenario(async |hive| {
-        let cluster = hive.cluster("alpha").with(on_gcp()).create().await?;
+        let cluster = hive.cluster("alpha").with(on_no_platform()).create().await?;
         let draft = |name| cluster.pool(name).spec(json!({"platform": {"aws": null, "gcp": {"type": "n2"}}}));
         let gcp = provider_patch(&json!({"kind": "GCPMachineProviderSpec", "placement": null}));
         cluster.add_pools_set("of-hive", "old", "a", gcp).await?;

@@ -105,7 +105,7 @@ async fn every_option_of_a_machine_pool_reaches_its_sets() -> Result<()> {
             "machineLabels": {"rack": "7", ROLE: "overruled"},
             "taints": [first, taint("gpu", "second", "NoSchedule"), other_effect],
         }));
-        let draft = draft.aws(json!({
+        let draft = draft.platform(json!({
             "rootVolume": {"iops": 4000, "size": 500, "type": "io1", "kmsKeyARN": key},
             "spotMarketOptions": {"maxPrice": "0.50"},
             "metadataService": {"authentication": "Required"},
@@ -130,7 +130,7 @@ async fn every_option_of_a_machine_pool_reaches_its_sets() -> Result<()> {
             json!([group("node"), group("lb"), {"id": "sg-0a"}, {"id": "sg-0b"}, group("worker-sg")])
         );
 
-        let spot = cluster.pool("spot").zones(&["a"]).aws(json!({"spotMarketOptions": {}})).synced("a=5").await?;
+        let spot = cluster.pool("spot").zones(&["a"]).platform(json!({"spotMarketOptions": {}})).synced("a=5").await?;
         assert_eq!(provider_spec(&spot.set("a").get().await?)["spotMarketOptions"], json!({}));
         Ok(())
     })
@@ -150,7 +150,7 @@ async fn a_v1alpha1_pool_takes_missing_fields_from_the_clusters_default_and_need
             let cluster = cluster.create().await?;
 
             let bare = cluster.pool("bare").spec(json!({"platform": null})).synced("b=5").await?;
-            let own = cluster.pool("own").aws(json!({"rootVolume": null})).synced("b=5").await?;
+            let own = cluster.pool("own").platform(json!({"rootVolume": null})).synced("b=5").await?;
 
             for (pool, instance_type) in [(&bare, "m5.large"), (&own, INSTANCE_TYPE)] {
                 let spec = without_zeros(provider_spec(&pool.set("b").get().await?));

@@ -33,9 +33,12 @@ async fn a_machine_pool_takes_its_own_image_then_the_annotations_then_the_first_
         let later = cluster.remote.api.create(later).await?;
         let annotated = |name| cluster.pool(name).annotated("image-id-override", "ami-annotated");
 
-        assert_eq!(first_image(annotated("own").aws(json!({"amiID": "ami-own"}))).await?["id"], "ami-own");
         assert_eq!(
-            first_image(annotated("annotated").aws(json!({"amiID": ""}))).await?["id"],
+            first_image(annotated("own").platform(json!({"amiID": "ami-own"}))).await?["id"],
+            "ami-own"
+        );
+        assert_eq!(
+            first_image(annotated("annotated").platform(json!({"amiID": ""}))).await?["id"],
             "ami-annotated"
         );
         let plain = cluster.pool("plain").zones(&["a"]).synced("a=5").await?;
@@ -102,7 +105,7 @@ async fn the_platform_override_replaces_the_provider_spec_but_leaves_boot_image_
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").create().await?;
         let draft = cluster.pool("worker").zones(&["a"]).annotated("override-machinepool-platform", "true");
-        let pool = draft.aws(json!({"spotMarketOptions": {}})).synced("a=5").await?;
+        let pool = draft.platform(json!({"spotMarketOptions": {}})).synced("a=5").await?;
         let set = pool.set("a");
 
         // The cluster updates the image, and rewrites the rest with Go's zero values.

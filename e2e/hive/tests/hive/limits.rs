@@ -41,7 +41,7 @@ async fn an_aws_config_that_is_too_large_or_has_a_cycle_of_roles_is_refused() ->
             [("large", padding(65), "larger than 64 KiB"), ("circle", circle, "within 5 roles")]
         {
             let cluster = hive.cluster(name).create().await?;
-            cluster.set_aws_secret(json!({"aws_config": config})).await?;
+            cluster.set_cloud_secret(json!({"aws_config": config})).await?;
 
             cluster.pool("worker").create().await?.until_failed(GENERATED, complaint).await?;
         }

@@ -1,6 +1,7 @@
 //! Scenarios for `hive-machineset`. They are modules of one binary so that they share their servers: a hub
 //! of each generation, one API server for all remote clusters, and moto.
 
+mod applied;
 mod autoscaling;
 mod bad_input;
 mod conflicts;
@@ -22,6 +23,7 @@ mod missing_sets;
 mod networks;
 mod ownership;
 mod plan;
+mod platforms;
 mod preconditions;
 mod removed_fields;
 mod restores;
@@ -35,6 +37,7 @@ mod zones;
 use keelson_harness::Object;
 use serde_json::{Value, json};
 
+const APPLIED: &str = "Applied";
 const GENERATED: &str = "MachineSetsGenerated";
 const SYNCED: &str = "Synced";
 
@@ -53,9 +56,9 @@ fn provider_patch(changes: &Value) -> Value {
     node_patch(&json!({"providerSpec": {"value": changes}}))
 }
 
-/// The changes that put a ClusterDeployment on another cloud.
-fn on_gcp() -> Value {
-    json!({"spec": {"platform": {"aws": null, "gcp": {"region": "us-east1"}}}})
+/// The changes that put a ClusterDeployment on a platform without machine pools.
+fn on_no_platform() -> Value {
+    json!({"spec": {"platform": {"aws": null, "none": {}}}})
 }
 
 fn taint(key: &str, value: &str, effect: &str) -> Value {

@@ -143,7 +143,7 @@ async fn the_platform_override_does_not_replace_a_working_network_with_an_unchec
         hive.aws.inject(Calls::all().instead(Outcome::Denied));
 
         let pool = cluster.pool("worker").zones(&["a"]).annotated("override-machinepool-platform", "true");
-        pool.aws(json!({"type": "c7i.large"})).create().await?;
+        pool.platform(json!({"type": "c7i.large"})).create().await?;
 
         let set =
             set.until("has the new type", |set| provider_spec(set)["instanceType"] == "c7i.large").await?;

@@ -5,7 +5,7 @@ use keelson_e2e_hive::{Hive, on_v1alpha1, scenario};
 use keelson_harness::Object;
 use serde_json::{Value, json};
 
-use crate::{SYNCED, on_gcp};
+use crate::{APPLIED, SYNCED, on_no_platform};
 
 const LOG_FIELDS: &str = "hive.openshift.io/additional-log-fields";
 
@@ -64,7 +64,8 @@ async fn a_machine_pool_says_what_it_waits_for_and_makes_no_call() -> Result<()>
         for (pool, (_, cause)) in pools.iter().zip(cases) {
             let synced = pool.condition(SYNCED);
             assert!(synced.status == "Unknown" && synced.message.contains(cause), "{pool:?}");
-            assert_eq!(pool.items("/status/conditions").count(), 6);
+            assert_eq!(pool.items("/status/conditions").count(), 7);
+            assert!(pool.condition(APPLIED).message.contains(cause), "{pool:?}");
             assert_eq!(pool.finalizers(), [""; 0], "{pool:?}");
         }
         ensure_synced(hive, [annotated("syncset-pause", "yes"), annotated("reconcile-pause", "false")]).await
@@ -85,15 +86,15 @@ async fn a_v1alpha1_cluster_has_its_own_preconditions() -> Result<()> {
                 unreachable("True"),
                 json!({"spec": {"installed": false}, "status": {"installed": true}}),
                 json!({"status": {"infraID": ""}}),
-                on_gcp(),
+                on_no_platform(),
             ];
 
             ensure_left_alone(hive, states.into_iter()).await?;
 
             hive.reconcile_again(&[&going.deployment]).await?;
             assert_eq!(going.remote.changes(), [""; 0]);
-            let on_gcp = hive.api.object(hive.generation.cluster_deployment(), "held-4");
-            on_gcp
+            let on_no_platform = hive.api.object(hive.generation.cluster_deployment(), "held-4");
+            on_no_platform
                 .until_event("warns", |event| event.is_warning && event.reason == "UnsupportedPlatform")
                 .await?;
             ensure_synced(hive, [annotated("syncset-pause", "True"), unreachable("Unknown")]).await
@@ -127,9 +128,9 @@ async fn a_pool_may_come_before_its_cluster_and_follows_it_from_then_on() -> Res
         pool.edit(json!({"replicas": 3})).await?;
         hive.reconcile_again(&[&pool]).await?;
         assert_eq!(
-            pool.get().await?["status"],
-            synced["status"],
-            "an unreachable cluster's pool keeps its status"
+            pool.get().await?["status"]["machineSets"],
+            synced["status"]["machineSets"],
+            "an unreachable cluster's pool keeps its counts"
         );
 
         cluster.set_condition("Unreachable", "False").await?;

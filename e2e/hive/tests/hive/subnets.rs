@@ -30,8 +30,8 @@ async fn each_zone_gets_its_listed_subnet_and_of_a_pair_the_private_one() -> Res
         let singles = json!({"subnets": [tagged_b, routed_a]});
 
         let private =
-            cluster.pool("private").zones(&["a", "b", "c"]).aws(pairs).synced("a=2 b=2 c=1").await?;
-        let public = cluster.pool("public").zones(&["a", "b"]).aws(singles).synced("a=3 b=2").await?;
+            cluster.pool("private").zones(&["a", "b", "c"]).platform(pairs).synced("a=2 b=2 c=1").await?;
+        let public = cluster.pool("public").zones(&["a", "b"]).platform(singles).synced("a=3 b=2").await?;
 
         assert_eq!(
             subnets_of(&private).await?,
@@ -68,7 +68,7 @@ async fn subnets_that_do_not_fit_the_zones_are_reported_until_they_are_corrected
                 cluster
                     .pool(&format!("case-{index}"))
                     .zones(zones)
-                    .aws(json!({"subnets": subnets}))
+                    .platform(json!({"subnets": subnets}))
                     .create()
                     .await?,
             );
@@ -100,7 +100,9 @@ async fn the_extra_security_group_needs_subnets_and_excludes_listed_groups() -> 
         let draft = |name| cluster.pool(name).zones(&["a"]).annotated(EXTRA_GROUP, "extra");
 
         let bare = draft("bare").create().await?;
-        let torn = draft("torn").aws(subnets.clone()).aws(json!({"additionalSecurityGroupIDs": ["sg-0a"]}));
+        let torn = draft("torn")
+            .platform(subnets.clone())
+            .platform(json!({"additionalSecurityGroupIDs": ["sg-0a"]}));
         let torn = torn.create().await?;
 
         bare.until_failed(GENERATED, "subnet").await?;

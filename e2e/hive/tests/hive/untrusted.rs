@@ -75,12 +75,12 @@ async fn an_aws_config_cannot_run_a_program_read_a_file_or_choose_a_server() -> 
             ),
             (config(format!("role_arn = {role}")), "lacks `aws_access_key_id`"),
         ];
-        cluster.set_aws_secret(json!({"credential_process": process})).await?;
+        cluster.set_cloud_secret(json!({"credential_process": process})).await?;
         let pool = cluster.pool("worker").create().await?;
         pool.until_failed(GENERATED, "sets `credential_process`").await?;
 
         for (data, complaint) in cases.into_iter().rev() {
-            cluster.set_aws_secret(data).await?;
+            cluster.set_cloud_secret(data).await?;
             pool.until_failed(GENERATED, complaint).await?;
         }
         cluster

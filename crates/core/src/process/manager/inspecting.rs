@@ -74,7 +74,7 @@ impl Manager {
             (self.context(client, Mode::Plan), self.flags.max_concurrent_reconciles.get());
         let visits = self.doctor_checks.iter().map(|one| one.visit_all(&context, &run, &progress, workers));
         progress.shown_during(join_all(visits)).await;
-        run.into_findings()
+        run.into_findings(diagnosis)
     }
 
     /// A client that cannot write.
