@@ -25,7 +25,7 @@ impl Fleet for VsphereFleet {
     }
 
     fn cloud_calls(vsphere: &Vsphere) -> Result<CloudCalls> {
-        Ok(CloudCalls::default().and(&vsphere.vcenter.calls(), Call::is_changing))
+        Ok(CloudCalls::default().and(&vsphere.vcenter.calls(), Call::is_mutating))
     }
 
     /// The shared control plane would outlive the run, and compete with the peer's.

@@ -112,7 +112,7 @@ impl<R: Reconciler> Controller<R> {
             ending => debug!(?ending, next_in = ?delay, "the pass ended"),
         }
         let failed = matches!(finished.ending, Ending::Failed(_) | Ending::Stale);
-        if finished.journal.counts_as_waiting {
+        if finished.log.counts_as_waiting {
             self.queue.set_waiting(key, true);
         } else if !failed {
             self.queue.set_waiting(key, matches!(finished.ending, Ending::Reached(Outcome::Waiting { .. })));

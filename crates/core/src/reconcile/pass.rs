@@ -245,7 +245,7 @@ impl<K: Reconciled> Pass<K> {
     /// Counts the object as waiting in the metrics, even if the pass is skipped or fails. Use it when a
     /// change that the user has asked for is still pending.
     pub fn count_as_waiting(&mut self) {
-        self.journal.counts_as_waiting = true;
+        self.log.counts_as_waiting = true;
     }
 
     /// Logs `text` and emits it as an event when the pass ends.

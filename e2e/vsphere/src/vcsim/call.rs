@@ -125,7 +125,7 @@ impl Call {
 
     /// Whether it is a mutating call, with an effect that outlasts its session. An unknown SOAP method counts
     /// as mutating.
-    pub fn is_changing(&self) -> bool {
+    pub fn is_mutating(&self) -> bool {
         const READS: [&str; 8] = [
             "Retrieve",
             "ContinueRetrieve",

@@ -238,7 +238,7 @@ impl Vcenter {
 
     /// The mutating calls so far.
     pub fn changes(&self) -> Vec<Call> {
-        self.proxy.state().log.iter().filter(|call| call.is_changing()).cloned().collect()
+        self.proxy.state().log.iter().filter(|call| call.is_mutating()).cloned().collect()
     }
 
     /// How many clones have succeeded, whether or not they still exist.

@@ -68,7 +68,7 @@ async fn a_cluster_is_provisioned_and_moved_with_no_device_created_or_destroyed(
     let uploads = vec![("crit-config", json!({"config": crit::CONTROL_PLANE_CONFIG}))];
 
     create_move_and_delete(&source, &target, objects, Boot { first_machines: 3, uploads }, || {
-        metal.requests().iter().filter(|call| call.is_changing()).count()
+        metal.requests().iter().filter(|call| call.is_mutating()).count()
     })
     .await?;
 

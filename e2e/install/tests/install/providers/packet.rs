@@ -95,7 +95,7 @@ async fn a_cluster_is_provisioned_and_moved_with_no_device_created_or_destroyed(
     let objects = without_kubeadm(source.generate(&[]).await?)?;
 
     create_move_and_delete(&source, &target, objects, Boot::all_at_once(), || {
-        metal.requests().iter().filter(|call| call.is_changing()).count()
+        metal.requests().iter().filter(|call| call.is_mutating()).count()
     })
     .await?;
 

@@ -63,7 +63,7 @@ async fn exchange(proxy: Arc<Proxy>, request: https::Request) -> Result<https::R
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str()).to_owned();
     let purpose = match call.method {
         Method::WaitForUpdatesEx => Purpose::Watch,
-        method => Purpose::of(method, call.is_changing()),
+        method => Purpose::of(method, call.is_mutating()),
     };
     let work = async {
         let request = Request { verb: head.method, target, headers: head.headers, body };
