@@ -28,7 +28,10 @@ pub fn target_dir() -> Result<PathBuf> {
 }
 
 pub fn build_binaries(names: &[&str]) -> Result<()> {
-    command::run(in_workspace("build").args(names.iter().flat_map(|name| ["--bin", name])))
+    // Dev-dependencies turn on features of tokio and core. Naming any test target turns them on here too, so
+    // the demo and the tests share their build. Otherwise the AWS SDK would be compiled twice.
+    let binaries = names.iter().flat_map(|name| ["--bin", name]);
+    command::run(in_workspace("build").args(binaries).arg("--test=harness"))
 }
 
 pub fn in_workspace(subcommand: &str) -> Command {

@@ -9,12 +9,12 @@ mod kubeadm;
 mod moto;
 mod netplan;
 mod python;
-mod pyvmomi;
 mod release;
 mod shellcheck;
 #[cfg(test)]
 mod tests;
 mod vcsim;
+mod vendor_sdk;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -67,12 +67,14 @@ pub fn provide_for_tests(suites: &[Suite]) -> Result<BTreeMap<&str, PathBuf>> {
 /// Gets a program that a suite's manifest names. Unless it has a module here, it comes from `PATH` or from
 /// the conda-forge package of the same name.
 fn get_named(program: &str, sources: &Sources) -> Result<PathBuf> {
+    if let Some(sdk) = vendor_sdk::ALL.iter().find(|sdk| sdk.program == program) {
+        return sdk.get(sources);
+    }
     match program {
         cloud_init::PROGRAM => cloud_init::get(sources),
         kubeadm::PROGRAM => kubeadm::get(sources),
         moto::PROGRAM => moto::get(sources),
         netplan::PROGRAM => netplan::get(sources),
-        pyvmomi::PROGRAM => pyvmomi::get(sources),
         vcsim::PROGRAM => vcsim::get(sources),
         _ => match find(sources.assets.iter().chain(&sources.path), program) {
             Some(path) => Ok(path),
@@ -100,7 +102,7 @@ pub fn kubectl() -> Result<PathBuf> {
     Sources::from_environment()?.get(kubectl)
 }
 
-/// Runs the linters of the dependencies, the Go code and the shell scripts.
+/// Runs the linters of the dependencies, the Python and Go code, and the shell scripts.
 pub fn lint() -> Result<()> {
     let sources = Sources::from_environment()?;
     cargo_deny::lint(&sources)?;

@@ -6,12 +6,10 @@ use std::process::Command;
 use anyhow::{Context, Result, anyhow};
 
 use super::cache::Draft;
-use super::{Sources, conda, find};
+use super::{Sources, conda, find, vendor_sdk};
 use crate::{cargo, command, files};
 
-/// VMware's Python SDK. The tests import it, so mypy needs it too.
-pub const PYVMOMI: &str = "pyvmomi==9.1.1.0";
-const LINT_PACKAGES: [&str; 3] = ["ruff==0.17.5", "mypy==2.4.1", PYVMOMI];
+const LINTERS: [&str; 2] = ["ruff==0.17.5", "mypy==2.4.1"];
 
 /// Installs `packages` from PyPI, and returns the path of `program`. `finish` may add files to the environment.
 pub fn install(
@@ -61,10 +59,14 @@ fn fill(draft: &Draft, python: &Path, packages: &[&str]) -> Result<()> {
 pub fn lint(sources: &Sources) -> Result<()> {
     let mut scripts = files::below(&cargo::workspace_root().join("e2e"))?;
     scripts.retain(|file| file.extension().is_some_and(|extension| extension == "py"));
-    let ruff = install(sources, "ruff", &LINT_PACKAGES, |_| Ok(()))?;
+    // mypy needs the SDKs that the scripts import.
+    let imported = vendor_sdk::ALL.iter().flat_map(|sdk| sdk.packages);
+    let packages: Vec<&str> = LINTERS.iter().chain(imported).copied().collect();
+    let ruff = install(sources, "ruff", &packages, |_| Ok(()))?;
     command::run(Command::new(&ruff).args(["check", "--quiet", "--no-cache"]).args(&scripts))?;
     command::run(Command::new(&ruff).args(["format", "--diff", "--quiet", "--no-cache"]).args(&scripts))?;
     let mut mypy = Command::new(ruff.with_file_name("mypy"));
-    mypy.args(["--strict", "--no-error-summary", "--cache-dir"]).arg(cargo::target_dir()?.join("mypy"));
+    mypy.arg("--config-file").arg(cargo::workspace_root().join("mypy.ini"));
+    mypy.args(["--no-error-summary", "--cache-dir"]).arg(cargo::target_dir()?.join("mypy"));
     command::run(mypy.args(&scripts))
 }
