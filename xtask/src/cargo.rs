@@ -1,5 +1,5 @@
-//! Calls to cargo. They select the whole workspace, so that features resolve alike and one task's
-//! artifacts serve the next.
+//! Calls to cargo. They select the whole workspace, so that every task resolves the same features and
+//! can reuse the artifacts of the others.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -41,8 +41,8 @@ pub fn in_workspace(subcommand: &str) -> Command {
 pub fn selecting(subcommand: &str, packages: &[&str]) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(workspace_root()).args([subcommand, "--locked"]).args(packages);
-    // `cargo run` describes xtask in these. Build scripts that watch them would run again whenever
-    // one switches between xtask and plain cargo.
+    // `cargo run` sets these variables to xtask's own values. Build scripts that watch them would run again
+    // after every switch between xtask and plain cargo.
     for (name, _) in env::vars_os() {
         if name
             .to_str()

@@ -1,5 +1,5 @@
-//! `deploy/<provider>/crds.yaml`, which is what the built provider prints. One that prints nothing, because
-//! its kinds are another project's, has no such file.
+//! Writes and checks `deploy/<provider>/crds.yaml`, which holds what the built provider prints. A provider
+//! whose kinds belong to another project prints nothing, and has no such file.
 
 use std::fs;
 use std::path::{Path, PathBuf};

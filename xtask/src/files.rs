@@ -9,13 +9,13 @@ pub fn read(path: &Path) -> Result<String> {
     fs::read_to_string(path).with_context(|| format!("read {}", path.display()))
 }
 
-/// Makes the folders on the way too.
+/// Creates missing parent folders too.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, content));
     written.with_context(|| format!("write {}", path.display()))
 }
 
-/// Makes a folder of ours anew, so that nothing stale stays in it.
+/// Deletes a folder and creates it again, so that no old file stays in it.
 pub fn renew(directory: &Path) -> Result<()> {
     let removed = if directory.exists() { fs::remove_dir_all(directory) } else { Ok(()) };
     removed
@@ -23,7 +23,7 @@ pub fn renew(directory: &Path) -> Result<()> {
         .with_context(|| format!("make {}", directory.display()))
 }
 
-/// What a folder holds, by name. One that does not exist holds nothing.
+/// The entries of a folder, sorted by name. A missing folder has none.
 pub fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
     if !directory.is_dir() {
         return Ok(Vec::new());
@@ -34,7 +34,7 @@ pub fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// The files in a folder and in those below it, by path.
+/// The files in a folder and its subfolders, sorted by path.
 pub fn below(directory: &Path) -> Result<Vec<PathBuf>> {
     let nested =
         entries(directory)?.into_iter().map(|path| if path.is_dir() { below(&path) } else { Ok(vec![path]) });

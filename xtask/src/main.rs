@@ -37,7 +37,7 @@ fn run(task: Task) -> Result<()> {
     match task {
         Task::Demo { provider, keep } => {
             prepare(provider)?;
-            // xtask becomes the demo, so that after Ctrl-C the prompt returns only once the demo has cleaned up.
+            // Replace this process, so that after Ctrl-C the prompt waits for the demo to clean up.
             let mut demo = Command::new(cargo::binary(&provider.e2e_binary())?);
             Err(demo.arg("demo").args(keep.then_some("--keep")).exec()).context("start the demo")
         }
@@ -78,7 +78,7 @@ fn prepare(provider: Provider) -> Result<()> {
     cargo::build_binaries(&[provider.suite.providers_run()?, vec![&e2e_binary, "leash"]].concat())
 }
 
-/// Runs them one after the other, so that they do not compete for the machine.
+/// Runs the binaries one after the other, so that they do not compete for the machine.
 fn run_e2e_binaries(providers: &[Provider], directory: &Path, arguments: &[String]) -> Result<()> {
     let mut failed = Vec::new();
     for provider in providers {
@@ -88,6 +88,6 @@ fn run_e2e_binaries(providers: &[Provider], directory: &Path, arguments: &[Strin
             failed.push(provider.name);
         }
     }
-    ensure!(failed.is_empty(), "it failed for {}", failed.join(", "));
+    ensure!(failed.is_empty(), "the run failed for {}", failed.join(", "));
     Ok(())
 }

@@ -46,8 +46,8 @@ pub fn version_of(provider: &str) -> Result<String> {
     Ok(format!("v{}", of_provider(provider)?.version))
 }
 
-/// What clusterctl calls a provider, such as `infrastructure-vsphere`. One that clusterctl does not
-/// install has no label.
+/// What clusterctl calls a provider, such as `infrastructure-vsphere`. A provider that clusterctl
+/// does not install has no label.
 pub fn clusterctl_labels_of(provider: &str) -> Result<Vec<String>> {
     Ok(of_provider(provider)?.metadata.keelson.clusterctl_labels)
 }

@@ -1,4 +1,5 @@
-//! Release builds that need no shared library. Most of a controller's memory is its binary, so size counts.
+//! Release builds that need no shared library. Most of a controller's memory is its binary, so they are
+//! built for size.
 
 use std::env;
 use std::path::PathBuf;
@@ -26,16 +27,17 @@ impl StaticBuild {
         Ok(cargo::target_dir()?.join(&self.host).join("release"))
     }
 
-    /// Builds it alone, or it would get the features that the others need, such as the AWS SDK's HTTP/2.
+    /// Builds one provider by itself. In a workspace build it would get the features that the other providers
+    /// need, such as the AWS SDK's HTTP/2.
     pub fn provider(&self, name: &str) -> Result<()> {
         let mut build = self.cargo("rustc", &["--package", name, "--bin", name]);
         if name == "capv-vsphere" {
-            // Shrinks its dependencies too, which the manifest could only do for all five at once.
+            // Optimise its dependencies for size too. The manifest could set that only for all providers.
             build.args(["--config", "profile.release.opt-level='z'"]);
         }
         let libc = Command::new("getconf").arg("GNU_LIBC_VERSION").output();
         if libc.is_ok_and(|libc| packs_relocations(&String::from_utf8_lossy(&libc.stdout))) {
-            // Unpacked, they are half a MiB that is read once and stays resident.
+            // Unpacked relocations take half a MiB, which is read once and then stays resident.
             build.args(["--", "-C", "link-arg=-Wl,-z,pack-relative-relocs"]);
         }
         command::run(&mut build)
@@ -48,7 +50,7 @@ impl StaticBuild {
     fn cargo(&self, subcommand: &str, selection: &[&str]) -> Command {
         let flags = format!("{} -C target-feature=+crt-static", env::var("RUSTFLAGS").unwrap_or_default());
         let mut cargo = cargo::selecting(subcommand, selection);
-        // With a target named, the flag does not reach build scripts and macros, which could not take it.
+        // `--target` keeps the flag away from build scripts and macros, which cannot be linked statically.
         cargo.args(["--release", "--target", &self.host]).env("RUSTFLAGS", flags.trim());
         cargo
     }

@@ -30,7 +30,7 @@ impl MachineOwners {
     ///
     /// The object waits until it has a Machine and a Cluster, unless it is being deleted. `no_machine` is
     /// the reason to give without a Machine, and `show_missing_cluster` puts the other reason in the status.
-    /// A pause of the Cluster, the Machine or the object itself holds everything, a deletion too.
+    /// A pause of the Cluster, the Machine or the object itself stops all work, including a deletion.
     pub fn reason_to_stop<K, Scope>(
         &self,
         pass: &mut Pass<K>,

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// One observation about the object.
-// Wider than `metav1.Condition`, so that the older style (a severity, no reason when true) opens too.
+// Unlike `metav1.Condition`, this also decodes the older style, which has a severity and no reason when true.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {

@@ -79,7 +79,7 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
         for firewall in gardener.firewalls() {
             let is_named = infra.contains(&machine_id(&firewall));
             facts.push(format!(
-                "a firewall has {}, is at {} and is named: {is_named}",
+                "a firewall has the image {} and the last event {}; the status names it: {is_named}",
                 firewall.image,
                 firewall.last_event()
             ));

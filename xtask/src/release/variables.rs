@@ -7,10 +7,10 @@
 //! | Written in `deploy/` | Released as |
 //! |---|---|
 //! | `key: ${A}-suffix`, `- ${A:=default}` | A literal block |
-//! | `key: ${A_COUNT}`, `key: ${A_PORT}` | It is, because the value is a number |
+//! | `key: ${A_COUNT}`, `key: ${A_PORT}` | Unchanged, because the value is a number |
 //! | `key: ${A:=""}` (optional), `key: ${A:=}` (required) | A literal block, or no field if the value is empty |
 //! | `name="${A}"`, at the top of a shell script | A quoted here-document |
-//! | `"${A}": ...` in YAML, `key = "${A}"` and `[section "${A}"]` in an INI file | It is, and generation fails on a backslash or double quote that the expression does not escape |
+//! | `"${A}": ...` in YAML, `key = "${A}"` and `[section "${A}"]` in an INI file | Unchanged. Generation fails on a backslash or double quote that the expression does not escape |
 
 use std::collections::BTreeSet;
 

@@ -80,7 +80,7 @@ impl TestBinary {
         if ignored.is_empty() {
             return Ok(Vec::new());
         }
-        // A list leaves out why a test is ignored. A run of the ignored tests alone prints it at once.
+        // `--list` does not say why a test is ignored. A run that selects only those tests prints the reason.
         let output = command::read(self.command().args(["--color=never", "--exact"]).args(ignored))?;
         output.lines().filter_map(|line| OptionalTest::ignored_in(line).transpose()).collect()
     }

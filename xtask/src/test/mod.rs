@@ -15,8 +15,8 @@ use self::build::Selection;
 use crate::suite::Suite;
 use crate::{crds, tools};
 
-/// Besides its own tests, this suite stands for all that belongs to no other: the shared crates, xtask,
-/// the examples in the documentation, and the linters.
+/// This suite also runs everything that belongs to no other suite: the tests of the shared crates and of
+/// xtask, the examples in the documentation, and the linters.
 const SHARED_SUITE: &str = "harness";
 
 /// `arguments` go to the test binaries.

@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{directory_from, is_executable};
 
-/// A file that marks a finished entry. Renaming a finished folder is no option, because a conda environment
-/// cannot be moved.
+/// A file that marks a finished entry. An entry cannot be renamed into place instead, because a conda
+/// environment cannot be moved.
 const COMPLETE: &str = ".complete";
 
 pub struct Cache(pub PathBuf);

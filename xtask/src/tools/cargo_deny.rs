@@ -1,4 +1,4 @@
-//! cargo-deny, which holds the dependencies to the rules in `deny.toml`.
+//! Runs cargo-deny, which checks the dependencies against the rules in `deny.toml`.
 
 use std::path::PathBuf;
 use std::process::Command;

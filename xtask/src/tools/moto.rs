@@ -8,7 +8,7 @@ use super::{Sources, find, python};
 
 pub const PROGRAM: &str = "moto_server";
 
-/// All that the server needs for these two services. The `server` extra would add every other service's needs.
+/// What the server needs for these two services. The `server` extra would add the dependencies of all others.
 const PACKAGES: [&str; 3] = ["moto[ec2,sts]==5.2.7", "flask", "flask-cors"];
 
 pub fn get(sources: &Sources) -> Result<PathBuf> {

@@ -117,7 +117,7 @@ impl<'a> Story<'a> {
             self.plane.until_converged().await
         };
         let mut machines = self.follow(heal).await?;
-        self.tally(&machines, "-x+", "the failed one went first").await?;
+        self.tally(&machines, "-x+", "the failed one was deleted first").await?;
         self.screen.say("")?;
         self.plan(0).await?;
         machines.pop().context("the plane has no Machine")

@@ -78,7 +78,7 @@ async fn only_a_plane_with_external_etcd_can_be_resized_by_an_edit_or_by_kubectl
 }
 
 #[tokio::test]
-async fn a_minor_version_can_be_neither_skipped_nor_lowered_but_a_rollout_can_be_taken_back() -> Result<()> {
+async fn a_minor_version_can_be_neither_skipped_nor_lowered_but_a_rollout_can_be_reverted() -> Result<()> {
     const SKIPPED: &str = "a minor version cannot be skipped";
     let scene = scene().await?;
     let plane = create(&scene, json!({"version": "v1.19.16"})).await?;

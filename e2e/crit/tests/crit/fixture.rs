@@ -10,7 +10,7 @@ use keelson_harness::{ApiProxy, Presence};
 const A_WHILE: Duration = Duration::from_secs(1);
 
 #[tokio::test]
-async fn a_plane_as_go_left_it_runs_and_its_machines_terminate_on_demand() -> Result<()> {
+async fn a_plane_as_go_left_it_runs_and_the_scenario_controls_when_its_machines_terminate() -> Result<()> {
     let scenario = Scenario::default().stopped();
     scenario
         .run(async |crit| {
@@ -49,7 +49,7 @@ async fn a_plane_as_go_left_it_runs_and_its_machines_terminate_on_demand() -> Re
 }
 
 #[tokio::test]
-async fn the_simulated_workload_cluster_answers_kubectl_until_it_is_taken_away() -> Result<()> {
+async fn the_simulated_workload_cluster_answers_kubectl_until_it_is_made_unreachable() -> Result<()> {
     let scenario = Scenario::default().stopped();
     scenario
         .run(async |crit| {

@@ -62,7 +62,7 @@ async fn take_over(scene: &Scene, provider: &str) -> Result<()> {
 
     // With the overlay, Keelson has the flags from its first start.
     install_go_deployment(&[&DEFAULT_FLAGS[..], &SHARD_FLAGS].concat()).await?;
-    let advice = remedy(scene).await?.context("doctor says nothing of the flags")?;
+    let advice = remedy(scene).await?.context("doctor has no finding about the flags")?;
     let entry = manifests::parse(&advice[advice.find('{').context("no patch")?..])?;
     let overlay = leash::directory("overlay")?;
     // kustomize refuses absolute paths.
@@ -78,7 +78,7 @@ async fn take_over(scene: &Scene, provider: &str) -> Result<()> {
 
     // Without the overlay the flags are dropped, but `doctor` prints a command that restores them.
     install(scene, &ours).await?;
-    let advice = remedy(scene).await?.context("doctor has forgotten the flags")?;
+    let advice = remedy(scene).await?.context("doctor does not report the dropped flags")?;
     let (_, command) = advice.split_once("run: kubectl ").context("no command")?;
     plane
         .kubectl(&command.split(' ').map(|word| word.trim_matches('\'')).collect::<Vec<_>>())

@@ -89,7 +89,7 @@ impl<'a> Story<'a> {
     }
 
     async fn roll_over(&self) -> Result<()> {
-        self.screen.section("Change the image, and ask again").await?;
+        self.screen.section("Change the image, and ask for a reconcile").await?;
         self.shoot.patch(json!({"spec": {"providerConfig": {"firewall": {"image": NEXT_IMAGE}}}})).await?;
         self.plan(1).await?;
         self.screen.section("gardenlet asks for a reconcile").await?;

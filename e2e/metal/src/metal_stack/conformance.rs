@@ -52,7 +52,7 @@ impl Conformance {
                 Some("the search names no project")
             }
             write if write.is_write() && lock(&self.protected).contains(&request.target) => {
-                Some("this is someone else's")
+                Some("the resource belongs to someone else")
             }
             _ => None,
         };

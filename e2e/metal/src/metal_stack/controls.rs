@@ -25,9 +25,9 @@ impl Simulator {
 
     /// What has happened to the firewalls with a tag.
     pub fn history(&self, tag: &str) -> History {
-        let mut steps = self.shared.cloud().history.clone();
-        steps.retain(|entry| entry.tags.iter().any(|its| its == tag));
-        History(steps)
+        let mut entries = self.shared.cloud().history.clone();
+        entries.retain(|entry| entry.tags.iter().any(|its| its == tag));
+        History(entries)
     }
 
     /// Every network.

@@ -82,7 +82,7 @@ async fn a_lost_status_is_rebuilt_and_nothing_is_allocated() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_firewall_that_was_freed_by_hand_comes_back_and_its_old_machine_is_left_to_its_new_tenant()
+async fn a_firewall_that_was_freed_by_hand_is_replaced_and_its_old_machine_is_left_to_its_new_tenant()
 -> Result<()> {
     scenario(async |gardener| {
         let shoot = gardener.shoot().ready().await?;

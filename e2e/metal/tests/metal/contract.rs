@@ -4,7 +4,7 @@ use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Operation::{FindFirewalls, FindNetworks};
 use keelson_e2e_metal::metal_stack::catalog::{LARGER_SIZE, NEXT_IMAGE};
 use keelson_e2e_metal::metal_stack::{Calls, Outcome};
-use keelson_e2e_metal::{FINALIZER, OPERATION, Scenario, Trail, is_ready, operation, scenario};
+use keelson_e2e_metal::{FINALIZER, OPERATION, Scenario, VersionWatch, is_ready, operation, scenario};
 use keelson_harness::api_fault::calls;
 use keelson_harness::{ApiProxy, merge, witness};
 use serde_json::json;
@@ -25,12 +25,12 @@ async fn processing_is_written_before_the_annotation_is_removed_and_foreign_stat
             }],
         });
         let shoot = gardener.shoot().asking_for("wait-for-state").status(theirs.clone()).create().await?;
-        let mut trail = shoot.trail().await?;
+        let mut watch = shoot.watch_versions().await?;
 
         for type_ in ["Create", "Reconcile"] {
             shoot.ask_for("reconcile").await?;
 
-            let outline = Trail::outline(&trail.until("is ready", is_ready).await?);
+            let outline = VersionWatch::outline(&watch.until("is ready", is_ready).await?);
             let expected = ["Processing [reconcile]", "Processing", "Succeeded"].map(|end| format!("{type_} {end}"));
             assert_eq!(outline[1..], expected);
         }

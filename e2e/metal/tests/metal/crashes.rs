@@ -35,7 +35,7 @@ async fn kill_at_every_call(gardener: &Gardener, operation: impl AsyncFn(usize) 
         trap.clear();
         running.await?;
     }
-    bail!("the operation never got through")
+    bail!("the operation never finished")
 }
 
 #[tokio::test]

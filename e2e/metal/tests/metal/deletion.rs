@@ -88,14 +88,14 @@ async fn resources_missing_from_the_status_are_freed_too_and_late_ips_are_waited
         .run(async |gardener| {
             let shoot = gardener.shoot().ready().await?;
             shoot.patch_status(json!({"providerStatus": null, "nodesCIDR": null})).await?;
-            let mut trail = shoot.trail().await?;
+            let mut watch = shoot.watch_versions().await?;
 
             shoot.delete().await?;
 
             let error = shoot.until_error("has ips", DEPENDENCIES).await?;
             assert!(error.starts_with("Error deleting Infrastructure: "), "{error}");
             gardener.metal.set(|metal| metal.release_time = Duration::ZERO);
-            trail.until("is deleted", |infra| operation(infra) == "Delete Succeeded").await?;
+            watch.until("is deleted", |infra| operation(infra) == "Delete Succeeded").await?;
             shoot.until_gone().await?;
             gardener.ensure_nothing_left()
         })

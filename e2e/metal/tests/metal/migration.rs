@@ -4,7 +4,7 @@ use anyhow::Result;
 use keelson_e2e_metal::metal_stack::Calls;
 use keelson_e2e_metal::metal_stack::Operation::{FindFirewalls, FindIps, FindNetworks};
 use keelson_e2e_metal::metal_stack::catalog::INTERNET;
-use keelson_e2e_metal::{Gardener, OPERATION, Shoot, Trail, is_ready, operation, scenario};
+use keelson_e2e_metal::{Gardener, OPERATION, Shoot, VersionWatch, is_ready, operation, scenario};
 use keelson_harness::{Handle, Object};
 use serde_json::json;
 
@@ -13,9 +13,9 @@ use crate::{assert_status_names, empty_search, in_both_modes, until_next_pass};
 const MACHINE_CONTROLLER: &str = "machine.sapcloud.io/machine-controller";
 
 async fn migrate(shoot: &Shoot) -> Result<Vec<Object>> {
-    let mut trail = shoot.trail().await?;
+    let mut watch = shoot.watch_versions().await?;
     shoot.ask_for("migrate").await?;
-    trail.until("has migrated", |infra| is_ready(infra) && operation(infra) == "Migrate Succeeded").await
+    watch.until("has migrated", |infra| is_ready(infra) && operation(infra) == "Migrate Succeeded").await
 }
 
 async fn add_secret(gardener: &Gardener, name: &str, purpose: &str) -> Result<Handle> {
@@ -39,7 +39,7 @@ async fn after_a_migration_the_old_seed_never_calls_metal_api_again() -> Result<
         shoot.credentials.delete().await?;
         let calls = gardener.metal.requests().len();
 
-        let outline = Trail::outline(&migrate(&shoot).await?);
+        let outline = VersionWatch::outline(&migrate(&shoot).await?);
 
         assert_eq!(
             outline[1..],
@@ -76,10 +76,10 @@ async fn a_restore_on_a_new_seed_adopts_what_exists_and_allocates_nothing() -> R
         old.certificate.delete().await?;
 
         let new = draft.asking_for("wait-for-state").create().await?;
-        let mut trail = new.trail().await?;
+        let mut watch = new.watch_versions().await?;
         new.ask_for("restore").await?;
 
-        let outline = Trail::outline(&trail.until("is restored", is_ready).await?);
+        let outline = VersionWatch::outline(&watch.until("is restored", is_ready).await?);
         assert_eq!(
             outline,
             ["[restore]", "Restore Processing [restore]", "Restore Processing", "Restore Succeeded"]

@@ -110,7 +110,7 @@ fn rendered(source: &str, actions: &[(&str, &str)]) -> Result<String> {
     let Some(start) = source.find("{{") else { return Ok(source.to_owned()) };
     let (before, rest) = source.split_at(start);
     let known = actions.iter().find_map(|(action, value)| Some((value, rest.strip_prefix(action)?)));
-    let (value, after) = known.with_context(|| format!("an unforeseen action: {:?}", rest.lines().next()))?;
+    let (value, after) = known.with_context(|| format!("an unexpected action: {:?}", rest.lines().next()))?;
     Ok(format!("{before}{value}{}", rendered(after, actions)?))
 }
 

@@ -25,7 +25,7 @@ async fn only_a_tagged_device_without_a_machine_is_an_orphan_and_fix_does_not_to
         };
         // The first device stands for a create whose reply was lost.
         add("capp", "pending")?;
-        add("other-tool", "stranger")?;
+        add("other-tool", "unrelated")?;
         let changes = packet.metal_changes().len();
         assert_eq!(packet.controller.run(&["doctor"]).await?.success()?.stdout, "There are no findings.\n");
 

@@ -29,7 +29,7 @@ async fn ensure_idle(packet: &Packet, fleet: &[Handle]) -> Result<()> {
     packet.controller.restart().await?;
     let reads = packet.metal.requests().len();
     until_passes(packet, &fleet, 2).await?;
-    assert!(packet.metal.requests().len() >= reads + fleet.len(), "the passes did not look at Metal");
+    assert!(packet.metal.requests().len() >= reads + fleet.len(), "the passes did not read from Metal");
     let plan = packet.controller.run(&["plan"]).await?.success()?;
 
     assert_eq!(plan.stdout, format!("{} objects: no changes.\n", fleet.len()));

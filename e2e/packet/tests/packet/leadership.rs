@@ -63,7 +63,7 @@ async fn the_controller_stands_by_while_the_go_controller_holds_the_shared_lease
 
             let tries =
                 async || Ok(packet.controller.api_calls()?.iter().filter(|c| c.name == lease.name()).count());
-            eventually("it has looked at the lease again and again", tries, |tries| *tries >= 3).await?;
+            eventually("it has read the lease three times", tries, |tries| *tries >= 3).await?;
             ensure_only_read(packet.controller.identity())?;
             lease.patch(json!({"spec": {"holderIdentity": ""}})).await?;
             cluster.until_provisioned().await.map(drop)

@@ -76,7 +76,8 @@ async fn metrics_are_served_over_tls_only_to_authorised_clients() -> Result<()> 
             assert_eq!(eventually("the token is known", scrape, |reply| reply.0 != 401).await?.0, 403);
 
             grant(packet, "scraper", json!({"nonResourceURLs": ["/metrics"], "verbs": ["get"]})).await?;
-            let (_, metrics) = eventually("the scraper is let in", scrape, |reply| reply.0 == 200).await?;
+            let (_, metrics) =
+                eventually("the scraper is authorised", scrape, |reply| reply.0 == 200).await?;
             assert!(metrics.contains("controller_runtime_reconcile_total"), "{metrics}");
             Ok(())
         })

@@ -142,7 +142,7 @@ async fn a_worker_waits_for_each_thing_that_it_needs_and_says_which() -> Result<
 }
 
 #[tokio::test]
-async fn a_malformed_config_is_named_in_a_condition_while_others_go_on() -> Result<()> {
+async fn a_malformed_config_is_named_in_a_condition_and_blocks_no_other_config() -> Result<()> {
     bootstrap_only()
         .run(async |crit| {
             let cluster = prepared(crit.cluster("alpha")).await?;
@@ -168,7 +168,7 @@ async fn a_malformed_config_is_named_in_a_condition_while_others_go_on() -> Resu
 }
 
 #[tokio::test]
-async fn data_whose_status_was_lost_is_announced_and_not_written_again() -> Result<()> {
+async fn data_whose_status_was_lost_is_reported_as_ready_and_not_written_again() -> Result<()> {
     bootstrap_only()
         .stopped()
         .run(async |crit| {

@@ -89,9 +89,9 @@ async fn of_the_tokens_in_old_specs_only_the_go_controllers_are_renewed_or_repla
                 );
                 assert_eq!(CloudConfig::of(&data)?.crit_config()?["node"]["kubernetesVersion"], VERSION);
             }
-            let is_told =
+            let is_reported =
                 |config: &Object| config.condition("Synced").message.contains("not in the workload cluster");
-            assert!(with_revoked.config.until("is told of its token", is_told).await?.is("Ready"));
+            assert!(with_revoked.config.until("reports its revoked token", is_reported).await?.is("Ready"));
             with_own.config.until_true("Synced").await?;
             assert_eq!(token_secret(&cluster, &own).await?.get().await?, users);
             assert_eq!(token_secret(&cluster, &revoked).await?.find().await?, None);

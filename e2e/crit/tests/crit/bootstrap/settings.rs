@@ -88,7 +88,8 @@ async fn the_values_outlive_the_last_host_and_override_a_later_edit() -> Result<
 }
 
 #[tokio::test]
-async fn a_cluster_that_the_go_controller_started_keeps_crits_defaults_and_is_told_so() -> Result<()> {
+async fn a_cluster_that_the_go_controller_started_keeps_crits_defaults_and_a_condition_says_so() -> Result<()>
+{
     bootstrap_only()
         .stopped()
         .run(async |crit| {

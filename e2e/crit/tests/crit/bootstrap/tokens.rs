@@ -58,7 +58,7 @@ async fn the_token_and_the_authority_in_a_workers_data_get_it_into_a_real_api_se
 }
 
 #[tokio::test]
-async fn a_token_is_kept_alive_until_the_machine_has_a_node_and_no_longer() -> Result<()> {
+async fn a_token_is_renewed_only_until_the_machine_has_a_node() -> Result<()> {
     bootstrap_only()
         .flag("--token-ttl", "2s")
         .run(async |crit| {

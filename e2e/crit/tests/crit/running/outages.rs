@@ -18,7 +18,7 @@ async fn assert_left_alone(crit: &Crit, plane: &Plane, order: &str) -> Result<()
 }
 
 #[tokio::test]
-async fn a_dropped_connection_leaves_the_last_health_standing_and_deletes_nothing() -> Result<()> {
+async fn a_dropped_connection_keeps_the_last_known_health_and_deletes_nothing() -> Result<()> {
     scenario(async |crit| {
         let (plane, _) = run(draft(crit).await?).await?;
         plane.annotate("allow-recreate").await?;
@@ -44,7 +44,7 @@ async fn a_dropped_connection_leaves_the_last_health_standing_and_deletes_nothin
 }
 
 #[tokio::test]
-async fn a_plane_is_recreated_once_and_only_when_nothing_shows_it_alive() -> Result<()> {
+async fn a_plane_is_recreated_once_and_only_when_nothing_shows_that_it_runs() -> Result<()> {
     (Scenario::default().flag(GRACE_PERIOD, "1ms").flag(SETTLE_TIME, "1ms"))
         .run(async |crit| {
             let (plane, old) = run(draft(crit).await?).await?;

@@ -57,7 +57,7 @@ async fn a_flagged_member_goes_before_a_rollout_but_only_while_the_others_are_he
 }
 
 #[tokio::test]
-async fn with_external_etcd_one_healthy_machine_is_enough_and_none_is_no_loss() -> Result<()> {
+async fn with_external_etcd_remediation_needs_one_healthy_machine_and_lost_ones_are_replaced() -> Result<()> {
     let scenario = Scenario::default().flag(SETTLE_TIME, FOR_EVER);
     scenario
         .run(async |crit| {

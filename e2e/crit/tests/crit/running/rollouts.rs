@@ -41,7 +41,7 @@ async fn each_new_machine_joins_before_an_old_one_goes_and_the_spread_stays_even
 }
 
 #[tokio::test]
-async fn the_settle_time_holds_across_restarts_even_if_the_machine_went_unseen() -> Result<()> {
+async fn the_settle_time_holds_across_restarts_even_if_the_machines_removal_was_not_observed() -> Result<()> {
     let scenario = Scenario::default().flag(SETTLE_TIME, FOR_EVER);
     scenario
         .run(async |crit| {
@@ -206,11 +206,15 @@ async fn template_edits_reach_machines_in_place_and_rollout_after_replaces_them_
         let (plane, old) = run(draft(crit).await?.external_etcd().replicas(1)).await?;
         let machine = crit.machine(old[0].name());
         machine.patch(json!({"metadata": {"labels": {"theirs": "1"}}})).await?;
-        let gates = json!([{"conditionType": "Audited"}]);
+        let readiness_gates = json!([{"conditionType": "Audited"}]);
         let taints = json!([{"key": "dedicated", "effect": "NoSchedule", "propagation": "Always"}]);
         let template = json!({
             "metadata": {"labels": {"team": "blue"}, "annotations": {"note": "hello"}},
-            "spec": {"deletion": {"nodeDrainTimeoutSeconds": 60}, "readinessGates": gates, "taints": taints},
+            "spec": {
+                "deletion": {"nodeDrainTimeoutSeconds": 60},
+                "readinessGates": readiness_gates,
+                "taints": taints,
+            },
         });
         let in_place = |machine: &Object| {
             let (meta, spec) = (&machine["metadata"], &machine["spec"]);
@@ -223,7 +227,7 @@ async fn template_edits_reach_machines_in_place_and_rollout_after_replaces_them_
                 spec["taints"]
             ])
         };
-        let wanted = json!(["blue", "hello", 60, gates, taints]);
+        let wanted = json!(["blue", "hello", 60, readiness_gates, taints]);
 
         let later = json!({"after": "2999-01-01T00:00:00Z"});
         plane.patch(json!({"spec": {"machineTemplate": template, "rollout": later}})).await?;

@@ -105,7 +105,7 @@ async fn the_counters_follow_the_machines_conditions_and_not_their_nodes() -> Re
 }
 
 #[tokio::test]
-async fn crits_config_map_initialises_a_plane_for_good_and_no_network_plugin_is_needed() -> Result<()> {
+async fn crits_config_map_initialises_a_plane_permanently_and_no_network_plugin_is_needed() -> Result<()> {
     scenario(async |crit| {
         crit.hosts.hold_boots();
         let plane = draft(crit).await?.replicas(1).create().await?;

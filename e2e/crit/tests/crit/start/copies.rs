@@ -94,7 +94,7 @@ async fn a_copy_that_the_cluster_is_pointed_at_starts_nothing_beside_the_origina
 }
 
 #[tokio::test]
-async fn a_copy_for_another_cluster_forgets_the_originals_past_and_starts_afresh() -> Result<()> {
+async fn a_copy_for_another_cluster_drops_the_originals_records_and_starts_afresh() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane =

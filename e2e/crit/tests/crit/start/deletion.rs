@@ -17,7 +17,7 @@ async fn deletion_waits_for_pause_workers_and_pools_but_needs_no_infrastructure_
             let plane = inherited_plane(crit, "alpha", 3).await?;
             let (cluster, proxy) = (&plane.cluster, ApiProxy::interpose(crit).await?);
             let worker = crit.worker(cluster, "worker").create().await?;
-            crit.worker(&crit.cluster("beta").create().await?, "stranger").create().await?;
+            crit.worker(&crit.cluster("beta").create().await?, "unrelated").create().await?;
             plane.patch(json!({"spec": {"critConfigSpec": {"config": "kind: [unclosed"}}})).await?;
             cluster
                 .core
@@ -66,7 +66,7 @@ async fn deletion_waits_for_pause_workers_and_pools_but_needs_no_infrastructure_
 }
 
 #[tokio::test]
-async fn a_plane_whose_cluster_has_gone_takes_its_machines_along() -> Result<()> {
+async fn a_plane_whose_cluster_is_gone_deletes_its_machines() -> Result<()> {
     let scenario = Scenario::default().stopped();
     scenario
         .run(async |crit| {
@@ -105,7 +105,11 @@ async fn a_move_or_an_orphaning_delete_destroys_no_machine() -> Result<()> {
                 .await?
                 .success()?;
 
-            moved.until("is let go", |plane| plane.finalizers() == ["example.com/hold"]).await?;
+            moved
+                .until("has lost the controller's finalizer", |plane| {
+                    plane.finalizers() == ["example.com/hold"]
+                })
+                .await?;
             orphaning.until_gone().await?;
             ensure_order(crit, "++").await?;
             assert_eq!(owners(&orphaning.machines().await?[0]).len(), 0);

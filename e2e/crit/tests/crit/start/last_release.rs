@@ -17,7 +17,7 @@ async fn build(crit: &Crit) -> Result<Plane> {
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
-async fn its_plane_is_opened_with_nothing_created_or_deleted() -> Result<()> {
+async fn its_plane_is_adopted_with_nothing_created_or_deleted() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = build(crit).await?;

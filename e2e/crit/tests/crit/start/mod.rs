@@ -72,7 +72,7 @@ async fn until_false_with(plane: &Plane, type_: &str, text: &str) -> Result<Obje
 
 async fn ensure_order(crit: &Crit, order: &str) -> Result<()> {
     let history = crit.history().await?;
-    ensure!(history.order() == order, "expected {order}, but the Machines went {history:#?}");
+    ensure!(history.order() == order, "expected {order}, but the history is {history:#?}");
     Ok(())
 }
 

@@ -115,7 +115,7 @@ async fn until_no_secret(crit: &Crit) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_plane_that_is_back_before_its_machines_makes_none_and_takes_them_back() -> Result<()> {
+async fn a_plane_that_is_restored_before_its_machines_creates_none_and_adopts_them() -> Result<()> {
     (Scenario::default().stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 2).await?;

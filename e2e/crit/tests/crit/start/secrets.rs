@@ -29,7 +29,7 @@ fn kubeconfig(secret: &Object) -> Result<Object> {
 }
 
 #[tokio::test]
-async fn a_lost_ca_is_reported_and_not_made_anew_even_with_machines_and_status_gone() -> Result<()> {
+async fn a_lost_ca_is_reported_and_not_regenerated_even_with_machines_and_status_gone() -> Result<()> {
     let scenario = Scenario::default().stopped();
     scenario
         .run(async |crit| {

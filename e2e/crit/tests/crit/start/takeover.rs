@@ -159,7 +159,7 @@ async fn a_foreign_controller_is_reported_and_a_machine_without_a_live_one_is_ad
 
 /// The garbage collector would delete a Machine whose owner no longer exists.
 #[tokio::test]
-async fn a_plane_that_lives_on_only_in_the_cache_adopts_nothing() -> Result<()> {
+async fn a_deleted_plane_that_is_still_in_the_cache_adopts_nothing() -> Result<()> {
     let scenario = Scenario::default().stopped();
     scenario
         .run(async |crit| {
@@ -190,7 +190,7 @@ async fn a_plane_that_lives_on_only_in_the_cache_adopts_nothing() -> Result<()> 
 }
 
 #[tokio::test]
-async fn a_certificate_that_would_vanish_with_a_config_becomes_the_planes() -> Result<()> {
+async fn the_plane_adopts_a_certificate_that_would_be_deleted_with_a_config() -> Result<()> {
     let scenario = Scenario::default().stopped();
     scenario
         .run(async |crit| {

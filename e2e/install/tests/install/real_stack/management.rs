@@ -81,12 +81,12 @@ impl Management {
     }
 
     pub async fn start_kubeadm_controllers(&mut self) -> Result<()> {
-        let gates = ["--feature-gates=ClusterTopology=true,KubeadmBootstrapFormatIgnition=true"];
+        let flags = ["--feature-gates=ClusterTopology=true,KubeadmBootstrapFormatIgnition=true"];
         for (variable, group, kind) in [
             ("KEELSON_KUBEADM_BOOTSTRAP", "bootstrap.cluster.x-k8s.io", "kubeadmconfig"),
             ("KEELSON_KUBEADM_CONTROL_PLANE", "controlplane.cluster.x-k8s.io", "kubeadmcontrolplane"),
         ] {
-            let manager = GoManager::start(&self.plane, variable, &gates).await?;
+            let manager = GoManager::start(&self.plane, variable, &flags).await?;
             manager.register(&self.plane, "Validating", group, &[kind, &format!("{kind}template")]).await?;
             self.managers.push(manager);
         }

@@ -74,6 +74,6 @@ async fn the_safety_rules_need_no_description() -> Result<()> {
     api.call(Method::DELETE, &format!("machine/{id}/free")).await?;
     api.call(Method::DELETE, &format!("machine/{id}")).await?;
 
-    assert_reports(&api, &["names no project", "someone else's", "does not know this call"]);
+    assert_reports(&api, &["names no project", "belongs to someone else", "does not know this call"]);
     Ok(())
 }

@@ -41,7 +41,7 @@ async fn a_device_is_adopted_under_either_prefix_and_on_any_page_but_only_with_a
         let mut unrelated = Vec::new();
         for (prefix, name) in [("capp", "new"), (OLD_PREFIX, "old")] {
             for index in 0..105 {
-                let mut other = DeviceSeed { hostname: "stranger".into(), ..seed(packet, prefix, name) };
+                let mut other = DeviceSeed { hostname: "unrelated".into(), ..seed(packet, prefix, name) };
                 // Change the cluster tag or the namespace tag, in turn.
                 other.tags[index % 2 * 2].push('x');
                 unrelated.push(add(other)?);
