@@ -4,15 +4,15 @@ use keelson_capi_types::contract::READY;
 use keelson_conditions::{Condition, Conditions};
 use keelson_core::{Failure, Outcome};
 
-/// Whether the controller can log in. Clusters, zones and VMs have it.
+/// The condition that says whether the controller can log in. Clusters, zones and VMs have it.
 pub const VCENTER_AVAILABLE: &str = "VCenterAvailable";
-/// Its reason when it is false, and that of the failures that make it so and may pass.
+/// The reason of a false `VCenterAvailable`. It is also the reason of a failure that may be transient.
 pub const VCENTER_UNREACHABLE: &str = "VCenterUnreachable";
-/// The reason of the failures that make it false until credentials or a thumbprint are put right.
+/// The reason of a failure that lasts until somebody corrects the credentials or a thumbprint.
 pub const NO_ACCESS: &str = "NoAccess";
-/// The reason of the failures that prove a spec to disagree with the inventory or with other objects.
+/// The reason of a failure that shows that a spec disagrees with the inventory or with other objects.
 pub const MISCONFIGURED: &str = "Misconfigured";
-/// Whether the VM runs and has an address. Machines repeat their VM's.
+/// The condition that says whether the VM runs and has an address. A machine mirrors that of its VSphereVM.
 pub const PROVISIONED: &str = "VirtualMachineProvisioned";
 
 /// The reason of any condition whose object is being deleted.
@@ -30,7 +30,7 @@ pub mod reason {
     pub const NOT_PROVISIONED: &str = "NotProvisioned";
 }
 
-/// The state of a new VM. Its machine shows the same from the start, which saves a write.
+/// The first condition of a new VM. Its machine starts with the same one, which saves a write.
 pub fn cloning() -> Condition {
     Condition::no(PROVISIONED, reason::WAITING_FOR_CLONE, "the VM is being cloned")
 }
@@ -39,7 +39,7 @@ pub fn provisioned() -> Condition {
     Condition::yes(PROVISIONED, "Provisioned")
 }
 
-/// Shows the failure in `VCenterAvailable`, if that is where it belongs.
+/// Sets `VCenterAvailable` to false if the failure is one of connecting or logging in.
 pub fn note_unreachable(conditions: &mut Conditions, failure: &Failure) {
     if matches!(failure.reason(), Some(VCENTER_UNREACHABLE | NO_ACCESS)) {
         conditions.set(Condition::no(VCENTER_AVAILABLE, VCENTER_UNREACHABLE, failure.to_string()));
@@ -47,11 +47,11 @@ pub fn note_unreachable(conditions: &mut Conditions, failure: &Failure) {
 }
 
 /// Whether somebody has to act before the failure can end.
-pub fn is_definite(failure: &Failure) -> bool {
+pub fn needs_user_action(failure: &Failure) -> bool {
     matches!(failure.reason(), Some(NO_ACCESS | MISCONFIGURED))
 }
 
-/// Says in `Ready` and its parts what holds up a deletion.
+/// Shows what a deletion is waiting for, in `Ready` and in the conditions that it summarises.
 pub fn mark_deleting(
     conditions: &mut Conditions,
     required: &[&str],
@@ -71,7 +71,7 @@ pub fn mark_deleting(
     summarise(conditions, required, optional);
 }
 
-/// Sets `Ready` from the conditions that must be true and those that count only if present.
+/// Sets `Ready`. The `required` conditions must be true. The `optional` ones count only if they are present.
 pub fn summarise(conditions: &mut Conditions, required: &[&str], optional: &[&str]) {
     let parts = || required.iter().chain(optional).filter_map(|type_| conditions.get(type_));
     let mut causes: Vec<_> = parts().filter(|part| !part.is_true()).map(|part| &*part.message).collect();

@@ -38,23 +38,23 @@ use crate::machine::MachineReconciler;
 use crate::placement::Zones;
 use crate::template::{SocketCheck, TemplateReconciler};
 use crate::vcenter::{Sessions, Settings};
-use crate::vm::{Claims, VCenters, VmReconciler, Waits};
+use crate::vm::{IpClaims, OrphanedVms, VmReconciler, Waits};
 use crate::zone::ZoneReconciler;
 
 const SERVICE_ACCOUNT_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(clap::Args)]
 struct VSphere {
-    /// YAML with the username and password for clusters that have no identityRef
+    /// YAML file with the username and password for clusters that have no identityRef
     #[arg(long, default_value = "/etc/capv/credentials.yaml", value_name = "FILE")]
     credentials_file: PathBuf,
-    /// Deadline for one call to vCenter
+    /// Timeout of one call to vCenter
     #[arg(long, default_value = "30s", value_parser = duration, value_name = "DURATION")]
     vcenter_timeout: Duration,
     /// First delay before a refused password is tried again; it doubles, so that the account is not locked
     #[arg(long, default_value = "1m", value_parser = duration, value_name = "DURATION")]
     login_retry_interval: Duration,
-    /// How long a login that nothing uses is kept
+    /// How long an unused vCenter session stays logged in
     #[arg(long, default_value = "15m", value_parser = duration, value_name = "DURATION")]
     login_idle_time: Duration,
     #[command(flatten)]
@@ -67,7 +67,7 @@ struct VSphere {
     filter: WatchFilter,
     #[command(flatten)]
     webhook: WebhookFlags,
-    // Logins are renewed when they expire, so these two of the Go controller's have nothing to do.
+    // These two flags of the Go controller have no effect, because a login is renewed when it expires.
     #[arg(long, hide = true, switch = ())]
     enable_keep_alive: Option<bool>,
     #[arg(long, hide = true)]
@@ -149,20 +149,20 @@ impl Provider for VSphere {
             vms: manager.cache(),
             templates: manager.optional_cache(),
         };
-        self.control_clusters(manager, &shared);
-        self.control_identities(manager, &shared);
-        self.control_zones(manager, &shared);
-        self.control_templates(manager, &shared);
-        self.control_machines(manager, &shared);
-        self.control_vms(manager, &shared);
+        self.add_cluster_controller(manager, &shared);
+        self.add_identity_controller(manager, &shared);
+        self.add_zone_controller(manager, &shared);
+        self.add_template_controller(manager, &shared);
+        self.add_machine_controller(manager, &shared);
+        self.add_vm_controller(manager, &shared);
         let Shared { logins, vms, vsphere_clusters, .. } = shared;
-        manager.add_doctor_check(VCenters { filter: self.filter, logins, vms }, &vsphere_clusters);
+        manager.add_doctor_check(OrphanedVms { filter: self.filter, logins, vms }, &vsphere_clusters);
         conversion::register(manager, self.webhook);
         Ok(())
     }
 }
 
-/// What more than one controller uses.
+/// The settings and caches that several controllers use.
 struct Shared {
     anti_affinity: bool,
     logins: Arc<Logins>,
@@ -175,7 +175,7 @@ struct Shared {
 }
 
 impl VSphere {
-    fn control_clusters(&self, manager: &mut Manager, shared: &Shared) {
+    fn add_cluster_controller(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler = ClusterReconciler {
             filter: self.filter.clone(),
             logins: Arc::clone(&shared.logins),
@@ -201,7 +201,7 @@ impl VSphere {
         manager.add_doctor_check(untrusted, &shared.vsphere_clusters);
     }
 
-    fn control_identities(&self, manager: &mut Manager, shared: &Shared) {
+    fn add_identity_controller(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler = IdentityReconciler {
             filter: self.filter.clone(),
             logins: Arc::clone(&shared.logins),
@@ -210,7 +210,7 @@ impl VSphere {
         manager.add_controller(reconciler, &shared.logins.identities, self.workers.identities);
     }
 
-    fn control_zones(&self, manager: &mut Manager, shared: &Shared) {
+    fn add_zone_controller(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler = ZoneReconciler {
             filter: self.filter.clone(),
             logins: Arc::clone(&shared.logins),
@@ -221,14 +221,14 @@ impl VSphere {
         manager.add_controller(reconciler, &shared.zones.zones, self.workers.zones);
     }
 
-    fn control_templates(&self, manager: &mut Manager, shared: &Shared) {
+    fn add_template_controller(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler =
             TemplateReconciler { filter: self.filter.clone(), clusters: shared.core.clusters.clone() };
         manager.add_controller(reconciler, &shared.templates, self.workers.templates);
         manager.add_doctor_check(SocketCheck::new(self.filter.clone()), &shared.templates);
     }
 
-    fn control_machines(&self, manager: &mut Manager, shared: &Shared) {
+    fn add_machine_controller(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler = MachineReconciler {
             filter: self.filter.clone(),
             progress_delay: self.waits.poll,
@@ -241,7 +241,7 @@ impl VSphere {
         manager.add_controller(reconciler, &shared.vsphere_machines, self.workers.machines);
     }
 
-    fn control_vms(&self, manager: &mut Manager, shared: &Shared) {
+    fn add_vm_controller(&self, manager: &mut Manager, shared: &Shared) {
         let reconciler = VmReconciler {
             filter: self.filter.clone(),
             waits: self.waits,
@@ -249,7 +249,7 @@ impl VSphere {
             logins: Arc::clone(&shared.logins),
             core: shared.core.clone(),
             zones: shared.zones.clone(),
-            claims: Claims { claims: manager.optional_cache(), addresses: manager.optional_cache() },
+            ip_claims: IpClaims { claims: manager.optional_cache(), addresses: manager.optional_cache() },
             vsphere_clusters: shared.vsphere_clusters.clone(),
             vsphere_machines: shared.vsphere_machines.clone(),
             vms: shared.vms.clone(),
@@ -276,8 +276,8 @@ impl VSphere {
             namespaces: manager.cache(),
             own_namespace,
         });
-        let leaving = Arc::clone(&logins);
-        manager.shutdown_hook(async move { leaving.sessions.logout_all().await });
+        let at_shutdown = Arc::clone(&logins);
+        manager.shutdown_hook(async move { at_shutdown.sessions.logout_all().await });
         logins
     }
 }

@@ -31,7 +31,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     crds.into()
 }
 
-/// The names of [`crds`], for which no schema has to be built.
+/// The names of the [`crds`]. This avoids building their schemas.
 pub fn crd_names() -> Vec<&'static str> {
     vec![
         VSphereClusterIdentity::crd_name(),

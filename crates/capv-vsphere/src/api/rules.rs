@@ -1,18 +1,19 @@
-//! The defaults and checks that the API server applies in place of admission webhooks.
+//! The defaults and CEL rules that the API server applies in place of admission webhooks.
 //!
-//! They are set on the CRDs and not on the types, which several kinds share. An absent list or map and
-//! an empty one are the same throughout, since Go clients turn one into the other.
+//! They are set on the CRDs, because several kinds share the same types. Every rule treats an absent list or
+//! map like an empty one, because Go clients turn one into the other.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition as Crd, JSON, JSONSchemaProps, ValidationRule,
 };
 use keelson_core::crd::with_spec_rules;
 
-/// A demand on a spec.
+/// A validation rule for a spec.
 struct Check {
+    /// A CEL expression that is true for a valid spec.
     valid: &'static str,
     message: &'static str,
-    /// The fields that it judges. An error points at the first.
+    /// The fields that the expression reads. An error points at the first.
     fields: &'static [&'static str],
 }
 
@@ -49,7 +50,7 @@ const TEMPLATE: [Check; 4] = [
         message: "must be one of vmx-1 to vmx-99",
         fields: &["hardwareVersion"],
     },
-    // CEL cannot render a Go template. What the actions yield is for the machine's controller to judge.
+    // CEL cannot render a Go template, so the machine controller validates the rendered name.
     Check {
         valid: concat!(
             "!has(self.naming) || !has(self.naming.template) || self.naming.template.matches(",
@@ -90,7 +91,7 @@ const MUTABLE_ON_MACHINE_AND_VM: [&str; 3] =
 
 pub fn machine(mut crd: Crd) -> Crd {
     set_default(&mut crd, "spec.datacenter", "*");
-    let mut rules = immutable_but(&mut crd, &[&MUTABLE_ON_MACHINE_AND_VM[..], &["providerID"]].concat());
+    let mut rules = immutable_except(&mut crd, &[&MUTABLE_ON_MACHINE_AND_VM[..], &["providerID"]].concat());
     rules.extend([ADDRESSES, POWER_OFF, PCI_DEVICES].map(Check::when_changed));
     with_spec_rules(crd, &rules)
 }
@@ -105,35 +106,35 @@ pub fn vm(mut crd: Crd) -> Crd {
     set_rules(&mut crd, "", &[ValidationRule { optional_old_self: Some(true), ..short_name }]);
 
     let mutable = [&MUTABLE_ON_MACHINE_AND_VM[..], &["bootstrapRef", "thumbprint", "biosUUID"]].concat();
-    let mut rules = immutable_but(&mut crd, &mutable);
+    let mut rules = immutable_except(&mut crd, &mutable);
     let set_once = "!has(oldSelf.biosUUID) || has(self.biosUUID) && self.biosUUID == oldSelf.biosUUID";
     rules.push(rule(set_once, "biosUUID is immutable once it is set", "biosUUID"));
     rules.extend([ADDRESSES, POWER_OFF].map(Check::when_changed));
     with_spec_rules(crd, &rules)
 }
 
-/// No rule here may compare with the old object, which would refuse the topology controller's dry run.
-/// None needs to: the API server excuses a stored spec for as long as all of it stays the same.
+/// These rules must not compare with the old object, because that would refuse the topology controller's dry
+/// run. They do not need to: the API server accepts an invalid stored spec as long as none of it changes.
 pub fn machine_template(mut crd: Crd) -> Crd {
     let checks = TEMPLATE.into_iter().chain([POWER_OFF, PCI_DEVICES]);
     set_rules(&mut crd, "spec.template.spec", &checks.map(Check::always).collect::<Vec<_>>());
-    template(crd)
+    with_optional_spec(crd)
 }
 
 /// A ClusterClass may patch in the server. In v1beta1, its template then has a spec without one.
 pub fn cluster_template(mut crd: Crd) -> Crd {
     schemas(&mut crd, "spec.template.spec").for_each(|spec| spec.required = None);
-    template(crd)
+    with_optional_spec(crd)
 }
 
-/// A template needs no spec, but kube demands one of every kind.
-fn template(mut crd: Crd) -> Crd {
+/// Makes the spec optional. A template needs none, but kube makes it required for every kind.
+fn with_optional_spec(mut crd: Crd) -> Crd {
     schemas(&mut crd, "").for_each(|root| root.required = None);
     crd
 }
 
 pub fn failure_domain(mut crd: Crd) -> Crd {
-    let mut rules = immutable_but(&mut crd, &[]);
+    let mut rules = immutable_except(&mut crd, &[]);
     rules.extend(FAILURE_DOMAIN.map(Check::when_changed));
     with_spec_rules(crd, &rules)
 }
@@ -143,8 +144,8 @@ impl Check {
         rule(self.valid, self.message, self.fields[0])
     }
 
-    /// Judges only new or changed values. An object that was stored with bad ones must still accept
-    /// other updates, or it could never be given its IDs or be deleted.
+    /// Validates only new or changed values. An object that was stored with invalid values must still accept
+    /// other updates. Otherwise it could never get its IDs or be deleted.
     fn when_changed(self) -> ValidationRule {
         let same = |field: &&str| identical(field, "oldSelf.value()");
         let unchanged = self.fields.iter().map(same).collect::<Vec<_>>().join(" && ");
@@ -153,8 +154,9 @@ impl Check {
     }
 }
 
-/// One rule for each field of the spec, so that an error names the field and none can be forgotten.
-fn immutable_but(crd: &mut Crd, mutable: &[&str]) -> Vec<ValidationRule> {
+/// Makes every field of the spec immutable except `mutable`. Each field gets its own rule, so that an error
+/// names the field. A field that is added later is immutable by default.
+fn immutable_except(crd: &mut Crd, mutable: &[&str]) -> Vec<ValidationRule> {
     let mut fields = schemas(crd, "spec").next().map(|spec| leaves(spec, "")).unwrap_or_default();
     fields.retain(|(path, _)| !mutable.contains(&path.as_str()));
     let immutable = |(path, schema): (String, &JSONSchemaProps)| {
@@ -163,7 +165,7 @@ fn immutable_but(crd: &mut Crd, mutable: &[&str]) -> Vec<ValidationRule> {
     fields.into_iter().map(immutable).collect()
 }
 
-/// The fields of an object by their paths, with each required object replaced by its own fields.
+/// Lists the fields of an object with their paths. A required object is replaced by its own fields.
 fn leaves<'a>(object: &'a JSONSchemaProps, prefix: &str) -> Vec<(String, &'a JSONSchemaProps)> {
     let mut found = Vec::new();
     for (name, field) in object.properties.iter().flatten() {
@@ -176,9 +178,10 @@ fn leaves<'a>(object: &'a JSONSchemaProps, prefix: &str) -> Vec<(String, &'a JSO
     found
 }
 
+/// A CEL expression that is true if the field is unchanged. An empty list or map equals an absent one.
 fn equivalent(path: &str, schema: &JSONSchemaProps) -> String {
     let (order, empty) = match schema.x_kubernetes_list_type.as_deref() {
-        // CEL compares keyed lists as sets, but their order decides the order of disks and cards.
+        // CEL compares keyed lists as sets, but their order decides the order of disks and NICs.
         Some("map") => (".map(item, item)", "[]"),
         Some(_) => ("", "[]"),
         None if schema.additional_properties.is_some() => ("", "{}"),
@@ -188,7 +191,8 @@ fn equivalent(path: &str, schema: &JSONSchemaProps) -> String {
     format!("{} == {}", value("self"), value("oldSelf"))
 }
 
-/// Comparing CEL's optionals would be shorter, but the API server puts no bound on the cost of that.
+/// A CEL expression that is true if the field is exactly as in `old`. Comparing optionals would be shorter,
+/// but the API server estimates the cost of that as unbounded.
 fn identical(path: &str, old: &str) -> String {
     format!("(has(self.{path}) ? has({old}.{path}) && self.{path} == {old}.{path} : !has({old}.{path}))")
 }

@@ -25,7 +25,7 @@ fn every_crd_is_named_for_migration() {
 }
 
 #[test]
-fn every_field_has_a_description_that_clusterctl_leaves_alone() {
+fn every_field_has_a_description_with_no_clusterctl_variable() {
     for kind in crds().into_iter().map(|crd| crd.spec.names.kind) {
         let schema = schema(&kind);
         assert_eq!(undocumented(&schema, &kind), [""; 0]);
@@ -33,8 +33,8 @@ fn every_field_has_a_description_that_clusterctl_leaves_alone() {
     }
 }
 
-/// A value with every field of the schema, or with only the required ones. Zero and false are the
-/// values that a careless type would drop.
+/// A value with every field of the schema, or with only the required ones. It uses zero and false, because a
+/// wrong serde attribute would drop those.
 fn example(schema: &Value, full: bool) -> Value {
     if let Some(fields) = schema["properties"].as_object() {
         let required = |name| schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
@@ -69,7 +69,7 @@ fn assert_round_trips<K: kube::Resource<DynamicType = ()> + DeserializeOwned + S
 }
 
 #[test]
-fn the_fullest_and_the_barest_object_of_each_kind_survive_a_round_trip() {
+fn a_full_and_a_minimal_object_of_each_kind_survive_a_round_trip() {
     assert_round_trips::<VSphereCluster>();
     assert_round_trips::<VSphereClusterIdentity>();
     assert_round_trips::<VSphereClusterTemplate>();
@@ -81,7 +81,7 @@ fn the_fullest_and_the_barest_object_of_each_kind_survive_a_round_trip() {
 }
 
 #[test]
-fn a_bare_spec_reads_as_its_defaults() {
+fn an_empty_spec_has_the_defaults() {
     let VSphereVMSpec { clone, power_off, .. } = VSphereVMSpec::default();
     assert_eq!((clone.datacenter(), clone.clone_mode()), ("*", CloneMode::LinkedClone));
     assert_eq!((clone.num_cpus(), clone.memory_mib(), clone.is_windows()), (2, 2048, false));

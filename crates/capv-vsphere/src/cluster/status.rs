@@ -49,7 +49,7 @@ pub fn summarise(status: &mut VSphereClusterStatus, is_deleting: bool, result: R
     if lacks_secret {
         all.set(Condition::no(VCENTER_AVAILABLE, VCENTER_UNREACHABLE, failure.to_string()));
     }
-    if was_ready && !lacks_secret && !conditions::is_definite(failure) {
+    if was_ready && !lacks_secret && !conditions::needs_user_action(failure) {
         // Cluster API mirrors `Ready`, and a workload cluster keeps running while its vCenter is unreachable.
         conditions::summarise(all, &[], &[domains::READY]);
     } else {

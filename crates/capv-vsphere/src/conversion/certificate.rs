@@ -11,11 +11,11 @@ use rustls::sign::CertifiedKey;
 use tower::BoxError;
 use tracing::warn;
 
-/// Read for each handshake, of which an API server makes few.
+/// Reads the certificate again for each handshake. That is cheap, because an API server makes few.
 #[derive(Debug)]
-pub(super) struct Reloading {
+pub(super) struct ReloadingCertificate {
     files: Files,
-    /// For the moment in which only one of the two files has been replaced.
+    /// Used while the files are invalid, for example when only one of the two has been replaced.
     last_good: Mutex<Arc<CertifiedKey>>,
 }
 
@@ -31,7 +31,7 @@ impl Files {
             let chain = CertificateDer::pem_file_iter(&self.certificate)?.collect::<Result<_, _>>()?;
             // The parser's error could quote the key.
             let key =
-                PrivateKeyDer::from_pem_file(&self.key).map_err(|_| "there is no private key in PEM")?;
+                PrivateKeyDer::from_pem_file(&self.key).map_err(|_| "the key file has no PEM private key")?;
             Ok(CertifiedKey::from_der(chain, key, &rustls::crypto::aws_lc_rs::default_provider())?)
         };
         let (certificate, key) = (self.certificate.display(), self.key.display());
@@ -39,18 +39,18 @@ impl Files {
     }
 }
 
-impl Reloading {
+impl ReloadingCertificate {
     pub fn new(files: Files) -> Result<Self, String> {
         Ok(Self { last_good: files.read()?.into(), files })
     }
 }
 
-impl ResolvesServerCert for Reloading {
+impl ResolvesServerCert for ReloadingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let mut last_good = self.last_good.lock();
         match self.files.read() {
             Ok(current) => *last_good = current,
-            Err(error) => warn!(error, "keeping the webhook's earlier certificate"),
+            Err(error) => warn!(error, "keeping the webhook's previous certificate"),
         }
         Some(Arc::clone(&last_good))
     }

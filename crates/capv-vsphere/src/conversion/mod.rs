@@ -1,4 +1,4 @@
-//! Serves v1beta1 beside the stored version, through a conversion webhook.
+//! Serves v1beta1 in addition to the stored version, through a conversion webhook.
 
 mod certificate;
 mod translation;
@@ -25,7 +25,7 @@ pub fn register(manager: &mut Manager, flags: WebhookFlags) {
 async fn start(manager: &mut Manager, client: Client, flags: WebhookFlags) -> Result<(), BoxError> {
     let Some(certificate) = flags.certificate()? else {
         let problem = format!("there is no certificate at {}", flags.certificate_file().display());
-        ensure_none_stored(&client).await.map_err(|why| format!("{problem}, and {why}"))?;
+        ensure_no_v1beta1_is_stored(&client).await.map_err(|why| format!("{problem}, and {why}"))?;
         warn!("{problem}, so this process does not convert {}", v1beta1::VERSION);
         return Ok(());
     };
@@ -34,7 +34,7 @@ async fn start(manager: &mut Manager, client: Client, flags: WebhookFlags) -> Re
     Ok(())
 }
 
-async fn ensure_none_stored(client: &Client) -> Result<(), BoxError> {
+async fn ensure_no_v1beta1_is_stored(client: &Client) -> Result<(), BoxError> {
     let version = v1beta1::VERSION;
     for crd in api::crd_names() {
         if storage::versions_in_etcd(client, crd).await?.iter().any(|stored| stored == version) {
@@ -56,9 +56,9 @@ fn convert(object: &mut Value, api_version: &str) {
         return;
     }
     if api_version.rsplit('/').next() == Some(v1beta1::VERSION) {
-        v1beta1::to_older(object);
+        v1beta1::to_v1beta1(object);
     } else {
-        v1beta1::to_stored(object);
+        v1beta1::to_v1beta2(object);
     }
     object["apiVersion"] = api_version.into();
 }

@@ -1,4 +1,4 @@
-//! Reading the stored version from a server that has only the older one, as before a takeover.
+//! Lets `plan` and `doctor` read v1beta2 from an API server that serves only v1beta1, as before a takeover.
 
 use std::sync::Arc;
 
@@ -25,7 +25,8 @@ struct Translation {
     plurals: Vec<String>,
 }
 
-/// A client that converts what `server` cannot. It is only good for reading.
+/// Wraps `server` in a client that reads v1beta1 and converts the reply, for each kind that lacks v1beta2. It
+/// supports only reads.
 pub async fn client(server: Client) -> Result<Client, Failure> {
     let crds = api::crds();
     let Some(first) = crds.first() else { return Ok(server) };
@@ -43,7 +44,7 @@ pub async fn client(server: Client) -> Result<Client, Failure> {
 
 impl Translation {
     async fn answer(self: Arc<Self>, mut request: Request<Body>) -> Result<Response<Body>, BoxError> {
-        let Some(uri) = self.older_uri(&request.uri().to_string()) else {
+        let Some(uri) = self.v1beta1_uri(&request.uri().to_string()) else {
             return Ok(self.server.send(request).await?);
         };
         *request.uri_mut() = uri.parse()?;
@@ -62,7 +63,7 @@ impl Translation {
         Ok(Response::new(serde_json::to_vec(&reply)?.into()))
     }
 
-    fn older_uri(&self, uri: &str) -> Option<String> {
+    fn v1beta1_uri(&self, uri: &str) -> Option<String> {
         let rest = uri.strip_prefix(&format!("/apis/{}/", self.api_version))?;
         let mut segments = rest.split(['/', '?']);
         let plural = if rest.starts_with("namespaces/") { segments.nth(2) } else { segments.next() }?;

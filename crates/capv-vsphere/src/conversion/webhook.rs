@@ -10,7 +10,7 @@ use kube::core::Status;
 use kube::core::conversion::{ConversionRequest, ConversionResponse, ConversionReview};
 use rustls::server::ResolvesServerCert;
 
-use super::certificate::{Files, Reloading};
+use super::certificate::{Files, ReloadingCertificate};
 use super::convert;
 
 /// The API server sends a whole list at once.
@@ -20,19 +20,19 @@ const MAX_REVIEW_BYTES: usize = 128 << 20;
 #[derive(clap::Args)]
 #[expect(clippy::struct_field_names, reason = "they are the flags' names")]
 pub struct WebhookFlags {
-    /// Port of the conversion webhook; 0 takes any free one
+    /// Port of the conversion webhook; 0 picks a free port
     #[arg(long, default_value = "9443", value_name = "PORT")]
     webhook_port: u16,
     /// Address that it listens on [default: all]
     #[arg(long, default_value = "", hide_default_value = true, value_name = "HOST")]
     webhook_host: String,
-    /// Folder of its certificate and key; without them there is no webhook
+    /// Directory of its certificate and key; without them the webhook does not start
     #[arg(long, default_value = "/tmp/k8s-webhook-server/serving-certs", value_name = "DIR")]
     webhook_cert_dir: PathBuf,
-    /// The certificate's file
+    /// File name of the certificate
     #[arg(long, default_value = "tls.crt", value_name = "NAME")]
     webhook_cert_name: String,
-    /// The key's file
+    /// File name of the key
     #[arg(long, default_value = "tls.key", value_name = "NAME")]
     webhook_key_name: String,
 }
@@ -47,7 +47,7 @@ impl WebhookFlags {
         self.webhook_cert_dir.join(&self.webhook_cert_name)
     }
 
-    /// `None` if there is no such file. One that is there must be usable.
+    /// Returns `None` if the certificate file does not exist. A file that exists but is unusable is an error.
     pub(super) fn certificate(&self) -> Result<Option<Arc<dyn ResolvesServerCert>>, String> {
         let files = Files {
             certificate: self.certificate_file(),
@@ -56,7 +56,7 @@ impl WebhookFlags {
         if files.certificate.try_exists().is_ok_and(|exists| !exists) {
             return Ok(None);
         }
-        Ok(Some(Arc::new(Reloading::new(files)?)))
+        Ok(Some(Arc::new(ReloadingCertificate::new(files)?)))
     }
 }
 

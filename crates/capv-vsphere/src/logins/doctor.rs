@@ -23,7 +23,7 @@ pub struct Untrusted {
 impl DoctorCheck for Untrusted {
     type Object = VSphereCluster;
 
-    async fn check(&self, pass: &Pass<VSphereCluster>, examination: &DoctorRun) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass<VSphereCluster>, run: &DoctorRun) -> Result<(), Failure> {
         let cluster = &**pass.object();
         if self.filter.excludes(&cluster.metadata).is_some() {
             return Ok(());
@@ -31,7 +31,7 @@ impl DoctorCheck for Untrusted {
         for (server, thumbprint) in servers_of(pass, &self.vms)? {
             let access =
                 Access { server: &server, thumbprint: thumbprint.as_deref(), cluster: Some(cluster) };
-            examination.report(self.finding(pass, access).await?);
+            run.report(self.finding(pass, access).await?);
         }
         Ok(())
     }

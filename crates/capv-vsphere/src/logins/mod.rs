@@ -20,7 +20,7 @@ pub use self::lockout::RefusalLease;
 use self::trusted::TrustLookup;
 pub use self::trusted::{InitialVCenter, TrustedVCenters};
 use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
-use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, is_definite};
+use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, needs_user_action};
 use crate::vcenter::{self, Credentials, Endpoint, Session, Sessions};
 
 const MAX_FILE_BYTES: usize = 64 * 1024;
@@ -76,7 +76,7 @@ impl<'a> Access<'a> {
 
     fn failure(self, error: &vcenter::Error) -> Failure {
         let failure = keelson_core::cloud::failure(format!("log in to {}", self.server), error);
-        let reason = if is_definite(&failure) { NO_ACCESS } else { VCENTER_UNREACHABLE };
+        let reason = if needs_user_action(&failure) { NO_ACCESS } else { VCENTER_UNREACHABLE };
         failure.with_reason(reason)
     }
 }

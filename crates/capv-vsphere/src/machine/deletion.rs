@@ -1,4 +1,5 @@
-//! Deletes a machine's VSphereVM, also after a restore that lost the link to it, or the object itself.
+//! Deletes a machine's VSphereVM. This also works after a restore that lost the owner reference, or the
+//! VSphereVM itself.
 
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use keelson_core::{Failure, Key, Outcome, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
-use super::{MachineReconciler, Pass, desired, machines_of, naming, status};
+use super::{MachineReconciler, Pass, desired, naming, owner_machines, status};
 use crate::api::{VSphereMachine, VSphereVM};
 use crate::vm::{RECORD, VmRecord};
 
@@ -20,17 +21,18 @@ impl MachineReconciler {
         let Some(vm) = self.own_vm(pass, machine.as_deref()).await? else {
             return self.recreate_vm(pass, MachineOwners { machine, ..owners }).await;
         };
-        // From here on, a VSphereVM that is missing has done its work.
-        pass.save("leave the record of the VM to the VSphereVM", |object| {
+        // Remove the machine's record first. A missing VSphereVM then means that the VM has been destroyed.
+        pass.save("remove the machine's record of the VM", |object| {
             RECORD.remove(&mut object.metadata);
         })
         .await?;
-        self.hand_on_power_off(pass, &vm).await?;
+        self.sync_power_off(pass, &vm).await?;
         pass.delete(&self.vms, &vm.metadata, "its machine is being deleted").await?;
         Ok(Outcome::waiting(status::deletion_progress(&vm)))
     }
 
-    /// The Machine whose infrastructureRef names the object. Core does not become its owner while paused.
+    /// The Machine whose infrastructureRef names the object. Cluster API sets no owner reference while it is
+    /// paused.
     fn referring_machine(&self, pass: &Pass) -> Result<Option<Arc<Machine>>, Failure> {
         let key = pass.key();
         let refers = |machine: &Machine| {
@@ -42,13 +44,14 @@ impl MachineReconciler {
         Ok(found.into_iter().next())
     }
 
-    /// The VSphereVM's name comes from the Machine's. Without that, all are searched.
+    /// Finds the machine's VSphereVM by the name that follows from the Machine's. If the Machine is unknown,
+    /// all VSphereVMs of the namespace are searched.
     async fn own_vm(&self, pass: &Pass, machine: Option<&Machine>) -> Result<Option<Arc<VSphereVM>>> {
         let (object, key) = (pass.object(), pass.key());
-        let is_own = |meta: &ObjectMeta| machines_of(meta).next() == Some(&key.name);
+        let is_own = |meta: &ObjectMeta| owner_machines(meta).next() == Some(&key.name);
         let machine =
             contract::owner_name::<Machine>(&object.metadata).or_else(|| machine?.metadata.name.as_deref());
-        // Core gives both objects the same name.
+        // Cluster API gives the Machine and the VSphereMachine the same name.
         if let Ok(name) = naming::vm_name(&object.spec, machine.unwrap_or(&key.name)).await {
             let named = pass.get_or_fetch(&self.vms, &key.sibling(name)).await?;
             let named = named.filter(|vm| is_own(&vm.metadata) || is_unclaimed_match(object, vm));
@@ -63,7 +66,8 @@ impl MachineReconciler {
         Ok(pass.get_or_fetch(&self.vms, &Key::of(&vm.metadata)).await?)
     }
 
-    /// Only a VSphereVM can destroy the VM that the machine has recorded, or find that it is gone.
+    /// Creates the VSphereVM again if the machine still records a VM. Only a VSphereVM can destroy that VM,
+    /// or confirm that it is gone.
     async fn recreate_vm(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         let (Some(vm), Some(_)) = (VmRecord::of(&object.metadata)?.reference, &object.spec.provider_id)
@@ -71,10 +75,10 @@ impl MachineReconciler {
             return Ok(Outcome::Done);
         };
         let namespace = pass.get(&self.namespaces, &Key::new("", &pass.key().namespace))?;
-        let admits_objects =
+        let can_create_objects =
             namespace.is_some_and(|namespace| namespace.metadata.deletion_timestamp.is_none());
         if let MachineOwners { machine: Some(machine), cluster: Some(cluster) } = owners
-            && admits_objects
+            && can_create_objects
             && let Ok(spec) = self.desired_spec(pass, &machine, &cluster)
         {
             let key = pass.key().sibling(naming::vm_name(&object.spec, &machine.name_any()).await?);
@@ -82,18 +86,19 @@ impl MachineReconciler {
             return Ok(Outcome::waiting("waiting for a new VSphereVM to destroy the VM"));
         }
         let text = format!(
-            "Its VSphereVM is gone, and no other can be made. If that was lost and not deleted, remove {vm} by hand"
+            "Its VSphereVM is gone, and cannot be created again. If VM {vm} still exists, remove it by hand"
         );
         pass.emit_warning("NotSearched", text);
         Ok(Outcome::Done)
     }
 }
 
-/// Whether a VSphereVM that names no machine, as in a backup of the Go controller's, can be this one's.
+/// Whether a VSphereVM that names no machine can belong to this one. A restored backup of the Go controller's
+/// objects has such VSphereVMs.
 fn is_unclaimed_match(machine: &VSphereMachine, vm: &VSphereVM) -> bool {
     let agrees = |own: &String| {
         let of_vm = vm.spec.bios_uuid.as_deref().and_then(|uuid| desired::provider_id(uuid).ok());
         of_vm.is_some_and(|of_vm| of_vm.eq_ignore_ascii_case(own.trim()))
     };
-    machines_of(&vm.metadata).next().is_none() && machine.spec.provider_id.as_ref().is_none_or(agrees)
+    owner_machines(&vm.metadata).next().is_none() && machine.spec.provider_id.as_ref().is_none_or(agrees)
 }

@@ -1,4 +1,4 @@
-//! The spec of a machine's VSphereVM, as a plain function of the objects around it.
+//! Computes the spec of a machine's VSphereVM from the machine, its cluster and its zone.
 
 use std::time::Duration;
 
@@ -36,7 +36,7 @@ pub fn spec(
     })
 }
 
-/// Copies the fields that can still be changed on a VSphereVM that exists.
+/// Copies the mutable fields to the spec of an existing VSphereVM.
 pub fn update(stored: &mut VSphereVMSpec, wanted: VSphereVMSpec) {
     stored.clone.network.devices = wanted.clone.network.devices;
     stored.clone.thumbprint = wanted.clone.thumbprint;
@@ -45,7 +45,7 @@ pub fn update(stored: &mut VSphereVMSpec, wanted: VSphereVMSpec) {
 }
 
 /// How long a guest is given to shut down.
-pub fn patience(power_off: &PowerOff) -> Duration {
+pub fn shutdown_timeout(power_off: &PowerOff) -> Duration {
     match power_off.mode() {
         PowerOffMode::Hard => Duration::ZERO,
         PowerOffMode::TrySoft => power_off.timeout(),
@@ -71,6 +71,7 @@ fn bios_uuid(provider_id: &str) -> Result<String, Failure> {
     })
 }
 
+/// Overrides the machine's server, location and networks with those of its zone.
 fn place(clone: &mut CloneSpec, Placement { zone, domain }: &Placement) {
     let (zone, topology) = (&zone.spec, &domain.spec.topology);
     clone.server.clone_from(&zone.server);
@@ -95,7 +96,7 @@ fn place(clone: &mut CloneSpec, Placement { zone, domain }: &Placement) {
     }
 }
 
-/// Overrides what the configuration sets, and nothing else.
+/// Overrides only the fields that the failure domain's configuration sets.
 fn configure(device: &mut NetworkDevice, configuration: NetworkConfiguration) {
     fn either<T>(first: Vec<T>, second: Vec<T>) -> Vec<T> {
         if first.is_empty() { second } else { first }
@@ -140,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn the_cluster_fills_in_what_the_machine_leaves_out() {
+    fn the_server_and_the_thumbprint_default_to_the_clusters() {
         let vm = vm(json!({"thumbprint": "BB"}), None).unwrap();
         assert_eq!([&vm["server"], &vm["thumbprint"]], ["cluster", "BB"]);
     }

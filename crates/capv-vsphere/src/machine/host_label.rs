@@ -1,4 +1,4 @@
-//! The label that tells a Machine, and through it its Node, which ESXi host it runs on.
+//! The label that names a Machine's ESXi host. Cluster API copies it to the Node.
 
 use std::net::Ipv6Addr;
 

@@ -1,4 +1,4 @@
-//! The VSphereMachine controller. It keeps one VSphereVM for each machine, and never calls vCenter.
+//! The VSphereMachine controller. It maintains one VSphereVM for each machine, and never calls vCenter.
 
 mod deletion;
 mod desired;
@@ -25,12 +25,12 @@ use crate::vm::{self, RECORD, VmRecord};
 
 type Pass = keelson_core::Pass<VSphereMachine>;
 
-/// Names the machine of a VSphereVM, since a restore drops the owner reference.
+/// An annotation on a VSphereVM that names its machine, because a restore drops the owner reference.
 const MACHINE_ANNOTATION: &str = "keelson/machine";
 
 pub struct MachineReconciler {
     pub filter: WatchFilter,
-    /// How long the progress of a new VM may go unrepeated on its machine.
+    /// For this long, the machine of a new VM does not mirror the VM's intermediate states.
     pub progress_delay: Duration,
     pub core: CoreKinds,
     pub vsphere_clusters: Cache<VSphereCluster>,
@@ -53,7 +53,7 @@ impl Reconciler for MachineReconciler {
         let object = Arc::clone(pass.object());
         let owners = self.core.machine_owners(pass, &object.metadata, None).await?;
         let show_missing_cluster =
-            |status: &mut _, missing: &str| status::wait(status, status::WAITING_FOR_CLUSTER, missing);
+            |status: &mut _, missing: &str| status::set_waiting(status, status::WAITING_FOR_CLUSTER, missing);
         Ok(owners
             .reason_to_stop(pass, "no Machine owns it yet", show_missing_cluster)
             .unwrap_or(Admission::Active(owners)))
@@ -68,12 +68,12 @@ impl Reconciler for MachineReconciler {
             contract::remove_owners::<VSphereCluster>(&mut object.metadata, |_| true);
         })
         .await?;
-        if let Some(failure) = status::failure(pass.status()) {
-            return Ok(status::stop(pass.status_mut(), &failure));
+        if let Some(failure) = status::terminal_failure(pass.status()) {
+            return Ok(status::set_failed(pass.status_mut(), &failure));
         }
         let key = pass.key().sibling(naming::vm_name(&pass.object().spec, &machine.name_any()).await?);
         match pass.get_or_fetch(&self.vms, &key).await? {
-            Some(vm) => self.follow(pass, &machine, &cluster, &vm).await,
+            Some(vm) => self.sync_vm(pass, &machine, &cluster, &vm).await,
             None => self.create(pass, &machine, &cluster, key).await,
         }
     }
@@ -99,8 +99,8 @@ impl MachineReconciler {
         cluster: &Cluster,
         key: Key,
     ) -> Result<Outcome> {
-        if let Some((reason, message)) = hindrance(machine, cluster) {
-            status::wait(pass.status_mut(), reason, message);
+        if let Some((reason, message)) = reason_to_wait(machine, cluster) {
+            status::set_waiting(pass.status_mut(), reason, message);
             return Ok(Outcome::waiting(message));
         }
         let object = pass.object();
@@ -110,8 +110,8 @@ impl MachineReconciler {
             return Err(refusal.into());
         }
         let spec = self.desired_spec(pass, machine, cluster)?;
-        self.create_vm(pass, machine, key, &spec, "the machine has none").await?;
-        Ok(status::start(pass.status_mut()))
+        self.create_vm(pass, machine, key, &spec, "the machine has no VSphereVM").await?;
+        Ok(status::set_cloning(pass.status_mut()))
     }
 
     async fn create_vm(
@@ -125,20 +125,22 @@ impl MachineReconciler {
         let object = pass.object();
         let mut metadata =
             ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
-        mark(&mut metadata, object, machine);
+        set_owner_and_labels(&mut metadata, object, machine);
         let record = match spec.bios_uuid {
             Some(_) => VmRecord::of(&object.metadata)?,
             None => VmRecord { clone_id: object.uid(), ..VmRecord::default() },
         };
         RECORD.write(&mut metadata, &record);
-        // With it from the start, the VM's controller need not write it.
+        // Adding the finalizer now saves the VSphereVM controller a write.
         finalizers::add(&mut metadata, vm::FINALIZER);
-        // A stale copy of a machine that is being deleted must not bring its VM back.
+        // The cache may not show yet that the machine is being deleted. A stale pass must not recreate the
+        // VSphereVM.
         pass.ensure_current().await?;
         pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))], why).await
     }
 
-    async fn follow(
+    /// Mirrors the status of an existing VSphereVM, and updates its spec and metadata.
+    async fn sync_vm(
         &self,
         pass: &mut Pass,
         machine: &Machine,
@@ -147,7 +149,7 @@ impl MachineReconciler {
     ) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         let name = vm.name_any();
-        if let Some(other) = machines_of(&vm.metadata).find(|owner| *owner != object.name_any()) {
+        if let Some(other) = owner_machines(&vm.metadata).find(|owner| *owner != object.name_any()) {
             let cause =
                 format!("it belongs to VSphereMachine {other}; the two machines need different VM names");
             return Err(Failure::new(format!("use VSphereVM {name}"), cause).into());
@@ -168,26 +170,29 @@ impl MachineReconciler {
             let wanted = self.desired_spec(pass, machine, cluster)?;
             let mut edited = vm.clone();
             desired::update(&mut edited.spec, wanted);
-            // One write at a time: the first wakes the object for the second.
+            // Make one write in each pass. The update of the spec requeues the machine, which then edits the
+            // metadata.
             if edited.spec == vm.spec {
                 let what = format!("set the owner and labels of VSphereVM {name}");
-                pass.edit_metadata(&self.vms, &vm.metadata, &what, |meta| mark(meta, &object, machine))
-                    .await?;
+                pass.edit_metadata(&self.vms, &vm.metadata, &what, |meta| {
+                    set_owner_and_labels(meta, &object, machine)
+                })
+                .await?;
             } else {
-                pass.update(&self.vms, vm, "bring its spec in line with the machine's", |vm| *vm = edited)
-                    .await?;
+                pass.update(&self.vms, vm, "update its spec from the machine's", |vm| *vm = edited).await?;
             }
         } else {
-            self.hand_on_power_off(pass, vm).await?;
+            self.sync_power_off(pass, vm).await?;
         }
         Ok(outcome)
     }
 
-    /// A shutdown that hangs can be hurried on either object, so once it has begun the less patient wins.
-    async fn hand_on_power_off(&self, pass: &mut Pass, vm: &VSphereVM) -> Result<()> {
+    /// Copies the machine's power-off mode to the VSphereVM. Once the VSphereVM is being deleted, the shorter
+    /// timeout wins, so that an edit of either object can end a shutdown that hangs.
+    async fn sync_power_off(&self, pass: &mut Pass, vm: &VSphereVM) -> Result<()> {
         let wanted = pass.object().spec.power_off.clone();
         if vm.metadata.deletion_timestamp.is_some()
-            && desired::patience(&wanted) >= desired::patience(&vm.spec.power_off)
+            && desired::shutdown_timeout(&wanted) >= desired::shutdown_timeout(&vm.spec.power_off)
         {
             return Ok(());
         }
@@ -214,30 +219,29 @@ impl MachineReconciler {
     }
 }
 
-/// The names of the machines that a VSphereVM says it belongs to.
-fn machines_of(vm: &ObjectMeta) -> impl Iterator<Item = &str> {
+/// The machines that own a VSphereVM, according to its owner references or else its annotation.
+fn owner_machines(vm: &ObjectMeta) -> impl Iterator<Item = &str> {
     let is_unowned = contract::owner_name::<VSphereMachine>(vm).is_none();
     let annotated =
         vm.annotations.as_ref().and_then(|all| all.get(MACHINE_ANNOTATION)).filter(|_| is_unowned);
     contract::owner_names::<VSphereMachine>(vm).chain(annotated.map(String::as_str))
 }
 
-/// Gives a VSphereVM its owner and its labels.
-fn mark(vm: &mut ObjectMeta, owner: &VSphereMachine, machine: &Machine) {
+fn set_owner_and_labels(vm: &mut ObjectMeta, owner: &VSphereMachine, machine: &Machine) {
     contract::add_owner(vm, owner, false);
     vm.annotations.get_or_insert_default().insert(MACHINE_ANNOTATION.into(), owner.name_any());
     contract::inherit_labels(vm, &machine.metadata);
     contract::inherit_labels(vm, &owner.metadata);
 }
 
-/// Why a machine may not get a VM yet.
-fn hindrance(machine: &Machine, cluster: &Cluster) -> Option<(&'static str, &'static str)> {
-    let milestones = &cluster.status.initialization;
+/// The condition's reason and message, if the machine must not get a VM yet.
+fn reason_to_wait(machine: &Machine, cluster: &Cluster) -> Option<(&'static str, &'static str)> {
+    let initialization = &cluster.status.initialization;
     let has_bootstrap_data = !machine.spec.bootstrap.data_secret_name.is_empty();
-    if !milestones.infrastructure_provisioned {
+    if !initialization.infrastructure_provisioned {
         Some((status::WAITING_FOR_CLUSTER, "waiting for the Cluster's infrastructure to be provisioned"))
     } else if !has_bootstrap_data
-        && !milestones.control_plane_initialized
+        && !initialization.control_plane_initialized
         && !contract::is_control_plane(machine)
     {
         Some(("WaitingForControlPlaneInitialized", "waiting for the control plane to be initialized"))

@@ -1,4 +1,4 @@
-//! The name of a machine's VSphereVM, which is also that of its VM and its Node.
+//! Chooses the name of a machine's VSphereVM. The VM and the Node get the same name.
 
 use std::collections::HashMap;
 
@@ -49,7 +49,7 @@ fn is_dns_label(label: &str) -> bool {
     !label.is_empty() && !label.starts_with('-') && !label.ends_with('-') && label.bytes().all(allowed)
 }
 
-/// Keeps the start of the name and its random end. `None` if it is too short to have both.
+/// Keeps the start of the name and its random suffix. Returns `None` if the name is too short for that.
 fn shorten(name: &str) -> Option<String> {
     let (head, tail) = (name.get(..WINDOWS_HEAD)?, name.get(name.len().checked_sub(WINDOWS_TAIL)?..)?);
     Some(format!("{}-{tail}", head.strip_suffix('-').unwrap_or(head)))
@@ -95,7 +95,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_template_that_gives_no_valid_name_says_so() {
+    async fn a_template_that_gives_no_valid_name_is_an_error() {
         for template in
             ["{{ .machine.nmae }}", "{{ .machine.name }}-", "{{ trunc .machine.name 3 }}", "{{", "é"]
         {

@@ -1,4 +1,4 @@
-//! The status of a VSphereMachine, most of which repeats its VSphereVM's.
+//! The status of a VSphereMachine. Most of it mirrors the status of its VSphereVM.
 
 use std::time::Duration;
 
@@ -15,41 +15,42 @@ use crate::vm::{RECORD, VmRecord};
 
 pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructureReady";
 
-/// The schema's limit, less the VM's name.
+/// The schema allows 128 addresses, and one of them is the VM's name.
 const MAX_IP_ADDRESSES: usize = 127;
 
-fn mark(status: &mut VSphereMachineStatus, provisioned: Condition) -> Outcome {
+/// Sets `VirtualMachineProvisioned` and `Ready`, and returns the matching outcome of the pass.
+fn set_condition(status: &mut VSphereMachineStatus, provisioned: Condition) -> Outcome {
     let outcome = if provisioned.is_true() { Outcome::Done } else { Outcome::waiting(&provisioned.message) };
     status.conditions.set(provisioned);
     conditions::summarise(&mut status.conditions, &[PROVISIONED], &[]);
     outcome
 }
 
-/// Says what is missing, unless the VM runs: its health does not depend on objects here.
-pub fn wait(status: &mut VSphereMachineStatus, reason: &str, message: &str) {
+/// Shows what the machine is waiting for. A provisioned machine stays provisioned, because a running VM does
+/// not depend on the objects in this cluster.
+pub fn set_waiting(status: &mut VSphereMachineStatus, reason: &str, message: &str) {
     if !status.conditions.is_true(PROVISIONED) {
-        mark(status, Condition::no(PROVISIONED, reason, message));
+        set_condition(status, Condition::no(PROVISIONED, reason, message));
     }
 }
 
-/// The VSphereVM has just been created.
-pub fn start(status: &mut VSphereMachineStatus) -> Outcome {
-    mark(status, conditions::cloning())
+pub fn set_cloning(status: &mut VSphereMachineStatus) -> Outcome {
+    set_condition(status, conditions::cloning())
 }
 
-/// Why the machine has failed for good. Only old releases of the Go controller record that.
-pub fn failure(status: &VSphereMachineStatus) -> Option<String> {
+/// Why the machine has failed permanently. Only old releases of the Go controller record such a failure.
+pub fn terminal_failure(status: &VSphereMachineStatus) -> Option<String> {
     status.deprecated.as_ref()?.v1beta1.as_ref()?.failure()
 }
 
-pub fn stop(status: &mut VSphereMachineStatus, failure: &str) -> Outcome {
-    mark(
+pub fn set_failed(status: &mut VSphereMachineStatus, failure: &str) -> Outcome {
+    set_condition(
         status,
-        Condition::no(PROVISIONED, reason::NOT_PROVISIONED, format!("it has failed for good: {failure}")),
+        Condition::no(PROVISIONED, reason::NOT_PROVISIONED, format!("it has failed permanently: {failure}")),
     )
 }
 
-/// Repeats what the VSphereVM reports, and stores its record and the provider ID once it is ready.
+/// Mirrors the status of the VSphereVM. Once that is ready, its record and the provider ID are stored too.
 pub async fn mirror(pass: &mut Pass, vm: &VSphereVM, progress_delay: Duration) -> Result<Outcome> {
     let reported = vm.status.clone().unwrap_or_default();
     if let Some(old) = reported.deprecated.as_ref().and_then(|deprecated| deprecated.v1beta1.as_ref())
@@ -58,36 +59,36 @@ pub async fn mirror(pass: &mut Pass, vm: &VSphereVM, progress_delay: Duration) -
         let own = pass.status_mut().deprecated.get_or_insert_default().v1beta1.get_or_insert_default();
         own.failure_reason.clone_from(&old.failure_reason);
         own.failure_message.clone_from(&old.failure_message);
-        return Ok(stop(pass.status_mut(), &failure));
+        return Ok(set_failed(pass.status_mut(), &failure));
     }
     if reported.ready == Some(true) {
         let provider_id = desired::provider_id(vm.spec.bios_uuid.as_deref().unwrap_or_default())?;
-        // A record that cannot be read is the VSphereVM's to report.
+        // The VSphereVM controller reports an unreadable record.
         let record = VmRecord::of(&vm.metadata).ok().filter(|record| record.reference.is_some());
         pass.save("record the provider ID", |object| {
             if let Some(record) = &record {
                 RECORD.write(&mut object.metadata, record);
             }
-            // It must equal the Node's, so another spelling of the same ID is left as it is.
+            // The provider ID must equal the Node's, so keep an existing one that differs only in case.
             if !object.spec.provider_id.as_ref().is_some_and(|known| known.eq_ignore_ascii_case(&provider_id))
             {
                 object.spec.provider_id = Some(provider_id);
             }
         })
         .await?;
-        publish(pass.status_mut(), &reported, vm.name_any());
+        publish_ready_vm(pass.status_mut(), &reported, vm.name_any());
     }
     let provisioned = provisioned(&reported);
-    // Most VMs pass these steps in seconds, and each would cost a write.
-    let is_progress =
+    // Most VMs leave these states within seconds, and mirroring each would cost a write.
+    let is_intermediate =
         [reason::POWERING_ON, reason::WAITING_FOR_IP_ALLOCATION].contains(&&*provisioned.reason);
     if let Some(remaining) =
-        progress_delay.checked_sub(age(vm)).filter(|_| is_progress && reported.ready != Some(true))
+        progress_delay.checked_sub(age(vm)).filter(|_| is_intermediate && reported.ready != Some(true))
     {
-        start(pass.status_mut());
+        set_cloning(pass.status_mut());
         return Ok(Outcome::polling(provisioned.message, remaining));
     }
-    Ok(mark(pass.status_mut(), provisioned))
+    Ok(set_condition(pass.status_mut(), provisioned))
 }
 
 fn age(vm: &VSphereVM) -> Duration {
@@ -106,7 +107,7 @@ fn provisioned(vm: &VSphereVMStatus) -> Condition {
     }
 }
 
-fn publish(status: &mut VSphereMachineStatus, vm: &VSphereVMStatus, name: String) {
+fn publish_ready_vm(status: &mut VSphereMachineStatus, vm: &VSphereVMStatus, name: String) {
     let ips = vm.addresses.iter().take(MAX_IP_ADDRESSES).map(MachineAddress::external_ip);
     status.addresses = ips.chain([MachineAddress::internal_dns(name)]).collect();
     status.network.clone_from(&vm.network);
@@ -123,7 +124,7 @@ pub fn deletion_progress(vm: &VSphereVM) -> String {
     }
 }
 
-/// Fills in the condition if the pass ended before it could look at the VSphereVM.
+/// Sets the condition during a deletion, or if the pass failed before it could mirror the VSphereVM.
 pub fn summarise(status: &mut VSphereMachineStatus, is_deleting: bool, result: Result<&Outcome, &Failure>) {
     let known = status.conditions.get(PROVISIONED);
     let provisioned = match result {
@@ -134,5 +135,5 @@ pub fn summarise(status: &mut VSphereMachineStatus, is_deleting: bool, result: R
         }
         _ => return,
     };
-    mark(status, provisioned);
+    set_condition(status, provisioned);
 }

@@ -1,4 +1,4 @@
-//! The `doctor` check for templates whose new VMs get another CPU topology after a takeover.
+//! The `doctor` check for templates whose new VMs get a different CPU topology after a takeover.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use keelson_capi_types::contract::WatchFilter;
@@ -26,7 +26,7 @@ impl SocketCheck {
 impl DoctorCheck for SocketCheck {
     type Object = VSphereMachineTemplate;
 
-    async fn check(&self, pass: &Pass, examination: &DoctorRun) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass, run: &DoctorRun) -> Result<(), Failure> {
         let template = pass.object();
         let Some(spec) = template.spec.machine().map(|machine| &machine.clone) else { return Ok(()) };
         if spec.num_cores_per_socket.is_some()
@@ -45,7 +45,7 @@ impl DoctorCheck for SocketCheck {
             spec.num_cpus()
         );
         let subject = format!("VSphereMachineTemplate {}", pass.key());
-        examination.report([Finding::unsupported(subject, problem, remedy)]);
+        run.report([Finding::unsupported(subject, problem, remedy)]);
         Ok(())
     }
 }

@@ -1,5 +1,5 @@
-//! The VSphereMachineTemplate controller. It tells the autoscaler what a machine would offer, so that a
-//! group can grow from none.
+//! The VSphereMachineTemplate controller. It publishes a machine's capacity, so that the cluster autoscaler
+//! can scale a group from zero.
 
 mod doctor;
 
@@ -35,7 +35,7 @@ impl Reconciler for TemplateReconciler {
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
         let template = Arc::clone(pass.object());
-        // One that belongs to a ClusterClass has no Cluster.
+        // A template that belongs to a ClusterClass has no Cluster.
         let cluster = match contract::cluster_name(&template.metadata) {
             Some(name) => pass.get(&self.clusters, &pass.key().sibling(name))?,
             None => None,

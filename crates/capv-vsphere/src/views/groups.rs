@@ -1,4 +1,4 @@
-//! Views of the kinds that keep a group of Machines.
+//! Views of the kinds that manage a group of Machines.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use keelson_capi_types::{GROUP, ProviderRef, view};

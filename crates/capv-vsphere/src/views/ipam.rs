@@ -40,8 +40,8 @@ struct AddressRef {
 }
 
 impl IPAddressClaim {
-    /// Why its provider has not fulfilled it, if that says so.
-    pub fn hindrance(&self) -> Option<&str> {
+    /// Why the claim has no address yet, if the IPAM provider gives a reason.
+    pub fn unbound_reason(&self) -> Option<&str> {
         let ready = self.status.conditions.iter().find(|it| it.r#type == "Ready" && it.status == "False")?;
         [&*ready.message, &*ready.reason].into_iter().find(|text| !text.is_empty())
     }
@@ -65,7 +65,7 @@ pub struct IPAddress {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct IpAddressSpec {
-    /// The address alone.
+    /// The address, without a prefix length.
     pub address: String,
     /// The length of its network's prefix.
     pub prefix: Option<i64>,

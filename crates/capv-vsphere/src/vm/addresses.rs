@@ -10,15 +10,15 @@ use crate::views::IPAddress;
 
 /// An IPAddress that cannot be used, and why.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("IPAddress {name} {fault}")]
+#[error("IPAddress {name} {problem}")]
 pub struct Unusable {
     name: String,
-    fault: String,
+    problem: String,
 }
 
-/// Appends the address to the device's own, and gives the device its gateway if it has one.
+/// Appends the address to the device's addresses. If the IPAddress has a gateway, the device gets that too.
 pub fn assign(device: &mut NetworkDevice, ip: &IPAddress) -> Result<(), Unusable> {
-    let unusable = |fault: String| Unusable { name: ip.name_any(), fault };
+    let unusable = |problem: String| Unusable { name: ip.name_any(), problem };
     let spec = &ip.spec;
     let address: IpAddr =
         spec.address.parse().map_err(|_| unusable(format!("has the invalid address {:?}", spec.address)))?;
@@ -32,11 +32,10 @@ pub fn assign(device: &mut NetworkDevice, ip: &IPAddress) -> Result<(), Unusable
     if spec.gateway.is_empty() {
         return Ok(());
     }
-    let gateway =
-        (spec.gateway.parse::<IpAddr>().ok().filter(|gateway| gateway.is_ipv4() == address.is_ipv4()))
-            .ok_or_else(|| {
-                unusable(format!("has the gateway {:?}, which is no address of its family", spec.gateway))
-            })?;
+    let gateway = spec.gateway.parse::<IpAddr>().ok();
+    let gateway = gateway.filter(|gateway| gateway.is_ipv4() == address.is_ipv4()).ok_or_else(|| {
+        unusable(format!("has the gateway {:?}, which is not an address of the same IP family", spec.gateway))
+    })?;
     let own = if address.is_ipv4() { &mut device.gateway4 } else { &mut device.gateway6 };
     match own {
         Some(own) if own.parse() != Ok(gateway) => {
@@ -70,7 +69,7 @@ mod tests {
     }
 
     #[test]
-    fn addresses_follow_the_static_ones_and_no_gateway_erases_none() {
+    fn addresses_are_appended_and_one_without_a_gateway_keeps_the_devices_gateway() {
         let device = assigned(&[("127.0.0.3", 8, ""), ("2001:db8::3", 64, "2001:db8::1")]).unwrap();
         assert_eq!(device.ip_addrs, ["127.0.0.2/8", "127.0.0.3/8", "2001:db8::3/64"]);
         assert_eq!([device.gateway4.unwrap(), device.gateway6.unwrap()], ["127.0.0.1", "2001:db8::1"]);
@@ -82,16 +81,16 @@ mod tests {
             (&[("nonsense", 8, "")], "invalid address"),
             (&[("127.0.0.3", 33, "")], "no valid prefix"),
             (&[("127.0.0.2", 24, "")], "repeats the address 127.0.0.2"),
-            (&[("127.0.0.3", 8, "2001:db8::1")], "no address of its family"),
+            (&[("127.0.0.3", 8, "2001:db8::1")], "not an address of the same IP family"),
             (&[("127.0.0.3", 8, "127.0.0.9")], "but the device has 127.0.0.1"),
             (
                 &[("2001:db8::3", 64, "2001:db8::1"), ("2001:db8::4", 64, "2001:db8::2")],
                 "but the device has 2001:db8::1",
             ),
         ];
-        for (addresses, complaint) in cases {
+        for (addresses, expected) in cases {
             let error = assigned(addresses).unwrap_err();
-            assert!(error.starts_with("IPAddress ip ") && error.contains(complaint), "{error}");
+            assert!(error.starts_with("IPAddress ip ") && error.contains(expected), "{error}");
         }
     }
 }

@@ -10,7 +10,7 @@ pub const METADATA_KEY: &str = "guestinfo.metadata";
 const CLOUD_CONFIG_KEY: &str = "guestinfo.userdata";
 const IGNITION_KEY: &str = "guestinfo.ignition.config.data";
 
-/// It has no `Debug`, since it holds the cluster's keys.
+/// Bootstrap data. It does not implement `Debug`, because it contains the cluster's keys.
 pub struct Bootstrap {
     key: &'static str,
     data: Vec<u8>,
@@ -42,12 +42,13 @@ impl Bootstrap {
     }
 }
 
-/// A `guestinfo` key with its value in base64, and the key that says so.
+/// The two extraConfig entries for a `guestinfo` key: its value in base64, and its encoding.
 pub fn encode(key: &str, data: &[u8]) -> [(String, String); 2] {
     [(key.into(), BASE64_STANDARD.encode(data)), (format!("{key}.encoding"), "base64".into())]
 }
 
-/// Removes any layers of base64, which some bootstrap providers add. No real document is valid base64.
+/// Removes all layers of base64, which some bootstrap providers add. This is safe, because no real
+/// cloud-config or Ignition document is valid base64.
 pub fn unwrap_base64(data: &[u8]) -> Vec<u8> {
     let mut data = data.to_vec();
     loop {

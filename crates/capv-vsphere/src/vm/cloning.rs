@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::bootstrap::Bootstrap;
-use super::proof::{CLONE_ID_KEY, OWNER_KEY};
+use super::ownership::{CLONE_ID_KEY, OWNER_KEY};
 use super::record::VmRecord;
-use super::{Pass, VmResource, Work, netplan};
+use super::{Pass, VmPass, VmResource, netplan};
 use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
 use crate::conditions::{self, reason};
 use crate::placement::Placement;
@@ -23,10 +23,12 @@ use crate::vcenter::{
 const ATTEMPT: &str = "clone the VM";
 const HERTZ_PER_MHZ: u32 = 1_000_000;
 const BYTES_PER_MIB: u32 = 1024 * 1024;
-/// Stored with the intent, since the status that follows the clone is lost if the process ends before it.
+/// This annotation is stored with the intent. The status is written only after the clone request, so a crash
+/// could lose it.
 const ORIGIN_ANNOTATION: &str = "keelson/clone-origin";
 
-/// How a VM was cloned, which only the template's snapshots at that time can tell.
+/// How a VM was cloned. It cannot be derived later, because it depends on the snapshots that the template
+/// had.
 #[derive(Deserialize, Serialize)]
 struct Origin {
     mode: api::CloneMode,
@@ -38,7 +40,7 @@ struct Origin {
 pub(super) struct PreparedClone {
     session: Arc<Session>,
     plan: ClonePlan,
-    /// The object's record, with all that the clone is marked with.
+    /// The object's record, with the instance UUID, the clone ID and the key of this clone.
     record: VmRecord,
 }
 
@@ -48,9 +50,9 @@ impl Creator<VSphereVM> for VmResource<'_> {
     type Error = vcenter::Error;
 
     async fn prepare(&mut self, pass: &mut Pass) -> Result<PreparedClone> {
-        self.work(pass)?.ensure_never_found()?;
-        self.earlier.ensure_over(pass)?;
-        self.work(pass)?.prepare_clone().await
+        self.vm_pass(pass)?.ensure_never_found()?;
+        self.earlier_clone.clear_task_ref(pass)?;
+        self.vm_pass(pass)?.prepare_clone().await
     }
 
     fn record_request(&self, PreparedClone { plan, record, .. }: &PreparedClone, object: &mut VSphereVM) {
@@ -80,7 +82,8 @@ impl Creator<VSphereVM> for VmResource<'_> {
         error.is_refusal()
     }
 
-    /// The task goes into the status. Without it, the clone is found among its template's tasks.
+    /// `await_clone` stores the task in the status. If that write is lost, the clone is found among the
+    /// recent tasks of its template.
     fn record_reply(&self, _: &MoRef, _: &mut VSphereVM) {}
 
     fn explain(&self, _: &mut Pass, _: &PreparedClone, error: &vcenter::Error) -> Failure {
@@ -88,16 +91,16 @@ impl Creator<VSphereVM> for VmResource<'_> {
     }
 }
 
-impl Work<'_> {
-    /// A VM that was ever found is never cloned again: an outage of its storage can hide it for hours.
+impl VmPass<'_> {
+    /// Fails if the object has had a VM. Such a VM is never cloned again, because a storage outage can hide
+    /// it for hours.
     pub(super) fn ensure_never_found(&self) -> Result<(), Failure> {
         let Some(uuid) = self.bios_uuid() else { return Ok(()) };
-        let cause =
-            format!("no VM has the BIOS UUID {uuid}; it may come back, and no other is cloned in its place");
+        let cause = format!("no VM has the BIOS UUID {uuid}; it may come back, so no replacement is cloned");
         Err(Failure::new("find the VM", cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID))
     }
 
-    /// Says in the status how the VM was cloned, if that was done here.
+    /// Shows the clone mode and the snapshot in the status, if this provider cloned the VM.
     pub(super) fn report_origin(&mut self) {
         let stored = self.pass.object().annotations().get(ORIGIN_ANNOTATION);
         if let Some(Origin { mode, snapshot }) = stored.and_then(|text| serde_json::from_str(text).ok()) {
@@ -125,13 +128,14 @@ impl Work<'_> {
         let (mut request, mut record) = (request(spec)?, VmRecord::of(&self.pass.object().metadata)?);
         let uid = self.object.uid().unwrap_or_default();
         request.name = self.name.into();
-        // A move changes the UID, and an attempt from before it must still be known when it turns up.
+        // Reuse the recorded instance UUID. A move changes the UID, and a clone from before the move must
+        // still be recognised.
         request.instance_uuid.clone_from(record.instance_uuid.get_or_insert_with(|| uid.clone()));
         let bootstrap = Bootstrap::read(self.pass).await?;
         request.extra_config.extend(bootstrap.iter().flat_map(Bootstrap::extra_config));
         request.extra_config.insert(CLONE_ID_KEY.into(), record.clone_id.get_or_insert(uid).clone());
         request.extra_config.insert(OWNER_KEY.into(), self.pass.key().to_string());
-        let zone = self.relatives.machine.as_ref().map_or("", |machine| &machine.spec.failure_domain);
+        let zone = self.related.machine.as_ref().map_or("", |machine| &machine.spec.failure_domain);
         let placement = self.reconciler.zones.placement(self.pass, zone)?;
         let plan = self.resolve(request, placement).await.attempt(ATTEMPT)?;
         if let (Some(provider), None) = (&spec.crypto_key_id, &record.encryption_key) {
@@ -140,7 +144,8 @@ impl Work<'_> {
         Ok(PreparedClone { session: Arc::clone(self.session), plan, record })
     }
 
-    /// A key cannot be searched for, so it is recorded at once, whatever has become of the object.
+    /// Generates an encryption key. A key cannot be searched for, so it is recorded at once, even if the
+    /// object has been edited.
     async fn generate_key(&mut self, provider: &str) -> Result<CryptoKey> {
         let detail = format!("for VM {} at key provider {provider}", self.name);
         let (session, change) =
@@ -155,7 +160,8 @@ impl Work<'_> {
         Ok(key)
     }
 
-    /// Returns the wait for a clone that has just been started.
+    /// Records the task of a clone that has just started, and returns the error that makes the pass wait for
+    /// it.
     pub(super) fn await_clone(&mut self, task: &MoRef) -> keelson_core::Error {
         self.report_origin();
         self.pass.status_mut().task_ref = Some(task.id.clone());
@@ -164,7 +170,7 @@ impl Work<'_> {
         self.wait(reason::WAITING_FOR_CLONE, conditions::cloning().message, Some(self.reconciler.waits.poll))
     }
 
-    /// Looks up all that the spec names in the inventory.
+    /// Resolves the spec's names in the inventory, and completes the request.
     async fn resolve(
         &self,
         mut request: CloneRequest,
@@ -230,7 +236,7 @@ fn request(spec: &CloneSpec) -> Result<CloneRequest, Failure> {
     })
 }
 
-/// The API spells these values as vCenter does.
+/// The name of an enum value for vCenter. The CRD uses the same spelling.
 fn wire_name(value: impl Serialize) -> Option<String> {
     json!(value).as_str().map(String::from)
 }
@@ -244,7 +250,7 @@ fn allocation(
     let amount = |amounts: Option<&Amounts>| {
         let Some(quantity) = amounts.and_then(resource) else { return Ok(None) };
         let invalid =
-            || format!("{} in spec.resources is negative, too large or no quantity", json!(quantity));
+            || format!("{} in spec.resources is negative, too large or not a quantity", json!(quantity));
         let units = quantity.in_units_of(unit).ok_or_else(|| Failure::new(ATTEMPT, invalid()).permanent())?;
         Ok::<_, Failure>(Some(units).filter(|units| *units > 0))
     };

@@ -1,6 +1,6 @@
-//! Takes a VM that exists to running, and reports what its guest says.
+//! Configures and starts an existing VM, and reports its guest's addresses.
 //!
-//! Each step first checks whether it is needed, so a VM that is in order gets no call that changes it.
+//! Each operation first checks whether it is needed, so a VM that matches its spec gets no mutating call.
 
 use std::collections::BTreeMap;
 
@@ -9,16 +9,16 @@ use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
 
 use super::bootstrap::{self, METADATA_KEY};
-use super::claims::Addressed;
-use super::{Work, metadata, netplan, network, status};
+use super::ip_claims::AddressedDevices;
+use super::{VmPass, metadata, netplan, network, status};
 use crate::api::{self, NetworkDevice};
 use crate::conditions::{self, reason};
 use crate::vcenter::{PciDevice, PowerState, Vm};
 
 const PCI_DEVICES_DETACHED: &str = "PCIDevicesDetached";
 
-impl Work<'_> {
-    pub(super) async fn configure(&mut self, mut vm: Vm, addressed: Addressed) -> Result<()> {
+impl VmPass<'_> {
+    pub(super) async fn configure(&mut self, mut vm: Vm, addressed: AddressedDevices) -> Result<()> {
         ensure_connected(&vm)?;
         match (vm.power_state, addressed) {
             (PowerState::Suspended, _) => {
@@ -31,9 +31,9 @@ impl Work<'_> {
                     reason::POWERING_ON,
                     "the VM is being powered on",
                 );
-                self.prepare(&vm, addressed).await?;
+                self.configure_and_power_on(&vm, addressed).await?;
                 let started = self.read(&vm.moref).await?;
-                vm = started.ok_or_else(|| Failure::new("power on the VM", "it has vanished"))?;
+                vm = started.ok_or_else(|| Failure::new("power on the VM", "it no longer exists"))?;
             }
             (PowerState::On, addressed) => {
                 if let Ok(devices) = addressed {
@@ -44,11 +44,11 @@ impl Work<'_> {
             }
         }
         self.attach_tags(&vm).await?;
-        self.observe(&vm).await
+        self.report_status(&vm).await
     }
 
-    /// Does all that needs the VM to be off, and powers it on.
-    async fn prepare(&mut self, vm: &Vm, addressed: Addressed) -> Result<()> {
+    /// Makes the changes that need the VM to be off, and then powers it on.
+    async fn configure_and_power_on(&mut self, vm: &Vm, addressed: AddressedDevices) -> Result<()> {
         let (session, name) = (self.session, self.name);
         self.upgrade_hardware(vm).await?;
         let missing = missing_pci_devices(&self.object.spec.clone.pci_devices, &vm.pci_devices)?;
@@ -95,7 +95,8 @@ impl Work<'_> {
         .await
     }
 
-    /// It names the NICs by their MAC addresses, so it cannot be part of the clone.
+    /// Writes `guestinfo.metadata`. This cannot be part of the clone, because it needs the NICs' MAC
+    /// addresses.
     async fn write_metadata(&mut self, vm: &Vm, devices: &[NetworkDevice]) -> Result<()> {
         const ATTEMPT: &str = "write the guest's metadata";
         let macs: Vec<_> = vm.macs.iter().map(String::as_str).collect();
@@ -117,8 +118,9 @@ impl Work<'_> {
         let wanted = render(&netplan::adapt(&devices[..devices.len().min(macs.len())], routes), &[])?;
         let stored =
             bootstrap::unwrap_base64(vm.extra_config.get(METADATA_KEY).map_or(b"", String::as_bytes));
-        let is_stored = |document: &str| metadata::says_the_same(document, &String::from_utf8_lossy(&stored));
-        // A guest that runs has taken the spec as it stands, which one without netplan does.
+        let is_stored = |document: &str| metadata::is_equivalent(document, &String::from_utf8_lossy(&stored));
+        // A running VM may have metadata that was not adapted for netplan. Its guest has accepted that, as
+        // one without netplan does, so it is not rewritten.
         if is_stored(&wanted) || is_on && is_stored(&render(devices, routes)?) {
             return Ok(());
         }
@@ -135,35 +137,36 @@ impl Work<'_> {
         .await
     }
 
-    /// Only before the first start. Later the VM has CSI volumes, whose policies are their own.
+    /// Applies the storage policy, but only before the first start. Later the VM may have CSI volumes, which
+    /// have their own policies.
     async fn apply_policy(&mut self, vm: &Vm) -> Result<()> {
         let session = self.session;
         let is_new = self.pass.status().ready != Some(true);
         let Some(name) = self.object.spec.clone.storage_policy_name.as_ref().filter(|_| is_new) else {
             return Ok(());
         };
-        let step = format!("apply the storage policy {name}");
-        let policy = session.policy(name).await.attempt(&step)?;
-        let disks = session.disks_without_policy(vm, &policy).await.attempt(&step)?;
+        let attempt = format!("apply the storage policy {name}");
+        let policy = session.policy(name).await.attempt(&attempt)?;
+        let disks = session.disks_without_policy(vm, &policy).await.attempt(&attempt)?;
         if disks.is_empty() {
             return Ok(());
         }
-        let change = Change::update("VM", format!("{}: {step}", self.name), "some of its disks lack it");
-        self.run_task(vm, &step, change, async |permit| {
+        let change = Change::update("VM", format!("{}: {attempt}", self.name), "some of its disks lack it");
+        self.run_task(vm, &attempt, change, async |permit| {
             session.apply_policy(permit, vm, &policy, &disks).await
         })
         .await
     }
 
-    async fn observe(&mut self, vm: &Vm) -> Result<()> {
+    async fn report_status(&mut self, vm: &Vm) -> Result<()> {
         if let Some(host) = &vm.host {
             let name = self.session.host_name(host).await.attempt("read the VM's host")?;
             self.pass.status_mut().host = Some(name);
         }
         let status = self.pass.status_mut();
-        let nics = network::join(&vm.macs, &vm.guest_nics);
+        let nics = network::statuses(&vm.macs, &vm.guest_nics);
         let addresses = network::addresses(&nics);
-        // A guest reports nothing while it reboots, and that takes no address from the machine.
+        // A guest reports no address while it reboots. A ready VM keeps its last known addresses.
         if !addresses.is_empty() || status.ready != Some(true) {
             (status.network, status.addresses) = (nics, addresses);
         }
@@ -176,7 +179,7 @@ impl Work<'_> {
                 Some(self.reconciler.waits.poll),
             ));
         }
-        // The interfaces of a node change with every pod.
+        // Stop following the VM. A node's interfaces change with every pod, and each change would requeue it.
         self.session.unfollow(&vm.moref);
         status.ready = Some(true);
         status.conditions.set(conditions::provisioned());
@@ -194,7 +197,8 @@ impl Work<'_> {
     }
 }
 
-/// What vCenter says of such a VM is only what it last knew, and no task on it can succeed.
+/// Fails if vCenter has lost contact with the VM. Its properties are then outdated, and no task on it can
+/// succeed.
 fn ensure_connected(vm: &Vm) -> Result<(), Failure> {
     let cause = match vm.disconnection.as_deref() {
         None => return Ok(()),
@@ -203,11 +207,12 @@ fn ensure_connected(vm: &Vm) -> Result<(), Failure> {
         Some(state) => format!("vCenter reports it as {state}"),
     };
     let failure = Failure::new("run the VM", cause);
-    // A guest that was running usually still is.
+    // A guest that was running is usually still running, so its VM stays provisioned.
     Err(if vm.power_state == PowerState::On { failure } else { failure.with_reason(reason::NOT_PROVISIONED) })
 }
 
-/// Counts them, since a VM can have several of a kind.
+/// The wanted PCI devices that the VM lacks. Each present device matches only one, because a VM can have
+/// several identical devices.
 fn missing_pci_devices(wanted: &[api::PciDevice], present: &[PciDevice]) -> Result<Vec<PciDevice>, Failure> {
     let (mut unmatched, mut missing) = (present.to_vec(), Vec::new());
     for (index, device) in wanted.iter().enumerate() {

@@ -1,11 +1,11 @@
-//! Destroys a VM with nothing but its own disks, and then lets go of what it used.
+//! Powers a VM off, detaches the disks that its clone did not create, and destroys it.
 
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Defer, DestroyPermit, Destroyer, Failure, Permit, Result};
 
 use super::lookup::recorded_vm;
 use super::record::VmRecord;
-use super::{DELETION_REASON, Pass, VmResource, Work};
+use super::{DELETION_REASON, Pass, VmPass, VmResource};
 use crate::api::VSphereVM;
 use crate::vcenter::{Disk, MoRef, Vm};
 
@@ -22,12 +22,12 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
 
     async fn prepare_destroy(&mut self, pass: &mut Pass, vm: &Vm) -> Result<()> {
         pass.status_mut().vm_ref = Some(vm.moref.to_string());
-        let mut work = self.work(pass)?;
-        work.power_off(vm).await.defer()?;
-        work.session.unfollow(&vm.moref);
-        work.leave_module(vm).await.defer()?;
-        work.ensure_idle(vm).await?;
-        work.detach_disks(vm).await
+        let mut vm_pass = self.vm_pass(pass)?;
+        vm_pass.power_off(vm).await.defer()?;
+        vm_pass.session.unfollow(&vm.moref);
+        vm_pass.leave_module(vm).await.defer()?;
+        vm_pass.ensure_idle(vm).await?;
+        vm_pass.detach_disks(vm).await
     }
 
     fn describe_destroy(&self, vm: &Vm) -> Change {
@@ -39,28 +39,29 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
     }
 
     async fn await_destroy(&mut self, pass: &mut Pass, task: MoRef) -> Result<()> {
-        self.work(pass)?.await_task(&task, ATTEMPT).await
+        self.vm_pass(pass)?.await_task(&task, ATTEMPT).await
     }
 }
 
 impl VmResource<'_> {
     pub(super) async fn delete(&mut self, pass: &mut Pass) -> Result<()> {
         if pass.status().task_ref.is_some() {
-            self.earlier = self.work(pass)?.resume_task().await?;
+            self.earlier_clone = self.vm_pass(pass)?.resume_task().await?;
         }
         pass.destroy(self).await?;
-        if self.has_left_alone {
+        if self.found_foreign_vm {
             return Ok(());
         }
         if recorded_vm(pass)?.is_none() {
-            self.earlier.ensure_over(pass)?;
+            self.earlier_clone.clear_task_ref(pass)?;
         }
         self.delete_node(pass).await
     }
 }
 
-impl Work<'_> {
-    /// vCenter deletes every disk of a VM that it destroys, a persistent volume too.
+impl VmPass<'_> {
+    /// Detaches the disks that the clone did not create. vCenter deletes every disk of a VM that it destroys,
+    /// including persistent volumes.
     async fn detach_disks(&mut self, vm: &Vm) -> Result<()> {
         const ATTEMPT: &str = "detach the disks that are not the VM's own";
         let session = self.session;
@@ -68,7 +69,7 @@ impl Work<'_> {
         if disks.is_empty() {
             return Ok(());
         }
-        // A snapshot keeps its hold on a disk that has been detached.
+        // A snapshot still references a detached disk, so the snapshots must be removed first.
         if session.has_snapshots(&vm.moref).await.attempt(ATTEMPT)? {
             let detail = format!("{}: remove its snapshots, to detach its disks", vm.name);
             let change = Change::update("VM", detail, DELETION_REASON).destructive();
@@ -89,11 +90,15 @@ impl Work<'_> {
         }
     }
 
-    /// They are read afresh, since a volume can be attached for as long as the node is up.
+    /// The disks that the clone did not create. The VM is read again, because a volume can be attached until
+    /// the node is off.
     async fn foreign_disks(&self, vm: &MoRef) -> Result<Vec<Disk>, Failure> {
         let Some(vm) = self.read(vm).await? else { return Ok(Vec::new()) };
         if vm.config_file.is_empty() {
-            return Err(Failure::new(ATTEMPT, "vCenter cannot tell which files are its own"));
+            return Err(Failure::new(
+                ATTEMPT,
+                "vCenter does not report the VM's configuration file, so its own disks are unknown",
+            ));
         }
         let cloned = VmRecord::of(&self.pass.object().metadata)?.cloned_disks;
         Ok(vm

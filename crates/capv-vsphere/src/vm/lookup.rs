@@ -5,7 +5,7 @@ use keelson_core::{Failure, Locator, Observation, Ownership, Result, has_intent}
 
 use super::record::VmRecord;
 use super::tasks::EarlierClone;
-use super::{Pass, VmResource, Work};
+use super::{Pass, VmPass, VmResource};
 use crate::api::VSphereVM;
 use crate::vcenter::{self, Datacenter, MoRef, Vm};
 
@@ -20,16 +20,17 @@ impl Locator<VSphereVM> for VmResource<'_> {
     }
 
     fn recorded_ids(&self, pass: &Pass) -> Result<Vec<String>> {
-        let made = self.earlier.result().map(|vm| vm.id.clone());
-        Ok(recorded_vm(pass)?.into_iter().chain(made).collect())
+        let cloned = self.earlier_clone.result().map(|vm| vm.id.clone());
+        Ok(recorded_vm(pass)?.into_iter().chain(cloned).collect())
     }
 
     async fn read(&mut self, pass: &mut Pass, id: &str) -> Result<Option<Vm>> {
         let moref = MoRef::new(VM, id);
         self.already_read.push(id.into());
-        let read = self.work(pass)?.read(&moref).await;
-        // vCenter forgets the task long before somebody grants the missing permission.
-        if read.is_err() && self.earlier.result() == Some(&moref) {
+        let read = self.vm_pass(pass)?.read(&moref).await;
+        // Record the clone's result now. vCenter forgets the task long before somebody grants a missing
+        // permission.
+        if read.is_err() && self.earlier_clone.result() == Some(&moref) {
             pass.save_with_retry("record the result of the clone", |object| {
                 VmRecord::edit(&mut object.metadata, |record| record.reference = Some(id.into()));
             })
@@ -39,7 +40,7 @@ impl Locator<VSphereVM> for VmResource<'_> {
     }
 
     async fn search(&mut self, pass: &mut Pass) -> Result<Vec<Vm>> {
-        let found = self.work(pass)?.search(&self.earlier).await?;
+        let found = self.vm_pass(pass)?.search(&self.earlier_clone).await?;
         let mut vms = Vec::new();
         for moref in found {
             if !self.already_read.contains(&moref.id) {
@@ -50,23 +51,24 @@ impl Locator<VSphereVM> for VmResource<'_> {
     }
 
     async fn check_ownership(&mut self, pass: &mut Pass, vm: &Vm) -> Result<Ownership> {
-        let ownership = self.work(pass)?.judge(vm, self.earlier.result()).await?;
-        self.has_left_alone |= matches!(ownership, Ownership::Foreign(_))
+        let ownership = self.vm_pass(pass)?.ownership_of(vm, self.earlier_clone.result()).await?;
+        self.found_foreign_vm |= matches!(ownership, Ownership::Foreign(_))
             && vm.has_bios_uuid(self.object.spec.bios_uuid.as_deref());
         Ok(ownership)
     }
 
-    /// Either vCenter has forgotten the clone task, or a deleted object has only a BIOS UUID to search by.
+    /// A second search is needed if vCenter has forgotten the clone task, or if a deleted object has only a
+    /// BIOS UUID to search by.
     fn needs_second_search(&self, pass: &Pass, _: &Observation<Vm>) -> bool {
         let has_bios_uuid = pass.object().spec.bios_uuid.is_some();
-        let is_forgotten = matches!(self.earlier, EarlierClone::Forgotten);
+        let is_forgotten = matches!(self.earlier_clone, EarlierClone::Forgotten);
         if !pass.is_deleting() {
             // A VM that has been found once is never cloned again.
             return is_forgotten && !has_bios_uuid;
         }
-        let is_unreadable = matches!(self.earlier, EarlierClone::Unreadable(_));
+        let is_unreadable = matches!(self.earlier_clone, EarlierClone::Unreadable(_));
         let has_no_reference = matches!(recorded_vm(pass), Ok(None));
-        has_no_reference && !self.has_left_alone && (is_forgotten || has_bios_uuid && !is_unreadable)
+        has_no_reference && !self.found_foreign_vm && (is_forgotten || has_bios_uuid && !is_unreadable)
     }
 
     fn record(&self, ours: &[Vm], object: &mut VSphereVM) {
@@ -88,23 +90,19 @@ pub(super) fn recorded_vm(pass: &Pass) -> Result<Option<String>, Failure> {
     Ok(recorded.or_else(|| vm_in_status(pass).map(|vm| vm.id)))
 }
 
-fn vm_in_status(pass: &Pass) -> Option<MoRef> {
+pub(super) fn vm_in_status(pass: &Pass) -> Option<MoRef> {
     let (kind, id) = pass.status().vm_ref.as_ref()?.split_once(':')?;
     Some(MoRef::new(kind, id))
 }
 
-impl Work<'_> {
+impl VmPass<'_> {
     pub(super) async fn datacenter(&self) -> vcenter::Result<Datacenter> {
         self.session.datacenter(self.object.spec.clone.datacenter()).await
     }
 
-    /// With the writes of this pass.
+    /// The BIOS UUID in the spec, including one that this pass has just recorded.
     pub(super) fn bios_uuid(&self) -> Option<&str> {
         self.pass.object().spec.bios_uuid.as_deref()
-    }
-
-    pub(super) fn vm_in_status(&self) -> Option<MoRef> {
-        vm_in_status(self.pass)
     }
 
     pub(super) async fn read(&self, vm: &MoRef) -> Result<Option<Vm>, Failure> {
@@ -114,8 +112,8 @@ impl Work<'_> {
     async fn search(&mut self, earlier: &EarlierClone) -> Result<Vec<MoRef>> {
         let (session, record) = (self.session, VmRecord::of(&self.pass.object().metadata)?);
         let has_reference = recorded_vm(self.pass)?.is_some() || earlier.result().is_some();
-        let is_announced = has_intent(&**self.pass.object());
-        if is_announced && !has_reference {
+        let has_pending_intent = has_intent(&**self.pass.object());
+        if has_pending_intent && !has_reference {
             self.await_unrecorded_clone().await?;
         }
 
@@ -126,23 +124,24 @@ impl Work<'_> {
         if let Some(uuid) = self.bios_uuid() {
             found.extend(session.find_vm_by_bios_uuid(uuid).await.attempt(ATTEMPT)?);
         }
-        // The index of UUIDs lags, and gives only one of the VMs that share one.
-        let may_exist = is_announced || earlier.is_in_doubt() || self.bios_uuid().is_some();
+        // Search by name too. vCenter's UUID index lags, and returns only one of the VMs that share a UUID.
+        let may_exist = has_pending_intent || earlier.is_outcome_unknown() || self.bios_uuid().is_some();
         match self.look_in_folder().await {
-            // vCenter leaves out what the account may not see, so a folder that is missing proves nothing.
+            // vCenter hides what the account may not see, so a missing folder does not prove that the VM is
+            // gone.
             Err(error) if error.is_unresolved_name() && may_exist && !has_reference && found.is_empty() => {
                 let advice =
-                    "the VM may be there, so let the account see it or, if it is gone, create it again";
+                    "the VM may be there, so give the account access to it, or create it again if it is gone";
                 return Err(failure(ATTEMPT, &error).and(advice).into());
             }
             Err(error) if error.is_unresolved_name() => {}
-            namesake => found.extend(namesake.attempt(ATTEMPT)?),
+            by_name => found.extend(by_name.attempt(ATTEMPT)?),
         }
         Ok(found)
     }
 
-    /// The VM that has the object's name, in its folder.
-    pub(super) async fn namesake(&self) -> Result<Option<MoRef>, Failure> {
+    /// The VM in `spec.folder` that has the object's name.
+    pub(super) async fn vm_with_same_name(&self) -> Result<Option<MoRef>, Failure> {
         match self.look_in_folder().await {
             Err(error) if error.is_unresolved_name() => Ok(None),
             found => found.attempt(ATTEMPT),
@@ -155,14 +154,14 @@ impl Work<'_> {
         self.session.find_vm_by_name(&folder, self.name).await
     }
 
-    /// Waits for any clone that may be the one whose reply was lost. Its VM can appear minutes later.
+    /// Waits for any running clone that may be the one whose reply was lost. Its VM can appear minutes later.
     async fn await_unrecorded_clone(&mut self) -> Result<()> {
         const ATTEMPT: &str = "look for an earlier clone task";
         let template = async {
             self.session.find_template(&self.datacenter().await?, &self.object.spec.clone.template).await
         };
         let template = match template.await {
-            // It may have been renamed since.
+            // The template may have been renamed, so check the clones of all templates.
             Err(error) if error.is_unresolved_name() => None,
             template => Some(template.attempt(ATTEMPT)?),
         };

@@ -1,46 +1,48 @@
-//! What a VM is a member of: its zone's VM group, its owner's cluster module, and its tags.
+//! Adds a VM to its zone's VM group and to its cluster module, and attaches its tags.
 
 use keelson_capi_types::contract;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
 
-use super::{DELETION_REASON, Work};
+use super::{DELETION_REASON, VmPass};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::cluster::own_modules;
 use crate::vcenter::Vm;
 use crate::views::KubeadmControlPlane;
 
+/// A VM group is read again this many poll intervals after the VM has joined it.
 const POLLS_UNTIL_READ_BACK: u32 = 3;
 
-impl Work<'_> {
-    /// In a zone that is a host group, an affinity rule keeps the members of a VM group on its hosts.
+impl VmPass<'_> {
+    /// Adds the VM to its zone's VM group, which an affinity rule keeps on the zone's hosts.
     ///
-    /// An edit replaces the whole group, so another shard's can undo ours. Every pass reads it back.
+    /// An edit replaces the whole group, so another shard's edit can undo ours. Every pass therefore reads
+    /// the group again.
     pub(super) async fn join_group(&mut self, vm: &Vm) -> Result<()> {
         let placement = match self.reconciler.zones.placement(self.pass, &self.zone()?) {
             Ok(Some(placement)) => placement,
             Err(failure) if self.pass.status().ready != Some(true) => return Err(failure.into()),
-            // A machine that is in service does not depend on its zone.
+            // A ready machine must not fail because its zone cannot be read.
             _ => return Ok(()),
         };
         let (session, topology) = (self.session, &placement.domain.spec.topology);
         let Some(group) = topology.hosts.as_ref().map(|hosts| &hosts.vm_group_name) else { return Ok(()) };
-        let step = format!("add the VM to the group {group}");
+        let attempt = format!("add the VM to the group {group}");
         let name = topology
             .compute_cluster
             .as_ref()
-            .ok_or_else(|| Failure::new(&step, "its failure domain has no computeCluster"))?;
-        let datacenter = placement.datacenter(session).await.attempt(&step)?;
-        let cluster = session.compute_cluster(&datacenter, name).await.attempt(&step)?;
+            .ok_or_else(|| Failure::new(&attempt, "its failure domain has no computeCluster"))?;
+        let datacenter = placement.datacenter(session).await.attempt(&attempt)?;
+        let cluster = session.compute_cluster(&datacenter, name).await.attempt(&attempt)?;
         let is_member = session
             .groups(&cluster)
             .await
-            .attempt(&step)?
+            .attempt(&attempt)?
             .vm_group(group)
-            .attempt(&step)?
+            .attempt(&attempt)?
             .contains(&vm.moref);
         if !is_member || self.pass.status().ready != Some(true) {
-            // An edit that raced with ours has ended by then, long before the next resync.
+            // Check again soon, instead of at the next resync. A concurrent edit has finished by then.
             self.pass.requeue_after(self.reconciler.waits.poll * POLLS_UNTIL_READ_BACK);
         }
         if is_member {
@@ -52,12 +54,12 @@ impl Work<'_> {
             "its failure domain names the group",
         );
         let add = async |permit: Permit<'_>| session.add_to_group(permit, &cluster, group, &vm.moref).await;
-        Ok(self.pass.change(change, add).await?.attempt(step)?)
+        Ok(self.pass.change(change, add).await?.attempt(attempt)?)
     }
 
-    /// The Machine's or else, as only v1beta1 can say, the VSphereMachine's.
+    /// The Machine's failure domain, or else the VSphereMachine's. Only v1beta1 has the second field.
     fn zone(&self) -> Result<String, Failure> {
-        let of_machine = self.relatives.machine.as_ref().map(|machine| &machine.spec.failure_domain);
+        let of_machine = self.related.machine.as_ref().map(|machine| &machine.spec.failure_domain);
         if let Some(zone) = of_machine.filter(|zone| !zone.is_empty()) {
             return Ok(zone.clone());
         }
@@ -67,8 +69,9 @@ impl Work<'_> {
             &self.pass.key().sibling(name),
             |_| true,
         )?;
-        let zone =
-            owner.map(|owner| v1beta1::remainder(&owner.metadata, "/spec/failureDomain")).unwrap_or_default();
+        let zone = owner
+            .map(|owner| v1beta1::saved_field(&owner.metadata, "/spec/failureDomain"))
+            .unwrap_or_default();
         Ok(zone.as_str().unwrap_or_default().into())
     }
 
@@ -81,11 +84,11 @@ impl Work<'_> {
         }
         let module =
             self.session.module_for(&vm.moref, modules).await.attempt("choose the VM's cluster module")?;
-        // The cluster's controller may still be creating the module. Its record then wakes this VM.
+        // The cluster controller may still be creating the module. Recording it requeues this VM.
         let Some(module) = module else { return Ok(()) };
-        let (session, step) = (self.session, format!("add the VM to cluster module {module}"));
-        // A module that is gone is the cluster's to make anew, and the new record wakes this VM.
-        let Some(members) = session.module_members(&module).await.attempt(&step)? else { return Ok(()) };
+        let (session, attempt) = (self.session, format!("add the VM to cluster module {module}"));
+        // The cluster controller recreates a module that is gone. Recording the new one requeues this VM.
+        let Some(members) = session.module_members(&module).await.attempt(&attempt)? else { return Ok(()) };
         if !members.contains(&vm.moref) {
             let change = Change::update(
                 "cluster module",
@@ -94,13 +97,13 @@ impl Work<'_> {
             );
             let add = async |permit: Permit<'_>| session.add_to_module(permit, &module, &vm.moref).await;
             match self.pass.change(change, add).await? {
-                // A module only asks for different hosts, which is not worth a machine.
+                // A module is only a preference for different hosts, so the VM starts without it.
                 Err(error) if error.is_fault("Unsuccessful") => {
-                    let text = format!("Failed to {step}: {error}");
+                    let text = format!("Failed to {attempt}: {error}");
                     self.pass.emit_warning("NotInClusterModule", text);
                     return Ok(());
                 }
-                added => added.attempt(step)?,
+                added => added.attempt(attempt)?,
             }
         }
         self.pass.status_mut().module_uuid = Some(module);
@@ -109,12 +112,9 @@ impl Work<'_> {
 
     /// The modules of the Machine's control plane or MachineDeployment. The two may share a name.
     fn modules_of_group(&self) -> Option<Vec<String>> {
-        let machine = self.relatives.machine.as_ref().filter(|_| self.reconciler.anti_affinity)?;
-        let cluster = self
-            .relatives
-            .vsphere_cluster
-            .as_ref()
-            .filter(|cluster| cluster.spec.allows_cluster_modules())?;
+        let machine = self.related.machine.as_ref().filter(|_| self.reconciler.anti_affinity)?;
+        let cluster =
+            self.related.vsphere_cluster.as_ref().filter(|cluster| cluster.spec.allows_cluster_modules())?;
         let control_plane = contract::is_control_plane(machine);
         let owner = if control_plane {
             contract::owner_name::<KubeadmControlPlane>(&machine.metadata)?
@@ -141,7 +141,7 @@ impl Work<'_> {
         Ok(())
     }
 
-    /// Tags are never detached: others may have attached them too.
+    /// Attaches the missing tags. Tags are never detached, because somebody else may have attached them.
     pub(super) async fn attach_tags(&mut self, vm: &Vm) -> Result<()> {
         const ATTEMPT: &str = "attach the VM's tags";
         let (session, mut missing) = (self.session, self.object.spec.clone.tag_ids.clone());

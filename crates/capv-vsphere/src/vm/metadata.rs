@@ -1,7 +1,7 @@
-//! The `guestinfo.metadata` document, from which the guest sets its name and its network.
+//! The `guestinfo.metadata` document, from which the guest configures its host name and its network.
 //!
-//! It is block YAML with every string in double quotes. Ignition images cut the host name out of it
-//! with `grep`, and cloud-init's YAML 1.1 would read a MAC address of digits as a number.
+//! It is block YAML, because Ignition images extract the host name with `grep`. Every string is in double
+//! quotes, because cloud-init's YAML 1.1 would read an all-digit MAC address as a number.
 
 use std::collections::BTreeMap;
 
@@ -80,10 +80,10 @@ enum Scalar<'a> {
     Text(Text<'a>),
 }
 
-/// The document for a VM whose NICs have these MAC addresses. NICs beyond `devices` get no address.
+/// Renders the document for a VM whose NICs have these MAC addresses. NICs beyond `devices` get no address.
 ///
-/// `network_routes` go where the Go controller up to v1.15 puts them. That is only for recognising its
-/// documents, since netplan refuses them.
+/// `network_routes` go at the top level of `network`, where the Go controller up to v1.15 puts them. Pass
+/// them only to recognise its documents, because netplan refuses routes there.
 pub fn render(
     name: &str,
     devices: &[NetworkDevice],
@@ -161,22 +161,23 @@ fn overrides(overrides: &api::DhcpOverrides) -> BTreeMap<&'static str, Scalar<'_
     entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
 }
 
-/// Whether two documents mean the same, so that one that the Go controller wrote is not written again.
-pub fn says_the_same(one: &str, other: &str) -> bool {
-    let meaning = |text| serde_saphyr::from_str::<Value>(text).ok().map(without_blanks);
+/// Whether two documents mean the same. This avoids rewriting a document that the Go controller wrote.
+pub fn is_equivalent(one: &str, other: &str) -> bool {
+    let meaning = |text| serde_saphyr::from_str::<Value>(text).ok().map(without_redundant_keys);
     meaning(one).is_some_and(|one| Some(one) == meaning(other))
 }
 
-/// Whether this provider or the Go one wrote a document. Other users of `guestinfo` have no such key.
-pub fn is_providers(document: &[u8]) -> bool {
+/// Whether this provider or the Go provider wrote the document. Other users of `guestinfo` do not write
+/// `wait-on-network`.
+pub fn is_from_capv(document: &[u8]) -> bool {
     document.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"wait-on-network:"))
 }
 
 /// Drops the keys that add no information: empty ones, and those that old releases of the Go controller
 /// did not write. `accept-ra` always equals `dhcp6`, and DHCP is off by default.
-fn without_blanks(value: Value) -> Value {
+fn without_redundant_keys(value: Value) -> Value {
     let Value::Object(fields) = value else { return value };
-    let fields = fields.into_iter().map(|(key, value)| (key, without_blanks(value)));
+    let fields = fields.into_iter().map(|(key, value)| (key, without_redundant_keys(value)));
     let is_redundant = |(key, value): &(String, Value)| match key.as_str() {
         "accept-ra" => true,
         "dhcp4" | "dhcp6" => value == false,
@@ -221,7 +222,7 @@ mod tests {
     }
 
     #[test]
-    fn a_users_text_stays_text_and_the_host_name_can_be_grepped() {
+    fn user_input_is_quoted_and_the_host_name_can_be_grepped() {
         let hostile = "x\"\nruncmd: [reboot]";
         let text = document(json!([{"networkName": "n", "deviceName": hostile}]), &["52:54:00:12:34:56"]);
         assert_eq!(
@@ -235,12 +236,12 @@ mod tests {
     }
 
     #[test]
-    fn layout_and_empty_keys_are_no_difference() {
+    fn layout_and_empty_keys_are_ignored() {
         let ours = document(json!([{"networkName": "n", "dhcp4": true, "dhcp4Overrides": {}}]), &["aa"]);
         let theirs = "{local-hostname: web-0, instance-id: web-0, wait-on-network: {ipv4: true, ipv6: false}, \
             network: {version: 2, ethernets: {id0: {match: {macaddress: aa}, set-name: eth0, wakeonlan: true, \
             dhcp4: true, dhcp6: false, accept-ra: false, dhcp4-overrides: null}}}}";
-        assert!(says_the_same(&ours, theirs));
-        assert!(!says_the_same(&ours, &theirs.replace("aa", "bb")) && !says_the_same("[", "["));
+        assert!(is_equivalent(&ours, theirs));
+        assert!(!is_equivalent(&ours, &theirs.replace("aa", "bb")) && !is_equivalent("[", "["));
     }
 }

@@ -1,19 +1,19 @@
-//! The VSphereVM controller: one VM for each object, from its clone to its destruction.
+//! The VSphereVM controller. It clones, configures and destroys one VM for each object.
 
 mod addresses;
 mod bootstrap;
-mod claims;
 mod cloning;
 mod configure;
 mod deletion;
 mod doctor;
+mod ip_claims;
 mod lookup;
 mod membership;
 mod metadata;
 mod netplan;
 mod network;
 mod node;
-mod proof;
+mod ownership;
 mod record;
 mod shutdown;
 mod status;
@@ -28,9 +28,9 @@ use keelson_core::values::duration;
 use keelson_core::{Admission, Cache, Ensured, Error, Failure, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
-use self::claims::Addressed;
-pub use self::claims::Claims;
-pub use self::doctor::VCenters;
+pub use self::doctor::OrphanedVms;
+use self::ip_claims::AddressedDevices;
+pub use self::ip_claims::IpClaims;
 pub use self::record::{RECORD, VmRecord, refuse_copy};
 use self::tasks::EarlierClone;
 use crate::api::{VSphereCluster, VSphereMachine, VSphereVM};
@@ -50,13 +50,13 @@ pub struct Waits {
     /// How long to look for a VM after a clone request whose outcome is unknown
     #[arg(long = "create-settle-time", default_value = "5m", value_parser = duration, value_name = "DURATION")]
     pub settle: Duration,
-    /// How often a task or a booting VM is read, in case vCenter does not announce a change
+    /// How often a task or a booting VM is polled, in case a notification from vCenter is lost
     #[arg(long = "poll-interval", default_value = "10s", value_parser = duration, value_name = "DURATION")]
     pub poll: Duration,
-    /// Delay after a vCenter task has failed
+    /// Delay before a failed vCenter task is retried
     #[arg(long = "task-retry-interval", default_value = "1m", value_parser = duration, value_name = "DURATION")]
     pub task_retry: Duration,
-    /// How often a VM is read while its guest shuts down
+    /// How often a VM is polled while its guest shuts down
     #[arg(long = "soft-power-off-poll-interval", default_value = "20s", value_parser = duration, value_name = "DURATION")]
     pub soft_power_off: Duration,
 }
@@ -68,15 +68,15 @@ pub struct VmReconciler {
     pub anti_affinity: bool,
     pub logins: Arc<Logins>,
     pub core: CoreKinds,
-    pub claims: Claims,
+    pub ip_claims: IpClaims,
     pub vsphere_clusters: Cache<VSphereCluster>,
     pub vsphere_machines: Cache<VSphereMachine>,
     pub vms: Cache<VSphereVM>,
     pub zones: Zones,
 }
 
-/// The objects around a VSphereVM. A deletion goes ahead without them.
-pub struct Relatives {
+/// The objects that a VSphereVM belongs to. A deletion goes ahead even if they are gone.
+pub struct RelatedObjects {
     machine: Option<Arc<Machine>>,
     cluster: Option<Arc<Cluster>>,
     vsphere_cluster: Option<Arc<VSphereCluster>>,
@@ -87,33 +87,33 @@ struct VmResource<'a> {
     reconciler: &'a VmReconciler,
     /// The object as it was when the pass began.
     object: Arc<VSphereVM>,
-    relatives: Relatives,
+    related: RelatedObjects,
     /// A failed login is reported by the first call that needs vCenter. The framework then lets a deletion
     /// finish only if no VM can exist.
     login: Result<Arc<Session>, Failure>,
-    earlier: EarlierClone,
+    earlier_clone: EarlierClone,
     /// The IDs of the VMs that this pass has read. A search does not return them again.
     already_read: Vec<String>,
     /// Whether a VM with the spec's BIOS UUID was found and is not this object's.
-    has_left_alone: bool,
+    found_foreign_vm: bool,
 }
 
-/// One pass that is logged in. Each module adds its steps.
-struct Work<'a> {
+/// A pass over a VSphereVM, with a vCenter session. The submodules add its methods.
+struct VmPass<'a> {
     reconciler: &'a VmReconciler,
     pass: &'a mut Pass,
     session: &'a Arc<Session>,
-    relatives: &'a Relatives,
-    /// The object as the pass found it.
+    related: &'a RelatedObjects,
+    /// The object as it was when the pass began.
     object: &'a VSphereVM,
     name: &'a str,
-    /// It is known that no task of anybody's is running on the VM.
+    /// Whether this pass has checked that no task is running on the VM.
     is_idle: bool,
 }
 
 impl Reconciler for VmReconciler {
     type Object = VSphereVM;
-    type Scope = Relatives;
+    type Scope = RelatedObjects;
 
     const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
@@ -129,7 +129,7 @@ impl Reconciler for VmReconciler {
         self.filter.excludes(meta)
     }
 
-    async fn admit(&self, pass: &mut Pass) -> Result<Admission<Relatives>> {
+    async fn admit(&self, pass: &mut Pass) -> Result<Admission<RelatedObjects>> {
         let owners = self.owners(pass).await?;
         if let Some(stop) =
             owners.reason_to_stop(pass, "it has no VSphereMachine with a Machine yet", |_, _| ())
@@ -138,27 +138,27 @@ impl Reconciler for VmReconciler {
         }
         let MachineOwners { machine, cluster } = owners;
         if !pass.is_deleting()
-            && let Some(failure) = status::keep_failed(pass.status_mut())
+            && let Some(failure) = status::report_terminal_failure(pass.status_mut())
         {
             return Ok(Admission::Held(failure));
         }
         let vsphere_cluster = self.vsphere_cluster(pass, cluster.as_deref())?;
-        Ok(Admission::Active(Relatives { machine, cluster, vsphere_cluster }))
+        Ok(Admission::Active(RelatedObjects { machine, cluster, vsphere_cluster }))
     }
 
-    async fn apply(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
-        if relatives.vsphere_cluster.is_none() {
+    async fn apply(&self, pass: &mut Pass, related: RelatedObjects) -> Result<Outcome> {
+        if related.vsphere_cluster.is_none() {
             let cause = "the Cluster's infrastructureRef does not name a VSphereCluster that exists";
             return Err(Failure::new("choose the credentials", cause).into());
         }
         if let Some(refusal) = refusal_of_copy(pass)? {
             return Err(refusal.with_reason(reason::NOT_PROVISIONED).into());
         }
-        self.log_in(pass, relatives).await.provision(pass).await?;
+        self.log_in(pass, related).await.provision(pass).await?;
         Ok(Outcome::Done)
     }
 
-    async fn cleanup(&self, pass: &mut Pass, relatives: Relatives) -> Result<Outcome> {
+    async fn cleanup(&self, pass: &mut Pass, related: RelatedObjects) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
         if contract::is_being_moved(&object.metadata) {
             pass.clear_intent().await?;
@@ -167,11 +167,11 @@ impl Reconciler for VmReconciler {
         if let Some(refusal) = refusal_of_copy(pass)? {
             pass.emit_warning("LeftAlone", format!("Not destroyed: {refusal}"));
         } else {
-            self.log_in(pass, relatives).await.delete(pass).await?;
+            self.log_in(pass, related).await.delete(pass).await?;
         }
-        // An address must not go back to its pool while a clone may still bring a VM that has it.
+        // An address must not return to its pool while a pending clone may still create a VM that uses it.
         pass.ensure_no_pending_intent()?;
-        self.claims.release(pass).await?;
+        self.ip_claims.release(pass).await?;
         Ok(Outcome::Done)
     }
 
@@ -194,7 +194,8 @@ impl VmReconciler {
         self.core.machine_owners(pass, owner.as_ref().map_or(meta, |owner| &owner.metadata), cluster).await
     }
 
-    /// With the Cluster gone, its VSphereCluster still has the credentials that a deletion needs.
+    /// Finds the VSphereCluster through the Cluster. If the Cluster is gone, the VM's cluster-name label is
+    /// used, because a deletion still needs the credentials.
     fn vsphere_cluster(
         &self,
         pass: &Pass,
@@ -210,27 +211,27 @@ impl VmReconciler {
         Ok(pass.list(&self.vsphere_clusters, &pass.key().namespace, of_cluster)?.pop())
     }
 
-    async fn log_in(&self, pass: &mut Pass, relatives: Relatives) -> VmResource<'_> {
+    async fn log_in(&self, pass: &mut Pass, related: RelatedObjects) -> VmResource<'_> {
         let object = Arc::clone(pass.object());
         let access = Access {
             server: object.spec.clone.server.as_deref().unwrap_or_default(),
             thumbprint: object.spec.clone.thumbprint.as_deref(),
-            cluster: relatives.vsphere_cluster.as_deref(),
+            cluster: related.vsphere_cluster.as_deref(),
         };
         let login = self.logins.connect(pass, access).await;
         VmResource {
             reconciler: self,
             object,
-            relatives,
+            related,
             login,
-            earlier: EarlierClone::None,
+            earlier_clone: EarlierClone::None,
             already_read: Vec::new(),
-            has_left_alone: false,
+            found_foreign_vm: false,
         }
     }
 }
 
-/// A copy whose spec names no VM is not refused: it gets one of its own.
+/// The failure for a copied object whose spec names a VM. A copy that names no VM gets its own.
 fn refusal_of_copy(pass: &Pass) -> Result<Option<Failure>, Failure> {
     let object = pass.object();
     Ok(refuse_copy(&object.metadata, "VSphereVM")?.filter(|_| object.spec.bios_uuid.is_some()))
@@ -242,10 +243,10 @@ impl VmResource<'_> {
     }
 
     /// Fails if the login has failed.
-    fn work<'a>(&'a self, pass: &'a mut Pass) -> Result<Work<'a>, Failure> {
-        let Self { reconciler, object, relatives, .. } = self;
+    fn vm_pass<'a>(&'a self, pass: &'a mut Pass) -> Result<VmPass<'a>, Failure> {
+        let Self { reconciler, object, related, .. } = self;
         let (session, name) = (self.session()?, self.name());
-        Ok(Work { reconciler, pass, session, relatives, object, name, is_idle: false })
+        Ok(VmPass { reconciler, pass, session, related, object, name, is_idle: false })
     }
 
     fn name(&self) -> &str {
@@ -253,47 +254,49 @@ impl VmResource<'_> {
     }
 
     async fn provision(&mut self, pass: &mut Pass) -> Result<()> {
-        let mut work = self.work(pass)?;
-        let addressed = self.reconciler.claims.ensure(work.pass).await?;
-        let earlier = work.resume_task().await?;
-        work.await_retry()?;
-        self.earlier = earlier;
+        let mut vm_pass = self.vm_pass(pass)?;
+        let addressed = self.reconciler.ip_claims.ensure(vm_pass.pass).await?;
+        let earlier = vm_pass.resume_task().await?;
+        vm_pass.await_retry()?;
+        self.earlier_clone = earlier;
         let ensured = pass.ensure(self).await?;
-        let mut work = self.work(pass)?;
+        let mut vm_pass = self.vm_pass(pass)?;
         match ensured {
-            Ensured::Found { resource, .. } => work.adopt(resource, addressed).await,
-            Ensured::Created(task) => Err(work.await_clone(&task)),
-            Ensured::Gone => work.forget_vanished_clone().await,
+            Ensured::Found { resource, .. } => vm_pass.adopt(resource, addressed).await,
+            Ensured::Created(task) => Err(vm_pass.await_clone(&task)),
+            Ensured::Gone => vm_pass.forget_removed_clone().await,
         }
     }
 }
 
-impl Work<'_> {
-    async fn adopt(&mut self, vm: Vm, addressed: Addressed) -> Result<()> {
+impl VmPass<'_> {
+    async fn adopt(&mut self, vm: Vm, addressed: AddressedDevices) -> Result<()> {
         let status = self.pass.status_mut();
         (status.vm_ref, status.task_ref) = (Some(vm.moref.to_string()), None);
         if !vm.has_bios_uuid(self.bios_uuid()) {
-            // The node's provider ID names the old one, so the VM is only kept to be destroyed.
+            // The BIOS UUID has changed, but the Node's provider ID still has the old one. Report the VM as
+            // not found. It stays recorded, so that a deletion destroys it.
             self.ensure_never_found()?;
         }
         self.report_origin();
         self.configure(vm, addressed).await
     }
 
-    /// Only a VM that was removed before it could be read at all is cloned again.
-    async fn forget_vanished_clone(&mut self) -> Result<()> {
+    /// Clears the record of a VM that was removed before it could be read, so that the next pass clones
+    /// again. A VM that has been read once is never cloned again.
+    async fn forget_removed_clone(&mut self) -> Result<()> {
         self.ensure_never_found()?;
         let status = self.pass.status_mut();
         (status.vm_ref, status.task_ref) = (None, None);
         self.pass
-            .save("forget the result of the clone", |object| {
+            .save("clear the result of the clone", |object| {
                 VmRecord::edit(&mut object.metadata, |record| record.reference = None);
             })
             .await?;
         Err(Error::polling("the clone's VM has been removed, so another is cloned", Duration::ZERO))
     }
 
-    /// Says on the object why the VM is not provisioned yet.
+    /// Shows why the VM is not provisioned yet, and returns the error that makes the pass wait.
     fn wait(&mut self, reason: &str, message: String, poll: Option<Duration>) -> Error {
         status::mark_unprovisioned(self.pass.status_mut(), reason, &message);
         Error::Waiting { reason: message, poll }

@@ -1,4 +1,4 @@
-//! What a guest reports of its network, as the status shows it.
+//! Converts the network state that a guest reports into the status.
 
 use std::net::IpAddr;
 
@@ -9,7 +9,7 @@ use crate::vcenter::GuestNic;
 const MAX_ITEMS: usize = 128;
 
 /// One entry for each NIC of the VM. The guest's other interfaces, such as those of pods, are left out.
-pub fn join(macs: &[String], guest: &[GuestNic]) -> Vec<NetworkStatus> {
+pub fn statuses(macs: &[String], guest: &[GuestNic]) -> Vec<NetworkStatus> {
     let entry = |mac: &String| {
         let nic = guest.iter().find(|nic| nic.mac.eq_ignore_ascii_case(mac));
         let addresses = nic.iter().flat_map(|nic| &nic.addresses).filter_map(|address| usable(address));
@@ -27,7 +27,8 @@ pub fn addresses(nics: &[NetworkStatus]) -> Vec<String> {
     nics.iter().flat_map(|nic| &nic.ip_addrs).take(MAX_ITEMS).cloned().collect()
 }
 
-/// The address in its shortest spelling, since a longer one may not fit the schema.
+/// Returns `None` for an address that cannot reach the node. Any other is returned in its shortest form,
+/// because a longer one may not fit the schema.
 fn usable(address: &str) -> Option<String> {
     let address = address.parse::<IpAddr>().ok()?.to_canonical();
     let is_link_local = match address {
@@ -52,8 +53,10 @@ mod tests {
         };
         let reported =
             ["fe80::1", "192.0.2.9", "127.0.0.1", "169.254.0.9", "0.0.0.0", "nonsense", "2001:db8::9"];
-        let nics =
-            join(&["aa:bb".into(), "cc:dd".into()], &[nic("ee:ee", &["192.0.2.1"]), nic("AA:BB", &reported)]);
+        let nics = statuses(
+            &["aa:bb".into(), "cc:dd".into()],
+            &[nic("ee:ee", &["192.0.2.1"]), nic("AA:BB", &reported)],
+        );
         assert_eq!(addresses(&nics), ["192.0.2.9", "2001:db8::9"]);
         assert_eq!(nics.iter().map(|nic| &*nic.mac_addr).collect::<Vec<_>>(), ["aa:bb", "cc:dd"]);
     }

@@ -1,4 +1,4 @@
-//! What a VSphereVM, and its machine, record of their VM.
+//! The record of a VM. Both the VSphereVM and its machine have it.
 
 use keelson_core::{Failure, Record, Recorded};
 use kube::api::ObjectMeta;
@@ -11,25 +11,27 @@ pub const RECORD: Record<VmRecord> = Record::new("keelson/vm");
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct VmRecord {
-    /// What the clone is marked with. It is chosen before the VSphereVM exists, so every backup has it.
+    /// An ID that is written into the clone's extraConfig. It is chosen before the VSphereVM exists, so every
+    /// backup has it.
     #[serde(rename = "cloneID", skip_serializing_if = "Option::is_none")]
     pub clone_id: Option<String>,
-    /// The one that the clone asked for, and then the one that the VM has.
+    /// The instance UUID that the clone requested. Once the VM is found, it is the VM's actual one.
     #[serde(rename = "instanceUUID", skip_serializing_if = "Option::is_none")]
     pub instance_uuid: Option<String>,
-    /// Such as `vm-12`.
+    /// The VM's managed object ID, such as `vm-12`.
     #[serde(rename = "ref", skip_serializing_if = "Option::is_none")]
     pub reference: Option<String>,
     /// Every attempt at the clone uses the same key.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub encryption_key: Option<CryptoKey>,
-    /// The files of the disks that the clone made, but that look as if they had been attached later.
+    /// The files of the disks that the clone created, but that look like attached volumes. They are destroyed
+    /// with the VM.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cloned_disks: Vec<String>,
 }
 
 impl VmRecord {
-    /// The object's own record. One that came with a copy counts as empty.
+    /// The object's own record. A record that was copied from another object counts as empty.
     pub fn of(meta: &ObjectMeta) -> Result<Self, Failure> {
         Ok(RECORD.read(meta)?.own().unwrap_or_default())
     }
@@ -45,13 +47,15 @@ impl VmRecord {
     }
 }
 
-/// Why an object whose spec names a VM may not have it, if the object is a copy of another of this `kind`.
+/// Returns a failure if the object is a copy of another object of this `kind`. A copy must not use the VM
+/// that its spec names.
 ///
-/// That holds even if the other is not here, since it may have been moved to another management cluster.
+/// That applies even if the original is not here, because it may have been moved to another management
+/// cluster.
 pub fn refuse_copy(meta: &ObjectMeta, kind: &str) -> Result<Option<Failure>, Failure> {
     let Recorded::Copied { from, .. } = RECORD.read(meta)? else { return Ok(None) };
     let cause = format!(
-        "this is a copy of {kind} {from}, whose VM is left alone; if that object is gone for good, \
+        "this is a copy of {kind} {from}, whose VM is left alone; if that object is permanently gone, \
          name this one as the holder in the annotation {}",
         RECORD.annotation()
     );

@@ -1,4 +1,4 @@
-//! Powers a VM off, as patiently as its spec asks.
+//! Powers a VM off according to its `powerOffMode`.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use keelson_conditions::Condition;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Error, Result};
 
-use super::{DELETION_REASON, Work};
+use super::{DELETION_REASON, VmPass};
 use crate::api::{PowerOff, PowerOffMode};
 use crate::vcenter::{PowerState, Vm};
 
@@ -19,7 +19,7 @@ const IN_PROGRESS: &str = "InProgress";
 enum Shutdown {
     Force,
     AskGuest,
-    /// The guest has been asked, and has this much longer at most.
+    /// The guest has been asked to shut down. This is the time that it has left, if there is a timeout.
     Wait(Option<Duration>),
     /// The guest cannot be asked, and force is not allowed.
     Stuck,
@@ -29,7 +29,7 @@ enum Shutdown {
 fn decide(power_off: &PowerOff, can_ask: bool, asked: Option<Duration>) -> Shutdown {
     match (power_off.mode(), asked) {
         (PowerOffMode::Hard, _) => Shutdown::Force,
-        // Tools stops early in a shutdown, so its state no longer counts once the guest was asked.
+        // VMware Tools stops early in a shutdown, so its state is ignored once the guest has been asked.
         (PowerOffMode::Soft, Some(_)) => Shutdown::Wait(None),
         (PowerOffMode::TrySoft, Some(ago)) if ago < power_off.timeout() => {
             Shutdown::Wait(Some(power_off.timeout().saturating_sub(ago)))
@@ -40,8 +40,8 @@ fn decide(power_off: &PowerOff, can_ask: bool, asked: Option<Duration>) -> Shutd
     }
 }
 
-impl Work<'_> {
-    /// Ends only once the VM is off.
+impl VmPass<'_> {
+    /// Returns `Ok` only once the VM is off.
     pub(super) async fn power_off(&mut self, vm: &Vm) -> Result<()> {
         match vm.power_state {
             PowerState::On => self.shut_down(vm).await?,
@@ -76,7 +76,8 @@ impl Work<'_> {
         let mut shutdown = decide(power_off, vm.tools_running && vm.guest_can_change_state, asked);
         if shutdown == Shutdown::AskGuest {
             let conditions = &mut self.pass.status_mut().conditions;
-            // The guest's time runs from the condition's transition, so an earlier failure must go first.
+            // The timeout counts from the condition's last transition, so an earlier `Failed` must be removed
+            // first.
             if conditions.get(SOFT_POWER_OFF).is_some() {
                 conditions.remove(SOFT_POWER_OFF);
                 return Err(Error::polling("the guest can be shut down now", Duration::ZERO));
@@ -92,7 +93,7 @@ impl Work<'_> {
                 .change(change, async |permit| session.shut_down_guest(permit, &vm.moref).await)
                 .await?
             {
-                // A guest that hangs can go on being listed with Tools running.
+                // vCenter can report that Tools is running in a guest that hangs.
                 Err(error) if error.is_fault("ToolsUnavailable") => shutdown = decide(power_off, false, None),
                 reply => reply.attempt("shut down the guest")?,
             }

@@ -3,7 +3,7 @@
 use keelson_conditions::Condition;
 use keelson_core::{Failure, Outcome};
 
-use super::claims::FULFILLED;
+use super::ip_claims::FULFILLED;
 use crate::api::VSphereVMStatus;
 use crate::conditions::{self, DELETING, PROVISIONED, VCENTER_AVAILABLE, reason};
 
@@ -11,10 +11,11 @@ pub fn mark_unprovisioned(status: &mut VSphereVMStatus, reason: &str, message: &
     status.conditions.set(Condition::no(PROVISIONED, reason, message));
 }
 
-/// Says why the VM has failed for good, if it has. Only old releases of the Go controller record that.
-pub fn keep_failed(status: &mut VSphereVMStatus) -> Option<String> {
+/// Shows and returns the reason if the VM has failed permanently. Only old releases of the Go controller
+/// record such a failure.
+pub fn report_terminal_failure(status: &mut VSphereVMStatus) -> Option<String> {
     let failure = status.deprecated.as_ref()?.v1beta1.as_ref()?.failure()?;
-    let message = format!("it has failed for good: {failure}");
+    let message = format!("it has failed permanently: {failure}");
     mark_unprovisioned(status, reason::NOT_PROVISIONED, &message);
     summarise_ready(status);
     Some(message)
@@ -36,8 +37,8 @@ pub fn summarise(status: &mut VSphereVMStatus, is_deleting: bool, result: Result
             let reason = match failure.reason() {
                 _ if is_deleting => Some(DELETING),
                 Some(found @ (reason::NOT_FOUND_BY_BIOS_UUID | reason::NOT_PROVISIONED)) => Some(found),
-                // Machines repeat this condition and core acts on it, so an error that says nothing
-                // of the VM itself must not make a running one look broken.
+                // The machine mirrors this condition, and Cluster API acts on it. An error that says nothing
+                // about the VM itself must not make a running VM look broken.
                 _ if is_provisioned || has_failed_task => None,
                 _ => Some(reason::NOT_PROVISIONED),
             };

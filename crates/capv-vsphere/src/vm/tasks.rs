@@ -1,39 +1,40 @@
-//! vCenter's tasks, of which a VM has one at a time.
+//! Runs vCenter tasks on a VM, one at a time.
 //!
-//! A pass waits for a short task itself. Only a clone, or a task that takes long, is recorded in
-//! `status.taskRef`; any other is found again among the VM's recent tasks.
+//! A pass waits for a short task itself. Only a clone or a slow task is recorded in `status.taskRef`. After a
+//! restart, any other task is found among the VM's recent tasks.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Change, Error, Failure, Permit, Result, has_intent};
 
-use super::{Pass, Work, status};
+use super::{Pass, VmPass, status};
 use crate::conditions::{self, PROVISIONED, reason};
 use crate::vcenter::{self, Fault, MoRef, Task, TaskState, Vm};
 
-/// What `status.taskRef` says of an object whose VM has not been found yet.
+/// The state of the clone task in `status.taskRef`, for an object whose VM has not been found yet.
 pub(super) enum EarlierClone {
     None,
-    /// It ended well, and this is its result.
-    Made(MoRef),
-    /// The account may not read it.
+    /// The task succeeded, and created this VM.
+    Succeeded(MoRef),
+    /// The account may not read the task.
     Unreadable(Failure),
-    /// vCenter has forgotten it, and no intent stands for it: the Go controller stores none.
+    /// vCenter has forgotten the task, and the object has no intent. The Go controller writes no intent.
     Forgotten,
 }
 
 impl EarlierClone {
     pub fn result(&self) -> Option<&MoRef> {
-        if let Self::Made(vm) = self { Some(vm) } else { None }
+        if let Self::Succeeded(vm) = self { Some(vm) } else { None }
     }
 
-    pub fn is_in_doubt(&self) -> bool {
+    pub fn is_outcome_unknown(&self) -> bool {
         matches!(self, Self::Unreadable(_) | Self::Forgotten)
     }
 
-    /// Fails if the clone task cannot be read, and forgets the task otherwise. Call it after a search that found none.
-    pub fn ensure_over(&self, pass: &mut Pass) -> Result<()> {
+    /// Clears `status.taskRef` after a search that found no VM. It fails if the task cannot be read, because
+    /// the clone may still be running.
+    pub fn clear_task_ref(&self, pass: &mut Pass) -> Result<()> {
         if let Self::Unreadable(failure) = self {
             return Err(failure.clone().into());
         }
@@ -42,27 +43,27 @@ impl EarlierClone {
     }
 }
 
-impl Work<'_> {
-    /// Sees the recorded task to its end. A clone's stays in the status until its VM is recorded.
+impl VmPass<'_> {
+    /// Waits for the task in `status.taskRef`. A clone task stays there until its VM is recorded.
     pub(super) async fn resume_task(&mut self) -> Result<EarlierClone> {
         let Some(moref) = self.pass.status().task_ref.as_deref().map(MoRef::task) else {
             return Ok(EarlierClone::None);
         };
-        let step = format!("read task {}", moref.id);
-        // Once there is a VM, its own state says what became of a task.
+        let attempt = format!("read task {}", moref.id);
+        // Once the VM has been found, its own state shows the effect of a task.
         let awaits_vm = self.bios_uuid().is_none();
         let task = match self.session.task(&moref).await {
             Err(error) if error.is_no_permission() && awaits_vm => {
-                return Ok(EarlierClone::Unreadable(failure(step, &error)));
+                return Ok(EarlierClone::Unreadable(failure(attempt, &error)));
             }
-            task => unless_hidden(task).attempt(step)?,
+            task => unless_hidden(task).attempt(attempt)?,
         };
         match &task {
             Some(task) if !task.has_ended() => return Err(self.wait_for(task)),
             Some(task @ Task { state: TaskState::Succeeded(Some(vm)), .. })
                 if awaits_vm && task.is_clone() =>
             {
-                return Ok(EarlierClone::Made(vm.clone()));
+                return Ok(EarlierClone::Succeeded(vm.clone()));
             }
             None if awaits_vm && !has_intent(self.object) => return Ok(EarlierClone::Forgotten),
             _ => self.pass.status_mut().task_ref = None,
@@ -73,43 +74,47 @@ impl Work<'_> {
         if task.is_clone() && !fault.leaves_outcome_open() {
             self.pass.clear_intent().await?;
         }
-        // What failed before a deletion does not matter to it.
+        // A failed clone does not block a deletion.
         if self.pass.is_deleting() && task.is_clone() {
             Ok(EarlierClone::None)
         } else {
-            Err(self.failed(task, fault))
+            Err(self.report_failed_task(task, fault))
         }
     }
 
-    /// Starts a task on the VM through the gate, and waits for it a while. `step` completes "failed to …".
+    /// Starts a task on the VM through the gate, and waits for it for one poll interval. `attempt` completes
+    /// "failed to …".
     pub(super) async fn run_task(
         &mut self,
         vm: &Vm,
-        step: &str,
+        attempt: &str,
         change: Change,
         start: impl AsyncFnOnce(Permit<'_>) -> vcenter::Result<MoRef>,
     ) -> Result<()> {
         self.ensure_idle(vm).await?;
-        let task = self.pass.change(change, start).await?.attempt(step)?;
-        self.await_task(&task, step).await
+        let task = self.pass.change(change, start).await?.attempt(attempt)?;
+        self.await_task(&task, attempt).await
     }
 
-    /// A task that can no longer be read counts as over, so check its effect where that matters.
-    pub(super) async fn await_task(&mut self, moref: &MoRef, step: &str) -> Result<()> {
+    /// Waits for a task for one poll interval. A task that can no longer be read counts as finished, so the
+    /// caller must check its effect if that matters.
+    pub(super) async fn await_task(&mut self, moref: &MoRef, attempt: &str) -> Result<()> {
         self.pass.status_mut().task_ref = Some(moref.id.clone());
-        let task =
-            unless_hidden(self.session.await_task(moref, self.reconciler.waits.poll).await).attempt(step)?;
+        let task = unless_hidden(self.session.await_task(moref, self.reconciler.waits.poll).await)
+            .attempt(attempt)?;
         if let Some(task) = task.as_ref().filter(|task| !task.has_ended()) {
             return Err(self.wait_for(task));
         }
         self.pass.status_mut().task_ref = None;
         match &task {
-            Some(task @ Task { state: TaskState::Failed(fault), .. }) => Err(self.failed(task, fault)),
+            Some(task @ Task { state: TaskState::Failed(fault), .. }) => {
+                Err(self.report_failed_task(task, fault))
+            }
             _ => Ok(()),
         }
     }
 
-    /// Waits for a task that was started before a restart, or by someone else.
+    /// Waits for any running task on the VM. It may have been started before a restart, or by somebody else.
     pub(super) async fn ensure_idle(&mut self, vm: &Vm) -> Result<()> {
         if self.is_idle {
             return Ok(());
@@ -124,6 +129,7 @@ impl Work<'_> {
         Ok(())
     }
 
+    /// Returns the error that makes the pass wait for a running task.
     pub(super) fn wait_for(&mut self, task: &Task) -> Error {
         let message = if task.is_clone() {
             self.pass.note_create_in_progress();
@@ -143,13 +149,13 @@ impl Work<'_> {
         )
     }
 
-    /// Wakes the object as soon as vCenter announces a change to a task or a VM.
+    /// Requeues the object as soon as vCenter reports a change to this task or VM.
     pub(super) fn follow(&self, object: &MoRef) {
         self.pass.wake_on(self.session.notifier(), object.clone());
         self.session.follow(object);
     }
 
-    fn failed(&mut self, task: &Task, fault: &Fault) -> Error {
+    fn report_failed_task(&mut self, task: &Task, fault: &Fault) -> Error {
         let failure = Failure::new(format!("run the task {}", task.description_id), fault);
         if self.pass.is_deleting() {
             return failure.into();
@@ -158,12 +164,12 @@ impl Work<'_> {
         let status = self.pass.status_mut();
         status.retry_after = Timestamp::now().checked_add(delay).ok().map(Time);
         status::mark_unprovisioned(status, reason::TASK_FAILED, &failure.to_string());
-        // The record of the failure is what keeps the next attempt from following at once.
+        // This status must not be lost, because `retryAfter` is what delays the next attempt.
         self.pass.retry_status_on_conflict();
         failure.not_before(delay).into()
     }
 
-    /// Holds the VM back for a while after a failed task, whatever wakes it.
+    /// Waits until `status.retryAfter`, even if something requeues the object earlier.
     pub(super) fn await_retry(&mut self) -> Result<()> {
         let status = self.pass.status_mut();
         let remaining = status.retry_after.as_ref().map(|at| at.0.duration_since(Timestamp::now()));
@@ -177,7 +183,8 @@ impl Work<'_> {
     }
 }
 
-/// The right to read a task comes from its VM, and ends when that is destroyed.
+/// Treats a task that may not be read as gone. The permission to read a task comes from its VM, and ends when
+/// the VM is destroyed.
 fn unless_hidden(task: vcenter::Result<Option<Task>>) -> vcenter::Result<Option<Task>> {
     match task {
         Err(error) if error.is_no_permission() => Ok(None),

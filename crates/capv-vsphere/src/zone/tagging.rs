@@ -13,7 +13,7 @@ const REASON: &str = "the failure domain has autoConfigure";
 
 pub async fn configure(pass: &mut Pass, session: &Session, domain: &VSphereFailureDomain) -> Result<()> {
     for (field, tag, check) in [("region", &domain.spec.region, REGION), ("zone", &domain.spec.zone, ZONE)] {
-        if v1beta1::remainder(&domain.metadata, &format!("/spec/{field}/autoConfigure")) != true {
+        if v1beta1::saved_field(&domain.metadata, &format!("/spec/{field}/autoConfigure")) != true {
             continue;
         }
         let checker = ZoneChecker::start(session, &domain.spec)

@@ -1,11 +1,11 @@
-//! What a conversion and its reverse made of a document, and how to take that back.
+//! Finds the values that a round trip through the other version changes, and restores them.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Null stands for absent.
+/// One value before and after the round trip. Null means that it is absent.
 #[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub struct Difference {
     #[serde(default, skip_serializing_if = "Value::is_null")]
@@ -14,7 +14,8 @@ pub struct Difference {
     became: Value,
 }
 
-/// By JSON pointer. A list counts as one value, since an edit can move its items.
+/// The differences between two documents, by JSON pointer. A list counts as one value, because an edit can
+/// move its items.
 pub fn between(was: &Value, became: &Value) -> BTreeMap<String, Difference> {
     let mut found = BTreeMap::new();
     let mut pending = vec![(String::new(), was, became)];
@@ -33,7 +34,7 @@ pub fn between(was: &Value, became: &Value) -> BTreeMap<String, Difference> {
     found
 }
 
-/// Puts back each value that has not been edited since.
+/// Restores each value that has not been edited since the round trip.
 pub fn undo(document: &mut Value, differences: impl IntoIterator<Item = (String, Difference)>) {
     for (pointer, Difference { was, became }) in differences {
         let Some((parent, key)) = pointer.rsplit_once('/') else { continue };

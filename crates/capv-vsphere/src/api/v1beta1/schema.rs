@@ -1,18 +1,19 @@
-//! Derives the v1beta1 half of a CRD from its v1beta2 half, so that each field and rule is written once.
+//! Derives the v1beta1 version of a CRD from its v1beta2 version, so that each field and rule is written
+//! once.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition as Crd;
 use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::VERSION;
-use super::fields::{NAMING, PROVISIONED, TIMEOUT, machine_spec_path, put, status_moves, take};
+use super::fields::{NAMING, PROVISIONED, TIMEOUT, machine_spec_path, move_field, put, status_moves, take};
 
-/// Upstream's names, so that an upgrade in place keeps the certificate.
+/// These are the Go provider's names, so that an upgrade in place keeps the certificate.
 const NAMESPACE: &str = "capv-system";
 const SERVICE: &str = "capv-webhook-service";
 const CERTIFICATE: &str = "capv-serving-cert";
 const DURATION: &str = r"^\+?(([0-9]+(\.[0-9]*)?|\.[0-9]+)(ns|us|µs|ms|s|m|h))+$";
-/// What v1beta2 demands, and v1beta1 did not: the end of a path, and a field below it.
+/// The fields that v1beta2 requires and v1beta1 does not, each as its parent's name and its own.
 const OPTIONAL: [(&str, &str); 6] = [
     ("", "spec"),
     ("spec", "failureDomain"),
@@ -26,13 +27,13 @@ pub fn add_to(mut crd: Crd) -> Crd {
     let mut version = json!(crd.spec.versions.first());
     let kind = crd.spec.names.kind.clone();
     let root = &mut version["schema"]["openAPIV3Schema"];
-    loosen("", root);
-    lower_spec(&kind, root);
+    relax("", root);
+    spec_to_v1beta1(&kind, root);
     if kind == "VSphereMachineTemplate" {
         take(root, &nested("status"));
         take(&mut version, "subresources");
     } else if let Some(status) = root.pointer_mut("/properties/status") {
-        lower_status(&kind, status);
+        status_to_v1beta1(&kind, status);
     }
     for column in version["additionalPrinterColumns"].as_array_mut().into_iter().flatten() {
         let path = column["jsonPath"].as_str().unwrap_or_default();
@@ -51,8 +52,9 @@ pub fn add_to(mut crd: Crd) -> Crd {
     crd
 }
 
-/// v1beta1 spells "not set" as zero or as nothing. Upper bounds stay, since the cost of a rule depends on them.
-fn loosen(name: &str, schema: &mut Value) {
+/// Removes the lower bounds, because v1beta1 uses zero values for "not set". The upper bounds stay, because
+/// the cost of a CEL rule depends on them.
+fn relax(name: &str, schema: &mut Value) {
     for keyword in ["minItems", "minLength", "minProperties", "minimum"] {
         take(schema, keyword);
     }
@@ -71,18 +73,18 @@ fn loosen(name: &str, schema: &mut Value) {
             }
         }
     }
-    schema.get_mut("items").into_iter().for_each(|item| loosen(name, item));
+    schema.get_mut("items").into_iter().for_each(|item| relax(name, item));
     for (name, field) in schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten() {
-        loosen(name, field);
+        relax(name, field);
     }
 }
 
-fn lower_spec(kind: &str, root: &mut Value) {
+fn spec_to_v1beta1(kind: &str, root: &mut Value) {
     let field = |type_: &str, description: &str| json!({"type": type_, "description": description});
     if let Some(spec) =
         machine_spec_path(kind).and_then(|path| root.pointer_mut(&path.replace('/', "/properties/")))
     {
-        shift(spec, NAMING.1, NAMING.0);
+        move_field(spec, &nested(NAMING.1), &nested(NAMING.0));
         take(spec, &nested(TIMEOUT.1));
         let mut timeout =
             field("string", "How long trySoft waits for the guest, such as 90s. The default is 5m.");
@@ -109,9 +111,9 @@ fn lower_spec(kind: &str, root: &mut Value) {
     }
 }
 
-fn lower_status(kind: &str, status: &mut Value) {
+fn status_to_v1beta1(kind: &str, status: &mut Value) {
     for (to, from) in status_moves(kind).rev() {
-        shift(status, from, to);
+        move_field(status, &nested(from), &nested(to));
     }
     take(status, &nested("deprecated"));
     take(status, &nested("initialization"));
@@ -127,13 +129,7 @@ fn lower_status(kind: &str, status: &mut Value) {
     }
 }
 
-fn shift(schema: &mut Value, from: &str, to: &str) {
-    if let Some(field) = take(schema, &nested(from)) {
-        put(schema, &nested(to), field);
-    }
-}
-
-/// Where a schema has the field that an object has at `path`.
+/// Turns the path of a field in an object into the path of its schema.
 fn nested(path: &str) -> String {
     format!("properties|{}", path.replace('|', "|properties|"))
 }

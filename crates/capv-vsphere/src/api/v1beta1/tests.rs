@@ -4,7 +4,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// A value that the schema allows, and often an empty or a zero one.
+/// Generates values that the schema allows. They are often empty or zero.
 fn value_of(name: &str, schema: &Value) -> BoxedStrategy<Value> {
     let one_of = |values: Vec<Value>| prop::sample::select(values).boxed();
     let least = |keyword: &str| usize::from(schema[keyword].as_f64().is_some_and(|least| least > 0.0));
@@ -57,14 +57,14 @@ fn object_at(version: &str) -> impl Strategy<Value = Value> + use<> {
     prop::strategy::Union::new(crate::api::crds().into_iter().map(of_kind))
 }
 
-fn after(mut object: Value, steps: &[fn(&mut Value)]) -> Value {
-    for step in steps {
-        step(&mut object);
+fn after(mut object: Value, conversions: &[fn(&mut Value)]) -> Value {
+    for convert in conversions {
+        convert(&mut object);
     }
     object
 }
 
-/// The way back is told to the next conversion, and is no part of the object.
+/// Removes a conversion annotation. It only serves the next conversion, so comparisons must ignore it.
 fn without(mut object: Value, annotation: &str) -> Value {
     take_annotation::<Value>(&mut object, annotation);
     object
@@ -93,27 +93,27 @@ proptest! {
 
     #[test]
     fn any_v1beta1_object_comes_back_as_it_was(old in object_at("v1beta1")) {
-        prop_assert_eq!(without(after(old.clone(), &[to_stored, to_older]), ORIGINAL), old);
+        prop_assert_eq!(without(after(old.clone(), &[to_v1beta2, to_v1beta1]), ORIGINAL), old);
     }
 
     #[test]
     fn any_v1beta2_object_comes_back_as_it_was(new in object_at("v1beta2")) {
-        prop_assert_eq!(after(new.clone(), &[to_older, to_stored]), new);
+        prop_assert_eq!(after(new.clone(), &[to_v1beta1, to_v1beta2]), new);
     }
 
     #[test]
-    fn nothing_stops_a_conversion(spec in anything(), status in anything(), note in anything(), is_vm: bool) {
-        let annotations = json!({ORIGINAL: note.to_string(), REMAINDER: json!({"/spec/template": {"was": note}}).to_string()});
+    fn a_conversion_accepts_any_json(spec in anything(), status in anything(), note in anything(), is_vm: bool) {
+        let annotations = json!({ORIGINAL: note.to_string(), DIFFERENCES: json!({"/spec/template": {"was": note}}).to_string()});
         let kind = if is_vm { "VSphereVM" } else { "VSphereMachineTemplate" };
         let object = json!({"kind": kind, "metadata": {"name": "a", "annotations": annotations}, "spec": spec, "status": status});
-        for step in [to_stored, to_older] {
-            prop_assert_eq!(&after(object.clone(), &[step])["metadata"]["name"], "a");
+        for convert in [to_v1beta2, to_v1beta1] {
+            prop_assert_eq!(&after(object.clone(), &[convert])["metadata"]["name"], "a");
         }
     }
 }
 
 #[test]
-fn a_machine_has_each_field_where_v1beta2_wants_it() {
+fn each_field_of_a_machine_moves_to_its_v1beta2_path() {
     let old = json!({
         "kind": "VSphereMachine",
         "metadata": {"name": "a"},
@@ -124,7 +124,7 @@ fn a_machine_has_each_field_where_v1beta2_wants_it() {
         },
         "status": {"ready": true, "conditions": ["old"], "failureReason": "CreateError", "v1beta2": {"conditions": ["new"]}},
     });
-    let new = after(old, &[to_stored]);
+    let new = after(old, &[to_v1beta2]);
 
     let spec = json!({
         "naming": {"template": "x"}, "cloneMode": "fullClone", "powerOffMode": "trySoft",
@@ -136,7 +136,7 @@ fn a_machine_has_each_field_where_v1beta2_wants_it() {
         json!({"initialization": {"provisioned": true}, "conditions": ["new"], "deprecated": deprecated});
     assert_eq!((&new["spec"], &new["status"]), (&spec, &status));
     assert_eq!(
-        remainder(&serde_json::from_value(new["metadata"].clone()).unwrap(), "/spec/failureDomain"),
+        saved_field(&serde_json::from_value(new["metadata"].clone()).unwrap(), "/spec/failureDomain"),
         "east"
     );
 }
@@ -150,7 +150,7 @@ fn the_go_providers_annotation_restores_what_its_types_left_out_but_undoes_no_ed
     let spec = json!({"numCPUs": 8, "powerOffMode": "hard", "network": devices(json!({"networkName": "n"}))});
     let old = json!({"kind": "VSphereMachine", "metadata": {"annotations": {ORIGINAL: original.to_string()}}, "spec": spec});
 
-    let new = after(old, &[to_stored]);
+    let new = after(old, &[to_v1beta2]);
 
     let mut expected = original["spec"].clone();
     expected["numCPUs"] = json!(8);
@@ -158,12 +158,12 @@ fn the_go_providers_annotation_restores_what_its_types_left_out_but_undoes_no_ed
 }
 
 #[test]
-fn an_annotation_can_neither_change_what_an_object_says_nor_be_too_long() {
+fn a_forged_annotation_changes_no_field_and_an_oversized_one_is_left_out() {
     let forged = json!({"/spec/template": {"was": "other", "became": "t"}}).to_string();
     let spec = json!({"template": "t", "customVMXKeys": {"a": "b".repeat(MAX_ANNOTATION_BYTES)}});
-    let new = json!({"kind": "VSphereVM", "metadata": {"annotations": {REMAINDER: forged}}, "spec": spec});
+    let new = json!({"kind": "VSphereVM", "metadata": {"annotations": {DIFFERENCES: forged}}, "spec": spec});
 
-    let old = after(new, &[to_older]);
+    let old = after(new, &[to_v1beta1]);
 
     assert_eq!((&old["spec"]["template"], &old["metadata"]), (&json!("t"), &json!({})));
 }

@@ -1,4 +1,4 @@
-//! The fields that a VSphereMachine hands on to its VSphereVM.
+//! The fields that a VSphereMachine passes to its VSphereVM.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -14,33 +14,33 @@ pub struct CloneSpec {
     /// The VM or template to clone, by name, inventory path, object ID or instance UUID.
     #[schemars(length(min = 1, max = 2048))]
     pub template: String,
-    /// linkedClone, the default, shares the disks of a snapshot, and becomes a full clone if there is none.
-    /// fullClone copies the disks.
+    /// linkedClone, the default, shares the disks of a snapshot. It becomes a full clone if the template has
+    /// no snapshot. fullClone copies the disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub clone_mode: Option<CloneMode>,
     /// The snapshot for a linked clone. The default is the template's current one.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub snapshot: Option<String>,
-    /// The vCenter, as a host, host:port or URL. A machine's default is that of its cluster.
+    /// The vCenter, as a host, host:port or URL. A machine defaults to its cluster's server.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub server: Option<String>,
-    /// The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default is that of its
-    /// cluster. That of the cluster is accepted too, if the server is the same.
+    /// The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults to its cluster's
+    /// thumbprint. The cluster's thumbprint is always accepted too, if the server is the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub thumbprint: Option<String>,
-    /// The datacenter, by name, inventory path or object ID. "*" or nothing means the only one.
+    /// The datacenter, by name, inventory path or object ID. The default, "*", means the only datacenter.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 2048))]
     pub datacenter: Option<String>,
-    /// The VM folder, by name, inventory path or object ID. The default is the datacenter's own.
+    /// The VM folder, by name, inventory path or object ID. The default is the datacenter's VM folder.
     #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     pub folder: Option<String>,
-    /// The datastore, by name, inventory path or object ID. The default is one that suits the storage
-    /// policy, or else the only one.
+    /// The datastore, by name, inventory path or object ID. The default is a datastore that is compatible
+    /// with the storage policy, or else the only datastore.
     #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     pub datastore: Option<String>,
@@ -52,7 +52,7 @@ pub struct CloneSpec {
     #[serde(default, deserialize_with = "unless_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 2048))]
     pub resource_pool: Option<String>,
-    /// The network cards and routes.
+    /// The network devices and routes.
     pub network: Network,
     /// The number of virtual CPUs. The default is 2.
     #[serde(rename = "numCPUs", skip_serializing_if = "Option::is_none")]
@@ -89,11 +89,12 @@ pub struct CloneSpec {
     #[serde(rename = "tagIDs", default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic, inner(length(min = 1, max = 1024)))]
     pub tag_ids: Vec<String>,
-    /// PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+    /// PCI devices and vGPUs to add. If there are any, all of the VM's memory is reserved.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic)]
     pub pci_devices: Vec<PciDevice>,
-    /// Linux, the default, or Windows, whose VM names have at most 15 characters.
+    /// The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15
+    /// characters.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 128))]
     pub os: Option<String>,
@@ -130,7 +131,7 @@ pub enum CloneMode {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DataDisk {
-    /// Tells the disk from the others in this list.
+    /// A name that is unique in this list.
     #[schemars(length(min = 1, max = 1024))]
     pub name: String,
     /// The size in GiB.
@@ -152,13 +153,13 @@ pub enum ProvisioningMode {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PciDevice {
-    /// The PCI device ID, in decimal. It goes with vendorId.
+    /// The PCI device ID, in decimal. It requires vendorId.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub device_id: Option<i32>,
-    /// The PCI vendor ID, in decimal. It goes with deviceId.
+    /// The PCI vendor ID, in decimal. It requires deviceId.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vendor_id: Option<i32>,
-    /// A vGPU profile, in place of the two IDs.
+    /// A vGPU profile. Set either this, or deviceId and vendorId.
     #[serde(rename = "vGPUProfile", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 1024))]
     pub vgpu_profile: Option<String>,
@@ -188,11 +189,12 @@ pub enum MigrateEncryption {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct PowerOff {
-    /// How the VM is stopped before it is destroyed. hard, the default, cuts the power. soft asks the guest
-    /// and waits for ever. trySoft asks, and cuts the power if that fails or takes too long.
+    /// How the VM is stopped before it is destroyed. hard, the default, powers it off. soft asks the guest to
+    /// shut down, and waits without a timeout. trySoft asks the guest, and powers the VM off if that fails or
+    /// times out.
     #[serde(rename = "powerOffMode", skip_serializing_if = "Option::is_none")]
     pub mode: Option<PowerOffMode>,
-    /// How long trySoft waits for the guest. The default is 300.
+    /// How many seconds trySoft waits for the guest. The default is 300.
     #[serde(rename = "guestSoftPowerOffTimeoutSeconds", skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1))]
     pub timeout_seconds: Option<i32>,
@@ -238,7 +240,7 @@ impl PowerOff {
     }
 }
 
-/// A cluster template cannot leave a field out, so its unset variable gives an empty one.
+/// Treats an empty string as absent. A clusterctl template cannot omit a field whose variable is not set.
 fn unless_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.filter(|text| !text.is_empty()))
 }

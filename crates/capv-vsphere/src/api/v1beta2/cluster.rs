@@ -78,18 +78,18 @@ pub struct VSphereClusterSpec {
     /// Where the cluster's Kubernetes API is served. The controller never fills it in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<Endpoint>,
-    /// The credentials for the vCenter. Without it, those of the controller are used.
+    /// The credentials for the vCenter. The default is the controller's credentials file.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub identity_ref: Option<IdentityRef>,
     /// The vCenter cluster modules that keep machines on separate hosts. The controller maintains the list.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), transform = schema::atomic)]
     pub cluster_modules: Vec<ClusterModule>,
-    /// Makes no cluster modules for this cluster, even with the NodeAntiAffinity feature on.
+    /// Turns off cluster modules for this cluster, even if the feature gate NodeAntiAffinity is on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disable_cluster_module: Option<bool>,
-    /// The VSphereDeploymentZones to offer as failure domains. An empty selector takes all zones of the
-    /// server; no selector takes none.
+    /// The VSphereDeploymentZones to offer as failure domains. An empty selector selects all zones of the
+    /// server. Without a selector, no zone is offered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::label_selector")]
     pub failure_domain_selector: Option<LabelSelector>,
@@ -110,9 +110,9 @@ pub struct Endpoint {
 
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct IdentityRef {
-    /// Secret, for one in the cluster's namespace with the keys username and password, or
-    /// VSphereClusterIdentity. A Secret is deleted with the cluster only if it has the Cluster's name or
-    /// its cluster-name label.
+    /// Secret or VSphereClusterIdentity. A Secret must be in the cluster's namespace, and have the keys
+    /// username and password. It is deleted with the cluster only if it has the Cluster's name or its
+    /// cluster-name label.
     pub kind: IdentityKind,
     /// The name of that object.
     #[schemars(length(min = 1, max = 253))]
@@ -144,12 +144,12 @@ pub struct ClusterModule {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
 pub struct VSphereClusterStatus {
-    /// Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, ThumbprintCanonical, Paused, and
-    /// Synced, which holds the error of the last pass.
+    /// The conditions Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady, ThumbprintCanonical,
+    /// Paused and Synced. Synced holds the error of the last reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
-    /// Milestones that Cluster API waits for.
+    /// The initialization state that Cluster API waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::not_empty)]
     pub initialization: Option<Initialization>,
@@ -161,7 +161,7 @@ pub struct VSphereClusterStatus {
     #[serde(rename = "vCenterVersion", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub vcenter_version: Option<String>,
-    /// Fields that go away with older API versions.
+    /// Fields that will be removed together with the older API versions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated<OldStatus>>,
 }
@@ -175,13 +175,13 @@ pub struct FailureDomain {
     /// Whether control-plane machines may be placed here.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<bool>,
-    /// Free-form facts about the zone.
+    /// Free-form attributes of the zone.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attributes: BTreeMap<String, String>,
 }
 
 impl VSphereClusterSpec {
-    /// The name in `identityRef`, if that is of this kind.
+    /// The name in `identityRef`, if it refers to this kind.
     pub fn identity(&self, kind: IdentityKind) -> Option<&str> {
         self.identity_ref.as_ref().filter(|identity| identity.kind == kind).map(|identity| &*identity.name)
     }

@@ -1,4 +1,4 @@
-//! What only v1beta1 shows of a status. It is kept, so that nothing is lost between the versions.
+//! The status fields that only v1beta1 has. v1beta2 stores them, so that a conversion loses nothing.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -13,7 +13,7 @@ pub struct Deprecated<Fields> {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct OldStatus {
-    /// Conditions of the older style.
+    /// The conditions in their v1beta1 form.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<OldCondition>,
 }
@@ -21,13 +21,13 @@ pub struct OldStatus {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OldMachineStatus {
-    /// Conditions of the older style.
+    /// The conditions in their v1beta1 form.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<OldCondition>,
-    /// Set if the machine has failed for good and must be replaced.
+    /// Set if the machine has failed permanently and must be replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// Why the machine has failed for good.
+    /// Why the machine has failed permanently.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 10240))]
     pub failure_message: Option<String>,
@@ -36,7 +36,7 @@ pub struct OldMachineStatus {
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OldCondition {
-    /// What was observed, in CamelCase.
+    /// The type of the condition, in CamelCase.
     #[serde(rename = "type")]
     #[schemars(length(min = 1, max = 256))]
     pub type_: String,
@@ -52,14 +52,14 @@ pub struct OldCondition {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 256))]
     pub reason: Option<String>,
-    /// The cause, for people.
+    /// A human-readable message.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 10240))]
     pub message: Option<String>,
 }
 
 impl OldMachineStatus {
-    /// Why the object has failed for good, if it has.
+    /// Why the object has failed permanently, if it has.
     pub fn failure(&self) -> Option<String> {
         self.failure_message.clone().or_else(|| self.failure_reason.clone())
     }

@@ -37,8 +37,8 @@ use super::{Deprecated, OldStatus, old_conditions, schema};
 )]
 #[serde(rename_all = "camelCase")]
 pub struct VSphereClusterIdentitySpec {
-    /// A Secret in the controller's namespace, with the keys username and password. It outlives the
-    /// identity.
+    /// A Secret in the controller's namespace, with the keys username and password. It is kept when the
+    /// identity is deleted.
     #[schemars(length(min = 1, max = 253))]
     pub secret_name: String,
     /// The namespaces whose clusters may use the identity. Without it, none may.
@@ -48,7 +48,7 @@ pub struct VSphereClusterIdentitySpec {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct AllowedNamespaces {
-    /// Selects namespaces by their labels. Empty or absent, it selects all.
+    /// Selects namespaces by their labels. An empty or absent selector selects all namespaces.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "schema::label_selector")]
     pub selector: Option<LabelSelector>,
@@ -58,14 +58,14 @@ pub struct AllowedNamespaces {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[schemars(extend("minProperties" = 1))]
 pub struct VSphereClusterIdentityStatus {
-    /// Available, Paused, and Synced, which holds the error of the last pass.
+    /// The conditions Available, Paused and Synced. Synced holds the error of the last reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
     /// True while the Secret exists and belongs to this identity. No login is tried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
-    /// Fields that go away with older API versions.
+    /// Fields that will be removed together with the older API versions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated<OldStatus>>,
 }

@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, old_conditions, schema};
 
-/// The VM to make. On a VSphereMachine only providerID, network.devices and the two power-off fields
+/// The VM to create. On a VSphereMachine only providerID, network.devices and the two power-off fields
 /// can be changed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta2",
     kind = "VSphereMachine",
-    doc = "The vSphere side of a Machine. It keeps one VSphereVM, and deleting it destroys that VM.",
+    doc = "The vSphere side of a Machine. It owns one VSphereVM, and deleting it destroys the VM.",
     namespaced,
     category = "cluster-api",
     status = "VSphereMachineStatus",
@@ -63,7 +63,7 @@ pub struct VSphereMachineSpec {
     pub clone: CloneSpec,
     #[serde(flatten)]
     pub power_off: PowerOff,
-    /// The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+    /// "vsphere://" followed by the VM's BIOS UUID. The controller sets it.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 512))]
     pub provider_id: Option<String>,
@@ -86,11 +86,12 @@ pub struct Naming {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[schemars(extend("minProperties" = 1))]
 pub struct VSphereMachineStatus {
-    /// Ready, VirtualMachineProvisioned, Paused, and Synced, which holds the error of the last pass.
+    /// The conditions Ready, VirtualMachineProvisioned, Paused and Synced. Synced holds the error of the last
+    /// reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
-    /// Milestones that Cluster API waits for.
+    /// The initialization state that Cluster API waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = schema::not_empty)]
     pub initialization: Option<Initialization>,
@@ -98,11 +99,11 @@ pub struct VSphereMachineStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic, transform = schema::machine_addresses)]
     pub addresses: Vec<MachineAddress>,
-    /// The state of each network card.
+    /// The state of each network device.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic)]
     pub network: Vec<NetworkStatus>,
-    /// Fields that go away with older API versions.
+    /// Fields that will be removed together with the older API versions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated<OldMachineStatus>>,
 }

@@ -1,4 +1,4 @@
-//! A machine's network devices, as asked for and as observed.
+//! The spec and the status of a machine's network devices.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,10 +12,10 @@ const KIND: &str = "^[a-zA-Z]([-a-zA-Z0-9]*[a-zA-Z0-9])?$";
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Network {
-    /// The network cards, in order. They replace those of the template.
+    /// The network devices, in order. They replace the template's NICs.
     #[schemars(length(max = 128), transform = schema::atomic)]
     pub devices: Vec<NetworkDevice>,
-    /// Static routes that belong to no one device.
+    /// Static routes that are added to every device.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), transform = schema::atomic)]
     pub routes: Vec<Route>,
@@ -55,8 +55,8 @@ pub struct NetworkDevice {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), transform = schema::atomic)]
     pub routes: Vec<Route>,
-    /// Lets the device go without an address. Otherwise the clone waits until the device has DHCP, ipAddrs
-    /// or a pool.
+    /// Allows the device to have no address. Otherwise the clone waits until the device has DHCP, ipAddrs or
+    /// a pool.
     #[serde(rename = "skipIPAllocation", skip_serializing_if = "Option::is_none")]
     pub skip_ip_allocation: Option<bool>,
     #[serde(flatten)]
@@ -79,7 +79,7 @@ pub struct Addressing {
     /// What to take from an IPv6 lease, as in netplan.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dhcp6_overrides: Option<DhcpOverrides>,
-    /// IPAM pools, from each of which one address is claimed.
+    /// IPAM pools. One address is claimed from each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic)]
     pub addresses_from_pools: Vec<PoolRef>,
@@ -159,7 +159,7 @@ pub struct Route {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkStatus {
-    /// Whether the card is connected.
+    /// Whether the device is connected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connected: Option<bool>,
     /// The addresses that the guest reports for it.
@@ -176,7 +176,7 @@ pub struct NetworkStatus {
 }
 
 impl NetworkDevice {
-    /// Whether someone has yet to fill in `ipAddrs`, as nothing else gives the device an address.
+    /// Whether the device has no source of addresses, so that somebody still has to fill in `ipAddrs`.
     pub fn awaits_static_address(&self) -> bool {
         let Addressing { dhcp4, dhcp6, addresses_from_pools, .. } = &self.addressing;
         ![*dhcp4, *dhcp6, self.skip_ip_allocation].contains(&Some(true))

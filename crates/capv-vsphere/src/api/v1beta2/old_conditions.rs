@@ -1,4 +1,4 @@
-//! Repeats the conditions in their v1beta1 form, with the types and reasons of the Go provider.
+//! Mirrors the conditions in their v1beta1 form, with the types and reasons of the Go provider.
 //!
 //! Clients of v1beta1 see these as `status.conditions`. Scripts wait for them, and so does the Go
 //! provider's vcsim test provider.

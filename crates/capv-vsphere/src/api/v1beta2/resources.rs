@@ -1,4 +1,4 @@
-//! A VM's claim on the CPU and memory of its host.
+//! A VM's reservations, limits and shares of CPU and memory.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ pub struct Resources {
     /// The most that the VM may use.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub limits: Option<Amounts>,
-    /// The VM's weight when the host is short.
+    /// The VM's relative priority when VMs compete for the host's resources.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shares: Option<Shares>,
 }
@@ -43,7 +43,8 @@ pub struct Shares {
     pub memory: Option<i32>,
 }
 
-// Unlike k8s-openapi's, it keeps a number a number, so a copy of a spec equals the original.
+// k8s-openapi's Quantity turns a number into a string. This one does not, so a copied spec equals its
+// original.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(untagged)]
 #[schemars(schema_with = "schema::quantity")]
@@ -53,7 +54,7 @@ pub enum Quantity {
 }
 
 impl Quantity {
-    /// How many whole units it takes to hold this much; `None` if it is negative, malformed or too large.
+    /// The quantity in whole units, rounded up. `None` if it is negative, malformed or too large.
     pub fn in_units_of(&self, unit: u32) -> Option<i64> {
         let (numerator, denominator) = match self {
             Self::Number(number) => ((*number).try_into().ok()?, 1),
@@ -64,6 +65,7 @@ impl Quantity {
     }
 }
 
+/// Parses a Kubernetes quantity as a numerator and a denominator.
 fn fraction(text: &str) -> Option<(u128, u128)> {
     let (number, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let (whole, decimals) = number.split_once('.').unwrap_or((number, ""));

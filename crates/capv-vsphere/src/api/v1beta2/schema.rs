@@ -12,7 +12,7 @@ pub fn not_empty(object: &mut Schema) {
     merge(object, &json!({"minProperties": 1}));
 }
 
-/// Conditions of the new style only.
+/// Restricts the list to Kubernetes' standard form of conditions.
 pub fn conditions(list: &mut Schema) {
     let type_ = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$";
     let reason = "^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$";

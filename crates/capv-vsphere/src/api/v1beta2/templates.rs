@@ -1,4 +1,4 @@
-//! The kinds that Cluster API clones. An admission policy keeps their specs from changing.
+//! The template kinds, which Cluster API clones. An admission policy makes their specs immutable.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use super::{Quantity, VSphereClusterSpec, VSphereMachineSpec, schema};
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta2",
     kind = "VSphereMachineTemplate",
-    doc = "The pattern for the VSphereMachines of a control plane or a MachineDeployment.",
+    doc = "The template for the VSphereMachines of a control plane or a MachineDeployment.",
     namespaced,
     category = "cluster-api",
     status = "VSphereMachineTemplateStatus",
@@ -38,7 +38,7 @@ use super::{Quantity, VSphereClusterSpec, VSphereMachineSpec, schema};
 #[serde(transparent)]
 pub struct VSphereMachineTemplateSpec(pub Option<Content<VSphereMachineSpec>>);
 
-/// What a machine of this template offers, for an autoscaler that starts from no machines.
+/// The capacity of a machine from this template. The cluster autoscaler needs it to scale from zero.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VSphereMachineTemplateStatus {
@@ -48,7 +48,7 @@ pub struct VSphereMachineTemplateStatus {
     /// The platform of its Node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_info: Option<NodeInfo>,
-    /// Paused, and Synced, which holds the error of the last pass.
+    /// The conditions Paused and Synced. Synced holds the error of the last reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
@@ -72,7 +72,7 @@ pub struct NodeInfo {
     group = "infrastructure.cluster.x-k8s.io",
     version = "v1beta2",
     kind = "VSphereClusterTemplate",
-    doc = "The pattern for the VSphereClusters of a ClusterClass.",
+    doc = "The template for the VSphereClusters of a ClusterClass.",
     namespaced,
     category = "cluster-api",
     derive = "PartialEq",

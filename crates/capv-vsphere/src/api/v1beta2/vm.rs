@@ -11,7 +11,7 @@ use super::{
     CloneMode, CloneSpec, Deprecated, NetworkStatus, OldMachineStatus, PowerOff, old_conditions, schema,
 };
 
-/// The VM to make. Only network.devices, bootstrapRef, thumbprint and the two power-off fields can be
+/// The VM to create. Only network.devices, bootstrapRef, thumbprint and the two power-off fields can be
 /// changed.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
@@ -85,13 +85,13 @@ pub struct BootstrapRef {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("minProperties" = 1))]
 pub struct VSphereVMStatus {
-    /// Ready, VCenterAvailable, VirtualMachineProvisioned, IPAddressClaimsFulfilled,
-    /// GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused, and Synced, which holds the error of the
-    /// last pass.
+    /// The conditions Ready, VCenterAvailable, VirtualMachineProvisioned, IPAddressClaimsFulfilled,
+    /// GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused and Synced. Synced holds the error of the last
+    /// reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
-    /// True once the VM has run and reported an address. It stays true.
+    /// True once the VM is running and has reported an address. It then stays true.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
     /// The ESXi host that runs the VM.
@@ -102,7 +102,7 @@ pub struct VSphereVMStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic, inner(length(min = 1, max = 39)))]
     pub addresses: Vec<String>,
-    /// The state of each network card.
+    /// The state of each network device.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic)]
     pub network: Vec<NetworkStatus>,
@@ -117,7 +117,7 @@ pub struct VSphereVMStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 2048))]
     pub task_ref: Option<String>,
-    /// When the work of a failed task is tried again.
+    /// The earliest time at which a failed task is retried.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Time>,
     /// The cluster module that the VM has joined.
@@ -128,7 +128,7 @@ pub struct VSphereVMStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 2048))]
     pub vm_ref: Option<String>,
-    /// Fields that go away with older API versions.
+    /// Fields that will be removed together with the older API versions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated<OldMachineStatus>>,
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Addressing, Deprecated, OldStatus, old_conditions, schema};
 
-/// A failure domain, and where in it machines go.
+/// A failure domain, and the placement of machines within it.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -57,7 +57,7 @@ pub struct VSphereDeploymentZoneSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(extend("default" = true))]
     pub control_plane: Option<bool>,
-    /// Where machines of this zone go, in place of what their own spec says.
+    /// The resource pool and the folder for this zone's machines. They override the machine's own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement_constraint: Option<PlacementConstraint>,
 }
@@ -80,15 +80,15 @@ pub struct PlacementConstraint {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[schemars(extend("minProperties" = 1))]
 pub struct VSphereDeploymentZoneStatus {
-    /// Ready, VCenterAvailable, PlacementConstraintReady, FailureDomainValidated, Paused, and Synced, which
-    /// holds the error of the last pass.
+    /// The conditions Ready, VCenterAvailable, PlacementConstraintReady, FailureDomainValidated, Paused and
+    /// Synced. Synced holds the error of the last reconcile.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     #[schemars(transform = schema::conditions)]
     pub conditions: Conditions,
     /// Whether the zone agrees with what is in vCenter. Absent until it has been checked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
-    /// Fields that go away with older API versions.
+    /// Fields that will be removed together with the older API versions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deprecated: Option<Deprecated<OldStatus>>,
 }
@@ -123,7 +123,8 @@ pub struct DomainTag {
     /// The name of the vSphere tag.
     #[schemars(length(min = 1, max = 1024))]
     pub name: String,
-    /// What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group.
+    /// What the tag is attached to: the topology's datacenter, its compute cluster, or each host of its host
+    /// group.
     #[serde(rename = "type")]
     pub type_: DomainType,
     /// The category of the tag.

@@ -22,7 +22,7 @@ pub struct LostModules {
 impl DoctorCheck for LostModules {
     type Object = VSphereCluster;
 
-    async fn check(&self, pass: &Pass, examination: &DoctorRun) -> Result<(), Failure> {
+    async fn check(&self, pass: &Pass, run: &DoctorRun) -> Result<(), Failure> {
         let cluster = &**pass.object();
         let uses_modules = self.anti_affinity || !cluster.spec.cluster_modules.is_empty();
         if !uses_modules || self.filter.excludes(&cluster.metadata).is_some() {
@@ -31,21 +31,17 @@ impl DoctorCheck for LostModules {
         let (session, server) = (self.logins.session(pass, Access::of(cluster)).await?, &cluster.spec.server);
         let attempt = format!("list the cluster modules of {server}");
         if plan::unsupported(&session.about().await.attempt(&attempt)?.version).is_some()
-            || !examination.is_first_visit(format!("the modules of {session:p}"))
+            || !run.is_first_visit(format!("the modules of {session:p}"))
         {
             return Ok(());
         }
         let modules = session.modules().await.attempt(&attempt)?;
-        let claims: Vec<_> = examination
-            .fetch_in_all_namespaces::<VSphereCluster>("")
-            .await?
-            .iter()
-            .map(module_references)
-            .collect();
+        let claims: Vec<_> =
+            run.fetch_in_all_namespaces::<VSphereCluster>("").await?.iter().map(module_references).collect();
         for id in modules.keys().filter(|id| !claims.iter().any(|text| text.contains(*id))) {
             if !session.module_has_vms(id).await.attempt(&attempt)? {
                 let resource = format!("cluster module {id} on {server}");
-                examination.report([Finding::orphan(
+                run.report([Finding::orphan(
                     resource,
                     "it is empty, and may have been left by a create whose reply was lost",
                 )]);

@@ -23,6 +23,7 @@ pub(super) fn locator(disk: &Disk, datastore: &MoRef, mode: CloneMode) -> Elemen
         .with_all(backing.map(|backing| backing.renamed("diskBackingInfo")))
 }
 
+/// The device changes that grow the template's disks to the requested sizes.
 pub(super) fn growth(request: &CloneRequest, disks: &[Disk]) -> Result<Vec<Element>> {
     if disks.is_empty() && request.disk_gib != 0 {
         return Err(Error::Invalid("the template has no disk to resize".into()));

@@ -42,7 +42,7 @@ pub enum Provisioning {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DataDisk {
-    /// Only for error messages.
+    /// Used only in error messages.
     pub name: String,
     pub size_gib: i32,
     /// `None` leaves the choice to vCenter.
@@ -68,7 +68,6 @@ pub struct CloneRequest {
     pub mode: CloneMode,
     /// `None` means the template's current snapshot.
     pub snapshot: Option<String>,
-    /// A value below 2 is raised to 2.
     pub cpus: i32,
     /// `None` keeps the template's value.
     pub cores_per_socket: Option<i32>,

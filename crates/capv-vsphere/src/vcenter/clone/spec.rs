@@ -5,16 +5,13 @@ use crate::vcenter::lifecycle::extra_config;
 use crate::vcenter::wire::xml::Element;
 use crate::vcenter::{Error, Network, Result, devices};
 
-const MIN_CPUS: i32 = 2;
 const DEFAULT_MEMORY_MIB: i64 = 2048;
 
 impl CloneRequest {
     /// Checks the request against its template, and chooses the clone mode.
     pub fn plan(self, template: &Template) -> Result<ClonePlan> {
-        if self.cpus < 0 || self.memory_mib < 0 || self.cores_per_socket.is_some_and(i32::is_negative) {
-            return Err(Error::Invalid(
-                "the numbers of CPUs and cores, and the memory, cannot be negative".into(),
-            ));
+        if self.memory_mib < 0 || self.cores_per_socket.is_some_and(i32::is_negative) {
+            return Err(Error::Invalid("memoryMiB and numCoresPerSocket cannot be negative".into()));
         }
         let snapshot = match self.mode {
             CloneMode::Linked => {
@@ -77,7 +74,7 @@ impl ClonePlan {
         Element::new("config")
             .field("instanceUuid", &request.instance_uuid)
             .with(Element::new("flags").field("diskUuidEnabled", true))
-            .field("numCPUs", request.cpus.max(MIN_CPUS))
+            .field("numCPUs", request.cpus)
             .fields("numCoresPerSocket", request.cores_per_socket)
             .field("memoryMB", if request.memory_mib == 0 { DEFAULT_MEMORY_MIB } else { request.memory_mib })
             .with_all(self.device_changes.clone())

@@ -13,8 +13,8 @@ pub struct Template {
 }
 
 impl Template {
-    /// The snapshot with this name, path or ID, or the current one if none is sought. `None` if the template
-    /// has no snapshot.
+    /// Finds the snapshot with this name, path or ID. The default is the current snapshot. Returns `None` if
+    /// the template has no snapshot.
     pub(super) fn snapshot(&self, sought: Option<&str>) -> Result<Option<MoRef>> {
         let all = flatten(&self.snapshots, "rootSnapshotList", "");
         let Some(sought) = sought.filter(|_| !all.is_empty()) else {

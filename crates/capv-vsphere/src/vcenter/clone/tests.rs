@@ -24,6 +24,7 @@ fn request() -> CloneRequest {
         folder: MoRef::new("Folder", "f"),
         pool: MoRef::new("Pool", "p"),
         datastore: MoRef::new("Datastore", "d"),
+        cpus: 2,
         ..CloneRequest::default()
     }
 }
@@ -33,7 +34,7 @@ fn data_disk(provisioning: Option<Provisioning>) -> DataDisk {
 }
 
 #[test]
-fn a_linked_clone_says_so_on_every_disk_and_resizes_none() {
+fn a_linked_clone_links_every_disk_and_resizes_none() {
     let plan = CloneRequest { disk_gib: 1, ..request() }.plan(&template()).unwrap();
     assert_outline(
         &plan.to_request(None),
@@ -127,7 +128,7 @@ fn a_snapshot_has_a_name_a_path_and_an_id_and_only_a_template_with_none_is_clone
 }
 
 #[test]
-fn what_cannot_be_cloned_is_refused_before_any_call() {
+fn an_invalid_request_is_refused_before_any_call() {
     let refusal = |request: CloneRequest| request.plan(&template()).err().unwrap().to_string();
     assert_eq!(
         refusal(CloneRequest { mode: CloneMode::Full, disk_gib: 1, ..request() }),

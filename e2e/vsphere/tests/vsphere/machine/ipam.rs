@@ -90,7 +90,7 @@ async fn an_address_that_contradicts_the_device_is_reported_until_it_is_correcte
         for (complaint, next) in [
             ("has the invalid address", json!({"address": "192.0.2.5"})),
             ("repeats the address 192.0.2.5", json!({"address": "192.0.2.6", "gateway": "2001:db8::1"})),
-            ("no address of its family", json!({"gateway": "192.0.2.2"})),
+            ("not an address of the same IP family", json!({"gateway": "192.0.2.2"})),
             ("but the device has 192.0.2.1", json!({"gateway": "192.0.2.1"})),
         ] {
             until_complaint(&machine.infra, complaint).await?;

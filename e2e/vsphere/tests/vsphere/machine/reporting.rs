@@ -97,7 +97,7 @@ async fn a_failure_that_the_go_controller_recorded_stops_both_objects_but_not_th
 
         vsphere.vsphere_vm(&machine).patch_status(json!({"deprecated": {"v1beta1": failure}})).await?;
 
-        until_complaint(&vsphere.vsphere_vm(&machine), "failed for good").await?;
+        until_complaint(&vsphere.vsphere_vm(&machine), "failed permanently").await?;
         let infra = until_complaint(&machine.infra, "the VM was removed").await?;
         for field in ["failureReason", "failureMessage"] {
             assert_eq!(infra["status"]["deprecated"]["v1beta1"][field], failure[field]);

@@ -24,7 +24,7 @@ async fn the_vm_goes_whichever_object_is_deleted_first() -> Result<()> {
                 "vspherecluster" => cluster.infra.delete().await?,
                 "vspherevm" => {
                     object.delete().await?;
-                    until_shown(vsphere, &machine, "no other is cloned").await?;
+                    until_shown(vsphere, &machine, "no replacement is cloned").await?;
                 }
                 _ => {
                     let arguments = [

@@ -1,4 +1,4 @@
-//! A VM's IPAddressClaims, one for each pool of each device.
+//! Manages a VM's IPAddressClaims. There is one for each pool of each network device.
 
 use std::sync::Arc;
 
@@ -20,45 +20,49 @@ pub const FULFILLED: &str = "IPAddressClaimsFulfilled";
 /// Keeps an address from going back to its pool while the VM may still use it.
 const FINALIZER: &str = "vspherevm.infrastructure.cluster.x-k8s.io/ip-claim-protection";
 
-/// Several of a provider's messages must fit into one condition.
-const MAX_HINDRANCE_BYTES: usize = 300;
+/// Limits the IPAM provider's message for one claim, because several must fit into one condition.
+const MAX_REASON_BYTES: usize = 300;
 
-pub struct Claims {
+pub struct IpClaims {
     pub claims: Cache<IPAddressClaim>,
     pub addresses: Cache<IPAddress>,
 }
 
-/// The VM's devices with their addresses, or what is still awaited.
-pub type Addressed = Result<Vec<NetworkDevice>, String>;
+/// The VM's devices with their claimed addresses, or a message that names the unbound claims.
+pub type AddressedDevices = Result<Vec<NetworkDevice>, String>;
 
-struct Wanted<'a> {
+struct WantedClaim<'a> {
     key: Key,
     device: usize,
     pool: &'a PoolRef,
 }
 
-fn wanted(vm: &VSphereVM) -> Vec<Wanted<'_>> {
+fn wanted(vm: &VSphereVM) -> Vec<WantedClaim<'_>> {
     let key = Key::of(&vm.metadata);
     let mut wanted = Vec::new();
     for (device, spec) in vm.spec.clone.network.devices.iter().enumerate() {
         for (index, pool) in spec.addressing.addresses_from_pools.iter().enumerate() {
-            wanted.push(Wanted { key: key.sibling(format!("{}-{device}-{index}", key.name)), device, pool });
+            wanted.push(WantedClaim {
+                key: key.sibling(format!("{}-{device}-{index}", key.name)),
+                device,
+                pool,
+            });
         }
     }
     wanted
 }
 
-impl Claims {
-    /// Makes the claims that are missing, and reads the addresses of those that are bound.
-    pub async fn ensure(&self, pass: &mut Pass) -> Result<Addressed> {
-        let addressed = self.fulfil(pass).await;
+impl IpClaims {
+    /// Creates the missing claims, and reads the addresses of the bound ones.
+    pub async fn ensure(&self, pass: &mut Pass) -> Result<AddressedDevices> {
+        let addressed = self.create_and_read(pass).await;
         if let Err(keelson_core::Error::Failed(failure)) = &addressed {
             pass.status_mut().conditions.set(Condition::no(FULFILLED, "NotFulfilled", failure.to_string()));
         }
         addressed
     }
 
-    async fn fulfil(&self, pass: &mut Pass) -> Result<Addressed> {
+    async fn create_and_read(&self, pass: &mut Pass) -> Result<AddressedDevices> {
         let vm = Arc::clone(pass.object());
         let (mut devices, wanted) = (vm.spec.clone.network.devices.clone(), wanted(&vm));
         if wanted.is_empty() {
@@ -66,22 +70,22 @@ impl Claims {
             return Ok(Ok(devices));
         }
         let (mut missing, mut unbound) = (Vec::new(), Vec::new());
-        for Wanted { key, device, pool } in wanted {
+        for WantedClaim { key, device, pool } in wanted {
             let Some(claim) = pass.get_or_fetch(&self.claims, &key).await? else {
                 unbound.push(key.name.clone());
                 missing.push(new_claim(&vm, key, pool));
                 continue;
             };
             let what = format!("protect IPAddressClaim {}", key.name);
-            pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| mark(meta, &vm)).await?;
+            pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| protect(meta, &vm)).await?;
             let address = claim.address_name().map(|name| pass.get(&self.addresses, &key.sibling(name)));
             match address.transpose()?.flatten() {
                 Some(address) => {
                     addresses::assign(&mut devices[device], &address).attempt("use the claimed address")?;
                 }
-                None => unbound.push(match claim.hindrance() {
+                None => unbound.push(match claim.unbound_reason() {
                     Some(why) => {
-                        format!("{} ({})", key.name, &why[..why.floor_char_boundary(MAX_HINDRANCE_BYTES)])
+                        format!("{} ({})", key.name, &why[..why.floor_char_boundary(MAX_REASON_BYTES)])
                     }
                     None => key.name,
                 }),
@@ -101,7 +105,8 @@ impl Claims {
         Ok(Err(waiting))
     }
 
-    /// Leaves the VM's claims to the garbage collector, those of pools that it no longer names too.
+    /// Removes the finalizer from the VM's claims, so that the garbage collector deletes them. This includes
+    /// the claims for pools that the spec no longer names.
     pub async fn release(&self, pass: &mut Pass) -> Result<()> {
         let vm = Arc::clone(pass.object());
         let cached =
@@ -114,7 +119,7 @@ impl Claims {
             if let Some(claim) = pass.get_or_fetch(&self.claims, &key).await? {
                 let what = format!("release IPAddressClaim {}", key.name);
                 pass.edit_metadata(&self.claims, &claim.metadata, &what, |meta| {
-                    // A restore drops the owner, and nothing would collect the claim.
+                    // A restore drops the owner reference. Without it, the claim would never be collected.
                     contract::add_owner(meta, &*vm, true);
                     finalizers::remove(meta, FINALIZER);
                 })
@@ -129,7 +134,7 @@ fn new_claim(vm: &VSphereVM, key: Key, pool: &PoolRef) -> (ObjectMeta, serde_jso
     let mut metadata =
         ObjectMeta { namespace: vm.namespace(), name: Some(key.name), ..ObjectMeta::default() };
     contract::inherit_labels(&mut metadata, &vm.metadata);
-    mark(&mut metadata, vm);
+    protect(&mut metadata, vm);
     let mut spec = json!({"poolRef": pool});
     if let Some(cluster) = contract::cluster_label(&vm.metadata) {
         spec["clusterName"] = cluster.into();
@@ -137,7 +142,7 @@ fn new_claim(vm: &VSphereVM, key: Key, pool: &PoolRef) -> (ObjectMeta, serde_jso
     (metadata, json!({"spec": spec}))
 }
 
-fn mark(claim: &mut ObjectMeta, vm: &VSphereVM) {
+fn protect(claim: &mut ObjectMeta, vm: &VSphereVM) {
     contract::add_owner(claim, vm, true);
     finalizers::add(claim, FINALIZER);
 }

@@ -1,34 +1,37 @@
-//! Judges whether a VM is an object's. Its name, its BIOS UUID and its bootstrap data are all copied along
-//! with it or with the object, so none of them is enough.
+//! Decides whether a VM belongs to an object.
+//!
+//! The name, the BIOS UUID and the bootstrap data do not prove that. Each of them is copied along with the VM
+//! or with the object.
 
 use keelson_core::{Claim, Failure, Key, Ownership, Recorded, Result, has_intent};
 use kube::api::ObjectMeta;
 
-use super::Work;
+use super::VmPass;
+use super::lookup::vm_in_status;
 use super::record::{RECORD, VmRecord};
 use crate::api::VSphereVM;
 use crate::conditions::reason;
 use crate::vcenter::{MoRef, Vm};
 
 const ATTEMPT: &str = "find the VM";
-/// The key of the extra configuration that holds the record's clone ID.
+/// The extraConfig key that holds the record's clone ID.
 pub const CLONE_ID_KEY: &str = "keelson.cloneID";
-/// The key that holds the namespace and name of the VSphereVM that the VM was cloned for.
+/// The extraConfig key that holds the namespace and name of the VSphereVM that the VM was cloned for.
 pub const OWNER_KEY: &str = "keelson.owner";
 
-impl Work<'_> {
-    /// `cloned` is what the object's clone task says that it made.
-    pub(super) async fn judge(&self, vm: &Vm, cloned: Option<&MoRef>) -> Result<Ownership> {
+impl VmPass<'_> {
+    /// Decides who owns `vm`. `cloned` is the result of the object's clone task, if that is known.
+    pub(super) async fn ownership_of(&self, vm: &Vm, cloned: Option<&MoRef>) -> Result<Ownership> {
         let record = VmRecord::of(&self.pass.object().metadata)?;
         if vm.bios_uuid.is_none() {
-            return self.judge_unreadable(vm, &record, cloned);
+            return self.ownership_of_unreadable(vm, &record, cloned);
         }
         let claim = match self.claim_by_record(vm, &record, cloned) {
             None if self.is_claimed_by_spec(vm, &record).await? => Some(Claim::Spec),
             claim => claim,
         };
-        if let Some(rival) = self.rival(vm, claim)? {
-            let cause = format!("{} belongs to VSphereVM {rival}, and is left alone", vm.moref);
+        if let Some(other) = self.other_claimant(vm, claim)? {
+            let cause = format!("{} belongs to VSphereVM {other}, and is left alone", vm.moref);
             let failure = Failure::new(format!("use VM {}", vm.name), cause);
             return Ok(Ownership::Foreign(failure.with_reason(reason::NOT_PROVISIONED)));
         }
@@ -42,9 +45,15 @@ impl Work<'_> {
         Ok(Ownership::Ours)
     }
 
-    /// A VM has no configuration early in its clone, and during an outage of its storage.
-    fn judge_unreadable(&self, vm: &Vm, record: &VmRecord, cloned: Option<&MoRef>) -> Result<Ownership> {
-        if record.names(&vm.moref) || self.vm_in_status().as_ref() == Some(&vm.moref) {
+    /// Handles a VM whose configuration cannot be read. That happens early in its clone, and during a storage
+    /// outage.
+    fn ownership_of_unreadable(
+        &self,
+        vm: &Vm,
+        record: &VmRecord,
+        cloned: Option<&MoRef>,
+    ) -> Result<Ownership> {
+        if record.names(&vm.moref) || vm_in_status(self.pass).as_ref() == Some(&vm.moref) {
             let cause = format!(
                 "{} still exists, but vCenter cannot read it; restore its storage, or remove it by hand",
                 vm.moref
@@ -52,7 +61,7 @@ impl Work<'_> {
             return Err(Failure::new(ATTEMPT, cause).with_reason(reason::NOT_FOUND_BY_BIOS_UUID).into());
         }
         if cloned == Some(&vm.moref) || has_intent(&**self.pass.object()) || self.bios_uuid().is_some() {
-            let cause = format!("vCenter cannot read {} yet, which may be this object's", vm.moref);
+            let cause = format!("vCenter cannot read {} yet, and it may be this object's VM", vm.moref);
             return Err(Failure::new(ATTEMPT, cause).into());
         }
         Ok(Ownership::Foreign(self.why_foreign(vm, record)))
@@ -62,7 +71,8 @@ impl Work<'_> {
         if vm.has_instance_uuid(self.object.metadata.uid.as_deref()) {
             return Some(Claim::Marks);
         }
-        // A reference alone is not enough: a vCenter that is restored from a backup gives it out again.
+        // A reference alone is not enough, because a vCenter that is restored from a backup reuses
+        // references.
         let is_recorded = if self.bios_uuid().is_some() {
             record.names(&vm.moref) && vm.has_bios_uuid(self.bios_uuid())
         } else {
@@ -73,23 +83,24 @@ impl Work<'_> {
         (is_recorded || vm.has_instance_uuid(record.instance_uuid.as_deref())).then_some(Claim::Record)
     }
 
-    /// For an object with no record yet, such as one of the Go controller's after a move.
+    /// Whether the spec proves ownership. This applies to an object that has no record yet, such as a moved
+    /// object of the Go controller.
     async fn is_claimed_by_spec(&self, vm: &Vm, record: &VmRecord) -> Result<bool> {
         if record.reference.is_some() || !vm.has_bios_uuid(self.bios_uuid()) || self.other_owner(vm).is_some()
         {
             return Ok(false);
         }
-        Ok(self.vm_in_status().as_ref() == Some(&vm.moref)
-            || vm.name == self.name && self.namesake().await?.as_ref() == Some(&vm.moref))
+        Ok(vm_in_status(self.pass).as_ref() == Some(&vm.moref)
+            || vm.name == self.name && self.vm_with_same_name().await?.as_ref() == Some(&vm.moref))
     }
 
-    /// The VSphereVM that the VM's mark names, unless that is this one. It may be another shard's.
+    /// The VSphereVM that the VM was cloned for, unless it is this one. It may belong to another shard.
     fn other_owner<'v>(&self, vm: &'v Vm) -> Option<&'v String> {
         vm.extra_config.get(OWNER_KEY).filter(|owner| **owner != self.pass.key().to_string())
     }
 
-    /// Another object that keeps this one from the VM.
-    fn rival(&self, vm: &Vm, own: Option<Claim>) -> Result<Option<Key>> {
+    /// Another VSphereVM whose claim to the VM prevents this one from using it.
+    fn other_claimant(&self, vm: &Vm, own: Option<Claim>) -> Result<Option<Key>> {
         if own == Some(Claim::Marks) {
             return Ok(None);
         }
@@ -131,7 +142,7 @@ impl Work<'_> {
     }
 }
 
-/// What another VSphereVM can show. Of an undecodable one, `object` is `None`.
+/// The strength of another VSphereVM's claim to the VM. `object` is `None` if it cannot be decoded.
 fn claim_of(meta: &ObjectMeta, object: Option<&VSphereVM>, vm: &Vm) -> Option<Claim> {
     if vm.has_instance_uuid(meta.uid.as_deref()) {
         return Some(Claim::Marks);
