@@ -1,5 +1,7 @@
-//! Clusters of linked clones on DHCP, for our provider and for the Go one. Core is not played, since the two
-//! report under different contracts; each Cluster lets its machines go ahead from the start.
+//! The benchmark's fleet: clusters of linked clones on DHCP, for this provider and for the Go provider.
+//!
+//! There is no fake Cluster API core, because the two providers report under different contracts. Each
+//! Cluster is marked as provisioned from the start instead.
 
 use std::path::{Path, PathBuf};
 
@@ -28,7 +30,8 @@ impl Fleet for VsphereFleet {
         Ok(CloudCalls::default().and(&vsphere.vcenter.calls(), Call::is_mutating))
     }
 
-    /// The shared control plane would outlive the run, and compete with the peer's.
+    /// Uses a private control plane. The shared one would keep running, and compete with the Go provider's
+    /// run.
     fn scenario(&self, _: usize) -> Result<Scenario> {
         Ok(Scenario::default().private(|_| {}).without_core())
     }
@@ -76,7 +79,8 @@ impl Fleet for GoFleet {
 
     async fn prepare<'a>(&'a self, vsphere: &'a Vsphere) -> Result<&'a Controller> {
         let go = self.go.get_or_try_init(|| vsphere.go_provider(self.binary.clone())).await?;
-        // Its own limit of 20 requests a second would be all that is measured.
+        // Raise the client's rate limit. Otherwise its default of 20 requests a second would decide the
+        // result.
         go.controller.set_flag("--kube-api-qps", "1000").set_flag("--kube-api-burst", "2000");
         Ok(go.controller.set_flag("--v", "0"))
     }

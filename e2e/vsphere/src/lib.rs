@@ -1,4 +1,4 @@
-//! What the scenarios, the demo, the sweep and the benchmark of `capv-vsphere` run on.
+//! The fixture and the simulator for the scenarios, the demo, the sweep and the benchmark of `capv-vsphere`.
 
 mod demo;
 mod exercises;

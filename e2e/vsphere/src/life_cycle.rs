@@ -1,4 +1,5 @@
-//! A cluster gets a MachineDeployment with its cluster module and one VM. Another VM replaces it. All goes.
+//! The sweep's life cycle. A cluster gets a MachineDeployment with a cluster module and one VM. A second VM
+//! replaces the first, and then everything is deleted.
 
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, Cluster, MACHINE};
@@ -26,7 +27,7 @@ impl LifeCycle for VsphereCycle {
     const OTHERS: &[Kind<'static>] = &[Kind::SECRET];
 
     fn scenario() -> Scenario {
-        // Otherwise vCenter would stand between the controller and a duplicate.
+        // Otherwise vCenter would refuse a second clone, and hide the controller's mistake.
         let lenient = Settings { allow_duplicate_names: true, ..Settings::default() };
         Scenario::default()
             .settings(lenient)
@@ -77,7 +78,7 @@ impl LifeCycle for VsphereCycle {
                     &[VSPHERE_MACHINE, MACHINE, MACHINE_DEPLOYMENT, VSPHERE_CLUSTER, CLUSTER],
                 )
                 .await?;
-                // A Secret that the cluster never came to own is the user's to delete.
+                // If the cluster never became the Secret's owner, the user has to delete it.
                 api.object(Kind::SECRET, NAME).delete().await?;
                 until_none(api, Kind::SECRET).await
             }
@@ -107,7 +108,8 @@ impl LifeCycle for VsphereCycle {
         }
         let mut modules = vsphere.vcenter.modules().await?;
         modules.retain(|module| module.id != self.their_module);
-        // The one exception: modules bear no mark, so one whose ID never reached the record cannot be found.
+        // One leaked empty module is allowed. A module has no name or tag, so it cannot be found if its ID
+        // was lost.
         let calls = vsphere.vcenter.calls();
         let is_lost = |module: &Module| {
             module.members.is_empty() && !calls.iter().any(|call| call.name.contains(&module.id))

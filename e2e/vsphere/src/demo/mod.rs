@@ -1,4 +1,4 @@
-//! `capv-vsphere` is killed while vCenter runs a clone whose task it has not heard of.
+//! The demo. `capv-vsphere` is killed after vCenter has started a clone, and before the reply arrives.
 
 mod table;
 
@@ -14,8 +14,9 @@ use crate::vcsim::{Calls, HeldTasks, Injected, Method, Settings};
 
 const CLONE_TIME: Duration = Duration::from_millis(1500);
 const BOOT_TIME: Duration = Duration::from_millis(1500);
-/// How long the victim's clone goes on after the restart: long enough for a second one to be tempting.
-const LINGERING: Duration = Duration::from_secs(3);
+/// How long the held clone keeps running after the restart. A faulty controller would clone again in this
+/// time.
+const HOLD_AFTER_RESTART: Duration = Duration::from_secs(3);
 
 pub struct Trap {
     clone: HeldTasks,
@@ -32,7 +33,7 @@ impl MachineDemo for Vsphere {
     type Trap = Trap;
 
     fn settings() -> Settings {
-        // A second clone would then succeed, and show.
+        // Allow duplicate names, so that a second clone would succeed and be counted.
         Settings { boot_time: Some(BOOT_TIME), allow_duplicate_names: true, ..Settings::default() }
     }
 
@@ -80,7 +81,7 @@ impl MachineDemo for Vsphere {
     }
 
     async fn recover(&self, trap: Trap, victim: &Machine) -> Result<String> {
-        sleep(LINGERING).await;
+        sleep(HOLD_AFTER_RESTART).await;
         trap.clone.release().await?;
         Ok(format!("It waited for the running clone of {}, and went on with that VM.", victim.name()))
     }
@@ -110,7 +111,7 @@ impl MachineDemo for Vsphere {
         Ok("vCenter has 0 VMs")
     }
 
-    /// The cluster names its server and its Secret.
+    /// The controller needs no variable, because the cluster names its server and its Secret.
     fn environment(&self) -> Vec<String> {
         Vec::new()
     }

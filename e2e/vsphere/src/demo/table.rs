@@ -1,4 +1,4 @@
-//! What Kubernetes has recorded, beside what vCenter really has.
+//! The demo's table, which compares the objects in Kubernetes with the VMs in vCenter.
 
 use anyhow::Result;
 use keelson_harness::capi::Cluster;
@@ -8,7 +8,7 @@ use keelson_harness::demo::{Row, Tone};
 use crate::vcsim::{Call, Method, Vm};
 use crate::{VSPHERE_MACHINE, Vsphere};
 
-/// They fit in 80 columns.
+/// The title and width of each column. Together they fit into 80 characters.
 pub const COLUMNS: [(&str, usize); 4] =
     [("NAME", 15), ("IN KUBERNETES", 24), ("KNOWN AS", 8), ("AT VCENTER", 0)];
 

@@ -125,9 +125,9 @@ class Schema:
             for path in spec.findall("{*}pathSet") + spec.findall("{*}path"):
                 yield from self.check_property(at, spec.findtext("{*}type", ""), path.text or "")
         if type_name == "PropertyFilterSpec":
-            steps = spec.findall(".//{*}selectSet")
-            defined = Counter(step.findtext("{*}name") for step in steps if step.find("{*}path") is not None)
-            for name in {step.findtext("{*}name", "") for step in steps} - {""}:
+            selects = spec.findall(".//{*}selectSet")
+            defined = Counter(it.findtext("{*}name") for it in selects if it.find("{*}path") is not None)
+            for name in {it.findtext("{*}name", "") for it in selects} - {""}:
                 if defined[name] != 1:
                     yield f"{at} must define the traversal {name} exactly once"
 

@@ -14,8 +14,8 @@ async fn scene() -> Result<Scene> {
     Scene::new(PROVIDER.shared().await?, None).await
 }
 
-/// For kinds that have no namespace.
-async fn global() -> Result<Api> {
+/// A client for cluster-scoped kinds.
+async fn cluster_scope() -> Result<Api> {
     PROVIDER.shared().await?.plane.api()
 }
 
@@ -49,11 +49,11 @@ fn addresses(addresses: &[&str]) -> Value {
 
 #[tokio::test]
 async fn defaults_reach_machines_vms_and_zones_but_not_templates() -> Result<()> {
-    let (api, global) = (scene().await?.api, global().await?);
+    let (api, cluster_scope) = (scene().await?.api, cluster_scope().await?);
     for (api, kind, field, default, other) in [
         (&api, VSPHERE_MACHINE, "datacenter", json!("*"), json!("DC0")),
         (&api, VSPHERE_VM, "os", json!("Linux"), json!("Windows")),
-        (&global, VSPHERE_DEPLOYMENT_ZONE, "controlPlane", json!(true), json!(false)),
+        (&cluster_scope, VSPHERE_DEPLOYMENT_ZONE, "controlPlane", json!(true), json!(false)),
     ] {
         assert_eq!(create(api, kind, json!({})).await?.get().await?["spec"][field], default);
         assert_eq!(create(api, kind, json!({field: other})).await?.get().await?["spec"][field], other);
@@ -152,18 +152,18 @@ fn fixed_fields() -> Vec<(&'static str, [Value; 2])> {
 }
 
 #[tokio::test]
-async fn what_went_into_the_clone_cannot_be_changed_added_or_removed() -> Result<()> {
+async fn the_fields_of_a_clone_cannot_be_changed_added_or_removed() -> Result<()> {
     let api = scene().await?.api;
     let everything: Value = fixed_fields().into_iter().map(|(field, [first, _])| (field, first)).collect();
     for kind in [VSPHERE_MACHINE, VSPHERE_VM] {
         let (bare, full) =
             (create(&api, kind, json!({})).await?, create(&api, kind, everything.clone()).await?);
         for (field, [first, second]) in fixed_fields() {
-            let complaint = format!("{field} is immutable");
-            ensure_refused(change(&bare, json!({field: first})).await, &complaint)?;
-            ensure_refused(change(&full, json!({field: second})).await, &complaint)?;
-            let complaint = if field == "template" { "Required" } else { &complaint };
-            ensure_refused(change(&full, json!({field: null})).await, complaint)?;
+            let message = format!("{field} is immutable");
+            ensure_refused(change(&bare, json!({field: first})).await, &message)?;
+            ensure_refused(change(&full, json!({field: second})).await, &message)?;
+            let message = if field == "template" { "Required" } else { &message };
+            ensure_refused(change(&full, json!({field: null})).await, message)?;
         }
         let routes = json!({"network": {"routes": [{"to": "0.0.0.0/0", "via": "192.0.2.1", "metric": 1}]}});
         ensure_refused(change(&bare, routes).await, "network.routes is immutable")?;
@@ -221,7 +221,7 @@ async fn a_machine_template_holds_only_what_its_machines_can_share() -> Result<(
     ] {
         create(&api, VSPHERE_MACHINE_TEMPLATE, good).await?;
     }
-    for (bad, complaint) in [
+    for (bad, message) in [
         (json!({"providerID": "vsphere://1"}), "cannot have a providerID"),
         (addresses(&["192.0.2.10/24"]), "cannot have ipAddrs"),
         (hardware("vmx-0"), "vmx-1 to vmx-99"),
@@ -232,7 +232,7 @@ async fn a_machine_template_holds_only_what_its_machines_can_share() -> Result<(
         (naming("{{ .machine.name }}_{{ .machine.name }}"), "must yield a valid name"),
         (naming("{{ .machine.name }}\n"), "must yield a valid name"),
     ] {
-        ensure_refused(create(&api, VSPHERE_MACHINE_TEMPLATE, bad).await, complaint)?;
+        ensure_refused(create(&api, VSPHERE_MACHINE_TEMPLATE, bad).await, message)?;
     }
     Ok(())
 }
@@ -243,7 +243,7 @@ async fn only_a_topology_dry_run_may_change_a_template_and_only_a_machine_templa
     let edit = json!({"spec": {"template": {"spec": {"server": "other"}}}});
     let mut annotated = json!({"metadata": {"annotations": {"topology.cluster.x-k8s.io/dry-run": ""}}});
     merge(&mut annotated, edit.clone());
-    let refused = |complaint: &String| complaint.contains(TEMPLATE_IS_IMMUTABLE);
+    let refused = |message: &String| message.contains(TEMPLATE_IS_IMMUTABLE);
     for kind in [VSPHERE_MACHINE_TEMPLATE, VSPHERE_CLUSTER_TEMPLATE] {
         let template = create(&scene.api, kind, json!({})).await?;
         let dry_run = async |patch: &Value| {
@@ -279,7 +279,7 @@ async fn only_a_topology_dry_run_may_change_a_template_and_only_a_machine_templa
 
 #[tokio::test]
 async fn a_failure_domain_has_the_topology_that_its_types_need() -> Result<()> {
-    let api = global().await?;
+    let api = cluster_scope().await?;
     let hosts = json!({"vmGroupName": "vms", "hostGroupName": "hosts"});
     let (host_group, compute) = (json!({"type": "HostGroup"}), json!({"type": "ComputeCluster"}));
     let configurations = json!([{"networkName": "a"}]);
@@ -290,7 +290,7 @@ async fn a_failure_domain_has_the_topology_that_its_types_need() -> Result<()> {
     ] {
         create(&api, VSPHERE_FAILURE_DOMAIN, good).await?;
     }
-    for (bad, complaint) in [
+    for (bad, message) in [
         (json!({"region": host_group}), "a region cannot be a HostGroup"),
         (json!({"zone": host_group}), "needs topology.hosts"),
         (json!({"region": compute}), "need topology.computeCluster"),
@@ -299,7 +299,7 @@ async fn a_failure_domain_has_the_topology_that_its_types_need() -> Result<()> {
         (json!({"topology": {"networks": ["a"], "networkConfigurations": configurations}}), "not both"),
         (json!({"topology": {"networkConfigurations": [{"dhcp4": true}]}}), "networkName: Required"),
     ] {
-        ensure_refused(create(&api, VSPHERE_FAILURE_DOMAIN, bad).await, complaint)?;
+        ensure_refused(create(&api, VSPHERE_FAILURE_DOMAIN, bad).await, message)?;
     }
     Ok(())
 }
@@ -307,7 +307,7 @@ async fn a_failure_domain_has_the_topology_that_its_types_need() -> Result<()> {
 #[tokio::test]
 async fn a_failure_domain_cannot_be_changed() -> Result<()> {
     let networks = |names: [&str; 2]| json!({"topology": {"networkConfigurations": names.map(|name| json!({"networkName": name}))}});
-    let domain = create(&global().await?, VSPHERE_FAILURE_DOMAIN, networks(["a", "b"])).await?;
+    let domain = create(&cluster_scope().await?, VSPHERE_FAILURE_DOMAIN, networks(["a", "b"])).await?;
     for (edit, field) in [
         (json!({"region": {"name": "other"}}), "region.name"),
         (json!({"zone": {"tagCategory": "other"}}), "zone.tagCategory"),
@@ -334,7 +334,7 @@ fn remove_rules(manifest: &mut Value) {
 async fn objects_stored_before_the_rules_still_go_through_their_whole_life() -> Result<()> {
     let installation = PROVIDER.private(|manifests| manifests.iter_mut().for_each(remove_rules)).await?;
     let scene = Scene::new(installation, None).await?;
-    let (plane, global) = (&scene.installation.plane, scene.installation.plane.api()?);
+    let (plane, cluster_scope) = (&scene.installation.plane, scene.installation.plane.api()?);
     let mut bad = addresses(&["192.0.2.10"]);
     merge(&mut bad, json!({"guestSoftPowerOffTimeoutSeconds": 5, "pciDevices": [{}], "os": "Windows"}));
     let mut stored = Vec::new();
@@ -347,7 +347,7 @@ async fn objects_stored_before_the_rules_still_go_through_their_whole_life() -> 
             &bad,
             json!({"template": {"metadata": {"labels": {"a": "b"}}}}),
         ),
-        (&global, VSPHERE_FAILURE_DOMAIN, &json!({"region": {"type": "HostGroup"}}), json!({})),
+        (&cluster_scope, VSPHERE_FAILURE_DOMAIN, &json!({"region": {"type": "HostGroup"}}), json!({})),
     ] {
         let mut manifest = manifest(kind, spec);
         manifest["metadata"] = json!({"generateName": "a-name-too-long-for-windows-"});

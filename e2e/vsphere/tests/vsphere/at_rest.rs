@@ -17,7 +17,7 @@ fn resyncing() -> Scenario {
 /// Checks that resyncs, a crash and a plan write nothing and change nothing.
 async fn ensure_at_rest(vsphere: &Vsphere, fleet: &[Handle]) -> Result<()> {
     let (vcenter, fleet) = (&vsphere.vcenter, Vec::from_iter(fleet));
-    // A pass that is still due may have a last status to write.
+    // A queued pass may still have a status to write.
     until_passes(vsphere, &fleet, 2).await?;
     stop(vsphere).await?;
     let (token, changes) = (new_token(vsphere).await?, vcenter.changes().len());
@@ -39,7 +39,7 @@ async fn ensure_at_rest(vsphere: &Vsphere, fleet: &[Handle]) -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_settled_fleet_causes_no_write_and_no_change() -> Result<()> {
+async fn a_healthy_fleet_causes_no_write_and_no_change() -> Result<()> {
     let scenario = resyncing().flag("--feature-gates", "NodeAntiAffinity=true");
     scenario
         .run(async |vsphere| {

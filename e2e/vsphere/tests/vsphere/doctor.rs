@@ -15,8 +15,8 @@ async fn a_vm_of_ours_that_lost_its_object_is_an_orphan_and_a_refused_password_i
         let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
         // vcsim derives a UUID from the name, and other scenarios' objects are seen too.
         let add = async |name| worker(vsphere, &cluster, &vsphere.unique(name), json!({})).await;
-        let (settled, lost) = (add("settled").await?, add("lost").await?);
-        let (_, vm) = tokio::try_join!(running(vsphere, &settled), running(vsphere, &lost))?;
+        let (kept, lost) = (add("kept").await?, add("lost").await?);
+        let (_, vm) = tokio::try_join!(running(vsphere, &kept), running(vsphere, &lost))?;
         stop(vsphere).await?;
         add("pending").await?;
         let extra_config = [("guestinfo.metadata".into(), "instance-id: by-terraform".into())].into();

@@ -1,4 +1,4 @@
-//! `plan` says what would happen, and makes none of it happen.
+//! `plan` lists the pending changes, and makes none of them.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::scenario;
@@ -6,7 +6,7 @@ use keelson_e2e_vsphere::vcsim::{Method, Vm, VmSeed};
 use keelson_harness::witness::{ensure_only_read, new_token, stop};
 use serde_json::json;
 
-use crate::machine::{running, until_complaint, worker};
+use crate::machine::{running, until_not_ready, worker};
 
 /// The closing checks search the output for the password, the sessions and the bootstrap data.
 #[tokio::test]
@@ -16,14 +16,14 @@ async fn pending_changes_are_listed_and_only_a_real_run_makes_them() -> Result<(
         let tag = vcenter.add_tag(&vcenter.add_category("team").await?, "blue").await?;
         let add = async |name, spec| worker(vsphere, &cluster, name, spec).await;
         let (stopped, doomed) = (add("stopped", json!({})).await?, add("doomed", json!({})).await?);
-        // Its tags need the second kind of login.
+        // Its tags need a REST login as well.
         let busy = add("busy", json!({"tagIDs": [tag]})).await?;
         let (leaving, uncloned) =
             (add("leaving", json!({})).await?, add("uncloned", json!({"template": "late"})).await?);
         let (off, gone) = (running(vsphere, &stopped).await?.id, running(vsphere, &doomed).await?.id);
         running(vsphere, &busy).await?;
         running(vsphere, &leaving).await?;
-        until_complaint(&uncloned.infra, "found no template").await?;
+        until_not_ready(&uncloned.infra, "found no template").await?;
         stop(vsphere).await?;
 
         vcenter.add_template(&VmSeed::named("late")).await?;

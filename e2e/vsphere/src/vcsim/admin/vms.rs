@@ -188,15 +188,15 @@ impl Vm {
 impl Admin {
     /// Every VM that is not a template, by name. There is none at first.
     pub async fn vms(&self) -> Result<Vec<Vm>> {
-        let step = |name: &str, kind: &str, path: &str| {
+        let traversal = |name: &str, kind: &str, path: &str| {
             let next = ["children", "vms"].map(|name| Xml::new("selectSet").leaf("name", name));
-            let step = Xml::new("selectSet").typed("TraversalSpec").leaf("name", name).leaf("type", kind);
-            step.leaf("path", path).leaf("skip", false).with_all(next)
+            let spec = Xml::new("selectSet").typed("TraversalSpec").leaf("name", name).leaf("type", kind);
+            spec.leaf("path", path).leaf("skip", false).with_all(next)
         };
         let everywhere = Xml::new("objectSet")
             .link("obj", &self.service("rootFolder")?)
-            .with(step("children", "Folder", "childEntity"))
-            .with(step("vms", "Datacenter", "vmFolder"));
+            .with(traversal("children", "Folder", "childEntity"))
+            .with(traversal("vms", "Datacenter", "vmFolder"));
         let found = self.retrieve("VirtualMachine", &PROPERTIES, everywhere).await?;
         let mut vms: Vec<_> = found.iter().map(Vm::read).filter(|vm| !vm.is_template).collect();
         vms.sort_by(|a, b| a.name.cmp(&b.name));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::modules::{existing, recorded, until_modules};
 use super::with_anti_affinity;
-use crate::machine::{in_zone, running, until_complaint};
+use crate::machine::{in_zone, running, until_not_ready};
 
 const SECOND_CLUSTER: &str = "/DC0/host/DC0_C1";
 
@@ -106,7 +106,7 @@ async fn a_template_can_leave_the_datacenter_and_the_pool_to_its_zones() -> Resu
             let node = vsphere.in_deployment(in_west("node", unplaced), &workers).create().await?;
             let stray = in_west("stray", json!({"resourcePool": RESOURCE_POOL})).create().await?;
             module_of(vsphere, &node, SECOND_CLUSTER).await?;
-            until_complaint(&stray.infra, "is not in the zone's compute cluster").await?;
+            until_not_ready(&stray.infra, "is not in the zone's compute cluster").await?;
             assert_eq!(vsphere.vcenter.vms_cloned(), 1);
             Ok(())
         })

@@ -11,7 +11,7 @@ use serde_json::json;
 use super::modules::{
     READY, cluster_with_two_modules, existing, module_with_foreign_vm, recorded, until_modules,
 };
-use super::{PAUSED, annotated, delete, is_unclaimed, naming, until_false, with_anti_affinity};
+use super::{PAUSED, annotated, delete, is_unclaimed, until_false, using_secret, with_anti_affinity};
 
 #[tokio::test]
 async fn a_copy_cannot_use_the_originals_modules_and_its_deletion_leaves_them() -> Result<()> {
@@ -86,7 +86,7 @@ async fn a_module_with_the_vms_of_another_management_cluster_is_left_alone() -> 
 async fn a_secret_that_a_restored_cluster_has_yet_to_adopt_outlives_another_that_names_it() -> Result<()> {
     scenario(async |vsphere| {
         let same_name = vsphere.ready_cluster("alpha").await?;
-        let restored = vsphere.cluster_without_identity("beta").spec(naming("alpha"));
+        let restored = vsphere.cluster_without_identity("beta").spec(using_secret("alpha"));
         restored.infra(annotated(PAUSED)).create().await?;
 
         same_name.delete().await?;

@@ -1,4 +1,4 @@
-//! Clusters that the last release made.
+//! Clusters that the previous Keelson release created.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::Scenario;

@@ -16,7 +16,7 @@ async fn a_reply_that_is_too_large_too_deep_or_has_entities_affects_only_its_vce
         vsphere.controller.cap_memory()?;
         let hostile = vsphere.add_vcenter(Settings::default()).await?;
         let entities = r#"<!DOCTYPE a [<!ENTITY b "bb"><!ENTITY c "&b;&b;">]><a>&c;</a>"#;
-        for (name, reply, complaint) in [
+        for (name, reply, message) in [
             ("deep", "<a>".repeat(1_000_000), "more than 256 levels"),
             ("large", " ".repeat(300 << 20), "larger than 32 MiB"),
             ("wide", format!("<a>{}</a>", "<b/>".repeat(7_000_000)), "500000 elements"),
@@ -26,7 +26,7 @@ async fn a_reply_that_is_too_large_too_deep_or_has_entities_affects_only_its_vce
                 hostile.inject(Calls::to(Method::RetrieveServiceContent).instead(Outcome::Xml(reply.into())));
             let cluster = vsphere.cluster_on(&hostile, name).create().await?;
 
-            until_false(&cluster.infra, "VCenterAvailable", complaint).await?;
+            until_false(&cluster.infra, "VCenterAvailable", message).await?;
 
             cluster.delete().await?;
             fault.clear();
@@ -37,7 +37,7 @@ async fn a_reply_that_is_too_large_too_deep_or_has_entities_affects_only_its_vce
 }
 
 #[tokio::test]
-async fn a_credentials_file_past_a_limit_is_refused_until_it_is_put_right() -> Result<()> {
+async fn a_credentials_file_past_a_limit_is_refused_until_it_is_corrected() -> Result<()> {
     for excess in [padding(65), deep_yaml(), alias_bomb()] {
         scenario(async |vsphere| {
             vsphere.controller.cap_memory()?;

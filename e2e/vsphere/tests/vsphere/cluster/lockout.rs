@@ -6,7 +6,7 @@ use keelson_e2e_vsphere::vcsim::{Method, USERNAME};
 use keelson_harness::{Kind, eventually};
 use serde_json::json;
 
-use super::{naming, until_false};
+use super::{until_false, using_secret};
 
 const NEW_PASSWORD: &str = "rotated-password-1e9d44c0";
 const REFUSED: &str = "refused the login";
@@ -60,7 +60,8 @@ async fn different_wrong_passwords_of_one_account_stop_short_of_five() -> Result
         .run(async |vsphere| {
             for name in ["a", "b", "c", "d", "e", "f"] {
                 let secret = vsphere.credentials(name, USERNAME, &format!("mistyped-{name}"));
-                let cluster = vsphere.cluster_without_identity(name).spec(naming(name)).along_with(secret);
+                let cluster =
+                    vsphere.cluster_without_identity(name).spec(using_secret(name)).along_with(secret);
 
                 until_false(&cluster.create().await?.infra, "Ready", REFUSED).await?;
             }

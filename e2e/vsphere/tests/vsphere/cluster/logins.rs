@@ -61,7 +61,7 @@ async fn no_login_outlives_the_clusters_for_long() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_wrong_password_is_shown_not_repeated_and_forgotten_once_it_is_put_right() -> Result<()> {
+async fn a_wrong_password_is_reported_and_not_retried_until_it_is_corrected() -> Result<()> {
     let patient = Scenario::default().flag("--login-retry-interval", "1h");
     patient
         .run(async |vsphere| {
@@ -137,7 +137,7 @@ async fn an_outage_shows_on_a_provisioned_cluster_but_leaves_it_ready() -> Resul
 }
 
 #[tokio::test]
-async fn expired_logins_are_replaced_within_the_pass_that_finds_them_so() -> Result<()> {
+async fn expired_logins_are_replaced_within_the_same_pass() -> Result<()> {
     let with_modules = Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true");
     with_modules
         .run(async |vsphere| {

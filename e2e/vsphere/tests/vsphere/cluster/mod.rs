@@ -32,7 +32,8 @@ fn with_anti_affinity() -> Scenario {
     Scenario::default().flag("--feature-gates", "NodeAntiAffinity=true")
 }
 
-fn naming(secret: &str) -> Value {
+/// The change to a cluster's spec that makes it use this Secret.
+fn using_secret(secret: &str) -> Value {
     json!({"identityRef": {"kind": "Secret", "name": secret}})
 }
 

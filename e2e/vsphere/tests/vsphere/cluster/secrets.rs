@@ -7,14 +7,14 @@ use keelson_harness::Kind;
 use keelson_harness::capi::{CLUSTER_NAME_LABEL, is_provisioned};
 use serde_json::json;
 
-use super::{SECRET_FINALIZER, delete, is_unclaimed, naming, until_false};
+use super::{SECRET_FINALIZER, delete, is_unclaimed, until_false, using_secret};
 
 #[tokio::test]
 async fn a_missing_secret_is_awaited_then_adopted_and_kept_while_it_is_needed() -> Result<()> {
     scenario(async |vsphere| {
         vsphere.write_credentials_file(USERNAME, PASSWORD)?;
-        let cluster = vsphere.cluster_without_identity("alpha").spec(naming("late")).create().await?;
-        let odd = vsphere.cluster_without_identity("odd").spec(naming("no such/name")).create().await?;
+        let cluster = vsphere.cluster_without_identity("alpha").spec(using_secret("late")).create().await?;
+        let odd = vsphere.cluster_without_identity("odd").spec(using_secret("no such/name")).create().await?;
 
         let refused = until_false(&cluster.infra, "VCenterAvailable", "late: it does not exist").await?;
         assert_eq!(refused.condition("VCenterAvailable").reason, "VCenterUnreachable");
@@ -50,7 +50,8 @@ async fn a_cluster_that_was_refused_a_secret_leaves_it_to_its_owner() -> Result<
         for (name, owner) in [("alpha", "VSphereCluster alpha"), ("shared", "VSphereClusterIdentity")] {
             let secret = vsphere.api.object(Kind::SECRET, name);
             let before = secret.get().await?;
-            let competitor = vsphere.cluster_without_identity("beta").spec(naming(name)).create().await?;
+            let competitor =
+                vsphere.cluster_without_identity("beta").spec(using_secret(name)).create().await?;
             until_false(&competitor.infra, "VCenterAvailable", &format!("it belongs to {owner}")).await?;
 
             competitor.delete().await?;
@@ -69,7 +70,7 @@ async fn a_secret_that_is_no_longer_named_is_released_and_kept() -> Result<()> {
         let first = vsphere.api.object(Kind::SECRET, "alpha");
         let second = vsphere.api.create(vsphere.credentials("second", USERNAME, PASSWORD)).await?;
 
-        cluster.infra.patch(json!({"spec": naming("second")})).await?;
+        cluster.infra.patch(json!({"spec": using_secret("second")})).await?;
 
         first.until("is released", is_unclaimed).await?;
         second.until("is adopted", |secret| secret.finalizers() == [SECRET_FINALIZER]).await?;
@@ -117,7 +118,8 @@ async fn only_a_secret_with_the_clusters_name_or_label_is_deleted_with_it() -> R
         ] {
             let secret = vsphere.api.create(vsphere.credentials(secret, USERNAME, PASSWORD)).await?;
             secret.patch(json!({"metadata": {"labels": {CLUSTER_NAME_LABEL: label}}})).await?;
-            let cluster = vsphere.cluster_without_identity(name).spec(naming(secret.name())).create().await?;
+            let cluster =
+                vsphere.cluster_without_identity(name).spec(using_secret(secret.name())).create().await?;
             cluster.until_provisioned().await?;
 
             cluster.delete().await?;

@@ -19,7 +19,7 @@ const DOMAINS_READY: &str = "FailureDomainsReady";
 const PLACEMENT: &str = "PlacementConstraintReady";
 const VALIDATED: &str = "FailureDomainValidated";
 
-fn selecting(vsphere: &Vsphere) -> ClusterDraft {
+fn cluster_with_zones(vsphere: &Vsphere) -> ClusterDraft {
     vsphere.cluster("alpha").spec(json!({"failureDomainSelector": vsphere.zone_selector()}))
 }
 
@@ -52,7 +52,7 @@ async fn a_cluster_offers_the_ready_zones_that_it_selects_on_its_server() -> Res
         );
         until_false(&west, "VCenterAvailable", "credentials file").await?;
 
-        let cluster = selecting(vsphere).create().await?;
+        let cluster = cluster_with_zones(vsphere).create().await?;
 
         let first = cluster.infra.until("is provisioned", is_provisioned).await?;
         let domain = |zone: &Handle, takes: bool| json!({"name": zone.name(), "controlPlane": takes});
@@ -92,7 +92,7 @@ async fn a_new_cluster_protects_its_secret_while_it_waits_for_a_zone_to_be_check
         .run(async |vsphere| {
             let zone = vsphere.zone("east", json!({})).await?;
             zone.patch(annotated(PAUSED)).await?;
-            let cluster = selecting(vsphere).create().await?;
+            let cluster = cluster_with_zones(vsphere).create().await?;
 
             vsphere.controller.start().await?;
 
@@ -199,7 +199,7 @@ async fn a_zone_is_withdrawn_for_a_misconfiguration_but_not_for_an_outage() -> R
             let identity = json!({"identityRef": {"kind": "Secret", "name": mistyped.name()}});
             let older = vsphere.cluster_without_identity("aardvark").spec(identity).create().await?;
             let zone = zone_with_domain(vsphere, "east", json!({}), json!({})).await?;
-            let cluster = selecting(vsphere).create().await?;
+            let cluster = cluster_with_zones(vsphere).create().await?;
             zone.until_true("Ready").await?;
             until_published(&cluster, &[&zone]).await?;
             older.delete().await?;
@@ -263,11 +263,11 @@ async fn a_zone_waits_for_its_machines_and_leaves_its_failure_domain() -> Result
 }
 
 #[tokio::test]
-async fn a_zone_stays_on_offer_through_a_restore_and_its_copy_is_deleted_without_harm() -> Result<()> {
+async fn a_zone_stays_published_through_a_restore_and_its_copy_is_deleted_without_harm() -> Result<()> {
     scenario(async |vsphere| {
         let domain = vsphere.failure_domain("east", json!({})).await?;
         let zone = vsphere.zone("east", json!({})).await?;
-        let cluster = selecting(vsphere).create().await?;
+        let cluster = cluster_with_zones(vsphere).create().await?;
         until_published(&cluster, &[&zone]).await?;
         let draft = vsphere.machine(&cluster, "worker").without_bootstrap_data();
         draft.core(in_zone(vsphere, "east")).create().await?;

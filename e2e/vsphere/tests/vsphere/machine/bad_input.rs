@@ -1,4 +1,4 @@
-//! Bad input shows on the object that has it, and the others go on.
+//! Invalid input is reported on its own object, and does not affect the others.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::{Scenario, VSPHERE_MACHINE, VSPHERE_VM, scenario};

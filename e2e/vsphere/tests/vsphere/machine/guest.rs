@@ -1,4 +1,4 @@
-//! What the guest is told: its bootstrap data and its metadata.
+//! The bootstrap data and the metadata that the guest receives.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -6,7 +6,7 @@ use keelson_e2e_vsphere::vcsim::{NETWORK, PORT_GROUP, Vm};
 use keelson_e2e_vsphere::{BOOTSTRAP_DATA, BOOTSTRAP_MARKER, scenario};
 use serde_json::json;
 
-use super::{PROVISIONED, devices, running, until_complaint, worker};
+use super::{PROVISIONED, devices, running, until_not_ready, worker};
 
 #[tokio::test]
 async fn bootstrap_data_is_encoded_once_under_the_key_of_its_format() -> Result<()> {
@@ -19,7 +19,7 @@ async fn bootstrap_data_is_encoded_once_under_the_key_of_its_format() -> Result<
         let encoded = encoded.create().await?;
         let flatcar = vsphere.machine(&cluster, "flatcar").bootstrap_data("").create().await?;
 
-        until_complaint(&flatcar.infra, "has no key `value`").await?;
+        until_not_ready(&flatcar.infra, "has no key `value`").await?;
         flatcar.bootstrap.patch(json!({"stringData": {"format": "ignition", "value": ignition}})).await?;
 
         for (machine, key, data) in [(encoded, KEYS[0], BOOTSTRAP_DATA), (flatcar, KEYS[1], &ignition)] {

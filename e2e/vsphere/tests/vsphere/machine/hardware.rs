@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{
     changed_devices, changes_to, clone_request, config, devices, ensure_not_cloned, methods, nudge, running,
-    until_complaint, worker,
+    until_not_ready, worker,
 };
 
 #[tokio::test]
@@ -57,7 +57,7 @@ async fn the_clone_has_the_machines_size_and_settings_or_the_defaults() -> Resul
 }
 
 #[tokio::test]
-async fn the_templates_nics_give_way_to_one_for_each_device_on_any_kind_of_network() -> Result<()> {
+async fn the_templates_nics_are_replaced_by_one_for_each_device_on_any_kind_of_network() -> Result<()> {
     const MAC: &str = "00:50:56:00:00:01";
     let settings = Settings { opaque_networks: 1, nsx_port_groups: 1, ..Settings::default() };
     let scenario = Scenario::default().settings(settings);
@@ -111,7 +111,7 @@ async fn hardware_is_upgraded_before_the_first_start_and_never_downgraded() -> R
             methods(&changes_to(vsphere, &newer)),
             [Method::UpgradeVm, Method::ReconfigVm, Method::PowerOnVm]
         );
-        until_complaint(&odd.infra, "spec.hardwareVersion").await?;
+        until_not_ready(&odd.infra, "spec.hardwareVersion").await?;
         assert_eq!(vsphere.vcenter.calls_to(Method::UpgradeVm).len(), 1);
         Ok(())
     })

@@ -7,7 +7,7 @@ use keelson_e2e_vsphere::vcsim::{
 use keelson_e2e_vsphere::{Scenario, Vsphere, scenario};
 use serde_json::json;
 
-use super::{clone_request, config, devices, ensure_not_cloned, running, until_complaint, worker};
+use super::{clone_request, config, devices, ensure_not_cloned, running, until_not_ready, worker};
 
 #[tokio::test]
 async fn paths_names_patterns_and_ids_all_lead_to_the_same_place() -> Result<()> {
@@ -86,7 +86,7 @@ async fn paths_names_patterns_and_ids_all_lead_to_the_same_place() -> Result<()>
 }
 
 #[tokio::test]
-async fn what_is_left_out_is_the_only_one_and_what_is_missing_is_waited_for() -> Result<()> {
+async fn an_omitted_name_means_the_only_object_and_a_missing_object_is_awaited() -> Result<()> {
     scenario(async |vsphere| {
         let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
         // That leaves one root pool in the datacenter's host folder.
@@ -94,7 +94,7 @@ async fn what_is_left_out_is_the_only_one_and_what_is_missing_is_waited_for() ->
         vcenter.run_task(&Xml::call("MoveIntoFolder_Task", &spare).link("list", &host)).await?;
         let spec = json!({"template": "late", "datacenter": null, "folder": null, "datastore": null, "resourcePool": null});
         let machine = worker(vsphere, &cluster, "worker", spec).await?;
-        until_complaint(&machine.infra, "found no template \"late\"").await?;
+        until_not_ready(&machine.infra, "found no template \"late\"").await?;
 
         vcenter.add_template(&VmSeed::named("late")).await?;
 
@@ -107,8 +107,8 @@ async fn what_is_left_out_is_the_only_one_and_what_is_missing_is_waited_for() ->
     .await
 }
 
-/// Creates a switch in a datacenter, with the port group `NSX-nodes`, which it returns. vcsim lets only
-/// names that start so be used twice.
+/// Creates a switch in a datacenter, and returns its port group `NSX-nodes`. vcsim allows duplicate names
+/// only for port groups that start with `NSX-`.
 async fn add_switch(vsphere: &Vsphere, datacenter: &str, name: &str) -> Result<Ref> {
     let vcenter = &vsphere.vcenter;
     let create = Xml::call("CreateDVS_Task", &vcenter.find(&format!("/{datacenter}/network")).await?)

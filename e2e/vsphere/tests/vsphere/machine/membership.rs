@@ -8,7 +8,7 @@ use keelson_harness::capi::{Cluster, Machine};
 use keelson_harness::{Object, eventually};
 use serde_json::json;
 
-use super::{VM_GROUP, in_zone, nudge, running, until_complaint, worker, zone_with_group};
+use super::{VM_GROUP, in_zone, nudge, running, until_not_ready, worker, zone_with_group};
 
 async fn in_east(vsphere: &Vsphere, cluster: &Cluster, name: String) -> Result<Machine> {
     vsphere.machine(cluster, &name).core(in_zone(vsphere, "east")).create().await
@@ -31,7 +31,7 @@ async fn many_vms_join_a_group_at_once_and_none_is_lost() -> Result<()> {
 
         let machines = (0..8).map(|index| in_east(vsphere, &cluster, format!("node-{index}")));
         let machines = try_join_all(machines).await?;
-        // Joining is the step after the metadata.
+        // A VM joins its group right after its metadata is written.
         let at_the_door =
             |vms: &[Vm]| vms.iter().filter(|vm| vm.metadata().is_ok()).count() == machines.len();
         vsphere.until_vms("all are about to join", at_the_door).await?;
@@ -132,7 +132,7 @@ async fn tags_are_attached_by_id_and_never_detached() -> Result<()> {
         nudge(&vsphere.vsphere_vm(&machine)).await?;
 
         eventually("the tag is back", async || vcenter.tags_of(&vm.id).await, |now| *now == tags).await?;
-        until_complaint(&unknown.infra, "failed to attach the VM's tags").await.map(drop)
+        until_not_ready(&unknown.infra, "failed to attach the VM's tags").await.map(drop)
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! The VSphereMachine controller, and what a machine's VM is made of.
+//! The VSphereMachine controller, and the configuration of a machine's VM.
 
 mod bad_input;
 mod columns;
@@ -57,13 +57,13 @@ pub async fn running(vsphere: &Vsphere, machine: &Machine) -> Result<Vm> {
     vsphere.vm_of(machine).await
 }
 
-/// Waits until `Ready` is false and says this.
-pub async fn until_complaint(object: &Handle, text: &str) -> Result<Object> {
+/// Waits until `Ready` is false, with `text` in its message.
+pub async fn until_not_ready(object: &Handle, text: &str) -> Result<Object> {
     let says_so = |object: &Object| !object.is("Ready") && object.condition("Ready").message.contains(text);
-    object.until(&format!("complains of {text:?}"), says_so).await
+    object.until(&format!("is not ready because of {text:?}"), says_so).await
 }
 
-/// Has the object looked at now, and not at the next resync.
+/// Triggers a pass now, instead of at the next resync.
 pub async fn nudge(object: &Handle) -> Result<()> {
     let version = object.get().await?["metadata"]["resourceVersion"].clone();
     object.patch(json!({"metadata": {"annotations": {"nudged": version}}})).await.map(drop)
@@ -81,16 +81,16 @@ async fn clone_request(vsphere: &Vsphere, machine: &Machine) -> Result<Xml> {
     eventually(&what, sent, |requests| !requests.is_empty()).await?.pop().context(what)
 }
 
-/// Checks that a machine with each of these specs shows its complaint, and is not cloned.
+/// Checks that a machine with each of these specs shows the expected message, and is not cloned.
 async fn ensure_not_cloned(vsphere: &Vsphere, cluster: &Cluster, cases: &[(Value, &str)]) -> Result<()> {
     let mut machines = Vec::new();
     for (index, (spec, _)) in cases.iter().enumerate() {
         machines.push(worker(vsphere, cluster, &format!("refused-{index}"), spec.clone()).await?);
     }
-    for (machine, (_, complaint)) in machines.iter().zip(cases) {
-        let infra = until_complaint(&machine.infra, complaint).await?;
+    for (machine, (_, message)) in machines.iter().zip(cases) {
+        let infra = until_not_ready(&machine.infra, message).await?;
         ensure!(infra.condition(PROVISIONED).reason == "NotProvisioned", "{infra:?}");
-        ensure!(clones_named(vsphere, machine.name()).is_empty(), "cloned in spite of {complaint:?}");
+        ensure!(clones_named(vsphere, machine.name()).is_empty(), "cloned in spite of {message:?}");
     }
     Ok(())
 }
@@ -105,7 +105,7 @@ fn config(clone_request: &Xml) -> &Xml {
     clone_request.at("spec/config").unwrap_or(clone_request)
 }
 
-/// The changes that were asked of a VM, in order.
+/// The mutating calls on a VM, in order.
 fn changes_to(vsphere: &Vsphere, vm: &Vm) -> Vec<Call> {
     vsphere.vcenter.changes().into_iter().filter(|call| call.this() == vm.id).collect()
 }

@@ -8,7 +8,7 @@ use keelson_harness::guest::network_units;
 use keelson_harness::witness::nudge;
 use serde_json::{Value, json};
 
-use super::{changes_to, devices, ensure_not_cloned, running, until_complaint, worker};
+use super::{changes_to, devices, ensure_not_cloned, running, until_not_ready, worker};
 
 fn device(mut fields: Value) -> Value {
     fields["networkName"] = NETWORK.into();
@@ -138,7 +138,7 @@ async fn a_vm_is_not_started_until_each_nic_has_a_mac_address() -> Result<()> {
 
         vsphere.controller.start().await?;
 
-        until_complaint(&vsphere.vsphere_vm(&machine), "MAC address").await?;
+        until_not_ready(&vsphere.vsphere_vm(&machine), "MAC address").await?;
         assert!(changes_to(vsphere, &vm).is_empty());
         set_devices(vsphere, &vm, vm.devices.clone()).await?;
         let unit = units_of(&running(vsphere, &machine).await?).await?.remove(0);

@@ -6,7 +6,7 @@ use keelson_e2e_vsphere::{Scenario, VSPHERE_VM, scenario};
 use keelson_harness::{Object, merge};
 use serde_json::json;
 
-use super::{clone_request, devices, in_zone, running, until_complaint, worker};
+use super::{clone_request, devices, in_zone, running, until_not_ready, worker};
 
 #[tokio::test]
 async fn the_vsphere_vm_has_the_machines_spec_and_follows_its_changes() -> Result<()> {
@@ -69,9 +69,9 @@ async fn vms_are_named_by_the_template_and_long_windows_names_are_shortened() ->
             assert_eq!((&*vm.name, &vm.metadata()?["local-hostname"]), (*name, &json!(name)));
         }
 
-        let rival = worker(vsphere, &cluster, "prod-workers-c5p1r", cases[0].1.clone()).await?;
-        until_complaint(&rival.infra, "belongs to VSphereMachine prod-workers-b4n9q").await?;
-        rival.delete().await?;
+        let same_name = worker(vsphere, &cluster, "prod-workers-c5p1r", cases[0].1.clone()).await?;
+        until_not_ready(&same_name.infra, "belongs to VSphereMachine prod-workers-b4n9q").await?;
+        same_name.delete().await?;
         machines[2].delete().await?;
         let left = vsphere.api.list(VSPHERE_VM).await?;
         assert_eq!(left.iter().map(Object::name).collect::<Vec<_>>(), ["prod-vm", "prod-win-x7k2p"]);
@@ -98,10 +98,10 @@ async fn a_zone_overrides_the_placement_and_nothing_is_created_until_it_can_be_r
             };
             let (east, west) = (placed("east").await?, placed("west").await?);
 
-            until_complaint(&east.infra, &format!("VSphereDeploymentZone {}", vsphere.unique("east")))
+            until_not_ready(&east.infra, &format!("VSphereDeploymentZone {}", vsphere.unique("east")))
                 .await?;
             vsphere.zone("east", json!({"placementConstraint": {"folder": "east"}})).await?;
-            until_complaint(&east.infra, &format!("VSphereFailureDomain {}", vsphere.unique("east"))).await?;
+            until_not_ready(&east.infra, &format!("VSphereFailureDomain {}", vsphere.unique("east"))).await?;
             assert_eq!(vsphere.api.list(VSPHERE_VM).await?, []);
 
             let configurations = json!([

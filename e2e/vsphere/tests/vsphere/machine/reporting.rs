@@ -7,7 +7,7 @@ use keelson_harness::Object;
 use keelson_harness::capi::is_provisioned;
 use serde_json::json;
 
-use super::{PROVISIONED, changes_to, devices, methods, nudge, running, until_complaint, worker};
+use super::{PROVISIONED, changes_to, devices, methods, nudge, running, until_not_ready, worker};
 
 #[tokio::test]
 async fn a_machine_follows_its_vm_to_the_first_usable_address_and_publishes_them_all() -> Result<()> {
@@ -75,7 +75,7 @@ async fn a_stopped_vm_is_started_again_and_a_suspended_one_is_reported() -> Resu
 
         vsphere.vcenter.suspend(&vm.id).await?;
         nudge(&object).await?;
-        assert!(is_provisioned(&until_complaint(&machine.infra, "suspended").await?));
+        assert!(is_provisioned(&until_not_ready(&machine.infra, "suspended").await?));
         assert_eq!(object.get().await?["status"]["ready"], true);
         assert_eq!(changes_to(vsphere, &vm).len(), changes);
 
@@ -97,8 +97,8 @@ async fn a_failure_that_the_go_controller_recorded_stops_both_objects_but_not_th
 
         vsphere.vsphere_vm(&machine).patch_status(json!({"deprecated": {"v1beta1": failure}})).await?;
 
-        until_complaint(&vsphere.vsphere_vm(&machine), "failed permanently").await?;
-        let infra = until_complaint(&machine.infra, "the VM was removed").await?;
+        until_not_ready(&vsphere.vsphere_vm(&machine), "failed permanently").await?;
+        let infra = until_not_ready(&machine.infra, "the VM was removed").await?;
         for field in ["failureReason", "failureMessage"] {
             assert_eq!(infra["status"]["deprecated"]["v1beta1"][field], failure[field]);
         }
@@ -110,7 +110,7 @@ async fn a_failure_that_the_go_controller_recorded_stops_both_objects_but_not_th
 }
 
 #[tokio::test]
-async fn a_vm_that_vcenter_is_out_of_touch_with_says_so_and_is_not_powered_on() -> Result<()> {
+async fn a_disconnected_vm_is_reported_and_is_not_powered_on() -> Result<()> {
     scenario(async |vsphere| {
         let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
         let machine = worker(vsphere, &cluster, "worker", json!({})).await?;
@@ -125,9 +125,9 @@ async fn a_vm_that_vcenter_is_out_of_touch_with_says_so_and_is_not_powered_on() 
 
         vsphere.controller.start().await?;
 
-        until_complaint(&machine.infra, "it is orphaned").await?;
+        until_not_ready(&machine.infra, "it is orphaned").await?;
         set_state("disconnected").await?;
-        until_complaint(&machine.infra, "its host is disconnected").await?;
+        until_not_ready(&machine.infra, "its host is disconnected").await?;
         assert_eq!(vcenter.calls_to(Method::PowerOnVm).len(), 1);
         set_state("connected").await?;
         vsphere.until_vm(&machine, "is on", Vm::is_on).await.map(drop)

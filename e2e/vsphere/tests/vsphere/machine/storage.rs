@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     changed_devices, changes_to, clone_request, config, ensure_not_cloned, methods, nudge, running,
-    until_complaint, worker,
+    until_not_ready, worker,
 };
 
 const LINKED: [&str; 3] = ["createNewChildDiskBacking"; 3];
@@ -134,7 +134,7 @@ async fn a_policy_picks_the_datastore_and_is_applied_between_the_clone_and_the_f
             let draft = vsphere.machine(&cluster, "worker").spec(anywhere.clone());
             let machine = draft.spec(json!({"dataDisks": [{"name": "data", "sizeGiB": 1}]})).create().await?;
 
-            until_complaint(&machine.infra, "VirtualMachine.reconfigure").await?;
+            until_not_ready(&machine.infra, "VirtualMachine.reconfigure").await?;
             policy_task.wait_for_tasks(1).await?;
             until_passes(vsphere, &[&vsphere.vsphere_vm(&machine)], 2).await?;
             assert!(vcenter.calls_to(Method::PowerOnVm).is_empty() && vcenter.storage_policies().is_empty());

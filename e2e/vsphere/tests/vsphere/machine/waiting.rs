@@ -1,4 +1,4 @@
-//! What a machine waits for before it gets a VSphereVM, and before it goes.
+//! What a machine waits for before it gets a VSphereVM, and before its deletion ends.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{Calls, Method, Settings};
@@ -6,7 +6,7 @@ use keelson_e2e_vsphere::{BOOTSTRAP_DATA, Scenario, VSPHERE_VM, scenario};
 use keelson_harness::witness::until_passes;
 use serde_json::json;
 
-use super::{PROVISIONED, running, until_complaint, worker};
+use super::{PROVISIONED, running, until_not_ready, worker};
 
 const FINALIZER: &str = "vspheremachine.infrastructure.cluster.x-k8s.io";
 
@@ -72,7 +72,7 @@ async fn an_unowned_or_paused_machine_is_left_alone_even_when_it_is_deleted() ->
 }
 
 #[tokio::test]
-async fn a_shutdown_that_hangs_is_hurried_on_the_machine_or_on_its_vsphere_vm() -> Result<()> {
+async fn a_shutdown_that_hangs_is_ended_by_an_edit_of_the_machine_or_of_its_vsphere_vm() -> Result<()> {
     let scenario =
         Scenario::default().settings(Settings { guests_ignore_shutdown: true, ..Settings::default() });
     scenario
@@ -84,7 +84,7 @@ async fn a_shutdown_that_hangs_is_hurried_on_the_machine_or_on_its_vsphere_vm() 
             for (machine, edited) in [(&one, one.infra.clone()), (&two, vsphere.vsphere_vm(&two))] {
                 running(vsphere, machine).await?;
                 machine.infra.delete().await?;
-                until_complaint(&machine.infra, "waiting for the guest").await?;
+                until_not_ready(&machine.infra, "waiting for the guest").await?;
                 let hurry = json!({"powerOffMode": "trySoft", "guestSoftPowerOffTimeoutSeconds": 2});
                 edited.patch(json!({"spec": hurry})).await?;
                 machine.infra.until_gone().await?;
@@ -105,7 +105,7 @@ async fn a_deleted_machine_says_what_its_vm_waits_for_and_outlasts_it() -> Resul
 
         machine.infra.delete().await?;
 
-        let infra = until_complaint(&machine.infra, "VirtualMachine.destroy").await?;
+        let infra = until_not_ready(&machine.infra, "VirtualMachine.destroy").await?;
         assert_eq!(infra.condition(PROVISIONED).reason, "Deleting");
         destruction.release().await?;
         machine.infra.until_gone().await?;

@@ -1,4 +1,4 @@
-//! The webhook, and what the API server makes of its answers.
+//! The conversion webhook, tested through the API server.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::{V1BETA1, VSPHERE_MACHINE, VSPHERE_MACHINE_TEMPLATE, at_v1beta1};
@@ -12,7 +12,7 @@ use crate::schemas::template_values;
 
 #[tokio::test]
 #[ignore = "needs KEELSON_UPSTREAM"]
-async fn the_older_templates_read_back_whole() -> Result<()> {
+async fn v1beta1_templates_read_back_unchanged() -> Result<()> {
     with_webhook(async |vsphere| {
         let mut applied = 0;
         for file in files("vsphere/templates/v1.15.3")? {

@@ -10,7 +10,7 @@ use keelson_harness::{Handle, Kind, Object, merge};
 use serde_json::{Value, json};
 
 use super::bare_machine;
-use crate::machine::{devices, in_zone, running, until_complaint, worker};
+use crate::machine::{devices, in_zone, running, until_not_ready, worker};
 
 const V1ALPHA3: &str = "infrastructure.cluster.x-k8s.io/v1alpha3";
 
@@ -131,7 +131,7 @@ async fn templates_that_leave_the_server_to_a_patch_or_the_network_to_a_zone_are
         let unzoned = cloned("unzoned").create().await?;
 
         assert_eq!(running(vsphere, &zoned).await?.nics()[0].text("backing/deviceName"), NETWORK);
-        until_complaint(&unzoned.infra, "has no networkName").await.map(drop)
+        until_not_ready(&unzoned.infra, "has no networkName").await.map(drop)
     })
     .await
 }

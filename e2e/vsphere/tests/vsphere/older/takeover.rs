@@ -17,11 +17,11 @@ use super::{bare_machine, old};
 
 const LONG_AGO: &str = "2024-07-18T00:00:00Z";
 
-fn finalized(kind: &str) -> Value {
+fn with_finalizer(kind: &str) -> Value {
     json!({"apiVersion": V1BETA1, "metadata": {"finalizers": [format!("{kind}.infrastructure.cluster.x-k8s.io")]}})
 }
 
-/// With conditions of both styles.
+/// A ready status, with conditions in both forms.
 fn ready() -> Value {
     let condition = json!({"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO});
     let mut newer = condition.clone();
@@ -51,8 +51,12 @@ async fn machine_of_go(vsphere: &Vsphere, cluster: &Cluster, vm: &Vm) -> Result<
         "providerID": format!("vsphere://{}", vm.bios_uuid), "powerOffMode": "trySoft",
         "guestSoftPowerOffTimeout": "2m0s", "storagePolicyName": "",
     });
-    let machine =
-        vsphere.machine(cluster, &vm.name).infra(finalized("vspheremachine")).spec(spec).create().await?;
+    let machine = vsphere
+        .machine(cluster, &vm.name)
+        .infra(with_finalizer("vspheremachine"))
+        .spec(spec)
+        .create()
+        .await?;
     let owner = machine.infra.patch_status(ready()).await?;
 
     let bootstrap = json!({"apiVersion": "v1", "kind": "Secret", "namespace": vsphere.namespace, "name": machine.bootstrap.name()});
@@ -61,7 +65,7 @@ async fn machine_of_go(vsphere: &Vsphere, cluster: &Cluster, vm: &Vm) -> Result<
         "server": vsphere.vcenter.server(), "thumbprint": vsphere.vcenter.thumbprint_sha256(),
     });
     let mut manifest = vsphere.labelled(old(VSPHERE_VM, &vm.name, &owner["spec"]));
-    merge(&mut manifest, finalized("vspherevm"));
+    merge(&mut manifest, with_finalizer("vspherevm"));
     let metadata =
         json!({"labels": {CLUSTER_NAME_LABEL: cluster.name()}, "ownerReferences": [owner.as_owner()]});
     merge(&mut manifest, json!({"metadata": metadata, "spec": of_vm}));
@@ -116,7 +120,7 @@ async fn a_fleet_is_planned_before_our_crds_exist_and_is_migrated_with_no_call_t
     (Scenario::default().private(as_in_v1_15()?).stopped().without_core())
         .run(async |vsphere| {
             let (vcenter, plane) = (&vsphere.vcenter, &vsphere.installation.plane);
-            let cluster = vsphere.cluster("alpha").infra(finalized("vspherecluster")).create().await?;
+            let cluster = vsphere.cluster("alpha").infra(with_finalizer("vspherecluster")).create().await?;
             cluster.infra.patch_status(ready()).await?;
             cluster.mark_provisioned().await?;
             let vm = running_vm(vsphere, "worker").await?;

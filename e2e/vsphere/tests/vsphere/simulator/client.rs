@@ -114,7 +114,7 @@ impl Client {
 
 /// A filter on one object, or on what one of its properties lists.
 pub fn spec(kind: &str, paths: &[&str], start: &Ref, through: Option<&str>) -> Xml {
-    let step = through.map(|path| {
+    let traversal = through.map(|path| {
         Xml::new("selectSet")
             .typed("TraversalSpec")
             .leaf("type", &start.kind)
@@ -124,7 +124,7 @@ pub fn spec(kind: &str, paths: &[&str], start: &Ref, through: Option<&str>) -> X
     let paths = paths.iter().map(|path| Xml::new("pathSet").holding(path));
     Xml::new("spec")
         .with(Xml::new("propSet").leaf("type", kind).with_all(paths))
-        .with(Xml::new("objectSet").link("obj", start).leaf("skip", through.is_some()).with_all(step))
+        .with(Xml::new("objectSet").link("obj", start).leaf("skip", through.is_some()).with_all(traversal))
 }
 
 async fn read(reply: reqwest::Response) -> Result<Xml> {

@@ -1,4 +1,4 @@
-//! What proves that there is no VM, and what only looks so.
+//! When a VM counts as absent, and when it only appears to be.
 
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::{
     DENIED, FOR_EVER, INTENT, PROVISIONED, annotated, another_pass, clones, cloning, deny_reads,
-    remove_by_hand, rename, running, until_error, until_ready, until_shown, vm_names, watchful,
+    exposing_duplicates, remove_by_hand, rename, running, until_error, until_ready, until_shown, vm_names,
 };
 
 /// A machine whose clone is running, and whose VSphereVM has recorded the task.
@@ -32,7 +32,7 @@ async fn mid_clone(vsphere: &Vsphere, cluster: &Cluster, name: &str) -> Result<(
 
 #[tokio::test]
 async fn a_clone_whose_result_may_not_be_read_is_sent_once_and_holds_the_deletion() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", "1ms")
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -62,7 +62,7 @@ async fn a_clone_whose_result_may_not_be_read_is_sent_once_and_holds_the_deletio
 
 #[tokio::test]
 async fn a_clone_whose_task_may_not_be_read_is_sent_once_and_its_vm_is_found() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", "1ms")
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -82,9 +82,9 @@ async fn a_clone_whose_task_may_not_be_read_is_sent_once_and_its_vm_is_found() -
 
 #[tokio::test]
 async fn the_settle_time_runs_from_the_loss_of_the_task() -> Result<()> {
-    // Longer than a busy machine takes to send a clone that is due at once.
+    // This is longer than a busy machine needs to send a clone that does not wait at all.
     const SETTLE_TIME: Duration = Duration::from_secs(6);
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", &format!("{}s", SETTLE_TIME.as_secs()))
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -118,7 +118,7 @@ async fn the_settle_time_runs_from_the_loss_of_the_task() -> Result<()> {
 /// A dry run counts the settle time from the time in the intent, so this scenario need not wait it out.
 #[tokio::test]
 async fn the_default_settle_time_is_five_minutes() -> Result<()> {
-    (watchful().stopped())
+    (exposing_duplicates().stopped())
         .run(async |vsphere| {
             vsphere.controller.unset_flag("--create-settle-time").start().await?;
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -138,8 +138,8 @@ async fn the_default_settle_time_is_five_minutes() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_vm_that_stayed_unlisted_and_was_cloned_twice_goes_with_its_duplicate() -> Result<()> {
-    watchful()
+async fn a_vm_that_stayed_unlisted_and_was_cloned_twice_is_destroyed_with_its_duplicate() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, clone, task) = mid_clone(vsphere, &cluster, "worker").await?;
@@ -161,7 +161,7 @@ async fn a_vm_that_stayed_unlisted_and_was_cloned_twice_goes_with_its_duplicate(
 
 #[tokio::test]
 async fn a_deletion_ends_though_the_task_that_destroyed_the_vm_may_not_be_read() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, _) = running(vsphere, &cluster, "worker").await?;
@@ -182,8 +182,8 @@ async fn a_deletion_ends_though_the_task_that_destroyed_the_vm_may_not_be_read()
 }
 
 #[tokio::test]
-async fn a_deletion_waits_for_nothing_if_no_clone_was_announced_or_the_vm_is_really_gone() -> Result<()> {
-    watchful()
+async fn a_deletion_waits_for_nothing_if_no_clone_was_requested_or_the_vm_is_really_gone() -> Result<()> {
+    exposing_duplicates()
         .flag("--create-settle-time", FOR_EVER)
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -209,7 +209,7 @@ async fn a_deletion_waits_for_nothing_if_no_clone_was_announced_or_the_vm_is_rea
 
 #[tokio::test]
 async fn every_attempt_at_an_encrypted_clone_uses_one_key() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
             vcenter.add_key_provider("kms");

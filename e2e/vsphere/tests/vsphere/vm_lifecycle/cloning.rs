@@ -1,4 +1,4 @@
-//! What holds a clone back, and how its task is followed.
+//! What a clone waits for, and how its task is followed.
 
 use std::time::Duration;
 
@@ -8,12 +8,13 @@ use keelson_e2e_vsphere::vcsim::{Calls, Method, MethodFault, NETWORK, Outcome, V
 use serde_json::json;
 
 use super::{
-    FOR_EVER, PROVISIONED, another_pass, clones, cloning, until_error, until_ready, until_shown, watchful,
+    FOR_EVER, PROVISIONED, another_pass, clones, cloning, exposing_duplicates, until_error, until_ready,
+    until_shown,
 };
 
 #[tokio::test]
 async fn a_vm_waits_for_its_owners_and_for_a_static_address() -> Result<()> {
-    watchful().run(async |vsphere| {
+    exposing_duplicates().run(async |vsphere| {
         let cluster = vsphere.ready_cluster("alpha").await?;
         let device = json!({"networkName": NETWORK});
         let machine = vsphere.machine(&cluster, "worker").spec(json!({"network": {"devices": [device]}}));
@@ -39,7 +40,7 @@ async fn a_vm_waits_for_its_owners_and_for_a_static_address() -> Result<()> {
 
 #[tokio::test]
 async fn a_template_is_found_by_instance_uuid_name_or_path() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let template = vsphere.vcenter.add_template(&VmSeed::named("ubuntu")).await?;
@@ -59,8 +60,9 @@ async fn a_template_is_found_by_instance_uuid_name_or_path() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_failed_clone_shows_its_cause_and_is_retried_no_sooner_than_announced() -> Result<()> {
-    let scenario = watchful().flag("--task-retry-interval", FOR_EVER).flag("--create-settle-time", FOR_EVER);
+async fn a_failed_clone_shows_its_cause_and_is_retried_no_sooner_than_retry_after() -> Result<()> {
+    let scenario =
+        exposing_duplicates().flag("--task-retry-interval", FOR_EVER).flag("--create-settle-time", FOR_EVER);
     scenario
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -90,7 +92,7 @@ async fn a_failed_clone_shows_its_cause_and_is_retried_no_sooner_than_announced(
 
 #[tokio::test]
 async fn a_refused_clone_is_tried_again_without_waiting_for_a_vm() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", FOR_EVER)
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -108,7 +110,7 @@ async fn a_refused_clone_is_tried_again_without_waiting_for_a_vm() -> Result<()>
 
 #[tokio::test]
 async fn a_clone_that_never_arrived_is_sent_again_after_the_settle_time() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             vsphere.vcenter.inject(cloning("worker").times(1).instead(Outcome::Http(503)));
@@ -125,7 +127,7 @@ async fn a_clone_that_never_arrived_is_sent_again_after_the_settle_time() -> Res
 
 #[tokio::test]
 async fn a_task_that_cannot_be_read_neither_starts_a_second_clone_nor_ends_a_deletion() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", "1ms")
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -157,8 +159,8 @@ async fn a_task_that_cannot_be_read_neither_starts_a_second_clone_nor_ends_a_del
 }
 
 #[tokio::test]
-async fn a_task_that_vcenter_has_forgotten_gives_way_to_a_search() -> Result<()> {
-    watchful()
+async fn the_vm_is_searched_for_if_vcenter_has_forgotten_its_task() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let clone = vsphere.vcenter.hold_tasks(cloning("worker"));

@@ -7,22 +7,22 @@ use keelson_harness::capi::{Cluster, Machine};
 use serde_json::{Value, json};
 
 use super::{
-    RECORD, annotated, another_pass, changes_to, clones, replicate, running, until_ready, until_shown,
-    vm_names, watchful,
+    RECORD, annotated, another_pass, changes_to, clones, exposing_duplicates, replicate, running,
+    until_ready, until_shown, vm_names,
 };
 
 async fn copy(vsphere: &Vsphere, cluster: &Cluster, name: &str, fields: Value) -> Result<Machine> {
     vsphere.machine(cluster, name).infra(fields).create().await
 }
 
-async fn until_refused(machine: &Machine, rival: &str) -> Result<Object> {
-    let names_rival = |it: &Object| !it.is("Ready") && it.condition("Ready").message.contains(rival);
-    machine.infra.until(&format!("names {rival}"), names_rival).await
+async fn until_refused(machine: &Machine, original: &str) -> Result<Object> {
+    let names_original = |it: &Object| !it.is("Ready") && it.condition("Ready").message.contains(original);
+    machine.infra.until(&format!("names {original}"), names_original).await
 }
 
 #[tokio::test]
-async fn a_copy_of_a_machine_is_refused_and_goes_without_touching_the_vm() -> Result<()> {
-    watchful()
+async fn a_copy_of_a_machine_is_refused_and_is_deleted_without_touching_the_vm() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (original, vm) = running(vsphere, &cluster, "worker").await?;
@@ -44,13 +44,13 @@ async fn a_copy_of_a_machine_is_refused_and_goes_without_touching_the_vm() -> Re
 
 #[tokio::test]
 async fn a_copy_is_refused_even_when_the_original_is_in_another_management_cluster() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (original, vm) = running(vsphere, &cluster, "worker").await?;
             let (infra, mut object) =
                 (original.infra.get().await?, vsphere.vsphere_vm(&original).get().await?.as_restored());
-            lose(vsphere, &original).await?;
+            orphan_vm(vsphere, &original).await?;
             let before = changes_to(vsphere, &vm);
 
             let by_spec = copy(vsphere, &cluster, "copy", json!({"spec": infra["spec"]})).await?;
@@ -69,7 +69,7 @@ async fn a_copy_is_refused_even_when_the_original_is_in_another_management_clust
 
 #[tokio::test]
 async fn a_copy_without_the_provider_id_gets_a_vm_of_its_own() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (original, _) = running(vsphere, &cluster, "worker").await?;
@@ -88,11 +88,11 @@ async fn a_copy_without_the_provider_id_gets_a_vm_of_its_own() -> Result<()> {
 
 #[tokio::test]
 async fn two_management_clusters_with_one_name_folder_and_bootstrap_data_share_no_vm() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (first, vm) = running(vsphere, &cluster, "worker").await?;
-            lose(vsphere, &first).await?;
+            orphan_vm(vsphere, &first).await?;
             let before = changes_to(vsphere, &vm);
 
             let second = vsphere.machine(&cluster, "worker").create().await?;
@@ -106,8 +106,8 @@ async fn two_management_clusters_with_one_name_folder_and_bootstrap_data_share_n
 }
 
 #[tokio::test]
-async fn a_replica_is_left_alone_when_the_original_goes_with_its_vspherevm() -> Result<()> {
-    watchful()
+async fn a_replica_is_left_alone_when_the_original_is_deleted_with_its_vspherevm() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, vm) = running(vsphere, &cluster, "worker").await?;
@@ -128,8 +128,8 @@ async fn a_replica_is_left_alone_when_the_original_goes_with_its_vspherevm() -> 
         .await
 }
 
-/// Leaves the VM running, with no object here that knows of it.
-async fn lose(vsphere: &Vsphere, machine: &Machine) -> Result<()> {
+/// Removes the machine's objects behind the controller's back, and leaves its VM running.
+async fn orphan_vm(vsphere: &Vsphere, machine: &Machine) -> Result<()> {
     vsphere.controller.kill().await?;
     for object in [&vsphere.vsphere_vm(machine), &machine.infra, &machine.bootstrap, &machine.core] {
         object.force_out().await?;

@@ -11,15 +11,15 @@ use keelson_harness::capi::Machine;
 use keelson_harness::witness::until_passes;
 use tokio::time::sleep;
 
-use super::{INTENT, clones, cloning, rename, running, until_ready, vm_names, watchful};
+use super::{INTENT, clones, cloning, exposing_duplicates, rename, running, until_ready, vm_names};
 
 const SETTLE_TIME: Duration = Duration::from_millis(500);
 
 fn scenario() -> Scenario {
-    watchful().flag("--create-settle-time", &format!("{}ms", SETTLE_TIME.as_millis()))
+    exposing_duplicates().flag("--create-settle-time", &format!("{}ms", SETTLE_TIME.as_millis()))
 }
 
-/// Two machines whose clones are running. The second never heard of its task.
+/// Two machines whose clones are running. The reply to the second clone request was lost.
 async fn mid_clone(vsphere: &Vsphere) -> Result<([Machine; 2], HeldTasks)> {
     let cluster = vsphere.ready_cluster("alpha").await?;
     let tasks = vsphere.vcenter.hold_tasks(Calls::to(Method::CloneVm));
@@ -34,7 +34,7 @@ async fn mid_clone(vsphere: &Vsphere) -> Result<([Machine; 2], HeldTasks)> {
     Ok(([recorded, unheard], tasks))
 }
 
-/// Lets the settle time run out, and each VSphereVM have a pass after that.
+/// Waits until the settle time has passed, and each VSphereVM has had a pass after that.
 async fn outlast_the_settle_time(vsphere: &Vsphere, machines: &[Machine; 2]) -> Result<()> {
     let objects = machines.each_ref().map(|machine| vsphere.vsphere_vm(machine));
     until_passes(vsphere, &objects.each_ref(), 1).await?;
@@ -134,9 +134,10 @@ async fn a_kill_after_any_change_ends_where_an_undisturbed_run_ends() -> Result<
     scenario()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
-            let steps =
+            let methods =
                 [Method::CloneVm, Method::ReconfigVm, Method::PowerOnVm, Method::PowerOffVm, Method::Destroy];
-            let replies = steps.map(|method| vsphere.vcenter.inject(Calls::to(method).times(1).hold_reply()));
+            let replies =
+                methods.map(|method| vsphere.vcenter.inject(Calls::to(method).times(1).hold_reply()));
             let kills = async {
                 for reply in &replies {
                     reply.wait_for_hits(1).await?;
@@ -151,7 +152,7 @@ async fn a_kill_after_any_change_ends_where_an_undisturbed_run_ends() -> Result<
             tokio::try_join!(kills, life)?;
 
             let changes: Vec<_> = vsphere.vcenter.changes().iter().map(|call| call.method).collect();
-            assert_eq!((changes, vm_names(vsphere).await?), (steps.to_vec(), vec![]));
+            assert_eq!((changes, vm_names(vsphere).await?), (methods.to_vec(), vec![]));
             Ok(())
         })
         .await

@@ -1,4 +1,4 @@
-//! Destroying a VM whatever else is gone, and what follows it.
+//! Destroying a VM when other objects are already gone, and deleting its Node.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::{changes_to, running, until_ready, until_shown, vm_names};
 
 #[tokio::test]
-async fn the_vm_goes_whichever_object_is_deleted_first() -> Result<()> {
+async fn the_vm_is_destroyed_whichever_object_is_deleted_first() -> Result<()> {
     scenario(async |vsphere| {
         for first in ["machine", "secret", "cluster", "vspherecluster", "vspherevm", "foreground"] {
             let cluster = vsphere.ready_cluster(first).await?;
@@ -154,7 +154,7 @@ async fn a_destroy_that_fails_or_is_forgotten_keeps_the_finalizer() -> Result<()
 }
 
 #[tokio::test]
-async fn the_node_goes_after_its_vm_unless_it_is_anothers_or_out_of_reach() -> Result<()> {
+async fn the_node_is_deleted_after_its_vm_unless_it_is_foreign_or_unreachable() -> Result<()> {
     scenario(async |vsphere| {
         let cluster = vsphere.ready_cluster("alpha").await?;
         // Nodes have no namespace.

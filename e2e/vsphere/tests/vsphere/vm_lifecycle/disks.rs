@@ -70,7 +70,7 @@ async fn a_vm_is_not_destroyed_while_a_volume_cannot_be_detached() -> Result<()>
 }
 
 #[tokio::test]
-async fn what_the_clone_made_goes_with_the_vm_even_an_independent_disk() -> Result<()> {
+async fn every_cloned_disk_is_destroyed_with_the_vm_even_an_independent_one() -> Result<()> {
     scenario(async |vsphere| {
         let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
         let template = vcenter.add_vm(&VmSeed::named("scratch")).await?.id;

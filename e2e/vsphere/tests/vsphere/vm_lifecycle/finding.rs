@@ -4,13 +4,13 @@ use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{Calls, Method, Outcome, VmSeed, Xml};
 
 use super::{
-    PROVISIONED, another_pass, changes_to, clones, cloning, reconfigure, remove_by_hand, rename, running,
-    until_error, until_ready, until_shown, vm_names, watchful,
+    PROVISIONED, another_pass, changes_to, clones, cloning, exposing_duplicates, reconfigure, remove_by_hand,
+    rename, running, until_error, until_ready, until_shown, vm_names,
 };
 
 #[tokio::test]
-async fn a_strangers_vm_of_the_same_name_is_reported_and_never_touched() -> Result<()> {
-    watchful()
+async fn a_foreign_vm_of_the_same_name_is_reported_and_never_touched() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let mut machines = Vec::new();
@@ -31,14 +31,14 @@ async fn a_strangers_vm_of_the_same_name_is_reported_and_never_touched() -> Resu
                 .await?;
             assert_eq!(vsphere.vcenter.changes().len(), 0);
 
-            let stranger = vsphere.vm_of(&machines[1]).await?;
+            let foreign = vsphere.vm_of(&machines[1]).await?;
             // vcsim would give a clone in the same directory the same BIOS UUID.
-            reconfigure(vsphere, &stranger, "uuid", "42000000-0000-4000-8000-000000000001").await?;
-            rename(vsphere, &stranger.id, "renamed").await?;
-            assert_ne!(until_ready(vsphere, &machines[1]).await?.id, stranger.id);
+            reconfigure(vsphere, &foreign, "uuid", "42000000-0000-4000-8000-000000000001").await?;
+            rename(vsphere, &foreign.id, "renamed").await?;
+            assert_ne!(until_ready(vsphere, &machines[1]).await?.id, foreign.id);
             machines[1].delete().await?;
             assert_eq!(vm_names(vsphere).await?, ["bare", "renamed"]);
-            assert_eq!(changes_to(vsphere, &stranger), []);
+            assert_eq!(changes_to(vsphere, &foreign), []);
             Ok(())
         })
         .await
@@ -46,7 +46,7 @@ async fn a_strangers_vm_of_the_same_name_is_reported_and_never_touched() -> Resu
 
 #[tokio::test]
 async fn a_clone_that_lacks_its_instance_uuid_is_known_by_its_task_or_by_its_mark() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             for (number, proof) in ["task", "mark"].into_iter().enumerate() {
@@ -83,7 +83,7 @@ async fn a_clone_that_lacks_its_instance_uuid_is_known_by_its_task_or_by_its_mar
 
 #[tokio::test]
 async fn a_hidden_vm_is_a_condition_and_is_never_cloned_again() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, vm) = running(vsphere, &cluster, "worker").await?;
@@ -105,7 +105,7 @@ async fn a_hidden_vm_is_a_condition_and_is_never_cloned_again() -> Result<()> {
 
 #[tokio::test]
 async fn a_search_that_fails_is_not_taken_for_absence() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (old, _) = running(vsphere, &cluster, "old").await?;
@@ -118,7 +118,7 @@ async fn a_search_that_fails_is_not_taken_for_absence() -> Result<()> {
             for machine in [&new, &old] {
                 until_shown(vsphere, machine, "The index is being rebuilt.").await?;
             }
-            // The VM that is recorded goes at once, but only a search shows that it had no duplicate.
+            // The recorded VM is destroyed at once, but only a search can show that it had no duplicate.
             assert_eq!((vm_names(vsphere).await?.len(), old.infra.find().await?.is_some()), (0, true));
             outage.clear();
             until_ready(vsphere, &new).await?;
@@ -131,7 +131,7 @@ async fn a_search_that_fails_is_not_taken_for_absence() -> Result<()> {
 
 #[tokio::test]
 async fn a_renamed_vm_stays_ours_and_a_replica_with_its_bios_uuid_does_not_become_so() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, vm) = running(vsphere, &cluster, "worker").await?;
@@ -156,7 +156,7 @@ async fn a_renamed_vm_stays_ours_and_a_replica_with_its_bios_uuid_does_not_becom
 
 #[tokio::test]
 async fn a_vm_that_was_made_a_template_is_not_destroyed() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, vm) = running(vsphere, &cluster, "worker").await?;

@@ -1,4 +1,4 @@
-//! A fleet that the last release built.
+//! A fleet that the previous Keelson release built.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::Scenario;
@@ -45,7 +45,7 @@ async fn its_machines_get_their_records_with_no_change_in_vcenter() -> Result<()
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
-async fn a_copy_that_it_took_for_ready_is_refused_and_goes_without_the_vm() -> Result<()> {
+async fn a_copy_that_it_marked_ready_is_refused_and_its_deletion_keeps_the_vm() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |vsphere| {
@@ -60,7 +60,7 @@ async fn a_copy_that_it_took_for_ready_is_refused_and_goes_without_the_vm() -> R
             vsphere.controller.start().await?;
 
             copy.infra
-                .until("names its rival", |it| it.condition("Ready").message.contains("/worker"))
+                .until("names the original", |it| it.condition("Ready").message.contains("/worker"))
                 .await?;
             copy.delete().await?;
             assert!(vsphere.vcenter.vm(&vm.id).await?.is_on());

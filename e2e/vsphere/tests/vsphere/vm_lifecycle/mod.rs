@@ -1,4 +1,4 @@
-//! Scenarios for finding, cloning and destroying VMs, and the steps that they share.
+//! Scenarios for finding, cloning and destroying VMs, and the helpers that they share.
 
 mod absence;
 mod cloning;
@@ -28,13 +28,14 @@ const PROVISIONED: &str = "VirtualMachineProvisioned";
 const INTENT: &str = "keelson/create-intent";
 const RECORD: &str = "keelson/vm";
 const DENIED: &str = "Permission was denied.";
-/// That of the fixture.
+/// The fixture's `--create-settle-time`.
 const SETTLE_TIME: Duration = Duration::from_secs(2);
 /// A wait that no scenario outlasts.
 const FOR_EVER: &str = "1h";
 
-/// A second clone succeeds, and so shows. Every object has a pass twice a second.
-fn watchful() -> Scenario {
+/// Allows duplicate names, so that a second clone succeeds and is noticed. Every object is resynced twice a
+/// second.
+fn exposing_duplicates() -> Scenario {
     let settings = Settings { allow_duplicate_names: true, ..Settings::default() };
     Scenario::default().settings(settings).flag("--sync-period", "500ms")
 }
@@ -46,7 +47,7 @@ async fn running(vsphere: &Vsphere, cluster: &Cluster, name: &str) -> Result<(Ma
     Ok((machine, vm))
 }
 
-/// Waits until the machine is ready, and returns the one VM of its name, which it must name.
+/// Waits until the machine is ready, and returns its VM. Checks that the provider ID names that VM.
 async fn until_ready(vsphere: &Vsphere, machine: &Machine) -> Result<Vm> {
     let infra = machine.infra.until_true("Ready").await?;
     let vm = vsphere.vm_of(machine).await?;
@@ -68,7 +69,8 @@ async fn until_error(object: &Handle, text: &str) -> Result<Object> {
         .await
 }
 
-/// Waits for the end of a pass that began after this call: what has not happened by then was not due.
+/// Waits for the end of a pass that began after this call. A scenario can then assert that something did not
+/// happen.
 async fn another_pass(vsphere: &Vsphere, object: &Handle) -> Result<Object> {
     until_passes(vsphere, &[object], 2).await?;
     object.get().await
@@ -79,12 +81,12 @@ fn cloning(name: &str) -> Calls {
     Calls::to(Method::CloneVm).containing(name)
 }
 
-/// How many clones of this name were asked for.
+/// The number of clone requests for this name.
 fn clones(vsphere: &Vsphere, name: &str) -> usize {
     vsphere.vcenter.calls_to(Method::CloneVm).iter().filter(|call| call.xml.text("name") == name).count()
 }
 
-/// What was asked of a VM, in order.
+/// The mutating calls on a VM, in order.
 fn changes_to(vsphere: &Vsphere, vm: &Vm) -> Vec<Method> {
     let changes = vsphere.vcenter.changes();
     changes.iter().filter(|call| call.this() == vm.id).map(|call: &Call| call.method).collect()

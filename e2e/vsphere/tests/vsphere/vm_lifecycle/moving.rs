@@ -1,4 +1,4 @@
-//! Pausing, and the steps of `clusterctl move`.
+//! Pausing, and `clusterctl move`.
 
 use anyhow::Result;
 use keelson_e2e_vsphere::Vsphere;
@@ -7,14 +7,14 @@ use keelson_harness::capi::{Cluster, Machine};
 use keelson_harness::{Object, merge};
 use serde_json::{Value, json};
 
-use super::{annotated, another_pass, clones, cloning, running, until_ready, vm_names, watchful};
+use super::{annotated, another_pass, clones, cloning, exposing_duplicates, running, until_ready, vm_names};
 
 const PAUSED: &str = "cluster.x-k8s.io/paused";
 const FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
 
 #[tokio::test]
 async fn each_kind_of_pause_holds_provisioning_and_deletion_until_it_ends() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             for name in ["by-cluster", "by-itself"] {
@@ -51,7 +51,7 @@ async fn each_kind_of_pause_holds_provisioning_and_deletion_until_it_ends() -> R
 
 #[tokio::test]
 async fn a_paused_machine_keeps_its_vm_until_the_pause_ends() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, _) = running(vsphere, &cluster, "worker").await?;
@@ -71,7 +71,7 @@ async fn a_paused_machine_keeps_its_vm_until_the_pause_ends() -> Result<()> {
 
 #[tokio::test]
 async fn an_object_deleted_for_a_move_leaves_its_vm_running() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, _) = running(vsphere, &cluster, "worker").await?;
@@ -92,7 +92,7 @@ async fn an_object_deleted_for_a_move_leaves_its_vm_running() -> Result<()> {
 
 #[tokio::test]
 async fn a_moved_machine_finds_its_vm_and_changes_nothing() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             for (name, lost) in [("whole", json!({})), ("bare", json!({"spec": {"biosUUID": null}}))] {
@@ -118,7 +118,7 @@ async fn a_moved_machine_finds_its_vm_and_changes_nothing() -> Result<()> {
 
 #[tokio::test]
 async fn a_machine_moved_during_its_clone_goes_on_with_that_vm() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", "1ms")
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;

@@ -11,14 +11,14 @@ use serde_json::{Value, json};
 
 use super::{
     DENIED, PROVISIONED, RECORD, SETTLE_TIME, annotated, another_pass, changes_to, clones, deny_reads,
-    remove_by_hand, replicate, running, until_ready, until_shown, vm_names, watchful,
+    exposing_duplicates, remove_by_hand, replicate, running, until_ready, until_shown, vm_names,
 };
 
 async fn back_up(vsphere: &Vsphere, machine: &Machine) -> Result<Backup> {
     Backup::of(&[&machine.infra, &vsphere.vsphere_vm(machine)]).await
 }
 
-/// Stops the controller, and makes the objects as the Go controller keeps them.
+/// Stops the controller, and removes the records, so that the objects look like the Go controller's.
 async fn remove_records(vsphere: &Vsphere, machine: &Machine) -> Result<()> {
     vsphere.controller.kill().await?;
     for object in [&machine.infra, &vsphere.vsphere_vm(machine)] {
@@ -29,7 +29,7 @@ async fn remove_records(vsphere: &Vsphere, machine: &Machine) -> Result<()> {
     Ok(())
 }
 
-/// The controller must be stopped, and is started.
+/// Restores the backup and starts the controller, which must have been stopped.
 async fn restore(vsphere: &Vsphere, machine: &Machine, backup: &Backup) -> Result<()> {
     backup.restore(&vsphere.api).await?;
     set_controller(&machine.infra, &machine.core).await?;
@@ -38,7 +38,7 @@ async fn restore(vsphere: &Vsphere, machine: &Machine, backup: &Backup) -> Resul
 
 #[tokio::test]
 async fn a_restored_machine_takes_its_vm_back_untouched_and_not_its_replica() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             for name in ["recorded", "of-go"] {
@@ -75,7 +75,7 @@ async fn a_restored_machine_takes_its_vm_back_untouched_and_not_its_replica() ->
 
 #[tokio::test]
 async fn a_backup_from_before_the_clone_still_finds_the_vm() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let devices = |device: Value| json!({"network": {"devices": [device]}});
@@ -100,8 +100,8 @@ async fn a_backup_from_before_the_clone_still_finds_the_vm() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_machine_that_is_deleted_while_its_restore_is_paused_takes_its_vm_along() -> Result<()> {
-    watchful()
+async fn a_machine_that_is_deleted_while_its_restore_is_paused_destroys_its_vm() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             for name in ["recorded", "of-go", "without-vspherevm"] {
@@ -132,8 +132,8 @@ async fn a_machine_that_is_deleted_while_its_restore_is_paused_takes_its_vm_alon
 }
 
 #[tokio::test]
-async fn an_address_claim_that_lost_its_owner_still_goes_with_its_vm() -> Result<()> {
-    watchful()
+async fn an_address_claim_that_lost_its_owner_is_still_deleted_with_its_vm() -> Result<()> {
+    exposing_duplicates()
         .run(async |vsphere| {
             let (cluster, pool) = (vsphere.ready_cluster("alpha").await?, vsphere.ip_pool("nodes").serving());
             let device = json!({"networkName": NETWORK, "addressesFromPools": [pool.reference()]});
@@ -155,7 +155,7 @@ async fn an_address_claim_that_lost_its_owner_still_goes_with_its_vm() -> Result
 
 #[tokio::test]
 async fn a_restored_machine_whose_vm_the_account_cannot_see_is_held() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .flag("--create-settle-time", "1ms")
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
@@ -180,7 +180,7 @@ async fn a_restored_machine_whose_vm_the_account_cannot_see_is_held() -> Result<
 
 #[tokio::test]
 async fn with_no_record_a_vm_is_gone_only_after_two_searches_of_a_folder_that_can_be_seen() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let folder = vsphere.vcenter.add_folder("/DC0/vm/nodes").await?;

@@ -24,8 +24,7 @@ async fn running_in_mode(
     Ok((machine, vm))
 }
 
-/// What was asked of the VM since it was powered on.
-fn ending(vsphere: &Vsphere, vm: &Vm) -> Vec<Method> {
+fn calls_since_power_on(vsphere: &Vsphere, vm: &Vm) -> Vec<Method> {
     changes_to(vsphere, vm).into_iter().skip_while(|method| *method != Method::PowerOnVm).skip(1).collect()
 }
 
@@ -57,7 +56,7 @@ async fn a_guest_is_asked_only_if_the_mode_says_so_and_it_can_be() -> Result<()>
 
             machine.delete().await?;
 
-            assert_eq!(ending(vsphere, &vm), [stop, Destroy], "{name}");
+            assert_eq!(calls_since_power_on(vsphere, &vm), [stop, Destroy], "{name}");
         }
         assert_eq!(vsphere.vcenter.vms().await?.len(), 0);
         Ok(())
@@ -77,11 +76,11 @@ async fn try_soft_waits_five_minutes_by_default_and_asks_once() -> Result<()> {
 
         restart_after(vsphere, &object, 2).await?;
         another_pass(vsphere, &object).await?;
-        assert_eq!(ending(vsphere, &vm), [ShutdownGuest]);
+        assert_eq!(calls_since_power_on(vsphere, &vm), [ShutdownGuest]);
 
         restart_after(vsphere, &object, 5).await?;
         machine.infra.until_gone().await?;
-        assert_eq!(ending(vsphere, &vm), [ShutdownGuest, PowerOffVm, Destroy]);
+        assert_eq!(calls_since_power_on(vsphere, &vm), [ShutdownGuest, PowerOffVm, Destroy]);
         Ok(())
     })
     .await
@@ -100,7 +99,7 @@ async fn soft_waits_for_tools_and_the_guest_until_the_machines_mode_is_changed()
         object.until_reason(SOFT, "Failed").await?;
         restart_after(vsphere, &object, 60).await?;
         another_pass(vsphere, &object).await?;
-        assert_eq!(ending(vsphere, &vm), []);
+        assert_eq!(calls_since_power_on(vsphere, &vm), []);
 
         // The hour without Tools does not count against the guest's time.
         vsphere.vcenter.configure(|settings| settings.guests_ignore_shutdown = true);
@@ -109,11 +108,11 @@ async fn soft_waits_for_tools_and_the_guest_until_the_machines_mode_is_changed()
         machine.infra.patch(json!({"spec": {"powerOffMode": "trySoft"}})).await?;
         object.until("has the new mode", |it| it.text("/spec/powerOffMode") == "trySoft").await?;
         another_pass(vsphere, &object).await?;
-        assert_eq!(ending(vsphere, &vm), [ShutdownGuest]);
+        assert_eq!(calls_since_power_on(vsphere, &vm), [ShutdownGuest]);
 
         machine.infra.patch(json!({"spec": {"powerOffMode": "hard"}})).await?;
         machine.infra.until_gone().await?;
-        assert_eq!(ending(vsphere, &vm), [ShutdownGuest, PowerOffVm, Destroy]);
+        assert_eq!(calls_since_power_on(vsphere, &vm), [ShutdownGuest, PowerOffVm, Destroy]);
         Ok(())
     })
     .await
@@ -128,7 +127,7 @@ async fn try_soft_forces_a_guest_whose_tools_do_not_answer() -> Result<()> {
 
         machine.delete().await?;
 
-        assert_eq!(ending(vsphere, &vm), [ShutdownGuest, PowerOffVm, Destroy]);
+        assert_eq!(calls_since_power_on(vsphere, &vm), [ShutdownGuest, PowerOffVm, Destroy]);
         Ok(())
     })
     .await

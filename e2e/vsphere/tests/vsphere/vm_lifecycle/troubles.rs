@@ -1,4 +1,4 @@
-//! What is wrong shows on the objects, heals by itself, and holds up nobody else.
+//! A problem is reported on the objects, clears when its cause is fixed, and delays no other machine.
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
@@ -9,7 +9,7 @@ use keelson_e2e_vsphere::{Scenario, scenario};
 use keelson_harness::Kind;
 use serde_json::json;
 
-use super::{FOR_EVER, PROVISIONED, another_pass, running, until_ready, until_shown, watchful};
+use super::{FOR_EVER, PROVISIONED, another_pass, exposing_duplicates, running, until_ready, until_shown};
 
 #[tokio::test]
 async fn a_wrong_password_or_thumbprint_or_a_dead_vcenter_shows_and_heals() -> Result<()> {
@@ -95,7 +95,7 @@ async fn an_unknown_template_network_or_datastore_shows_and_heals() -> Result<()
 #[tokio::test]
 async fn a_vcenter_that_hangs_delays_no_machine_on_another() -> Result<()> {
     let scenario = Scenario::default().flag("--vspherevm-concurrency", "2");
-    // No call gives up, so a worker that is stuck stays stuck.
+    // No call times out, so a blocked worker stays blocked.
     scenario
         .flag("--vcenter-timeout", FOR_EVER)
         .flag("--reconcile-timeout", FOR_EVER)
@@ -123,7 +123,7 @@ async fn a_vcenter_that_hangs_delays_no_machine_on_another() -> Result<()> {
 
 #[tokio::test]
 async fn a_running_machine_stays_ready_through_an_outage_of_vcenter() -> Result<()> {
-    watchful()
+    exposing_duplicates()
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, _) = running(vsphere, &cluster, "worker").await?;
@@ -136,7 +136,7 @@ async fn a_running_machine_stays_ready_through_an_outage_of_vcenter() -> Result<
             vsphere.vcenter.set_presence(Presence::Up).await?;
             object.until_true("Ready").await?;
 
-            // It was not even written.
+            // The machine was not written at all.
             assert_eq!(machine.infra.get().await?, before);
             Ok(())
         })
