@@ -39,7 +39,7 @@ impl Page {
         Self { is_coloured, text: String::new() }
     }
 
-    /// Adds a line. AnyController characters are replaced, so that text from a cloud cannot forge a line or send
+    /// Adds a line. Control characters are replaced, so that text from a cloud cannot forge a line or send
     /// escape sequences.
     pub fn line(&mut self, style: Style, line: &str) {
         let style = if self.is_coloured { style } else { Style::new() };
