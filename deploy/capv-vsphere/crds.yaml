@@ -60,7 +60,9 @@ spec:
                 description: The namespaces whose clusters may use the identity. Without it, none may.
                 properties:
                   selector:
-                    description: Selects namespaces by their labels. Empty or absent, it selects all.
+                    description: >-
+                      Selects namespaces by their labels. An empty or absent selector selects all
+                      namespaces.
                     properties:
                       matchExpressions:
                         description: Tests on labels that must all pass.
@@ -95,7 +97,7 @@ spec:
               secretName:
                 description: >-
                   A Secret in the controller's namespace, with the keys username and password. It
-                  outlives the identity.
+                  is kept when the identity is deleted.
                 maxLength: 253
                 minLength: 1
                 type: string
@@ -107,7 +109,9 @@ spec:
             minProperties: 1
             properties:
               conditions:
-                description: Available, Paused, and Synced, which holds the error of the last pass.
+                description: >-
+                  The conditions Available, Paused and Synced. Synced holds the error of the last
+                  reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -156,13 +160,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields that go away with older API versions.
+                description: Fields that will be removed together with the older API versions.
                 properties:
                   v1beta1:
                     description: Status fields of v1beta1.
                     properties:
                       conditions:
-                        description: Conditions of the older style.
+                        description: The conditions in their v1beta1 form.
                         items:
                           properties:
                             lastTransitionTime:
@@ -170,7 +174,7 @@ spec:
                               format: date-time
                               type: string
                             message:
-                              description: The cause, for people.
+                              description: A human-readable message.
                               maxLength: 10240
                               minLength: 1
                               type: string
@@ -187,7 +191,7 @@ spec:
                               description: True, False or Unknown.
                               type: string
                             type:
-                              description: What was observed, in CamelCase.
+                              description: The type of the condition, in CamelCase.
                               maxLength: 256
                               minLength: 1
                               type: string
@@ -241,7 +245,9 @@ spec:
                 description: The namespaces whose clusters may use the identity. Without it, none may.
                 properties:
                   selector:
-                    description: Selects namespaces by their labels. Empty or absent, it selects all.
+                    description: >-
+                      Selects namespaces by their labels. An empty or absent selector selects all
+                      namespaces.
                     properties:
                       matchExpressions:
                         description: Tests on labels that must all pass.
@@ -276,7 +282,7 @@ spec:
               secretName:
                 description: >-
                   A Secret in the controller's namespace, with the keys username and password. It
-                  outlives the identity.
+                  is kept when the identity is deleted.
                 maxLength: 253
                 type: string
             required: []
@@ -285,7 +291,7 @@ spec:
             description: What the controller has observed.
             properties:
               conditions:
-                description: Conditions of the older style.
+                description: The conditions in their v1beta1 form.
                 items:
                   properties:
                     lastTransitionTime:
@@ -293,7 +299,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable message.
                       maxLength: 10240
                       type: string
                     reason:
@@ -308,7 +314,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What was observed, in CamelCase.
+                      description: The type of the condition, in CamelCase.
                       maxLength: 256
                       type: string
                   required:
@@ -324,7 +330,9 @@ spec:
                 description: Status fields of v1beta2.
                 properties:
                   conditions:
-                    description: Available, Paused, and Synced, which holds the error of the last pass.
+                    description: >-
+                      The conditions Available, Paused and Synced. Synced holds the error of the last
+                      reconcile.
                     items:
                       description: One observation about the object.
                       properties:
@@ -497,13 +505,13 @@ spec:
                 type: object
               disableClusterModule:
                 description: >-
-                  Makes no cluster modules for this cluster, even with the NodeAntiAffinity
-                  feature on.
+                  Turns off cluster modules for this cluster, even if the feature gate
+                  NodeAntiAffinity is on.
                 type: boolean
               failureDomainSelector:
                 description: >-
-                  The VSphereDeploymentZones to offer as failure domains. An empty selector takes
-                  all zones of the server; no selector takes none.
+                  The VSphereDeploymentZones to offer as failure domains. An empty selector
+                  selects all zones of the server. Without a selector, no zone is offered.
                 properties:
                   matchExpressions:
                     description: Tests on labels that must all pass.
@@ -535,13 +543,15 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               identityRef:
-                description: The credentials for the vCenter. Without it, those of the controller are used.
+                description: >-
+                  The credentials for the vCenter. The default is the controller's credentials
+                  file.
                 properties:
                   kind:
                     description: >-
-                      Secret, for one in the cluster's namespace with the keys username and password,
-                      or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
-                      the Cluster's name or its cluster-name label.
+                      Secret or VSphereClusterIdentity. A Secret must be in the cluster's namespace,
+                      and have the keys username and password. It is deleted with the cluster only if
+                      it has the Cluster's name or its cluster-name label.
                     enum:
                     - VSphereClusterIdentity
                     - Secret
@@ -577,8 +587,9 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady,
-                  ThumbprintCanonical, Paused, and Synced, which holds the error of the last pass.
+                  The conditions Ready, VCenterAvailable, FailureDomainsReady,
+                  ClusterModulesReady, ThumbprintCanonical, Paused and Synced. Synced holds the error of the last
+                  reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -627,13 +638,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields that go away with older API versions.
+                description: Fields that will be removed together with the older API versions.
                 properties:
                   v1beta1:
                     description: Status fields of v1beta1.
                     properties:
                       conditions:
-                        description: Conditions of the older style.
+                        description: The conditions in their v1beta1 form.
                         items:
                           properties:
                             lastTransitionTime:
@@ -641,7 +652,7 @@ spec:
                               format: date-time
                               type: string
                             message:
-                              description: The cause, for people.
+                              description: A human-readable message.
                               maxLength: 10240
                               minLength: 1
                               type: string
@@ -658,7 +669,7 @@ spec:
                               description: True, False or Unknown.
                               type: string
                             type:
-                              description: What was observed, in CamelCase.
+                              description: The type of the condition, in CamelCase.
                               maxLength: 256
                               minLength: 1
                               type: string
@@ -677,7 +688,7 @@ spec:
                     attributes:
                       additionalProperties:
                         type: string
-                      description: Free-form facts about the zone.
+                      description: Free-form attributes of the zone.
                       type: object
                     controlPlane:
                       description: Whether control-plane machines may be placed here.
@@ -697,7 +708,7 @@ spec:
                 - name
                 x-kubernetes-list-type: map
               initialization:
-                description: Milestones that Cluster API waits for.
+                description: The initialization state that Cluster API waits for.
                 minProperties: 1
                 properties:
                   provisioned:
@@ -802,13 +813,13 @@ spec:
                 type: object
               disableClusterModule:
                 description: >-
-                  Makes no cluster modules for this cluster, even with the NodeAntiAffinity
-                  feature on.
+                  Turns off cluster modules for this cluster, even if the feature gate
+                  NodeAntiAffinity is on.
                 type: boolean
               failureDomainSelector:
                 description: >-
-                  The VSphereDeploymentZones to offer as failure domains. An empty selector takes
-                  all zones of the server; no selector takes none.
+                  The VSphereDeploymentZones to offer as failure domains. An empty selector
+                  selects all zones of the server. Without a selector, no zone is offered.
                 properties:
                   matchExpressions:
                     description: Tests on labels that must all pass.
@@ -840,13 +851,15 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               identityRef:
-                description: The credentials for the vCenter. Without it, those of the controller are used.
+                description: >-
+                  The credentials for the vCenter. The default is the controller's credentials
+                  file.
                 properties:
                   kind:
                     description: >-
-                      Secret, for one in the cluster's namespace with the keys username and password,
-                      or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
-                      the Cluster's name or its cluster-name label.
+                      Secret or VSphereClusterIdentity. A Secret must be in the cluster's namespace,
+                      and have the keys username and password. It is deleted with the cluster only if
+                      it has the Cluster's name or its cluster-name label.
                     enum:
                     - VSphereClusterIdentity
                     - Secret
@@ -876,7 +889,7 @@ spec:
             description: What the controller has observed.
             properties:
               conditions:
-                description: Conditions of the older style.
+                description: The conditions in their v1beta1 form.
                 items:
                   properties:
                     lastTransitionTime:
@@ -884,7 +897,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable message.
                       maxLength: 10240
                       type: string
                     reason:
@@ -899,7 +912,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What was observed, in CamelCase.
+                      description: The type of the condition, in CamelCase.
                       maxLength: 256
                       type: string
                   required:
@@ -914,7 +927,7 @@ spec:
                     attributes:
                       additionalProperties:
                         type: string
-                      description: Free-form facts about the zone.
+                      description: Free-form attributes of the zone.
                       type: object
                     controlPlane:
                       description: Whether control-plane machines may be placed here.
@@ -932,8 +945,9 @@ spec:
                 properties:
                   conditions:
                     description: >-
-                      Ready, VCenterAvailable, FailureDomainsReady, ClusterModulesReady,
-                      ThumbprintCanonical, Paused, and Synced, which holds the error of the last pass.
+                      The conditions Ready, VCenterAvailable, FailureDomainsReady,
+                      ClusterModulesReady, ThumbprintCanonical, Paused and Synced. Synced holds the error of the last
+                      reconcile.
                     items:
                       description: One observation about the object.
                       properties:
@@ -1034,7 +1048,7 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: The pattern for the VSphereClusters of a ClusterClass.
+        description: The template for the VSphereClusters of a ClusterClass.
         properties:
           spec:
             description: The content of the template.
@@ -1106,13 +1120,13 @@ spec:
                         type: object
                       disableClusterModule:
                         description: >-
-                          Makes no cluster modules for this cluster, even with the NodeAntiAffinity
-                          feature on.
+                          Turns off cluster modules for this cluster, even if the feature gate
+                          NodeAntiAffinity is on.
                         type: boolean
                       failureDomainSelector:
                         description: >-
-                          The VSphereDeploymentZones to offer as failure domains. An empty selector takes
-                          all zones of the server; no selector takes none.
+                          The VSphereDeploymentZones to offer as failure domains. An empty selector
+                          selects all zones of the server. Without a selector, no zone is offered.
                         properties:
                           matchExpressions:
                             description: Tests on labels that must all pass.
@@ -1144,13 +1158,15 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       identityRef:
-                        description: The credentials for the vCenter. Without it, those of the controller are used.
+                        description: >-
+                          The credentials for the vCenter. The default is the controller's credentials
+                          file.
                         properties:
                           kind:
                             description: >-
-                              Secret, for one in the cluster's namespace with the keys username and password,
-                              or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
-                              the Cluster's name or its cluster-name label.
+                              Secret or VSphereClusterIdentity. A Secret must be in the cluster's namespace,
+                              and have the keys username and password. It is deleted with the cluster only if
+                              it has the Cluster's name or its cluster-name label.
                             enum:
                             - VSphereClusterIdentity
                             - Secret
@@ -1197,7 +1213,7 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: The pattern for the VSphereClusters of a ClusterClass.
+        description: The template for the VSphereClusters of a ClusterClass.
         properties:
           spec:
             description: The content of the template.
@@ -1248,13 +1264,13 @@ spec:
                         type: object
                       disableClusterModule:
                         description: >-
-                          Makes no cluster modules for this cluster, even with the NodeAntiAffinity
-                          feature on.
+                          Turns off cluster modules for this cluster, even if the feature gate
+                          NodeAntiAffinity is on.
                         type: boolean
                       failureDomainSelector:
                         description: >-
-                          The VSphereDeploymentZones to offer as failure domains. An empty selector takes
-                          all zones of the server; no selector takes none.
+                          The VSphereDeploymentZones to offer as failure domains. An empty selector
+                          selects all zones of the server. Without a selector, no zone is offered.
                         properties:
                           matchExpressions:
                             description: Tests on labels that must all pass.
@@ -1286,13 +1302,15 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       identityRef:
-                        description: The credentials for the vCenter. Without it, those of the controller are used.
+                        description: >-
+                          The credentials for the vCenter. The default is the controller's credentials
+                          file.
                         properties:
                           kind:
                             description: >-
-                              Secret, for one in the cluster's namespace with the keys username and password,
-                              or VSphereClusterIdentity. A Secret is deleted with the cluster only if it has
-                              the Cluster's name or its cluster-name label.
+                              Secret or VSphereClusterIdentity. A Secret must be in the cluster's namespace,
+                              and have the keys username and password. It is deleted with the cluster only if
+                              it has the Cluster's name or its cluster-name label.
                             enum:
                             - VSphereClusterIdentity
                             - Secret
@@ -1388,7 +1406,7 @@ spec:
           domain.
         properties:
           spec:
-            description: A failure domain, and where in it machines go.
+            description: A failure domain, and the placement of machines within it.
             properties:
               controlPlane:
                 default: true
@@ -1400,7 +1418,9 @@ spec:
                 minLength: 1
                 type: string
               placementConstraint:
-                description: Where machines of this zone go, in place of what their own spec says.
+                description: >-
+                  The resource pool and the folder for this zone's machines. They override the
+                  machine's own.
                 minProperties: 1
                 properties:
                   folder:
@@ -1428,8 +1448,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, VCenterAvailable, PlacementConstraintReady, FailureDomainValidated,
-                  Paused, and Synced, which holds the error of the last pass.
+                  The conditions Ready, VCenterAvailable, PlacementConstraintReady,
+                  FailureDomainValidated, Paused and Synced. Synced holds the error of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -1478,13 +1498,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields that go away with older API versions.
+                description: Fields that will be removed together with the older API versions.
                 properties:
                   v1beta1:
                     description: Status fields of v1beta1.
                     properties:
                       conditions:
-                        description: Conditions of the older style.
+                        description: The conditions in their v1beta1 form.
                         items:
                           properties:
                             lastTransitionTime:
@@ -1492,7 +1512,7 @@ spec:
                               format: date-time
                               type: string
                             message:
-                              description: The cause, for people.
+                              description: A human-readable message.
                               maxLength: 10240
                               minLength: 1
                               type: string
@@ -1509,7 +1529,7 @@ spec:
                               description: True, False or Unknown.
                               type: string
                             type:
-                              description: What was observed, in CamelCase.
+                              description: The type of the condition, in CamelCase.
                               maxLength: 256
                               minLength: 1
                               type: string
@@ -1567,7 +1587,7 @@ spec:
           domain.
         properties:
           spec:
-            description: A failure domain, and where in it machines go.
+            description: A failure domain, and the placement of machines within it.
             properties:
               controlPlane:
                 default: true
@@ -1578,7 +1598,9 @@ spec:
                 maxLength: 253
                 type: string
               placementConstraint:
-                description: Where machines of this zone go, in place of what their own spec says.
+                description: >-
+                  The resource pool and the folder for this zone's machines. They override the
+                  machine's own.
                 properties:
                   folder:
                     description: The VM folder, by name, inventory path or object ID.
@@ -1599,7 +1621,7 @@ spec:
             description: What the controller has observed.
             properties:
               conditions:
-                description: Conditions of the older style.
+                description: The conditions in their v1beta1 form.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1607,7 +1629,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable message.
                       maxLength: 10240
                       type: string
                     reason:
@@ -1622,7 +1644,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What was observed, in CamelCase.
+                      description: The type of the condition, in CamelCase.
                       maxLength: 256
                       type: string
                   required:
@@ -1641,8 +1663,8 @@ spec:
                 properties:
                   conditions:
                     description: >-
-                      Ready, VCenterAvailable, PlacementConstraintReady, FailureDomainValidated,
-                      Paused, and Synced, which holds the error of the last pass.
+                      The conditions Ready, VCenterAvailable, PlacementConstraintReady,
+                      FailureDomainValidated, Paused and Synced. Synced holds the error of the last reconcile.
                     items:
                       description: One observation about the object.
                       properties:
@@ -1769,7 +1791,7 @@ spec:
                     minLength: 1
                     type: string
                   type:
-                    description: "What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group."
+                    description: "What the tag is attached to: the topology's datacenter, its compute cluster, or each host of its host group."
                     enum:
                     - Datacenter
                     - ComputeCluster
@@ -1824,7 +1846,7 @@ spec:
                     items:
                       properties:
                         addressesFromPools:
-                          description: IPAM pools, from each of which one address is claimed.
+                          description: IPAM pools. One address is claimed from each.
                           items:
                             properties:
                               apiGroup:
@@ -1990,7 +2012,7 @@ spec:
                     minLength: 1
                     type: string
                   type:
-                    description: "What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group."
+                    description: "What the tag is attached to: the topology's datacenter, its compute cluster, or each host of its host group."
                     enum:
                     - Datacenter
                     - ComputeCluster
@@ -2107,7 +2129,7 @@ spec:
                     maxLength: 1024
                     type: string
                   type:
-                    description: "What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group."
+                    description: "What the tag is attached to: the topology's datacenter, its compute cluster, or each host of its host group."
                     enum:
                     - Datacenter
                     - ComputeCluster
@@ -2157,7 +2179,7 @@ spec:
                     items:
                       properties:
                         addressesFromPools:
-                          description: IPAM pools, from each of which one address is claimed.
+                          description: IPAM pools. One address is claimed from each.
                           items:
                             properties:
                               apiGroup:
@@ -2314,7 +2336,7 @@ spec:
                     maxLength: 1024
                     type: string
                   type:
-                    description: "What bears the tag: the topology's datacenter, its compute cluster, or each host of its host group."
+                    description: "What the tag is attached to: the topology's datacenter, its compute cluster, or each host of its host group."
                     enum:
                     - Datacenter
                     - ComputeCluster
@@ -2459,12 +2481,12 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The vSphere side of a Machine. It keeps one VSphereVM, and deleting it destroys
-          that VM.
+          The vSphere side of a Machine. It owns one VSphereVM, and deleting it destroys
+          the VM.
         properties:
           spec:
             description: >-
-              The VM to make. On a VSphereMachine only providerID, network.devices and the
+              The VM to create. On a VSphereMachine only providerID, network.devices and the
               two power-off fields can be changed.
             properties:
               additionalDisksGiB:
@@ -2479,8 +2501,8 @@ spec:
                 x-kubernetes-list-type: atomic
               cloneMode:
                 description: >-
-                  linkedClone, the default, shares the disks of a snapshot, and becomes a full
-                  clone if there is none. fullClone copies the disks.
+                  linkedClone, the default, shares the disks of a snapshot. It becomes a full
+                  clone if the template has no snapshot. fullClone copies the disks.
                 enum:
                 - fullClone
                 - linkedClone
@@ -2505,7 +2527,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: Tells the disk from the others in this list.
+                      description: A name that is unique in this list.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -2533,15 +2555,15 @@ spec:
               datacenter:
                 default: "*"
                 description: >-
-                  The datacenter, by name, inventory path or object ID. "*" or nothing means the
-                  only one.
+                  The datacenter, by name, inventory path or object ID. The default, "*", means
+                  the only datacenter.
                 maxLength: 2048
                 minLength: 1
                 type: string
               datastore:
                 description: >-
-                  The datastore, by name, inventory path or object ID. The default is one that
-                  suits the storage policy, or else the only one.
+                  The datastore, by name, inventory path or object ID. The default is a datastore
+                  that is compatible with the storage policy, or else the only datastore.
                 maxLength: 2048
                 type: string
               diskGiB:
@@ -2552,7 +2574,7 @@ spec:
               folder:
                 description: >-
                   The VM folder, by name, inventory path or object ID. The default is the
-                  datacenter's own.
+                  datacenter's VM folder.
                 maxLength: 2048
                 type: string
               ftEncryptionMode:
@@ -2563,7 +2585,7 @@ spec:
                 - ftEncryptionRequired
                 type: string
               guestSoftPowerOffTimeoutSeconds:
-                description: How long trySoft waits for the guest. The default is 300.
+                description: How many seconds trySoft waits for the guest. The default is 300.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -2602,14 +2624,14 @@ spec:
                 description: Whether the guest may run a hypervisor. The default is the template's value.
                 type: boolean
               network:
-                description: The network cards and routes.
+                description: The network devices and routes.
                 properties:
                   devices:
-                    description: The network cards, in order. They replace those of the template.
+                    description: The network devices, in order. They replace the template's NICs.
                     items:
                       properties:
                         addressesFromPools:
-                          description: IPAM pools, from each of which one address is claimed.
+                          description: IPAM pools. One address is claimed from each.
                           items:
                             properties:
                               apiGroup:
@@ -2802,7 +2824,7 @@ spec:
                           x-kubernetes-list-type: atomic
                         skipIPAllocation:
                           description: >-
-                            Lets the device go without an address. Otherwise the clone waits until the
+                            Allows the device to have no address. Otherwise the clone waits until the
                             device has DHCP, ipAddrs or a pool.
                           type: boolean
                       required:
@@ -2812,7 +2834,7 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   routes:
-                    description: Static routes that belong to no one device.
+                    description: Static routes that are added to every device.
                     items:
                       properties:
                         metric:
@@ -2854,12 +2876,14 @@ spec:
                 minimum: 0.0
                 type: integer
               os:
-                description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                description: "The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15 characters."
                 maxLength: 128
                 minLength: 1
                 type: string
               pciDevices:
-                description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                description: >-
+                  PCI devices and vGPUs to add. If there are any, all of the VM's memory is
+                  reserved.
                 items:
                   properties:
                     customLabel:
@@ -2868,16 +2892,16 @@ spec:
                       minLength: 1
                       type: string
                     deviceId:
-                      description: The PCI device ID, in decimal. It goes with vendorId.
+                      description: The PCI device ID, in decimal. It requires vendorId.
                       format: int32
                       type: integer
                     vGPUProfile:
-                      description: A vGPU profile, in place of the two IDs.
+                      description: A vGPU profile. Set either this, or deviceId and vendorId.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     vendorId:
-                      description: The PCI vendor ID, in decimal. It goes with deviceId.
+                      description: The PCI vendor ID, in decimal. It requires deviceId.
                       format: int32
                       type: integer
                   type: object
@@ -2886,16 +2910,16 @@ spec:
                 x-kubernetes-list-type: atomic
               powerOffMode:
                 description: >-
-                  How the VM is stopped before it is destroyed. hard, the default, cuts the
-                  power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
-                  that fails or takes too long.
+                  How the VM is stopped before it is destroyed. hard, the default, powers it off.
+                  soft asks the guest to shut down, and waits without a timeout. trySoft asks the
+                  guest, and powers the VM off if that fails or times out.
                 enum:
                 - hard
                 - soft
                 - trySoft
                 type: string
               providerID:
-                description: The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+                description: "\"vsphere://\" followed by the VM's BIOS UUID. The controller sets it."
                 maxLength: 512
                 minLength: 1
                 type: string
@@ -2940,7 +2964,7 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                   shares:
-                    description: The VM's weight when the host is short.
+                    description: The VM's relative priority when VMs compete for the host's resources.
                     minProperties: 1
                     properties:
                       cpu:
@@ -2957,8 +2981,8 @@ spec:
                 type: object
               server:
                 description: >-
-                  The vCenter, as a host, host:port or URL. A machine's default is that of its
-                  cluster.
+                  The vCenter, as a host, host:port or URL. A machine defaults to its cluster's
+                  server.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -2989,9 +3013,9 @@ spec:
                 type: string
               thumbprint:
                 description: >-
-                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. That of the cluster is accepted too, if the server is the
-                  same.
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults
+                  to its cluster's thumbprint. The cluster's thumbprint is always accepted too, if
+                  the server is the same.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -3131,8 +3155,8 @@ spec:
                 x-kubernetes-list-type: atomic
               conditions:
                 description: >-
-                  Ready, VirtualMachineProvisioned, Paused, and Synced, which holds the error of
-                  the last pass.
+                  The conditions Ready, VirtualMachineProvisioned, Paused and Synced. Synced
+                  holds the error of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -3181,13 +3205,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields that go away with older API versions.
+                description: Fields that will be removed together with the older API versions.
                 properties:
                   v1beta1:
                     description: Status fields of v1beta1.
                     properties:
                       conditions:
-                        description: Conditions of the older style.
+                        description: The conditions in their v1beta1 form.
                         items:
                           properties:
                             lastTransitionTime:
@@ -3195,7 +3219,7 @@ spec:
                               format: date-time
                               type: string
                             message:
-                              description: The cause, for people.
+                              description: A human-readable message.
                               maxLength: 10240
                               minLength: 1
                               type: string
@@ -3212,7 +3236,7 @@ spec:
                               description: True, False or Unknown.
                               type: string
                             type:
-                              description: What was observed, in CamelCase.
+                              description: The type of the condition, in CamelCase.
                               maxLength: 256
                               minLength: 1
                               type: string
@@ -3223,17 +3247,17 @@ spec:
                           type: object
                         type: array
                       failureMessage:
-                        description: Why the machine has failed for good.
+                        description: Why the machine has failed permanently.
                         maxLength: 10240
                         minLength: 1
                         type: string
                       failureReason:
-                        description: Set if the machine has failed for good and must be replaced.
+                        description: Set if the machine has failed permanently and must be replaced.
                         type: string
                     type: object
                 type: object
               initialization:
-                description: Milestones that Cluster API waits for.
+                description: The initialization state that Cluster API waits for.
                 minProperties: 1
                 properties:
                   provisioned:
@@ -3243,11 +3267,11 @@ spec:
                     type: boolean
                 type: object
               network:
-                description: The state of each network card.
+                description: The state of each network device.
                 items:
                   properties:
                     connected:
-                      description: Whether the card is connected.
+                      description: Whether the device is connected.
                       type: boolean
                     ipAddrs:
                       description: The addresses that the guest reports for it.
@@ -3323,12 +3347,12 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          The vSphere side of a Machine. It keeps one VSphereVM, and deleting it destroys
-          that VM.
+          The vSphere side of a Machine. It owns one VSphereVM, and deleting it destroys
+          the VM.
         properties:
           spec:
             description: >-
-              The VM to make. On a VSphereMachine only providerID, network.devices and the
+              The VM to create. On a VSphereMachine only providerID, network.devices and the
               two power-off fields can be changed.
             properties:
               additionalDisksGiB:
@@ -3343,8 +3367,8 @@ spec:
                 x-kubernetes-list-type: atomic
               cloneMode:
                 description: >-
-                  linkedClone, the default, shares the disks of a snapshot, and becomes a full
-                  clone if there is none. fullClone copies the disks.
+                  linkedClone, the default, shares the disks of a snapshot. It becomes a full
+                  clone if the template has no snapshot. fullClone copies the disks.
                 maxLength: 128
                 type: string
               cryptoKeyID:
@@ -3365,7 +3389,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: Tells the disk from the others in this list.
+                      description: A name that is unique in this list.
                       maxLength: 1024
                       type: string
                     provisioningMode:
@@ -3391,14 +3415,14 @@ spec:
               datacenter:
                 default: "*"
                 description: >-
-                  The datacenter, by name, inventory path or object ID. "*" or nothing means the
-                  only one.
+                  The datacenter, by name, inventory path or object ID. The default, "*", means
+                  the only datacenter.
                 maxLength: 2048
                 type: string
               datastore:
                 description: >-
-                  The datastore, by name, inventory path or object ID. The default is one that
-                  suits the storage policy, or else the only one.
+                  The datastore, by name, inventory path or object ID. The default is a datastore
+                  that is compatible with the storage policy, or else the only datastore.
                 maxLength: 2048
                 type: string
               diskGiB:
@@ -3413,7 +3437,7 @@ spec:
               folder:
                 description: >-
                   The VM folder, by name, inventory path or object ID. The default is the
-                  datacenter's own.
+                  datacenter's VM folder.
                 maxLength: 2048
                 type: string
               ftEncryptionMode:
@@ -3459,14 +3483,14 @@ spec:
                 description: Whether the guest may run a hypervisor. The default is the template's value.
                 type: boolean
               network:
-                description: The network cards and routes.
+                description: The network devices and routes.
                 properties:
                   devices:
-                    description: The network cards, in order. They replace those of the template.
+                    description: The network devices, in order. They replace the template's NICs.
                     items:
                       properties:
                         addressesFromPools:
-                          description: IPAM pools, from each of which one address is claimed.
+                          description: IPAM pools. One address is claimed from each.
                           items:
                             properties:
                               apiGroup:
@@ -3643,7 +3667,7 @@ spec:
                           x-kubernetes-list-type: atomic
                         skipIPAllocation:
                           description: >-
-                            Lets the device go without an address. Otherwise the clone waits until the
+                            Allows the device to have no address. Otherwise the clone waits until the
                             device has DHCP, ipAddrs or a pool.
                           type: boolean
                       required:
@@ -3656,7 +3680,7 @@ spec:
                     description: It has no effect.
                     type: string
                   routes:
-                    description: Static routes that belong to no one device.
+                    description: Static routes that are added to every device.
                     items:
                       properties:
                         metric:
@@ -3693,11 +3717,13 @@ spec:
                 format: int32
                 type: integer
               os:
-                description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                description: "The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15 characters."
                 maxLength: 128
                 type: string
               pciDevices:
-                description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                description: >-
+                  PCI devices and vGPUs to add. If there are any, all of the VM's memory is
+                  reserved.
                 items:
                   properties:
                     customLabel:
@@ -3705,15 +3731,15 @@ spec:
                       maxLength: 1024
                       type: string
                     deviceId:
-                      description: The PCI device ID, in decimal. It goes with vendorId.
+                      description: The PCI device ID, in decimal. It requires vendorId.
                       format: int32
                       type: integer
                     vGPUProfile:
-                      description: A vGPU profile, in place of the two IDs.
+                      description: A vGPU profile. Set either this, or deviceId and vendorId.
                       maxLength: 1024
                       type: string
                     vendorId:
-                      description: The PCI vendor ID, in decimal. It goes with deviceId.
+                      description: The PCI vendor ID, in decimal. It requires deviceId.
                       format: int32
                       type: integer
                   type: object
@@ -3723,16 +3749,16 @@ spec:
               powerOffMode:
                 default: hard
                 description: >-
-                  How the VM is stopped before it is destroyed. hard, the default, cuts the
-                  power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
-                  that fails or takes too long.
+                  How the VM is stopped before it is destroyed. hard, the default, powers it off.
+                  soft asks the guest to shut down, and waits without a timeout. trySoft asks the
+                  guest, and powers the VM off if that fails or times out.
                 enum:
                 - hard
                 - soft
                 - trySoft
                 type: string
               providerID:
-                description: The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+                description: "\"vsphere://\" followed by the VM's BIOS UUID. The controller sets it."
                 maxLength: 512
                 type: string
               resourcePool:
@@ -3773,7 +3799,7 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                   shares:
-                    description: The VM's weight when the host is short.
+                    description: The VM's relative priority when VMs compete for the host's resources.
                     properties:
                       cpu:
                         description: Shares of CPU.
@@ -3787,8 +3813,8 @@ spec:
                 type: object
               server:
                 description: >-
-                  The vCenter, as a host, host:port or URL. A machine's default is that of its
-                  cluster.
+                  The vCenter, as a host, host:port or URL. A machine defaults to its cluster's
+                  server.
                 maxLength: 1024
                 type: string
               snapshot:
@@ -3815,9 +3841,9 @@ spec:
                 type: string
               thumbprint:
                 description: >-
-                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. That of the cluster is accepted too, if the server is the
-                  same.
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults
+                  to its cluster's thumbprint. The cluster's thumbprint is always accepted too, if
+                  the server is the same.
                 maxLength: 1024
                 type: string
             required:
@@ -3953,7 +3979,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               conditions:
-                description: Conditions of the older style.
+                description: The conditions in their v1beta1 form.
                 items:
                   properties:
                     lastTransitionTime:
@@ -3961,7 +3987,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable message.
                       maxLength: 10240
                       type: string
                     reason:
@@ -3976,7 +4002,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What was observed, in CamelCase.
+                      description: The type of the condition, in CamelCase.
                       maxLength: 256
                       type: string
                   required:
@@ -3986,18 +4012,18 @@ spec:
                   type: object
                 type: array
               failureMessage:
-                description: Why the machine has failed for good.
+                description: Why the machine has failed permanently.
                 maxLength: 10240
                 type: string
               failureReason:
-                description: Set if the machine has failed for good and must be replaced.
+                description: Set if the machine has failed permanently and must be replaced.
                 type: string
               network:
-                description: The state of each network card.
+                description: The state of each network device.
                 items:
                   properties:
                     connected:
-                      description: Whether the card is connected.
+                      description: Whether the device is connected.
                       type: boolean
                     ipAddrs:
                       description: The addresses that the guest reports for it.
@@ -4031,8 +4057,8 @@ spec:
                 properties:
                   conditions:
                     description: >-
-                      Ready, VirtualMachineProvisioned, Paused, and Synced, which holds the error of
-                      the last pass.
+                      The conditions Ready, VirtualMachineProvisioned, Paused and Synced. Synced
+                      holds the error of the last reconcile.
                     items:
                       description: One observation about the object.
                       properties:
@@ -4135,7 +4161,7 @@ spec:
     name: v1beta2
     schema:
       openAPIV3Schema:
-        description: The pattern for the VSphereMachines of a control plane or a MachineDeployment.
+        description: The template for the VSphereMachines of a control plane or a MachineDeployment.
         properties:
           spec:
             description: The content of the template.
@@ -4174,8 +4200,8 @@ spec:
                         x-kubernetes-list-type: atomic
                       cloneMode:
                         description: >-
-                          linkedClone, the default, shares the disks of a snapshot, and becomes a full
-                          clone if there is none. fullClone copies the disks.
+                          linkedClone, the default, shares the disks of a snapshot. It becomes a full
+                          clone if the template has no snapshot. fullClone copies the disks.
                         enum:
                         - fullClone
                         - linkedClone
@@ -4200,7 +4226,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: Tells the disk from the others in this list.
+                              description: A name that is unique in this list.
                               maxLength: 1024
                               minLength: 1
                               type: string
@@ -4227,15 +4253,15 @@ spec:
                         x-kubernetes-list-type: map
                       datacenter:
                         description: >-
-                          The datacenter, by name, inventory path or object ID. "*" or nothing means the
-                          only one.
+                          The datacenter, by name, inventory path or object ID. The default, "*", means
+                          the only datacenter.
                         maxLength: 2048
                         minLength: 1
                         type: string
                       datastore:
                         description: >-
-                          The datastore, by name, inventory path or object ID. The default is one that
-                          suits the storage policy, or else the only one.
+                          The datastore, by name, inventory path or object ID. The default is a datastore
+                          that is compatible with the storage policy, or else the only datastore.
                         maxLength: 2048
                         type: string
                       diskGiB:
@@ -4246,7 +4272,7 @@ spec:
                       folder:
                         description: >-
                           The VM folder, by name, inventory path or object ID. The default is the
-                          datacenter's own.
+                          datacenter's VM folder.
                         maxLength: 2048
                         type: string
                       ftEncryptionMode:
@@ -4257,7 +4283,7 @@ spec:
                         - ftEncryptionRequired
                         type: string
                       guestSoftPowerOffTimeoutSeconds:
-                        description: How long trySoft waits for the guest. The default is 300.
+                        description: How many seconds trySoft waits for the guest. The default is 300.
                         format: int32
                         minimum: 1.0
                         type: integer
@@ -4296,14 +4322,14 @@ spec:
                         description: Whether the guest may run a hypervisor. The default is the template's value.
                         type: boolean
                       network:
-                        description: The network cards and routes.
+                        description: The network devices and routes.
                         properties:
                           devices:
-                            description: The network cards, in order. They replace those of the template.
+                            description: The network devices, in order. They replace the template's NICs.
                             items:
                               properties:
                                 addressesFromPools:
-                                  description: IPAM pools, from each of which one address is claimed.
+                                  description: IPAM pools. One address is claimed from each.
                                   items:
                                     properties:
                                       apiGroup:
@@ -4496,7 +4522,7 @@ spec:
                                   x-kubernetes-list-type: atomic
                                 skipIPAllocation:
                                   description: >-
-                                    Lets the device go without an address. Otherwise the clone waits until the
+                                    Allows the device to have no address. Otherwise the clone waits until the
                                     device has DHCP, ipAddrs or a pool.
                                   type: boolean
                               required:
@@ -4506,7 +4532,7 @@ spec:
                             type: array
                             x-kubernetes-list-type: atomic
                           routes:
-                            description: Static routes that belong to no one device.
+                            description: Static routes that are added to every device.
                             items:
                               properties:
                                 metric:
@@ -4548,12 +4574,14 @@ spec:
                         minimum: 0.0
                         type: integer
                       os:
-                        description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                        description: "The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15 characters."
                         maxLength: 128
                         minLength: 1
                         type: string
                       pciDevices:
-                        description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                        description: >-
+                          PCI devices and vGPUs to add. If there are any, all of the VM's memory is
+                          reserved.
                         items:
                           properties:
                             customLabel:
@@ -4562,16 +4590,16 @@ spec:
                               minLength: 1
                               type: string
                             deviceId:
-                              description: The PCI device ID, in decimal. It goes with vendorId.
+                              description: The PCI device ID, in decimal. It requires vendorId.
                               format: int32
                               type: integer
                             vGPUProfile:
-                              description: A vGPU profile, in place of the two IDs.
+                              description: A vGPU profile. Set either this, or deviceId and vendorId.
                               maxLength: 1024
                               minLength: 1
                               type: string
                             vendorId:
-                              description: The PCI vendor ID, in decimal. It goes with deviceId.
+                              description: The PCI vendor ID, in decimal. It requires deviceId.
                               format: int32
                               type: integer
                           type: object
@@ -4580,16 +4608,16 @@ spec:
                         x-kubernetes-list-type: atomic
                       powerOffMode:
                         description: >-
-                          How the VM is stopped before it is destroyed. hard, the default, cuts the
-                          power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
-                          that fails or takes too long.
+                          How the VM is stopped before it is destroyed. hard, the default, powers it off.
+                          soft asks the guest to shut down, and waits without a timeout. trySoft asks the
+                          guest, and powers the VM off if that fails or times out.
                         enum:
                         - hard
                         - soft
                         - trySoft
                         type: string
                       providerID:
-                        description: The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+                        description: "\"vsphere://\" followed by the VM's BIOS UUID. The controller sets it."
                         maxLength: 512
                         minLength: 1
                         type: string
@@ -4634,7 +4662,7 @@ spec:
                                 x-kubernetes-int-or-string: true
                             type: object
                           shares:
-                            description: The VM's weight when the host is short.
+                            description: The VM's relative priority when VMs compete for the host's resources.
                             minProperties: 1
                             properties:
                               cpu:
@@ -4651,8 +4679,8 @@ spec:
                         type: object
                       server:
                         description: >-
-                          The vCenter, as a host, host:port or URL. A machine's default is that of its
-                          cluster.
+                          The vCenter, as a host, host:port or URL. A machine defaults to its cluster's
+                          server.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -4683,9 +4711,9 @@ spec:
                         type: string
                       thumbprint:
                         description: >-
-                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                          is that of its cluster. That of the cluster is accepted too, if the server is the
-                          same.
+                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults
+                          to its cluster's thumbprint. The cluster's thumbprint is always accepted too, if
+                          the server is the same.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -4720,8 +4748,8 @@ spec:
             type: object
           status:
             description: >-
-              What a machine of this template offers, for an autoscaler that starts from no
-              machines.
+              The capacity of a machine from this template. The cluster autoscaler needs it
+              to scale from zero.
             properties:
               capacity:
                 additionalProperties:
@@ -4731,7 +4759,7 @@ spec:
                 description: The resources of its Node, such as cpu and memory.
                 type: object
               conditions:
-                description: Paused, and Synced, which holds the error of the last pass.
+                description: The conditions Paused and Synced. Synced holds the error of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -4814,7 +4842,7 @@ spec:
     name: v1beta1
     schema:
       openAPIV3Schema:
-        description: The pattern for the VSphereMachines of a control plane or a MachineDeployment.
+        description: The template for the VSphereMachines of a control plane or a MachineDeployment.
         properties:
           spec:
             description: The content of the template.
@@ -4851,8 +4879,8 @@ spec:
                         x-kubernetes-list-type: atomic
                       cloneMode:
                         description: >-
-                          linkedClone, the default, shares the disks of a snapshot, and becomes a full
-                          clone if there is none. fullClone copies the disks.
+                          linkedClone, the default, shares the disks of a snapshot. It becomes a full
+                          clone if the template has no snapshot. fullClone copies the disks.
                         maxLength: 128
                         type: string
                       cryptoKeyID:
@@ -4873,7 +4901,7 @@ spec:
                         items:
                           properties:
                             name:
-                              description: Tells the disk from the others in this list.
+                              description: A name that is unique in this list.
                               maxLength: 1024
                               type: string
                             provisioningMode:
@@ -4898,14 +4926,14 @@ spec:
                         x-kubernetes-list-type: map
                       datacenter:
                         description: >-
-                          The datacenter, by name, inventory path or object ID. "*" or nothing means the
-                          only one.
+                          The datacenter, by name, inventory path or object ID. The default, "*", means
+                          the only datacenter.
                         maxLength: 2048
                         type: string
                       datastore:
                         description: >-
-                          The datastore, by name, inventory path or object ID. The default is one that
-                          suits the storage policy, or else the only one.
+                          The datastore, by name, inventory path or object ID. The default is a datastore
+                          that is compatible with the storage policy, or else the only datastore.
                         maxLength: 2048
                         type: string
                       diskGiB:
@@ -4920,7 +4948,7 @@ spec:
                       folder:
                         description: >-
                           The VM folder, by name, inventory path or object ID. The default is the
-                          datacenter's own.
+                          datacenter's VM folder.
                         maxLength: 2048
                         type: string
                       ftEncryptionMode:
@@ -4966,14 +4994,14 @@ spec:
                         description: Whether the guest may run a hypervisor. The default is the template's value.
                         type: boolean
                       network:
-                        description: The network cards and routes.
+                        description: The network devices and routes.
                         properties:
                           devices:
-                            description: The network cards, in order. They replace those of the template.
+                            description: The network devices, in order. They replace the template's NICs.
                             items:
                               properties:
                                 addressesFromPools:
-                                  description: IPAM pools, from each of which one address is claimed.
+                                  description: IPAM pools. One address is claimed from each.
                                   items:
                                     properties:
                                       apiGroup:
@@ -5150,7 +5178,7 @@ spec:
                                   x-kubernetes-list-type: atomic
                                 skipIPAllocation:
                                   description: >-
-                                    Lets the device go without an address. Otherwise the clone waits until the
+                                    Allows the device to have no address. Otherwise the clone waits until the
                                     device has DHCP, ipAddrs or a pool.
                                   type: boolean
                               required:
@@ -5163,7 +5191,7 @@ spec:
                             description: It has no effect.
                             type: string
                           routes:
-                            description: Static routes that belong to no one device.
+                            description: Static routes that are added to every device.
                             items:
                               properties:
                                 metric:
@@ -5200,11 +5228,13 @@ spec:
                         format: int32
                         type: integer
                       os:
-                        description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                        description: "The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15 characters."
                         maxLength: 128
                         type: string
                       pciDevices:
-                        description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                        description: >-
+                          PCI devices and vGPUs to add. If there are any, all of the VM's memory is
+                          reserved.
                         items:
                           properties:
                             customLabel:
@@ -5212,15 +5242,15 @@ spec:
                               maxLength: 1024
                               type: string
                             deviceId:
-                              description: The PCI device ID, in decimal. It goes with vendorId.
+                              description: The PCI device ID, in decimal. It requires vendorId.
                               format: int32
                               type: integer
                             vGPUProfile:
-                              description: A vGPU profile, in place of the two IDs.
+                              description: A vGPU profile. Set either this, or deviceId and vendorId.
                               maxLength: 1024
                               type: string
                             vendorId:
-                              description: The PCI vendor ID, in decimal. It goes with deviceId.
+                              description: The PCI vendor ID, in decimal. It requires deviceId.
                               format: int32
                               type: integer
                           type: object
@@ -5230,16 +5260,16 @@ spec:
                       powerOffMode:
                         default: hard
                         description: >-
-                          How the VM is stopped before it is destroyed. hard, the default, cuts the
-                          power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
-                          that fails or takes too long.
+                          How the VM is stopped before it is destroyed. hard, the default, powers it off.
+                          soft asks the guest to shut down, and waits without a timeout. trySoft asks the
+                          guest, and powers the VM off if that fails or times out.
                         enum:
                         - hard
                         - soft
                         - trySoft
                         type: string
                       providerID:
-                        description: The VM, as "vsphere://" and its BIOS UUID. The controller sets it.
+                        description: "\"vsphere://\" followed by the VM's BIOS UUID. The controller sets it."
                         maxLength: 512
                         type: string
                       resourcePool:
@@ -5280,7 +5310,7 @@ spec:
                                 x-kubernetes-int-or-string: true
                             type: object
                           shares:
-                            description: The VM's weight when the host is short.
+                            description: The VM's relative priority when VMs compete for the host's resources.
                             properties:
                               cpu:
                                 description: Shares of CPU.
@@ -5294,8 +5324,8 @@ spec:
                         type: object
                       server:
                         description: >-
-                          The vCenter, as a host, host:port or URL. A machine's default is that of its
-                          cluster.
+                          The vCenter, as a host, host:port or URL. A machine defaults to its cluster's
+                          server.
                         maxLength: 1024
                         type: string
                       snapshot:
@@ -5322,9 +5352,9 @@ spec:
                         type: string
                       thumbprint:
                         description: >-
-                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                          is that of its cluster. That of the cluster is accepted too, if the server is the
-                          same.
+                          The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults
+                          to its cluster's thumbprint. The cluster's thumbprint is always accepted too, if
+                          the server is the same.
                         maxLength: 1024
                         type: string
                     required:
@@ -5429,7 +5459,7 @@ spec:
         properties:
           spec:
             description: >-
-              The VM to make. Only network.devices, bootstrapRef, thumbprint and the two
+              The VM to create. Only network.devices, bootstrapRef, thumbprint and the two
               power-off fields can be changed.
             properties:
               additionalDisksGiB:
@@ -5462,8 +5492,8 @@ spec:
                 type: object
               cloneMode:
                 description: >-
-                  linkedClone, the default, shares the disks of a snapshot, and becomes a full
-                  clone if there is none. fullClone copies the disks.
+                  linkedClone, the default, shares the disks of a snapshot. It becomes a full
+                  clone if the template has no snapshot. fullClone copies the disks.
                 enum:
                 - fullClone
                 - linkedClone
@@ -5488,7 +5518,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: Tells the disk from the others in this list.
+                      description: A name that is unique in this list.
                       maxLength: 1024
                       minLength: 1
                       type: string
@@ -5515,15 +5545,15 @@ spec:
                 x-kubernetes-list-type: map
               datacenter:
                 description: >-
-                  The datacenter, by name, inventory path or object ID. "*" or nothing means the
-                  only one.
+                  The datacenter, by name, inventory path or object ID. The default, "*", means
+                  the only datacenter.
                 maxLength: 2048
                 minLength: 1
                 type: string
               datastore:
                 description: >-
-                  The datastore, by name, inventory path or object ID. The default is one that
-                  suits the storage policy, or else the only one.
+                  The datastore, by name, inventory path or object ID. The default is a datastore
+                  that is compatible with the storage policy, or else the only datastore.
                 maxLength: 2048
                 type: string
               diskGiB:
@@ -5534,7 +5564,7 @@ spec:
               folder:
                 description: >-
                   The VM folder, by name, inventory path or object ID. The default is the
-                  datacenter's own.
+                  datacenter's VM folder.
                 maxLength: 2048
                 type: string
               ftEncryptionMode:
@@ -5545,7 +5575,7 @@ spec:
                 - ftEncryptionRequired
                 type: string
               guestSoftPowerOffTimeoutSeconds:
-                description: How long trySoft waits for the guest. The default is 300.
+                description: How many seconds trySoft waits for the guest. The default is 300.
                 format: int32
                 minimum: 1.0
                 type: integer
@@ -5572,14 +5602,14 @@ spec:
                 description: Whether the guest may run a hypervisor. The default is the template's value.
                 type: boolean
               network:
-                description: The network cards and routes.
+                description: The network devices and routes.
                 properties:
                   devices:
-                    description: The network cards, in order. They replace those of the template.
+                    description: The network devices, in order. They replace the template's NICs.
                     items:
                       properties:
                         addressesFromPools:
-                          description: IPAM pools, from each of which one address is claimed.
+                          description: IPAM pools. One address is claimed from each.
                           items:
                             properties:
                               apiGroup:
@@ -5772,7 +5802,7 @@ spec:
                           x-kubernetes-list-type: atomic
                         skipIPAllocation:
                           description: >-
-                            Lets the device go without an address. Otherwise the clone waits until the
+                            Allows the device to have no address. Otherwise the clone waits until the
                             device has DHCP, ipAddrs or a pool.
                           type: boolean
                       required:
@@ -5782,7 +5812,7 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                   routes:
-                    description: Static routes that belong to no one device.
+                    description: Static routes that are added to every device.
                     items:
                       properties:
                         metric:
@@ -5825,12 +5855,14 @@ spec:
                 type: integer
               os:
                 default: Linux
-                description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                description: "The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15 characters."
                 maxLength: 128
                 minLength: 1
                 type: string
               pciDevices:
-                description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                description: >-
+                  PCI devices and vGPUs to add. If there are any, all of the VM's memory is
+                  reserved.
                 items:
                   properties:
                     customLabel:
@@ -5839,16 +5871,16 @@ spec:
                       minLength: 1
                       type: string
                     deviceId:
-                      description: The PCI device ID, in decimal. It goes with vendorId.
+                      description: The PCI device ID, in decimal. It requires vendorId.
                       format: int32
                       type: integer
                     vGPUProfile:
-                      description: A vGPU profile, in place of the two IDs.
+                      description: A vGPU profile. Set either this, or deviceId and vendorId.
                       maxLength: 1024
                       minLength: 1
                       type: string
                     vendorId:
-                      description: The PCI vendor ID, in decimal. It goes with deviceId.
+                      description: The PCI vendor ID, in decimal. It requires deviceId.
                       format: int32
                       type: integer
                   type: object
@@ -5857,9 +5889,9 @@ spec:
                 x-kubernetes-list-type: atomic
               powerOffMode:
                 description: >-
-                  How the VM is stopped before it is destroyed. hard, the default, cuts the
-                  power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
-                  that fails or takes too long.
+                  How the VM is stopped before it is destroyed. hard, the default, powers it off.
+                  soft asks the guest to shut down, and waits without a timeout. trySoft asks the
+                  guest, and powers the VM off if that fails or times out.
                 enum:
                 - hard
                 - soft
@@ -5906,7 +5938,7 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                   shares:
-                    description: The VM's weight when the host is short.
+                    description: The VM's relative priority when VMs compete for the host's resources.
                     minProperties: 1
                     properties:
                       cpu:
@@ -5923,8 +5955,8 @@ spec:
                 type: object
               server:
                 description: >-
-                  The vCenter, as a host, host:port or URL. A machine's default is that of its
-                  cluster.
+                  The vCenter, as a host, host:port or URL. A machine defaults to its cluster's
+                  server.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -5955,9 +5987,9 @@ spec:
                 type: string
               thumbprint:
                 description: >-
-                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. That of the cluster is accepted too, if the server is the
-                  same.
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults
+                  to its cluster's thumbprint. The cluster's thumbprint is always accepted too, if
+                  the server is the same.
                 maxLength: 1024
                 minLength: 1
                 type: string
@@ -6079,9 +6111,9 @@ spec:
                 type: string
               conditions:
                 description: >-
-                  Ready, VCenterAvailable, VirtualMachineProvisioned, IPAddressClaimsFulfilled,
-                  GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused, and Synced, which holds
-                  the error of the last pass.
+                  The conditions Ready, VCenterAvailable, VirtualMachineProvisioned,
+                  IPAddressClaimsFulfilled, GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused and Synced.
+                  Synced holds the error of the last reconcile.
                 items:
                   description: One observation about the object.
                   properties:
@@ -6130,13 +6162,13 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               deprecated:
-                description: Fields that go away with older API versions.
+                description: Fields that will be removed together with the older API versions.
                 properties:
                   v1beta1:
                     description: Status fields of v1beta1.
                     properties:
                       conditions:
-                        description: Conditions of the older style.
+                        description: The conditions in their v1beta1 form.
                         items:
                           properties:
                             lastTransitionTime:
@@ -6144,7 +6176,7 @@ spec:
                               format: date-time
                               type: string
                             message:
-                              description: The cause, for people.
+                              description: A human-readable message.
                               maxLength: 10240
                               minLength: 1
                               type: string
@@ -6161,7 +6193,7 @@ spec:
                               description: True, False or Unknown.
                               type: string
                             type:
-                              description: What was observed, in CamelCase.
+                              description: The type of the condition, in CamelCase.
                               maxLength: 256
                               minLength: 1
                               type: string
@@ -6172,12 +6204,12 @@ spec:
                           type: object
                         type: array
                       failureMessage:
-                        description: Why the machine has failed for good.
+                        description: Why the machine has failed permanently.
                         maxLength: 10240
                         minLength: 1
                         type: string
                       failureReason:
-                        description: Set if the machine has failed for good and must be replaced.
+                        description: Set if the machine has failed permanently and must be replaced.
                         type: string
                     type: object
                 type: object
@@ -6191,11 +6223,11 @@ spec:
                 maxLength: 2048
                 type: string
               network:
-                description: The state of each network card.
+                description: The state of each network device.
                 items:
                   properties:
                     connected:
-                      description: Whether the card is connected.
+                      description: Whether the device is connected.
                       type: boolean
                     ipAddrs:
                       description: The addresses that the guest reports for it.
@@ -6223,10 +6255,10 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               ready:
-                description: True once the VM has run and reported an address. It stays true.
+                description: True once the VM is running and has reported an address. It then stays true.
                 type: boolean
               retryAfter:
-                description: When the work of a failed task is tried again.
+                description: The earliest time at which a failed task is retried.
                 format: date-time
                 type: string
               snapshot:
@@ -6300,7 +6332,7 @@ spec:
         properties:
           spec:
             description: >-
-              The VM to make. Only network.devices, bootstrapRef, thumbprint and the two
+              The VM to create. Only network.devices, bootstrapRef, thumbprint and the two
               power-off fields can be changed.
             properties:
               additionalDisksGiB:
@@ -6348,8 +6380,8 @@ spec:
                 type: object
               cloneMode:
                 description: >-
-                  linkedClone, the default, shares the disks of a snapshot, and becomes a full
-                  clone if there is none. fullClone copies the disks.
+                  linkedClone, the default, shares the disks of a snapshot. It becomes a full
+                  clone if the template has no snapshot. fullClone copies the disks.
                 maxLength: 128
                 type: string
               cryptoKeyID:
@@ -6370,7 +6402,7 @@ spec:
                 items:
                   properties:
                     name:
-                      description: Tells the disk from the others in this list.
+                      description: A name that is unique in this list.
                       maxLength: 1024
                       type: string
                     provisioningMode:
@@ -6395,14 +6427,14 @@ spec:
                 x-kubernetes-list-type: map
               datacenter:
                 description: >-
-                  The datacenter, by name, inventory path or object ID. "*" or nothing means the
-                  only one.
+                  The datacenter, by name, inventory path or object ID. The default, "*", means
+                  the only datacenter.
                 maxLength: 2048
                 type: string
               datastore:
                 description: >-
-                  The datastore, by name, inventory path or object ID. The default is one that
-                  suits the storage policy, or else the only one.
+                  The datastore, by name, inventory path or object ID. The default is a datastore
+                  that is compatible with the storage policy, or else the only datastore.
                 maxLength: 2048
                 type: string
               diskGiB:
@@ -6412,7 +6444,7 @@ spec:
               folder:
                 description: >-
                   The VM folder, by name, inventory path or object ID. The default is the
-                  datacenter's own.
+                  datacenter's VM folder.
                 maxLength: 2048
                 type: string
               ftEncryptionMode:
@@ -6448,14 +6480,14 @@ spec:
                 description: Whether the guest may run a hypervisor. The default is the template's value.
                 type: boolean
               network:
-                description: The network cards and routes.
+                description: The network devices and routes.
                 properties:
                   devices:
-                    description: The network cards, in order. They replace those of the template.
+                    description: The network devices, in order. They replace the template's NICs.
                     items:
                       properties:
                         addressesFromPools:
-                          description: IPAM pools, from each of which one address is claimed.
+                          description: IPAM pools. One address is claimed from each.
                           items:
                             properties:
                               apiGroup:
@@ -6632,7 +6664,7 @@ spec:
                           x-kubernetes-list-type: atomic
                         skipIPAllocation:
                           description: >-
-                            Lets the device go without an address. Otherwise the clone waits until the
+                            Allows the device to have no address. Otherwise the clone waits until the
                             device has DHCP, ipAddrs or a pool.
                           type: boolean
                       required:
@@ -6645,7 +6677,7 @@ spec:
                     description: It has no effect.
                     type: string
                   routes:
-                    description: Static routes that belong to no one device.
+                    description: Static routes that are added to every device.
                     items:
                       properties:
                         metric:
@@ -6683,11 +6715,13 @@ spec:
                 type: integer
               os:
                 default: Linux
-                description: Linux, the default, or Windows, whose VM names have at most 15 characters.
+                description: "The guest's operating system: Linux, the default, or Windows. A Windows VM's name has at most 15 characters."
                 maxLength: 128
                 type: string
               pciDevices:
-                description: PCI devices and vGPUs to add. With any, all of the VM's memory is reserved.
+                description: >-
+                  PCI devices and vGPUs to add. If there are any, all of the VM's memory is
+                  reserved.
                 items:
                   properties:
                     customLabel:
@@ -6695,15 +6729,15 @@ spec:
                       maxLength: 1024
                       type: string
                     deviceId:
-                      description: The PCI device ID, in decimal. It goes with vendorId.
+                      description: The PCI device ID, in decimal. It requires vendorId.
                       format: int32
                       type: integer
                     vGPUProfile:
-                      description: A vGPU profile, in place of the two IDs.
+                      description: A vGPU profile. Set either this, or deviceId and vendorId.
                       maxLength: 1024
                       type: string
                     vendorId:
-                      description: The PCI vendor ID, in decimal. It goes with deviceId.
+                      description: The PCI vendor ID, in decimal. It requires deviceId.
                       format: int32
                       type: integer
                   type: object
@@ -6713,9 +6747,9 @@ spec:
               powerOffMode:
                 default: hard
                 description: >-
-                  How the VM is stopped before it is destroyed. hard, the default, cuts the
-                  power. soft asks the guest and waits for ever. trySoft asks, and cuts the power if
-                  that fails or takes too long.
+                  How the VM is stopped before it is destroyed. hard, the default, powers it off.
+                  soft asks the guest to shut down, and waits without a timeout. trySoft asks the
+                  guest, and powers the VM off if that fails or times out.
                 enum:
                 - hard
                 - soft
@@ -6759,7 +6793,7 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                   shares:
-                    description: The VM's weight when the host is short.
+                    description: The VM's relative priority when VMs compete for the host's resources.
                     properties:
                       cpu:
                         description: Shares of CPU.
@@ -6773,8 +6807,8 @@ spec:
                 type: object
               server:
                 description: >-
-                  The vCenter, as a host, host:port or URL. A machine's default is that of its
-                  cluster.
+                  The vCenter, as a host, host:port or URL. A machine defaults to its cluster's
+                  server.
                 maxLength: 1024
                 type: string
               snapshot:
@@ -6801,9 +6835,9 @@ spec:
                 type: string
               thumbprint:
                 description: >-
-                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine's default
-                  is that of its cluster. That of the cluster is accepted too, if the server is the
-                  same.
+                  The SHA-1 or SHA-256 of the vCenter's certificate, in hex. A machine defaults
+                  to its cluster's thumbprint. The cluster's thumbprint is always accepted too, if
+                  the server is the same.
                 maxLength: 1024
                 type: string
             required:
@@ -6919,7 +6953,7 @@ spec:
                 maxLength: 128
                 type: string
               conditions:
-                description: Conditions of the older style.
+                description: The conditions in their v1beta1 form.
                 items:
                   properties:
                     lastTransitionTime:
@@ -6927,7 +6961,7 @@ spec:
                       format: date-time
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: A human-readable message.
                       maxLength: 10240
                       type: string
                     reason:
@@ -6942,7 +6976,7 @@ spec:
                       description: True, False or Unknown.
                       type: string
                     type:
-                      description: What was observed, in CamelCase.
+                      description: The type of the condition, in CamelCase.
                       maxLength: 256
                       type: string
                   required:
@@ -6952,11 +6986,11 @@ spec:
                   type: object
                 type: array
               failureMessage:
-                description: Why the machine has failed for good.
+                description: Why the machine has failed permanently.
                 maxLength: 10240
                 type: string
               failureReason:
-                description: Set if the machine has failed for good and must be replaced.
+                description: Set if the machine has failed permanently and must be replaced.
                 type: string
               host:
                 description: The ESXi host that runs the VM.
@@ -6967,11 +7001,11 @@ spec:
                 maxLength: 2048
                 type: string
               network:
-                description: The state of each network card.
+                description: The state of each network device.
                 items:
                   properties:
                     connected:
-                      description: Whether the card is connected.
+                      description: Whether the device is connected.
                       type: boolean
                     ipAddrs:
                       description: The addresses that the guest reports for it.
@@ -6996,10 +7030,10 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               ready:
-                description: True once the VM has run and reported an address. It stays true.
+                description: True once the VM is running and has reported an address. It then stays true.
                 type: boolean
               retryAfter:
-                description: When the work of a failed task is tried again.
+                description: The earliest time at which a failed task is retried.
                 format: date-time
                 type: string
               snapshot:
@@ -7015,9 +7049,9 @@ spec:
                 properties:
                   conditions:
                     description: >-
-                      Ready, VCenterAvailable, VirtualMachineProvisioned, IPAddressClaimsFulfilled,
-                      GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused, and Synced, which holds
-                      the error of the last pass.
+                      The conditions Ready, VCenterAvailable, VirtualMachineProvisioned,
+                      IPAddressClaimsFulfilled, GuestSoftPowerOffSucceeded, PCIDevicesDetached, Paused and Synced.
+                      Synced holds the error of the last reconcile.
                     items:
                       description: One observation about the object.
                       properties:

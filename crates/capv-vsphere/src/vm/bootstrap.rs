@@ -5,10 +5,16 @@ use k8s_openapi::api::core::v1::Secret;
 use keelson_core::Failure;
 
 use super::Pass;
+use crate::vcenter::Vm;
 
 pub const METADATA_KEY: &str = "guestinfo.metadata";
 const CLOUD_CONFIG_KEY: &str = "guestinfo.userdata";
 const IGNITION_KEY: &str = "guestinfo.ignition.config.data";
+
+/// The metadata document that a VM has. It is empty if the VM has none.
+pub fn stored_metadata(vm: &Vm) -> Vec<u8> {
+    unwrap_base64(vm.extra_config.get(METADATA_KEY).map_or(b"", String::as_bytes))
+}
 
 /// Bootstrap data. It does not implement `Debug`, because it contains the cluster's keys.
 pub struct Bootstrap {

@@ -10,6 +10,7 @@ use keelson_core::{Change, Failure, Permit, Result};
 
 use super::bootstrap::{self, METADATA_KEY};
 use super::ip_claims::AddressedDevices;
+use super::record::VmRecord;
 use super::{VmPass, metadata, netplan, network, status};
 use crate::api::{self, NetworkDevice};
 use crate::conditions::{self, reason};
@@ -116,8 +117,7 @@ impl VmPass<'_> {
         let routes = &self.object.spec.clone.network.routes;
         // A device that was added to the spec after the clone has no NIC.
         let wanted = render(&netplan::adapt(&devices[..devices.len().min(macs.len())], routes), &[])?;
-        let stored =
-            bootstrap::unwrap_base64(vm.extra_config.get(METADATA_KEY).map_or(b"", String::as_bytes));
+        let stored = bootstrap::stored_metadata(vm);
         let is_stored = |document: &str| metadata::is_equivalent(document, &String::from_utf8_lossy(&stored));
         // A running VM may have metadata that was not adapted for netplan. Its guest has accepted that, as
         // one without netplan does, so it is not rewritten.
@@ -147,7 +147,10 @@ impl VmPass<'_> {
         };
         let attempt = format!("apply the storage policy {name}");
         let policy = session.policy(name).await.attempt(&attempt)?;
-        let disks = session.disks_without_policy(vm, &policy).await.attempt(&attempt)?;
+        let mut disks = session.disks_without_policy(vm, &policy).await.attempt(&attempt)?;
+        // A restored object has no status, so it looks new even if its VM has run.
+        let foreign = VmRecord::of(&self.pass.object().metadata)?.foreign_disks(vm);
+        disks.retain(|key| foreign.iter().all(|disk| disk.key != *key));
         if disks.is_empty() {
             return Ok(());
         }

@@ -100,11 +100,6 @@ impl VmPass<'_> {
                 "vCenter does not report the VM's configuration file, so its own disks are unknown",
             ));
         }
-        let cloned = VmRecord::of(&self.pass.object().metadata)?.cloned_disks;
-        Ok(vm
-            .attached_disks()
-            .filter(|disk| cloned.iter().all(|file| file != disk.file()))
-            .cloned()
-            .collect())
+        Ok(VmRecord::of(&self.pass.object().metadata)?.foreign_disks(&vm))
     }
 }

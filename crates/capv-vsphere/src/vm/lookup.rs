@@ -2,12 +2,14 @@
 
 use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Failure, Locator, Observation, Ownership, Result, has_intent};
+use kube::ResourceExt;
 
+use super::bootstrap::stored_metadata;
 use super::record::VmRecord;
 use super::tasks::EarlierClone;
-use super::{Pass, VmPass, VmResource};
+use super::{Pass, VmPass, VmResource, metadata};
 use crate::api::VSphereVM;
-use crate::vcenter::{self, Datacenter, MoRef, Vm};
+use crate::vcenter::{self, Datacenter, MoRef, PowerState, Vm};
 
 const ATTEMPT: &str = "look for the VM";
 const VM: &str = "VirtualMachine";
@@ -73,7 +75,9 @@ impl Locator<VSphereVM> for VmResource<'_> {
 
     fn record(&self, ours: &[Vm], object: &mut VSphereVM) {
         let Some(vm) = ours.first() else { return };
-        let is_new = object.spec.bios_uuid.is_none() && has_intent(object);
+        // An object from a backup that was taken during the clone looks new too, but its VM may have run since,
+        // and have volumes attached.
+        let is_new = object.spec.bios_uuid.is_none() && has_intent(object) && !may_have_run(vm, object);
         object.spec.bios_uuid = object.spec.bios_uuid.take().or_else(|| vm.bios_uuid.clone());
         VmRecord::edit(&mut object.metadata, |record| {
             (record.reference, record.instance_uuid) = (Some(vm.moref.id.clone()), vm.instance_uuid.clone());
@@ -82,6 +86,11 @@ impl Locator<VSphereVM> for VmResource<'_> {
             }
         });
     }
+}
+
+/// A VM gets its metadata before it is first started.
+fn may_have_run(vm: &Vm, object: &VSphereVM) -> bool {
+    vm.power_state != PowerState::Off || metadata::is_for(&object.name_any(), &stored_metadata(vm))
 }
 
 /// The reference of the VM that the object had when it was last found.

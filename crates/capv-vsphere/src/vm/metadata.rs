@@ -173,6 +173,11 @@ pub fn is_from_capv(document: &[u8]) -> bool {
     document.split(|byte| *byte == b'\n').any(|line| line.starts_with(b"wait-on-network:"))
 }
 
+/// Whether the document is for the VM of this name. A clone may also carry its template's document.
+pub fn is_for(name: &str, document: &[u8]) -> bool {
+    serde_saphyr::from_slice::<Value>(document).is_ok_and(|metadata| metadata["instance-id"] == name)
+}
+
 /// Drops the keys that add no information: empty ones, and those that old releases of the Go controller
 /// did not write. `accept-ra` always equals `dhcp6`, and DHCP is off by default.
 fn without_redundant_keys(value: Value) -> Value {

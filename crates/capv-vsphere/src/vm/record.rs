@@ -4,7 +4,7 @@ use keelson_core::{Failure, Record, Recorded};
 use kube::api::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::vcenter::{CryptoKey, MoRef};
+use crate::vcenter::{CryptoKey, Disk, MoRef, Vm};
 
 pub const RECORD: Record<VmRecord> = Record::new("keelson/vm");
 
@@ -40,6 +40,12 @@ impl VmRecord {
         let mut record = Self::of(meta).unwrap_or_default();
         edit(&mut record);
         RECORD.write(meta, &record);
+    }
+
+    /// The disks of `vm` that its clone did not create.
+    pub fn foreign_disks(&self, vm: &Vm) -> Vec<Disk> {
+        let is_cloned = |disk: &Disk| self.cloned_disks.iter().any(|file| file == disk.file());
+        vm.attached_disks().filter(|disk| !is_cloned(disk)).cloned().collect()
     }
 
     pub fn names(&self, vm: &MoRef) -> bool {

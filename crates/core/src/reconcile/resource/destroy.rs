@@ -17,7 +17,7 @@ impl<K: Reconciled> Pass<K> {
             Err(Error::Failed(failure)) if self.never_requested_a_create(destroyer)? => {
                 self.emit_warning(
                     "NotSearched",
-                    format!("No create was announced, so the deletion goes on: {failure}"),
+                    format!("This object never requested a create, so the deletion continues: {failure}"),
                 );
                 return Ok(());
             }

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{Calls, Method, STORAGE_POLICY, Settings, Vm, VmSeed, Xml};
 use keelson_e2e_vsphere::{Scenario, scenario};
+use keelson_harness::backup::{Backup, set_controller};
 use keelson_harness::witness::until_passes;
 use serde_json::json;
 
@@ -182,6 +183,29 @@ async fn a_policy_picks_the_datastore_and_is_applied_between_the_clone_and_the_f
             ensure_not_cloned(vsphere, &cluster, &cases).await
         })
         .await
+}
+
+#[tokio::test]
+async fn a_stopped_vm_whose_object_was_restored_is_started_with_its_volumes_policies_unchanged() -> Result<()>
+{
+    scenario(async |vsphere| {
+        let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
+        let machine =
+            worker(vsphere, &cluster, "worker", json!({"storagePolicyName": STORAGE_POLICY})).await?;
+        let (vm, policies) = (running(vsphere, &machine).await?, vcenter.storage_policies());
+        vsphere.controller.kill().await?;
+        vcenter.add_disk(&vm.id, 1, "[LocalDS_0] kubevols/data.vmdk", "persistent", None).await?;
+        vcenter.power_off(&vm.id).await?;
+
+        Backup::of(&[&machine.infra, &vsphere.vsphere_vm(&machine)]).await?.restore(&vsphere.api).await?;
+        set_controller(&machine.infra, &machine.core).await?;
+        vsphere.controller.start().await?;
+
+        vsphere.until_vm(&machine, "is on again", Vm::is_on).await?;
+        assert_eq!(vcenter.storage_policies(), policies);
+        Ok(())
+    })
+    .await
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{Calls, Method, MethodFault, Vm, VmSeed, Xml};
 use keelson_e2e_vsphere::{Vsphere, scenario};
+use keelson_harness::backup::{Backup, set_controller};
 use keelson_harness::capi::Machine;
 use serde_json::json;
 
@@ -39,6 +40,38 @@ async fn volumes_are_detached_with_their_files_kept_and_their_snapshots_merged()
         assert_eq!(merge.name, "RemoveAllSnapshots_Task");
         assert_eq!(detach.xml.texts("spec/deviceChange/operation"), ["remove"; 3]);
         assert_eq!(detach.xml.texts("spec/deviceChange/fileOperation"), [""; 0]);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_backup_from_during_the_clone_does_not_take_a_later_volume_for_the_vms_own() -> Result<()> {
+    scenario(async |vsphere| {
+        let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
+        for name in ["running", "stopped"] {
+            let clone = vcenter.hold_tasks(Calls::to(Method::CloneVm).times(1));
+            let machine = vsphere.machine(&cluster, name).create().await?;
+            clone.wait_for_tasks(1).await?;
+            let backup = Backup::of(&[&machine.infra, &vsphere.vsphere_vm(&machine)]).await?;
+            clone.release().await?;
+            until_ready(vsphere, &machine).await?;
+            let vm = vsphere.vm_of(&machine).await?;
+            vcenter
+                .add_disk(&vm.id, 1, &format!("[LocalDS_0] kubevols/{name}.vmdk"), "persistent", None)
+                .await?;
+            vsphere.controller.kill().await?;
+            if name == "stopped" {
+                vcenter.power_off(&vm.id).await?;
+            }
+
+            backup.restore(&vsphere.api).await?;
+            set_controller(&machine.infra, &machine.core).await?;
+            vsphere.controller.start().await?;
+            until_ready(vsphere, &machine).await?;
+
+            assert_eq!(as_destroyed(vsphere, &machine).await?.disk_files(), vm.disk_files(), "{name}");
+        }
         Ok(())
     })
     .await
