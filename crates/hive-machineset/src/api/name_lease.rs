@@ -1,6 +1,7 @@
 //! MachinePoolNameLease, which reserves a one-character pool name in an old GCP cluster.
 
-use kube::CustomResource;
+use kube::api::ObjectMeta;
+use kube::{CustomResource, Resource};
 use serde::{Deserialize, Serialize};
 
 pub const DEPLOYMENT_LABEL: &str = "hive.openshift.io/cluster-deployment-name";
@@ -12,3 +13,10 @@ pub const POOL_OBJECT_LABEL: &str = "hive.openshift.io/machine-pool-name";
 #[kube(group = "hive.openshift.io", version = "v1", kind = "MachinePoolNameLease", namespaced)]
 #[kube(schema = "disabled", derive = "PartialEq")]
 pub struct NameLeaseSpec {}
+
+/// A lease as it is read. The CRD allows a lease without a spec.
+#[derive(Resource, Clone, Debug, PartialEq, Deserialize)]
+#[resource(inherit = MachinePoolNameLease)]
+pub struct NameLease {
+    metadata: ObjectMeta,
+}

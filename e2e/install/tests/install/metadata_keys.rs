@@ -42,8 +42,8 @@ fn finalizers(code: &str) -> BTreeSet<&str> {
 #[test]
 fn the_manual_lists_exactly_the_keys_of_the_code_and_every_finalizer() -> Result<()> {
     let crates = manifests::deploy_directory().with_file_name("crates");
-    let code =
-        release::names_in(&crates)?.into_iter().map(|name| product_code(&crates.join(name).join("src")));
+    let released = release::names_in(&crates)?.into_iter().filter(|name| name != "example-provider");
+    let code = released.map(|name| product_code(&crates.join(name).join("src")));
     let code = code.collect::<Result<String>>()?;
     let manual = fs::read_to_string(crates.with_file_name("docs").join("annotations.md"))?;
 

@@ -4,7 +4,7 @@
 //! test. It has never been compared with a live server.
 //!
 //! ```
-//! use crate::metal_stack::{Calls, Operation, Outcome, Settings, Simulator};
+//! use keelson_e2e_metal::metal_stack::{Calls, Operation, Outcome, Settings, Simulator};
 //!
 //! # #[tokio::main] async fn main() -> anyhow::Result<()> {
 //! let metal = Simulator::start(Settings::default()).await?;

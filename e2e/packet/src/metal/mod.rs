@@ -5,7 +5,7 @@
 //! source says what happens, a comment marks the choice as assumed.
 //!
 //! ```
-//! use crate::metal::{Calls, Operation, Outcome, Settings, Simulator};
+//! use keelson_e2e_packet::metal::{Calls, Operation, Outcome, Settings, Simulator};
 //!
 //! # #[tokio::main] async fn main() -> anyhow::Result<()> {
 //! let metal = Simulator::start(Settings::default()).await?;

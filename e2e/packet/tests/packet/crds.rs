@@ -184,8 +184,8 @@ async fn kubectl_shows_the_state_of_objects_and_explains_their_fields() -> Resul
 
         let words = tables.split_whitespace().collect::<Vec<_>>().join(" ");
         for expected in [
-            "NAME CLUSTER READY ENDPOINT VIP MANAGER SYNCED AGE",
-            &format!("/alpha alpha true {address} CPEM True"),
+            "NAME CLUSTER READY REASON ENDPOINT VIP MANAGER SYNCED AGE",
+            &format!("/alpha alpha True Ready {address} CPEM True"),
             "NAME CLUSTER STATE READY INSTANCEID MACHINE REASON SYNCED AGE",
             &format!("/worker alpha active true {} worker Ready True", machine.text("/spec/providerID")),
         ] {

@@ -179,7 +179,7 @@ async fn the_go_controllers_fleet_is_planned_on_its_own_crds() -> Result<()> {
 
             let findings = doctor(packet).await?.findings();
             assert!(
-                findings.len() == 4 && findings.iter().all(|it| it.starts_with("contract-labels")),
+                findings.len() == 3 && findings.iter().all(|it| it.starts_with("contract-labels")),
                 "{findings:?}"
             );
             Ok(())

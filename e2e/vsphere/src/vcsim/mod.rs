@@ -5,7 +5,7 @@
 //! vCenter.
 //!
 //! ```no_run
-//! use crate::vcsim::{Calls, Method, Outcome, Settings, Vcenter};
+//! use keelson_e2e_vsphere::vcsim::{Calls, Method, Outcome, Settings, Vcenter};
 //!
 //! # #[tokio::main] async fn main() -> anyhow::Result<()> {
 //! let vcenter = Vcenter::start(Settings::default()).await?;

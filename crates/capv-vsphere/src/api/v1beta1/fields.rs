@@ -67,9 +67,11 @@ pub fn convert_up(old: &Value) -> Value {
             }
         }
     }
-    if let Some(Value::Array(modules)) = new.pointer_mut("/spec/clusterModules") {
-        // Such an entry names no module, and would make the whole cluster undecodable.
-        modules.retain(|module| module["moduleUUID"] != "");
+    for list in ["/spec/clusterModules", "/spec/template/spec/clusterModules"] {
+        if let Some(Value::Array(modules)) = new.pointer_mut(list) {
+            // Such an entry names no module, and would make the whole object undecodable.
+            modules.retain(|module| module["moduleUUID"] != "");
+        }
     }
     for tag in ["/spec/region", "/spec/zone"] {
         new.pointer_mut(tag).and_then(Value::as_object_mut).map(|tag| tag.remove("autoConfigure"));

@@ -10,7 +10,7 @@ use keelson_core::Failure;
 use kube::api::ObjectMeta;
 use kube::{Resource, ResourceExt};
 
-use crate::api::name_lease::{DEPLOYMENT_LABEL, MachinePoolNameLease, POOL_OBJECT_LABEL};
+use crate::api::name_lease::{DEPLOYMENT_LABEL, NameLease, POOL_OBJECT_LABEL};
 use crate::api::remote::MachineSet;
 use crate::api::v1::MachinePool;
 use crate::platform::view::{View, WORKER_POOL};
@@ -25,7 +25,7 @@ pub const WORKER_CHARACTER: &str = "w";
 pub fn short_name(
     view: View,
     pool: &MachinePool,
-    leases: &[Arc<MachinePoolNameLease>],
+    leases: &[Arc<NameLease>],
 ) -> Result<(String, Option<ObjectMeta>), Failure> {
     let (deployment, prefix) =
         (&pool.spec.cluster_deployment_ref.name, format!("{}-", view.cluster.infra_id));

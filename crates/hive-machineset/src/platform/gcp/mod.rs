@@ -12,7 +12,7 @@ use super::fields::{NewSpec, Source, describe_source, items, or, set, text};
 use super::interface::{Platform, Slot, new_zones};
 use super::view::{View, WORKER_POOL, Zone};
 use super::zones::{check_offered, check_prefix, keep_order, short_suffix, with_existing};
-use crate::api::name_lease::MachinePoolNameLease;
+use crate::api::name_lease::NameLease;
 use crate::api::platform::{GcpPool, RegionalCluster};
 use crate::api::remote::{Machine, MachineSet};
 use crate::api::v1::{IMAGE_OVERRIDE, MachinePool};
@@ -158,7 +158,7 @@ impl Platform for Gcp<'_> {
         // Only a new set needs a name, so a pool that has all its sets needs no lease.
         let mut short_name = view.pool.name.clone();
         if !zones.iter().all(|zone| view.own_sets().any(|set| self.zone_of(set).as_ref() == Some(zone))) {
-            let leases = lookups.pass.fetch_all_if_installed::<MachinePoolNameLease>().await;
+            let leases = lookups.pass.fetch_all_if_installed::<NameLease>().await;
             let leases = leases.map_err(|failure| failure.with_reason(GENERATION_FAILED))?;
             (short_name, self.new_lease) = lease::short_name(view, self.object, &leases)?;
         }

@@ -77,13 +77,15 @@ async fn machine_of_go(vsphere: &Vsphere, cluster: &Cluster, vm: &Vm) -> Result<
 /// CRDs, which lack those versions, until `doctor --fix` has migrated the objects.
 async fn drop_stored_versions_of_v0_7(vsphere: &Vsphere) -> Result<()> {
     let crd = vsphere.cluster_scope.object(Kind::CRD, "vspherevms.infrastructure.cluster.x-k8s.io");
-    let current = crd.get().await?["spec"]["versions"][0].clone();
+    let mut manifest = crd.get().await?.as_restored();
+    let current = manifest["spec"]["versions"][0].clone();
     let versions = ["v1alpha3", "v1alpha4", "v1beta1"].map(|name| {
         let mut version = current.clone();
         merge(&mut version, json!({"name": name, "served": name == "v1beta1", "storage": name == "v1beta1"}));
         version
     });
-    crd.patch(json!({"spec": {"versions": versions}})).await?;
+    manifest["spec"]["versions"] = json!(versions);
+    vsphere.installation.plane.apply(&[manifest]).await?;
     crd.patch_status(json!({"storedVersions": ["v1alpha3", "v1alpha4", "v1beta1"]})).await?;
 
     let (admin, files) = (vsphere.controller.replica(), leash::directory("backup")?);
