@@ -284,6 +284,7 @@ impl ControlPlane {
         command.current_dir(&self.directory).env("HOME", self.directory.path());
         // The program may be a wrapper that looks for the real one.
         command.envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        command.envs(std::env::var_os("GOMAXPROCS").map(|threads| ("GOMAXPROCS", threads)));
         Ok(command)
     }
 

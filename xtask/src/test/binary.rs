@@ -61,6 +61,8 @@ impl TestBinary {
 
         let mut command = self.command();
         command.env("RUST_TEST_THREADS", threads).args(["--include-ignored", "--exact"]).args(&tests);
+        // The binaries that run side by side already use every core. Go's idle threads would only spin.
+        command.env("GOMAXPROCS", "1");
         let flags =
             arguments.iter().filter(|argument| !argument.ends_with("ignored") && *argument != "--exact");
         command.args(flags);
