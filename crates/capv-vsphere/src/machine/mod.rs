@@ -175,7 +175,7 @@ impl MachineReconciler {
             if edited.spec == vm.spec {
                 let what = format!("set the owner and labels of VSphereVM {name}");
                 pass.edit_metadata(&self.vms, &vm.metadata, &what, |meta| {
-                    set_owner_and_labels(meta, &object, machine)
+                    set_owner_and_labels(meta, &object, machine);
                 })
                 .await?;
             } else {
