@@ -17,7 +17,7 @@ const GOCODE: &str = "usr/share/gocode";
 const SIMULATOR: &str = "src/github.com/vmware/govmomi/simulator";
 const LIBRARIES: [&str; 2] = ["golang-github-vmware-govmomi-dev", "golang-github-google-uuid-dev"];
 const HOW_TO_GET_ONE: &str =
-    "Put vcsim on PATH; with Go, `go install github.com/vmware/govmomi/vcsim@latest` builds one.";
+    "Put the vcsim of govmomi v0.24.2 on PATH. `go build ./vcsim` in that source builds it.";
 
 pub fn get(sources: &Sources) -> Result<PathBuf> {
     match find(sources.assets.iter().chain(&sources.path), PROGRAM) {
