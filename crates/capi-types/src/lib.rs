@@ -3,13 +3,19 @@
 
 pub mod contract;
 mod fields;
+mod groups;
 pub mod indexes;
 mod owners;
+mod preview;
 pub mod references;
+mod templates;
 mod views;
 
 pub use fields::{ApiEndpoint, Initialization, MachineAddress, TemplateMetadata};
+pub use groups::{KubeadmControlPlane, MachineDeployment};
 pub use owners::{CoreKinds, MachineOwners, admit_for_cluster};
+pub use preview::ClusterApiRules;
+pub use templates::{Role, TemplateUse, TemplateUsers};
 pub use views::{
     Bootstrap, Cluster, ClusterInitialization, ClusterNetwork, ClusterSpec, ClusterStatus, FailureDomain,
     GROUP, Machine, MachineSpec, NetworkRanges, ProviderRef,

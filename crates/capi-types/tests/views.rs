@@ -3,7 +3,7 @@
 
 mod sample;
 
-use keelson_capi_types::{Cluster, Machine};
+use keelson_capi_types::{Cluster, KubeadmControlPlane, Machine, MachineDeployment};
 use serde_json::json;
 
 use self::sample::decode;
@@ -69,9 +69,18 @@ fn every_field_may_be_absent() {
 }
 
 #[test]
+fn the_machine_template_of_a_group() {
+    let template = json!({"spec": {"infrastructureRef": {"name": "a"}}});
+    let deployment: MachineDeployment = decode(&json!({"spec": {"template": template}}));
+    let control_plane: KubeadmControlPlane = decode(&json!({"spec": {"machineTemplate": template}}));
+    assert_eq!([&deployment.machine_template().name, &control_plane.machine_template().name], ["a", "a"]);
+}
+
+#[test]
 #[ignore = "needs KEELSON_UPSTREAM"]
 fn the_samples_match_upstreams_schemas() {
     sample::check_against_upstream(&[
+        the_machine_template_of_a_group,
         a_cluster_has_its_pause_reference_and_milestones,
         a_machine_has_its_version_and_bootstrap_secret,
         a_machine_has_its_failure_domain,

@@ -24,8 +24,8 @@ use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_capi_doctor::GoProvider;
-use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
+use keelson_capi_types::{ClusterApiRules, CoreKinds, KubeadmControlPlane, MachineDeployment, TemplateUsers};
 use keelson_core::values::{Switch, duration};
 use keelson_core::{About, Cache, Manager, Manifests, Provider};
 
@@ -36,7 +36,7 @@ use crate::identity::IdentityReconciler;
 use crate::logins::{InitialVCenter, Logins, RefusalLease, TrustedVCenters, Untrusted};
 use crate::machine::MachineReconciler;
 use crate::placement::Zones;
-use crate::template::{SocketCheck, TemplateReconciler};
+use crate::template::{SocketCheck, TemplatePreflight, TemplateReconciler};
 use crate::vcenter::{Sessions, Settings};
 use crate::vm::{IpClaims, OrphanedVms, VmReconciler, Waits};
 use crate::zone::ZoneReconciler;
@@ -133,6 +133,7 @@ impl Provider for VSphere {
 
     async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         manager.add_installation_check(GO_PROVIDER);
+        manager.add_preview_rules(ClusterApiRules::default());
         if self.enable_keep_alive.is_some() || self.keep_alive_duration.is_some() {
             tracing::warn!("--enable-keep-alive and --keep-alive-duration have no effect");
         }
@@ -148,6 +149,8 @@ impl Provider for VSphere {
             vsphere_machines: manager.cache(),
             vms: manager.cache(),
             templates: manager.optional_cache(),
+            deployments: manager.optional_cache(),
+            control_planes: manager.optional_cache(),
         };
         self.add_cluster_controller(manager, &shared);
         self.add_identity_controller(manager, &shared);
@@ -172,6 +175,8 @@ struct Shared {
     vsphere_machines: Cache<VSphereMachine>,
     vms: Cache<VSphereVM>,
     templates: Cache<VSphereMachineTemplate>,
+    deployments: Cache<MachineDeployment>,
+    control_planes: Cache<KubeadmControlPlane>,
 }
 
 impl VSphere {
@@ -186,8 +191,8 @@ impl VSphere {
             vsphere_machines: shared.vsphere_machines.clone(),
             vms: shared.vms.clone(),
             groups: shared.anti_affinity.then(|| MachineGroups {
-                control_planes: manager.optional_cache(),
-                deployments: manager.optional_cache(),
+                control_planes: shared.control_planes.clone(),
+                deployments: shared.deployments.clone(),
                 templates: shared.templates.clone(),
                 zones: shared.zones.clone(),
             }),
@@ -222,9 +227,20 @@ impl VSphere {
     }
 
     fn add_template_controller(&self, manager: &mut Manager, shared: &Shared) {
-        let reconciler =
-            TemplateReconciler { filter: self.filter.clone(), clusters: shared.core.clusters.clone() };
-        manager.add_controller(reconciler, &shared.templates, self.workers.templates);
+        let preflight = TemplatePreflight {
+            filter: self.filter.clone(),
+            logins: Arc::clone(&shared.logins),
+            users: TemplateUsers {
+                clusters: shared.core.clusters.clone(),
+                deployments: shared.deployments.clone(),
+                control_planes: shared.control_planes.clone(),
+                machines: shared.vsphere_machines.clone(),
+            },
+            vsphere_clusters: shared.vsphere_clusters.clone(),
+            zones: shared.zones.clone(),
+        };
+        manager.add_preflight(preflight.clone(), &shared.templates);
+        manager.add_controller(TemplateReconciler(preflight), &shared.templates, self.workers.templates);
         manager.add_doctor_check(SocketCheck::new(self.filter.clone()), &shared.templates);
     }
 

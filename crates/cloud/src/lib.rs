@@ -9,15 +9,19 @@
 mod cache;
 mod error;
 mod json;
+mod observer;
 mod redact;
 mod secret;
+mod suggest;
 mod transport;
 mod url;
 
 pub use self::cache::TtlCache;
 pub use self::error::{CloudError, Error, Refusal, Service, TransportError, describe};
 pub use self::json::{decode, nullable};
+pub use self::observer::{Call, observe_calls};
 pub use self::redact::{excerpt, redact};
 pub use self::secret::{SecretError, secret_bytes, secret_text, secret_token};
+pub use self::suggest::{did_you_mean, not_found};
 pub use self::transport::{Gate, Http, Permit, Reply, Request, Success, Verb, header};
 pub use self::url::{bypass_proxy_for_loopback, is_loopback, join};

@@ -1,13 +1,13 @@
 //! The HTTP transport. It sends each request once, with a timeout and a limit on the size of the reply.
 
 use std::marker::PhantomData;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use reqwest::header::HeaderMap;
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
 use tracing::debug;
 
-use crate::{Error, Refusal, Service, TransportError, redact};
+use crate::{Call, Error, Refusal, Service, TransportError, redact};
 
 /// The largest real replies have a few MiB: a page of devices with large user data, or ten thousand IPs.
 const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
@@ -90,7 +90,8 @@ impl<G: Gate> Http<G> {
             Verb::Post(permit) | Verb::Patch(permit) | Verb::Delete(permit) => Some(permit),
         };
         let summary = format!("{} {}", verb.method(), url.path());
-        Request { permit, summary, builder: self.0.request(verb.method(), url) }
+        let host = url.host_str().unwrap_or_default().to_owned();
+        Request { permit, summary, host, builder: self.0.request(verb.method(), url) }
     }
 }
 
@@ -99,6 +100,7 @@ pub struct Request<'a> {
     permit: Option<&'a dyn Permit>,
     /// The method and the path, for the log.
     summary: String,
+    host: String,
     builder: RequestBuilder,
 }
 
@@ -151,7 +153,10 @@ impl Request<'_> {
             permit.ensure_valid().map_err(TransportError::NotSent)?;
         }
         let classify = |error| recognise(&error).unwrap_or_else(|| TransportError::from(error).into());
-        let mut response = self.builder.send().await.map_err(classify)?;
+        let (started, sent) = (Instant::now(), self.builder.send().await);
+        let status = sent.as_ref().ok().map(|response| response.status().as_u16());
+        Call { host: &self.host, status, duration: started.elapsed() }.report();
+        let mut response = sent.map_err(classify)?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
         Ok(Reply { status, headers, body: read_body(response).await.map_err(E::from) })
     }

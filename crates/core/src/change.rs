@@ -1,9 +1,11 @@
 //! Describes a mutating call.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use serde::Serialize;
+use serde_json::{Value, json};
 
 /// What a change does to its resource.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -35,11 +37,51 @@ pub struct Change {
     /// The type of resource, such as "device". It is a metric label.
     pub(crate) resource: Cow<'static, str>,
     detail: String,
+    /// A name that each pass generates randomly, and the pattern that `plan` shows in its place.
     #[serde(skip)]
-    planned_detail: Option<String>,
+    generated_name: Option<(String, String)>,
     reason: String,
     #[serde(rename = "destructive")]
     pub(crate) is_destructive: bool,
+    name: Option<String>,
+    id: Option<String>,
+    pub(crate) fields: Vec<FieldChange>,
+}
+
+/// One field that a change sets. An absent value is null.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct FieldChange {
+    /// Such as `spec.replicas` or `metadata.labels["example.com/tier"]`.
+    pub path: String,
+    pub old: Value,
+    pub new: Value,
+}
+
+/// The fields in which two objects differ. A list counts as one field.
+pub(crate) fn differences(old: &Value, new: &Value) -> Vec<FieldChange> {
+    fn below(path: &str, old: &Value, new: &Value, found: &mut Vec<FieldChange>) {
+        if ![old, new].iter().all(|value| value.is_object() || value.is_null()) {
+            found.extend((old != new).then(|| FieldChange {
+                path: path.into(),
+                old: old.clone(),
+                new: new.clone(),
+            }));
+            return;
+        }
+        let names: BTreeSet<_> =
+            [old, new].into_iter().filter_map(Value::as_object).flat_map(|it| it.keys()).collect();
+        for name in names {
+            let path = match name.chars().all(|letter| letter.is_ascii_alphanumeric()) {
+                true if path.is_empty() => name.clone(),
+                true => format!("{path}.{name}"),
+                false => format!("{path}[{name:?}]"),
+            };
+            below(&path, &old[name], &new[name], found);
+        }
+    }
+    let mut found = Vec::new();
+    below("", old, new, &mut found);
+    found
 }
 
 impl Change {
@@ -58,25 +100,62 @@ impl Change {
         Self::new(Action::Destroy, resource.into(), detail.into(), reason)
     }
 
-    /// Marks an update that stops or removes machines.
+    /// Marks an update that stops or removes a machine, or takes an address or an egress tag away.
     pub fn destructive(self) -> Self {
         Self { is_destructive: true, ..self }
     }
 
+    /// Sets the name of the resource, for `plan -o json`.
+    pub fn named(self, name: impl Display) -> Self {
+        Self { name: Some(name.to_string()), ..self }
+    }
+
+    /// Sets the ID of the resource, for `plan -o json`.
+    pub fn with_id(self, id: impl Display) -> Self {
+        Self { id: Some(id.to_string()), ..self }
+    }
+
+    /// Adds a field that the change sets, for `plan -o json`. Its values must hold no secret.
+    pub fn with_field(mut self, path: &str, old: impl Serialize, new: impl Serialize) -> Self {
+        self.fields.push(FieldChange { path: path.into(), old: json!(old), new: json!(new) });
+        self
+    }
+
+    /// Like [`with_field`](Self::with_field), for each field in which two objects differ.
+    pub fn with_differences(mut self, old: &Value, new: &Value) -> Self {
+        self.fields.extend(differences(old, new));
+        self
+    }
+
     fn new(action: Action, resource: Cow<'static, str>, detail: String, reason: &str) -> Self {
         let is_destructive = action == Action::Destroy;
-        Self { action, resource, detail, planned_detail: None, reason: reason.into(), is_destructive }
+        let (reason, fields) = (reason.into(), Vec::new());
+        Self {
+            action,
+            resource,
+            detail,
+            generated_name: None,
+            reason,
+            is_destructive,
+            name: None,
+            id: None,
+            fields,
+        }
     }
 
     /// Says that the detail contains a `name` that each pass generates randomly. `plan` shows `pattern` in
     /// its place, so that it does not promise a name which the real pass will not use.
     pub fn with_generated_name(self, name: &str, pattern: &str) -> Self {
-        Self { planned_detail: Some(self.detail.replacen(name, pattern, 1)), ..self }
+        Self { generated_name: Some((name.into(), pattern.into())), ..self.named(name) }
     }
 
     pub(crate) fn as_planned(&self) -> Self {
-        let detail = self.planned_detail.as_ref().unwrap_or(&self.detail).clone();
-        Self { detail, ..self.clone() }
+        let Some((name, pattern)) = &self.generated_name else { return self.clone() };
+        Self {
+            detail: self.detail.replacen(name, pattern, 1),
+            generated_name: None,
+            ..self.clone().named(pattern)
+        }
     }
 
     /// The sentence without its reason, to complete "failed to …".

@@ -148,9 +148,13 @@ impl<T, E: std::error::Error + 'static> Attempt<T> for Result<T, E> {
 /// An error and its causes on one line, each said once.
 pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     for link in std::iter::successors(Some(error), |link| link.source()) {
-        // kube's own text repeats the server's answer in debug form.
-        if let Some(kube::Error::Api(status)) = link.downcast_ref() {
-            return bounded(format!("the API server answered {}: {}", status.code, status.message));
+        // kube's own text repeats the server's answer in debug form, or starts with "ServiceError".
+        match link.downcast_ref() {
+            Some(kube::Error::Api(status)) => {
+                return bounded(format!("the API server answered {}: {}", status.code, status.message));
+            }
+            Some(kube::Error::Service(cause)) => return describe(&**cause),
+            _ => {}
         }
     }
     bounded(keelson_cloud::describe(error))

@@ -26,6 +26,8 @@ mod outcome;
 mod ownership;
 mod permit;
 mod plan;
+mod preflight;
+pub mod preview;
 mod process;
 mod queue;
 mod reconcile;
@@ -45,6 +47,7 @@ pub use lock::KeyedLock;
 pub use outcome::Outcome;
 pub use ownership::{Claim, Record, Recorded};
 pub use permit::{BookkeepingPermit, CreatePermit, DestroyPermit, Permit};
+pub use preflight::{Preflight, PreflightReport};
 pub use process::values;
 pub use process::{About, Leases, Manager, Provider, add_log_fields, run};
 pub use reconcile::{

@@ -26,6 +26,7 @@ const CLEAR_LINE: &str = "\r\x1b[K";
 /// Text for standard output, built line by line.
 pub(crate) struct Page {
     is_coloured: bool,
+    is_markdown: bool,
     pub text: String,
 }
 
@@ -36,11 +37,17 @@ impl Page {
             ColorChoice::Auto => io::stdout().is_terminal() && !is_declined,
             choice => choice == ColorChoice::Always,
         };
-        Self { is_coloured, text: String::new() }
+        Self { is_coloured, is_markdown: false, text: String::new() }
+    }
+
+    /// A page for a pull request. Sections become code blocks, in which no text can act as markup, a link or a
+    /// mention.
+    pub fn markdown() -> Self {
+        Self { is_coloured: false, is_markdown: true, text: String::new() }
     }
 
     /// Adds a line. Control characters are replaced, so that text from a cloud cannot forge a line or send
-    /// escape sequences.
+    /// escape sequences. Text from users or clouds belongs in a [section](Self::section).
     pub fn line(&mut self, style: Style, line: &str) {
         let style = if self.is_coloured { style } else { Style::new() };
         let _ = writeln!(self.text, "{style}{}{style:#}", line.replace(char::is_control, " "));
@@ -52,11 +59,26 @@ impl Page {
         if lines.peek().is_none() {
             return;
         }
+        if self.is_markdown {
+            return self.code_block(title, lines);
+        }
         self.line(HEADING, &format!("{title}:"));
         for (style, line) in lines {
             self.line(style, &format!("  {line}"));
         }
         self.text.push('\n');
+    }
+
+    fn code_block(&mut self, title: &str, lines: impl Iterator<Item = (Style, String)>) {
+        let _ = writeln!(self.text, "**{title}**\n\n```diff");
+        for (style, line) in lines {
+            // The first character colours the line. A closing fence can have at most three spaces before it,
+            // so no line can end the block.
+            let marks = [(SUCCESS, '+'), (CAUTION, '!'), (DANGER, '-')];
+            let mark = marks.into_iter().find(|(known, _)| *known == style).map_or(' ', |(_, mark)| mark);
+            self.line(style, &format!("{mark}   {line}"));
+        }
+        self.text.push_str("```\n\n");
     }
 }
 
@@ -138,6 +160,13 @@ mod tests {
         };
         assert_eq!(shown(ColorChoice::Never), "a  [2Jb\n");
         assert_eq!(shown(ColorChoice::Always), "\x1b[32ma  [2Jb\x1b[0m\n");
+    }
+
+    #[test]
+    fn no_text_leaves_its_code_block_in_markdown() {
+        let mut page = Page::markdown();
+        page.section("Changes", [(DANGER, "a\n```\n@all <img>".into()), (Style::new(), "```".into())]);
+        assert_eq!(page.text, "**Changes**\n\n```diff\n-   a ``` @all <img>\n    ```\n```\n\n");
     }
 
     #[tokio::test(start_paused = true)]

@@ -57,6 +57,12 @@ pub async fn plan(scene: &Scene) -> Result<Vec<String>> {
     Ok(changes)
 }
 
+/// Runs the binary with the administrator's kubeconfig.
+pub async fn as_admin(scene: &Scene, arguments: &[&str]) -> Result<Output> {
+    let (replica, kubeconfig) = (scene.controller.replica(), scene.installation.plane.kubeconfig());
+    replica.set_env("KUBECONFIG", &kubeconfig.to_string_lossy()).run(arguments).await
+}
+
 /// Runs the binary with a token that may get and list everything.
 pub async fn as_reader(scene: &Scene, arguments: &[&str]) -> Result<Output> {
     let (plane, name) = (&scene.installation.plane, format!("{}-{READER}", scene.namespace));

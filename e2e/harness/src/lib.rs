@@ -31,6 +31,7 @@ mod object;
 pub mod openapi;
 pub mod plain_http;
 pub mod pod;
+pub mod preview;
 mod process;
 pub mod programs;
 mod scenario;

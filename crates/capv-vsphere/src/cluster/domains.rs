@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use keelson_conditions::Condition;
-use keelson_core::{Attempt, Cache, Failure};
+use keelson_core::{Attempt, Cache, Failure, Reconciled};
 use kube::ResourceExt;
 use kube::core::{Selector, SelectorExt};
 
 use super::Pass;
-use crate::api::{FailureDomain, VSphereDeploymentZone};
+use crate::api::{FailureDomain, VSphereClusterSpec, VSphereDeploymentZone};
 use crate::conditions::{MISCONFIGURED, VCENTER_AVAILABLE};
 
 pub const READY: &str = "FailureDomainsReady";
@@ -28,7 +28,8 @@ struct SelectedZones {
 /// Sets the failure domains and their condition. Returns a message if some zones are unchecked. A new cluster
 /// must wait for those, or its first machines would be placed without them.
 pub fn publish(pass: &mut Pass, zones: &Cache<VSphereDeploymentZone>) -> Result<Option<String>, Failure> {
-    let selected = select(pass, zones).and_then(|zones| SelectedZones::of(&zones));
+    let selected =
+        selected_zones(pass, &pass.object().spec, zones).and_then(|zones| SelectedZones::of(&zones));
     let status = pass.status_mut();
     let selected = selected.map_err(|failure| {
         status.conditions.set(Condition::no(READY, "NotReady", failure.to_string()));
@@ -43,11 +44,12 @@ pub fn publish(pass: &mut Pass, zones: &Cache<VSphereDeploymentZone>) -> Result<
     Ok(wait)
 }
 
-fn select(
-    pass: &Pass,
+/// The zones that a cluster's `failureDomainSelector` matches, on its server.
+pub fn selected_zones<K: Reconciled>(
+    pass: &keelson_core::Pass<K>,
+    spec: &VSphereClusterSpec,
     zones: &Cache<VSphereDeploymentZone>,
 ) -> Result<Vec<Arc<VSphereDeploymentZone>>, Failure> {
-    let spec = &pass.object().spec;
     let Some(selector) = spec.failure_domain_selector.clone() else { return Ok(Vec::new()) };
     let selector = Selector::try_from(selector).attempt("read failureDomainSelector")?;
     pass.list(zones, "", |_, zone| {

@@ -16,6 +16,7 @@ use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Admission, Cache, Failure, Kind, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
+pub use self::domains::selected_zones;
 pub use self::modules::{LostModules, MachineGroups, Unrecorded, own_modules};
 use crate::api::{IdentityKind, VSphereCluster, VSphereDeploymentZone, VSphereMachine, VSphereVM};
 use crate::conditions::VCENTER_AVAILABLE;

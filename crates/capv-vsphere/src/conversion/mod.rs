@@ -7,6 +7,7 @@ mod webhook;
 use futures::FutureExt;
 use keelson_core::Manager;
 use keelson_core::crd::storage;
+use keelson_core::preview::PreviewRules;
 use kube::Client;
 use serde_json::Value;
 use tower::BoxError;
@@ -19,6 +20,18 @@ use crate::api::{self, v1beta1};
 pub fn register(manager: &mut Manager, flags: WebhookFlags) {
     manager.startup_hook(|manager, client| start(manager, client, flags).boxed_local());
     manager.wrap_inspection_client(|client| translation::client(client).boxed_local());
+    manager.add_preview_rules(Versions);
+}
+
+/// Converts the v1beta1 objects in the files of `plan -f`.
+struct Versions;
+
+impl PreviewRules for Versions {
+    fn convert(&self, object: &mut Value, api_version: &str) {
+        if object["kind"].as_str().is_some_and(|kind| kind.starts_with("VSphere")) {
+            convert(object, api_version);
+        }
+    }
 }
 
 /// Starts the webhook and the migration of stored objects, if there is a certificate.

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
+use keelson_capi_types::contract;
 use keelson_cloud::SecretError;
 use keelson_conditions::Condition;
 use keelson_core::{Attempt, Cache, Failure, HasConditions, Key, LazyCache, Pass, Reconciled};
@@ -19,7 +20,7 @@ pub use self::doctor::{Untrusted, servers_of};
 pub use self::lockout::RefusalLease;
 use self::trusted::TrustLookup;
 pub use self::trusted::{InitialVCenter, TrustedVCenters};
-use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity};
+use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity, VSphereVM};
 use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, needs_user_action};
 use crate::vcenter::{self, Credentials, Endpoint, Session, Sessions};
 
@@ -74,6 +75,35 @@ impl<'a> Access<'a> {
         }
     }
 
+    /// A cluster's own Secret may go to any server. Under `plan -f`, that must be a server to which a stored
+    /// cluster already sends it, or on which one of that cluster's VMs is.
+    async fn ensure_known_destination<K: Reconciled>(self, pass: &Pass<K>) -> Result<(), Failure> {
+        let Some(cluster) = self.cluster else { return Ok(()) };
+        let Some(name) = cluster.spec.identity(IdentityKind::Secret) else { return Ok(()) };
+        let secret = Key::of(&cluster.metadata).sibling(name);
+        let is_sent_by = |stored: &VSphereCluster| {
+            stored.namespace() == cluster.namespace()
+                && stored.spec.identity(IdentityKind::Secret) == Some(name)
+        };
+        let by_cluster = |stored: &VSphereCluster| is_sent_by(stored) && stored.spec.server == self.server;
+        let Err(unknown) = pass.ensure_known_destination(&secret, self.server, by_cluster).await else {
+            return Ok(());
+        };
+        // The files may have given the cluster another Secret, so its VMs count only if the stored one has this.
+        let owner = contract::cluster_name(&cluster.metadata);
+        let is_same =
+            |stored: &VSphereCluster| is_sent_by(stored) && contract::cluster_name(&stored.metadata) == owner;
+        let has_secret =
+            pass.ensure_known_destination(&secret, &format!("of {owner:?}"), is_same).await.is_ok();
+        let by_vm = |vm: &VSphereVM| {
+            vm.namespace() == cluster.namespace()
+                && contract::cluster_label(&vm.metadata) == owner
+                && vm.spec.clone.server.as_deref() == Some(self.server)
+        };
+        let is_known = has_secret && pass.ensure_known_destination(&secret, self.server, by_vm).await.is_ok();
+        if is_known { Ok(()) } else { Err(no_access(unknown)) }
+    }
+
     fn failure(self, error: &vcenter::Error) -> Failure {
         let failure = keelson_core::cloud::failure(format!("log in to {}", self.server), error);
         let reason = if needs_user_action(&failure) { NO_ACCESS } else { VCENTER_UNREACHABLE };
@@ -90,6 +120,9 @@ impl Logins {
     ) -> Result<Arc<Session>, Failure> {
         let (endpoint, lookup) = self.endpoint(pass, access).await?;
         lookup.ensure_may_log_in(access)?;
+        if lookup.trust.is_none() {
+            access.ensure_known_destination(pass).await?;
+        }
         let credentials = self.credentials(pass, access.cluster).await?;
         if !self.sessions.is_logged_in(&endpoint, &credentials) {
             self.refusal_lease.load(pass, &self.sessions.refusals).await;

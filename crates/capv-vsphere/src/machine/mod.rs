@@ -1,9 +1,9 @@
 //! The VSphereMachine controller. It maintains one VSphereVM for each machine, and never calls vCenter.
 
 mod deletion;
-mod desired;
+pub mod desired;
 mod host_label;
-mod naming;
+pub mod naming;
 mod status;
 
 use std::sync::Arc;

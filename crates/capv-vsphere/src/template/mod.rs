@@ -1,27 +1,34 @@
 //! The VSphereMachineTemplate controller. It publishes a machine's capacity, so that the cluster autoscaler
-//! can scale a group from zero.
+//! can scale a group from zero. For a template that is in use, it also says whether a machine could be built.
 
 mod doctor;
+mod inventory;
+mod preflight;
+mod privileges;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
-use keelson_capi_types::Cluster;
-use keelson_capi_types::contract::{self, WatchFilter};
-use keelson_core::{Admission, Cache, Failure, Outcome, Reconciler, Result};
+use keelson_capi_types::contract;
+use keelson_cloud::excerpt;
+use keelson_conditions::Condition;
+use keelson_core::{Admission, Failure, Outcome, PreflightReport, Reconciler, Result};
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 pub use self::doctor::SocketCheck;
+pub use self::preflight::TemplatePreflight;
 use crate::api::{CloneSpec, NodeInfo, PciDevice, Quantity, VSphereMachineTemplate};
 
 type Pass = keelson_core::Pass<VSphereMachineTemplate>;
 
 const NVIDIA_VENDOR_ID: i32 = 0x10de;
+const BUILDABLE: &str = "Buildable";
+const MAX_MESSAGE_LENGTH: usize = 4000;
+const RETRY_WITHOUT_ANSWER: Duration = Duration::from_secs(60);
 
-pub struct TemplateReconciler {
-    pub filter: WatchFilter,
-    pub clusters: Cache<Cluster>,
-}
+pub struct TemplateReconciler(pub TemplatePreflight);
 
 impl Reconciler for TemplateReconciler {
     type Object = VSphereMachineTemplate;
@@ -29,15 +36,20 @@ impl Reconciler for TemplateReconciler {
 
     const FINALIZER: Option<&'static str> = None;
 
+    /// A template seldom names its server, but the clusters of one namespace usually share it.
+    fn concurrency_key(template: &VSphereMachineTemplate) -> String {
+        template.namespace().unwrap_or_default()
+    }
+
     fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
-        self.filter.excludes(meta)
+        self.0.filter.excludes(meta)
     }
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<Self::Scope>> {
         let template = Arc::clone(pass.object());
         // A template that belongs to a ClusterClass has no Cluster.
         let cluster = match contract::cluster_name(&template.metadata) {
-            Some(name) => pass.get(&self.clusters, &pass.key().sibling(name))?,
+            Some(name) => pass.get(&self.0.users.clusters, &pass.key().sibling(name))?,
             None => None,
         };
         let conditions = &mut pass.status_mut().conditions;
@@ -49,6 +61,7 @@ impl Reconciler for TemplateReconciler {
         let (status, spec) = (pass.status_mut(), template.spec.machine().map(|machine| &machine.clone));
         status.capacity = spec.map(capacity).unwrap_or_default();
         status.node_info = spec.map(node_info);
+        self.show_buildable(pass).await?;
         Ok(Outcome::Done)
     }
 
@@ -57,6 +70,37 @@ impl Reconciler for TemplateReconciler {
     }
 
     fn summarise(&self, _: &mut Pass, _: Result<&Outcome, &Failure>) {}
+}
+
+impl TemplateReconciler {
+    /// The condition only informs. No controller waits for it, and a problem does not fail the pass.
+    async fn show_buildable(&self, pass: &mut Pass) -> Result<(), Failure> {
+        let (uses, mut report) = (self.0.users.current(pass)?, PreflightReport::default());
+        if uses.is_empty() {
+            pass.status_mut().conditions.remove(BUILDABLE);
+            return Ok(());
+        }
+        let checked = self.0.check_uses(pass, &uses, &mut report).await;
+        let conditions = &mut pass.status_mut().conditions;
+        match &checked {
+            _ if !report.problems.is_empty() => {
+                let message = excerpt(&report.problems.join("; "), MAX_MESSAGE_LENGTH);
+                conditions.set(Condition::no(BUILDABLE, "PreflightFailed", message));
+            }
+            Ok(()) => conditions
+                .set(Condition::yes(BUILDABLE, "PreflightPassed").with_message(report.unchecked.join("; "))),
+            // The last verdict stands during an outage, which the VSphereCluster reports.
+            Err(_) if conditions.get(BUILDABLE).is_some_and(|it| it.reason != "NotChecked") => {}
+            Err(failure) => conditions.set(Condition::unknown(BUILDABLE, "NotChecked", failure.to_string())),
+        }
+        if conditions.get(BUILDABLE).is_some_and(|it| it.reason == "PreflightFailed") {
+            pass.count_as_failing_preflight();
+        }
+        if checked.is_err() {
+            pass.requeue_after(RETRY_WITHOUT_ANSWER);
+        }
+        Ok(())
+    }
 }
 
 fn capacity(spec: &CloneSpec) -> BTreeMap<String, Quantity> {

@@ -16,6 +16,7 @@ mod login;
 mod moref;
 mod policy;
 mod properties;
+mod readiness;
 mod refusals;
 mod rest;
 mod sessions;
@@ -29,7 +30,7 @@ mod vm_list;
 mod wire;
 
 pub use self::clone::{
-    Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning,
+    Allocation, CloneMode, ClonePlan, CloneRequest, CryptoKey, DataDisk, NewNic, Provisioning, Template,
 };
 pub use self::devices::{Disk, PciDevice};
 pub use self::endpoint::{Credentials, Endpoint};
@@ -38,6 +39,7 @@ pub use self::inventory::{Datacenter, Network, ResourcePool};
 pub use self::login::About;
 pub use self::moref::MoRef;
 pub use self::policy::PolicyId;
+pub use self::readiness::Host;
 pub use self::refusals::Refusals;
 pub use self::rest::ModuleClusters;
 pub use self::sessions::{Session, Sessions};

@@ -17,29 +17,42 @@ impl PolicyId {
     }
 }
 
+pub(super) const POLICY: &str = "storage policy";
+
+/// Whether a datastore, given by its `summary`, can take a new VM.
+pub(super) fn is_usable(datastore: &Element) -> bool {
+    datastore.get("summary/accessible") == Some(true)
+        && matches!(datastore.text_at("summary/maintenanceMode"), None | Some("normal"))
+}
+
 impl Session {
     /// The storage policy with this name. The answer is cached.
     pub async fn policy(&self, name: &str) -> Result<PolicyId> {
         let lookup = async {
-            let not_found = || Error::NotFound { kind: "storage policy", sought: name.into() };
-            let manager = self.pbm_object("profileManager").await?;
-            let query = Element::method("PbmQueryProfile", &manager)
-                .with(Element::new("resourceType").field("resourceType", "STORAGE"))
-                .field("profileCategory", "REQUIREMENT");
-            let ids = self.pbm(&query).await?.children;
-            if ids.is_empty() {
-                return Err(not_found());
-            }
-            let ids = ids.iter().map(|id| id.renamed("profileIds"));
-            let profiles = self.pbm(&Element::method("PbmRetrieveContent", &manager).with_all(ids)).await?;
-            let profile = profiles.children.iter().find(|profile| profile.text_at("name") == Some(name));
-            profile.ok_or_else(not_found)?.require("profileId/uniqueId").map(PolicyId)
+            let policy = self.policies().await?.into_iter().find(|(known, _)| known == name);
+            policy.map(|(_, id)| id).ok_or_else(|| Error::NotFound { kind: POLICY, sought: name.into() })
         };
         self.cache.get(&[name], lookup).await
     }
 
-    /// Chooses the datastore for a new VM. Either name may be empty. A named datastore must be compatible
-    /// with the policy. If only a policy is named, any compatible datastore that the pool can use is chosen.
+    /// The name and ID of every storage policy.
+    pub(super) async fn policies(&self) -> Result<Vec<(String, PolicyId)>> {
+        let manager = self.pbm_object("profileManager").await?;
+        let query = Element::method("PbmQueryProfile", &manager)
+            .with(Element::new("resourceType").field("resourceType", "STORAGE"))
+            .field("profileCategory", "REQUIREMENT");
+        let ids = self.pbm(&query).await?.children;
+        if ids.is_empty() {
+            return Ok(Vec::new());
+        }
+        let ids = ids.iter().map(|id| id.renamed("profileIds"));
+        let profiles = self.pbm(&Element::method("PbmRetrieveContent", &manager).with_all(ids)).await?;
+        let policy =
+            |profile: &Element| Some((profile.get("name")?, PolicyId(profile.get("profileId/uniqueId")?)));
+        Ok(profiles.children.iter().filter_map(policy).collect())
+    }
+
+    /// Chooses one of the [candidates](Self::candidate_datastores) at random.
     pub async fn choose_datastore(
         &self,
         datacenter: &Datacenter,
@@ -47,8 +60,22 @@ impl Session {
         datastore: &str,
         policy: &str,
     ) -> Result<MoRef> {
+        let candidates = self.candidate_datastores(datacenter, pool, datastore, policy).await?;
+        fastrand::choice(candidates).ok_or_else(|| Error::lacks("datastore"))
+    }
+
+    /// The datastores that a new VM may get, of which there is at least one. Either name may be empty. A named
+    /// datastore must be compatible with the policy. If only a policy is named, every compatible datastore that
+    /// the pool can use is a candidate.
+    pub async fn candidate_datastores(
+        &self,
+        datacenter: &Datacenter,
+        pool: &ResourcePool,
+        datastore: &str,
+        policy: &str,
+    ) -> Result<Vec<MoRef>> {
         if policy.is_empty() {
-            return self.datastore(datacenter, datastore).await;
+            return Ok(vec![self.datastore(datacenter, datastore).await?]);
         }
         let policy_id = self.policy(policy).await?;
         let mut candidates = match datastore {
@@ -61,7 +88,7 @@ impl Session {
             let results = self.pbm(&check_requirements(&solver, &candidates, &policy_id)).await?;
             candidates.retain(|datastore| is_compatible(&results, datastore));
         }
-        fastrand::choice(candidates).ok_or_else(|| {
+        Some(candidates).filter(|candidates| !candidates.is_empty()).ok_or_else(|| {
             Error::Invalid(match datastore {
                 "" => format!("no usable datastore of the resource pool suits the storage policy {policy:?}"),
                 name => format!("the datastore {name:?} does not suit the storage policy {policy:?}"),
@@ -97,10 +124,6 @@ impl Session {
         let found = self
             .retrieve(vec![property_spec("Datastore", &["summary"]), object_spec(owner, [datastores])])
             .await;
-        let is_usable = |datastore: &Element| {
-            datastore.get("summary/accessible") == Some(true)
-                && matches!(datastore.text_at("summary/maintenanceMode"), None | Some("normal"))
-        };
         let found = self.forgetting_if_gone(found)?.into_iter();
         Ok(found
             .filter(|found| found.properties.as_ref().is_ok_and(is_usable))

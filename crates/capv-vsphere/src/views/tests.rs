@@ -7,14 +7,6 @@ use self::sample::decode;
 use super::*;
 
 #[test]
-fn the_machine_template_of_a_group() {
-    let template = json!({"spec": {"infrastructureRef": {"name": "a"}}});
-    let deployment: MachineDeployment = decode(&json!({"spec": {"template": template}}));
-    let control_plane: KubeadmControlPlane = decode(&json!({"spec": {"machineTemplate": template}}));
-    assert_eq!([&deployment.machine_template().name, &control_plane.machine_template().name], ["a", "a"]);
-}
-
-#[test]
 fn a_claim_and_its_address() {
     let claim: IPAddressClaim = decode(&json!({"status": {"addressRef": {"name": "a"}}}));
     assert_eq!((claim.address_name(), IPAddressClaim::default().address_name()), (Some("a"), None));
@@ -26,5 +18,5 @@ fn a_claim_and_its_address() {
 #[test]
 #[ignore = "needs KEELSON_UPSTREAM"]
 fn the_samples_match_upstreams_schemas() {
-    sample::check_against_upstream(&[the_machine_template_of_a_group, a_claim_and_its_address]);
+    sample::check_against_upstream(&[a_claim_and_its_address]);
 }

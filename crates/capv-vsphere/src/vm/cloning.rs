@@ -71,7 +71,11 @@ impl Creator<VSphereVM> for VmResource<'_> {
             CloneMode::Full => "full",
         };
         let detail = format!("{} as a {kind} clone of {}", self.name(), self.object.spec.clone.template);
-        Change::create("VM", detail, "it does not exist yet")
+        Change::create("VM", detail, "it does not exist yet").named(self.name()).with_field(
+            "template",
+            (),
+            &self.object.spec.clone.template,
+        )
     }
 
     async fn create(&self, permit: CreatePermit<'_>, clone: &PreparedClone) -> vcenter::Result<MoRef> {
@@ -117,15 +121,7 @@ impl VmPass<'_> {
             );
             return Err(self.wait(reason::WAITING_FOR_STATIC_IP, message, None));
         }
-        if let Some(index) = spec.network.devices.iter().position(|device| device.network_name.is_empty()) {
-            let cause =
-                format!("network device {index} has no networkName, and no failure domain gives it one");
-            return Err(Failure::new(ATTEMPT, cause).permanent().into());
-        }
-        if !spec.is_windows() {
-            netplan::check(&spec.network.devices)?;
-        }
-        let (mut request, mut record) = (request(spec)?, VmRecord::of(&self.pass.object().metadata)?);
+        let (mut request, mut record) = (clone_request(spec)?, VmRecord::of(&self.pass.object().metadata)?);
         let uid = self.object.uid().unwrap_or_default();
         request.name = self.name.into();
         // Reuse the recorded instance UUID. A move changes the UID, and a clone from before the move must
@@ -204,8 +200,15 @@ impl VmPass<'_> {
     }
 }
 
-/// The part of the request that follows from the spec alone.
-fn request(spec: &CloneSpec) -> Result<CloneRequest, Failure> {
+/// Checks the spec, and returns the part of the request that follows from the spec alone.
+pub fn clone_request(spec: &CloneSpec) -> Result<CloneRequest, Failure> {
+    if let Some(index) = spec.network.devices.iter().position(|device| device.network_name.is_empty()) {
+        let cause = format!("network device {index} has no networkName, and no failure domain gives it one");
+        return Err(Failure::new(ATTEMPT, cause).permanent());
+    }
+    if !spec.is_windows() {
+        netplan::check(&spec.network.devices)?;
+    }
     let resources = spec.resources.clone().unwrap_or_default();
     let shares = resources.shares.clone().unwrap_or_default();
     Ok(CloneRequest {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use keelson_conditions::Condition;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, Failure, Permit, Result};
+use keelson_core::{Change, Defer, Failure, Permit, Result};
 
 use super::bootstrap::{self, METADATA_KEY};
 use super::ip_claims::AddressedDevices;
@@ -38,10 +38,10 @@ impl VmPass<'_> {
             }
             (PowerState::On, addressed) => {
                 if let Ok(devices) = addressed {
-                    self.write_metadata(&vm, &devices).await?;
+                    self.write_metadata(&vm, &devices).await.defer()?;
                 }
-                self.join_module(&vm).await?;
-                self.join_group(&vm).await?;
+                self.join_module(&vm).await.defer()?;
+                self.join_group(&vm).await.defer()?;
             }
         }
         self.attach_tags(&vm).await?;
@@ -51,7 +51,7 @@ impl VmPass<'_> {
     /// Makes the changes that need the VM to be off, and then powers it on.
     async fn configure_and_power_on(&mut self, vm: &Vm, addressed: AddressedDevices) -> Result<()> {
         let (session, name) = (self.session, self.name);
-        self.upgrade_hardware(vm).await?;
+        self.upgrade_hardware(vm).await.defer()?;
         let missing = missing_pci_devices(&self.object.spec.clone.pci_devices, &vm.pci_devices)?;
         if !missing.is_empty() {
             let change = Change::update(
@@ -60,15 +60,19 @@ impl VmPass<'_> {
                 "pciDevices names them",
             );
             let add = async |permit: Permit<'_>| session.add_pci_devices(permit, &vm.moref, &missing).await;
-            self.run_task(vm, "add PCI devices", change, add).await?;
+            self.run_task(vm, "add PCI devices", change, add).await.defer()?;
         }
         let devices =
             addressed.map_err(|awaited| self.wait(reason::WAITING_FOR_IP_ADDRESS, awaited, None))?;
-        self.write_metadata(vm, &devices).await?;
-        self.apply_policy(vm).await?;
-        self.join_group(vm).await?;
-        self.join_module(vm).await?;
-        let change = Change::update("VM", format!("{name}: power it on"), "it is off");
+        self.write_metadata(vm, &devices).await.defer()?;
+        self.apply_policy(vm).await.defer()?;
+        self.join_group(vm).await.defer()?;
+        self.join_module(vm).await.defer()?;
+        let change = Change::update("VM", format!("{name}: power it on"), "it is off").with_field(
+            "powerState",
+            "poweredOff",
+            "poweredOn",
+        );
         self.run_task(vm, "power on the VM", change, async |permit| session.power_on(permit, &vm.moref).await)
             .await
     }
@@ -88,6 +92,11 @@ impl VmPass<'_> {
                 "VM",
                 format!("{}: upgrade it to {text}", self.name),
                 "its hardware version is older",
+            )
+            .with_field(
+                "hardwareVersion",
+                vm.hardware_version.map(|it| format!("vmx-{it}")),
+                text,
             ),
         );
         self.run_task(vm, ATTEMPT, change, async |permit| {
@@ -130,7 +139,8 @@ impl VmPass<'_> {
             "VM",
             format!("{}: write its host name and network settings", self.name),
             "its guestinfo.metadata differs from the spec",
-        );
+        )
+        .with_differences(&metadata::as_field(&stored), &metadata::as_field(wanted.as_bytes()));
         self.run_task(vm, ATTEMPT, change, async |permit| {
             session.set_extra_config(permit, &vm.moref, &entries).await
         })

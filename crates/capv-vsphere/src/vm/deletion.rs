@@ -32,6 +32,8 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
 
     fn describe_destroy(&self, vm: &Vm) -> Change {
         Change::destroy("VM", format!("{} ({})", vm.name, vm.moref.id), DELETION_REASON)
+            .named(&vm.name)
+            .with_id(&vm.moref.id)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, vm: &Vm) -> Result<MoRef> {

@@ -1,5 +1,6 @@
 //! Adds a VM to its zone's VM group and to its cluster module, and attaches its tags.
 
+use keelson_capi_types::KubeadmControlPlane;
 use keelson_capi_types::contract;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
@@ -8,7 +9,6 @@ use super::{DELETION_REASON, VmPass};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::cluster::own_modules;
 use crate::vcenter::Vm;
-use crate::views::KubeadmControlPlane;
 
 /// A VM group is read again this many poll intervals after the VM has joined it.
 const POLLS_UNTIL_READ_BACK: u32 = 3;
@@ -52,7 +52,8 @@ impl VmPass<'_> {
             "VM group",
             format!("{group}: add VM {}", self.name),
             "its failure domain names the group",
-        );
+        )
+        .named(group);
         let add = async |permit: Permit<'_>| session.add_to_group(permit, &cluster, group, &vm.moref).await;
         Ok(self.pass.change(change, add).await?.attempt(attempt)?)
     }
@@ -94,7 +95,8 @@ impl VmPass<'_> {
                 "cluster module",
                 format!("{module}: add VM {}", self.name),
                 "its owner has the module",
-            );
+            )
+            .with_id(&module);
             let add = async |permit: Permit<'_>| session.add_to_module(permit, &module, &vm.moref).await;
             match self.pass.change(change, add).await? {
                 // A module is only a preference for different hosts, so the VM starts without it.
@@ -130,7 +132,8 @@ impl VmPass<'_> {
         let Some(module) = self.pass.status().module_uuid.clone() else { return Ok(()) };
         let (session, change) = (
             self.session,
-            Change::update("cluster module", format!("{module}: remove VM {}", self.name), DELETION_REASON),
+            Change::update("cluster module", format!("{module}: remove VM {}", self.name), DELETION_REASON)
+                .with_id(&module),
         );
         let remove = async |permit: Permit<'_>| session.remove_from_module(permit, &module, &vm.moref).await;
         self.pass
@@ -156,7 +159,9 @@ impl VmPass<'_> {
             "VM",
             format!("{}: attach the tags {}", self.name, missing.join(", ")),
             "tagIDs names them",
-        );
+        )
+        .named(self.name)
+        .with_id(&vm.moref.id);
         Ok(self
             .pass
             .change(change, async |permit| session.attach_tags(permit, &vm.moref, &missing).await)

@@ -178,6 +178,13 @@ pub fn is_for(name: &str, document: &[u8]) -> bool {
     serde_saphyr::from_slice::<Value>(document).is_ok_and(|metadata| metadata["instance-id"] == name)
 }
 
+/// A document as the field `metadata`, for comparing two of them.
+pub fn as_field(document: &[u8]) -> Value {
+    // Another tool's document may hold secrets.
+    let parsed = serde_saphyr::from_slice::<Value>(document).ok().filter(|_| is_from_capv(document));
+    serde_json::json!({"metadata": parsed.map(without_redundant_keys)})
+}
+
 /// Drops the keys that add no information: empty ones, and those that old releases of the Go controller
 /// did not write. `accept-ra` always equals `dhcp6`, and DHCP is off by default.
 fn without_redundant_keys(value: Value) -> Value {

@@ -28,6 +28,7 @@ use keelson_core::values::duration;
 use keelson_core::{Admission, Cache, Ensured, Error, Failure, Outcome, Reconciler, Result};
 use kube::api::ObjectMeta;
 
+pub use self::cloning::clone_request;
 pub use self::doctor::OrphanedVms;
 use self::ip_claims::AddressedDevices;
 pub use self::ip_claims::IpClaims;

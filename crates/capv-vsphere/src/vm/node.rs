@@ -51,7 +51,8 @@ impl VmResource<'_> {
             "Node",
             format!("{} of cluster {}", self.name(), cluster.name_any()),
             DELETION_REASON,
-        );
+        )
+        .named(self.name());
         pass.delete_remote(change, &nodes, &same_node).await?.attempt(attempt)?;
         Ok(())
     }

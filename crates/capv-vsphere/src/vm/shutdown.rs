@@ -59,6 +59,7 @@ impl VmPass<'_> {
         let (session, change) = (
             self.session,
             Change::update("VM", format!("{}: power it off, to destroy it", vm.name), DELETION_REASON)
+                .with_field("powerState", "poweredOn", "poweredOff")
                 .destructive(),
         );
         self.run_task(vm, "power off the VM", change, async |permit| {
@@ -87,6 +88,8 @@ impl VmPass<'_> {
                 format!("{}: ask its guest to shut down, to destroy it", vm.name),
                 DELETION_REASON,
             )
+            .named(&vm.name)
+            .with_id(&vm.moref.id)
             .destructive();
             match self
                 .pass

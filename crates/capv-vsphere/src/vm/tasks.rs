@@ -92,6 +92,7 @@ impl VmPass<'_> {
         start: impl AsyncFnOnce(Permit<'_>) -> vcenter::Result<MoRef>,
     ) -> Result<()> {
         self.ensure_idle(vm).await?;
+        let change = change.named(&vm.name).with_id(&vm.moref.id);
         let task = self.pass.change(change, start).await?.attempt(attempt)?;
         self.await_task(&task, attempt).await
     }

@@ -45,14 +45,16 @@ async fn attach(
     let category_id = match session.category(name).await.attempt(&attempt)? {
         Some(category) if category.takes(kind) => category.id,
         Some(category) => {
-            let change = Change::update("tag category", format!("{name}: let it take a {kind}"), REASON);
+            let change = Change::update("tag category", format!("{name}: let it take a {kind}"), REASON)
+                .named(name)
+                .with_id(&category.id);
             pass.change(change, async |permit| session.extend_category(permit, &category, kind).await)
                 .await?
                 .attempt(&attempt)?;
             category.id
         }
         None => {
-            let change = Change::create("tag category", name, REASON);
+            let change = Change::create("tag category", name, REASON).named(name);
             pass.change(change, async |permit| session.create_category(permit, name, kind).await)
                 .await?
                 .attempt(&attempt)?
@@ -60,7 +62,7 @@ async fn attach(
     };
     let id = match session.tag_id(name, &tag.name).await {
         Err(vcenter::Error::NotFound { .. }) => {
-            let change = Change::create("tag", &title, REASON);
+            let change = Change::create("tag", &title, REASON).named(&title);
             pass.change(change, async |permit| session.create_tag(permit, &category_id, &tag.name).await)
                 .await?
         }
@@ -69,7 +71,8 @@ async fn attach(
     let ids = [id.attempt(&attempt)?];
     for object in &tagged_objects {
         if !session.attached_tags(object).await.attempt(&attempt)?.contains(&ids[0]) {
-            let change = Change::update("tag", format!("{title}: attach it to {object}"), REASON);
+            let change =
+                Change::update("tag", format!("{title}: attach it to {object}"), REASON).named(&title);
             let attached =
                 pass.change(change, async |permit| session.attach_tags(permit, object, &ids).await).await?;
             // The cached ID may be that of a tag that has since been deleted.

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt};
-use kube::api::ListParams;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::{ApiResource, ListParams};
 use kube::runtime::watcher::{self, Event};
-use kube::{Api, Client, Resource};
+use kube::{Api, Client, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -16,6 +17,7 @@ use tracing::{debug, warn};
 
 use super::{Cache, Decoded};
 use crate::backoff::Backoff;
+use crate::preview::{Effect, Target};
 use crate::{Attempt, Failure, Key, Kind, describe};
 
 /// A page is in memory twice while it is decoded: as text and as objects.
@@ -25,6 +27,15 @@ const BACKOFF: Backoff = Backoff { min: Duration::from_millis(500), max: Duratio
 /// Fills a cache of any kind. The manager starts these.
 pub(crate) trait Informer: Send + Sync {
     fn kind(&self) -> String;
+
+    /// The kind, if `plan -f` takes its objects from files.
+    fn resource(&self) -> Option<ApiResource>;
+
+    /// The deletions that garbage collection or an owner's controller makes when the objects with these UIDs
+    /// are deleted.
+    fn deletions_after(&self, _owners: &HashSet<String>) -> Vec<(Target, Effect)> {
+        Vec::new()
+    }
 
     /// Becomes true when the first list is complete. Before that, every object would appear to be absent.
     fn loaded(&self) -> &watch::Sender<bool>;
@@ -50,6 +61,21 @@ impl<K: Kind> Informer for Cache<K> {
         format!("{} ({})", K::kind(&()), K::api_version(&()))
     }
 
+    fn resource(&self) -> Option<ApiResource> {
+        Some(ApiResource::erase::<K>(&()))
+    }
+
+    fn deletions_after(&self, owners: &HashSet<String>) -> Vec<(Target, Effect)> {
+        let deletion = |object: Decoded<K>| {
+            let (meta, references) = (object.meta(), object.owner_references());
+            let is_decisive =
+                |owner: &&OwnerReference| owner.controller == Some(true) || references.len() == 1;
+            references.iter().filter(is_decisive).find(|owner| owners.contains(&owner.uid))?;
+            Some((Target::of::<K>(Key::of(meta)), Effect::Delete { uid: meta.uid.clone() }))
+        };
+        self.list("").into_iter().filter_map(deletion).collect()
+    }
+
     fn loaded(&self) -> &watch::Sender<bool> {
         &self.0.loaded
     }
@@ -71,10 +97,11 @@ impl<K: Kind> Informer for Cache<K> {
                 Err(error) if self.0.optional && is_absent(&error) => Vec::new(),
                 listed => listed.attempt(list_attempt::<K>())?,
             };
+            let listed = objects.iter().map(|object| Key::of(object.meta())).collect();
             for object in objects {
                 self.replace(object);
             }
-            self.0.loaded.send_replace(true);
+            self.finish_list(&listed);
             Ok(())
         }
         .boxed()

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
+use kube::api::ApiResource;
 use kube::core::{DynamicResourceScope, PartialObjectMeta};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource};
@@ -113,6 +114,12 @@ impl<K: Kind> Source<K> for LazyCache<K> {
 impl<K: Kind> Informer for LazyCache<K> {
     fn kind(&self) -> String {
         format!("{} ({})", K::kind(&()), K::api_version(&()))
+    }
+
+    /// A single object holds the controller's own settings, such as the servers that it trusts. A file must not
+    /// change those.
+    fn resource(&self) -> Option<ApiResource> {
+        self.0.name.is_none().then(|| ApiResource::erase::<K>(&()))
     }
 
     fn loaded(&self) -> &watch::Sender<bool> {

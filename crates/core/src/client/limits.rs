@@ -7,7 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
 use futures::{FutureExt, StreamExt};
-use http::{Method, Request, Response};
+use http::header::CONTENT_TYPE;
+use http::{Method, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited, StreamBody};
 use hyper::body::{Body, Frame};
@@ -77,12 +78,15 @@ where
         let method = request.method().clone();
         // An access review is a POST, but it stores nothing.
         let is_review = request.uri().path().starts_with("/apis/authorization.k8s.io/");
-        if read_only && method != Method::GET && !is_review {
+        let has_parameter =
+            |pair| request.uri().query().is_some_and(|query| query.split('&').any(|it| it == pair));
+        // A DELETE takes its options from its body, so this parameter would not make it a dry run.
+        let is_dry_run = [Method::POST, Method::PATCH].contains(&method) && has_parameter("dryRun=All");
+        if read_only && method != Method::GET && !is_review && !is_dry_run {
             return std::future::ready(Err(format!("this client only reads, and refuses {method}").into()))
                 .boxed();
         }
-        let is_watch =
-            request.uri().query().is_some_and(|query| query.split('&').any(|pair| pair == "watch=true"));
+        let (is_watch, path) = (has_parameter("watch=true"), request.uri().path().to_owned());
         let response = self.inner.call(request);
         async move {
             if let Some(throttle) = throttle {
@@ -90,7 +94,11 @@ where
             }
             let receiving = async {
                 let _slot = OptionFuture::from(in_flight.map(Semaphore::acquire_owned)).await.transpose()?;
-                receive(response.await?, is_watch, max_reply_mib).await
+                let Some((_, host)) = &metrics else {
+                    return receive(response.await?, is_watch, max_reply_mib).await;
+                };
+                let response = response.await.map_err(|error| no_reply(host, &*error))?;
+                Ok(name_missing_kind(receive(response, is_watch, max_reply_mib).await?, host, &path))
             };
             let received = tokio::time::timeout(timeout, receiving)
                 .await
@@ -102,6 +110,23 @@ where
         }
         .boxed()
     }
+}
+
+/// The outer layers of a connection error say only "client error (Connect)".
+fn no_reply(host: &str, error: &(dyn std::error::Error + 'static)) -> BoxError {
+    let cause = std::iter::successors(Some(error), |link| link.source()).last().unwrap_or(error);
+    format!("no reply from the API server at {host}: {cause}").into()
+}
+
+/// For a kind that it does not serve, the API server says only "404 page not found", as plain text.
+fn name_missing_kind(response: Response<Reply>, host: &str, path: &str) -> Response<Reply> {
+    let is_text =
+        response.headers().get(CONTENT_TYPE).is_some_and(|it| it.as_bytes().starts_with(b"text/plain"));
+    if response.status() != StatusCode::NOT_FOUND || !is_text {
+        return response;
+    }
+    let text = format!("{host} does not serve {path}; install or upgrade the CRD");
+    response.map(|_| Either::Right(Full::new(text.into())))
 }
 
 async fn receive<B>(

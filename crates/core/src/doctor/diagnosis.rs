@@ -9,16 +9,23 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::repair::{Repair, Stage};
-use crate::terminal::{CAUTION, DANGER, HEADING, Page, SUCCESS, counted};
+use crate::client::ClusterName;
+use crate::preflight::Checked;
+use crate::terminal::{CAUTION, DANGER, DIMMED, HEADING, Page, SUCCESS, counted};
 use crate::untyped::{Collection, EditKind};
 use crate::{Failure, Kind};
 
 /// The result of `doctor`. Its JSON form is a stable interface.
 #[derive(Default, Serialize)]
 pub struct Diagnosis {
+    pub(crate) cluster: ClusterName,
     pub(super) findings: Vec<Finding>,
     /// The checks that could not be made, each with the cause.
     unchecked: Vec<String>,
+    /// The preflight checks that could not be made. A healthy installation can have some, so they do not
+    /// affect the exit code.
+    #[serde(rename = "uncheckedPreflight")]
+    unchecked_preflight: Vec<String>,
     /// What `--fix` did, in order.
     pub(super) repairs: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -113,6 +120,21 @@ impl Diagnosis {
         }
     }
 
+    /// Returns a finding for each problem, and notes what was not checked.
+    pub(crate) fn note_preflight(&mut self, objects: Vec<Checked>) -> Vec<Finding> {
+        const REMEDY: &str = "Correct this before its next machine is needed.";
+        let mut findings = Vec::new();
+        self.unchecked_preflight.clear();
+        for Checked { kind, key, report, failure } in objects {
+            let subject = format!("{kind} {key}");
+            findings.extend(report.problems.iter().map(|it| Finding::new("preflight", &subject, it, REMEDY)));
+            // The check of the credentials reports a failed login as a finding.
+            let unchecked = report.unchecked.into_iter().chain(failure.map(|failure| failure.to_string()));
+            self.unchecked_preflight.extend(unchecked.map(|entry| format!("{subject}: {entry}")));
+        }
+        findings
+    }
+
     /// Reports each kind that could not be listed. Returns whether all could be.
     pub(crate) fn note_loads(&mut self, loads: impl Iterator<Item = (String, Result<(), Failure>)>) -> bool {
         let remedy = "Install or upgrade the CRD, or see to its conversion webhook or to the permission.";
@@ -140,6 +162,10 @@ impl Diagnosis {
         };
         page.section("Findings", self.findings.iter().flat_map(lines));
         page.section("Could not be checked", self.unchecked.iter().map(|line| (DANGER, line.clone())));
+        page.section(
+            "Not covered by the preflight",
+            self.unchecked_preflight.iter().map(|line| (DIMMED, line.clone())),
+        );
 
         let fixable = self.findings.iter().filter(|finding| finding.repair.is_some()).count();
         let counts = [(fixable, "that --fix repairs"), (self.unchecked.len(), "not checked")];
@@ -172,7 +198,8 @@ mod tests {
         let unchecked = ["gears: failed to look: no access"];
         assert_eq!(
             json!(diagnosis),
-            json!({"findings": [finding("a"), finding("b")], "unchecked": unchecked, "repairs": []})
+            json!({"findings": [finding("a"), finding("b")], "unchecked": unchecked, "repairs": [],
+                   "uncheckedPreflight": [], "cluster": {"server": "", "context": null}})
         );
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{Method, StatusCode};
+use keelson_cloud::Call;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -16,7 +17,7 @@ use prometheus_client::registry::{Metric, Registry};
 use self::sampled::{ProcessUsage, Queues};
 use crate::outcome::Ending;
 use crate::queue::Queue;
-use crate::{Action, Outcome, Retry};
+use crate::{Action, Key, Outcome, Retry};
 
 type Labels = Vec<(&'static str, String)>;
 type Counters = Family<Labels, Counter>;
@@ -39,6 +40,10 @@ pub(crate) struct Metrics {
     requests: Counters,
     leading: Gauges,
     changes: Counters,
+    cloud_requests: Counters,
+    cloud_time: Timings,
+    build: Gauges,
+    failing_preflight: Gauges,
     queues: Arc<Queues>,
 }
 
@@ -71,12 +76,15 @@ impl Metrics {
         let retries = counters("workqueue_retries", "Passes scheduled after a failure");
         let requests = counters("rest_client_requests", "Requests to the Kubernetes API");
         let changes = counters("keelson_changes", "Mutating calls");
+        let cloud_requests = counters("keelson_cloud_requests", "Requests to a cloud's API");
 
         let mut timings = |name, help| {
             register(&mut registry, Timings::new_with_constructor(|| Histogram::new(SECONDS)), name, help)
         };
         let pass_time = timings("controller_runtime_reconcile_time_seconds", "Length of a pass");
         let work_time = timings("workqueue_work_duration_seconds", "Length of a pass");
+        let cloud_time =
+            timings("keelson_cloud_request_duration_seconds", "Time until a cloud's API replies");
         let queue_time =
             timings("workqueue_queue_duration_seconds", "Time that a due object waits for a worker");
 
@@ -85,6 +93,9 @@ impl Metrics {
             gauges("controller_runtime_max_concurrent_reconciles", "Passes that may run at once");
         let leading = gauges("leader_election_master_status", "1 while this process holds the lease");
 
+        let build = gauges("keelson_build_info", "1, with the binary's name and version");
+        let failing_preflight =
+            gauges("keelson_preflight_failing", "1 for each object from which no machine can be built");
         let queues = Arc::<Queues>::default();
         registry.register_collector(Box::new(Arc::clone(&queues)));
         registry.register_collector(Box::new(ProcessUsage));
@@ -102,6 +113,10 @@ impl Metrics {
             requests,
             leading,
             changes,
+            cloud_requests,
+            cloud_time,
+            build,
+            failing_preflight,
             queues,
         }
     }
@@ -164,6 +179,27 @@ impl Metrics {
         self.requests
             .get_or_create(&vec![("code", code), ("host", host), ("method", method.to_string())])
             .inc();
+    }
+
+    pub fn count_cloud_request(&self, call: &Call<'_>) {
+        let host = ("host", call.host.to_owned());
+        let code = call.status.map_or_else(|| "<error>".into(), |status| status.to_string());
+        self.cloud_requests.get_or_create(&vec![("code", code), host.clone()]).inc();
+        self.cloud_time.get_or_create(&vec![host]).observe(call.duration.as_secs_f64());
+    }
+
+    pub fn set_build(&self, name: &str, version: &str) {
+        self.build.get_or_create(&vec![("name", name.into()), ("version", version.into())]).set(1);
+    }
+
+    /// An object has a series only while it fails. Prometheus uses the label `namespace` for the pod's.
+    pub fn set_failing_preflight(&self, kind: &str, key: &Key, is_failing: bool) {
+        let labels = [controller_labels(kind), vec![("object", key.to_string())]].concat();
+        if is_failing {
+            self.failing_preflight.get_or_create(&labels).set(1);
+        } else {
+            self.failing_preflight.remove(&labels);
+        }
     }
 
     /// The gauge that says whether this process holds `lease`.

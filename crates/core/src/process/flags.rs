@@ -17,8 +17,11 @@ pub(super) struct Flags {
     /// Kubeconfig to use [default: $KUBECONFIG, the pod's service account, then ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
+    /// Context of the kubeconfig to use [default: its current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
     /// Reconcile objects in this namespace only [default: all]
-    #[arg(long, default_value = "", hide_default_value = true)]
+    #[arg(short, long, default_value = "", hide_default_value = true)]
     pub namespace: String,
     /// How often an unchanged object is reconciled again [default: 10m, unless the provider has its own]
     #[arg(long, value_parser = duration, value_name = "DURATION")]

@@ -1,5 +1,6 @@
 //! The process around the controllers: its command line, listeners, lease and shutdown.
 
+mod commands;
 mod diagnostics;
 mod flags;
 mod health;
@@ -15,22 +16,21 @@ pub mod values;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Arg, Args, ColorChoice, FromArgMatches, Subcommand, ValueEnum};
+use clap::{Arg, Args, FromArgMatches, Subcommand, ValueEnum};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
 use tower::BoxError;
 
+pub(crate) use self::commands::FailOn;
+use self::commands::Task;
 use self::flags::Flags;
 pub use self::leases::Leases;
 pub use self::log_fields::add_log_fields;
 pub use self::manager::Manager;
 use crate::doctor::Diagnosis;
 use crate::plan::Plan;
-use crate::terminal::Page;
 use crate::{Manifests, crd, describe};
 
 /// The fixed facts about a binary.
@@ -68,39 +68,6 @@ pub trait Provider: Args {
     fn setup(self, manager: &mut Manager) -> impl Future<Output = Result<(), BoxError>>;
 }
 
-#[derive(Subcommand)]
-enum Task {
-    /// Print the CRDs as YAML; needs no cluster
-    Crds,
-    /// Show what the next pass over every object would change, and change nothing
-    ///
-    /// Exits with 0 if there are no changes, 1 if there are, and 2 on an error.
-    Plan(Presentation),
-    /// Check permissions, CRDs, credentials and the hazards of a takeover, and list orphans
-    ///
-    /// Exits with 0 if there are no findings, 1 if there are, and 2 on an error.
-    Doctor {
-        #[command(flatten)]
-        presentation: Presentation,
-        /// Repair what the Go controller left in Kubernetes; nothing in a cloud is touched
-        #[arg(long)]
-        fix: bool,
-        /// New file in which --fix first saves what it touches [default: <binary>-backup-<time>.yaml]
-        #[arg(long, requires = "fix", value_name = "FILE")]
-        backup: Option<PathBuf>,
-    },
-}
-
-#[derive(Args, Clone, Copy)]
-struct Presentation {
-    /// Output format
-    #[arg(short, long, value_enum, default_value_t)]
-    output: Format,
-    /// When text is coloured; auto is on a terminal, unless NO_COLOR is set
-    #[arg(long, value_enum, default_value_t, value_name = "WHEN")]
-    color: ColorChoice,
-}
-
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum Format {
     #[default]
@@ -111,7 +78,7 @@ enum Format {
 /// Parses the command line and runs the command. A provider's `main` calls only this.
 pub fn run<P: Provider>() -> ExitCode {
     let (task, flags, provider) = parse::<P>(std::env::args_os()).unwrap_or_else(|error| error.exit());
-    let is_inspecting = matches!(task, Some(Task::Plan(_) | Task::Doctor { .. }));
+    let is_inspecting = matches!(task, Some(Task::Plan { .. } | Task::Doctor { .. }));
     logging::init(P::ABOUT.name, flags.logging_format, logging::level(flags.verbosity, is_inspecting));
     // This fails only if a crypto provider is already installed.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -134,10 +101,14 @@ pub fn common_flags() -> clap::Command {
     Flags::augment_args(clap::Command::new("test"))
 }
 
+fn command_with_tasks<P: Provider>() -> clap::Command {
+    Task::augment_subcommands(command::<P>().next_help_heading(None))
+}
+
 fn parse<P: Provider>(
     arguments: impl IntoIterator<Item: Into<OsString> + Clone>,
 ) -> Result<(Option<Task>, Flags, P), clap::Error> {
-    let matches = Task::augment_subcommands(command::<P>().next_help_heading(None))
+    let matches = command_with_tasks::<P>()
         .version(P::ABOUT.version)
         .about(P::ABOUT.description)
         .long_about(None)
@@ -160,16 +131,22 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
     if matches!(task, Some(Task::Crds)) {
         return print(&crd::to_yaml(&P::crds())?, 0);
     }
+    if let Some(Task::Completion { shell }) = task {
+        let mut script = Vec::new();
+        clap_complete::generate(shell, &mut command_with_tasks::<P>(), P::ABOUT.name, &mut script);
+        return print(&String::from_utf8(script)?, 0);
+    }
     let mut manager = Manager::new(P::ABOUT, P::crds, flags);
+    manager.is_inspecting = task.is_some();
     // Passes mostly wait for the network, so a single thread is enough and uses the least memory.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     runtime.block_on(provider.setup(&mut manager))?;
     let shutdown_hooks = manager.take_shutdown_hooks();
     let ended = runtime.block_on(async {
         match task {
-            Some(Task::Plan(presentation)) => {
-                let plan = manager.plan().await?;
-                print(&presentation.of(&plan, Plan::write)?, plan.exit_code())
+            Some(Task::Plan { flags, presentation }) => {
+                let plan = manager.plan(&flags).await?;
+                print(&presentation.of(&plan, Plan::write)?, plan.exit_code(flags.fail_on))
             }
             Some(Task::Doctor { presentation, fix, backup }) => {
                 let now = Timestamp::now().strftime("%Y%m%dT%H%M%SZ");
@@ -184,17 +161,6 @@ fn execute<P: Provider>(task: Option<Task>, flags: Flags, provider: P) -> Result
     // A DNS lookup that hangs must not delay the exit.
     runtime.shutdown_background();
     ended
-}
-
-impl Presentation {
-    fn of<T: Serialize>(self, result: &T, write: fn(&T, &mut Page)) -> serde_json::Result<String> {
-        if matches!(self.output, Format::Json) {
-            return Ok(serde_json::to_string_pretty(result)? + "\n");
-        }
-        let mut page = Page::new(self.color);
-        write(result, &mut page);
-        Ok(page.text)
-    }
 }
 
 /// Writes to standard output. Unlike `print!`, it does not panic when the reader closes the pipe, as `head`

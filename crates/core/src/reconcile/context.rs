@@ -11,6 +11,7 @@ use crate::backoff::{Backoff, jittered};
 use crate::leadership::Leadership;
 use crate::metrics::Metrics;
 use crate::outcome::Ending;
+use crate::preview::Overlay;
 use crate::queue::Priority;
 use crate::{Outcome, Retry};
 
@@ -22,6 +23,8 @@ pub(crate) struct Context {
     /// The value of `--namespace`. Empty means all namespaces.
     pub namespace: String,
     pub mode: Mode,
+    /// Under `plan`, what `client` lays over the stored objects.
+    pub overlay: Option<Arc<Overlay>>,
     pub timing: Timing,
     pub metrics: Arc<Metrics>,
     pub recorder: Recorder,

@@ -1,12 +1,13 @@
 //! Runs the passes of one kind, and decides when each object is requeued.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use kube::Resource;
+use kube::api::ApiResource;
 use kube::core::FinalizerExt;
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -21,7 +22,8 @@ use super::{Context, Reconciler};
 use crate::cache::Decoded;
 use crate::metrics::Metrics;
 use crate::outcome::Ending;
-use crate::plan::Entry;
+use crate::plan::{Entry, Visit};
+use crate::preview::Target;
 use crate::queue::{Priority, Queue};
 use crate::terminal::Progress;
 use crate::wake::{Subscription, Waker};
@@ -32,8 +34,15 @@ pub(crate) trait AnyController: Send + Sync {
     /// Runs passes until `stop` becomes true, then waits for the running passes.
     fn run(self: Arc<Self>, context: Arc<Context>, stop: watch::Receiver<bool>) -> BoxFuture<'static, ()>;
 
-    /// Runs one dry-run pass for each object.
-    fn plan<'a>(&'a self, context: &'a Arc<Context>, progress: &'a Progress) -> BoxFuture<'a, Vec<Entry>>;
+    fn resource(&self) -> ApiResource;
+
+    /// Runs one dry-run pass for each object, or for `only` some.
+    fn plan<'a>(
+        &'a self,
+        context: &'a Arc<Context>,
+        progress: &'a Progress,
+        only: Option<&HashSet<Target>>,
+    ) -> BoxFuture<'a, Vec<Visit>>;
 }
 
 pub(crate) struct Controller<R: Reconciler> {
@@ -88,6 +97,7 @@ impl<R: Reconciler> Controller<R> {
         let state = self.states.lock().remove(key).unwrap_or_default();
         let Some(object) = self.cache.get(key) else {
             self.queue.set_waiting(key, false);
+            context.metrics.set_failing_preflight(&R::Object::kind(&()), key, false);
             return self.finish(key, None, None);
         };
         let started = Instant::now();
@@ -116,6 +126,9 @@ impl<R: Reconciler> Controller<R> {
             self.queue.set_waiting(key, true);
         } else if !failed {
             self.queue.set_waiting(key, matches!(finished.ending, Ending::Reached(Outcome::Waiting { .. })));
+        }
+        if !matches!(finished.ending, Ending::Stale) {
+            context.metrics.set_failing_preflight(&R::Object::kind(&()), key, finished.log.fails_preflight);
         }
         let failures = if failed { state.failures.saturating_add(1) } else { 0 };
         let state = ObjectState {
@@ -183,14 +196,28 @@ impl<R: Reconciler> AnyController for Controller<R> {
         .boxed()
     }
 
-    fn plan<'a>(&'a self, context: &'a Arc<Context>, progress: &'a Progress) -> BoxFuture<'a, Vec<Entry>> {
+    fn resource(&self) -> ApiResource {
+        ApiResource::erase::<R::Object>(&())
+    }
+
+    fn plan<'a>(
+        &'a self,
+        context: &'a Arc<Context>,
+        progress: &'a Progress,
+        only: Option<&HashSet<Target>>,
+    ) -> BoxFuture<'a, Vec<Visit>> {
+        let target = |object: &Decoded<R::Object>| Target::of::<R::Object>(Key::of(object.meta()));
         let pass = move |object: Decoded<R::Object>| async move {
-            let key = Key::of(object.meta());
+            let (target, is_deleting) = (target(&object), object.meta().deletion_timestamp.is_some());
             let pass = self.drive(context, object, Arc::new(|| ()), None);
-            let Finished { ending, log, .. } = pass.instrument(Self::span(&key)).await;
-            let entry = Entry::new(&R::Object::kind(&()), key, ending, log.changes, log.bookkeeping);
-            entry.partial(log.is_partial)
+            let Finished { ending, log, .. } = pass.instrument(Self::span(&target.key)).await;
+            let changes = [log.changes, log.foreseen].concat();
+            let entry =
+                Entry::new(&R::Object::kind(&()), target.key.clone(), ending, changes, log.bookkeeping);
+            Visit { target, entry: entry.partial(log.is_partial), is_deleting, effects: log.effects }
         };
-        progress.each(self.cache.list(""), self.workers, |object| Self::group(Some(object)), pass).boxed()
+        let mut objects = self.cache.list("");
+        objects.retain(|object| only.is_none_or(|only| only.contains(&target(object))));
+        progress.each(objects, self.workers, |object| Self::group(Some(object)), pass).boxed()
     }
 }

@@ -10,6 +10,7 @@ mod live;
 pub mod merge_patch;
 mod objects;
 mod pass;
+mod previewing;
 mod report;
 mod resource;
 mod stale;

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use super::writer::{Precondition, Write, collection};
 use super::{Mode, Pass, Reconciled};
 use crate::cache::Decoded;
+use crate::preview::{Effect, Target};
 use crate::{Attempt, Change, Error, Failure, Key, Kind, Permit, Result, Source, describe};
 
 fn kind_of<T: Kind>() -> ApiResource {
@@ -52,9 +53,9 @@ impl<K: Reconciled> Pass<K> {
             let send = async |_: Permit<'_>| {
                 context.client.request::<IgnoredAny>(request).await.map_err(|error| refused(attempt, &error))
             };
-            results.push(
-                self.change(Change::create(kind.kind.clone(), key.to_string(), why), send).await.flatten(),
-            );
+            let change = Change::create(kind.kind.clone(), key.to_string(), why).named(&key.name);
+            self.note_effect(kind, key, Effect::Create(body));
+            results.push(self.change(change, send).await.flatten());
         }
         results.into_iter().try_for_each(|result| result.map(drop))
     }
@@ -75,7 +76,12 @@ impl<K: Reconciled> Pass<K> {
         let send = async |_: Permit<'_>| {
             write.send::<Decoded<T>>(&context, &kind, object.meta(), Precondition::Unchanged).await
         };
-        let stored = self.change(Change::update(T::kind(&()), key.to_string(), why), send).await??;
+        let mut change = Change::update(T::kind(&()), key.to_string(), why).named(&key.name);
+        if kind.kind != "Secret" {
+            change = change.with_differences(&json!(object), &json!(edited));
+        }
+        self.note_effect(&kind, key, Effect::Patch(write.patch.clone()));
+        let stored = self.change(change, send).await??;
         source.written(stored.into_valid()?);
         Ok(())
     }
@@ -124,11 +130,18 @@ impl<K: Reconciled> Pass<K> {
                 Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
                 Err(error) => Err(refused(attempt, &error)),
             };
-            results.push(
-                self.change(Change::destroy(kind.kind.clone(), key.to_string(), why), send).await.flatten(),
-            );
+            let change = Change::destroy(kind.kind.clone(), key.to_string(), why).named(&key.name);
+            self.note_effect(kind, key, Effect::Delete { uid: meta.uid.clone() });
+            results.push(self.change(change, send).await.flatten());
         }
         results.into_iter().filter_map(Result::transpose).collect()
+    }
+
+    /// Lets `plan` go on to the passes that a change to another object leads to.
+    fn note_effect(&mut self, kind: &ApiResource, key: Key, effect: Effect) {
+        if self.is_plan() {
+            self.log.effects.push((Target::new(kind, key), effect));
+        }
     }
 
     /// Edits another object's labels, annotations, owners or finalizers. An edit that changes nothing sends

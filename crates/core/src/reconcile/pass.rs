@@ -13,6 +13,7 @@ use super::events::PendingEvent;
 use super::intent::EmptySearch;
 use super::{Context, Mode, Reconciled};
 use crate::cache::{Decoded, Topic};
+use crate::preview::{Effect, Target};
 use crate::wake::{Subscription, Waker};
 use crate::{Cache, Change, Failure, Index, Key, Kind, LazyCache, Notifier, Result};
 
@@ -57,6 +58,10 @@ pub(super) struct PassLog {
     pub requeue_delay: Option<Duration>,
     /// Under `plan`, the changes that a real pass would make.
     pub changes: Vec<Change>,
+    /// Under `plan`, the changes that later passes would make.
+    pub foreseen: Vec<Change>,
+    /// Under `plan`, what the changes do to other Kubernetes objects.
+    pub effects: Vec<(Target, Effect)>,
     /// Under `plan`, the writes of status and metadata that a real pass would make.
     pub bookkeeping: Vec<String>,
     /// Under `plan`, whether the pass stopped at a change whose result it needed.
@@ -65,6 +70,8 @@ pub(super) struct PassLog {
     pub refused_write: Option<String>,
     /// The object counts as waiting in the metrics, however the pass ends.
     pub counts_as_waiting: bool,
+    /// The object counts as failing its preflight checks in the metrics.
+    pub fails_preflight: bool,
 }
 
 impl<K: Reconciled> Pass<K> {
@@ -246,6 +253,11 @@ impl<K: Reconciled> Pass<K> {
     /// change that the user has asked for is still pending.
     pub fn count_as_waiting(&mut self) {
         self.log.counts_as_waiting = true;
+    }
+
+    /// Counts the object in the metrics as one from which no machine can be built, until its next pass.
+    pub fn count_as_failing_preflight(&mut self) {
+        self.log.fails_preflight = true;
     }
 
     /// Logs `text` and emits it as an event when the pass ends.

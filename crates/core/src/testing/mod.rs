@@ -79,7 +79,8 @@ impl Bench {
     /// The entries that `plan -o json` would print for the objects in `cache`.
     pub async fn plan<R: Reconciler>(&self, reconciler: R, cache: &Cache<R::Object>) -> Value {
         let controller = Controller::new(reconciler, cache.clone(), WORKERS, &self.metrics);
-        json!(controller.plan(&self.context(Mode::Plan), &Progress::default()).await)
+        let visits = controller.plan(&self.context(Mode::Plan), &Progress::default(), None).await;
+        visits.into_iter().map(|visit| json!(visit.entry)).collect()
     }
 
     pub(crate) fn run_as<R: Reconciler>(
@@ -95,6 +96,7 @@ impl Bench {
     fn context(&self, mode: Mode) -> Arc<Context> {
         let backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_mins(5) };
         Arc::new(Context {
+            overlay: None,
             name: "test",
             client: self.api.client(),
             namespace: String::new(),

@@ -1,6 +1,7 @@
 //! The groups of machines that need cluster modules, and where their VMs are placed.
 
 use keelson_capi_types::indexes::by_cluster;
+use keelson_capi_types::{KubeadmControlPlane, MachineDeployment};
 use keelson_capi_types::{ProviderRef, contract};
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Cache, Failure};
@@ -12,7 +13,6 @@ use crate::cluster::Pass;
 use crate::conditions::MISCONFIGURED;
 use crate::placement::Zones;
 use crate::vcenter::{ResourcePool, Session};
-use crate::views::{KubeadmControlPlane, MachineDeployment};
 
 /// The caches of the kinds that decide which modules a cluster needs.
 pub struct MachineGroups {

@@ -109,6 +109,7 @@ impl Destroyer<VSphereCluster> for ClaimedModules<'_> {
     fn describe_destroy(&self, module: &ClusterModule) -> Change {
         let owner = title(module.control_plane, &module.target_object_name);
         Change::destroy(RESOURCE, format!("{} of {owner}", module.module_uuid), "its machines are gone")
+            .with_id(&module.module_uuid)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, module: &ClusterModule) -> Result<()> {

@@ -7,6 +7,7 @@ mod cache;
 mod finder;
 mod network;
 mod pattern;
+mod suggest;
 #[cfg(test)]
 mod tests;
 mod tree;

@@ -24,6 +24,15 @@ impl Session {
         self.cache.get(&[&datacenter.cache_key(), name], lookup).await
     }
 
+    /// Like [`network`](Self::network), but returns the object instead of what a NIC needs.
+    pub async fn network_object(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
+        let lookup = async {
+            let network = self.find_network(datacenter, name).await?;
+            self.backing(&network, name).await.map(|_| network)
+        };
+        self.cache.get(&["network", &datacenter.cache_key(), name], lookup).await
+    }
+
     pub(super) async fn find_network(&self, datacenter: &Datacenter, name: &str) -> Result<MoRef> {
         match self.find(datacenter, &NETWORK, &datacenter.networks, name).await {
             Err(Error::NotFound { .. }) => {}

@@ -3,6 +3,7 @@
 use keelson_core::Permit;
 use keelson_core::cloud::Verb;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::{Call, check_success, unless_absent, value};
@@ -71,6 +72,15 @@ impl Session {
                 .ok_or_else(|| Error::NotFound { kind: "tag", sought: format!("{category}/{name}") })
         };
         self.cache.get(&["tag", category, name], lookup).await
+    }
+
+    pub async fn ensure_tag_exists(&self, id: &str) -> Result<()> {
+        match self.rest.read::<IgnoredAny>(tagging(Verb::Get, "tag").segment(format!("id:{id}"))).await {
+            Err(Error::Rest { status: 400 | 403 | 404, .. }) => {
+                Err(Error::NotFound { kind: "tag with the ID", sought: id.into() })
+            }
+            read => read.map(drop),
+        }
     }
 
     /// The IDs of the tags that are attached to `object`.

@@ -1,30 +1,26 @@
-//! Runs `plan` and `doctor`, which visit every object once.
+//! Runs `doctor`, and holds what it shares with `plan`.
 
+use std::io::{self, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
+use k8s_openapi::api::core::v1::Namespace;
+use keelson_cloud::not_found;
 use kube::Client;
+use serde::de::IgnoredAny;
 use tower::BoxError;
 
 use super::Manager;
-use crate::client::{self, Limits};
+use crate::client::{ClusterName, Limits};
 use crate::doctor::{Backup, Diagnosis, DoctorRun, Finding, Installation};
-use crate::plan::Plan;
-use crate::reconcile::Mode;
+use crate::preflight::Checked;
+use crate::reconcile::{Context, Mode};
 use crate::terminal::Progress;
-use crate::{Attempt, Manifests};
+use crate::untyped::Collection;
+use crate::{Attempt, Key, Manifests};
 
 impl Manager {
-    /// One read-only pass over every object.
-    pub(in crate::process) async fn plan(self) -> Result<Plan, BoxError> {
-        let client = self.reader().await?;
-        try_join_all(self.informers.iter().map(|informer| informer.load(&client, &self.flags.namespace)))
-            .await?;
-        let (context, progress) = (self.context(client, Mode::Plan), Progress::default());
-        let passes = self.controllers.iter().map(|controller| controller.plan(&context, &progress));
-        Ok(Plan::new(progress.shown_during(join_all(passes)).await.into_iter().flatten().collect()))
-    }
-
     /// Runs all checks. If `backup` names a file, it first makes the repairs that it can.
     pub(in crate::process) async fn doctor(
         self,
@@ -32,8 +28,8 @@ impl Manager {
         command: &clap::Command,
         backup: Option<PathBuf>,
     ) -> Result<Diagnosis, BoxError> {
-        let client = self.reader().await?;
-        client.apiserver_version().await.attempt("reach the API server")?;
+        let (client, cluster) = self.reader().await?;
+        self.ensure_namespace_exists(&client).await?;
         let installation = Installation {
             client: client.clone(),
             namespace: &self.flags.namespace,
@@ -45,7 +41,7 @@ impl Manager {
             checks: &self.installation_checks,
         };
         let mut fix = match backup {
-            Some(path) => Some((self.inspector(false).await?, Backup::new(path))),
+            Some(path) => Some((self.inspector(false).await?.0, Backup::new(path))),
             None => None,
         };
         let mut diagnosis = match &mut fix {
@@ -60,6 +56,7 @@ impl Manager {
             findings = self.check_objects(client, &mut diagnosis).await;
         }
         diagnosis.add(findings);
+        diagnosis.cluster = cluster;
         Ok(diagnosis)
     }
 
@@ -71,21 +68,47 @@ impl Manager {
         }
         let (run, progress) = (DoctorRun::new(client.clone()), Progress::default());
         let (context, workers) =
-            (self.context(client, Mode::Plan), self.flags.max_concurrent_reconciles.get());
+            (Arc::new(self.context(client, Mode::Plan)), self.flags.max_concurrent_reconciles.get());
         let visits = self.doctor_checks.iter().map(|one| one.visit_all(&context, &run, &progress, workers));
         progress.shown_during(join_all(visits)).await;
+        run.report(
+            diagnosis.note_preflight(progress.shown_during(self.preflight(&context, &progress)).await),
+        );
         run.into_findings(diagnosis)
     }
 
-    /// A client that cannot write.
-    async fn reader(&self) -> Result<Client, BoxError> {
-        let client = self.inspector(true).await?;
-        let Some(wrap) = self.inspection_client else { return Ok(client) };
-        Ok(wrap(client).await?)
+    pub(super) async fn preflight(&self, context: &Arc<Context>, progress: &Progress) -> Vec<Checked> {
+        let workers = self.flags.max_concurrent_reconciles.get();
+        let checks = self.preflights.iter().map(|preflight| preflight.check_all(context, progress, workers));
+        join_all(checks).await.into_iter().flatten().collect()
     }
 
-    async fn inspector(&self, read_only: bool) -> Result<Client, BoxError> {
-        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
-        Ok(self.connect(config, &Limits { read_only, ..self.client_limits() })?)
+    /// A client that cannot write. The cluster is named on standard error before anything else happens.
+    pub(super) async fn reader(&self) -> Result<(Client, ClusterName), BoxError> {
+        let (client, cluster) = self.inspector(true).await?;
+        let _ = writeln!(io::stderr(), "Using {cluster}.");
+        client.apiserver_version().await.attempt("reach the API server")?;
+        let Some(wrap) = self.inspection_client else { return Ok((client, cluster)) };
+        Ok((wrap(client).await?, cluster))
+    }
+
+    async fn inspector(&self, read_only: bool) -> Result<(Client, ClusterName), BoxError> {
+        let (config, cluster) = self.discover().await?;
+        Ok((self.connect(config, &Limits { read_only, ..self.client_limits() })?, cluster))
+    }
+
+    /// A mistyped `--namespace` has no objects, and would pass as "nothing to do".
+    pub(super) async fn ensure_namespace_exists(&self, client: &Client) -> Result<(), BoxError> {
+        let name = &self.flags.namespace;
+        if name.is_empty() {
+            return Ok(());
+        }
+        let namespaces = Collection::of::<Namespace>();
+        // A caller who may not read namespaces cannot find out.
+        if !matches!(namespaces.get::<IgnoredAny>(client, &Key::new("", name)).await, Ok(None)) {
+            return Ok(());
+        }
+        let existing = namespaces.metadata(client, "").await.unwrap_or_default();
+        Err(not_found("namespace", name, existing.into_iter().filter_map(|meta| meta.name)).into())
     }
 }

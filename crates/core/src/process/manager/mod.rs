@@ -1,6 +1,7 @@
 //! Holds the caches and controllers of a binary.
 
 mod inspecting;
+mod planning;
 mod running;
 
 use std::convert::Infallible;
@@ -21,13 +22,15 @@ use super::flags::Flags;
 use super::{About, Leases};
 use crate::backoff::Backoff;
 use crate::cache::Informer;
-use crate::client::{self, Limits, Throttle};
+use crate::client::{self, ClusterName, ConnectError, Limits, Throttle};
 use crate::crd::storage;
 use crate::doctor::{AnyDoctorCheck, CheckedCache, InstallationCheck};
 use crate::metrics::Metrics;
+use crate::preflight::AnyPreflight;
+use crate::preview::PreviewRules;
 use crate::reconcile::{AnyController, Context, Controller, Mode, Recorder, Timing};
 use crate::untyped::{Collection, EditKind};
-use crate::{Attempt, Cache, DoctorCheck, Failure, Key, Kind, LazyCache, Reconciler};
+use crate::{Attempt, Cache, DoctorCheck, Failure, Key, Kind, LazyCache, Preflight, Reconciler};
 
 const ALL_ALPHA: &str = "AllAlpha";
 
@@ -54,12 +57,16 @@ pub struct Manager {
     informers: Vec<Arc<dyn Informer>>,
     controllers: Vec<Arc<dyn AnyController>>,
     doctor_checks: Vec<Box<dyn AnyDoctorCheck>>,
+    preflights: Vec<Box<dyn AnyPreflight>>,
+    preview_rules: Vec<Arc<dyn PreviewRules>>,
     unused_roles: Vec<&'static str>,
     /// This is a function, so that the schemas use memory only while they are needed.
     crds: fn() -> Vec<CustomResourceDefinition>,
     installation_checks: Vec<Box<dyn InstallationCheck>>,
     startup_hooks: Vec<StartupHook>,
     inspection_client: Option<ClientWrapper>,
+    /// Whether the command is `plan` or `doctor`.
+    pub(super) is_inspecting: bool,
     serves_webhook: bool,
     leader_tasks: Vec<LeaderTask>,
     shutdown_hooks: Vec<BoxFuture<'static, ()>>,
@@ -69,19 +76,26 @@ impl Manager {
     pub(super) fn new(about: About, crds: fn() -> Vec<CustomResourceDefinition>, flags: Flags) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| about.name.into());
         let identity = format!("{host}_{:016x}", fastrand::u64(..));
+        let metrics = Arc::new(Metrics::new());
+        metrics.set_build(about.name, about.version);
+        let observer = Arc::clone(&metrics);
+        keelson_cloud::observe_calls(move |call| observer.count_cloud_request(call));
         Self {
             about,
             flags,
             identity,
-            metrics: Arc::new(Metrics::new()),
+            metrics,
             informers: vec![],
             controllers: vec![],
             doctor_checks: vec![],
+            preflights: vec![],
+            preview_rules: vec![],
             unused_roles: vec![],
             crds,
             installation_checks: vec![],
             startup_hooks: vec![],
             inspection_client: None,
+            is_inspecting: false,
             serves_webhook: false,
             leader_tasks: vec![],
             shutdown_hooks: vec![],
@@ -117,7 +131,7 @@ impl Manager {
 
     /// Whether the API server serves a kind. Use it to choose between the versions of an API.
     pub async fn serves<K: Kind>(&self) -> Result<bool, BoxError> {
-        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
+        let (config, _) = self.discover().await?;
         let client = self.connect(config, &self.client_limits())?;
         match client.list_api_group_resources(&K::api_version(&())).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
@@ -201,6 +215,22 @@ impl Manager {
         self.doctor_checks.push(Box::new(CheckedCache { check, cache: cache.clone() }));
     }
 
+    /// Makes `plan` and `doctor` run `preflight` for each object in `cache`.
+    pub fn add_preflight<P: Preflight>(&mut self, preflight: P, cache: &Cache<P::Object>) {
+        self.preflights.push(Box::new((preflight, cache.clone())));
+    }
+
+    /// Like [`optional_cache`](Self::optional_cache), for a kind that only `plan` and `doctor` read. A running
+    /// controller leaves it empty, and needs no permission for it.
+    pub fn inspection_cache<K: Kind>(&mut self) -> Cache<K> {
+        if self.is_inspecting { self.optional_cache() } else { Cache::optional() }
+    }
+
+    /// Tells `plan` about versions, pausing and other controllers.
+    pub fn add_preview_rules(&mut self, rules: impl PreviewRules) {
+        self.preview_rules.push(Arc::new(rules));
+    }
+
     /// Tells `doctor` that a ClusterRole in the manifests is not needed with the current flags.
     pub fn mark_role_unused(&mut self, name: &'static str) {
         self.unused_roles.push(name);
@@ -243,18 +273,22 @@ impl Manager {
         }
     }
 
-    fn connect(&self, config: Config, limits: &Limits) -> Result<Client, client::ConnectError> {
-        let url = &config.cluster_url;
-        let host = format!("{}:{}", url.host().unwrap_or_default(), url.port_u16().unwrap_or(443));
+    async fn discover(&self) -> Result<(Config, ClusterName), ConnectError> {
+        client::discover(self.flags.kubeconfig.as_deref(), self.flags.context.as_deref()).await
+    }
+
+    fn connect(&self, config: Config, limits: &Limits) -> Result<Client, ConnectError> {
+        let host = client::address(&config);
         let limits = Limits { metrics: Some((Arc::clone(&self.metrics), host)), ..limits.clone() };
         Ok(client::connect(config, &format!("{}/{}", self.about.name, self.about.version), &limits)?)
     }
 
-    fn context(&self, client: Client, mode: Mode) -> Arc<Context> {
+    fn context(&self, client: Client, mode: Mode) -> Context {
         let flags = &self.flags;
         let backoff = Backoff { min: flags.error_backoff_min, max: flags.error_backoff_max };
         let resync = flags.sync_period.unwrap_or(SYNC_PERIOD);
-        Arc::new(Context {
+        Context {
+            overlay: None,
             name: self.about.name,
             client,
             namespace: flags.namespace.clone(),
@@ -262,6 +296,6 @@ impl Manager {
             timing: Timing { resync, deadline: flags.reconcile_timeout, backoff },
             metrics: Arc::clone(&self.metrics),
             recorder: Recorder::new(self.about.name, self.identity.clone()),
-        })
+        }
     }
 }

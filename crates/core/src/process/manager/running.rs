@@ -14,7 +14,7 @@ use tracing::{info, warn};
 
 use super::Manager;
 use crate::Leases;
-use crate::client::{self, Limits};
+use crate::client::Limits;
 use crate::leadership::Leadership;
 use crate::process::leader::Elector;
 use crate::process::{diagnostics, health, listener};
@@ -26,7 +26,7 @@ impl Manager {
         let mut signalled = Box::pin(termination()?);
         info!(version = self.about.version, "starting {}", self.about.name);
         self.warn_of_ignored_flags();
-        let config = client::discover(self.flags.kubeconfig.as_deref()).await?;
+        let (config, _) = self.discover().await?;
         // Leader election and the authorisation of metrics have their own client, so that busy controllers
         // cannot starve them.
         let priority_client =
@@ -70,7 +70,7 @@ impl Manager {
     ) -> Result<(), BoxError> {
         let Some(mut elector) = elector else {
             return self
-                .reconcile(self.context(client, Mode::Live(Leadership::uncontested())), signalled)
+                .reconcile(Arc::new(self.context(client, Mode::Live(Leadership::uncontested()))), signalled)
                 .await;
         };
         let leading = self.metrics.leading(&elector.lease.name);
@@ -78,7 +78,7 @@ impl Manager {
             () = elector.acquire() => leading.set(1),
             () = &mut *signalled => return Ok(()),
         };
-        let context = self.context(client, Mode::Live(elector.leadership()));
+        let context = Arc::new(self.context(client, Mode::Live(elector.leadership())));
         let ended = tokio::select! {
             lost = elector.hold() => return Err(lost.into()),
             ended = self.reconcile(context, signalled) => ended,

@@ -1,8 +1,9 @@
 //! Views of the kinds that manage a group of Machines.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use keelson_capi_types::{GROUP, ProviderRef, view};
 use serde::Deserialize;
+
+use crate::{GROUP, ProviderRef, view};
 
 view!(MachineDeployment, GROUP, "machinedeployments");
 view!(KubeadmControlPlane, "controlplane.cluster.x-k8s.io", "kubeadmcontrolplanes");
@@ -11,6 +12,7 @@ view!(KubeadmControlPlane, "controlplane.cluster.x-k8s.io", "kubeadmcontrolplane
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct MachineDeployment {
+    /// The object's metadata.
     pub metadata: ObjectMeta,
     spec: GroupSpec,
 }
@@ -19,13 +21,15 @@ pub struct MachineDeployment {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct KubeadmControlPlane {
+    /// The object's metadata.
     pub metadata: ObjectMeta,
     spec: GroupSpec,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct GroupSpec {
+    cluster_name: String,
     #[serde(alias = "machineTemplate")]
     template: Template,
 }
@@ -47,6 +51,11 @@ impl MachineDeployment {
     /// The infrastructure template that its Machines are made from.
     pub fn machine_template(&self) -> &ProviderRef {
         &self.spec.template.spec.infrastructure_ref
+    }
+
+    /// The name of its Cluster.
+    pub fn cluster_name(&self) -> &str {
+        &self.spec.cluster_name
     }
 
     /// The zone of its Machines. It is empty if they have none.
