@@ -197,23 +197,21 @@ impl Resolver<'_> {
             None => objects
                 .create(&PostParams { dry_run: true, field_manager: None }, manifest.to_string().into()),
         };
-        let request = strictly(request)?;
         let verb = if patch.is_some() { "patch" } else { "create" };
-        let why_unchecked = match self.client.request(request).await {
-            Ok(applied) => {
-                edit.after = Some(applied);
-                return Ok(None);
+        // Ask first, so that a reader leaves no refused writes in the audit log.
+        let why_unchecked = if may(self.client, verb, resource, key).await {
+            match self.client.request(strictly(request)?).await {
+                Ok(applied) => {
+                    edit.after = Some(applied);
+                    return Ok(None);
+                }
+                Err(kube::Error::Api(status)) if status.code == 404 && is_in_new_namespace => {
+                    format!("the namespace {} does not exist yet", key.namespace)
+                }
+                Err(error) => return Err(describe(&error)),
             }
-            Err(kube::Error::Api(status)) if status.code == 404 && is_in_new_namespace => {
-                format!("the namespace {} does not exist yet", key.namespace)
-            }
-            // An admission webhook also answers 403.
-            Err(kube::Error::Api(status))
-                if status.code == 403 && !may(self.client, verb, resource, key).await =>
-            {
-                format!("this kubeconfig may not {verb} them, which a dry run needs")
-            }
-            Err(error) => return Err(describe(&error)),
+        } else {
+            format!("this kubeconfig may not {verb} them, which a dry run needs")
         };
         let unchecked =
             format!("the API server's defaults and validation of {}: {why_unchecked}", resource.plural);

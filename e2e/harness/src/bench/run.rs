@@ -1,9 +1,9 @@
-//! The phases of a measurement: idle, building the fleet, a restart, and a resync of the converged fleet.
+//! The phases of a measurement: idle, building the fleet, a restart, a resync, and a preview.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::sleep;
@@ -15,6 +15,8 @@ use super::readiness::Readiness;
 use super::subject::Subject;
 use super::usage::{Cpu, program_size};
 use crate::Api;
+use crate::merge;
+use crate::preview::preview;
 
 const CLUSTER_SIZE: usize = 10;
 /// How many objects are created at once.
@@ -37,7 +39,8 @@ pub async fn measure<F: Fleet>(fleet: &F, arguments: &Arguments) -> Result<Figur
         let period = arguments.resync.map_or((run.size / 15).max(20), NonZeroUsize::get);
         run.subject.controller.set_flag("--sync-period", &format!("{period}s"));
         run.restart(&mut readiness).await?;
-        run.resync(Duration::from_secs(period.try_into()?)).await
+        run.resync(Duration::from_secs(period.try_into()?)).await?;
+        run.preview().await
     };
     Box::pin(fleet.scenario(arguments.machines.get())?.stopped().run(phases)).await?;
     Ok(figures)
@@ -120,6 +123,23 @@ impl<F: Fleet> Run<'_, F> {
         sleep(period.mul_f64(1.1)).await;
         self.figures.count("Passes", self.subject.passes().await? - passes);
         self.report_since(&before)
+    }
+
+    /// Times `plan -f` on a file that labels one member. A Go controller has no such command.
+    async fn preview(&mut self) -> Result<()> {
+        if !std::ptr::eq(self.subject.controller, &raw const self.fixture.controller) {
+            return Ok(());
+        }
+        self.figures.heading("Planning one file".into());
+        let mut manifest =
+            self.fixture.api.list(F::KIND).await?.pop().context("the fleet is empty")?.as_restored();
+        merge(&mut manifest, json!({"metadata": {"labels": {"example.com/tier": "edited"}}}));
+        let start = Instant::now();
+        let planned = preview(self.fixture, &[manifest], &[]).await?;
+        self.figures.add("Time", start.elapsed().as_secs_f64(), Unit::Seconds);
+        ensure!(planned.code < 2, "{planned:?}");
+        self.figures.count("Objects planned", planned.plan.items("/objects").count());
+        Ok(())
     }
 
     fn usage(&self) -> Result<Usage> {

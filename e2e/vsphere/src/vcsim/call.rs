@@ -55,6 +55,7 @@ methods! {
         Destroy = "Destroy_Task",
         ReconfigureComputeResource = "ReconfigureComputeResource_Task",
         GenerateKey = "GenerateKey",
+        HasPrivilegeOnEntity = "HasPrivilegeOnEntity",
         PbmQueryProfile = "PbmQueryProfile",
         PbmRetrieveContent = "PbmRetrieveContent",
         PbmCheckRequirements = "PbmCheckRequirements",

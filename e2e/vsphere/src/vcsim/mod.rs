@@ -280,6 +280,14 @@ impl Vcenter {
         self.proxy.state().hidden.remove(object);
     }
 
+    /// Makes vCenter report that the account lacks these privileges on an object. It enforces none.
+    pub fn withhold_privileges(&self, object: &Ref, privileges: &[&str]) {
+        self.proxy
+            .state()
+            .withheld
+            .insert(object.clone(), privileges.iter().map(ToString::to_string).collect());
+    }
+
     /// Makes these datastores, and no others, fail every storage policy.
     pub fn set_incompatible_datastores(&self, datastores: &[Ref]) {
         self.proxy.state().storage.incompatible =

@@ -10,6 +10,7 @@ mod lifecycle;
 mod machine;
 mod older;
 mod plan;
+mod preview;
 mod schemas;
 mod simulator;
 mod vm_lifecycle;

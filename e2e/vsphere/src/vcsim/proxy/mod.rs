@@ -60,6 +60,8 @@ pub struct State {
     pub booting: BTreeMap<Ref, Instant>,
     pub vms_cloned: usize,
     pub storage: Storage,
+    /// The privileges that the account lacks on each object.
+    pub withheld: BTreeMap<Ref, Vec<String>>,
     watches: Watches,
 }
 
@@ -174,6 +176,13 @@ impl Proxy {
             Method::PbmCheckRequirements => self.check_requirements(call, request).await,
             Method::PbmQueryAssociatedProfiles => self.associated_profiles(call, request).await,
             Method::GenerateKey => self.generate_key(call, request).await,
+            Method::HasPrivilegeOnEntity => self.wire.send(request).await?.edit(VIM, |answers| {
+                let entity = call.xml.reference("entity").unwrap_or_default();
+                let withheld = self.state().withheld.get(&entity).cloned().unwrap_or_default();
+                for (answer, privilege) in answers.children.iter_mut().zip(call.xml.texts("privId")) {
+                    answer.text = withheld.iter().all(|it| it != privilege).to_string();
+                }
+            }),
             Method::RetrieveProperties | Method::RetrievePropertiesEx => self.retrieve(call, request).await,
             _ if call.name.starts_with("Find") => {
                 self.wire.send(request).await?.edit(VIM, |found| self.state().remove_hidden(found))

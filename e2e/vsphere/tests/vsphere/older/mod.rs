@@ -13,7 +13,7 @@ use keelson_harness::{Kind, eventually};
 use serde_json::{Value, json};
 
 /// Runs `body` on a control plane of its own, once both versions can be read.
-async fn with_webhook(body: impl AsyncFnOnce(&Vsphere) -> Result<()>) -> Result<()> {
+pub async fn with_webhook(body: impl AsyncFnOnce(&Vsphere) -> Result<()>) -> Result<()> {
     (Scenario::default().private(|_| {}).stopped())
         .run(async |vsphere| {
             vsphere.issue_certificate().await?;
