@@ -84,7 +84,10 @@ impl Output {
         // value, unless the value is empty. Appending to the previous line leaves no blank line behind.
         let previous = self.lines.last_mut().context("the first line cannot be left out")?;
         previous.push_str(&replace(name, &format!("${{{name}:=-}}"), &format!("\n{field}")));
-        previous.push_str(&["${", name, "}"].concat());
+        // kubeadm's bootstrap provider writes an SSH key into YAML without quotes. There ": " in the key's
+        // comment would turn the key into a map, and the host would get no key or no bootstrap data at all.
+        let operation = if name.ends_with("_AUTHORIZED_KEY") { "//: /:" } else { "" };
+        previous.push_str(&["${", name, operation, "}"].concat());
         self.declarations.insert(value.into());
         Ok(())
     }

@@ -6,6 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::Value;
+
 use super::{Entry, State};
 use crate::preview::{Effect, Target};
 
@@ -16,6 +18,8 @@ pub(crate) struct Visit {
     pub is_deleting: bool,
     /// Its changes to other Kubernetes objects.
     pub effects: Vec<(Target, Effect)>,
+    /// Its writes to its own object.
+    pub own_patches: Vec<Value>,
 }
 
 /// What a round leaves for the next one.
@@ -40,7 +44,7 @@ impl Rounds {
     /// Adds the visits of a round. Returns the next round, if it could show anything new.
     pub fn add(&mut self, visits: impl IntoIterator<Item = Visit>) -> Option<NextRound> {
         let mut next = NextRound::default();
-        for Visit { target, entry, is_deleting, effects } in visits {
+        for Visit { target, entry, is_deleting, effects, own_patches } in visits {
             let only_delegates = !effects.is_empty() && effects.len() == entry.changes.len();
             match entry.state {
                 _ if !is_deleting => {}
@@ -48,7 +52,12 @@ impl Rounds {
                 State::Converged | State::Changing if !only_delegates => {
                     next.effects.push((target.clone(), Effect::Remove));
                 }
-                _ => drop(next.objects.insert(target.clone())),
+                // The deletion goes on in the next round, from what this pass recorded.
+                _ => {
+                    let saved = own_patches.into_iter().map(|patch| (target.clone(), Effect::Patch(patch)));
+                    next.effects.extend(saved);
+                    next.objects.insert(target.clone());
+                }
             }
             next.objects.extend(effects.iter().map(|(target, _)| target.clone()));
             next.effects.extend(effects);

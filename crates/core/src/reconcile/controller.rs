@@ -214,7 +214,8 @@ impl<R: Reconciler> AnyController for Controller<R> {
             let changes = [log.changes, log.foreseen].concat();
             let entry =
                 Entry::new(&R::Object::kind(&()), target.key.clone(), ending, changes, log.bookkeeping);
-            Visit { target, entry: entry.partial(log.is_partial), is_deleting, effects: log.effects }
+            let entry = entry.partial(log.is_partial);
+            Visit { target, entry, is_deleting, effects: log.effects, own_patches: log.own_patches }
         };
         let mut objects = self.cache.list("");
         objects.retain(|object| only.is_none_or(|only| only.contains(&target(object))));

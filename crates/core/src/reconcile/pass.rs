@@ -64,6 +64,8 @@ pub(super) struct PassLog {
     pub effects: Vec<(Target, Effect)>,
     /// Under `plan`, the writes of status and metadata that a real pass would make.
     pub bookkeeping: Vec<String>,
+    /// Under `plan`, the merge patches of those writes, except for the status.
+    pub own_patches: Vec<serde_json::Value>,
     /// Under `plan`, whether the pass stopped at a change whose result it needed.
     pub is_partial: bool,
     /// The last write that failed. It completes "failed to …".

@@ -200,12 +200,15 @@ impl<K: Reconciled> Pass<K> {
         let mut edited = K::clone(&self.object);
         edit(&mut edited);
         let write = Write::between(what, &*self.object, &edited)?;
-        if write.is_some() && matches!(self.context.mode, Mode::Plan) {
-            self.log.bookkeeping.push(what.into());
-            self.object = Arc::new(edited);
-            return Ok(None);
+        if !matches!(self.context.mode, Mode::Plan) {
+            return Ok(write);
         }
-        Ok(write)
+        if let Some(write) = write {
+            self.log.bookkeeping.push(what.into());
+            self.log.own_patches.push(write.patch);
+            self.object = Arc::new(edited);
+        }
+        Ok(None)
     }
 
     async fn store(&mut self, write: &Write<'_>) -> Result<()> {

@@ -107,6 +107,7 @@ spec:
             - op: add
               path: /spec/template/spec/kubeadmConfigSpec/files/-
               value: {path: /etc/kube-vip.hosts, permissions: "0644", content: "127.0.0.1 localhost kubernetes\n"}
+    # kubeadm's bootstrap provider writes the key into YAML without quotes, so ": " in its comment must go.
     - name: ssh
       enabledIf: "{{ if .sshKey }}true{{ end }}"
       definitions:
@@ -122,7 +123,7 @@ spec:
                 template: |
                   - name: capv
                     sudo: ALL=(ALL) NOPASSWD:ALL
-                    sshAuthorizedKeys: [{{ quote .sshKey }}]
+                    sshAuthorizedKeys: [{{ .sshKey | replace ": " ":" | quote }}]
         - selector:
             apiVersion: bootstrap.cluster.x-k8s.io/v1beta2
             kind: KubeadmConfigTemplate
@@ -136,7 +137,7 @@ spec:
                 template: |
                   - name: capv
                     sudo: ALL=(ALL) NOPASSWD:ALL
-                    sshAuthorizedKeys: [{{ quote .sshKey }}]
+                    sshAuthorizedKeys: [{{ .sshKey | replace ": " ":" | quote }}]
 ---
 apiVersion: infrastructure.cluster.x-k8s.io/v1beta2
 kind: VSphereClusterTemplate

@@ -43,6 +43,7 @@ async fn pending_changes_are_listed_and_only_a_real_run_makes_them() -> Result<(
         assert_eq!((text.code, json.code), (1, 1), "{text:?}");
         for line in [
             &format!("+ create VSphereVM {}/new", vsphere.namespace),
+            "+ create VM new as a linked clone of node-template",
             "+ create VM uncloned as a full clone of late",
             "~ update VM stopped: power it on",
             "~ update VM leaving: power it off, to destroy it",
@@ -52,7 +53,7 @@ async fn pending_changes_are_listed_and_only_a_real_run_makes_them() -> Result<(
             assert!(text.stdout.contains(line), "{line:?} is not in\n{}", text.stdout);
         }
         let summary = &json.json()?["summary"];
-        assert_eq!([&summary["changes"], &summary["errors"]], [6, 0], "{}", text.stdout);
+        assert_eq!([&summary["changes"], &summary["errors"]], [7, 0], "{}", text.stdout);
         assert_eq!(vcenter.changes().len(), changes);
         ensure_only_read(&token)?;
         assert_eq!(vcenter.calls_to(Method::RestLogin).len(), rest_logins + 2);

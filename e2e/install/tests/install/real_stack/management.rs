@@ -50,6 +50,7 @@ impl Management {
         let kinds = ["cluster", "machine", "machineset", "machinedeployment", "clusterclass"];
         core.register(&plane, "Mutating", "cluster.x-k8s.io", &kinds[..4]).await?;
         core.register(&plane, "Validating", "cluster.x-k8s.io", &kinds).await?;
+        core.register(&plane, "Mutating", "addons.cluster.x-k8s.io", &["clusterresourceset"]).await?;
         let this = Self {
             controllers: Vec::new(),
             managers: vec![core],

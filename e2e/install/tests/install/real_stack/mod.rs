@@ -6,6 +6,8 @@
 mod go_manager;
 mod management;
 
+use std::fmt::Debug;
+
 use anyhow::{Context, Result, ensure};
 use keelson_harness::capi::{CLUSTER, CLUSTER_NAME_LABEL, MACHINE};
 use keelson_harness::{Object, eventually, merge};
@@ -144,23 +146,23 @@ pub async fn create(source: &Management, mut objects: Vec<Value>, boot: Boot) ->
     source.api.object(CLUSTER, "alpha").until_true("ControlPlaneInitialized").await.map(drop)
 }
 
-pub async fn create_move_and_delete(
+pub async fn create_move_and_delete<Calls: PartialEq + Debug>(
     source: &Management,
     target: &Management,
     objects: Vec<Value>,
     boot: Boot,
-    mutating_calls: impl Fn() -> usize,
+    mutating_calls: impl Fn() -> Calls,
 ) -> Result<()> {
     create(source, objects, boot).await?;
     move_and_delete(source, target, mutating_calls).await
 }
 
-/// Moves the cluster `alpha`, and deletes it there. `mutating_calls` counts the cloud's calls so far: the
+/// Moves the cluster `alpha`, and deletes it there. `mutating_calls` lists or counts the cloud's calls so far: the
 /// move must not add any.
-pub async fn move_and_delete(
+pub async fn move_and_delete<Calls: PartialEq + Debug>(
     source: &Management,
     target: &Management,
-    mutating_calls: impl Fn() -> usize,
+    mutating_calls: impl Fn() -> Calls,
 ) -> Result<()> {
     let before = mutating_calls();
 

@@ -16,6 +16,10 @@ use crate::real_stack::{
 };
 use crate::templates::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT};
 
+fn changes(vcenter: &Vcenter) -> Vec<String> {
+    vcenter.changes().into_iter().map(|call| call.name).collect()
+}
+
 async fn management(vcenter: &Vcenter) -> Result<Management> {
     let providers = [&["--infrastructure", "vsphere"][..], &NO_KUBEADM].concat();
     Management::init(&providers, &values_on(vcenter), |_| {}).await
@@ -31,8 +35,7 @@ async fn a_cluster_is_provisioned_and_moved_with_no_vm_touched_and_the_class_is_
     }
     let objects = without_kubeadm(source.generate(&[]).await?)?;
 
-    create_move_and_delete(&source, &target, objects, Boot::all_at_once(), || vcenter.changes().len())
-        .await?;
+    create_move_and_delete(&source, &target, objects, Boot::all_at_once(), || changes(&vcenter)).await?;
 
     assert_eq!((vcenter.vms_cloned(), vcenter.vms().await?.len()), (3, 0));
 
@@ -42,10 +45,7 @@ async fn a_cluster_is_provisioned_and_moved_with_no_vm_touched_and_the_class_is_
     source.api.handle(&infra).until_true("Ready").await?;
     let plane = source.api.list(KUBEADM_CONTROL_PLANE).await?.pop().context("no control plane")?;
     assert!(hosts_of_kube_vip(&plane["spec"]["kubeadmConfigSpec"])?.contains("kubernetes"));
-    assert!(
-        plane.to_string().contains("vip_arp") && plane.to_string().contains("admin: laptop"),
-        "{plane:?}"
-    );
+    assert!(plane.to_string().contains("vip_arp") && plane.to_string().contains("admin:laptop"), "{plane:?}");
 
     // `clusterctl upgrade` starts with the same deletion.
     target.clusterctl(&["delete", "--infrastructure", "vsphere"]).await?;
@@ -90,6 +90,9 @@ async fn validate_bootstrap_data(management: &Management) -> Result<Vec<String>>
         let secret = management.api.object(Kind::SECRET, name).get().await?;
         let text = secret.secret_value("value")?.replace("{{ local_hostname }}", "node-0");
         let data = Object(manifests::parse(&text)?.remove(0));
+        let keys =
+            data.items("/users/0/ssh_authorized_keys").chain(data.items("/passwd/users/0/sshAuthorizedKeys"));
+        assert_eq!(keys.collect::<Vec<_>>(), ["ssh-ed25519 AAAAC3NzaC1lZDI1NTE5 admin:laptop"]);
         let mut files = data.items("/write_files").chain(data.items("/storage/files")).cloned().map(Object);
         let is_kubeadms = |path: &str| path.starts_with("/run/kubeadm/") || path == "/etc/kubeadm.yml";
         let file = files.find(|file| is_kubeadms(file.text("/path"))).context("no kubeadm.yaml")?;
@@ -116,7 +119,7 @@ async fn under_the_kubeadm_controllers_a_cluster_of_a_renamed_class_is_provision
     create(&source, source.generate(&["--flavor=topology"]).await?, Boot::kubeadm()).await?;
     assert_eq!(validate_bootstrap_data(&source).await?, ["cloud-config"; 3]);
 
-    move_and_delete(&source, &target, || vcenter.changes().len()).await?;
+    move_and_delete(&source, &target, || changes(&vcenter)).await?;
 
     assert_eq!((vcenter.vms_cloned(), vcenter.vms().await?.len()), (3, 0));
     Ok(())

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use keelson_e2e_vsphere::vcsim::{self, Vcenter};
 use keelson_e2e_vsphere::{CONFIG_MAP, TRUSTED_VCENTERS, VSPHERE_CLUSTER, VSPHERE_VM};
 use keelson_harness::inspection::Diagnosis;
-use keelson_harness::{Output, leash, merge, programs};
+use keelson_harness::{Output, eventually, leash, merge, programs};
 use serde_json::json;
 
 use super::{LABEL, values_on};
@@ -71,7 +71,9 @@ async fn the_vms_and_the_trusted_vcenters_are_kept_and_the_cluster_can_then_be_s
     management.clusterctl(&["upgrade", "apply", "--infrastructure", &format!("vsphere:{version}")]).await?;
     management.run_deployments(|_| {}).await?;
 
-    let vms = management.api.list(VSPHERE_VM).await?;
+    // The API server needs a moment to notice the conversion webhook's new address.
+    let list = async || Ok(management.api.list(VSPHERE_VM).await.ok());
+    let vms = eventually("the VSphereVMs can be converted", list, Option::is_some).await?.unwrap_or_default();
     for vm in &vms {
         management.api.handle(vm).until_true("Synced").await?;
     }
