@@ -8,6 +8,7 @@ use futures::future::join_all;
 use k8s_openapi::api::core::v1::Namespace;
 use keelson_cloud::not_found;
 use kube::Client;
+use kube::api::ApiResource;
 use serde::de::IgnoredAny;
 use tower::BoxError;
 
@@ -15,6 +16,7 @@ use super::Manager;
 use crate::client::{ClusterName, Limits};
 use crate::doctor::{Backup, Diagnosis, DoctorRun, Finding, Installation};
 use crate::preflight::Checked;
+use crate::preview::may;
 use crate::reconcile::{Context, Mode};
 use crate::terminal::Progress;
 use crate::untyped::Collection;
@@ -104,8 +106,10 @@ impl Manager {
             return Ok(());
         }
         let namespaces = Collection::of::<Namespace>();
-        // A caller who may not read namespaces cannot find out.
-        if !matches!(namespaces.get::<IgnoredAny>(client, &Key::new("", name)).await, Ok(None)) {
+        // A caller who may not read namespaces cannot find out. Asking first keeps a refusal out of the audit log.
+        if !may(client, "get", &ApiResource::erase::<Namespace>(&()), &Key::new(name, name)).await
+            || !matches!(namespaces.get::<IgnoredAny>(client, &Key::new("", name)).await, Ok(None))
+        {
             return Ok(());
         }
         let existing = namespaces.metadata(client, "").await.unwrap_or_default();
