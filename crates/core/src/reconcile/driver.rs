@@ -85,7 +85,8 @@ impl<R: Reconciler> Controller<R> {
         let mut pass =
             Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, empty_search);
         let progress = self.guarded(&mut pass).await;
-        pass.log.is_partial = matches!(progress, Err(Error::Interrupted(Interruption::PLANNED)));
+        pass.log.is_partial = matches!(progress, Err(Error::Interrupted(Interruption::PLANNED)))
+            && pass.log.foreseen.is_empty();
         let progress = match progress {
             Ok(Progress::Released | Progress::Worked(Outcome::Done)) if !pass.log.changes.is_empty() => {
                 Err(Error::Interrupted(Interruption::PLANNED))

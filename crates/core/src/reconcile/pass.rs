@@ -66,7 +66,7 @@ pub(super) struct PassLog {
     pub bookkeeping: Vec<String>,
     /// Under `plan`, the merge patches of those writes, except for the status.
     pub own_patches: Vec<serde_json::Value>,
-    /// Under `plan`, whether the pass stopped at a change whose result it needed.
+    /// Under `plan`, whether the pass stopped at a change whose result it needed, and foresaw nothing.
     pub is_partial: bool,
     /// The last write that failed. It completes "failed to …".
     pub refused_write: Option<String>,
