@@ -67,6 +67,7 @@ impl PreviewRules for ClusterApiRules {
         stored: &'a Client,
     ) -> BoxFuture<'a, Result<Forecast, Failure>> {
         Box::pin(async move {
+            label_machines(edits);
             add_owner_references(edits);
             let mut forecast = Forecast::default();
             for (index, edit) in edits.iter().enumerate() {
@@ -109,6 +110,18 @@ fn cluster_status(old: &Value) -> Value {
         "failureDomains": domains.collect::<Value>(),
         "conditions": old["v1beta2"]["conditions"].as_array().cloned().unwrap_or_default(),
     })
+}
+
+/// Core labels each Machine with its cluster's name, and providers find the Cluster by that label.
+fn label_machines(edits: &mut [Edit]) {
+    let machines =
+        edits.iter_mut().filter(|edit| edit.resource.group == GROUP && edit.resource.kind == "Machine");
+    for machine in machines.filter_map(|edit| edit.after.as_mut()) {
+        let (cluster, labels) = (machine["spec"]["clusterName"].clone(), &mut machine["metadata"]["labels"]);
+        if cluster.is_string() && (labels.is_object() || labels.is_null()) {
+            labels[CLUSTER_NAME_LABEL] = cluster;
+        }
+    }
 }
 
 /// Core makes a Cluster, a Machine or a ClusterClass the owner of the objects that it names. Providers wait for
