@@ -10,6 +10,7 @@ mod preview;
 pub mod references;
 mod templates;
 mod views;
+mod without_status;
 
 pub use fields::{ApiEndpoint, Initialization, MachineAddress, TemplateMetadata};
 pub use groups::{KubeadmControlPlane, MachineDeployment};
@@ -20,3 +21,4 @@ pub use views::{
     Bootstrap, Cluster, ClusterInitialization, ClusterNetwork, ClusterSpec, ClusterStatus, FailureDomain,
     GROUP, Machine, MachineSpec, NetworkRanges, ProviderRef,
 };
+pub use without_status::{NoStatus, WithoutStatus};
