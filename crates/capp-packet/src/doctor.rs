@@ -10,10 +10,7 @@ use keelson_core::cloud::CloudAttempt;
 use keelson_core::{DoctorCheck, DoctorRun, Failure, Finding, Key, Pass};
 use kube::api::DynamicObject;
 
-use crate::api::{
-    PacketCluster, PacketMachine, PacketMachineSpec, PacketMachineTemplate, VipManager, non_blank,
-    non_blank_field,
-};
+use crate::api::{PacketCluster, PacketMachine, VipManager, non_blank, non_blank_field};
 use crate::elastic_ip;
 use crate::machine::{Identity, ssh_keys};
 use crate::metal::{Device, ElasticIp, Metal};
@@ -92,25 +89,14 @@ impl ProjectCheck {
     }
 }
 
-/// Reports invalid `sshKeys` in templates, and in machines that have no device yet.
+/// Reports invalid `sshKeys` in machines that have no device yet. The preflight covers the templates.
 async fn report_invalid_ssh_keys(pass: &Pass<PacketCluster>, run: &DoctorRun) -> Result<(), Failure> {
-    let namespace = &pass.key().namespace;
-    let report = |subject: String, spec: &PacketMachineSpec, remedy: &str| {
-        let refusal = ssh_keys::parse(spec.ssh_keys.iter().flatten()).err();
-        run.report(refusal.map(|refusal| Finding::unsupported(subject, refusal, remedy)));
-    };
-    for template in pass.fetch_all::<PacketMachineTemplate>(namespace, |_, it| it.is_some()).await? {
-        let subject = format!("PacketMachineTemplate {}", Key::of(&template.metadata));
-        report(
-            subject,
-            &template.spec.template.spec,
-            "Edit the template, or no machine can be made from it.",
-        );
-    }
-    for machine in pass.fetch_all::<PacketMachine>(namespace, |_, it| it.is_some()).await? {
+    const REMEDY: &str = "Correct its template, and delete its Machine.";
+    for machine in pass.fetch_all::<PacketMachine>(&pass.key().namespace, |_, it| it.is_some()).await? {
         if non_blank_field(machine.spec.provider_id.as_ref()).is_none() {
             let subject = format!("PacketMachine {}", Key::of(&machine.metadata));
-            report(subject, &machine.spec, "Correct its template, and delete its Machine.");
+            let refusal = ssh_keys::parse(machine.spec.ssh_keys.iter().flatten()).err();
+            run.report(refusal.map(|refusal| Finding::unsupported(subject, refusal, REMEDY)));
         }
     }
     Ok(())

@@ -6,6 +6,7 @@ mod doctor;
 mod elastic_ip;
 mod machine;
 mod metal;
+mod template;
 
 use std::error::Error;
 use std::num::NonZeroUsize;
@@ -16,8 +17,8 @@ use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_capi_doctor::GoProvider;
-use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::WatchFilter;
+use keelson_capi_types::{ClusterApiRules, CoreKinds, TemplateUsers};
 use keelson_cloud::secret_text;
 use keelson_core::values::duration;
 use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
@@ -27,6 +28,7 @@ use crate::cluster::{BgpSettings, ClusterReconciler};
 use crate::doctor::ProjectCheck;
 use crate::machine::{Intervals, MachineReconciler};
 use crate::metal::{ApiKey, Metal};
+use crate::template::{Offers, TemplatePreflight};
 
 const ENVIRONMENT: &str = "\
 Environment:
@@ -91,6 +93,7 @@ impl Provider for Packet {
 
     async fn setup(self, manager: &mut Manager) -> Result<(), Box<dyn Error + Send + Sync>> {
         manager.add_installation_check(GO_PROVIDER);
+        manager.add_preview_rules(ClusterApiRules::default());
         let key = (self.api_key_file.map(ApiKey::File))
             .or_else(|| variable("PACKET_API_KEY").map(|key| ApiKey::Fixed(key.into())))
             .ok_or("PACKET_API_KEY is not set; it must hold an Equinix Metal API key")?;
@@ -100,6 +103,19 @@ impl Provider for Packet {
         let projects =
             ProjectCheck { metal: Arc::clone(&metal), filter: self.filter.clone(), named: self.projects };
         manager.add_doctor_check(projects, &packet_clusters);
+        let preflight = TemplatePreflight {
+            filter: self.filter.clone(),
+            offers: Offers::new(Arc::clone(&metal)),
+            users: TemplateUsers {
+                clusters: core.clusters.clone(),
+                deployments: manager.inspection_cache(),
+                control_planes: manager.inspection_cache(),
+                machines: packet_machines.clone(),
+            },
+            packet_clusters: packet_clusters.clone(),
+        };
+        let templates = manager.inspection_cache();
+        manager.add_preflight(preflight, &templates);
 
         let reconciler = ClusterReconciler {
             metal: Arc::clone(&metal),

@@ -43,6 +43,11 @@ impl Description {
         Ok(description)
     }
 
+    /// The description's root file.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     /// The operation for a method and a path below the base URL, if there is one.
     pub fn route(&self, method: &str, path: &str) -> Result<Option<Route>> {
         let root = self.file(&self.root)?;

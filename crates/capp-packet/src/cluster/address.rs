@@ -10,6 +10,7 @@ use super::record::{self, AddressRecord, RECORD};
 use super::{ClusterReconciler, Pass, status};
 use crate::api::{PacketCluster, non_blank_field};
 use crate::elastic_ip;
+use crate::machine::changes;
 use crate::metal::{self, ElasticIp, Location};
 
 const ATTEMPT: &str = "reserve an elastic IP";
@@ -81,7 +82,10 @@ impl Creator<PacketCluster> for AddressLocator {
 
     fn describe(&self, reservation: &Reservation) -> Change {
         let detail = format!("in {}, tagged {}", reservation.location, elastic_ip::tag(&self.cluster));
-        Change::create("elastic IP", detail, "the cluster has no address")
+        changes::located(
+            Change::create("elastic IP", detail, "the cluster has no address"),
+            &reservation.location,
+        )
     }
 
     async fn create(

@@ -33,7 +33,8 @@ impl ClusterReconciler {
             "BGP configuration",
             format!("for project {project}, with local ASN {asn}"),
             "kube-vip needs one",
-        );
+        )
+        .with_field("asn", (), asn);
         let enable = async |permit: Permit<'_>| {
             self.metal.enable_project_bgp(permit, project, asn, self.bgp.password.as_ref()).await
         };

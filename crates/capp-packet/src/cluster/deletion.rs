@@ -69,8 +69,8 @@ impl ClusterReconciler {
 
 impl AddressLocator {
     /// Returns the reason why the address must be kept, if there is one. A release cannot be undone.
-    pub async fn reason_to_keep(&self, pass: &Pass, ip: &ElasticIp) -> Result<Option<String>> {
-        let object = &**pass.object();
+    pub async fn reason_to_keep(&mut self, pass: &mut Pass, ip: &ElasticIp) -> Result<Option<String>> {
+        let object = &*Arc::clone(pass.object());
         let is_reserved = self.is_reserved_for(object, ip);
         let is_requested = object.spec.endpoint_host().is_none() && has_intent(object);
         let is_in_use = is_endpoint(object, ip) || AddressRecord::of(object).names(ip) || is_requested;
@@ -96,33 +96,45 @@ impl AddressLocator {
         if let Some(user) = users.await?.first() {
             return Ok(Some(format!("PacketCluster {} uses it", Key::of(&user.metadata))));
         }
-        let device = self.device_using(ip).await?;
-        Ok(device.map(|device| format!("device {} ({}) uses it", device.hostname, device.id)))
+        let (devices, namespace) = (self.devices_using(ip).await?, pass.key().namespace.clone());
+        let Some(device) = devices.first() else { return Ok(None) };
+        // `plan` has only listed the destruction of the cluster's devices, so Equinix Metal still shows them.
+        let are_ours =
+            devices.iter().all(|device| Identity::is_in_cluster(device, &namespace, &self.cluster));
+        if are_ours && self.foreseen_releases.insert(ip.address) {
+            pass.foresee(|| [release(ip, "its cluster is being deleted, and no device will use it")]);
+        }
+        Ok(Some(format!("device {} ({}) uses it", device.hostname, device.id)))
     }
 
-    /// Finds a device that uses the address. This cluster's machines are gone, so such a device belongs to a
-    /// cluster that this process cannot see.
+    /// Finds the devices that use the address. This cluster's machines are gone, so such a device belongs to
+    /// a cluster that this process cannot see.
     ///
     /// With kube-vip the address is assigned to no device, so control-plane tags also count as use.
-    async fn device_using(&self, ip: &ElasticIp) -> Result<Option<Device>, Failure> {
+    async fn devices_using(&self, ip: &ElasticIp) -> Result<Vec<Device>, Failure> {
         const ATTEMPT: &str = "find out whether a device uses the elastic IP";
         let uses_it = |device: &Device| {
             let has_it = device.ip_addresses.iter().any(|held| held.address.parse() == Ok(ip.address));
             !device.is_deleted() && (has_it || Identity::is_in_control_plane(device, &self.cluster))
         };
+        let mut users = Vec::new();
         for listed in self.metal.devices(&self.project).await.attempt(ATTEMPT)? {
             if !uses_it(&listed) {
                 continue;
             }
             // A list can still show a deleted device, so confirm with a read.
             match self.metal.device(&listed.id).await {
-                Ok(device) if uses_it(&device) => return Ok(Some(device)),
+                Ok(device) if uses_it(&device) => users.push(device),
                 Err(error) if !error.is_api(404) => return Err(failure(ATTEMPT, &error)),
                 _ => {}
             }
         }
-        Ok(None)
+        Ok(users)
     }
+}
+
+fn release(ip: &ElasticIp, why: &str) -> Change {
+    Change::destroy("elastic IP", ip.address.to_string(), why).named(ip.address).with_id(&ip.id)
 }
 
 impl Destroyer<PacketCluster> for AddressLocator {
@@ -133,7 +145,7 @@ impl Destroyer<PacketCluster> for AddressLocator {
     }
 
     fn describe_destroy(&self, ip: &ElasticIp) -> Change {
-        Change::destroy("elastic IP", ip.address.to_string(), "its cluster is being deleted")
+        release(ip, "its cluster is being deleted")
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, ip: &ElasticIp) -> Result<()> {

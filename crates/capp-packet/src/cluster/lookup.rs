@@ -1,5 +1,6 @@
 //! Finds a cluster's elastic IP, and checks whether the cluster may use it.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -29,6 +30,8 @@ pub struct AddressLocator {
     pub was_chosen_by_early_keelson: bool,
     /// The addresses that had the cluster's tag in the last search.
     tagged: Vec<IpAddr>,
+    /// A pass can see an address twice, and `plan` must list its release once.
+    pub foreseen_releases: HashSet<IpAddr>,
 }
 
 impl AddressLocator {
@@ -41,6 +44,7 @@ impl AddressLocator {
             cluster: recorded.map_or_else(|| cluster.into(), |recorded| recorded.cluster),
             was_chosen_by_early_keelson,
             tagged: Vec::new(),
+            foreseen_releases: HashSet::new(),
         })
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use keelson_capi_types::CoreKinds;
 use keelson_capi_types::contract::{self, WatchFilter};
-use keelson_core::{Admission, Cache, Failure, KeyedLock, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Cache, Defer, Failure, KeyedLock, Outcome, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
@@ -59,7 +59,8 @@ impl Reconciler for ClusterReconciler {
     async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
         match pass.object().spec.vip_manager {
             VipManager::Cpem => {}
-            VipManager::KubeVip => self.ensure_bgp(pass).await?,
+            // The address does not depend on the BGP configuration, so `plan` lists both.
+            VipManager::KubeVip => drop(self.ensure_bgp(pass).await.defer()?),
             VipManager::Emlb => return Err(refuse_load_balancer(pass).into()),
         }
         self.ensure_address(pass, &cluster).await?;

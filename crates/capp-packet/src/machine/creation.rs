@@ -12,7 +12,7 @@ use tracing::debug;
 use super::lookup::DeviceLocator;
 use super::status::{self, TerminalFailure, reason};
 use super::userdata::{self, ControlPlane};
-use super::{AllRelated, Identity, Pass, claims, network, provider_id, request, reservations};
+use super::{AllRelated, Identity, Pass, changes, claims, network, provider_id, request, reservations};
 use crate::api::{PacketMachine, VipManager, non_blank_field};
 use crate::metal::{self, Device, NewDevice};
 
@@ -59,6 +59,7 @@ impl Creator<PacketMachine> for DeviceLocator {
         let is_shortened = candidates.len() < wanted.len();
         let mut untried = candidates.into_iter();
         device.hardware_reservation_id = untried.next();
+        pass.foresee(|| changes::after_creation(&related, &device.hostname, self.elastic_ip.as_ref()));
         Ok(Order { identity, device, untried, is_shortened, transient_refusal: None })
     }
 
@@ -67,14 +68,7 @@ impl Creator<PacketMachine> for DeviceLocator {
     }
 
     fn describe(&self, order: &Order) -> Change {
-        let NewDevice { hostname, plan, operating_system, location, .. } = &order.device;
-        let reservation = order.device.hardware_reservation_id.as_ref();
-        let hardware = reservation.map_or("on demand".into(), |id| format!("on reservation {id}"));
-        Change::create(
-            "device",
-            format!("{hostname} ({plan}, {operating_system}) in {location}, {hardware}"),
-            "the machine has none",
-        )
+        changes::creation(&order.device)
     }
 
     async fn create(&self, permit: CreatePermit<'_>, order: &Order) -> Result<Device, metal::Error> {

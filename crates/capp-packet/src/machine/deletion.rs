@@ -57,6 +57,8 @@ impl Destroyer<PacketMachine> for DeviceLocator {
             format!("{} ({})", device.hostname, device.id),
             "its machine is being deleted",
         )
+        .named(&device.hostname)
+        .with_id(&device.id)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, device: &Device) -> Result<()> {

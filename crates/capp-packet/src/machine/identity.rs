@@ -52,6 +52,12 @@ impl Identity {
             && tag_values(device, CLUSTER_KEY).any(|value| value == cluster)
     }
 
+    /// Whether the tags put the device in this very cluster.
+    pub fn is_in_cluster(device: &Device, namespace: &str, cluster: &str) -> bool {
+        tag_values(device, CLUSTER_KEY).any(|value| value == cluster)
+            && !tags_disagree(device, Some(namespace), Some(cluster), None)
+    }
+
     /// The identity that is stored on the object, unless it was copied from another object.
     pub fn recorded(object: &PacketMachine) -> Option<Self> {
         let recorded: Self = serde_json::from_str(object.annotations().get(ANNOTATION)?).ok()?;

@@ -1,5 +1,6 @@
 //! The PacketMachine controller: one device for each machine, from its creation to its deletion.
 
+pub mod changes;
 mod claims;
 mod creation;
 mod deletion;
@@ -9,7 +10,7 @@ mod network;
 mod provider_id;
 mod record;
 mod related;
-mod request;
+pub mod request;
 mod reservations;
 pub mod ssh_keys;
 mod state;
@@ -95,6 +96,8 @@ impl Reconciler for MachineReconciler {
             && let Some((reason, message)) = related.unmet_precondition()
         {
             status::mark_unready(pass.status_mut(), reason, message);
+            let machine = Arc::clone(pass.object());
+            pass.foresee(|| changes::once_ready(&machine, &related));
             return Ok(Outcome::waiting(message));
         }
         match pass.ensure(&mut devices).await? {

@@ -4,10 +4,10 @@ use std::net::IpAddr;
 
 use keelson_capi_types::contract;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, Error, Failure, Permit, Result};
+use keelson_core::{Error, Failure, Permit, Result};
 use kube::ResourceExt;
 
-use super::{AllRelated, MachineReconciler, Pass, status};
+use super::{AllRelated, MachineReconciler, Pass, changes, status};
 use crate::api::VipManager;
 use crate::elastic_ip;
 use crate::metal::{Device, ElasticIp, Metal};
@@ -46,8 +46,7 @@ impl MachineReconciler {
         let attempt = || format!("enable BGP on device {}", device.id);
         let ensured = async {
             if !self.metal.has_ipv4_bgp_session(&device.id).await.attempt(attempt())? {
-                let change =
-                    Change::create("BGP session", format!("for device {}", device.id), "kube-vip needs one");
+                let change = changes::bgp_session(device.id.as_str());
                 pass.change(change, async |permit| {
                     self.metal.create_ipv4_bgp_session(permit, &device.id).await
                 })
@@ -88,20 +87,13 @@ impl MachineReconciler {
 
     /// An assigned address is never moved, because failover is the cloud provider's job.
     async fn assign_if_free(&self, pass: &mut Pass, related: &AllRelated, device: &Device) -> Result<()> {
-        let ElasticIp { address, is_assigned: false, .. } =
-            control_plane_address(&self.metal, related).await?
-        else {
-            return Ok(());
-        };
+        let ip = control_plane_address(&self.metal, related).await?;
+        let ElasticIp { address, is_assigned: false, .. } = ip else { return Ok(()) };
         let _assigning = self.assigning_address.lock(address).await;
         if control_plane_address(&self.metal, related).await?.is_assigned {
             return Ok(());
         }
-        let change = Change::update(
-            "elastic IP",
-            format!("{address}: assign it to device {}", device.id),
-            "no device has it",
-        );
+        let change = changes::assignment(Some(&ip), device.id.as_str(), "no device has it");
         let assign =
             async |permit: Permit<'_>| self.metal.assign_elastic_ip(permit, address, &device.id).await;
         pass.change(change, assign).await?.attempt(format!("assign elastic IP {address}"))?;

@@ -43,25 +43,19 @@ pub fn build(
     identity: &Identity,
     is_control_plane: bool,
 ) -> Result<NewDevice, Invalid> {
-    let (operating_system, ipxe_script_url) = (spec.os.trim(), non_blank_field(spec.ipxe_url.as_ref()));
-    if ipxe_script_url.is_some() && operating_system != CUSTOM_IPXE {
-        return Err(Invalid::Ipxe);
-    }
-    if non_blank_field(spec.hardware_reservation_id.as_ref())
-        .is_some_and(|list| reservations::parse(list).is_empty())
-    {
-        return Err(Invalid::NoReservation);
+    if let Some(refusal) = refusals(spec, Some(identity)).into_iter().next() {
+        return Err(refusal);
     }
     let keys = ssh_keys::parse(spec.ssh_keys.iter().flatten())?.into_iter();
     Ok(NewDevice {
         hostname: name.into(),
         plan: spec.machine_type.trim().into(),
-        operating_system: operating_system.into(),
+        operating_system: spec.os.trim().into(),
         location,
-        tags: tags(spec, identity, is_control_plane)?,
+        tags: tags(spec, identity, is_control_plane),
         userdata: String::new(),
         billing_cycle: non_blank_field(spec.billing_cycle.as_ref()).map(String::from),
-        ipxe_script_url: ipxe_script_url.map(String::from),
+        ipxe_script_url: non_blank_field(spec.ipxe_url.as_ref()).map(String::from),
         hardware_reservation_id: None,
         ssh_keys: keys
             .enumerate()
@@ -70,26 +64,41 @@ pub fn build(
     })
 }
 
-fn tags(
-    spec: &PacketMachineSpec,
-    identity: &Identity,
-    is_control_plane: bool,
-) -> Result<Vec<String>, Invalid> {
-    let role = if is_control_plane { CONTROL_PLANE_TAG } else { "kubernetes.io/role:node" };
-    let users = spec.tags.iter().flatten().filter_map(|tag| non_blank(tag)).map(String::from);
-    let mut tags = Vec::new();
-    for tag in users.chain(identity.tags()).chain([role.into()]) {
+/// Every mistake in the spec. Without an `identity`, the tags that would conflict with it are not found.
+pub fn refusals(spec: &PacketMachineSpec, identity: Option<&Identity>) -> Vec<Invalid> {
+    let mut found = Vec::new();
+    if non_blank_field(spec.ipxe_url.as_ref()).is_some() && spec.os.trim() != CUSTOM_IPXE {
+        found.push(Invalid::Ipxe);
+    }
+    if non_blank_field(spec.hardware_reservation_id.as_ref())
+        .is_some_and(|list| reservations::parse(list).is_empty())
+    {
+        found.push(Invalid::NoReservation);
+    }
+    found.extend(ssh_keys::parse(spec.ssh_keys.iter().flatten()).err().map(Invalid::from));
+    for tag in users_tags(spec).chain(identity.into_iter().flat_map(Identity::tags)) {
         if tag.chars().count() > MAX_TAG_CHARS {
-            return Err(Invalid::LongTag(tag));
+            found.push(Invalid::LongTag(tag));
+        } else if identity.is_some_and(|identity| identity.conflicts_with(&tag)) {
+            found.push(Invalid::ForeignTag(tag));
         }
-        if identity.conflicts_with(&tag) {
-            return Err(Invalid::ForeignTag(tag));
-        }
+    }
+    found
+}
+
+fn users_tags(spec: &PacketMachineSpec) -> impl Iterator<Item = String> {
+    spec.tags.iter().flatten().filter_map(|tag| non_blank(tag)).map(String::from)
+}
+
+fn tags(spec: &PacketMachineSpec, identity: &Identity, is_control_plane: bool) -> Vec<String> {
+    let role = if is_control_plane { CONTROL_PLANE_TAG } else { "kubernetes.io/role:node" };
+    let mut tags = Vec::new();
+    for tag in users_tags(spec).chain(identity.tags()).chain([role.into()]) {
         if !tags.contains(&tag) {
             tags.push(tag);
         }
     }
-    Ok(tags)
+    tags
 }
 
 #[cfg(test)]

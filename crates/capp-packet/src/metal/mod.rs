@@ -3,6 +3,7 @@
 //! No request is sent twice, because creates have no idempotency key. Replies contain userdata and root
 //! passwords, so only the fields in [`types`] are decoded and no body is logged.
 
+mod catalogue;
 mod error;
 mod key;
 mod pages;
@@ -17,6 +18,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+pub use self::catalogue::{OperatingSystem, Plan, Site};
 pub use self::error::{Error, OUT_OF_CAPACITY};
 pub use self::key::ApiKey;
 use self::pages::IdOnly;

@@ -70,9 +70,16 @@ impl Metal {
 
 fn split<T: Item>(body: &[u8], field: &str) -> Result<(Vec<T>, Meta), Error> {
     let fields: HashMap<String, &RawValue> = decode(body)?;
-    let items = fields.get(field).ok_or_else(|| Error::BadReply(format!("it has no `{field}`")))?;
     let meta = fields.get("meta").map(|meta| decode::<Option<Meta>>(meta.get().as_bytes())).transpose()?;
-    Ok((decode(items.get().as_bytes())?, meta.flatten().unwrap_or_default()))
+    Ok((field_of(&fields, field)?, meta.flatten().unwrap_or_default()))
+}
+
+pub(super) fn field_of<T: DeserializeOwned>(
+    fields: &HashMap<String, &RawValue>,
+    field: &str,
+) -> Result<T, Error> {
+    let value = fields.get(field).ok_or_else(|| Error::BadReply(format!("it has no `{field}`")))?;
+    Ok(decode(value.get().as_bytes())?)
 }
 
 async fn collect<T: Item, Page>(read_page: impl Fn(u32) -> Page) -> Result<Vec<T>, Error>

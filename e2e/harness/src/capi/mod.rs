@@ -2,6 +2,7 @@
 //! copies what an infrastructure provider reports to those objects.
 
 mod cluster;
+pub mod deployment;
 mod fake_core;
 mod machine;
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 use futures::future::try_join_all;
 use tokio::time::sleep;
 
+use super::edit::{self, TemplateEdit};
 use super::screen::{Columns, Row, Screen, Tone};
 use super::sections::{self, CLUSTER};
 use crate::Fixture;
@@ -47,6 +48,11 @@ pub trait MachineDemo: Fixture {
 
     /// A machine that is ready to be created.
     fn machine_draft(&self, cluster: &Cluster, name: &str) -> MachineDraft;
+
+    /// The templates for the section that shows `plan -f`. It needs the CRD of MachineDeployments.
+    fn template_edit(&self) -> Option<TemplateEdit> {
+        None
+    }
 
     /// How many mutating calls the simulator has received.
     fn changes_asked(&self) -> usize;
@@ -92,6 +98,10 @@ pub async fn run<S: MachineDemo>(screen: &Screen, keep: bool) -> Result<()> {
         let trap = demo.provision_until_killed().await?;
         demo.recover(trap).await?;
         demo.count().await?;
+        if let Some(templates) = demo.fixture.template_edit() {
+            let workers = MACHINES.len() - CONTROL_PLANE_MACHINES;
+            edit::show(screen, &demo.fixture, templates, workers, || demo.fixture.changes_asked()).await?;
+        }
         if keep { demo.keep_running().await } else { demo.delete().await }
     };
     Box::pin(demo.fixture.explain_failure(sections_in_order, || demo.fixture.simulator_log())).await

@@ -2,6 +2,7 @@
 
 pub mod cells;
 mod check;
+mod edit;
 mod machines;
 mod screen;
 pub mod sections;
@@ -12,6 +13,7 @@ use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::check::ensure_shows;
+pub use self::edit::TemplateEdit;
 pub use self::machines::{MachineDemo, run as show_machines};
 pub use self::screen::{Columns, Row, Screen, Tone};
 use crate::{Exercises, leash};

@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use keelson_harness::capi::{Cluster, ClusterDraft, Machine, MachineDraft};
 use keelson_harness::demo::cells::short;
-use keelson_harness::demo::{Columns, MachineDemo, Row};
+use keelson_harness::demo::{Columns, MachineDemo, Row, TemplateEdit};
+use serde_json::json;
 
 use crate::Packet;
 use crate::metal::{Calls, Injected, Operation, Settings};
@@ -40,6 +41,15 @@ impl MachineDemo for Packet {
 
     fn machine_draft(&self, cluster: &Cluster, name: &str) -> MachineDraft {
         self.machine(cluster, name)
+    }
+
+    fn template_edit(&self) -> Option<TemplateEdit> {
+        let larger = |plan| crate::template("workers-large", json!({"machineType": plan}));
+        Some(TemplateEdit {
+            current: crate::template("workers-small", json!({})),
+            mistyped: larger("m3.lrage.x86"),
+            corrected: larger("m3.large.x86"),
+        })
     }
 
     fn changes_asked(&self) -> usize {

@@ -23,7 +23,7 @@ pub(super) const OPERATING_SYSTEMS: &[&str] = &[
     "ubuntu_24_04",
 ];
 
-const PLACES: &[Place] = &[
+pub(super) const PLACES: &[Place] = &[
     Place { metro: "da", facility: "da11" },
     Place { metro: "da", facility: "da6" },
     Place { metro: "am", facility: "am6" },
@@ -43,4 +43,14 @@ pub(super) fn in_metro(code: &str) -> impl Iterator<Item = Place> {
 
 pub(super) fn at_facility(code: &str) -> impl Iterator<Item = Place> {
     PLACES.iter().copied().filter(move |place| code == "any" || place.facility.eq_ignore_ascii_case(code))
+}
+
+/// Whether a plan is sold in a metro. The exception is invented.
+pub(super) fn is_offered(plan: &str, metro: &str) -> bool {
+    (plan, metro) != ("s3.xlarge.x86", "sg")
+}
+
+/// Whether an operating system can be installed on a plan. The exception is invented.
+pub(super) fn runs_on(operating_system: &str, plan: &str) -> bool {
+    (operating_system, plan) != ("rocky_9", "c3.large.arm64")
 }

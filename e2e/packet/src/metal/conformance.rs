@@ -20,6 +20,18 @@ fn is_reported_by_users(operation: Operation, status: u16) -> bool {
     matches!((operation, status), (Operation::CreateDevice, 503) | (_, 429))
 }
 
+/// The field that holds a catalogue's items, and their schema. Our copy of the description has those schemas,
+/// but lacks the routes.
+fn catalogue(operation: Operation) -> Option<(&'static str, &'static str)> {
+    match operation {
+        Operation::ListPlans => Some(("plans", "Plan")),
+        Operation::ListOperatingSystems => Some(("operating_systems", "OperatingSystem")),
+        Operation::ListMetros => Some(("metros", "Metro")),
+        Operation::ListFacilities => Some(("facilities", "Facility")),
+        _ => None,
+    }
+}
+
 enum Message {
     Request,
     /// The body is stored as text, which needs much less memory than parsed JSON.
@@ -91,10 +103,21 @@ impl Check<'_> {
             (Some(route), Message::Reply { status, body }) => {
                 self.reply(&route.operation, *status, body.as_deref())?;
             }
-            (None, Message::Request) => self.found.push("the route is not described".into()),
-            (None, Message::Reply { .. }) => {}
+            (None, Message::Request) if catalogue(request.operation).is_none() => {
+                self.found.push("the route is not described".into());
+            }
+            (None, Message::Reply { status: 200, body: Some(body) }) => {
+                self.items(request.operation, body)?
+            }
+            (None, _) => {}
         }
         Ok(())
+    }
+
+    fn items(&mut self, operation: Operation, body: &str) -> Result<()> {
+        let Some((field, item)) = catalogue(operation) else { return Ok(()) };
+        let list = json!({"type": "array", "items": {"$ref": format!("components/schemas/{item}.yaml")}});
+        self.value(field, self.description.root(), &list, &serde_json::from_str::<Value>(body)?[field])
     }
 
     fn parameters(&mut self, route: &Route, request: &Request) -> Result<()> {

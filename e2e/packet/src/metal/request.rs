@@ -39,6 +39,14 @@ pub enum Operation {
     CreateBgpSession,
     /// `GET /projects/{id}/hardware-reservations`
     ListReservations,
+    /// `GET /plans`
+    ListPlans,
+    /// `GET /operating-systems`
+    ListOperatingSystems,
+    /// `GET /locations/metros`
+    ListMetros,
+    /// `GET /facilities`
+    ListFacilities,
     /// Anything else. It gets 404, and counts as a violation.
     Unknown,
 }
@@ -61,6 +69,10 @@ impl Operation {
             ("GET", ["", "devices", _, "bgp", "sessions"]) => Self::ListBgpSessions,
             ("POST", ["", "devices", _, "bgp", "sessions"]) => Self::CreateBgpSession,
             ("GET", ["", "projects", _, "hardware-reservations"]) => Self::ListReservations,
+            ("GET", ["", "plans"]) => Self::ListPlans,
+            ("GET", ["", "operating-systems"]) => Self::ListOperatingSystems,
+            ("GET", ["", "locations", "metros"]) => Self::ListMetros,
+            ("GET", ["", "facilities"]) => Self::ListFacilities,
             _ => Self::Unknown,
         }
     }

@@ -80,9 +80,11 @@ async fn an_ssh_key_name_is_reported_in_templates_and_in_machines_without_a_devi
             let spec = json!({"sshKeys": ["my-ssh"], "providerID": format!("equinixmetal://{device}")});
             packet.machine(&cluster, "running").spec(spec).create().await?;
 
-            let expected = ["PacketMachine", "PacketMachineTemplate"]
-                .map(|kind| format!("unsupported: {kind} {}/by-name", packet.namespace));
-            assert_eq!(doctor(packet).await?.findings(), expected);
+            let expected = ["preflight: PacketMachineTemplate", "unsupported: PacketMachine"]
+                .map(|finding| format!("{finding} {}/by-name", packet.namespace));
+            let mut findings = doctor(packet).await?.findings();
+            findings.sort();
+            assert_eq!(findings, expected);
             Ok(())
         })
         .await

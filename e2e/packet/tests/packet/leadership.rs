@@ -33,7 +33,7 @@ async fn only_the_leader_acts_and_it_hands_the_lease_over_on_sigterm() -> Result
             let cluster = packet.ready_cluster("alpha").await?;
             packet.machine(&cluster, "first").create().await?.until_provisioned().await?;
             let plan = packet.controller.run(&["plan"]).await?.success()?;
-            assert_eq!(plan.stdout, "2 objects: no changes.\n");
+            assert_eq!(plan.stdout.split_once("\n\n").unwrap().1, "2 objects: no changes.\n");
             ensure_only_read(&token)?;
 
             stop(packet).await?;

@@ -16,6 +16,7 @@ mod listeners;
 mod machine;
 mod namespaces;
 mod plan;
+mod preview;
 mod repairs;
 mod restores;
 mod shards;

@@ -36,17 +36,18 @@ async fn pending_changes_are_listed_and_only_a_real_run_makes_them() -> Result<(
         for line in [
             "+ create elastic IP in metro da",
             "+ create device new (c3.small.x86, ubuntu_22_04)",
+            "assign it to device new",
             &format!("- destroy device old ({doomed})"),
             &format!("Skipped:\n  PacketCluster {}/paused: Cluster paused is paused", packet.namespace),
             "Bookkeeping, which is no change:",
-            "6 objects: 3 changes, 1 destructive, 1 waiting, 1 skipped.",
+            "6 objects: 4 changes, 1 destructive, 1 waiting, 1 skipped.",
         ] {
             assert!(text.stdout.contains(line), "{line:?} is not in\n{}", text.stdout);
         }
         let plan = json.json()?;
         assert_eq!(
             plan["summary"],
-            json!({"objects": 6, "changes": 3, "destructive": 1, "waiting": 1, "skipped": 1, "errors": 0})
+            json!({"objects": 6, "changes": 4, "destructive": 1, "waiting": 1, "skipped": 1, "errors": 0, "problems": 0})
         );
         let states = ["alpha", "beta", "paused", "early"].map(|name| &entry(&plan, name)["state"]);
         assert_eq!(states, ["settled", "changing", "skipped", "waiting"]);

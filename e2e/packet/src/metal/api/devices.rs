@@ -44,6 +44,7 @@ impl Order {
             catalog::OPERATING_SYSTEMS.contains(&os.as_str()),
             format!("{os:?} is not a valid operating system"),
         )?;
+        require(catalog::runs_on(os, plan), format!("{os} is not available on {plan}"))?;
         require(
             matches!(self.billing_cycle.as_deref(), None | Some("hourly" | "daily" | "monthly" | "yearly")),
             "Billing cycle is not included in the list",

@@ -3,6 +3,7 @@
 mod bgp;
 mod devices;
 mod ips;
+mod offers;
 mod placement;
 mod render;
 
@@ -66,6 +67,10 @@ pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Reply {
         Operation::ListBgpSessions => bgp::sessions(cloud, request).map(Some),
         Operation::CreateBgpSession => bgp::create_session(cloud, request).map(Some),
         Operation::ListReservations => placement::list_reservations(cloud, request).map(Some),
+        Operation::ListPlans => Ok(Some(offers::plans())),
+        Operation::ListOperatingSystems => Ok(Some(offers::operating_systems())),
+        Operation::ListMetros => Ok(Some(offers::metros())),
+        Operation::ListFacilities => Ok(Some(offers::facilities())),
         Operation::Unknown => Err(Refusal::not_found()),
     };
     match result {

@@ -44,12 +44,16 @@ pub(super) fn find_server(cloud: &Cloud, project: &str, order: &Order) -> Result
 }
 
 fn on_demand(cloud: &Cloud, places: &[Place], plan: &str) -> Result<Place> {
-    places.iter().copied().find(|place| cloud.has_stock(place.metro, plan)).ok_or_else(|| {
-        let facility = places.first().map_or("any", |place| place.facility);
-        Refusal::invalid(format!(
-            "The facility {facility} has no provisionable {plan} servers matching your criteria"
-        ))
-    })
+    places
+        .iter()
+        .copied()
+        .find(|place| catalog::is_offered(plan, place.metro) && cloud.has_stock(place.metro, plan))
+        .ok_or_else(|| {
+            let facility = places.first().map_or("any", |place| place.facility);
+            Refusal::invalid(format!(
+                "The facility {facility} has no provisionable {plan} servers matching your criteria"
+            ))
+        })
 }
 
 /// The locations that a request allows, in order of preference.

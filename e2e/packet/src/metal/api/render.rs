@@ -153,16 +153,16 @@ fn project(id: &str) -> Value {
     resource("projects", id, json!({"name": format!("project-{}", &id[..8])}))
 }
 
-fn metro(code: &str) -> Value {
+pub(super) fn metro(code: &str) -> Value {
     resource("locations/metros", &id_for(code), json!({"code": code, "name": code.to_uppercase()}))
 }
 
-fn facility(Place { metro: metro_code, facility: code }: Place) -> Value {
+pub(super) fn facility(Place { metro: metro_code, facility: code }: Place) -> Value {
     let fields = json!({"code": code, "name": code.to_uppercase(), "metro": metro(metro_code)});
     resource("facilities", &id_for(code), fields)
 }
 
-fn slug(collection: &str, slug: &str) -> Value {
+pub(super) fn slug(collection: &str, slug: &str) -> Value {
     resource(collection, &id_for(slug), json!({"slug": slug, "name": slug}))
 }
 
