@@ -111,10 +111,10 @@ rules:
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
-  # For `doctor`, which only reads.
+  # For `plan` and `doctor`, which only read.
   - apiGroups: [bootstrap.cluster.x-k8s.io]
     resources: [critconfigtemplates]
-    verbs: [list]
+    verbs: [get, list]
   - apiGroups: [controlplane.cluster.x-k8s.io]
     resources: [critcontrolplanes]
     verbs: [list]

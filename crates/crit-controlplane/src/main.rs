@@ -18,12 +18,15 @@ use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use keelson_capi_doctor::GoProvider;
+use keelson_capi_types::ClusterApiRules;
 use keelson_capi_types::contract::WatchFilter;
 use keelson_core::values::duration;
 use keelson_core::{About, Manager, Manifests, Provider, remote};
 
-use crate::bootstrap::BootstrapReconciler;
-use crate::controlplane::{ObservedSince, OrphanScanSchedule, PlaneReconciler, Waits};
+use crate::bootstrap::{BootstrapReconciler, TemplatePreflight};
+use crate::controlplane::{
+    InfrastructureTemplates, ObservedSince, OrphanScanSchedule, PlanePreflight, PlaneReconciler, Waits,
+};
 use crate::doctor::Workloads;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -90,13 +93,26 @@ impl Provider for Crit {
         let (clusters, machines, configs) = (manager.cache(), manager.cache(), manager.cache());
         let (pools, secrets) = (manager.optional_cache(), manager.lazy_cache(""));
 
-        if self.controllers.contains(&Controller::Controlplane) {
+        let runs_planes = self.controllers.contains(&Controller::Controlplane);
+        manager.add_preview_rules(ClusterApiRules {
+            own_control_plane: runs_planes.then_some("CritControlPlane"),
+        });
+
+        if runs_planes {
+            manager.add_preview_rules(InfrastructureTemplates);
+            let (planes, crds) = (manager.cache(), manager.lazy_cache(""));
+            let preflight = PlanePreflight {
+                filter: self.filter.clone(),
+                crds: crds.clone(),
+                machines: machines.clone(),
+            };
+            manager.add_preflight(preflight, &planes);
             let reconciler = PlaneReconciler {
                 filter: self.filter.clone(),
                 waits: self.waits,
                 workload_clients: Arc::clone(&clients),
                 secrets: secrets.clone(),
-                crds: manager.lazy_cache(""),
+                crds,
                 clusters: clusters.clone(),
                 machines: machines.clone(),
                 pools: pools.clone(),
@@ -104,7 +120,6 @@ impl Provider for Crit {
                 observed_since: ObservedSince::default(),
                 orphan_schedule: OrphanScanSchedule::new(self.waits.orphan_age),
             };
-            let planes = manager.cache();
             manager.add_controller(reconciler, &planes, self.critcontrolplane_concurrency);
             let (filter, clients, clusters) = (self.filter.clone(), Arc::clone(&clients), clusters.clone());
             manager.add_doctor_check(Workloads { filter, clients, clusters }, &planes);
@@ -112,6 +127,8 @@ impl Provider for Crit {
             manager.mark_role_unused("cabpc-controlplane-role");
         }
         if self.controllers.contains(&Controller::Bootstrap) {
+            let templates = manager.inspection_cache();
+            manager.add_preflight(TemplatePreflight(self.filter.clone()), &templates);
             let reconciler = BootstrapReconciler {
                 filter: self.filter,
                 token_ttl: self.token_ttl,

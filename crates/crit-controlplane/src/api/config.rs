@@ -197,13 +197,14 @@ impl HasConditions for CritConfigStatus {
 }
 
 /// The content of the template.
-#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(CustomResource, Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[kube(
     group = "bootstrap.cluster.x-k8s.io",
     version = "v1alpha2",
     kind = "CritConfigTemplate",
     doc = "The template for the CritConfigs of a MachineDeployment.",
     namespaced,
+    derive = "PartialEq",
     category = "cluster-api"
 )]
 pub struct CritConfigTemplateSpec {
@@ -211,7 +212,7 @@ pub struct CritConfigTemplateSpec {
     pub template: ConfigTemplate,
 }
 
-#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct ConfigTemplate {
     /// Labels and annotations for each new CritConfig.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -8,6 +8,7 @@ mod joining;
 mod owner;
 mod peers;
 mod pki;
+mod preflight;
 mod settings;
 mod token;
 
@@ -24,6 +25,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 use self::owner::Owner;
+pub use self::preflight::TemplatePreflight;
 use crate::api::{ConfigInitialization, CritConfig};
 use crate::crit::{Document, Role};
 use crate::kubeconfig;

@@ -6,17 +6,19 @@ use std::sync::Arc;
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, CONTROL_PLANE_LABEL};
 use keelson_capi_types::indexes::by_cluster;
-use keelson_core::{Error, Index, Outcome, Result};
+use keelson_core::{Error, Index, Key, Outcome, Result};
 use kube::ResourceExt;
 
 use super::claims::{Claims, is_controlled};
 use super::origin::{self, Origin};
-use super::{Pass, PlaneReconciler, annotations, machine_kind};
+use super::{Pass, PlaneReconciler, annotations, foresight, machine_kind};
 use crate::views::MachinePool;
 
 /// The API server sets this finalizer for `kubectl delete --cascade=orphan`. The garbage collector removes it
 /// after removing the plane from the owner references of all dependents.
 const ORPHAN_FINALIZER: &str = "orphan";
+
+const WHY: &str = "the control plane is being deleted";
 
 const POOLS_BY_CLUSTER: Index<MachinePool> = Index {
     name: "cluster",
@@ -70,13 +72,14 @@ impl PlaneReconciler {
         // Draining a worker needs the API server, so the control plane is deleted last. There is no need to
         // wait if the Machines of another plane run the API server.
         if has_workers && (!is_unreferenced || hosts.is_empty()) {
+            let remaining = own.iter().filter(|machine| machine.metadata.deletion_timestamp.is_none());
+            pass.foresee(|| remaining.map(|machine| foresight::deletion(&Key::of(&machine.metadata), WHY)));
             return Ok(Outcome::waiting(
                 "waiting for the cluster's other Machines and its MachinePools to be deleted",
             ));
         }
         let to_delete: Vec<_> = own.iter().map(|machine| &machine.metadata).collect();
-        let deleted =
-            pass.delete_dynamic(&machine_kind(), &to_delete, "the control plane is being deleted").await;
+        let deleted = pass.delete_dynamic(&machine_kind(), &to_delete, WHY).await;
         if let Err(Error::Failed(failure)) = &deleted {
             pass.emit_warning("FailedDelete", failure.to_string());
         }

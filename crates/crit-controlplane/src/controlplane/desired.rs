@@ -10,6 +10,8 @@ use super::{digest, e2d};
 use crate::api::CritControlPlaneSpec;
 use crate::crit::{Document, Role};
 
+const CONFIG: &str = "spec.critConfigSpec.config";
+
 pub struct Desired {
     pub version: Version,
     pub template: ProviderRef,
@@ -20,28 +22,9 @@ pub struct Desired {
 
 impl Desired {
     pub fn from_spec(spec: &CritControlPlaneSpec) -> Result<Self, Failure> {
-        let invalid = |field: &str, cause: String| Failure::new(format!("read {field}"), cause).permanent();
-        let invalid_config = |cause| invalid("spec.critConfigSpec.config", cause);
-        let document = Document::parse(&spec.crit_config_spec.config)
-            .map_err(|error| invalid_config(error.to_string()))?;
-        if document.role() != Role::ControlPlane {
-            return Err(invalid_config("it is not a ControlPlaneConfiguration".into()));
-        }
-        let version = Version::parse(&spec.version).ok_or_else(|| {
-            invalid("spec.version", format!("{:?} is not a version like v1.19.16", spec.version))
-        })?;
-        // crit would run the version in its config, while the Machines would report `spec.version`.
-        if let Some(pinned) =
-            document.kubernetes_version().filter(|pinned| Version::parse(pinned).as_ref() != Some(&version))
-        {
-            let cause = format!(
-                "its node.kubernetesVersion, {pinned}, contradicts spec.version, {version}; remove node.kubernetesVersion"
-            );
-            return Err(invalid_config(cause));
-        }
-        let template = spec
-            .template()
-            .map_err(|cause| invalid("the reference to the infrastructure template", cause))?;
+        let (document, version) = (document(spec)?, version(spec)?);
+        ensure_same_version(&document, &version)?;
+        let template = template(spec)?;
         let etcd = EtcdSetup {
             is_local: document.first_etcd_endpoint().is_some_and(is_on_this_host),
             declared_size: e2d::declared_size(&spec.crit_config_spec),
@@ -49,6 +32,39 @@ impl Desired {
         let digest = digest::of(&version, &template, &spec.crit_config_spec, &document);
         Ok(Self { version, template, document, digest, etcd })
     }
+}
+
+pub fn document(spec: &CritControlPlaneSpec) -> Result<Document, Failure> {
+    let document =
+        Document::parse(&spec.crit_config_spec.config).map_err(|error| invalid(CONFIG, error.to_string()))?;
+    if document.role() != Role::ControlPlane {
+        return Err(invalid(CONFIG, "it is not a ControlPlaneConfiguration".into()));
+    }
+    Ok(document)
+}
+
+pub fn version(spec: &CritControlPlaneSpec) -> Result<Version, Failure> {
+    Version::parse(&spec.version)
+        .ok_or_else(|| invalid("spec.version", format!("{:?} is not a version like v1.19.16", spec.version)))
+}
+
+/// crit would run the version in its config, while the Machines would report `spec.version`.
+pub fn ensure_same_version(document: &Document, version: &Version) -> Result<(), Failure> {
+    let other =
+        document.kubernetes_version().filter(|pinned| Version::parse(pinned).as_ref() != Some(version));
+    let Some(pinned) = other else { return Ok(()) };
+    let cause = format!(
+        "its node.kubernetesVersion, {pinned}, contradicts spec.version, {version}; remove node.kubernetesVersion"
+    );
+    Err(invalid(CONFIG, cause))
+}
+
+pub fn template(spec: &CritControlPlaneSpec) -> Result<ProviderRef, Failure> {
+    spec.template().map_err(|cause| invalid("the reference to the infrastructure template", cause))
+}
+
+fn invalid(field: &str, cause: String) -> Failure {
+    Failure::new(format!("read {field}"), cause).permanent()
 }
 
 fn is_on_this_host(endpoint: &str) -> bool {

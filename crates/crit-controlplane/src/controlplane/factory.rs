@@ -121,9 +121,7 @@ impl PlaneReconciler {
                 steps.push(NewObject { kind: ApiResource::erase::<CritConfig>(&()), metadata, fields, why });
             }
             let (metadata, fields) = machine(&plane, inputs, &names, domain);
-            let place =
-                if domain.is_empty() { String::new() } else { format!(" in failure domain {domain}") };
-            let why = format!("{}{place}, since {}", inputs.desired.version, purpose.describe().1);
+            let why = reason(inputs.desired, domain, purpose);
             steps.push(NewObject { kind: machine_kind(), metadata, fields, why });
             // The next Machine does not depend on this one.
             created = pass.execute(&ObjectCreator, &steps).await.defer()?.require();
@@ -132,6 +130,12 @@ impl PlaneReconciler {
         created?;
         annotations::store(pass, &ledger).await
     }
+}
+
+/// Why a Machine is created, and where.
+pub fn reason(desired: &Desired, domain: &str, purpose: Purpose) -> String {
+    let place = if domain.is_empty() { String::new() } else { format!(" in failure domain {domain}") };
+    format!("{}{place}, since {}", desired.version, purpose.describe().1)
 }
 
 /// Returns the names for the next Machine. Also returns whether an interrupted pass has already created the

@@ -49,11 +49,7 @@ pub async fn follow_version(
             let patch = Patch::Strategic(
                 json!({"spec": {"template": {"spec": {"containers": [{"name": NAME, "image": desired}]}}}}),
             );
-            let change = Change::update(
-                "DaemonSet",
-                format!("{NAME}: from {image} to {desired}"),
-                "the control plane has been upgraded",
-            );
+            let change = upgrade(&image, &desired);
             pass.change(change, async |permit| daemon_sets.patch(permit, NAME, &patch).await)
                 .await?
                 .attempt("update kube-proxy")?;
@@ -68,6 +64,23 @@ pub async fn follow_version(
     pass.status_mut().conditions.set(condition);
     ledger.is_rolling = false;
     annotations::store(pass, ledger).await
+}
+
+/// The change that [`follow_version`] will make at the end of a rollout, as far as can be read now.
+pub async fn coming_upgrade(pass: &Pass, workload: &Workload, version: &Version) -> Option<Change> {
+    let is_managed = !pass.object().annotations().contains_key(SKIP_ANNOTATION);
+    let client = workload.client.as_ref().ok().filter(|_| is_managed)?;
+    let current = image(client.namespaced::<DaemonSet>(SYSTEM_NAMESPACE).get_opt(NAME).await.ok()??)?;
+    retagged(&current, version).filter(|desired| *desired != current).map(|it| upgrade(&current, &it))
+}
+
+fn upgrade(current: &str, desired: &str) -> Change {
+    let detail = format!("{NAME}: from {current} to {desired}");
+    (Change::update("DaemonSet", detail, "it follows the control plane's version").named(NAME)).with_field(
+        "spec.template.spec.containers[kube-proxy].image",
+        current,
+        desired,
+    )
 }
 
 fn image(daemon_set: DaemonSet) -> Option<String> {

@@ -11,7 +11,7 @@ use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
 use keelson_capi_types::contract::{self, CLUSTER_NAME_LABEL, CONTROL_PLANE_LABEL};
 use keelson_conditions::Condition;
-use keelson_core::{Error, Index, Key, Result};
+use keelson_core::{Defer, Error, Index, Key, Result};
 use kube::ResourceExt;
 
 use super::claims::{Claims, is_controlled};
@@ -141,10 +141,9 @@ impl PlaneReconciler {
             pass.edit_metadata(&self.machines, &machine.metadata, &what, |meta| *meta = edited.metadata)
                 .await?;
         } else {
-            pass.update(&self.machines, &*machine, "bring it in line with the machine template", |machine| {
-                *machine = edited;
-            })
-            .await?;
+            let why = "bring it in line with the machine template";
+            // The planner's step does not depend on these fields, so `plan` goes on to it.
+            pass.update(&self.machines, &*machine, why, |machine| *machine = edited).await.defer()?;
         }
         pass.fetch(&Key::of(&machine.metadata)).await?.ok_or(Error::Stale)
     }

@@ -12,6 +12,7 @@ mod desired;
 mod digest;
 mod e2d;
 mod factory;
+mod foresight;
 mod in_place;
 mod kube_proxy;
 mod labels;
@@ -23,6 +24,7 @@ mod origin;
 mod orphan_schedule;
 mod orphans;
 mod planner;
+mod preflight;
 mod restore;
 mod status;
 mod takeover;
@@ -50,6 +52,7 @@ pub use self::observed_since::ObservedSince;
 use self::origin::Origin;
 pub use self::orphan_schedule::OrphanScanSchedule;
 use self::planner::{Allowed, Ledger, Liveness, Purpose, Snapshot, Step, Timing};
+pub use self::preflight::{InfrastructureTemplates, PlanePreflight};
 use self::workload::Workload;
 use crate::api::{CritConfig, CritControlPlane, EtcdTopology};
 use crate::views::{MachineDetail, MachinePool, Machines};
@@ -143,7 +146,10 @@ impl Reconciler for PlaneReconciler {
             cluster.as_ref().is_some_and(|cluster| cluster.status.initialization.infrastructure_provisioned);
         let admission = match admission {
             Admission::Active(_) if is_ready || pass.is_deleting() => Admission::Active(cluster),
-            Admission::Active(_) => Admission::Waiting("waiting for the Cluster's infrastructure".into()),
+            Admission::Active(_) => {
+                foresight::first_start(pass);
+                Admission::Waiting("waiting for the Cluster's infrastructure".into())
+            }
             Admission::Held(reason) => Admission::Held(reason),
             Admission::Skipped(reason) => Admission::Skipped(reason),
             Admission::Waiting(reason) => Admission::Waiting(reason),
@@ -202,6 +208,7 @@ impl Reconciler for PlaneReconciler {
         }
         annotations::store(pass, &ledger).await?;
         status::describe_step(pass, &snapshot, &ledger, &step);
+        foresight::after_step(pass, (&desired, &workload), (&snapshot, &ledger), &step).await;
 
         let inputs =
             StepInputs { cluster: &cluster, desired: &desired, template: &template, machines: &machines };
@@ -258,7 +265,8 @@ impl PlaneReconciler {
             // its content.
             None => secret::create(pass, cluster, &owner, vec![(key, Vec::new())]).await,
         };
-        if may_generate { made.defer().map(|_| true) } else { made.map(|()| true) }
+        // No step depends on the kubeconfig that is written here, so `plan` goes on.
+        made.defer().map(|_| true)
     }
 
     fn snapshot(

@@ -5,6 +5,7 @@ mod bootstrap;
 mod exercises;
 mod fixture;
 mod lifecycle;
+mod preview;
 mod running;
 mod schemas;
 mod start;

@@ -7,6 +7,7 @@ mod choice;
 mod colocated;
 mod external;
 mod ledger;
+mod replay;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 use k8s_openapi::jiff::Timestamp;
 
 pub use self::ledger::Ledger;
+pub use self::replay::{Later, replay};
 use crate::api::EtcdTopology;
 
 /// The planner's input: the spec, and what the pass has observed.
@@ -207,7 +209,7 @@ impl Snapshot {
             || member.spec_match == SpecMatch::Inherited && self.allowed.rollout
     }
 
-    fn has_outdated(&self) -> bool {
+    pub fn has_outdated(&self) -> bool {
         self.members.iter().any(|member| self.is_outdated(member))
     }
 

@@ -1,4 +1,4 @@
-//! `plan` names a rollout's next step, and does not take it.
+//! `plan` names a rollout's remaining steps, and takes none.
 
 use anyhow::{Context, Result};
 use keelson_e2e_crit::{Crit, NEXT_VERSION, Scenario, Transition, VERSION, scenario};
@@ -7,9 +7,9 @@ use keelson_harness::witness::{ensure_only_read, new_token, stop};
 
 use super::{draft, kube_proxy_tag, run, until_held, until_new_machine, until_provisioned};
 
-/// Runs `plan` and returns the only line that starts with `beginning`. The fixture later searches the whole
-/// output for private keys.
-async fn planned(crit: &Crit, beginning: &str) -> Result<String> {
+/// Runs `plan` and returns the first of the `count` lines that start with `beginning`. The fixture later
+/// searches the whole output for private keys.
+async fn planned(crit: &Crit, beginning: &str, count: usize) -> Result<String> {
     let token = new_token(crit).await?;
     let output = crit.controller.run(&["plan"]).await?;
     ensure_only_read(&token)?;
@@ -17,7 +17,7 @@ async fn planned(crit: &Crit, beginning: &str) -> Result<String> {
     assert_eq!(output.code, 1, "{output:?}");
     let mut lines = output.stdout.lines().map(str::trim).filter(|line| line.starts_with(beginning));
     let line = lines.next().with_context(|| format!("no line begins with {beginning:?}: {output:?}"))?;
-    assert_eq!(lines.next(), None, "{output:?}");
+    assert_eq!(1 + lines.count(), count, "{output:?}");
     Ok(line.to_owned())
 }
 
@@ -34,7 +34,7 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_once_co
         crit.hosts.hold_deletions();
         plane.set_version(NEXT_VERSION).await?;
 
-        let addition = planned(crit, "+ create Machine").await?;
+        let addition = planned(crit, "+ create Machine", 3).await?;
 
         crit.controller.start().await?;
         let added = until_new_machine(&plane, 4, &[]).await?;
@@ -46,7 +46,7 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_once_co
         stop(crit).await?;
         crit.hosts.boot(&added).await?;
 
-        let removal = planned(crit, "- destroy Machine").await?;
+        let removal = planned(crit, "- destroy Machine", 3).await?;
 
         assert_eq!(crit.history().await?.order(), "++++");
         crit.controller.start().await?;
@@ -74,7 +74,7 @@ async fn it_names_the_machine_that_is_then_added_or_removed_and_is_empty_once_co
         crit.hosts.release_deletions();
         plane.until_machines("it has gone", |machines| machines.len() == 3).await?;
 
-        assert!(planned(crit, "~ update DaemonSet kube-proxy").await?.contains(NEXT_VERSION));
+        assert!(planned(crit, "~ update DaemonSet kube-proxy", 1).await?.contains(NEXT_VERSION));
 
         assert_eq!(plane.cluster.workload.writes()?, []);
         crit.controller.start().await?;

@@ -7,6 +7,7 @@ mod faults;
 mod ledger;
 mod placement;
 mod properties;
+mod replay;
 mod world;
 
 use std::time::Duration;
