@@ -18,10 +18,9 @@ spec:
       serviceAccountName: capv-manager
       # Longer than --shutdown-timeout, so that running reconciles can finish and the lease is released.
       terminationGracePeriodSeconds: 30
+      # runAsUser is not set. OpenShift assigns a user from the namespace's range, and refuses any other.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       tolerations:

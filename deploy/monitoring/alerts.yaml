@@ -19,10 +19,19 @@ spec:
           annotations:
             summary: A {{ $labels.controller }} has been waiting for over an hour. `plan` lists what each object waits for.
         - alert: KeelsonNoLeader
+          # Without a pod there is no series, so a namespace counts if it had a pod during the last day.
+          # The last line covers the case that no namespace had one.
           expr: >-
-            max by (namespace) (leader_election_master_status{job="keelson-metrics"}) == 0
-            or max by (namespace) (up{job="keelson-metrics"}) == 0
+            max by (namespace) (present_over_time(up{job="keelson-metrics"}[1d]))
+            unless max by (namespace) (leader_election_master_status{job="keelson-metrics"}) == 1
+            or absent_over_time(up{job="keelson-metrics"}[1d])
           for: 5m
           labels: {severity: critical}
           annotations:
-            summary: No replica in {{ $labels.namespace }} is the leader, so no machine can be created or destroyed.
+            summary: No replica in {{ or $labels.namespace "any namespace" }} is the leader, so no machine can be created or destroyed.
+        - alert: KeelsonTemplateUnbuildable
+          expr: max by (namespace, controller, object) (keelson_preflight_failing{job="keelson-metrics"}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: No machine can be built from {{ $labels.controller }} {{ $labels.object }}. Its conditions and `plan` say why.

@@ -8,6 +8,7 @@ mod conda;
 mod kubeadm;
 mod moto;
 mod netplan;
+mod promtool;
 mod python;
 mod release;
 mod shellcheck;
@@ -75,6 +76,7 @@ fn get_named(program: &str, sources: &Sources) -> Result<PathBuf> {
         kubeadm::PROGRAM => kubeadm::get(sources),
         moto::PROGRAM => moto::get(sources),
         netplan::PROGRAM => netplan::get(sources),
+        promtool::PROGRAM => promtool::get(sources),
         vcsim::PROGRAM => vcsim::get(sources),
         _ => match find(sources.assets.iter().chain(&sources.path), program) {
             Some(path) => Ok(path),

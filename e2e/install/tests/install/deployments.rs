@@ -39,6 +39,7 @@ async fn install_and_run(plane: &ControlPlane, objects: Vec<Value>) -> Result<St
     plane.apply(&others).await?;
     let deployment = deployment_in(&others)?;
     ensure_hardened(&deployment)?;
+    ensure_runs_as_any_user(&deployment)?;
     let controller = pod_of(plane, &deployment).await?;
 
     controller.start().await?;
@@ -84,6 +85,31 @@ fn ensure_hardened(deployment: &Object) -> Result<()> {
         deployment["spec"]["template"]["metadata"]["labels"]["app.kubernetes.io/part-of"],
     ]);
     ensure!(found == json!([true, "/healthz", "/readyz", true, "keelson"]), "{found}");
+    Ok(())
+}
+
+/// OpenShift assigns the user and the groups, and refuses a pod that names others.
+fn ensure_runs_as_any_user(deployment: &Object) -> Result<()> {
+    const READABLE_BY_OTHERS: u64 = 0o004;
+    let mut unvisited = vec![&deployment["spec"]["template"]["spec"]];
+    while let Some(value) = unvisited.pop() {
+        for (name, field) in value.as_object().into_iter().flatten() {
+            let is_fixed_id =
+                ["runAsUser", "runAsGroup", "fsGroup", "supplementalGroups"].contains(&name.as_str());
+            let is_private_file = ["defaultMode", "mode"].contains(&name.as_str())
+                && field.as_u64().is_none_or(|mode| mode & READABLE_BY_OTHERS == 0);
+            ensure!(!is_fixed_id && !is_private_file, "the pod sets {name} to {field}");
+            unvisited.push(field);
+        }
+        unvisited.extend(value.as_array().into_iter().flatten());
+    }
+    // The kubelet can verify `runAsNonRoot` only if the image's user is a number.
+    let recipe = fs::read_to_string(manifests::deploy_directory().with_file_name("Containerfile"))?;
+    let user = recipe.lines().filter_map(|line| line.strip_prefix("USER ")?.split(':').next()).next_back();
+    ensure!(
+        user.and_then(|user| user.parse::<u32>().ok()).is_some_and(|id| id > 0),
+        "the image's user is {user:?}"
+    );
     Ok(())
 }
 
@@ -198,6 +224,8 @@ async fn each_base_runs_its_provider_which_has_every_metric_that_the_alerts_read
             .split("{job=")
             .filter_map(|before| before.rsplit(['(', ' ']).next())
             .filter(|name| name.contains('_'))
+            // It has a series only while a template fails.
+            .filter(|name| *name != "keelson_preflight_failing")
             .collect();
         assert_eq!(read.len(), 3, "{read:?}");
         assert!(read.iter().all(|name| metrics.contains(&format!("\n{name}{{"))), "{read:?} in {metrics}");

@@ -3,6 +3,7 @@
 //! The modules outside `providers` find the providers by their folders in `deploy/`. A new provider needs no
 //! edit here; `setup` describes the optional file in which it can state what it needs.
 
+mod alerts;
 mod components;
 mod deployments;
 mod kubeadm;
