@@ -106,7 +106,7 @@ impl Manager {
             return Ok(());
         }
         let namespaces = Collection::of::<Namespace>();
-        // A caller who may not read namespaces cannot find out. Asking first keeps a refusal out of the audit log.
+        // A caller who may not read namespaces cannot find out. Asking first avoids a logged refusal.
         if !may(client, "get", &ApiResource::erase::<Namespace>(&()), &Key::new(name, name)).await
             || !matches!(namespaces.get::<IgnoredAny>(client, &Key::new("", name)).await, Ok(None))
         {
