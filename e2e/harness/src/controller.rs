@@ -240,7 +240,9 @@ impl Controller {
 
     /// The mutating calls among [`Self::api_calls`].
     pub fn api_writes(&self) -> Result<Vec<ApiCall>> {
-        Ok(self.api_calls()?.into_iter().filter(ApiCall::is_write).collect())
+        // `plan` and `doctor` ask what they may do. That is a POST, but it stores nothing.
+        let is_write = |call: &ApiCall| call.is_write() && call.resource != "selfsubjectaccessreviews";
+        Ok(self.api_calls()?.into_iter().filter(is_write).collect())
     }
 
     /// The token that the controller uses.
