@@ -3,6 +3,7 @@
 //! It rewrites the API server's replies. So caches and live reads alike see the changes, and the controllers
 //! need no code for that.
 
+use std::any::{Any, TypeId};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -64,8 +65,8 @@ pub(crate) struct Overlay {
     pub stored: Client,
     /// The objects that files define. `None` if no files were given.
     pub from_files: Option<HashSet<Target>>,
-    /// Whether a stored Secret is already sent to a server, by the Secret, the server and the kind asked.
-    pub known_destinations: Mutex<HashMap<(Key, String, String), bool>>,
+    /// The stored objects of each kind that names servers. Each kind is listed once, however many Secrets ask.
+    pub stored_lists: tokio::sync::Mutex<HashMap<TypeId, Box<dyn Any + Send + Sync>>>,
     rules: Vec<Arc<dyn PreviewRules>>,
     unpauses: bool,
     /// By group and plural.
@@ -79,8 +80,8 @@ impl Overlay {
         from_files: Option<HashSet<Target>>,
         unpauses: bool,
     ) -> Arc<Self> {
-        let (known_destinations, overrides) = (Mutex::default(), Mutex::default());
-        Arc::new(Self { stored, from_files, known_destinations, rules, unpauses, overrides })
+        let (stored_lists, overrides) = (tokio::sync::Mutex::default(), Mutex::default());
+        Arc::new(Self { stored, from_files, stored_lists, rules, unpauses, overrides })
     }
 
     pub fn apply(&self, Target { group, plural, key }: Target, effect: Effect) {

@@ -1,11 +1,13 @@
 //! What a provider can tell `plan`, and what it must ask about the files of `plan -f`.
 
+use std::any::TypeId;
+use std::collections::hash_map::Entry;
+
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, PostParams};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::pass::select;
 use super::writer::collection;
 use super::{Pass, Reconciled};
 use crate::cache::{self, Decoded};
@@ -76,17 +78,14 @@ impl<K: Reconciled> Pass<K> {
         if overlay.from_files.as_ref().is_none_or(|it| it.contains(&Target::of::<Secret>(secret.clone()))) {
             return Ok(());
         }
-        let question = (secret.clone(), server.to_owned(), T::kind(&()).into_owned());
-        let answer = overlay.known_destinations.lock().get(&question).copied();
-        let is_known = if let Some(is_known) = answer {
-            is_known
-        } else {
+        let mut lists = overlay.stored_lists.lock().await;
+        if let Entry::Vacant(entry) = lists.entry(TypeId::of::<T>()) {
             let api = Decoded::<T>::api(&overlay.stored, &self.context.namespace);
-            let stored = cache::pages(&api, "").await.attempt(cache::list_attempt::<T>())?;
-            !select(stored, |_, object| object.is_some_and(&names_both))?.is_empty()
-        };
-        overlay.known_destinations.lock().insert(question, is_known);
-        if is_known {
+            let stored: Vec<Decoded<T>> = cache::pages(&api, "").await.attempt(cache::list_attempt::<T>())?;
+            entry.insert(Box::new(stored));
+        }
+        let stored = lists.get(&TypeId::of::<T>()).and_then(|list| list.downcast_ref::<Vec<Decoded<T>>>());
+        if stored.into_iter().flatten().any(|object| object.parts().1.is_some_and(&names_both)) {
             return Ok(());
         }
         let cause = format!(
