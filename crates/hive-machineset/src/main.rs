@@ -5,6 +5,7 @@ mod aws;
 mod compute;
 mod platform;
 mod pool;
+mod preview;
 mod reason;
 mod remote;
 mod remote_watch;
@@ -32,6 +33,7 @@ use crate::aws::Aws;
 use crate::compute::ComputeReconciler;
 use crate::platform::{Accounts, Clouds};
 use crate::pool::{Clusters, Hub, Interlock, PoolReconciler};
+use crate::preview::HiveRules;
 use crate::remote::Remotes;
 use crate::rest::{azure, gcp, ibm};
 use crate::services::Services;
@@ -124,6 +126,7 @@ impl Provider for MachinePools {
         );
         let hive_namespace = non_empty(self.hive_namespace.as_ref()).unwrap_or(DEFAULT_NAMESPACE);
         let services = Arc::new(self.services(manager, hive_namespace)?);
+        manager.add_preview_rules(HiveRules);
 
         if manager.serves::<v1::MachinePool>().await? {
             let (deployments, pools) = (manager.cache(), manager.cache());
@@ -144,6 +147,7 @@ impl Provider for MachinePools {
                 interlock,
                 unready_poll_interval: self.unready_poll_interval,
             };
+            manager.add_preflight(reconciler.clone(), &pools);
             manager.add_controller(reconciler, &pools, Some(self.machinepool_concurrency));
         } else if manager.serves::<v1alpha1::ClusterDeployment>().await? {
             let file = non_empty(self.additional_ca.as_ref()).map(Path::new);

@@ -19,6 +19,7 @@ use serde_json::{Map, Value};
 pub type Labels = BTreeMap<String, String>;
 
 pub const SYNCSET_PAUSE: &str = "hive.openshift.io/syncset-pause";
+pub const RECONCILE_PAUSE: &str = "hive.openshift.io/reconcile-pause";
 pub const UNREACHABLE: &str = "Unreachable";
 
 /// Reads `null` as the default value. Go writes an empty list or map as `null`, and a CRD without a schema

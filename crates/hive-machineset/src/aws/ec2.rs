@@ -1,4 +1,4 @@
-//! The four read-only EC2 calls that the controller makes.
+//! The four read-only EC2 calls that the running controller makes.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,13 +9,16 @@ use keelson_cloud::TtlCache;
 use tracing::debug;
 
 use super::Error;
+use super::catalogue::Catalogue;
+use super::reporter::Reporter;
 
 const MAX_PAGES: usize = 100;
 
 /// A client for one identity and region.
 pub struct Ec2 {
-    client: Client,
-    region: String,
+    pub(super) client: Client,
+    pub(super) region: String,
+    pub(super) catalogue: Catalogue,
     zones: TtlCache<(), Vec<String>>,
     subnets_by_id: TtlCache<Vec<String>, Vec<Subnet>>,
     subnets_by_name: TtlCache<Vec<String>, Option<Vec<Subnet>>>,
@@ -43,6 +46,7 @@ impl Ec2 {
         Self {
             client,
             region: region.into(),
+            catalogue: Catalogue::new(ttl),
             zones: TtlCache::new(ttl),
             subnets_by_id: TtlCache::new(ttl),
             subnets_by_name: TtlCache::new(ttl),
@@ -58,7 +62,9 @@ impl Ec2 {
             debug!(region = self.region, "DescribeAvailabilityZones");
             let request = (self.client.describe_availability_zones())
                 .filters(filter("region-name", [&self.region]))
-                .filters(filter("zone-type", ["availability-zone"]));
+                .filters(filter("zone-type", ["availability-zone"]))
+                .customize()
+                .interceptor(Reporter::default());
             let listed = Box::pin(request.send()).await?.availability_zones.unwrap_or_default();
             let zones: Vec<String> = listed.into_iter().filter_map(|zone| zone.zone_name).collect();
             if zones.is_empty() { Err(Error::NoZones) } else { Ok(zones) }
@@ -79,7 +85,7 @@ impl Ec2 {
         self.subnets_by_name.get(names.to_vec(), ask).await
     }
 
-    async fn describe_subnets(
+    pub(super) async fn describe_subnets(
         &self,
         ids: Option<Vec<String>>,
         filters: Option<Vec<Filter>>,
@@ -87,7 +93,7 @@ impl Ec2 {
         debug!(region = self.region, "DescribeSubnets");
         let request = self.client.describe_subnets().set_subnet_ids(ids).set_filters(filters);
         let subnets = pages(|token| {
-            let request = request.clone().set_next_token(token);
+            let request = request.clone().set_next_token(token).customize().interceptor(Reporter::default());
             async { Ok(request.send().await.map(|page| (page.subnets, page.next_token))?) }
         });
         Ok(subnets.await?.into_iter().map(Subnet::from).collect())
@@ -98,7 +104,8 @@ impl Ec2 {
             debug!(region = self.region, "DescribeRouteTables");
             let request = self.client.describe_route_tables().filters(filter("vpc-id", [vpc]));
             let tables = pages(|token| {
-                let request = request.clone().set_next_token(token);
+                let request =
+                    request.clone().set_next_token(token).customize().interceptor(Reporter::default());
                 async { Ok(request.send().await.map(|page| (page.route_tables, page.next_token))?) }
             });
             Ok(tables.await?.iter().map(RouteTable::from).collect())
@@ -113,21 +120,29 @@ impl Ec2 {
         vpc: Option<&str>,
     ) -> Result<Option<bool>, Error> {
         let ask = async {
-            debug!(region = self.region, "DescribeSecurityGroups");
             let filters =
                 [filter("tag:Name", names)].into_iter().chain(vpc.map(|vpc| filter("vpc-id", [vpc])));
-            let request = self.client.describe_security_groups().set_filters(Some(filters.collect()));
-            let groups = pages(|token| {
-                let request = request.clone().set_next_token(token);
-                async { Ok(request.send().await.map(|page| (page.security_groups, page.next_token))?) }
-            });
-            unless_denied(groups.await.map(|groups| !groups.is_empty()))
+            let groups = self.describe_security_groups(Some(filters.collect())).await;
+            unless_denied(groups.map(|groups| !groups.is_empty()))
         };
         self.security_groups.get((names.to_vec(), vpc.map(String::from)), ask).await
     }
+
+    pub(super) async fn describe_security_groups(
+        &self,
+        filters: Option<Vec<Filter>>,
+    ) -> Result<Vec<types::SecurityGroup>, Error> {
+        debug!(region = self.region, "DescribeSecurityGroups");
+        let request = self.client.describe_security_groups().set_filters(filters);
+        pages(|token| {
+            let request = request.clone().set_next_token(token).customize().interceptor(Reporter::default());
+            async { Ok(request.send().await.map(|page| (page.security_groups, page.next_token))?) }
+        })
+        .await
+    }
 }
 
-fn filter(name: &str, values: impl IntoIterator<Item: Into<String>>) -> Filter {
+pub(super) fn filter(name: &str, values: impl IntoIterator<Item: Into<String>>) -> Filter {
     Filter::builder().name(name).set_values(Some(values.into_iter().map(Into::into).collect())).build()
 }
 
@@ -139,7 +154,7 @@ fn unless_denied<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {
 }
 
 /// Fetches every page. The SDK's paginators are not used, because they have no page limit.
-async fn pages<T, Page>(fetch: impl Fn(Option<String>) -> Page) -> Result<Vec<T>, Error>
+pub(super) async fn pages<T, Page>(fetch: impl Fn(Option<String>) -> Page) -> Result<Vec<T>, Error>
 where
     Page: Future<Output = Result<(Option<Vec<T>>, Option<String>), Error>>,
 {

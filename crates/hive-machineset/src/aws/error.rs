@@ -29,6 +29,10 @@ impl Error {
         matches!(self, Self::Refused { code, .. } if is_denial(code))
     }
 
+    pub fn is_unknown_image(&self) -> bool {
+        matches!(self, Self::Refused { code, .. } if code.starts_with("InvalidAMIID"))
+    }
+
     pub fn is_unknown_subnet(&self) -> bool {
         matches!(self, Self::Refused { code, .. } if code.starts_with("InvalidSubnet"))
     }

@@ -1,10 +1,12 @@
 //! The read-only EC2 client. This module does not depend on Kubernetes.
 
+mod catalogue;
 mod config_file;
 mod ec2;
 mod error;
 mod identity;
 mod invalid_secret;
+mod reporter;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +17,7 @@ use aws_config::{BehaviorVersion, ConfigLoader, Region};
 use aws_sdk_ec2::config::Credentials;
 use keelson_cloud::TtlCache;
 
+pub use self::catalogue::{Found, ResourceKind, Selector};
 pub use self::ec2::{Ec2, RouteTable, Subnet};
 pub use self::error::Error;
 pub use self::identity::{Identity, Role};

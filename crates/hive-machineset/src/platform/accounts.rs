@@ -54,12 +54,17 @@ impl Accounts {
         credentials: Credentials<'_>,
         region: &str,
     ) -> Result<(), Failure> {
-        let has_role = credentials.role.is_some_and(|role| !role.role_arn.is_empty());
-        if credentials.secret.is_empty() && !has_role && !self.allows_own_identity {
+        if !self.has_identity(credentials) {
             return Ok(());
         }
         let zones = self.ec2(pass, credentials, region).await?.zones().await;
         zones.map(drop).map_err(|error| generation_failure("ask EC2 for the zones", error))
+    }
+
+    /// Whether there is any identity to try.
+    pub(super) fn has_identity(&self, credentials: Credentials<'_>) -> bool {
+        let has_role = credentials.role.is_some_and(|role| !role.role_arn.is_empty());
+        !credentials.secret.is_empty() || has_role || self.allows_own_identity
     }
 
     async fn identity<K: Reconciled>(

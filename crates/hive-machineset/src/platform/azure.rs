@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_cloud::did_you_mean;
 use keelson_core::{Failure, Pass, Reconciled};
 use serde_json::{Value, json};
 
@@ -62,10 +63,7 @@ impl<'a> Azure<'a> {
         }
         let (subscription, sizes) = list_sizes(lookups.pass, lookups.clouds, self.cluster).await?;
         let (name, region) = (&self.pool.vm_size, &self.cluster.region);
-        let size = sizes.iter().find(|size| size.name.eq_ignore_ascii_case(name));
-        let size = size.ok_or_else(|| {
-            self.view.generation_failure(format!("the region {region} has no VM size {name:?}"))
-        })?;
+        let size = find_size(&sizes, name, region).map_err(|cause| self.view.generation_failure(cause))?;
         if size.hyper_v_generations.is_none() {
             return Err(self
                 .view
@@ -279,6 +277,13 @@ impl Platform for Azure<'_> {
             set(spec, "publicLoadBalancer", has_load_balancer.then_some(&self.view.cluster.infra_id));
         }
     }
+}
+
+pub(super) fn find_size<'s>(sizes: &'s [VmSize], name: &str, region: &str) -> Result<&'s VmSize, String> {
+    sizes.iter().find(|size| size.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+        let nearest = did_you_mean(name, sizes.iter().map(|size| &size.name));
+        format!("the region {region} has no VM size {name:?}{nearest}")
+    })
 }
 
 /// The end of a set's name: `-eastus1`, or `-eastus` for a set without a zone.

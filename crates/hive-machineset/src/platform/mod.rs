@@ -15,6 +15,7 @@ mod interface;
 mod matching;
 mod nutanix;
 mod openstack;
+mod preflight;
 #[cfg(test)]
 pub mod tests;
 mod view;
@@ -34,6 +35,7 @@ pub use self::generate::{Generated, describe_outdated, generate};
 use self::ibmcloud::IbmCloud;
 use self::nutanix::Nutanix;
 use self::openstack::OpenStack;
+pub use self::preflight::check_in_cloud;
 pub use self::view::View;
 use self::vsphere::Vsphere;
 use crate::api::v1::{ClusterDeployment, MachinePool};

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
-use keelson_cloud::excerpt;
-use keelson_core::Failure;
+use keelson_cloud::{did_you_mean, excerpt};
+use keelson_core::{Failure, PreflightReport};
 use kube::ResourceExt;
 
 use super::interface::Platform;
@@ -62,13 +62,28 @@ pub fn check_offered<'z>(
 ) -> Result<(), Failure> {
     let offered: BTreeSet<&str> = offered.into_iter().map(String::as_str).collect();
     let Some(unknown) = wanted.iter().find(|zone| !offered.contains(**zone)) else { return Ok(()) };
+    // All zones are listed anyway, so only similar ones are worth pointing out.
+    let nearest =
+        Some(did_you_mean(unknown, &offered)).filter(|text| text.ends_with('?')).unwrap_or_default();
     let list = excerpt(&Vec::from_iter(offered).join(", "), MAX_LIST_LENGTH);
     let cause = if list.is_empty() {
         format!("{owner} has no zones")
     } else {
-        format!("{owner} has no such zone; its zones are {list}")
+        format!("{owner} has no such zone; its zones are {list}{nearest}")
     };
     Err(generation_failure(format!("use the zone {unknown:?}"), cause))
+}
+
+/// Like [`check_offered`], but reports every zone that is not offered.
+pub fn report_unoffered<'z>(
+    wanted: impl IntoIterator<Item = &'z String>,
+    owner: &str,
+    offered: &[String],
+    report: &mut PreflightReport,
+) {
+    for zone in wanted {
+        report.passed(check_offered(&[zone.as_str()], owner, offered));
+    }
 }
 
 /// The end of a set's name on GCP and IBM Cloud: `-a` for the zone `us-east1-a`.

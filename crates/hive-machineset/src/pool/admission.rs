@@ -9,11 +9,10 @@ use super::finalizer::{FINALIZER, add_finalizer};
 use super::record::{RecordOrigin, own_record};
 use super::{Pass, PoolReconciler, Scope, log_fields, spec, warn_of_sets_left_behind};
 use crate::api::v1::{ClusterDeployment, MachinePool};
-use crate::api::{SYNCSET_PAUSE, UNREACHABLE, is_annotation_true};
+use crate::api::{RECONCILE_PAUSE, SYNCSET_PAUSE, UNREACHABLE, is_annotation_true};
 use crate::platform::check_pool_platform;
 use crate::reason::UNSUPPORTED_PLATFORM;
 
-const RECONCILE_PAUSE: &str = "hive.openshift.io/reconcile-pause";
 const RELOCATE: &str = "hive.openshift.io/relocate";
 pub(super) const FAKE_CLUSTER: &str = "hive.openshift.io/fake-cluster";
 

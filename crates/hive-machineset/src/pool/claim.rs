@@ -76,6 +76,7 @@ impl Target {
 }
 
 /// The caches in which a duplicate of a pool is searched for.
+#[derive(Clone)]
 pub struct Hub {
     pub deployments: Cache<ClusterDeployment>,
     pub pools: Cache<MachinePool>,

@@ -7,7 +7,7 @@ use keelson_core::{Cache, DoctorCheck, DoctorRun, Failure, Finding};
 use kube::ResourceExt;
 
 use super::interlock::{Blocker, Interlock};
-use super::{admission, spec};
+use super::{admission, connection};
 use crate::api::is_annotation_true;
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::platform::check_credentials;
@@ -55,8 +55,7 @@ impl DoctorCheck for Clusters {
         if let Some(why) = why_unreachable {
             run.report_unchecked(format!("the MachineSets of ClusterDeployment {key}: {why}"));
         }
-        let (secret, route) = spec::access(deployment)?;
-        let remote = self.services.remotes.open(pass, secret, |_| route).await?;
+        let remote = connection::open(&self.services.remotes, pass, deployment).await?;
         if why_unreachable.is_none() {
             let sets = remote.sets(&[]).await?;
             let pools = pass.fetch_all::<MachinePool>(&key.namespace, is_of_cluster).await?;

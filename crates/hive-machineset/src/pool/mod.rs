@@ -4,10 +4,12 @@ mod admission;
 mod applied;
 mod claim;
 mod conditions;
+mod connection;
 mod doctor;
 mod finalizer;
 mod interlock;
 mod log_fields;
+mod preflight;
 mod record;
 mod spec;
 mod summary;
@@ -35,6 +37,7 @@ use crate::sets::{Conflict, Diff, Step, autoscalers};
 
 type Pass = keelson_core::Pass<MachinePool>;
 
+#[derive(Clone)]
 pub struct PoolReconciler {
     pub services: Arc<Services>,
     pub hub: Hub,
@@ -138,8 +141,7 @@ impl PoolReconciler {
     }
 
     async fn observe(&self, pass: &Pass, target: &Target) -> Result<(Remote, Vec<MachineSet>), Failure> {
-        let (secret, route) = spec::access(&target.deployment)?;
-        let remote = self.services.remotes.open(pass, secret, |_| route).await?;
+        let remote = connection::open(&self.services.remotes, pass, &target.deployment).await?;
         remote.wake_on(pass, [Subject::Labelled(target.pool.clone())]);
         let sets = remote.sets(&target.known_sets(pass)).await?;
         Ok((remote, sets))

@@ -3,7 +3,7 @@
 use keelson_core::{Claim, Defer, Failure, Outcome, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::claim::Target;
 use super::record::RECORD;
@@ -29,6 +29,13 @@ pub struct Decision {
     outdated: Option<String>,
     /// The steps for the autoscalers, or the error from reading them.
     scaling: Result<Vec<Step>, Failure>,
+}
+
+impl Decision {
+    /// The providerSpec that each of the pool's sets has after the writes.
+    pub(super) fn provider_specs(&self) -> Vec<&Value> {
+        self.diff.sets.iter().map(|(set, _)| &set.spec.template.spec.provider_spec.value).collect()
+    }
 }
 
 impl PoolReconciler {

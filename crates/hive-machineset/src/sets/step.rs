@@ -47,22 +47,26 @@ pub struct Step {
     /// The replicas before and after a patch that lowers them.
     pub scale_down: Option<(i64, i64)>,
     detail: String,
+    /// The object before and after a create or a patch, for the fields that `plan -o json` lists.
+    versions: [Value; 2],
 }
 
 impl Step {
     pub(super) fn create(target: Target, name: String, object: Value, detail: String) -> Self {
-        Self { target, name, write: Write::Create(object), scale_down: None, detail }
+        let versions = [Value::Null, json!({"spec": object["spec"]})];
+        Self { target, name, write: Write::Create(object), scale_down: None, detail, versions }
     }
 
     /// The patch from `found` to `edited`, if they differ.
     pub(super) fn update<T: Resource + Serialize>(target: Target, found: &T, edited: &T) -> Option<Self> {
-        let before = json!(found);
-        let mut patch = merge_patch::between(&before, &json!(edited))?;
+        let (before, after) = (json!(found), json!(edited));
+        let mut patch = merge_patch::between(&before, &after)?;
         let detail = differences("", &before, &without_annotations(&patch)).join(", ");
         let replicas = |set: &Value| set["spec"]["replicas"].as_i64();
         let scale_down = replicas(&before).zip(replicas(&patch)).filter(|(before, after)| after < before);
         patch["metadata"]["resourceVersion"] = json!(found.resource_version());
-        Some(Self { target, name: found.name_any(), write: Write::Patch(patch), scale_down, detail })
+        let (name, versions) = (found.name_any(), [before, after]);
+        Some(Self { target, name, write: Write::Patch(patch), scale_down, detail, versions })
     }
 
     /// Returns `None` if the object is already being deleted.
@@ -73,6 +77,7 @@ impl Step {
             write: Write::Delete(Box::new(found.clone())),
             scale_down: None,
             detail: why.into(),
+            versions: [Value::Null, Value::Null],
         })
     }
 
@@ -89,15 +94,23 @@ impl Step {
     pub fn change(&self) -> Change {
         let (kind, detail) = (self.target.kind(), excerpt(&self.detail, MAX_DETAIL_LENGTH));
         let described = format!("{}: {detail}", self.name);
-        match self.write {
+        let change = match self.write {
             Write::Create(_) => Change::create(kind, described, "the pool needs it"),
             Write::Patch(_) => {
                 let change = Change::update(kind, described, "it differs from the pool");
-                if self.scale_down.is_some() { change.destructive() } else { change }
+                if self.removes_machines() { change.destructive() } else { change }
             }
             Write::Bookkeeping(_) => Change::update(kind, described, "it is the pool's"),
             Write::Delete(_) => Change::destroy(kind, &self.name, &detail),
-        }
+        };
+        let [before, after] = &self.versions;
+        change.named(&self.name).with_differences(before, after)
+    }
+
+    /// A lower maximum counts too, because the set may have grown to the old one by the time of the write.
+    fn removes_machines(&self) -> bool {
+        let [before, after] = self.versions.each_ref().map(|object| object["spec"]["maxReplicas"].as_i64());
+        self.scale_down.is_some() || after < before
     }
 }
 

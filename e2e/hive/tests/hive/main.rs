@@ -25,6 +25,8 @@ mod ownership;
 mod plan;
 mod platforms;
 mod preconditions;
+mod preflight;
+mod preview;
 mod removed_fields;
 mod restores;
 mod status;

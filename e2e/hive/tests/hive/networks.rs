@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelson_e2e_hive::aws::{Calls, Outcome};
 use keelson_e2e_hive::{MASTER_AMI, Scenario, named, provider_spec, scenario};
-use keelson_harness::inspection::plan;
+use keelson_harness::preview::preview_as_reader;
 use serde_json::{Value, json};
 
 use crate::{GENERATED, provider_patch};
@@ -60,14 +60,14 @@ async fn in_an_existing_vpc_the_network_is_copied_from_the_installers_sets_and_t
 
             let pool = cluster.pool("infra").create().await?;
 
-            let planned = plan(hive).await?;
+            let planned = preview_as_reader(hive, &[], &[]).await?.changes();
             for copied in [
                 "subnet subnet-0b from MachineSet admin-in-b".into(),
                 format!("AMI {MASTER_AMI} from Machine alpha-x7k2p-master-0"),
                 format!(r#"security groups [{{"id":"sg-installed"}}] from MachineSet {installed}"#),
                 format!("instance profile installed-profile from MachineSet {installed}"),
             ] {
-                assert!(planned[1].contains(&copied), "{copied} is not in {planned:?}");
+                assert!(planned[1].text("/detail").contains(&copied), "{copied} is not in {planned:?}");
             }
             hive.controller.start().await?;
             pool.until_spread("a=3 b=2").await?;

@@ -6,6 +6,7 @@ use keelson_e2e_hive::{
 };
 use keelson_harness::backup::Backup;
 use keelson_harness::inspection::plan;
+use keelson_harness::preview::preview_as_reader;
 use keelson_harness::witness::stop;
 use serde_json::json;
 
@@ -120,7 +121,10 @@ async fn a_set_that_hive_made_in_a_local_zone_takes_no_replica_from_the_others()
         }
         cluster.pool("worker").create().await?;
 
-        hive.controller.run(&["plan"]).await?.success().map(drop)
+        // moto cannot have a subnet in a Local Zone, so the preflight fails.
+        let summary = &preview_as_reader(hive, &[], &[]).await?.plan["summary"];
+        assert_eq!(["objects", "changes", "errors"].map(|count| &summary[count]), [1, 0, 0]);
+        Ok(())
     })
     .await
 }

@@ -5,7 +5,9 @@
 //! makes no AWS call.
 
 mod existing;
+mod needs;
 mod network;
+mod preflight;
 pub(super) mod provider_spec;
 mod settings;
 mod subnets;
@@ -15,7 +17,9 @@ use keelson_core::{Failure, Reconciled};
 use kube::ResourceExt;
 use serde_json::Value;
 
+pub(super) use self::needs::Needs;
 use self::network::Network;
+pub(super) use self::preflight::check_needs;
 use self::provider_spec::{Resources, render};
 pub use self::settings::Settings;
 use super::clouds::Lookups;

@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use keelson_e2e_hive::Platform::{Azure, Gcp, IbmCloud};
 use keelson_e2e_hive::clouds::{gcp_zone, ibm_zone};
 use keelson_e2e_hive::{FINALIZER, Hive, Platform, Pool, Scenario, scenario};
-use keelson_harness::inspection::as_reader;
+use keelson_harness::preview::preview_as_reader;
 use keelson_harness::witness::stop;
 use keelson_harness::{Object, manifests, merge};
 use serde_json::{Value, json};
@@ -140,9 +140,12 @@ async fn a_hub_with_all_seven_platforms_is_taken_over_with_an_empty_plan_and_no_
                 for pool in &pools {
                     pool.patch(json!({"metadata": {"annotations": annotations}})).await?;
                 }
-                let plan = as_reader(hive, &["plan", "-o", "json"]).await?.success()?.json()?;
-                let empty = json!({"objects": 7, "changes": 0, "destructive": 0, "waiting": 0, "skipped": 0, "errors": 0});
-                assert_eq!(plan["summary"], empty, "{plan}");
+                let planned = preview_as_reader(hive, &[], &[]).await?;
+                // moto does not have the recorded image and network.
+                let problems = planned.problems();
+                assert!(problems.iter().all(|it| it.starts_with("aws-batch: found no ")), "{problems:#?}");
+                let empty = json!({"objects": 7, "changes": 0, "destructive": 0, "waiting": 0, "skipped": 0, "errors": 0, "problems": problems.len()});
+                assert_eq!(planned.plan["summary"], empty, "{planned:?}");
 
                 hive.controller.start().await?;
                 for pool in &pools {
