@@ -16,8 +16,8 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use keelson_core::values::duration;
 use keelson_core::{About, KeyedLock, Manager, Manifests, Provider};
 
-use crate::gardener::Extension;
 use crate::gardener::heartbeat::Heartbeat;
+use crate::gardener::{Extension, GardenerRules};
 use crate::infrastructure::{FirewallSettings, MetalStack, Mode, ProjectCheck};
 use crate::metal::Connections;
 
@@ -96,6 +96,8 @@ impl Provider for MetalFirewall {
         let (infrastructures, clusters) = (manager.cache(), manager.cache());
         manager.add_doctor_check(ProjectCheck(Arc::clone(&actuator)), &infrastructures);
         let extension = Extension { actuator, settings: self.contract, clusters };
+        manager.add_preflight(extension.clone(), &infrastructures);
+        manager.add_preview_rules(GardenerRules);
         manager.add_controller(extension, &infrastructures, self.infrastructure_max_concurrent_reconciles);
         self.heartbeat.start(manager);
         Ok(())

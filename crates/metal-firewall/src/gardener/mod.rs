@@ -4,6 +4,7 @@ pub mod code;
 pub mod heartbeat;
 pub mod maintenance;
 mod operation;
+mod preview;
 mod report;
 
 use std::sync::Arc;
@@ -11,13 +12,14 @@ use std::time::Duration;
 
 use keelson_conditions::finalizers;
 use keelson_core::values::{Switch, duration};
-use keelson_core::{Admission, Cache, Error, Failure, Key, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Cache, Error, Failure, Key, Outcome, PreflightReport, Reconciler, Result};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube::core::FinalizerExt;
 use tracing::warn;
 
 use self::operation::{Operation, Request};
+pub use self::preview::GardenerRules;
 use crate::api::{Cluster, Infrastructure, Metadata};
 
 pub type Pass = keelson_core::Pass<Infrastructure>;
@@ -56,6 +58,14 @@ pub trait Actuator: Send + Sync + 'static {
     /// Carries out a Create, a Reconcile or a Restore operation.
     fn reconcile(&self, pass: &mut Pass, cluster: &Cluster) -> impl Future<Output = Result<Outcome>> + Send;
 
+    /// See [`keelson_core::Preflight::check`].
+    fn preflight(
+        &self,
+        pass: &Pass,
+        cluster: &Cluster,
+        report: &mut PreflightReport,
+    ) -> impl Future<Output = Result<(), Failure>> + Send;
+
     /// Deletes the object's resources. A missing Cluster is not an error if the object has none.
     fn delete(
         &self,
@@ -67,7 +77,7 @@ pub trait Actuator: Send + Sync + 'static {
     fn migrate(&self, pass: &mut Pass) -> impl Future<Output = Result<()>> + Send;
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Settings {
     /// The classes of Infrastructures to manage
     #[arg(long, alias = "extension-class", default_value = "shoot", value_delimiter = ',')]
@@ -90,6 +100,17 @@ pub struct Extension<A> {
     /// This metadata cache only triggers passes. Whole Clusters are large and must be current, so each pass
     /// fetches its own.
     pub clusters: Cache<Metadata<Cluster>>,
+}
+
+/// A derived implementation would require that the actuator can be cloned.
+impl<A> Clone for Extension<A> {
+    fn clone(&self) -> Self {
+        Self {
+            actuator: Arc::clone(&self.actuator),
+            settings: self.settings.clone(),
+            clusters: self.clusters.clone(),
+        }
+    }
 }
 
 /// Whether the object has the finalizer that this controller and the Go controller both use.

@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use keelson_cloud::not_found;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, Error, Failure, Result};
+use keelson_core::{Change, Error, Failure, PreflightReport, Result};
 
 use super::failure::{self, collect_failure, comma_list, misconfigured, with_code};
 use super::inventory::Inventory;
+use super::preflight::unless_denied;
 use super::shoot::{Shoot, require};
 use crate::api::documents::EgressRule;
 use crate::gardener::{Pass, code};
@@ -114,32 +116,69 @@ async fn record(pass: &mut Pass, addresses: &BTreeSet<IpAddr>) -> Result<()> {
     .await
 }
 
+/// Reports each wanted address that could not be tagged. As in a pass, one that has the tag is not looked at again.
+pub async fn preflight(shoot: &Shoot<'_>, report: &mut PreflightReport) -> Result<(), Failure> {
+    const WHAT: &str = "its egress IPs";
+    let Shoot { metal, owner, firewall, .. } = shoot;
+    let Wanted { addresses, malformed } = wanted(&firewall.egress_rules);
+    for failure in malformed {
+        report.problem(failure);
+    }
+    if addresses.is_empty() {
+        return Ok(());
+    }
+    let tag = owner.egress_tag();
+    let filter = IpFilter { kind: Some(Ip::STATIC), tag: Some(&tag), ..IpFilter::default() };
+    let Some(tagged) = unless_denied(metal.ips(&owner.project, filter).await, WHAT, report)? else {
+        return Ok(());
+    };
+    for (&address, network) in addresses.iter().filter(|(it, _)| tagged.iter().all(|ip| ip.address != **it)) {
+        let filter = IpFilter { network: Some(network), ..IpFilter::default() };
+        let found = metal.ips(&owner.project, IpFilter { address: Some(address), ..filter }).await;
+        let Some(found) = unless_denied(found, WHAT, report)? else { continue };
+        if found.is_empty() {
+            let others = metal.ips(&owner.project, IpFilter { kind: Some(Ip::STATIC), ..filter }).await;
+            let others =
+                others.unwrap_or_default().into_iter().filter(|ip| ip.tags.iter().all(|its| *its == tag));
+            let missing =
+                not_found("egress IP", &address.to_string(), others.map(|ip| ip.address.to_string()));
+            report.problem(format!("in network {network}: {missing}"));
+        } else if let Err(problem) = usable(&found, shoot, network) {
+            report.problem(format!("IP {address} cannot be used for egress: {problem}"));
+        }
+    }
+    Ok(())
+}
+
+/// The IP that a search for one address in `network` has found, or why it cannot get the egress tag.
+fn usable<'i>(found: &'i [Ip], shoot: &Shoot<'_>, network: &str) -> Result<&'i Ip, String> {
+    let owner = &shoot.owner;
+    match found {
+        [] => Err(format!("it is not found in project {} and network {network}", owner.project)),
+        [_, _, ..] => Err("it is found more than once".into()),
+        [ip] if ip.kind != Ip::STATIC => Err("it is not static".into()),
+        [ip] if ip.tags.iter().any(|tag| *tag != owner.egress_tag()) => {
+            Err(format!("it has other tags: {}", comma_list(&ip.tags)))
+        }
+        [ip] => Ok(ip),
+    }
+}
+
 async fn tag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr, network: &str) -> Result<()> {
     let Shoot { metal, owner, .. } = shoot;
     let (attempt, tags) = (format!("use IP {address} for egress"), [owner.egress_tag()]);
     let filter = IpFilter { address: Some(address), network: Some(network), ..IpFilter::default() };
     let _lock = shoot.stack.ip_locks.lock(address).await;
     let found = metal.ips(&owner.project, filter).await.attempt(&attempt)?;
-    let problem = match found.as_slice() {
-        [] => format!("it is not found in project {} and network {network}", owner.project),
-        [_, _, ..] => "it is found more than once".into(),
-        [ip] if ip.kind != Ip::STATIC => "it is not static".into(),
-        [ip] if ip.tags.iter().any(|tag| !tags.contains(tag)) => {
-            format!("it has other tags: {}", comma_list(&ip.tags))
-        }
-        [ip] => {
-            let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
-            recorded.insert(address);
-            record(pass, &recorded).await?;
-            let change =
-                Change::update("IP", format!("{address}: add the egress tag"), "an egress rule names it");
-            return Ok(pass
-                .change(change, async |permit| metal.set_tags(permit, ip, &tags).await)
-                .await?
-                .attempt(attempt)?);
-        }
-    };
-    Err(with_code(code::RETRYABLE_CONFIGURATION, attempt, problem).into())
+    let ip = usable(&found, shoot, network)
+        .map_err(|problem| with_code(code::RETRYABLE_CONFIGURATION, &attempt, problem))?;
+    let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
+    recorded.insert(address);
+    record(pass, &recorded).await?;
+    let change = Change::update("IP", format!("{address}: add the egress tag"), "an egress rule names it")
+        .named(address)
+        .with_field("tags", &ip.tags, &tags);
+    Ok(pass.change(change, async |permit| metal.set_tags(permit, ip, &tags).await).await?.attempt(attempt)?)
 }
 
 async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()> {
@@ -152,7 +191,10 @@ async fn untag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
     };
     let others: Vec<String> = ip.tags.iter().filter(|tag| **tag != ours).cloned().collect();
     let change =
-        Change::update("IP", format!("{address}: remove the egress tag"), "the shoot no longer needs it");
+        Change::update("IP", format!("{address}: remove the egress tag"), "the shoot no longer needs it")
+            .named(address)
+            .with_field("tags", &ip.tags, &others)
+            .destructive();
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &others).await).await?)
         .attempt(attempt)?;
     Ok(())

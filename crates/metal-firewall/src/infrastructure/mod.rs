@@ -12,13 +12,14 @@ mod inventory;
 mod network;
 mod other_controllers;
 mod owner;
+mod preflight;
 mod service_ips;
 mod shoot;
 
 use std::net::IpAddr;
 use std::time::Duration;
 
-use keelson_core::{Defer, Error, Failure, KeyedLock, Outcome, Result, has_intent};
+use keelson_core::{Defer, Error, Failure, KeyedLock, Outcome, PreflightReport, Result, has_intent};
 
 pub use self::doctor::ProjectCheck;
 use self::egress::Egress;
@@ -97,6 +98,15 @@ impl Actuator for MetalStack {
         outcome
     }
 
+    async fn preflight(
+        &self,
+        pass: &Pass,
+        cluster: &Cluster,
+        report: &mut PreflightReport,
+    ) -> Result<(), Failure> {
+        preflight::check(pass, &Shoot::read(pass, cluster, self).await?, report).await
+    }
+
     async fn delete(&self, pass: &mut Pass, cluster: Result<&Cluster, Failure>) -> Result<()> {
         deletion::delete(pass, cluster, self).await
     }
@@ -146,7 +156,7 @@ impl MetalStack {
                     FirewallReconciler { settings: &self.firewalls, shoot, nodes, egress: tagged };
                 firewalls.reconcile(pass, &recorded).await
             }
-            (Mode::Managed, Err(error)) => Err(error),
+            (Mode::Managed, Err(_)) => firewall::foresee_first(pass, shoot).await.map(|()| Outcome::Done),
             (Mode::External, _) => {
                 other_controllers::permit_maintenance(pass, cluster).await.map(|()| Outcome::Done)
             }
@@ -164,8 +174,11 @@ impl MetalStack {
         if matches!(outcome, Ok(Outcome::Done)) {
             // Do not report success while an intent is pending. An allocation that is no longer wanted may
             // still appear.
-            pass.ensure_no_pending_intent()?;
-            pass.clear_intent().await?;
+            pass.after_changes(async |pass| {
+                pass.ensure_no_pending_intent()?;
+                pass.clear_intent().await
+            })
+            .await?;
         }
         outcome
     }

@@ -148,7 +148,7 @@ impl Creator<Infrastructure> for NodeNetwork<'_> {
 
     fn describe(&self, name: &String) -> Change {
         let detail = format!("{name} in partition {}, for the nodes", self.shoot.owner.partition);
-        Change::create("network", detail, "the shoot has none")
+        Change::create("network", detail, "the shoot has none").named(name)
     }
 
     async fn create(&self, permit: CreatePermit<'_>, name: &String) -> Result<Network, metal::Error> {
@@ -188,7 +188,7 @@ impl Destroyer<Infrastructure> for NodeNetwork<'_> {
 
     fn describe_destroy(&self, network: &Network) -> Change {
         let detail = format!("{} ({})", network.id, comma_list(&network.prefixes));
-        Change::destroy("network", detail, "the shoot is being deleted")
+        Change::destroy("network", detail, "the shoot is being deleted").with_id(&network.id)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, network: &Network) -> Result<()> {

@@ -59,6 +59,7 @@ async fn retag(pass: &mut Pass, shoot: &Shoot<'_>, address: IpAddr) -> Result<()
         format!("{address}: remove this shoot's tags"),
         "the shoot is being deleted, and others use it",
     );
+    let change = change.named(address).with_field("tags", &ip.tags, &tags).destructive();
     if_found(pass.change(change, async |permit| shoot.metal.set_tags(permit, &ip, &tags).await).await?)
         .attempt(attempt)?;
     Ok(())
@@ -117,7 +118,7 @@ impl Destroyer<Infrastructure> for Unshared<'_> {
     }
 
     fn describe_destroy(&self, ip: &Ip) -> Change {
-        Change::destroy("IP", ip.address.to_string(), "only this shoot used it")
+        Change::destroy("IP", ip.address.to_string(), "only this shoot used it").named(ip.address)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, ip: &Ip) -> Result<()> {

@@ -54,9 +54,14 @@ impl<'a> Shoot<'a> {
         owner: Owner,
         firewall: FirewallConfig,
     ) -> Result<Self, Failure> {
-        let endpoint = endpoint(cluster, &owner.partition)
+        let server = endpoint(cluster, &owner.partition)
             .map_err(|problem| with_code(code::CONFIGURATION, cluster_attempt(pass), problem))?;
-        let metal = stack.connections.open(endpoint, credentials(pass).await?);
+        let secret = secret_key(pass);
+        let credentials = credentials(pass, &secret).await?;
+        // Shoots share their cloud profile, so any stored Cluster can vouch for the server of a new one.
+        let names_it = |stored: &Cluster| endpoint(stored, &owner.partition).is_ok_and(|its| its == server);
+        pass.ensure_known_destination(&secret, &server.to_string(), names_it).await?;
+        let metal = stack.connections.open(server, credentials);
         Ok(Self { cluster, owner, firewall, metal, stack })
     }
 }
@@ -86,15 +91,18 @@ fn endpoint(cluster: &Cluster, partition: &str) -> Result<Endpoint, String> {
     Endpoint::parse(endpoint).map_err(|problem| format!("the endpoint of the control plane {name} {problem}"))
 }
 
-async fn credentials(pass: &Pass) -> Result<Credentials, Failure> {
+fn secret_key(pass: &Pass) -> Key {
     let reference = &pass.object().spec.secret_ref;
-    let key = match reference.namespace.as_str() {
+    match reference.namespace.as_str() {
         "" => pass.key().sibling(&reference.name),
         namespace => Key::new(namespace, &reference.name),
-    };
+    }
+}
+
+async fn credentials(pass: &Pass, key: &Key) -> Result<Credentials, Failure> {
     let attempt = format!("read the credentials in Secret {key}");
     let secret =
-        pass.fetch::<Secret>(&key).await?.ok_or_else(|| Failure::new(&attempt, "it does not exist"))?;
+        pass.fetch::<Secret>(key).await?.ok_or_else(|| Failure::new(&attempt, "it does not exist"))?;
     credentials_in(&secret).map_err(|problem| with_code(code::UNAUTHENTICATED, attempt, problem))
 }
 

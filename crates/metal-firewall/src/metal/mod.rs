@@ -124,6 +124,19 @@ impl Metal {
         self.get(&["size", id]).await
     }
 
+    pub async fn sizes(&self) -> Result<Vec<Reference>, Error> {
+        self.get(&["size"]).await
+    }
+
+    pub async fn images(&self) -> Result<Vec<Image>, Error> {
+        self.get(&["image"]).await
+    }
+
+    /// The networks of all projects, and those that belong to none.
+    pub async fn networks(&self) -> Result<Vec<Network>, Error> {
+        self.get(&["network"]).await
+    }
+
     pub async fn has_free_machine(&self, project: &str, partition: &str, size: &str) -> Result<bool, Error> {
         let request = json!({"id": partition, "sizeid": size, "projectid": project});
         let capacities: Vec<Capacity> = self.query(&["partition", "capacity"], request).await?;

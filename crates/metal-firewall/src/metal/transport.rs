@@ -1,5 +1,6 @@
 //! Authenticates and sends the requests to metal-api.
 
+use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
 use keelson_cloud::{TransportError, decode, is_loopback, join};
@@ -34,8 +35,14 @@ impl Connections {
 }
 
 /// The base URL of one metal-api.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Endpoint(Url);
+
+impl Display for Endpoint {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.as_str())
+    }
+}
 
 impl Endpoint {
     /// The error does not quote the text, because a URL may hold a password.

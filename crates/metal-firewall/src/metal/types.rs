@@ -165,6 +165,12 @@ pub struct Image {
     pub features: Vec<String>,
 }
 
+impl Image {
+    pub fn is_for_firewalls(&self) -> bool {
+        self.features.iter().any(|feature| feature == "firewall")
+    }
+}
+
 #[derive(Deserialize)]
 pub(super) struct Capacity {
     pub id: String,

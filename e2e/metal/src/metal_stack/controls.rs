@@ -50,6 +50,11 @@ impl Simulator {
         self.shared.cloud().images.push(id.to_owned());
     }
 
+    /// Takes an image out of the catalogue.
+    pub fn remove_image(&self, id: &str) {
+        self.shared.cloud().images.retain(|image| image != id);
+    }
+
     /// Allocates a firewall as the API would for this request body.
     pub fn add_firewall(&self, order: &Value) -> Result<Firewall> {
         let id = id_in(firewalls::allocate(&mut self.shared.cloud(), order))?;

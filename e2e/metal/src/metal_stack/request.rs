@@ -24,6 +24,12 @@ pub enum Operation {
     ResolveImage,
     /// `GET /v1/size/{id}`
     GetSize,
+    /// `GET /v1/size`
+    ListSizes,
+    /// `GET /v1/image`
+    ListImages,
+    /// `GET /v1/network`
+    ListNetworks,
     /// `POST /v1/partition/capacity`
     GetCapacity,
     /// `GET /v1/network/{id}`
@@ -65,6 +71,9 @@ impl Operation {
             ("DELETE", ["machine", id, "free"]) => (Self::FreeMachine, id),
             ("GET", ["image", id, "latest"]) => (Self::ResolveImage, id),
             ("GET", ["size", id]) => (Self::GetSize, id),
+            ("GET", ["size"]) => (Self::ListSizes, ""),
+            ("GET", ["image"]) => (Self::ListImages, ""),
+            ("GET", ["network"]) => (Self::ListNetworks, ""),
             ("POST", ["partition", "capacity"]) => (Self::GetCapacity, ""),
             ("GET", ["network", id]) => (Self::GetNetwork, id),
             ("POST", ["network", "find"]) => (Self::FindNetworks, ""),

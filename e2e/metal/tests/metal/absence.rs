@@ -252,7 +252,7 @@ async fn by_default_an_allocation_of_two_minutes_ago_is_not_sent_again() -> Resu
         .run(async |gardener| {
             gardener.controller.unset_flag("--create-settle-time");
             let shoot = gardener.shoot().create().await?;
-            for (minutes, creates) in [(2, 0), (6, 1)] {
+            for (minutes, creates) in [(2, 0), (6, 3)] {
                 let sent = (Timestamp::now() - SignedDuration::from_mins(minutes)).to_string();
                 let intent = json!({"keelson/create-intent": sent, "keelson/create-target": "network"});
                 shoot.patch(json!({"metadata": {"annotations": intent}})).await?;

@@ -24,7 +24,7 @@ async fn nothing_is_written_until_the_go_controller_is_off_and_its_pods_are_repl
             assert_eq!(gardener.metal.writes(), []);
             let held = shoot.until_event("says why", |event| event.reason == "OtherController").await?;
             assert!(held.is_warning && held.note.contains("Deployment default/go"), "{held:?}");
-            assert_eq!(plan(gardener).await?.len(), 1);
+            assert_eq!(plan(gardener).await?.len(), 3);
 
             extension
                 .patch_status(json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1}))

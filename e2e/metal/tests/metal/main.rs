@@ -19,6 +19,8 @@ mod lifecycle;
 mod migration;
 mod network;
 mod plan;
+mod preflight;
+mod preview;
 mod process;
 mod readiness;
 mod rollover;

@@ -24,14 +24,18 @@ async fn assert_plans(gardener: &Gardener, code: i32, phrases: &[&str]) -> Resul
 }
 
 #[tokio::test]
-async fn a_new_shoot_is_planned_up_to_what_depends_on_its_network() -> Result<()> {
+async fn a_new_shoot_is_planned_to_its_firewall_with_or_without_a_network() -> Result<()> {
     Scenario::default()
         .stopped()
         .run(async |gardener| {
             let egress = gardener.add_static_ip(INTERNET, &[])?;
             let shoot = gardener.shoot().egress(&[&egress]).create().await?;
-            assert_plans(gardener, 1, &["create network alpha", &format!("{egress}: add the egress tag")])
-                .await?;
+            assert_plans(
+                gardener,
+                1,
+                &["create network alpha", &format!("{egress}: add the egress tag"), "create firewall"],
+            )
+            .await?;
 
             let own = gardener.add_network(None)?;
             shoot.change_shoot(json!({"spec": {"networking": {"nodes": own.prefixes[0]}}})).await?;
@@ -53,7 +57,12 @@ async fn a_replacement_says_which_drift_causes_it() -> Result<()> {
         edit(json!({"size": LARGER_SIZE, "image": NEXT_IMAGE})).await?;
 
         let drift = format!("size {SIZE} -> {LARGER_SIZE}, image {IMAGE} -> {NEXT_IMAGE}");
-        assert_plans(gardener, 1, &["create firewall", &gardener.firewall()?.name, &drift]).await?;
+        assert_plans(
+            gardener,
+            1,
+            &["create firewall", &gardener.firewall()?.name, &drift, "destroy firewall"],
+        )
+        .await?;
         gardener.controller.set_flag("--firewall-rollover", "delete-first");
         assert_plans(gardener, 1, &["destroy firewall", &drift, "create firewall"]).await?;
         edit(json!({"size": "unknown"})).await?;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
 use ipnet::IpNet;
+use keelson_core::Change;
 
 use crate::api::documents::FirewallConfig;
 use crate::infrastructure::cidr;
@@ -23,12 +24,29 @@ pub struct Wanted<'a> {
 pub struct Drift {
     pub size: Option<(String, String)>,
     image: Option<(String, String)>,
-    networks: Option<(String, String)>,
+    networks: Option<(Vec<String>, Vec<String>)>,
+}
+
+impl Drift {
+    /// Adds each difference to a change, as a field.
+    pub fn add_fields(&self, mut change: Change) -> Change {
+        for (path, part) in [("size", &self.size), ("image", &self.image)] {
+            if let Some((is, to)) = part {
+                change = change.with_field(path, is, to);
+            }
+        }
+        match &self.networks {
+            Some((is, to)) => change.with_field("networks", is, to),
+            None => change,
+        }
+    }
 }
 
 impl Display for Drift {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = [("size", &self.size), ("image", &self.image), ("networks", &self.networks)];
+        let list = |ids: &[String]| format!("[{}]", comma_list(ids));
+        let networks = self.networks.as_ref().map(|(is, to)| (list(is), list(to)));
+        let parts = [("size", &self.size), ("image", &self.image), ("networks", &networks)];
         let shown = parts
             .iter()
             .filter_map(|(name, part)| part.as_ref().map(|(is, to)| format!("{name} {is} -> {to}")));
@@ -56,7 +74,7 @@ impl Wanted<'_> {
         (drift != Drift::default()).then_some(drift)
     }
 
-    fn network_drift(&self, attached: &[AttachedNetwork]) -> Option<(String, String)> {
+    fn network_drift(&self, attached: &[AttachedNetwork]) -> Option<(Vec<String>, Vec<String>)> {
         let mut is = BTreeSet::new();
         let mut to: BTreeSet<&String> = self.config.networks.iter().collect();
         for network in attached {
@@ -67,7 +85,7 @@ impl Wanted<'_> {
             }
         }
         (!attached.is_empty() && is != to)
-            .then(|| (format!("[{}]", comma_list(is)), format!("[{}]", comma_list(to))))
+            .then(|| (is.into_iter().cloned().collect(), to.into_iter().cloned().collect()))
     }
 
     fn is_node_network(&self, network: &AttachedNetwork) -> bool {

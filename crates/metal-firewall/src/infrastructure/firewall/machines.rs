@@ -7,6 +7,7 @@ use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, DestroyPermit, Destroyer, Failure, Locator, Observation, Ownership, Result};
 use kube::ResourceExt;
 
+use super::changes;
 use crate::api::{FirewallDeployment, Infrastructure, Metadata};
 use crate::gardener::{Pass, code};
 use crate::infrastructure::failure::with_code;
@@ -166,7 +167,7 @@ impl Destroyer<Infrastructure> for FirewallLocator<'_, Free<'_>> {
     }
 
     fn describe_destroy(&self, firewall: &Firewall) -> Change {
-        Change::destroy("firewall", firewall.to_string(), self.job.0)
+        changes::freeing(firewall, self.job.0)
     }
 
     async fn destroy(&self, permit: DestroyPermit<'_>, firewall: &Firewall) -> Result<()> {

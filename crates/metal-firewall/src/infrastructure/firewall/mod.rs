@@ -2,6 +2,7 @@
 //! out.
 
 mod access;
+mod changes;
 mod decision;
 mod drift;
 mod ignition;
@@ -9,6 +10,7 @@ mod machines;
 #[cfg(test)]
 mod model;
 mod order;
+mod preflight;
 mod readiness;
 
 use std::collections::BTreeSet;
@@ -18,13 +20,14 @@ use std::time::Duration;
 use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::values::duration;
-use keelson_core::{Failure, Outcome, Result};
+use keelson_core::{Defer, Deferred, Failure, Outcome, Result};
 
 use self::decision::{Roles, Rollover, Step};
-use self::drift::Wanted;
+use self::drift::{Drift, Wanted};
 use self::machines::{ATTEMPT, free};
 pub use self::machines::{find, free_all, search};
 use self::order::{Order, Role};
+pub use self::preflight::preflight;
 use super::failure::{comma_list, with_code};
 use super::shoot::{Shoot, require};
 use crate::api::documents::FirewallStatus;
@@ -61,6 +64,14 @@ pub async fn check_config(pass: &mut Pass, shoot: &Shoot<'_>, is_new: bool) -> R
     }
 }
 
+/// Lists the firewall that will follow a node network which `plan` has not allocated, and its kubeconfig.
+pub async fn foresee_first(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
+    access::kubeconfig(pass, shoot.cluster).await?;
+    let name = changes::name_pattern(pass);
+    pass.foresee(|| [changes::allocation(shoot, &name, None)]);
+    Ok(())
+}
+
 /// The inputs for reconciling a shoot's firewalls in one pass.
 pub struct FirewallReconciler<'a> {
     pub settings: &'a FirewallSettings,
@@ -91,7 +102,12 @@ impl FirewallReconciler<'_> {
                 }
                 Ok(Outcome::Done)
             }
-            Step::Await(firewall) => self.wait_for(firewall),
+            Step::Await(firewall) => {
+                if let Roles::Pair { old, .. } = roles {
+                    pass.foresee(|| [changes::retirement(old)]);
+                }
+                self.wait_for(firewall)
+            }
             Step::Create => {
                 if recorded.machine().is_some() {
                     // Store the cleared status first. The same machine may be allocated again, and must not
@@ -99,17 +115,14 @@ impl FirewallReconciler<'_> {
                     pass.save_status().await?;
                 }
                 let order = Order::prepare(pass, self.shoot, self.nodes).await?;
-                let new = order.place(pass, Role::First, "the shoot has none").await?;
-                self.record(pass, Roles::One(&new), false);
-                self.wait_for(&new)
+                let new = order.place(pass, Role::First).await.defer()?;
+                self.await_new(pass, new, None, false)
             }
             Step::AddSuccessor { old, drift } => {
                 let order = Order::prepare(pass, self.shoot, self.nodes).await?;
-                let successor = &order
-                    .place(pass, Role::SuccessorOf(old), &format!("it replaces {old}, for {drift}"))
-                    .await?;
-                self.record(pass, Roles::Pair { old, successor }, was_ready);
-                self.wait_for(successor)
+                let successor = order.place(pass, Role::SuccessorOf(old, &drift)).await.defer()?;
+                pass.foresee(|| [changes::retirement(old)]);
+                self.await_new(pass, successor, Some(old), was_ready)
             }
             Step::Retire { old, successor } => {
                 free(pass, self.shoot, old, &format!("{successor} has taken over")).await?;
@@ -120,6 +133,9 @@ impl FirewallReconciler<'_> {
                 free(pass, self.shoot, successor, &format!("it is out of date before it took over: {drift}"))
                     .await?;
                 self.record(pass, Roles::One(old), was_ready);
+                if let Some(drift) = wanted.drift_of(old) {
+                    self.foresee_replacement(pass, old, &drift);
+                }
                 Ok(Outcome::polling(
                     "the configuration changed during a rollover",
                     self.settings.poll_interval,
@@ -133,13 +149,36 @@ impl FirewallReconciler<'_> {
                 free(pass, self.shoot, old, &drift.to_string()).await?;
                 self.record(pass, Roles::Empty, false);
                 pass.save_status().await?;
-                let new = order
-                    .place(pass, Role::InPlaceOf(old), &format!("it replaces {old}, for {drift}"))
-                    .await?;
-                self.record(pass, Roles::One(&new), false);
-                self.wait_for(&new)
+                let new = order.place(pass, Role::InPlaceOf(old, &drift)).await.defer()?;
+                self.await_new(pass, new, None, false)
             }
         }
+    }
+
+    /// Records a firewall that has just been allocated, and waits for it. `old` serves in the meantime.
+    fn await_new(
+        &self,
+        pass: &mut Pass,
+        new: Deferred<Firewall>,
+        old: Option<&Firewall>,
+        was_ready: bool,
+    ) -> Result<Outcome> {
+        // `plan` has allocated nothing, and has listed all that follows.
+        let Ok(new) = new.require() else { return Ok(Outcome::Done) };
+        self.record(
+            pass,
+            old.map_or(Roles::One(&new), |old| Roles::Pair { old, successor: &new }),
+            was_ready,
+        );
+        self.wait_for(&new)
+    }
+
+    fn foresee_replacement(&self, pass: &mut Pass, old: &Firewall, drift: &Drift) {
+        let allocation = changes::allocation(self.shoot, &changes::name_pattern(pass), Some((old, drift)));
+        pass.foresee(|| match self.settings.rollover {
+            Rollover::CreateFirst => [allocation, changes::retirement(old)],
+            Rollover::DeleteFirst => [changes::freeing(old, &drift.to_string()), allocation],
+        });
     }
 
     /// The ID of the wanted image. No lookup is needed if the newest firewall's image has exactly the

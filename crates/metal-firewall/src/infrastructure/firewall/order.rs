@@ -8,15 +8,16 @@ use keelson_core::cloud::{self, CloudAttempt};
 use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
 use super::decision::successor_tag;
+use super::drift::Drift;
 use super::machines::{FirewallLocator, Selection, entry_of};
-use super::{access, ignition};
+use super::{access, changes, ignition};
 use crate::api::Infrastructure;
 use crate::gardener::{Pass, code};
 use crate::infrastructure::failure::with_code;
 use crate::infrastructure::inventory::Inventory;
 use crate::infrastructure::network;
 use crate::infrastructure::shoot::Shoot;
-use crate::metal::{self, Firewall, Image, NewFirewall};
+use crate::metal::{self, Firewall, Image, Network, NewFirewall};
 
 const ATTEMPT: &str = "allocate a firewall";
 
@@ -32,9 +33,9 @@ pub struct Order<'a> {
 pub enum Role<'a> {
     First,
     /// The given firewall keeps serving until the new one is ready.
-    SuccessorOf(&'a Firewall),
+    SuccessorOf(&'a Firewall, &'a Drift),
     /// The given firewall has been freed. In a dry run it still exists.
-    InPlaceOf(&'a Firewall),
+    InPlaceOf(&'a Firewall, &'a Drift),
 }
 
 /// The job of allocating a firewall.
@@ -58,14 +59,14 @@ impl<'a> Order<'a> {
         Ok(Self { shoot, networks, ssh_key, user_data })
     }
 
-    /// Sends the request once. `why` is the reason that the log, the event and the plan show.
-    pub async fn place(self, pass: &mut Pass, role: Role<'a>, why: &str) -> Result<Firewall> {
+    /// Sends the request once.
+    pub async fn place(self, pass: &mut Pass, role: Role<'a>) -> Result<Firewall> {
         let Shoot { owner, firewall: config, .. } = self.shoot;
         let partition = &owner.partition;
-        let (selection, succeeds) = match role {
-            Role::First => (Selection::All, None),
-            Role::SuccessorOf(old) => (Selection::Besides(old), Some(old)),
-            Role::InPlaceOf(old) => (Selection::Besides(old), None),
+        let (selection, succeeds, replaced) = match role {
+            Role::First => (Selection::All, None, None),
+            Role::SuccessorOf(old, drift) => (Selection::Besides(old), Some(old), Some((old, drift))),
+            Role::InPlaceOf(old, drift) => (Selection::Besides(old), None, Some((old, drift))),
         };
         let name = new_name(&pass.key().namespace, succeeds);
         let request = NewFirewall {
@@ -80,10 +81,8 @@ impl<'a> Order<'a> {
             user_data: self.user_data,
             name,
         };
-        let NewFirewall { name, size, image, .. } = &request;
-        let change =
-            Change::create("firewall", format!("{name} ({size}, {image}) in partition {partition}"), why)
-                .with_generated_name(name, &format!("{}-firewall-*", pass.key().namespace));
+        let change = changes::allocation(self.shoot, &request.name, replaced)
+            .with_generated_name(&request.name, &changes::name_pattern(pass));
         match pass
             .ensure(&mut FirewallLocator::new(self.shoot, selection, Allocate { request, change }))
             .await?
@@ -148,7 +147,7 @@ fn new_name(cluster: &str, succeeds: Option<&Firewall>) -> String {
 }
 
 /// Decodes the SSH key. A blank key becomes `None`, because the server refuses an empty key.
-fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
+pub fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
     let encoded: String = encoded.unwrap_or_default().split_whitespace().collect();
     let key = STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
     let key = key
@@ -159,12 +158,16 @@ fn ssh_key(encoded: Option<&str>) -> Result<Option<String>, Failure> {
 /// Converts the result of looking up a name from the configuration. An unknown name gets a retryable
 /// configuration code.
 fn look_up<T>(what: &str, name: &str, found: Result<T, metal::Error>) -> Result<T, Failure> {
-    let is_unknown =
-        found.as_ref().is_err_and(|error| [400, 404, 422].into_iter().any(|status| error.is_api(status)));
+    let is_unknown = found.as_ref().is_err_and(is_unknown_name);
     let found = found.attempt(format!("look up the {what} {name}"));
     found.map_err(
         |failure| if is_unknown { failure.with_reason(code::RETRYABLE_CONFIGURATION) } else { failure },
     )
+}
+
+/// Whether a look-up failed because nothing has that name.
+pub fn is_unknown_name(error: &metal::Error) -> bool {
+    [400, 404, 422].into_iter().any(|status| error.is_api(status))
 }
 
 pub async fn find_image(shoot: &Shoot<'_>) -> Result<Image, Failure> {
@@ -183,29 +186,31 @@ pub async fn check(pass: &Pass, shoot: &Shoot<'_>) -> Result<(), Failure> {
 async fn check_catalogue(shoot: &Shoot<'_>) -> Result<(), Failure> {
     let size = &shoot.firewall.size;
     look_up("size", size, shoot.metal.size(size).await)?;
-    let image = find_image(shoot).await?;
-    if !image.features.iter().any(|feature| feature == "firewall") {
-        let cause = format!("the image {} lacks the feature firewall", image.id);
-        return Err(with_code(code::RETRYABLE_CONFIGURATION, ATTEMPT, cause));
-    }
+    let unsuitable = |code, cause: String| with_code(code, ATTEMPT, cause);
+    check_image(&find_image(shoot).await?)
+        .map_err(|cause| unsuitable(code::RETRYABLE_CONFIGURATION, cause))?;
     for id in &shoot.firewall.networks {
-        check_network(shoot, id).await?;
+        let network = look_up("network", id, shoot.metal.network(id).await)?;
+        check_network(&network).map_err(|cause| unsuitable(code::CONFIGURATION, cause))?;
     }
     Ok(())
 }
 
-async fn check_network(shoot: &Shoot<'_>, id: &str) -> Result<(), Failure> {
-    let network = look_up("network", id, shoot.metal.network(id).await)?;
+pub fn check_image(image: &Image) -> Result<(), String> {
+    if image.is_for_firewalls() {
+        Ok(())
+    } else {
+        Err(format!("the image {} lacks the feature firewall", image.id))
+    }
+}
+
+pub fn check_network(network: &Network) -> Result<(), String> {
     let kind = match (network.underlay, network.private_super) {
         (true, _) => "an underlay",
         (_, true) => "a private super",
         _ => return Ok(()),
     };
-    Err(with_code(
-        code::CONFIGURATION,
-        ATTEMPT,
-        format!("{id} is {kind} network; remove it from firewall.networks"),
-    ))
+    Err(format!("{} is {kind} network; remove it from firewall.networks", network.id))
 }
 
 /// Checks that a machine of the new size is free. Freeing the old firewall would not provide one.
@@ -219,8 +224,11 @@ pub async fn ensure_spare_machine(shoot: &Shoot<'_>) -> Result<(), Failure> {
     {
         return Ok(());
     }
-    let cause = format!("no machine of size {} is free in partition {partition}", config.size);
-    Err(with_code(code::RESOURCES_DEPLETED, "replace the firewall", cause))
+    Err(with_code(code::RESOURCES_DEPLETED, "replace the firewall", no_spare_machine(shoot)))
+}
+
+pub fn no_spare_machine(shoot: &Shoot<'_>) -> String {
+    format!("no machine of size {} is free in partition {}", shoot.firewall.size, shoot.owner.partition)
 }
 
 #[cfg(test)]

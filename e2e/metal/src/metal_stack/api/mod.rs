@@ -10,6 +10,7 @@ use http::Method;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::catalog::SIZES;
 use super::cloud::Cloud;
 use super::request::{Operation, Request};
 
@@ -57,6 +58,9 @@ pub(super) fn handle(cloud: &mut Cloud, request: &Request) -> Result<Reply, Repl
         Operation::FreeMachine => firewalls::free(cloud, id),
         Operation::ResolveImage => catalog::resolve_image(cloud, id).map(render::image).map(Reply::ok),
         Operation::GetSize => catalog::size(id).map(render::size).map(Reply::ok),
+        Operation::ListSizes => Ok(Reply::ok(SIZES.into_iter().map(render::size).collect())),
+        Operation::ListImages => Ok(Reply::ok(cloud.images.iter().map(|id| render::image(id)).collect())),
+        Operation::ListNetworks => Ok(Reply::ok(cloud.networks.iter().map(render::network).collect())),
         Operation::GetCapacity => catalog::capacity(cloud, body),
         Operation::GetNetwork => networks::get(cloud, id).map(render::network).map(Reply::ok),
         Operation::FindNetworks => networks::find(cloud, body),
