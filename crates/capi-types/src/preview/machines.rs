@@ -97,9 +97,12 @@ fn rollout(subject: &str, before: &Value, after: &Value, count: u64) -> Option<C
     let value = |object: &Value, path: &str| {
         at(object, path).as_str().map(|it| it.trim_start_matches('v').to_owned())
     };
-    let differs = |path: &str| match path.ends_with("version") {
-        true => value(before, path) != value(after, path),
-        false => at(before, path) != at(after, path),
+    let differs = |path: &str| {
+        if path.ends_with("version") {
+            value(before, path) != value(after, path)
+        } else {
+            at(before, path) != at(after, path)
+        }
     };
     let changed: Vec<_> = ROLLOUT_FIELDS.into_iter().filter(|(path, _)| is_group && differs(path)).collect();
     let mut causes: Vec<_> = changed.iter().map(|(_, cause)| *cause).collect();

@@ -60,7 +60,7 @@ impl Reconciler for ClusterReconciler {
         match pass.object().spec.vip_manager {
             VipManager::Cpem => {}
             // The address does not depend on the BGP configuration, so `plan` lists both.
-            VipManager::KubeVip => drop(self.ensure_bgp(pass).await.defer()?),
+            VipManager::KubeVip => _ = self.ensure_bgp(pass).await.defer()?,
             VipManager::Emlb => return Err(refuse_load_balancer(pass).into()),
         }
         self.ensure_address(pass, &cluster).await?;

@@ -196,7 +196,7 @@ impl InventoryCheck<'_> {
         match self.session.missing_privileges(object, privileges).await {
             Ok(missing) if missing.is_empty() => {}
             Ok(missing) => {
-                self.report.problem(format!("the account lacks {} on {subject}", missing.join(", ")))
+                self.report.problem(format!("the account lacks {} on {subject}", missing.join(", ")));
             }
             Err(error @ Error::Fault(_)) => self.report.not_checked("the account's privileges", error),
             Err(error) => return Err(failure("read the account's privileges", &error)),

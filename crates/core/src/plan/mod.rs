@@ -42,7 +42,8 @@ struct Problem {
     kind: String,
     namespace: String,
     name: String,
-    problem: String,
+    #[serde(rename = "problem")]
+    message: String,
 }
 
 /// What would happen to one object.
@@ -130,7 +131,7 @@ impl Plan {
         let (mut problems, mut unchecked) = (Vec::new(), Vec::new());
         let files = edits.map(|edits| {
             unchecked.extend(edits.unchecked);
-            Files { objects: edits.edits.iter().map(Edit::summary).collect(), left_out: edits.left_out }
+            Files { objects: edits.all.iter().map(Edit::summary).collect(), left_out: edits.left_out }
         });
         for Checked { kind, key, report, failure } in checked {
             unchecked.extend(report.unchecked.iter().map(|entry| format!("{kind} {key}: {entry}")));
@@ -142,7 +143,7 @@ impl Plan {
                 failure.filter(|_| objects.iter().filter(is_its_entry).all(|it| it.state != State::Error));
             for problem in report.problems.into_iter().chain(failure) {
                 let Key { namespace, name } = key.clone();
-                problems.push(Problem { kind: kind.clone(), namespace, name, problem });
+                problems.push(Problem { kind: kind.clone(), namespace, name, message: problem });
             }
         }
         let count = |state| objects.iter().filter(|entry| entry.state == state).count();

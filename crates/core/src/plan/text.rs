@@ -15,8 +15,8 @@ impl Plan {
         page.section("Files", self.files.iter().flat_map(Files::lines));
         let changing = self.objects.iter().filter(|entry| !entry.changes.is_empty());
         page.section("Changes", changing.flat_map(Entry::change_lines));
-        let problem = |Problem { kind, namespace, name, problem }: &Problem| {
-            (DANGER, format!("{kind} {}: {problem}", Key::new(namespace, name)))
+        let problem = |Problem { kind, namespace, name, message }: &Problem| {
+            (DANGER, format!("{kind} {}: {message}", Key::new(namespace, name)))
         };
         page.section("The next machine cannot be built", self.problems.iter().map(problem));
         for (title, state, style) in [

@@ -39,7 +39,7 @@ pub struct Edit {
 /// The edits of all documents.
 #[derive(Default)]
 pub(crate) struct Edits {
-    pub edits: Vec<Edit>,
+    pub all: Vec<Edit>,
     /// How many documents are of kinds that this binary does not read.
     pub left_out: usize,
     pub unchecked: BTreeSet<String>,
@@ -121,10 +121,10 @@ impl Resolver<'_> {
             match result {
                 Ok(unchecked) => {
                     resolved.unchecked.extend(unchecked);
-                    resolved.edits.push(edit);
+                    resolved.all.push(edit);
                 }
                 Err(error) => {
-                    errors.push(format!("{} ({} {}): {error}", edit.source, edit.resource.kind, edit.key))
+                    errors.push(format!("{} ({} {}): {error}", edit.source, edit.resource.kind, edit.key));
                 }
             }
         }

@@ -107,7 +107,7 @@ impl Check<'_> {
                 self.found.push("the route is not described".into());
             }
             (None, Message::Reply { status: 200, body: Some(body) }) => {
-                self.items(request.operation, body)?
+                self.items(request.operation, body)?;
             }
             (None, _) => {}
         }

@@ -32,7 +32,8 @@ async fn ensure_idle(packet: &Packet, fleet: &[Handle]) -> Result<()> {
     assert!(packet.metal.requests().len() >= reads + fleet.len(), "the passes did not read from Metal");
     let plan = packet.controller.run(&["plan"]).await?.success()?;
 
-    assert_eq!(plan.stdout.split_once("\n\n").unwrap().1, format!("{} objects: no changes.\n", fleet.len()));
+    let after_cluster = plan.stdout.split_once("\n\n").map(|(_, rest)| rest);
+    assert_eq!(after_cluster, Some(&*format!("{} objects: no changes.\n", fleet.len())));
     assert_eq!(packet.metal_changes().len(), changes, "{:#?}", packet.metal_changes());
     ensure_only_read(&token)
 }

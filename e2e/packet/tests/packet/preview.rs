@@ -1,6 +1,6 @@
 //! `plan -f` lists what the controller then does, and the preflight finds what would stop the next device.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use keelson_e2e_packet::metal::{Calls, Operation, Outcome};
 use keelson_e2e_packet::{
     BOOTSTRAP_DATA, BOOTSTRAP_MARKER, PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario, scenario, template,
@@ -112,7 +112,7 @@ async fn ensure_each_edit_is_foretold(packet: &Packet, vip_manager: &str) -> Res
     assert_eq!(shown.summary(), ["destroy Machines!", "destroy device second!"]);
     assert_eq!(shown.changes()[1].text("/id"), doomed);
 
-    let address = packet.ips().remove(0).address.unwrap();
+    let address = packet.ips().remove(0).address.context("the reservation has no address")?;
     let delete_cluster = async {
         machines[0].delete().await?;
         cluster.delete().await

@@ -48,7 +48,7 @@ impl Manager {
         let mut edits = resolver.resolve(documents).await.map_err(refused)?;
         let (mut effects, forecast) = self.forecast(&mut edits, &stored).await?;
 
-        let targets = edits.edits.iter().map(|edit| Target::new(&edit.resource, edit.key.clone()));
+        let targets = edits.all.iter().map(|edit| Target::new(&edit.resource, edit.key.clone()));
         let from_files = has_files.then(|| targets.filter(|_| !flags.delete).collect());
         let overlay = Overlay::new(stored, self.preview_rules.clone(), from_files, flags.unpause);
         let context =
@@ -78,7 +78,7 @@ impl Manager {
     /// The effects of the edits, and an entry for each edit that makes another controller change machines.
     async fn forecast(
         &self,
-        Edits { edits, .. }: &mut Edits,
+        Edits { all: edits, .. }: &mut Edits,
         stored: &Client,
     ) -> Result<(Vec<(Target, Effect)>, Vec<Entry>), BoxError> {
         let (mut effects, mut changes) = (Vec::new(), vec![Vec::new(); edits.len()]);
@@ -149,6 +149,8 @@ impl Manager {
 
 fn refused(errors: Vec<String>) -> BoxError {
     let count = errors.len();
-    errors.into_iter().for_each(|error| tracing::error!("{}", error.replace(char::is_control, " ")));
+    for error in errors {
+        tracing::error!("{}", error.replace(char::is_control, " "));
+    }
     format!("the files have {}, so nothing was planned", crate::counted(count, "error")).into()
 }
