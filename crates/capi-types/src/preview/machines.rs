@@ -51,7 +51,9 @@ pub(super) fn after_edit(kind: &str, before: Option<&Value>, after: &Value) -> V
             (Some(old), new) => (old.or(new).unwrap_or(1), new.or(old).unwrap_or(1)),
         };
         kept += old.min(new);
-        let why = format!("{subject} goes from {old} to {new} replicas");
+        // A Cluster has several groups.
+        let group = if kind == "Cluster" { format!(" in {path}") } else { String::new() };
+        let why = format!("{subject} goes from {old} to {new} replicas{group}");
         let change = if new > old {
             Change::create(RESOURCE, format!("({} will be added)", machines(new - old)), &why)
         } else {

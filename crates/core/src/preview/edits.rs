@@ -142,8 +142,8 @@ impl Resolver<'_> {
         let kind = api_version.parse::<GroupVersion>().map_err(|error| error.to_string())?;
         let kind = kind.with_kind(&text(&object["kind"]));
         let is_read = (self.reads)(&kind.group, &kind.kind);
-        // A mistyped kind in one of our groups must not pass as somebody else's.
-        if !is_read && (kind.group.is_empty() || !self.groups.contains(&kind.group)) {
+        // A mistyped kind in one of our groups, or in that of Secrets, must not pass as somebody else's.
+        if !is_read && !kind.group.is_empty() && !self.groups.contains(&kind.group) {
             return Ok(None);
         }
         if !served.contains_key(&kind) {
@@ -170,7 +170,12 @@ impl Resolver<'_> {
             _ => return Err("metadata.namespace is not text".into()),
         };
         let key = Key::new(namespace, name);
-        if !key.is_addressable() {
+        // No dry run checks a Secret's names.
+        let is_in_label = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+        if !key.is_addressable()
+            || !key.namespace.chars().all(is_in_label)
+            || key.name.contains(char::is_uppercase)
+        {
             return Err(format!("metadata: {:?} is not a valid namespace and name", key.to_string()));
         }
         three_way::remove_server_fields(&mut object);

@@ -68,6 +68,8 @@ async fn each_refused_document_is_named_with_its_field_and_read_access_says_what
             ),
             (edited(&template, json!({"metadata": {"namespace": "other"}})).await?, "metadata.namespace"),
             (edited(&template, json!({"metadata": {"name": null}})).await?, "metadata.name"),
+            (json!({"apiVersion": "v1", "kind": "SECRET", "metadata": {"name": "a"}}), "has no kind"),
+            (json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "A"}}), "not a valid"),
         ];
         let file = folder.path().join("bad.yaml");
         fs::write(&file, cases.each_ref().map(|(manifest, _)| manifest.to_string()).join("\n---\n"))?;
