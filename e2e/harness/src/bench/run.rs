@@ -131,9 +131,12 @@ impl<F: Fleet> Run<'_, F> {
             return Ok(());
         }
         self.figures.heading("Planning one file".into());
-        let mut manifest =
-            self.fixture.api.list(F::KIND).await?.pop().context("the fleet is empty")?.as_restored();
-        merge(&mut manifest, json!({"metadata": {"labels": {"example.com/tier": "edited"}}}));
+        let member =
+            self.fixture.api.cluster_scope().list(F::KIND).await?.pop().context("the fleet is empty")?;
+        let mut manifest = member.as_restored();
+        let metadata =
+            json!({"namespace": member["metadata"]["namespace"], "labels": {"example.com/tier": "edited"}});
+        merge(&mut manifest, json!({"metadata": metadata}));
         let start = Instant::now();
         let planned = preview(self.fixture, &[manifest], &[]).await?;
         self.figures.add("Time", start.elapsed().as_secs_f64(), Unit::Seconds);

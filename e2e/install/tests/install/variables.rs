@@ -142,7 +142,12 @@ fn ensure_values_arrive(file: &Path, values: &Values) -> Result<()> {
     let (marked, mut texts) = (text_values(file, marker)?.fill(file)?, Texts::default());
     texts.collect("", &marked.into(), &values.fill(file)?.into())?;
     for (path, marked, actual) in texts.0 {
-        let fill = |text: String, (name, value): (&str, &str)| text.replace(&marker(name), value);
+        let fill = |text: String, (name, value): (&str, &str)| {
+            // kubeadm's bootstrap provider cannot write ": " in an SSH key, so the templates drop the space.
+            // For a topology, the ClusterClass's patch does that later.
+            let is_ssh_key = name.ends_with("_AUTHORIZED_KEY") && path.contains("/sshAuthorizedKeys/");
+            text.replace(&marker(name), &if is_ssh_key { value.replace(": ", ":") } else { value.into() })
+        };
         let expected = values.pairs().into_iter().fold(marked, fill);
         ensure!(actual == expected, "{path} is {actual:?} instead of {expected:?}");
     }

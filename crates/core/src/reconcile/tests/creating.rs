@@ -129,7 +129,8 @@ async fn a_plan_records_the_change_and_writes_nothing() {
     let entries = bench.plan(Cloud::default().script()).await;
     assert_eq!(
         entries[0]["changes"],
-        json!([{"action": "create", "resource": "gear", "detail": "a", "reason": "it is missing", "destructive": false}])
+        json!([{"action": "create", "resource": "gear", "detail": "a", "reason": "it is missing", "destructive": false,
+            "name": null, "id": null, "fields": []}])
     );
     assert_eq!(entries[0]["bookkeeping"], json!(["add the finalizer", "record the intent to create"]));
     assert_eq!(entries[1]["state"], "skipped");

@@ -49,7 +49,8 @@ async fn a_plan_lists_a_label_as_bookkeeping_and_a_new_object_as_a_change() {
     assert_eq!(entry["bookkeeping"], json!(["add the finalizer", "label the other"]));
     assert_eq!(
         entry["changes"],
-        json!([{"action": "create", "resource": "Widget", "detail": "default/child", "reason": "it is missing", "destructive": false}])
+        json!([{"action": "create", "resource": "Widget", "detail": "default/child", "reason": "it is missing", "destructive": false,
+            "name": "child", "id": null, "fields": []}])
     );
 }
 

@@ -34,8 +34,9 @@ async fn a_takeover_deletes_no_set_and_an_unreadable_set_stops_the_pass() -> Res
             let pool = draft.create().await?;
 
             pool.until_failed(SYNCED, &format!("read MachineSet {}", surplus.name())).await?;
-            surplus.delete().await?;
+            // In the other order, a pass could find neither set, and would rightly go on.
             add_set(&cluster, "worker-8", surplus_zone, json!({})).await?;
+            surplus.delete().await?;
             pool.until_failed(GENERATED, "worker-8 has the pool's label").await?;
             assert_eq!(cluster.remote.changes(), [""; 0]);
 
