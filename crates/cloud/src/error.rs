@@ -8,6 +8,8 @@ use reqwest::header::HeaderMap;
 
 /// The longest delay that a server can impose on a retry.
 const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const X509_V1_ADVICE: &str = "the server's certificate is X.509 v1; reissue it as v3 with a subjectAltName, \
+    for example with `openssl x509 -req -extfile`";
 
 /// What the reconcile framework needs to know about a failed cloud call.
 ///
@@ -206,5 +208,6 @@ pub fn describe(error: &(dyn std::error::Error + 'static)) -> String {
             text = if text.is_empty() { part } else { format!("{text}: {part}") };
         }
     }
-    text
+    // rustls gives this error no type that could be matched, and a name that does not say what to do.
+    text.replace("UnsupportedCertVersion", X509_V1_ADVICE)
 }

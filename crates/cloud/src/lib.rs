@@ -8,9 +8,12 @@
 
 mod cache;
 mod error;
+mod file;
 mod json;
 mod observer;
+mod proxy;
 mod redact;
+mod reply_buffer;
 mod secret;
 mod suggest;
 mod transport;
@@ -18,10 +21,13 @@ mod url;
 
 pub use self::cache::TtlCache;
 pub use self::error::{CloudError, Error, Refusal, Service, TransportError, describe};
+pub use self::file::{FileError, read_text_file};
 pub use self::json::{decode, nullable};
 pub use self::observer::{Call, observe_calls};
+pub use self::proxy::{InvalidProxy, parse_proxy, proxy_for};
 pub use self::redact::{excerpt, redact};
+pub use self::reply_buffer::{ReplyBuffer, TooLarge};
 pub use self::secret::{SecretError, secret_bytes, secret_text, secret_token};
 pub use self::suggest::{did_you_mean, not_found};
 pub use self::transport::{Gate, Http, Permit, Reply, Request, Success, Verb, header};
-pub use self::url::{bypass_proxy_for_loopback, is_loopback, join};
+pub use self::url::{is_loopback, join};

@@ -4,13 +4,13 @@ use std::marker::PhantomData;
 use std::time::{Duration, Instant};
 
 use reqwest::header::HeaderMap;
-use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, ClientBuilder, Method, Proxy, RequestBuilder, Response, StatusCode, Url};
 use tracing::debug;
 
-use crate::{Call, Error, Refusal, Service, TransportError, redact};
+use crate::{Call, Error, InvalidProxy, Refusal, ReplyBuffer, Service, TransportError, proxy_for, redact};
 
 /// The largest real replies have a few MiB: a page of devices with large user data, or ten thousand IPs.
-const MAX_REPLY_BYTES: usize = 32 * 1024 * 1024;
+const MAX_REPLY_MIB: u32 = 32;
 
 /// Permission for one mutating API call.
 pub trait Permit: Sync {
@@ -74,6 +74,7 @@ impl<G: Gate> Http<G> {
     ) -> reqwest::Result<Self> {
         let builder = Client::builder()
             .user_agent(user_agent)
+            .proxy(Proxy::custom(|server| proxy_for(server).ok().flatten()))
             .timeout(timeout)
             // This timeout must expire first. Otherwise an unreachable server would look like a lost reply.
             .connect_timeout(timeout / 2)
@@ -91,7 +92,13 @@ impl<G: Gate> Http<G> {
         };
         let summary = format!("{} {}", verb.method(), url.path());
         let host = url.host_str().unwrap_or_default().to_owned();
-        Request { permit, summary, host, builder: self.0.request(verb.method(), url) }
+        Request {
+            permit,
+            summary,
+            host,
+            invalid_proxy: proxy_for(&url).err(),
+            builder: self.0.request(verb.method(), url),
+        }
     }
 }
 
@@ -101,6 +108,8 @@ pub struct Request<'a> {
     /// The method and the path, for the log.
     summary: String,
     host: String,
+    /// If set, the request is not sent, because it would bypass the proxy.
+    invalid_proxy: Option<InvalidProxy>,
     builder: RequestBuilder,
 }
 
@@ -152,6 +161,9 @@ impl Request<'_> {
         if let Some(permit) = self.permit {
             permit.ensure_valid().map_err(TransportError::NotSent)?;
         }
+        if let Some(error) = self.invalid_proxy {
+            return Err(TransportError::NotSent(error.to_string()).into());
+        }
         let classify = |error| recognise(&error).unwrap_or_else(|| TransportError::from(error).into());
         let (started, sent) = (Instant::now(), self.builder.send().await);
         let status = sent.as_ref().ok().map(|response| response.status().as_u16());
@@ -163,14 +175,11 @@ impl Request<'_> {
 }
 
 async fn read_body(mut response: Response) -> Result<Vec<u8>, TransportError> {
-    let mut body = Vec::new();
+    let mut body = ReplyBuffer::new(MAX_REPLY_MIB);
     while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > MAX_REPLY_BYTES {
-            return Err(TransportError::BadReply(format!("it is larger than {} MiB", MAX_REPLY_BYTES >> 20)));
-        }
-        body.extend_from_slice(&chunk);
+        body.push(&chunk).await.map_err(|size| TransportError::BadReply(format!("it is {size}")))?;
     }
-    Ok(body)
+    Ok(body.finish())
 }
 
 fn refusal<S: Service>(status: StatusCode, headers: &HeaderMap, body: &[u8], secrets: &[&str]) -> Refusal<S> {
@@ -239,7 +248,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_request_whose_permit_has_expired_is_not_sent() {
-        let http = Http::<Example>::new("test", Duration::from_secs(1), ClientBuilder::no_proxy).unwrap();
+        let http = Http::<Example>::new("test", Duration::from_secs(1), |client| client).unwrap();
         let request = http.request(Verb::Delete(&Expired), "http://127.0.0.1:1/".parse().unwrap());
         let error = request.call::<Example>(&[]).await.err().unwrap();
         assert_eq!(error.to_string(), "cannot reach Example: the lease has expired");

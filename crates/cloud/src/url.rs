@@ -1,8 +1,8 @@
-//! Builds request URLs, and decides which of them bypass the proxy.
+//! Builds request URLs.
 
 use std::net::IpAddr;
 
-use reqwest::{ClientBuilder, Url};
+use reqwest::Url;
 
 use crate::TransportError;
 
@@ -22,11 +22,6 @@ pub fn join(base: &Url, path: &[&str]) -> Result<Url, TransportError> {
 /// Whether the host of a URL is this machine.
 pub fn is_loopback(host: &str) -> bool {
     host == "localhost" || host.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
-}
-
-/// Makes a client for `server` ignore `HTTPS_PROXY` if the server is on this machine, as Go clients do.
-pub fn bypass_proxy_for_loopback(client: ClientBuilder, server: &Url) -> ClientBuilder {
-    if server.host_str().is_some_and(is_loopback) { client.no_proxy() } else { client }
 }
 
 #[cfg(test)]

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use keelson_cloud::{read_text_file, secret_bytes};
 use keelson_core::remote::{Authorities, Clients};
 use keelson_core::values::{Switch, duration, duration_or_never};
 use keelson_core::{About, Key, Manager, Manifests, Provider};
@@ -221,8 +222,10 @@ fn endpoint_url(flag: &str, setting: Option<&String>) -> Result<Option<Url>, Str
 }
 
 fn read_authorities(file: &Path) -> Result<Authorities, String> {
-    let pem = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
-    Authorities::from_pem(&pem).ok_or_else(|| format!("{} holds no PEM certificates", file.display()))
+    const MAX_KIB: u32 = 1024;
+    let pem = read_text_file(file, MAX_KIB).map_err(|error| format!("{} {error}", file.display()))?;
+    Authorities::from_pem(secret_bytes(pem.as_bytes()).unwrap_or_default())
+        .ok_or_else(|| format!("{} holds no PEM certificates", file.display()))
 }
 
 fn main() -> ExitCode {

@@ -2,18 +2,19 @@
 
 use std::net::SocketAddr;
 use std::sync::Mutex;
+use std::time::{Duration, UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::jiff::tz::TimeZone;
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, DnValue, ExtendedKeyUsagePurpose, IsCa,
-    Issuer, KeyPair, KeyUsagePurpose, PKCS_RSA_SHA256, PublicKeyData,
+    Issuer, KeyPair, KeyUsagePurpose, PKCS_RSA_SHA256, PublicKeyData, SigningKey,
 };
 use serde_json::{Value, json};
-use x509_parser::asn1_rs::Tag;
+use x509_parser::asn1_rs::{Any, BitString, Class, FromDer, Sequence, Tag, ToDer};
 use x509_parser::pem::parse_x509_pem;
 
 use crate::https::Credentials;
@@ -72,9 +73,7 @@ impl Pair {
     /// An admin kubeconfig for a cluster with this CA. Its client certificate expires in `days_left` days.
     pub fn kubeconfig(&self, cluster: &str, server: SocketAddr, days_left: i64) -> Result<String> {
         let private = rsa_key("administrator")?;
-        let mut params = parameters("kubernetes-admin", days_left)?;
-        params.distinguished_name.push(DnType::OrganizationName, "system:masters");
-        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        let params = administrator_parameters(days_left)?;
         let certificate = params.signed_by(&KeyPair::from_pem(&private)?, &self.issuer()?)?.pem();
         let (user, context) = (format!("{cluster}-admin"), format!("{cluster}-admin@{cluster}"));
         Ok(serde_saphyr::to_string(&json!({
@@ -91,6 +90,35 @@ impl Pair {
             "contexts": [{"name": context, "context": {"cluster": cluster, "user": user}}],
             "current-context": context,
         }))?)
+    }
+
+    /// An administrator's client certificate from this CA, which expires after `lifetime`.
+    pub fn administrator(&self, lifetime: Duration) -> Result<Self> {
+        let private = rsa_key("administrator")?;
+        let mut params = administrator_parameters(1)?;
+        params.not_after = rcgen::date_time_ymd(1970, 1, 1) + UNIX_EPOCH.elapsed()? + lifetime;
+        Ok(Self { public: params.signed_by(&KeyPair::from_pem(&private)?, &self.issuer()?)?.pem(), private })
+    }
+
+    /// Signs a certificate of this CA again without its version and extensions. That is the X.509 v1 format,
+    /// which `openssl x509 -req` writes before OpenSSL 3.2.
+    pub fn reissue_as_v1(&self, issued: &Self) -> Result<Self> {
+        let (_, block) = parse_x509_pem(issued.public.as_bytes())?;
+        let (_, whole) = Sequence::from_der(&block.contents)?;
+        let certificate = whole.der_iter::<Any, _>().collect::<Result<Vec<_>, _>>()?;
+        let [signed, algorithm, _] = &certificate[..] else { bail!("a certificate has three parts") };
+        let mut fields = Vec::new();
+        for field in Sequence::new(signed.data.into()).der_iter::<Any, _>() {
+            let field = field?;
+            if field.class() != Class::ContextSpecific {
+                fields.extend(field.to_der_vec()?);
+            }
+        }
+        let signed = Sequence::new(fields.into()).to_der_vec()?;
+        let signature = BitString::new(0, &KeyPair::from_pem(&self.private)?.sign(&signed)?).to_der_vec()?;
+        let whole =
+            Sequence::new([signed, algorithm.to_der_vec()?, signature].concat().into()).to_der_vec()?;
+        Ok(Self { public: pem("CERTIFICATE", &whole), private: issued.private.clone() })
     }
 
     /// A certificate from this CA for an API server at this address.
@@ -119,6 +147,13 @@ impl Pair {
         }
         Ok(Issuer::new(params, key))
     }
+}
+
+fn administrator_parameters(days_left: i64) -> Result<CertificateParams> {
+    let mut params = parameters("kubernetes-admin", days_left)?;
+    params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+    params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    Ok(params)
 }
 
 fn parameters(common_name: &str, days_left: i64) -> Result<CertificateParams> {

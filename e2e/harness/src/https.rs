@@ -14,14 +14,17 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
+use super::authority::Pair;
 use super::control_plane::reserve_port;
 
 /// A request whose body has been read.
@@ -77,7 +80,7 @@ impl Credentials {
     /// The certificate that clients must trust.
     pub fn root(&self) -> Result<CertificateDer<'static>> {
         match &self.authority {
-            Some(pem) => Ok(rustls::pki_types::pem::PemObject::from_pem_slice(pem.as_bytes())?),
+            Some(pem) => Ok(CertificateDer::from_pem_slice(pem.as_bytes())?),
             None => Ok(self.certificate.der().clone()),
         }
     }
@@ -103,6 +106,18 @@ impl Service {
             .with_client_cert_verifier(clients)
             .with_single_cert(vec![credentials.certificate.der().clone()], key)?;
         Ok(Self { tls: Arc::new(config).into(), answer: Arc::new(move |request| Box::pin(answer(request))) })
+    }
+
+    /// A server that presents this certificate, even one that rustls cannot parse, and answers no request.
+    pub fn handshakes_only(pair: &Pair) -> Result<Self> {
+        let chain = vec![CertificateDer::from_pem_slice(pair.public.as_bytes())?];
+        let key =
+            aws_lc_rs::sign::any_supported_type(&PrivateKeyDer::from_pem_slice(pair.private.as_bytes())?)?;
+        let config = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?
+            .with_no_client_auth()
+            .with_cert_resolver(Arc::new(SingleCertAndKey::from(CertifiedKey::new(chain, key))));
+        Ok(Self { tls: Arc::new(config).into(), answer: Arc::new(|_| Box::pin(std::future::pending())) })
     }
 
     async fn accept(self, listener: TcpListener, presence: Presence) {

@@ -1,14 +1,12 @@
 //! Reads the API key from the environment or from a file.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::PathBuf;
 
-use keelson_cloud::{SecretError, secret_token};
+use keelson_cloud::{SecretError, read_text_file, secret_token};
 use secrecy::{ExposeSecret, SecretString};
 
 /// The limit is generous: a real key has 32 characters.
-const MAX_FILE_BYTES: u16 = 4096;
+const MAX_FILE_KIB: u32 = 4;
 /// Cluster templates put the key between quotes in shell scripts, where these characters are not plain text.
 const SHELL_SPECIALS: [char; 5] = ['"', '\'', '\\', '`', '$'];
 
@@ -39,18 +37,10 @@ impl ApiKey {
     }
 
     fn read(&self) -> Result<SecretString, String> {
-        let mut text = String::new();
-        match self {
-            Self::Fixed(key) => text.push_str(key.expose_secret()),
-            Self::File(path) => {
-                File::open(path)
-                    .and_then(|file| file.take(u64::from(MAX_FILE_BYTES) + 1).read_to_string(&mut text))
-                    .map_err(|error| format!("cannot be read: {error}"))?;
-            }
-        }
-        if text.len() > MAX_FILE_BYTES.into() {
-            return Err(format!("is larger than {MAX_FILE_BYTES} bytes"));
-        }
+        let text = match self {
+            Self::Fixed(key) => key.expose_secret().to_owned(),
+            Self::File(path) => read_text_file(path, MAX_FILE_KIB).map_err(|error| error.to_string())?,
+        };
         match secret_token(text.as_bytes()) {
             Ok(key) if !key.contains(SHELL_SPECIALS) => Ok(key.into()),
             Err(blank @ SecretError::Blank) => Err(blank.to_string()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use keelson_cloud::{Request, Success, TransportError, bypass_proxy_for_loopback, decode, join};
+use keelson_cloud::{Request, Success, TransportError, decode, join};
 use keelson_core::cloud::{Http, Verb};
 use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, HeaderValue};
@@ -42,9 +42,7 @@ impl Metal {
         headers.insert("accept", HeaderValue::from_static("application/json"));
 
         let user_agent = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-        let http = Http::new(user_agent, timeout, |client| {
-            bypass_proxy_for_loopback(client.default_headers(headers), &base)
-        })?;
+        let http = Http::new(user_agent, timeout, |client| client.default_headers(headers))?;
         Ok(Self { http, base, key })
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::{Namespace, Secret};
 use keelson_capi_types::contract;
-use keelson_cloud::SecretError;
+use keelson_cloud::{FileError, SecretError, read_text_file};
 use keelson_conditions::Condition;
 use keelson_core::{Attempt, Cache, Failure, HasConditions, Key, LazyCache, Pass, Reconciled};
 use kube::ResourceExt;
@@ -24,7 +24,7 @@ use crate::api::{IdentityKind, VSphereCluster, VSphereClusterIdentity, VSphereVM
 use crate::conditions::{NO_ACCESS, VCENTER_AVAILABLE, VCENTER_UNREACHABLE, needs_user_action};
 use crate::vcenter::{self, Credentials, Endpoint, Session, Sessions};
 
-const MAX_FILE_BYTES: usize = 64 * 1024;
+const MAX_FILE_KIB: u32 = 64;
 
 pub struct Logins {
     pub sessions: Sessions,
@@ -177,7 +177,7 @@ impl Logins {
         let Some((cluster, identity)) =
             cluster.and_then(|cluster| Some((cluster, cluster.spec.identity_ref.as_ref()?)))
         else {
-            return read_file(&self.file).await.map_err(no_access);
+            return read_file(&self.file).map_err(no_access);
         };
         let namespace = cluster.namespace().unwrap_or_default();
         let key = match identity.kind {
@@ -252,25 +252,27 @@ fn secret_text<'a>(secret: &'a Secret, name: &str) -> Result<&'a str, String> {
 }
 
 /// The file is read on every use, so that a new password needs no restart.
-async fn read_file(path: &Path) -> Result<Credentials, Failure> {
+fn read_file(path: &Path) -> Result<Credentials, Failure> {
     let attempt = || format!("read the credentials file {}", path.display());
-    let bytes = tokio::fs::read(path).await.map_err(|error| {
-        Failure::new(attempt(), format!("{error}; mount it, or give the VSphereCluster an identityRef"))
+    let text = read_text_file(path, MAX_FILE_KIB).map_err(|error| match error {
+        FileError::Unreadable(error) => {
+            Failure::new(attempt(), format!("{error}; mount it, or give the VSphereCluster an identityRef"))
+        }
+        error => Failure::new(attempt(), format!("it {error}")),
     })?;
-    let (username, password) = parse_file(&bytes)
+    let (username, password) = parse_file(&text)
         .ok_or_else(|| Failure::new(attempt(), "it must be YAML with a `username` and a `password`"))?;
     Ok(Credentials::new(&username, &password))
 }
 
 /// Returns no error message, because the parser's message would quote the password.
-fn parse_file(bytes: &[u8]) -> Option<(String, String)> {
+fn parse_file(text: &str) -> Option<(String, String)> {
     #[derive(Deserialize)]
     struct File {
         username: String,
         password: String,
     }
 
-    let text = str::from_utf8(bytes).ok().filter(|text| text.len() <= MAX_FILE_BYTES)?;
     let File { username, password } = serde_saphyr::from_str(text).ok()?;
     (!username.is_empty() && !password.is_empty()).then_some((username, password))
 }
@@ -297,9 +299,9 @@ mod tests {
         for password in ["plain", "0123", "1e3", "yes"] {
             let clean = format!("username: admin\npassword: {password}\n");
             for text in [clean.replace('\n', "\r\n"), format!("\u{feff}{clean}"), clean] {
-                assert_eq!(parse_file(text.as_bytes()), Some(("admin".into(), password.into())), "{text:?}");
+                assert_eq!(parse_file(&text), Some(("admin".into(), password.into())), "{text:?}");
             }
         }
-        assert_eq!((parse_file(b"username: admin"), parse_file(b"username: a\npassword: ''")), (None, None));
+        assert_eq!((parse_file("username: admin"), parse_file("username: a\npassword: ''")), (None, None));
     }
 }

@@ -31,7 +31,7 @@ impl Endpoint {
     /// Fetches the server's certificate. The TLS handshake is aborted, so no request is sent.
     pub async fn inspect(&self, timeout: Duration) -> Result<ObservedCertificate> {
         let observed = Arc::new(OnceLock::new());
-        let client = http::client(&self.url, &self.trust, timeout, Some(Arc::clone(&observed)))?;
+        let client = http::client(&self.trust, timeout, Some(Arc::clone(&observed)))?;
         let aborted = http::send(client.request(Verb::Get, self.url.clone())).await.err();
         observed.get().cloned().ok_or_else(|| aborted.unwrap_or_else(|| Error::lacks("certificate")))
     }

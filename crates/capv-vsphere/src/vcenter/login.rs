@@ -130,7 +130,7 @@ impl Connection {
             url: endpoint.url.clone(),
             credentials: credentials.clone(),
             settings,
-            http: http::client(&endpoint.url, &endpoint.trust, settings.timeout, None)?,
+            http: http::client(&endpoint.trust, settings.timeout, None)?,
             refusals,
             vim: CircuitBreaker::new(&settings),
             pbm: CircuitBreaker::new(&settings),

@@ -15,8 +15,7 @@ use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
-use super::informer::watch_named;
-use super::{Decoded, Informer, Source};
+use super::{Decoded, Informer, Source, watch_events};
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind, Notifier};
 
@@ -132,7 +131,7 @@ impl<K: Kind> Informer for LazyCache<K> {
         let namespace = if K::Scope::NAMESPACED { namespace } else { "" };
         let apart = !namespace.is_empty() && !self.0.also_in.is_empty() && namespace != self.0.also_in;
         let watches = [namespace].into_iter().chain(apart.then_some(&*self.0.also_in)).map(|namespace| {
-            watch_named(
+            watch_events(
                 metadata_api::<Decoded<K>>(client, namespace),
                 name,
                 |event| self.on_event(event),

@@ -10,20 +10,22 @@ mod informer;
 mod lazy;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use kube::Resource;
 use parking_lot::RwLock;
-use tokio::sync::watch;
+use tokio::sync::watch::Sender;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
 pub use self::index::Index;
 use self::index::{IndexKey, Objects};
-pub(crate) use self::informer::{Informer, list_attempt, pages, watch_events};
+pub(crate) use self::informer::{Informer, list_attempt};
 pub use self::lazy::LazyCache;
 pub(crate) use self::lazy::metadata_api;
+pub(crate) use self::watch::{pages, watch_events};
 use crate::{Key, Kind, Notifier};
 
 /// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that a
@@ -37,7 +39,7 @@ struct Store<K> {
     /// The kind's CRD need not be installed. Until it is, the cache is empty.
     optional: bool,
     objects: RwLock<Objects<K>>,
-    loaded: watch::Sender<bool>,
+    loaded: Sender<bool>,
     readers: Notifier<Topic>,
     /// The kind's own controller, if it has one.
     controller: OnceLock<Listener<K>>,
@@ -84,7 +86,7 @@ impl<K: Kind> Cache<K> {
         Self(Arc::new(Store {
             optional,
             objects: RwLock::new(Objects::new()),
-            loaded: watch::Sender::new(false),
+            loaded: Sender::new(false),
             readers: Notifier::default(),
             controller: OnceLock::new(),
         }))
@@ -187,10 +189,14 @@ impl<K: Kind> Cache<K> {
     }
 }
 
-/// Compares resource versions as numbers. A version that is not a number never counts as older.
 fn is_older<K: Kind>(object: &Decoded<K>, other: &Decoded<K>) -> bool {
-    let version = |of: &Decoded<K>| of.meta().resource_version.as_deref()?.parse::<u128>().ok();
-    version(object).zip(version(other)).is_some_and(|(version, other)| version < other)
+    is_older_version(object.meta().resource_version.as_deref(), other.meta().resource_version.as_deref())
+}
+
+/// Compares resource versions as numbers. A version that is not a number never counts as older.
+fn is_older_version(version: Option<&str>, other: Option<&str>) -> bool {
+    let number = |version: Option<&str>| version?.parse::<u128>().ok();
+    number(version).zip(number(other)).is_some_and(|(version, other)| version < other)
 }
 
 /// Whether anything but the resource version differs. Most updates of another controller's kind change only

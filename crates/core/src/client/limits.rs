@@ -1,25 +1,28 @@
 //! Limits on the requests to an API server: timeout, reply size, rate, concurrency and method.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::{BoxFuture, OptionFuture};
-use futures::{FutureExt, StreamExt};
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use http::header::CONTENT_TYPE;
 use http::{Method, Request, Response, StatusCode};
 use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Either, Full, LengthLimitError, Limited, StreamBody};
+use http_body_util::{BodyExt, Either, Full, StreamBody};
 use hyper::body::{Body, Frame};
+use keelson_cloud::ReplyBuffer;
 use tokio::sync::Semaphore;
 use tower::{BoxError, Layer, Service};
 
 use super::Throttle;
+use crate::describe;
 use crate::metrics::Metrics;
 
-/// The default limit on a reply. It is far above a page of objects, since few objects exceed 15 KiB.
-const MAX_REPLY_MIB: usize = 64;
+/// The default limit on a reply. A page of the largest objects that etcd stores fits in it.
+const MAX_REPLY_MIB: u32 = 64;
 
 /// The stream of a watch, or the complete body of any other reply.
 type Reply = Either<UnsyncBoxBody<Bytes, BoxError>, Full<Bytes>>;
@@ -30,7 +33,13 @@ pub(crate) struct Limits {
     /// The timeout for a whole request. For a watch it covers only the headers, because a watch may be idle.
     pub timeout: Duration,
     /// The size limit for a whole reply, or for one event of a watch.
-    pub max_reply_mib: usize,
+    pub max_reply_mib: u32,
+    /// Whether large replies count towards the memory budget that they share with the clouds' replies. The
+    /// process's own cluster is left out, so that a slow remote server cannot hold up its caches.
+    pub shares_reply_budget: bool,
+    /// Gives each request a connection of its own, which is closed if the request times out. With HTTP/2, all
+    /// requests wait on a dead connection until a ping has failed.
+    pub http1_only: bool,
     /// Refuses every request that could write, as a second line of defence behind the gate.
     pub read_only: bool,
     pub throttle: Option<Arc<Throttle>>,
@@ -42,8 +51,16 @@ pub(crate) struct Limits {
 
 impl Limits {
     pub fn with_timeout(timeout: Duration) -> Self {
-        let max_reply_mib = MAX_REPLY_MIB;
-        Self { timeout, max_reply_mib, read_only: false, throttle: None, in_flight: None, metrics: None }
+        Self {
+            timeout,
+            max_reply_mib: MAX_REPLY_MIB,
+            shares_reply_budget: false,
+            http1_only: false,
+            read_only: false,
+            throttle: None,
+            in_flight: None,
+            metrics: None,
+        }
     }
 }
 
@@ -74,7 +91,7 @@ where
     }
 
     fn call(&mut self, request: Request<Sent>) -> Self::Future {
-        let Limits { timeout, max_reply_mib, read_only, throttle, in_flight, metrics } = self.limits.clone();
+        let limits = self.limits.clone();
         let method = request.method().clone();
         // An access review is a POST, but it stores nothing.
         let is_review = request.uri().path().starts_with("/apis/authorization.k8s.io/");
@@ -82,29 +99,31 @@ where
             |pair| request.uri().query().is_some_and(|query| query.split('&').any(|it| it == pair));
         // A DELETE takes its options from its body, so this parameter would not make it a dry run.
         let is_dry_run = [Method::POST, Method::PATCH].contains(&method) && has_parameter("dryRun=All");
-        if read_only && method != Method::GET && !is_review && !is_dry_run {
+        if limits.read_only && method != Method::GET && !is_review && !is_dry_run {
             return std::future::ready(Err(format!("this client only reads, and refuses {method}").into()))
                 .boxed();
         }
         let (is_watch, path) = (has_parameter("watch=true"), request.uri().path().to_owned());
         let response = self.inner.call(request);
         async move {
+            let Limits { timeout, throttle, in_flight, metrics, .. } = &limits;
             if let Some(throttle) = throttle {
                 throttle.admit().await;
             }
             let receiving = async {
-                let _slot = OptionFuture::from(in_flight.map(Semaphore::acquire_owned)).await.transpose()?;
-                let Some((_, host)) = &metrics else {
-                    return receive(response.await?, is_watch, max_reply_mib).await;
+                let _slot =
+                    OptionFuture::from(in_flight.as_deref().map(Semaphore::acquire)).await.transpose()?;
+                let Some((_, host)) = metrics else {
+                    return receive(response.await?, is_watch, &limits).await;
                 };
                 let response = response.await.map_err(|error| no_reply(host, &*error))?;
-                Ok(name_missing_kind(receive(response, is_watch, max_reply_mib).await?, host, &path))
+                Ok(name_missing_kind(receive(response, is_watch, &limits).await?, host, &path))
             };
-            let received = tokio::time::timeout(timeout, receiving)
+            let received = tokio::time::timeout(*timeout, receiving)
                 .await
                 .unwrap_or_else(|_| Err(format!("the API server did not answer within {timeout:?}").into()));
             if let Some((metrics, host)) = metrics {
-                metrics.count_request(host, &method, received.as_ref().ok().map(Response::status));
+                metrics.count_request(host.clone(), &method, received.as_ref().ok().map(Response::status));
             }
             received
         }
@@ -115,7 +134,7 @@ where
 /// The outer layers of a connection error say only "client error (Connect)".
 fn no_reply(host: &str, error: &(dyn std::error::Error + 'static)) -> BoxError {
     let cause = std::iter::successors(Some(error), |link| link.source()).last().unwrap_or(error);
-    format!("no reply from the API server at {host}: {cause}").into()
+    format!("no reply from the API server at {host}: {}", describe(cause)).into()
 }
 
 /// For a kind that it does not serve, the API server says only "404 page not found", as plain text.
@@ -132,23 +151,30 @@ fn name_missing_kind(response: Response<Reply>, host: &str, path: &str) -> Respo
 async fn receive<B>(
     response: Response<B>,
     is_watch: bool,
-    max_mib: usize,
+    limits: &Limits,
 ) -> Result<Response<Reply>, BoxError>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
+    let max_mib = limits.max_reply_mib;
     if is_watch && response.status().is_success() {
         return Ok(response.map(|events| Either::Left(limit_lines(events, max_mib))));
     }
     let (head, body) = response.into_parts();
-    let whole = Limited::new(body, max_mib << 20).collect().await;
-    let whole =
-        whole.map_err(|error| if error.is::<LengthLimitError>() { too_large(max_mib) } else { error })?;
-    Ok(Response::from_parts(head, Either::Right(Full::new(whole.to_bytes()))))
+    let mut whole = if limits.shares_reply_budget {
+        ReplyBuffer::new(max_mib)
+    } else {
+        ReplyBuffer::outside_budget(max_mib)
+    };
+    let mut chunks = pin!(body.into_data_stream().map_err(Into::<BoxError>::into));
+    while let Some(chunk) = chunks.try_next().await? {
+        whole.push(&chunk).await.map_err(|_| too_large(max_mib))?;
+    }
+    Ok(Response::from_parts(head, Either::Right(Full::new(whole.finish().into()))))
 }
 
 /// Limits the size of one watch event. kube would buffer it without limit until its newline arrives.
-fn limit_lines<B>(body: B, max_mib: usize) -> UnsyncBoxBody<Bytes, BoxError>
+fn limit_lines<B>(body: B, max_mib: u32) -> UnsyncBoxBody<Bytes, BoxError>
 where
     B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
@@ -156,11 +182,11 @@ where
     let frames = body.into_data_stream().map(move |chunk| {
         let chunk = chunk.map_err(Into::into)?;
         unfinished = chunk.iter().rev().position(|byte| *byte == b'\n').unwrap_or(unfinished + chunk.len());
-        if unfinished > max_mib << 20 { Err(too_large(max_mib)) } else { Ok(Frame::data(chunk)) }
+        if unfinished > (max_mib as usize) << 20 { Err(too_large(max_mib)) } else { Ok(Frame::data(chunk)) }
     });
     StreamBody::new(frames).boxed_unsync()
 }
 
-fn too_large(max_mib: usize) -> BoxError {
+fn too_large(max_mib: u32) -> BoxError {
     format!("the API server's reply is larger than {max_mib} MiB").into()
 }

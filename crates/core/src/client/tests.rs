@@ -1,15 +1,16 @@
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures::future::join_all;
 use futures::{FutureExt, StreamExt, TryStreamExt, stream};
-use http::{Response, StatusCode};
+use http::header::{HOST, RETRY_AFTER};
+use http::{HeaderMap, Response, StatusCode};
 use http_body_util::StreamBody;
 use hyper::body::Frame;
-use kube::Api;
 use kube::api::{PostParams, WatchParams};
+use kube::{Api, Config};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -17,6 +18,7 @@ use tokio::time::{Instant, sleep};
 use tower::{BoxError, Layer, service_fn};
 
 use super::*;
+use crate::describe;
 use crate::testing::{Widget, WidgetSpec, widget};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -94,41 +96,63 @@ async fn a_read_only_client_refuses_to_write() {
     assert!(describe(&error).contains("refuses POST"), "{error}");
 }
 
-/// A server on loopback that answers everything with 504, and a count of its requests.
-async fn gateway_timeouts() -> (Config, Arc<AtomicUsize>) {
+/// A server on loopback that gives these statuses in turn, each with a `Retry-After`, and then 404. It records
+/// the Host header of each request.
+async fn refusing(statuses: Vec<u16>, retry_after: &'static str) -> (Endpoint, Arc<Mutex<Vec<String>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let config = Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
-    let requests = Arc::new(AtomicUsize::new(0));
-    let counter = Arc::clone(&requests);
-    let router = axum::Router::new().fallback(move || {
-        counter.fetch_add(1, Ordering::Relaxed);
-        async { StatusCode::GATEWAY_TIMEOUT }
+    let requests = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&requests);
+    let router = axum::Router::new().fallback(move |headers: HeaderMap| {
+        let mut log = log.lock();
+        let status = StatusCode::from_u16(statuses.get(log.len()).copied().unwrap_or(404)).unwrap();
+        log.push(headers[HOST].to_str().unwrap().to_owned());
+        std::future::ready((status, [(RETRY_AFTER, retry_after)]))
     });
     tokio::spawn(axum::serve(listener, router).into_future());
-    (config, requests)
+    (Endpoint::new(config, None).unwrap(), requests)
 }
 
-async fn create_through(config: Config) -> String {
-    let api = Api::default_namespaced(connect(config, "test", &Limits::with_timeout(TIMEOUT)).unwrap());
-    describe(&api.create(&PostParams::default(), &Widget::new("a", WidgetSpec::default())).await.unwrap_err())
+fn widgets(endpoint: &Endpoint) -> Api<Widget> {
+    Api::default_namespaced(connect(endpoint, "test", &Limits::with_timeout(TIMEOUT)).unwrap())
 }
 
-#[tokio::test]
-async fn a_create_that_may_have_succeeded_is_not_sent_again() {
-    let (config, requests) = gateway_timeouts().await;
-    assert!(create_through(config).await.contains("504"));
-    assert_eq!(requests.load(Ordering::Relaxed), 1);
+fn status_of<T: std::fmt::Debug>(result: kube::Result<T>) -> u16 {
+    let Err(kube::Error::Api(status)) = result else { panic!("{result:?}") };
+    status.code
 }
 
 #[tokio::test]
-async fn a_proxy_is_used_except_for_loopback() {
-    let ((mut config, direct), (proxy, proxied)) = (gateway_timeouts().await, gateway_timeouts().await);
-    config.proxy_url = Some(proxy.cluster_url);
+async fn a_write_is_not_sent_again_even_if_the_server_asks_for_that() {
+    for status in [429, 504] {
+        let (endpoint, requests) = refusing(vec![status], "0").await;
+        let created =
+            widgets(&endpoint).create(&PostParams::default(), &Widget::new("a", WidgetSpec::default())).await;
+        assert_eq!((status_of(created), requests.lock().len()), (status, 1));
+    }
+}
 
-    let mut elsewhere = config.clone();
-    elsewhere.cluster_url = "http://cluster.invalid".parse().unwrap();
-    create_through(elsewhere).await;
-    assert_eq!((direct.load(Ordering::Relaxed), proxied.load(Ordering::Relaxed)), (0, 1));
-    create_through(config).await;
-    assert_eq!((direct.load(Ordering::Relaxed), proxied.load(Ordering::Relaxed)), (1, 1));
+#[tokio::test]
+async fn a_read_is_sent_again_if_the_server_asks_for_that_but_not_for_ever() {
+    for (statuses, retry_after, last, count) in [
+        (vec![429, 503], "0", 404, 3),
+        (vec![429; 20], "0", 429, 11),
+        (vec![429], "3600", 429, 1),
+        (vec![503], "soon", 503, 1),
+    ] {
+        let (endpoint, requests) = refusing(statuses, retry_after).await;
+        let read = widgets(&endpoint).get("a").await;
+        assert_eq!((status_of(read), requests.lock().len()), (last, count));
+    }
+}
+
+#[tokio::test]
+async fn another_address_keeps_the_port_and_the_host_header() {
+    let (mut endpoint, requests) = refusing(Vec::new(), "0").await;
+    let named = format!("api.example.invalid:{}", endpoint.port());
+    endpoint.config.cluster_url = format!("http://{named}").parse().unwrap();
+    endpoint.address = Some([127, 0, 0, 1].into());
+
+    assert_eq!(status_of(widgets(&endpoint).get("a").await), 404);
+    assert_eq!(*requests.lock(), [named]);
 }

@@ -4,6 +4,7 @@ mod catalogue;
 mod config_file;
 mod ec2;
 mod error;
+mod http;
 mod identity;
 mod invalid_secret;
 mod reporter;
@@ -14,7 +15,7 @@ use std::time::Duration;
 use aws_config::sts::AssumeRoleProvider;
 use aws_config::timeout::TimeoutConfig;
 use aws_config::{BehaviorVersion, ConfigLoader, Region};
-use aws_sdk_ec2::config::Credentials;
+use aws_sdk_ec2::config::{Credentials, SharedHttpClient};
 use keelson_cloud::TtlCache;
 
 pub use self::catalogue::{Found, ResourceKind, Selector};
@@ -34,16 +35,16 @@ pub struct Settings {
     pub cache_ttl: Duration,
 }
 
-/// Caches one client for each identity and region, so that the clusters of an account share replies and
-/// connections.
+/// Caches one client for each identity and region, so that the clusters of an account share replies.
 pub struct Aws {
     settings: Settings,
+    http: SharedHttpClient,
     sessions: TtlCache<(Identity, String), Arc<Ec2>>,
 }
 
 impl Aws {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, sessions: TtlCache::new(SESSION_LIFE) }
+        Self { settings, http: http::client(), sessions: TtlCache::new(SESSION_LIFE) }
     }
 
     /// Returns the client for an identity and region. It connects on its first call.
@@ -77,6 +78,7 @@ impl Aws {
 
     fn loader(&self, region: &str) -> ConfigLoader {
         let loader = aws_config::defaults(BehaviorVersion::latest())
+            .http_client(self.http.clone())
             .region(Region::new(region.to_owned()))
             .timeout_config(TimeoutConfig::builder().operation_timeout(self.settings.timeout).build());
         match &self.settings.endpoint {

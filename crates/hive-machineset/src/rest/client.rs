@@ -4,10 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use keelson_cloud::{
-    Error, Refusal, Service, TtlCache, bypass_proxy_for_loopback, decode, describe, excerpt, join,
-    secret_token,
-};
+use keelson_cloud::{Error, Refusal, Service, TtlCache, decode, describe, excerpt, join, secret_token};
 use keelson_core::cloud::{Http, Verb};
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -156,13 +153,8 @@ impl<S: Service, T> Client<S, T> {
     }
 
     async fn http(&self) -> Result<&Http, Error<S>> {
-        let Settings { user_agent, endpoint, timeout, .. } = &self.settings;
-        let build = || async {
-            Http::new(user_agent, *timeout, |client| match endpoint {
-                Some(endpoint) => bypass_proxy_for_loopback(client, endpoint),
-                None => client,
-            })
-        };
+        let Settings { user_agent, timeout, .. } = &self.settings;
+        let build = || async { Http::new(user_agent, *timeout, |client| client) };
         self.http.get_or_try_init(build).await.map_err(|error| Error::NotSent(describe(&error)))
     }
 }

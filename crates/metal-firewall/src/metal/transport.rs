@@ -3,9 +3,8 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
-use keelson_cloud::{TransportError, decode, is_loopback, join};
+use keelson_cloud::{TransportError, decode, join};
 use keelson_core::cloud::{Http, Verb};
-use reqwest::ClientBuilder;
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,24 +12,17 @@ use url::Url;
 
 use super::{Credentials, Error};
 
-/// The connection pools for all metal-api servers.
-pub struct Connections {
-    proxied: Http,
-    direct: Http,
-}
+/// The connection pool for all metal-api servers.
+pub struct Connections(Http);
 
 impl Connections {
     pub fn new(timeout: Duration) -> reqwest::Result<Self> {
         const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
-        Ok(Self {
-            proxied: Http::new(USER_AGENT, timeout, |client| client)?,
-            direct: Http::new(USER_AGENT, timeout, ClientBuilder::no_proxy)?,
-        })
+        Http::new(USER_AGENT, timeout, |client| client).map(Self)
     }
 
     pub fn open(&self, endpoint: Endpoint, credentials: Credentials) -> Metal {
-        let http = if endpoint.0.host_str().is_some_and(is_loopback) { &self.direct } else { &self.proxied };
-        Metal { http: http.clone(), endpoint, credentials }
+        Metal { http: self.0.clone(), endpoint, credentials }
     }
 }
 

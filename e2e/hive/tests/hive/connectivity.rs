@@ -7,6 +7,7 @@ use futures::future::try_join_all;
 use keelson_e2e_hive::remote::Quirk;
 use keelson_e2e_hive::{Generation, MACHINE_SET, Scenario, in_both_generations, put_secret, scenario};
 use keelson_harness::api_fault::{Calls, Outcome};
+use keelson_harness::relay::{Relay, unresolvable_host};
 use keelson_harness::{Presence, leash};
 use serde_json::json;
 
@@ -195,4 +196,40 @@ async fn a_lost_list_reply_is_an_error_and_not_an_empty_list() -> Result<()> {
         Ok(())
     })
     .await
+}
+
+/// The Packet suite compares these rules with kubectl. curl, whose rules the AWS SDK follows, knows no `*.`.
+#[tokio::test]
+async fn aws_and_remote_clusters_are_reached_through_the_proxy_unless_go_would_exempt_them() -> Result<()> {
+    Scenario::default()
+        .stopped()
+        .run(async |hive| {
+            let (aws, remote) = (unresolvable_host("aws.test"), unresolvable_host("remote.test"));
+            let proxy = Relay::proxy(([127, 0, 0, 1], 1).into()).await?;
+            hive.cluster("alpha").create().await?.pool("worker").create().await?;
+            let beta = hive.cluster("beta").create().await?;
+            let elsewhere = json!({
+                "current-context": "a",
+                "contexts": [{"name": "a", "context": {"cluster": "a"}}],
+                "clusters": [{"name": "a", "cluster": {"server": format!("https://{remote}"), "tls-server-name": "a.test"}}],
+            });
+            beta.set_kubeconfig(&elsewhere).await?;
+            beta.pool("worker").create().await?;
+            // The SDK would refuse this host as a TLS name before it connects.
+            hive.controller.set_flag("--aws-endpoint-url", &format!("http://{aws}"));
+            let address = proxy.address.to_string();
+hive.controller.set_env("HTTPS_PROXY", &address).set_env("HTTP_PROXY", &address);
+
+            for (exempt, proxied) in [("*.aws.test,", &remote), ("*.remote.test,", &aws)] {
+                hive.controller.set_env("NO_PROXY", exempt).run(&["plan"]).await?;
+
+                let requests = proxy.take_requests();
+                assert!(
+                    !requests.is_empty() && requests.iter().all(|it| it.contains(proxied)),
+                    "{requests:?}"
+                );
+            }
+            Ok(())
+        })
+        .await
 }

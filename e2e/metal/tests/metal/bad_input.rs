@@ -3,7 +3,7 @@
 use anyhow::Result;
 use keelson_e2e_metal::metal_stack::catalog::{INTERNET, PARTITION, UNDERLAY, WORKER_IMAGE};
 use keelson_e2e_metal::metal_stack::{Calls, Operation, Outcome};
-use keelson_e2e_metal::{PROVIDER_VERSION, scenario};
+use keelson_e2e_metal::{PROVIDER_VERSION, Scenario, scenario};
 use serde_json::{Value, json};
 
 use crate::{CONFIGURATION, NO_CODE, RETRYABLE, in_both_modes};
@@ -131,4 +131,29 @@ async fn a_reply_that_is_too_large_does_not_count_as_empty() -> Result<()> {
         shoot.until_ready().await.map(drop)
     })
     .await
+}
+
+#[tokio::test]
+async fn two_hundred_clusters_of_340_kb_are_served_within_the_memory_cap() -> Result<()> {
+    // Clusters belong to no namespace, so every controller on a shared control plane would load them.
+    Scenario::default()
+        .private(|_| {})
+        .stopped()
+        .run(async |gardener| {
+            let image = json!({"name": "ubuntu", "version": "24.4.20260101", "image": "x".repeat(280)});
+            let profile = json!({"spec": {"providerConfig": {"machineImages": vec![image; 1024]}}});
+            let draft = gardener.shoot().profile(profile);
+            let mut other = draft.cluster_manifest();
+            assert!(other.to_string().len() > 340_000);
+            for index in 0..199 {
+                other["metadata"]["name"] = format!("other-{index}").into();
+                gardener.api.cluster_scope().create(other.clone()).await?;
+            }
+
+            gardener.controller.spawn()?;
+            gardener.controller.cap_memory()?;
+
+            draft.ready().await.map(drop)
+        })
+        .await
 }

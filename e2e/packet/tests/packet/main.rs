@@ -1,5 +1,6 @@
 //! Scenarios for `capp-packet`. They are modules of one binary so that they share one control plane.
 
+mod client;
 mod cluster_address;
 mod cluster_contract;
 mod cluster_release;

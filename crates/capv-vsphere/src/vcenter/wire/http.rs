@@ -3,11 +3,10 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use keelson_cloud::{Request, TransportError, bypass_proxy_for_loopback, describe};
+use keelson_cloud::{Request, TransportError, describe};
 use keelson_core::cloud::Http;
 use parking_lot::Mutex;
 use tokio::time::Instant;
-use url::Url;
 
 use super::tls;
 use crate::vcenter::{Error, ObservedCertificate, Result, Settings, Trust};
@@ -17,7 +16,6 @@ use crate::vcenter::{Error, ObservedCertificate, Result, Settings, Trust};
 const MAX_CONNECTION_IDLE: Duration = Duration::from_secs(20);
 
 pub fn client(
-    url: &Url,
     trust: &Trust,
     timeout: Duration,
     observed: Option<Arc<OnceLock<ObservedCertificate>>>,
@@ -26,8 +24,7 @@ pub fn client(
     let tls = tls::config(trust.clone(), observed).map_err(|error| failed(&error))?;
     let http =
         Http::new(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")), timeout, |client| {
-            let client = client.tls_backend_preconfigured(tls).pool_idle_timeout(MAX_CONNECTION_IDLE);
-            bypass_proxy_for_loopback(client, url)
+            client.tls_backend_preconfigured(tls).pool_idle_timeout(MAX_CONNECTION_IDLE)
         });
     http.map_err(|error| failed(&error))
 }

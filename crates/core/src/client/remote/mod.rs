@@ -27,7 +27,7 @@ use crate::cache::{Decoded, metadata_api, watch_events};
 use crate::{Key, Kind};
 
 /// Enough for a list of a thousand objects.
-const MAX_REPLY_MIB: usize = 8;
+const MAX_REPLY_MIB: u32 = 8;
 /// Far more than passes need. It slows the client down if a server closes each watch at once, or returns
 /// pages without end.
 const REQUESTS_PER_SECOND: f64 = 50.0;
@@ -46,11 +46,12 @@ fn connect_by(
 ) -> Result<Client, KubeconfigRefused> {
     let limits = Limits {
         max_reply_mib: MAX_REPLY_MIB,
+        shares_reply_budget: true,
         throttle: Throttle::new(REQUESTS_PER_SECOND, BURST).map(Arc::new),
         ..Limits::with_timeout(timeout)
     };
-    let inner = super::connect(route.configure(kubeconfig)?, user_agent, &limits)
-        .map_err(|_| malformed("its CA, client certificate, key or token is not valid"))?;
+    let inner = super::connect(&route.configure(kubeconfig)?, user_agent, &limits)
+        .map_err(|_| malformed("its CA or its `tls-server-name` is not valid"))?;
     let program = user_agent.split_once('/').map_or(user_agent, |(program, _version)| program);
     Ok(Client { inner, field_manager: program.into() })
 }
@@ -129,6 +130,6 @@ impl Connection {
             Event::Apply(object) | Event::Delete(object) => on_change(Some(&object.metadata)),
         };
         let span = error_span!(parent: None, "remote", kubeconfig = %self.secret_key);
-        watch_events(api, on_event, || false).instrument(span).await;
+        watch_events(api, None, on_event, || false).instrument(span).await;
     }
 }

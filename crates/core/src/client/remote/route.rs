@@ -1,15 +1,13 @@
 //! Overrides for how a cluster is reached.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use http::{HeaderValue, Uri, header};
-use kube::Config;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::validation::{KubeconfigRefused, malformed, validate};
-use crate::client::describe_kubeconfig_error;
+use crate::client::Endpoint;
 
 /// Where a kubeconfig is in its Secret, and which of its settings are overridden.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -44,7 +42,7 @@ impl Default for Route {
 }
 
 impl Route {
-    pub(super) fn configure(&self, kubeconfig: &[u8]) -> Result<Config, KubeconfigRefused> {
+    pub(super) fn configure(&self, kubeconfig: &[u8]) -> Result<Endpoint, KubeconfigRefused> {
         let mut kubeconfig = validate(kubeconfig)?;
         if let Some(server) = &self.server {
             let url = if server.contains("://") { server.clone() } else { format!("https://{server}") };
@@ -55,24 +53,11 @@ impl Route {
                 cluster.server = Some(url.clone());
             }
         }
-        let mut config =
-            Config::try_from(kubeconfig).map_err(|error| malformed(describe_kubeconfig_error(&error)))?;
-        if let Some(roots) = &mut config.root_cert {
+        let mut endpoint = Endpoint::from_kubeconfig(&kubeconfig, None).map_err(malformed)?;
+        if let Some(roots) = &mut endpoint.config.root_cert {
             roots.extend_from_slice(&self.authorities.0);
         }
-        if let Some(address) = self.address {
-            dial(&mut config, address).ok_or_else(|| malformed("its `server` has no host"))?;
-        }
-        Ok(config)
+        endpoint.address = self.address;
+        Ok(endpoint)
     }
-}
-
-fn dial(config: &mut Config, address: IpAddr) -> Option<()> {
-    let mut url = config.cluster_url.clone().into_parts();
-    let named = url.authority.take()?;
-    url.authority = SocketAddr::new(address, named.port_u16().unwrap_or(443)).to_string().parse().ok();
-    config.cluster_url = Uri::from_parts(url).ok()?;
-    config.tls_server_name.get_or_insert_with(|| named.host().trim_matches(['[', ']']).into());
-    config.headers.push((header::HOST, HeaderValue::from_str(named.as_str()).ok()?));
-    Some(())
 }

@@ -81,23 +81,10 @@ async fn a_syntax_error_gives_its_place_and_quotes_nothing() {
 }
 
 #[test]
-fn another_address_keeps_the_port_the_host_header_and_the_tls_name() {
-    let route = Route {
-        server: Some("https://api.example.invalid:6443/".into()),
-        address: Some("::1".parse().unwrap()),
-        ..Route::default()
-    };
-    let config = route.configure(kubeconfig("", "token: abc").as_bytes()).unwrap();
-    assert_eq!(config.cluster_url, "https://[::1]:6443/");
-    assert_eq!(config.tls_server_name.as_deref(), Some("api.example.invalid"));
-    assert_eq!(config.headers, [(http::header::HOST, "api.example.invalid:6443".parse().unwrap())]);
-}
-
-#[test]
 fn another_server_is_https_with_or_without_the_scheme() {
     let dialled = |server: &str| {
         let route = Route { server: Some(server.into()), ..Route::default() };
-        route.configure(kubeconfig("", "token: abc").as_bytes()).map(|config| config.cluster_url.to_string())
+        route.configure(kubeconfig("", "token: abc").as_bytes()).map(|it| it.config.cluster_url.to_string())
     };
     for server in ["https://api.example.invalid:6443", "api.example.invalid:6443"] {
         assert_eq!(dialled(server).as_deref(), Ok("https://api.example.invalid:6443/"));
@@ -109,9 +96,17 @@ fn another_server_is_https_with_or_without_the_scheme() {
 fn an_extra_ca_is_added_to_an_inline_ca_and_never_replaces_the_system_roots() {
     let pem = rcgen::generate_simple_self_signed(["other".to_owned()]).unwrap().cert.pem();
     let route = Route { authorities: Authorities::from_pem(pem.as_bytes()).unwrap(), ..Route::default() };
-    let roots = |text: String| route.configure(text.as_bytes()).unwrap().root_cert.map(|roots| roots.len());
+    let roots =
+        |text: String| route.configure(text.as_bytes()).unwrap().config.root_cert.map(|roots| roots.len());
     let inline = kubeconfig("", "token: abc");
     assert_eq!(roots(inline.replace("certificate-authority-data", "# none")), None);
     assert_eq!(roots(inline), Some(2));
     assert!(Authorities::from_pem(b"no certificate").is_none());
+}
+
+#[tokio::test]
+async fn a_token_is_trimmed_and_one_that_cannot_be_sent_is_refused() {
+    assert_eq!(refusal(&kubeconfig("", r#"token: "abc\n""#)), None);
+    let broken = refusal(&kubeconfig("", r#"token: "a\nb""#));
+    assert_eq!(broken, Some(malformed("its `token` has characters that no token has")));
 }

@@ -5,7 +5,7 @@
 
 use kube::config::{AuthInfo, Cluster, Kubeconfig};
 
-use crate::client::describe_kubeconfig_error;
+use crate::client::endpoint::describe_kubeconfig_error;
 
 const MAX_KUBECONFIG_BYTES: usize = 256 * 1024;
 

@@ -43,7 +43,7 @@ impl Manager {
             checks: &self.installation_checks,
         };
         let mut fix = match backup {
-            Some(path) => Some((self.inspector(false).await?.0, Backup::new(path))),
+            Some(path) => Some((self.inspector(false)?.0, Backup::new(path))),
             None => None,
         };
         let mut diagnosis = match &mut fix {
@@ -87,16 +87,16 @@ impl Manager {
 
     /// A client that cannot write. The cluster is named on standard error before anything else happens.
     pub(super) async fn reader(&self) -> Result<(Client, ClusterName), BoxError> {
-        let (client, cluster) = self.inspector(true).await?;
+        let (client, cluster) = self.inspector(true)?;
         let _ = writeln!(io::stderr(), "Using {cluster}.");
         client.apiserver_version().await.attempt("reach the API server")?;
         let Some(wrap) = self.inspection_client else { return Ok((client, cluster)) };
         Ok((wrap(client).await?, cluster))
     }
 
-    async fn inspector(&self, read_only: bool) -> Result<(Client, ClusterName), BoxError> {
-        let (config, cluster) = self.discover().await?;
-        Ok((self.connect(config, &Limits { read_only, ..self.client_limits() })?, cluster))
+    fn inspector(&self, read_only: bool) -> Result<(Client, ClusterName), BoxError> {
+        let (endpoint, cluster) = self.discover()?;
+        Ok((self.connect(&endpoint, &Limits { read_only, ..self.client_limits() })?, cluster))
     }
 
     /// A mistyped `--namespace` has no objects, and would pass as "nothing to do".

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use futures::future::{BoxFuture, LocalBoxFuture, join_all};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, Config};
+use kube::Client;
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -22,7 +22,7 @@ use super::flags::Flags;
 use super::{About, Leases};
 use crate::backoff::Backoff;
 use crate::cache::Informer;
-use crate::client::{self, ClusterName, ConnectError, Limits, Throttle};
+use crate::client::{self, ClusterName, ConnectError, Endpoint, Limits, Throttle};
 use crate::crd::storage;
 use crate::doctor::{AnyDoctorCheck, CheckedCache, InstallationCheck};
 use crate::metrics::Metrics;
@@ -36,8 +36,8 @@ const ALL_ALPHA: &str = "AllAlpha";
 
 /// Together with the default `--shutdown-timeout`, this fits in a pod's default grace period.
 const SHUTDOWN_HOOK_TIMEOUT: Duration = Duration::from_secs(3);
-/// The limit on concurrent API requests. Each uses a connection with its buffers, and the number of passes is
-/// limited only per concurrency group.
+/// The limit on concurrent API requests. Each needs buffers, and the number of passes is limited only per
+/// concurrency group.
 const REQUESTS_AT_ONCE: usize = 32;
 const SYNC_PERIOD: Duration = Duration::from_secs(600);
 const CREATION_RETRY: Duration = Duration::from_secs(5);
@@ -131,8 +131,8 @@ impl Manager {
 
     /// Whether the API server serves a kind. Use it to choose between the versions of an API.
     pub async fn serves<K: Kind>(&self) -> Result<bool, BoxError> {
-        let (config, _) = self.discover().await?;
-        let client = self.connect(config, &self.client_limits())?;
+        let (endpoint, _) = self.discover()?;
+        let client = self.connect(&endpoint, &self.client_limits())?;
         match client.list_api_group_resources(&K::api_version(&())).await {
             Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
             listed => {
@@ -273,14 +273,14 @@ impl Manager {
         }
     }
 
-    async fn discover(&self) -> Result<(Config, ClusterName), ConnectError> {
-        client::discover(self.flags.kubeconfig.as_deref(), self.flags.context.as_deref()).await
+    fn discover(&self) -> Result<(Endpoint, ClusterName), ConnectError> {
+        client::discover(self.flags.kubeconfig.as_deref(), self.flags.context.as_deref())
     }
 
-    fn connect(&self, config: Config, limits: &Limits) -> Result<Client, ConnectError> {
-        let host = client::address(&config);
-        let limits = Limits { metrics: Some((Arc::clone(&self.metrics), host)), ..limits.clone() };
-        Ok(client::connect(config, &format!("{}/{}", self.about.name, self.about.version), &limits)?)
+    fn connect(&self, endpoint: &Endpoint, limits: &Limits) -> Result<Client, ConnectError> {
+        let limits =
+            Limits { metrics: Some((Arc::clone(&self.metrics), endpoint.host_and_port())), ..limits.clone() };
+        Ok(client::connect(endpoint, &format!("{}/{}", self.about.name, self.about.version), &limits)?)
     }
 
     fn context(&self, client: Client, mode: Mode) -> Context {

@@ -26,12 +26,12 @@ impl Manager {
         let mut signalled = Box::pin(termination()?);
         info!(version = self.about.version, "starting {}", self.about.name);
         self.warn_of_ignored_flags();
-        let (config, _) = self.discover().await?;
+        let (endpoint, _) = self.discover()?;
         // Leader election and the authorisation of metrics have their own client, so that busy controllers
-        // cannot starve them.
-        let priority_client =
-            self.connect(config.clone(), &Limits::with_timeout(self.flags.kube_api_timeout))?;
-        let client = self.connect(config.clone(), &self.client_limits())?;
+        // cannot starve them. It uses HTTP/1, so that one dead connection does not cost the lease.
+        let priority = Limits { http1_only: true, ..Limits::with_timeout(self.flags.kube_api_timeout) };
+        let priority_client = self.connect(&endpoint, &priority)?;
+        let client = self.connect(&endpoint, &self.client_limits())?;
         let elector = (self.flags.election.enabled.unwrap_or(self.about.leader_elect))
             .then(|| {
                 Elector::new(
@@ -44,7 +44,7 @@ impl Manager {
             .transpose()?;
         let read_only = Limits { read_only: true, ..Limits::with_timeout(self.flags.kube_api_timeout) };
         for hook in std::mem::take(&mut self.startup_hooks) {
-            let reader = self.connect(config.clone(), &read_only)?;
+            let reader = self.connect(&endpoint, &read_only)?;
             hook(&mut self, reader).await?;
         }
         self.listen(priority_client).await?;

@@ -119,7 +119,7 @@ async fn a_changed_key_file_is_used_without_a_restart_however_it_was_saved() -> 
             for (content, complaint) in [
                 ("\r\n".to_owned(), "/key is empty"),
                 (format!("{key}\nX-Other: header"), "holds characters that no API key has"),
-                (key.repeat(1000), "is larger than 4096 bytes"),
+                (key.repeat(1000), "is larger than 4 KiB"),
                 (format!("\"{key}\""), "holds characters that no API key has"),
             ] {
                 packet.write_key_file(&content)?;

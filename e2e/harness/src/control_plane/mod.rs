@@ -1,5 +1,7 @@
 //! etcd, kube-apiserver and the part of kube-controller-manager that deletion relies on.
 
+mod etcd_backup;
+
 use std::fs;
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -183,7 +185,12 @@ impl ControlPlane {
         lock(&self.servers).iter().rev().try_for_each(Process::ensure_running)
     }
 
-    /// Where the API server listens.
+    /// The address that the API server listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The API server's URL.
     pub fn url(&self) -> String {
         format!("https://{}", self.address)
     }

@@ -1,0 +1,218 @@
+//! Lists a kind and then watches it, for ever.
+//!
+//! kube's watcher resumes from its last resource version after any failure. If etcd was restored meanwhile, that
+//! version lies in the future, and the API server sends nothing and reports no error. So here every failure
+//! leads to a new list.
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::runtime::watcher::Event;
+use kube::{Api, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::time::{Instant, sleep, timeout};
+use tracing::{debug, warn};
+
+use super::is_older_version;
+use crate::backoff::Backoff;
+use crate::describe;
+
+/// etcd stores objects of up to 1.5 MiB, so even a page of the largest ones fits in the limit on a reply.
+const PAGE_SIZE: u32 = 40;
+const BACKOFF: Backoff = Backoff { min: Duration::from_millis(500), max: Duration::from_secs(30) };
+/// The API server is asked to end each watch after this many seconds.
+const WATCH_SECONDS: u32 = 290;
+/// A watch that has outlived its time is dead. Over HTTP/2, a ping notices that much sooner.
+const MAX_SILENCE: Duration = Duration::from_secs(WATCH_SECONDS as u64 + 5);
+/// A server that ends every watch at once must not be asked in a tight loop.
+const MIN_WATCH: Duration = Duration::from_secs(1);
+
+/// Why the events cannot be followed any further.
+#[derive(Debug, thiserror::Error)]
+enum Interruption {
+    #[error(transparent)]
+    Request(#[from] kube::Error),
+    #[error("the watch has stayed silent past its timeout")]
+    Silent,
+    #[error("the server has ended the watch at once")]
+    EndedAtOnce,
+    #[error("resource versions have gone backwards, as they do when etcd is restored")]
+    Rewound,
+}
+
+/// Calls `on_event` for each event of a kind, or only of the object called `name`. `when_absent` is called if the
+/// kind is not installed, and returns whether that is acceptable.
+pub(crate) async fn watch_events<T>(
+    api: Api<T>,
+    name: Option<&str>,
+    mut on_event: impl FnMut(Event<T>),
+    when_absent: impl Fn() -> bool,
+) where
+    T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let field_selector = name.map(|name| format!("metadata.name={name}"));
+    let selection = ListParams { field_selector, ..ListParams::default() };
+    let (kind, mut failures, mut last_failure) = (T::kind(&()), 0, Instant::now());
+    loop {
+        let Err(interruption) = list_and_watch(&api, &selection, &mut on_event).await;
+        match interruption {
+            Interruption::Request(kube::Error::Api(status)) if status.code == 410 => {
+                debug!(%kind, "the watch has expired; listing again");
+            }
+            Interruption::Request(error) if is_absent(&error) && when_absent() => {
+                debug!(%kind, "this optional kind is not installed");
+            }
+            error => warn!(%kind, error = describe(&error), "cannot watch; retrying"),
+        }
+        if last_failure.elapsed() > BACKOFF.max * 2 {
+            failures = 0;
+        }
+        last_failure = Instant::now();
+        sleep(BACKOFF.delay(failures)).await;
+        failures = failures.saturating_add(1);
+    }
+}
+
+async fn list_and_watch<T>(
+    api: &Api<T>,
+    selection: &ListParams,
+    on_event: &mut impl FnMut(Event<T>),
+) -> Result<Infallible, Interruption>
+where
+    T: Resource + Clone + Debug + DeserializeOwned,
+{
+    on_event(Event::Init);
+    let mut version = list(api, selection.clone(), |object| on_event(Event::InitApply(object))).await?;
+    on_event(Event::InitDone);
+
+    let field_selector = selection.field_selector.clone();
+    let params = WatchParams { field_selector, ..WatchParams::default() }.timeout(WATCH_SECONDS);
+    loop {
+        let (started, mut events) = (Instant::now(), pin!(api.watch(&params, &version).await?));
+        while let Some(event) = timeout(MAX_SILENCE, events.next()).await.map_err(|_| Interruption::Silent)? {
+            match event? {
+                WatchEvent::Added(object) | WatchEvent::Modified(object) => {
+                    version = object.resource_version().unwrap_or_default();
+                    on_event(Event::Apply(object));
+                }
+                WatchEvent::Deleted(object) => {
+                    version = object.resource_version().unwrap_or_default();
+                    on_event(Event::Delete(object));
+                }
+                WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
+            }
+        }
+        if started.elapsed() < MIN_WATCH {
+            return Err(Interruption::EndedAtOnce);
+        }
+        // Behind a load balancer, a restore may happen without any request failing.
+        let newest = api.list(&selection.clone().limit(1)).await?.metadata.resource_version;
+        if is_older_version(newest.as_deref(), Some(&version)) {
+            return Err(Interruption::Rewound);
+        }
+    }
+}
+
+/// Reads a list page by page, and returns its resource version.
+async fn list<T: Clone + Debug + DeserializeOwned>(
+    api: &Api<T>,
+    selection: ListParams,
+    mut on_object: impl FnMut(T),
+) -> kube::Result<String> {
+    let mut params = selection.limit(PAGE_SIZE);
+    loop {
+        let page = api.list(&params).await?;
+        page.items.into_iter().for_each(&mut on_object);
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(page.metadata.resource_version.unwrap_or_default());
+        }
+    }
+}
+
+/// Reads all objects that match a label selector, which may be empty.
+pub(crate) async fn pages<T: Clone + Debug + DeserializeOwned>(
+    api: &Api<T>,
+    selector: &str,
+) -> kube::Result<Vec<T>> {
+    let label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
+    let mut objects = Vec::new();
+    list(api, ListParams { label_selector, ..ListParams::default() }, |object| objects.push(object)).await?;
+    Ok(objects)
+}
+
+/// Whether the error says that the kind is not installed.
+pub(super) fn is_absent(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use bytes::Bytes;
+    use futures::stream;
+    use http::{Request, Response};
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+    use parking_lot::Mutex;
+    use serde_json::{Value, json};
+    use tower::{BoxError, service_fn};
+
+    use super::*;
+    use crate::testing::Widget;
+
+    /// Watches a server that gives these replies, each after two seconds, and then hangs. Returns the requests.
+    async fn requests_after(replies: Vec<Value>) -> Vec<String> {
+        let (requests, replies) =
+            (Arc::new(Mutex::new(Vec::new())), Arc::new(Mutex::new(replies.into_iter())));
+        let log = Arc::clone(&requests);
+        let server = service_fn(move |request: Request<_>| {
+            let pairs = request.uri().query().unwrap_or_default().split('&');
+            let telling =
+                pairs.filter(|pair| pair.starts_with("limit=") || pair.starts_with("resourceVersion="));
+            log.lock().push(telling.collect::<String>());
+            let reply = replies.lock().next();
+            let body = stream::once(async move {
+                sleep(Duration::from_secs(if reply.is_some() { 2 } else { 3600 })).await;
+                Ok::<_, BoxError>(Frame::data(Bytes::from(format!("{}\n", reply.unwrap_or_default()))))
+            });
+            async { Ok::<_, BoxError>(Response::new(StreamBody::new(body))) }
+        });
+        let api = Api::<Widget>::all(kube::Client::new(server, "default"));
+        assert!(timeout(Duration::from_secs(60), watch_events(api, None, drop, || false)).await.is_err());
+        requests.lock().clone()
+    }
+
+    fn list_at(version: &str) -> Value {
+        json!({"metadata": {"resourceVersion": version}, "items": []})
+    }
+
+    fn bookmark(version: &str) -> Value {
+        let object = json!({"apiVersion": "v1", "kind": "Widget", "metadata": {"resourceVersion": version}});
+        json!({"type": "BOOKMARK", "object": object})
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_that_ends_is_resumed_unless_the_server_is_behind_it() {
+        let resumed = requests_after(vec![list_at("5"), bookmark("100"), list_at("100")]).await;
+        assert_eq!(resumed, ["limit=40", "resourceVersion=5", "limit=1", "resourceVersion=100"]);
+
+        let restored = requests_after(vec![list_at("5"), bookmark("100"), list_at("99")]).await;
+        assert_eq!(restored, ["limit=40", "resourceVersion=5", "limit=1", "limit=40"]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_watch_that_expires_or_fails_is_followed_by_a_list() {
+        for code in [410, 500] {
+            let requests =
+                requests_after(vec![list_at("5"), json!({"type": "ERROR", "object": {"code": code}})]).await;
+            assert_eq!(requests, ["limit=40", "resourceVersion=5", "limit=40"]);
+        }
+    }
+}
