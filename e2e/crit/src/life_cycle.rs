@@ -4,7 +4,7 @@
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Stage, Tally, facts_of, until_none};
+use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, facts_of, until_none};
 use keelson_harness::{Handle, Kind};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -35,6 +35,13 @@ impl LifeCycle for CritCycle {
     const NAME: &str = "crit";
     const RECONCILED: &[Kind<'static>] = &[CRIT_CONTROL_PLANE, CRIT_CONFIG];
     const OTHERS: &[Kind<'static>] = &[MACHINE, RACK_MACHINE, Kind::SECRET];
+    const GENERATED: &[Mask] = &[
+        (r"(alpha-control-plane|alpha-servers)-[a-z0-9]{5}\b", "$1-<suffix>"),
+        (r#"(bootstrap-token-|bootstrap-token-id = ")[a-z0-9]{6}\b"#, "$1<token ID>"),
+        (r"\.port = \d+", ".port = <port>"),
+        // These are digests of a config that holds the port of the run's etcd.
+        (r#"(/hash|/spec-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
+    ];
 
     fn scenario() -> Scenario {
         Scenario::default().flag("--health-poll-interval", "1s")
@@ -90,8 +97,7 @@ impl LifeCycle for CritCycle {
         }
         let system = self.cluster.workload.system().await?;
         let objects = [system.list(Kind::SECRET).await?, system.list(DAEMON_SET).await?].concat();
-        let images = objects.iter().map(|it| it.text("/spec/template/spec/containers/0/image").to_owned());
-        Ok(objects.iter().flat_map(facts_of).chain(images).map(|fact| format!("remote {fact}")).collect())
+        Ok(objects.iter().flat_map(facts_of).map(|fact| format!("remote {fact}")).collect())
     }
 
     async fn tally(&self, crit: &Crit) -> Result<Tally> {

@@ -10,6 +10,7 @@ use super::audit::ApiCall;
 use super::fault::{self, Effect, Target};
 use super::fault_proxy::{Purpose, RequestInfo, Side};
 use super::https::{Request, Response, whole};
+use super::read_faults::Read;
 use crate::lock;
 
 const VERBS: [&str; 7] = ["get", "list", "watch", "create", "update", "patch", "delete"];
@@ -102,12 +103,15 @@ impl Faults {
 /// Describes a request to an API server for the fault proxy.
 pub fn request_info(side: Side, request: &Request) -> RequestInfo {
     let call = ApiCall::of(request);
-    // Lease renewals depend only on time, so they do not count as writes of a life cycle.
-    if !call.is_write() || call.resource == "leases" {
-        return RequestInfo { side, purpose: Purpose::Read, refusal };
+    // Lease renewals depend only on time, and a watch has no end to cut off.
+    if call.resource == "leases" || call.verb == "watch" {
+        return RequestInfo { side, purpose: Purpose::Background, refusal };
     }
     let place = if side == Side::Cloud { "remote:" } else { "" };
     let mut what = format!("{place}{}:{}", call.verb, call.resource);
+    if !call.is_write() {
+        return RequestInfo { side, purpose: Purpose::Read(Read { what, fingerprint: None }), refusal };
+    }
     if call.verb == "patch" && !call.resource.ends_with("/status") {
         what = format!("{what}:{}", patched_fields(request.body()).join("+"));
     }

@@ -31,7 +31,7 @@ pub trait Exercises: Fixture {
 enum Exercise {
     /// Shows the provider at work
     Demo(demo::Arguments),
-    /// Injects each fault at each write of the provider's life cycles
+    /// Injects each fault at each read and write of the provider's life cycles
     Sweep(sweep::Arguments),
     /// Measures the provider's resource use, both busy and idle
     Bench(bench::Arguments),

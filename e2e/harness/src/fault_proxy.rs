@@ -1,14 +1,17 @@
 //! A hook that sees all of a controller's requests, both to the API server and to the cloud.
 //!
 //! It names and numbers the writes, so that the sweep can inject a fault at any write, whatever its protocol.
+//! [`Reads`] does the same for reads.
 
 use std::fmt::{self, Display};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use anyhow::{Result, bail};
+use http_body_util::BodyExt;
 use tokio::sync::watch;
 
 use super::https::Response;
+use super::read_faults::{Read, Reads};
 use crate::lock;
 
 /// Where a request goes.
@@ -49,7 +52,10 @@ pub enum Disruption {
 
 /// Sees every request of the servers that are connected to it. Clones are the same proxy.
 #[derive(Clone, Default)]
-pub struct FaultProxy(watch::Sender<State>);
+pub struct FaultProxy {
+    state: watch::Sender<State>,
+    reads: Arc<Mutex<Reads>>,
+}
 
 #[derive(Default)]
 struct State {
@@ -86,7 +92,9 @@ pub struct RequestInfo {
 /// What a request is for.
 pub enum Purpose {
     /// The request only reads.
-    Read,
+    Read(Read),
+    /// The request goes on all the time, whatever the life cycle does. No fault is aimed at it.
+    Background,
     /// The request waits for changes and reports them.
     Watch,
     /// See [`Write::what`].
@@ -96,7 +104,7 @@ pub enum Purpose {
 impl FaultProxy {
     /// Sets the write to disrupt. A proxy has only one such write.
     pub fn aim(&self, write: Write, disruption: Disruption) {
-        self.0.send_modify(|state| state.aim = Some((write, disruption)));
+        self.state.send_modify(|state| state.aim = Some((write, disruption)));
     }
 
     /// Waits until that write has arrived and is held. This never returns if the write does not arrive.
@@ -106,27 +114,32 @@ impl FaultProxy {
 
     /// Lets the held write or its reply go on.
     pub fn release(&self) {
-        self.0.send_modify(|state| state.progress = Progress::Released);
+        self.state.send_modify(|state| state.progress = Progress::Released);
     }
 
     /// While the cloud is unreachable, each request to it has no effect and its connection is closed.
     pub fn set_cloud_unreachable(&self, is_unreachable: bool) {
-        self.0.send_modify(|state| state.is_cloud_unreachable = is_unreachable);
+        self.state.send_modify(|state| state.is_cloud_unreachable = is_unreachable);
     }
 
     /// Holds back the replies to watches of the cloud, or delivers them.
     pub fn set_watches_frozen(&self, are_frozen: bool) {
-        self.0.send_modify(|state| state.are_watches_frozen = are_frozen);
+        self.state.send_modify(|state| state.are_watches_frozen = are_frozen);
     }
 
     /// Every write so far, in order of arrival.
     pub fn writes(&self) -> Vec<Write> {
-        self.0.borrow().writes.clone()
+        self.state.borrow().writes.clone()
+    }
+
+    /// The record of the reads, and the fault that is aimed at one of them.
+    pub fn reads(&self) -> MutexGuard<'_, Reads> {
+        lock(&self.reads)
     }
 
     /// How many reads and writes have been sent to one side.
     pub fn requests_to(&self, side: Side) -> usize {
-        self.0.borrow().requests[side as usize]
+        self.state.borrow().requests[side as usize]
     }
 
     async fn pass(
@@ -135,17 +148,23 @@ impl FaultProxy {
         work: impl Future<Output = Result<Response>>,
     ) -> Result<Response> {
         let Some(disruption) = self.admit(&request_info) else {
-            if request_info.side == Side::Cloud && self.0.borrow().is_cloud_unreachable {
+            if request_info.side == Side::Cloud && self.state.borrow().is_cloud_unreachable {
                 bail!("the cloud is unreachable");
             }
             let reply = work.await;
-            if matches!(request_info.purpose, Purpose::Watch) {
-                self.until(|state| !state.are_watches_frozen).await;
+            match &request_info.purpose {
+                Purpose::Watch => self.until(|state| !state.are_watches_frozen).await,
+                Purpose::Read(read) => {
+                    let (head, body) = reply?.into_parts();
+                    let reply = http::Response::from_parts(head, body.collect().await?.to_bytes());
+                    return self.reads().answer(read, reply, request_info.refusal);
+                }
+                Purpose::Background | Purpose::Write(_) => {}
             }
             return reply;
         };
         let hold = async {
-            self.0.send_modify(|state| state.progress = Progress::Triggered);
+            self.state.send_modify(|state| state.progress = Progress::Triggered);
             self.until(|state| state.progress == Progress::Released).await;
         };
         match disruption {
@@ -174,7 +193,7 @@ impl FaultProxy {
     /// Records the request. Returns the disruption to apply, if this is the targeted write.
     fn admit(&self, request_info: &RequestInfo) -> Option<Disruption> {
         let mut disruption = None;
-        self.0.send_modify(|state| {
+        self.state.send_modify(|state| {
             state.requests[request_info.side as usize] += 1;
             let Purpose::Write(what) = &request_info.purpose else { return };
             let nth = state.writes.iter().filter(|earlier| earlier.what == *what).count() + 1;
@@ -188,7 +207,7 @@ impl FaultProxy {
 
     async fn until(&self, holds: impl FnMut(&State) -> bool) {
         // The channel cannot close, since `self` is a sender.
-        let _ = self.0.subscribe().wait_for(holds).await;
+        let _ = self.state.subscribe().wait_for(holds).await;
     }
 }
 
@@ -213,9 +232,10 @@ impl ProxyLink {
 }
 
 impl Purpose {
-    /// A write that is named after its operation, or else a read.
-    pub fn of(operation: impl fmt::Debug, is_write: bool) -> Self {
-        if is_write { Self::Write(format!("{operation:?}")) } else { Self::Read }
+    /// A write to a cloud or a read of it, named after its operation. See [`Read::fingerprint`].
+    pub fn of(operation: impl fmt::Debug, is_write: bool, fingerprint: u64) -> Self {
+        let what = format!("{operation:?}");
+        if is_write { Self::Write(what) } else { Self::Read(Read { what, fingerprint: Some(fingerprint) }) }
     }
 }
 

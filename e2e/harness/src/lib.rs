@@ -34,6 +34,7 @@ pub mod pod;
 pub mod preview;
 mod process;
 pub mod programs;
+pub mod read_faults;
 pub mod relay;
 mod scenario;
 mod scene;

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Stage, Tally, facts_of, until_none};
+use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, facts_of, until_none};
 use keelson_harness::{Handle, Kind};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use crate::life_cycle::REMOTE_NAMESPACE;
 use crate::{Cluster, Hive, MACHINE_POOL, NAME_LEASE, Platform, Pool, Scenario};
 
 pub struct LeaseCycle {
@@ -31,6 +32,7 @@ impl LifeCycle for LeaseCycle {
     const NAME: &str = "hive-gcp-leases";
     const RECONCILED: &[Kind<'static>] = &[MACHINE_POOL];
     const OTHERS: &[Kind<'static>] = &[NAME_LEASE];
+    const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
 
     fn scenario() -> Scenario {
         Scenario::default()
@@ -72,7 +74,7 @@ impl LifeCycle for LeaseCycle {
     async fn cloud_state(&self, _: &Hive) -> Result<Vec<String>> {
         let mut facts = Vec::new();
         for set in self.cluster.sets().await?.iter().filter(|set| set.name() != self.installers_set.name()) {
-            facts.extend(facts_of(set).into_iter().map(|fact| format!("{} {fact}", set.name())));
+            facts.extend(facts_of(set));
         }
         Ok(facts)
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Stage, Tally, facts_of};
+use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, facts_of};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -17,6 +17,8 @@ use crate::{
 
 /// The name of a set that someone made by hand, and of its autoscaler.
 const FOREIGN_SET: &str = "alpha-x7k2p-worker-by-hand";
+/// Each remote cluster is a namespace of one API server.
+pub const REMOTE_NAMESPACE: Mask = (r"remote-[a-z0-9]{5}", "<remote namespace>");
 
 pub struct HiveCycle<const IS_V1: bool> {
     cluster: Cluster,
@@ -43,6 +45,7 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
     const RECONCILED: &[Kind<'static>] =
         &[if IS_V1 { MACHINE_POOL } else { Generation::V1alpha1.cluster_deployment() }];
     const OTHERS: &[Kind<'static>] = &[];
+    const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
 
     fn scenario() -> Scenario {
         if IS_V1 { Scenario::default() } else { on_v1alpha1() }
@@ -92,10 +95,7 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
 
     async fn cloud_state(&self, _: &Hive) -> Result<Vec<String>> {
         let (_, ours) = self.remote_objects().await?;
-        let named = |object: &Object| {
-            facts_of(object).into_iter().map(|fact| format!("{} {fact}", object.name())).collect::<Vec<_>>()
-        };
-        Ok(ours.iter().flat_map(named).collect())
+        Ok(ours.iter().flat_map(facts_of).collect())
     }
 
     /// Counts distinct names. The API server refuses a second set with the same name, so a duplicate would

@@ -4,12 +4,12 @@
 use anyhow::Result;
 use keelson_harness::Kind;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Stage, Tally};
+use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
 use crate::metal_stack::catalog::{INTERNET, NEXT_IMAGE};
-use crate::metal_stack::{Access, HMAC_KEY, Operation, Transition};
+use crate::metal_stack::{Access, Firewall, HMAC_KEY, Operation, Transition};
 use crate::{
     Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, Scenario, Shoot, cluster_tag, in_external_mode, machine_id,
 };
@@ -34,6 +34,7 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
     const NAME: &str = if IS_MANAGED { "metal-managed" } else { "metal-external" };
     const RECONCILED: &[Kind<'static>] = &[INFRASTRUCTURE];
     const OTHERS: &[Kind<'static>] = &[];
+    const GENERATED: &[Mask] = &[(r"-firewall-[0-9a-f]{5}", "-firewall-<suffix>")];
 
     fn scenario() -> Scenario {
         if IS_MANAGED { Scenario::default() } else { in_external_mode() }
@@ -83,14 +84,18 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
                 firewall.image,
                 firewall.last_event()
             ));
+            let Firewall { size, name, project, tags, ssh_keys, .. } = &firewall;
+            let networks: Vec<_> = firewall.networks.iter().map(|attachment| &attachment.network).collect();
+            facts.push(format!(
+                "firewall {name} is a {size} of {project} in {networks:?}, with {tags:?} and {ssh_keys:?}"
+            ));
         }
-        facts.extend(gardener.networks().iter().map(|network| format!("network {}", network.name)));
+        facts.extend(gardener.networks().iter().map(|network| format!("{network:?}")));
         for ip in gardener.metal.ips().iter().filter(|ip| !self.theirs.contains(&ip.address)) {
             let index = self.egress.iter().position(|egress| *egress == ip.address);
             // The user's own addresses are kept, and must end up without tags.
             if index.is_none() || !ip.tags.is_empty() {
-                let keys: Vec<_> = ip.tags.iter().filter_map(|tag| tag.split('=').next()).collect();
-                facts.push(format!("address {index:?} has the tags {keys:?}"));
+                facts.push(format!("address {index:?} has the tags {:?}", ip.tags));
             }
         }
         Ok(facts)

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Stage, Tally, delete_all, delete_in_order};
+use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, delete_all, delete_in_order};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 
-use crate::metal::{DeviceSeed, IpSeed, Operation};
+use crate::metal::{Device, DeviceSeed, IpSeed, Operation};
 use crate::{PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario};
 
 /// How long a new resource is missing from lists. This is well below the settle time.
@@ -27,6 +27,7 @@ impl LifeCycle for PacketCycle {
     const NAME: &str = "packet";
     const RECONCILED: &[Kind<'static>] = &[PACKET_CLUSTER, PACKET_MACHINE];
     const OTHERS: &[Kind<'static>] = &[];
+    const GENERATED: &[Mask] = &[];
 
     fn scenario() -> Scenario {
         Scenario::default().flag("--create-settle-time", "1s")
@@ -88,20 +89,20 @@ impl LifeCycle for PacketCycle {
             let named_by =
                 machines.iter().find(|machine| machine.text("/spec/providerID").ends_with(&device.id));
             let (name, state, sessions) = (&device.hostname, &device.state, &device.bgp_sessions);
-            let (tags, owner) =
-                (device.tags.join(" ").replace(&packet.namespace, "ours"), named_by.map(Object::name));
+            let (tags, owner) = (&device.tags, named_by.map(Object::name));
             facts.push(format!(
-                "device {name} is {state}, of {owner:?}, with {tags} and BGP sessions {sessions:?}"
+                "device {name} is {state}, of {owner:?}, with {tags:?} and BGP sessions {sessions:?}"
             ));
+            let Device { plan, operating_system, billing_cycle, place, userdata, .. } = device;
+            facts.push(format!(
+                "device {name} is a {plan}, {billing_cycle}, in {place:?}, with {operating_system}"
+            ));
+            facts.push(format!("device {name} has the user data {userdata}"));
         }
         for ip in packet.ips().iter().filter(|ip| !self.theirs.contains(&ip.id)) {
             let holder = ip.assignment.as_ref().and_then(|to| packet.metal.device(&to.device));
-            // Only the first tag is compared, because the second holds a UID that differs between runs.
-            facts.push(format!(
-                "address {:?} is on {:?}",
-                ip.tags.first(),
-                holder.map(|device| device.hostname)
-            ));
+            let holder = holder.map(|device| device.hostname);
+            facts.push(format!("address {:?} is a {} in {}, on {holder:?}", ip.tags, ip.kind, ip.metro));
         }
         Ok(facts)
     }

@@ -4,7 +4,7 @@
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, Cluster, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Stage, Tally, delete_all, delete_in_order, until_none};
+use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, delete_all, delete_in_order, until_none};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 
@@ -25,6 +25,11 @@ impl LifeCycle for VsphereCycle {
     const NAME: &str = "vsphere";
     const RECONCILED: &[Kind<'static>] = &[VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM];
     const OTHERS: &[Kind<'static>] = &[Kind::SECRET];
+    const GENERATED: &[Mask] = &[
+        (r"([0-9A-F]{2}:){31}[0-9A-F]{2}", "<thumbprint>"),
+        (r"\b(vm|task)-\d+", "$1-<ID>"),
+        (r"00:50:56(:[0-9a-f]{2}){3}", "<MAC address>"),
+    ];
 
     fn scenario() -> Scenario {
         // Otherwise vCenter would refuse a second clone, and hide the controller's mistake.
@@ -105,6 +110,8 @@ impl LifeCycle for VsphereCycle {
                 machines.iter().find(|machine| machine.text("/spec/providerID").ends_with(&vm.bios_uuid));
             let (owner, settings) = (owner.map(Object::name), vm.extra_config.keys());
             facts.push(format!("VM {} is {}, of {owner:?}, with {settings:?}", vm.name, vm.power));
+            let (folder, pool, devices) = (&vm.folder.id, &vm.pool, vm.devices.len());
+            facts.push(format!("VM {} is in {folder} and {pool:?}, with {devices} devices", vm.name));
         }
         let mut modules = vsphere.vcenter.modules().await?;
         modules.retain(|module| module.id != self.their_module);

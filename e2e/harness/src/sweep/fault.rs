@@ -1,9 +1,10 @@
-//! The faults that the sweep injects, and the writes at which it injects each of them.
+//! The faults that the sweep injects, and the requests at which it injects each of them.
 
 use std::fmt::{self, Display};
 
 use super::life_cycle::Stage;
 use crate::fault_proxy::{Disruption, Side, Write};
+use crate::read_faults::ReadPoint;
 
 /// What goes wrong at a write.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,6 +39,7 @@ pub enum ApiServerFault {
 #[derive(Clone, Debug)]
 pub enum Case {
     At(Write, Fault),
+    AtRead(ReadPoint),
     AtRest(ApiServerFault),
 }
 
@@ -62,9 +64,9 @@ const AT_DECISIVE_WRITES: [Fault; 5] = [
 ];
 
 impl Case {
-    /// Every case for a life cycle with these writes.
-    pub fn all(writes: &[(Stage, Write)]) -> Vec<Self> {
-        let mut cases = Vec::new();
+    /// Every case for a life cycle with these writes and reads.
+    pub fn all(writes: &[(Stage, Write)], reads: &[ReadPoint]) -> Vec<Self> {
+        let mut cases: Vec<_> = reads.iter().cloned().map(Self::AtRead).collect();
         for (stage, write) in writes {
             let faults = AT_EVERY_WRITE
                 .into_iter()
@@ -121,6 +123,7 @@ impl Display for Case {
         match self {
             Self::At(write, Fault::Refused(status)) => write!(f, "{write},Refused{status}."),
             Self::At(write, fault) => write!(f, "{write},{fault:?}."),
+            Self::AtRead(point) => write!(f, "{point}."),
             Self::AtRest(fault) => write!(f, "{fault:?}."),
         }
     }

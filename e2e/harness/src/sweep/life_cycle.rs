@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use super::Mask;
 use crate::fault_proxy::FaultProxy;
 use crate::{Api, Fixture, Kind, Scenario, eventually};
 
@@ -36,6 +37,8 @@ pub trait LifeCycle: Sized {
     const RECONCILED: &[Kind<'static>];
     /// The other kinds that the controller writes.
     const OTHERS: &[Kind<'static>];
+    /// The values that the controller or the simulator generates, apart from UUIDs and times.
+    const GENERATED: &[Mask];
 
     /// The set-up of each run.
     fn scenario() -> Scenario<Self::Fixture>;
@@ -54,7 +57,7 @@ pub trait LifeCycle: Sized {
     /// Revokes the credentials in use, and puts new ones where the controller looks for them.
     async fn rotate_credentials(&self, fixture: &Self::Fixture) -> Result<()>;
 
-    /// Facts about every cloud resource except the bystanders. The facts must be identical between runs.
+    /// Facts about every cloud resource except the bystanders. Once masked, they must be identical between runs.
     async fn cloud_state(&self, fixture: &Self::Fixture) -> Result<Vec<String>>;
 
     /// Counts the resources that the simulator has ever created.

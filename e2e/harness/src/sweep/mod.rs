@@ -1,6 +1,7 @@
-//! Runs a provider's life cycles again and again, with each fault at each write. See `docs/reliability.md`.
+//! Runs a provider's life cycles again and again, with each fault at each read and write. See `docs/reliability.md`.
 
 mod check;
+mod facts;
 mod fault;
 mod life_cycle;
 mod oracle;
@@ -14,8 +15,8 @@ use std::num::NonZeroUsize;
 use anyhow::{Result, ensure};
 
 pub use self::check::ensure_passes;
+pub use self::facts::{Mask, facts_of};
 pub use self::life_cycle::{LifeCycle, Stage, Tally, delete_all, delete_in_order, until_none};
-pub use self::oracle::facts_of;
 use self::progress::Progress;
 use crate::Exercises;
 

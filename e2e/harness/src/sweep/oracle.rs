@@ -3,29 +3,20 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use serde_json::Value;
 
+use super::facts::{Masks, difference, facts_of};
 use super::life_cycle::{LifeCycle, Tally};
 use crate::fault_proxy::FaultProxy;
-use crate::{Object, eventually, witness};
+use crate::{eventually, witness};
 
 /// Passes that are still running may write, so several rounds are allowed before the writes must stop.
 const MAX_ROUNDS_UNTIL_QUIET: usize = 5;
 const QUIET_TIME: Duration = Duration::from_millis(200);
-/// These fields depend on how a state was reached, so they are not compared.
-const HISTORICAL_FIELDS: [&str; 6] = [
-    "managedFields",
-    "generation",
-    "observedGeneration",
-    "resourceVersion",
-    "message",
-    "keelson.example/nudge",
-];
 
 /// The state of the API server and the cloud at the end of a stage.
 #[derive(Debug)]
 pub struct Snapshot {
-    /// The sorted facts, without values that differ between runs.
+    /// The facts, without values that differ between runs.
     facts: Vec<String>,
     tally: Tally,
 }
@@ -48,8 +39,8 @@ impl<C: LifeCycle> Oracle<'_, C> {
                 facts.extend(facts_of(&object));
             }
         }
-        facts.sort();
-        Ok(facts)
+        let masks = Masks::with(C::GENERATED)?;
+        Ok(facts.into_iter().map(|fact| masks.apply(fact)).collect())
     }
 
     /// Waits until the state matches that of the undisturbed run. A leak or a stuck finalizer shows as an
@@ -125,81 +116,4 @@ fn ensure_no_duplicate(found: &Tally, expected: &Tally) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// `+` marks an extra fact, and `-` a missing one.
-fn difference(found: &[String], expected: &[String]) -> Vec<String> {
-    let (mut missing, mut lines) = (expected.to_vec(), Vec::new());
-    for fact in found {
-        match missing.iter().position(|it| it == fact) {
-            Some(index) => drop(missing.remove(index)),
-            None => lines.push(format!("+ {fact}")),
-        }
-    }
-    lines.extend(missing.iter().map(|fact| format!("- {fact}")));
-    lines
-}
-
-/// One fact for each field of an object, formatted as "Kind.path = value".
-pub fn facts_of(object: &Object) -> Vec<String> {
-    let mut facts = Vec::new();
-    collect(object.text("/kind"), object, &mut facts);
-    facts
-}
-
-fn collect(path: &str, value: &Value, facts: &mut Vec<String>) {
-    match value {
-        Value::Object(fields) => {
-            for (name, field) in fields.iter().filter(|(name, _)| !HISTORICAL_FIELDS.contains(&name.as_str()))
-            {
-                collect(&format!("{path}.{name}"), field, facts);
-            }
-        }
-        Value::Array(items) => {
-            for item in items {
-                collect(&format!("{path}[{}]", item["type"].as_str().unwrap_or_default()), item, facts);
-            }
-        }
-        _ if is_generated(path, value.as_str().unwrap_or_default()) => facts.push(format!("{path} is set")),
-        other => facts.push(format!("{path} = {other}")),
-    }
-}
-
-/// Whether a value differs between runs: an ID, address, time, key or generated name. Versions do not.
-fn is_generated(path: &str, text: &str) -> bool {
-    let is_random = [".port", "token-id"].iter().any(|end| path.ends_with(end));
-    is_random
-        || path.starts_with("Secret.data.")
-        || !text.starts_with("v1.") && text.contains(|letter: char| letter.is_ascii_digit() || letter == '-')
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn machine(id: &str, ready: &str) -> Vec<String> {
-        let conditions = json!([{"type": "Ready", "status": ready, "message": id}]);
-        facts_of(&Object(
-            json!({"kind": "Machine", "spec": {"id": id}, "status": {"conditions": conditions}}),
-        ))
-    }
-
-    #[test]
-    fn an_id_makes_no_difference_and_a_condition_does() {
-        assert_eq!(difference(&machine("7f3a", "True"), &machine("90ae", "True")), [""; 0]);
-        assert_eq!(
-            difference(&machine("7f3a", "False"), &machine("7f3a", "True")),
-            [
-                r#"+ Machine.status.conditions[Ready].status = "False""#,
-                r#"- Machine.status.conditions[Ready].status = "True""#
-            ]
-        );
-    }
-
-    #[test]
-    fn a_second_of_the_same_is_a_difference() {
-        assert_eq!(difference(&["device".into(), "device".into()], &["device".into()]), ["+ device"]);
-    }
 }

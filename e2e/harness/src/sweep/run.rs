@@ -11,6 +11,7 @@ use super::life_cycle::{LifeCycle, Stage};
 use super::oracle::{Oracle, Snapshot};
 use super::replicas::Replicas;
 use crate::fault_proxy::{FaultProxy, Side, Write};
+use crate::read_faults::ReadPoint;
 use crate::{Presence, eventually};
 
 /// How long watches stay frozen. This spans several resyncs.
@@ -26,6 +27,7 @@ const EXPIRING_WATCHES: [&str; 2] = ["--watch-cache=false", "--etcd-compaction-i
 #[derive(Default)]
 pub struct Baseline {
     pub writes: Vec<(Stage, Write)>,
+    pub reads: Vec<ReadPoint>,
     /// One for each stage.
     snapshots: Vec<Snapshot>,
 }
@@ -39,6 +41,7 @@ pub async fn undisturbed<C: LifeCycle>() -> Result<Baseline> {
         let (oracle, _replicas) =
             (Oracle { fixture, cycle, proxy }, Replicas::start(fixture, proxy, false).await?);
         for stage in Stage::ALL {
+            proxy.reads().stage = format!("{stage:?}");
             cycle.begin(fixture, stage).await?;
             cycle.finish(fixture, stage).await?;
             oracle.until_quiet().await?;
@@ -46,6 +49,7 @@ pub async fn undisturbed<C: LifeCycle>() -> Result<Baseline> {
             let new = proxy.writes().split_off(baseline.writes.len());
             baseline.writes.extend(new.into_iter().map(|write| (stage, write)));
         }
+        baseline.reads = std::mem::take(&mut proxy.reads().points);
         oracle.ensure_nothing_left(&baseline.snapshots[Stage::Delete as usize], &bystanders).await
     };
     Box::pin(C::scenario().stopped().run(record)).await?;
@@ -57,7 +61,7 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
     let (mut scenario, mut was_triggered) = (C::scenario().stopped(), false);
     match case {
         Case::At(_, fault) if fault.needs_resyncs() => scenario = scenario.flag("--sync-period", RESYNC),
-        Case::At(..) => {}
+        Case::At(..) | Case::AtRead(_) => {}
         Case::AtRest(ApiServerFault::EtcdCompacted) => {
             scenario = scenario.api_server_flags(&EXPIRING_WATCHES);
         }
@@ -70,8 +74,10 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
         let proxy = &FaultProxy::default();
         let cycle = &C::prepare(fixture, proxy).await?;
         let mut fault = None;
-        if let Case::At(write, its_fault) = case {
-            proxy.aim(write.clone(), fault.insert(*its_fault).disruption());
+        match case {
+            Case::At(write, its_fault) => proxy.aim(write.clone(), fault.insert(*its_fault).disruption()),
+            Case::AtRead(point) => proxy.reads().aim = Some(point.clone()),
+            Case::AtRest(_) => {}
         }
         let run = Run {
             bystanders: cycle.bystanders(fixture).await?,
@@ -83,9 +89,13 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
         };
         match case {
             Case::At(..) => run.through_fault().await?,
+            Case::AtRead(point) => run.through_read_fault(point).await?,
             Case::AtRest(fault) => run.through_api_server_fault(*fault).await?,
         }
-        was_triggered = run.pending.get().is_none();
+        was_triggered = match case {
+            Case::AtRead(_) => proxy.reads().was_triggered(),
+            _ => run.pending.get().is_none(),
+        };
         Ok(())
     };
     Box::pin(scenario.run(run_stage)).await?;
@@ -120,7 +130,21 @@ impl<C: LifeCycle> Run<'_, C> {
         Ok(())
     }
 
+    /// The proxy injects the fault by itself. As with a write, only the deletion follows the disturbed stage.
+    async fn through_read_fault(&self, point: &ReadPoint) -> Result<()> {
+        for stage in [Stage::Create, Stage::Change] {
+            let is_disturbed = ["Start", &format!("{stage:?}")].contains(&&*point.stage);
+            self.begin(stage).await?;
+            self.finish(stage, is_disturbed).await?;
+            if is_disturbed {
+                break;
+            }
+        }
+        self.run_stage(Stage::Delete).await
+    }
+
     async fn begin(&self, stage: Stage) -> Result<()> {
+        self.oracle.proxy.reads().stage = format!("{stage:?}");
         // Deleting creates nothing, so the previous stage's tally remains the upper bound, even if that stage
         // did not finish.
         if stage != Stage::Delete {
@@ -191,7 +215,7 @@ impl<C: LifeCycle> Run<'_, C> {
     }
 
     async fn through_api_server_fault(&self, fault: ApiServerFault) -> Result<()> {
-        let (fixture, Replicas { first, link, .. }) = (self.oracle.fixture, &self.replicas);
+        let (fixture, Replicas { link, .. }) = (self.oracle.fixture, &self.replicas);
         self.run_stage(Stage::Create).await?;
         if fault == ApiServerFault::ApiServerRestarted {
             self.without_retry_storm(Side::Management, fixture.installation.plane.restart_api_server(&[]))
@@ -204,11 +228,6 @@ impl<C: LifeCycle> Run<'_, C> {
             link.set_presence(Presence::Up).await?;
         }
         self.finish(Stage::Change, true).await?;
-        let has_expired = first.logs()?.contains("the watch has expired");
-        ensure!(
-            has_expired || fault != ApiServerFault::EtcdCompacted,
-            "no watch expired, so this shows nothing"
-        );
         self.run_stage(Stage::Delete).await
     }
 

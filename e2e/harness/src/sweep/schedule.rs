@@ -11,8 +11,9 @@ use super::fault::{Case, is_decisive};
 use super::life_cycle::LifeCycle;
 use super::progress::Progress;
 use super::run::{self, Baseline};
+use crate::read_faults::ReadFault;
 
-/// The number of status writes depends on timing, so a run may end before the targeted write occurs.
+/// The number of polls and status writes depends on timing, so a run may end before the targeted one occurs.
 const ATTEMPTS: usize = 3;
 const CASES_PER_LOG_LINE: usize = 50;
 
@@ -36,12 +37,13 @@ pub async fn sweep<C: LifeCycle>(arguments: &Arguments, progress: &mut Progress)
     }
 
     for name in &unreached {
-        println!("{name} was not run: its write did not come in {ATTEMPTS} attempts");
+        println!("{name} was not run: its request did not come in {ATTEMPTS} attempts");
     }
     println!(
-        "{}: {} write points, {} runs passed ({} of them earlier), {} failed, {} not run",
+        "{}: {} writes, {} reads, {} runs passed ({} of them earlier), {} failed, {} not run",
         C::NAME,
         baseline.writes.len(),
+        baseline.reads.iter().filter(|point| point.fault == ReadFault::Failed).count(),
         progress.passed - passed_before,
         resumed.len(),
         progress.failed.len() - failed_before,
@@ -53,7 +55,9 @@ pub async fn sweep<C: LifeCycle>(arguments: &Arguments, progress: &mut Progress)
 /// The cases to run with their names, those most likely to fail first. A sample depends only on the names and
 /// the seed.
 fn choose(cycle: &str, baseline: &Baseline, arguments: &Arguments) -> Vec<(String, Case)> {
-    let named = Case::all(&baseline.writes).into_iter().map(|case| (format!("{cycle},{case}"), case));
+    let named = Case::all(&baseline.writes, &baseline.reads)
+        .into_iter()
+        .map(|case| (format!("{cycle},{case}"), case));
     let mut cases: Vec<_> =
         named.filter(|(name, _)| arguments.case.as_ref().is_none_or(|part| name.contains(part))).collect();
     let hasher = BuildHasherDefault::<DefaultHasher>::default();

@@ -8,6 +8,7 @@ use keelson_harness::fault::Effect;
 use keelson_harness::fault_proxy::{Purpose, RequestInfo, Side};
 use keelson_harness::https::{self, Response, whole};
 use keelson_harness::lock;
+use keelson_harness::read_faults::fingerprint;
 use serde_json::Value;
 
 use super::api::{self, Reply};
@@ -18,8 +19,9 @@ use super::{Shared, authentication};
 const JSON: &str = "application/json";
 
 pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
+    let fingerprint = fingerprint(&request);
     let request = Request::new(request);
-    let purpose = Purpose::of(request.operation, request.operation.is_write());
+    let purpose = Purpose::of(request.operation, request.operation.is_write(), fingerprint);
     let refusal = |status| real_response(&Reply::error(status, "refused by a fault"));
     shared
         .fault_proxy_link

@@ -10,6 +10,7 @@ use http::response::Builder;
 use keelson_harness::fault::Effect;
 use keelson_harness::fault_proxy::{Purpose, RequestInfo, Side};
 use keelson_harness::https::{self, Response, whole};
+use keelson_harness::read_faults::fingerprint;
 use serde_json::{Value, json};
 
 use super::api::{self, Reply};
@@ -19,9 +20,10 @@ use super::request::Request;
 use super::{Shared, lock};
 
 pub(super) async fn answer(shared: Arc<Shared>, request: https::Request) -> Result<Response> {
+    let fingerprint = fingerprint(&request);
     let (head, body) = request.into_parts();
     let request = Request::new(head, &body);
-    let purpose = Purpose::of(request.operation, request.is_mutating());
+    let purpose = Purpose::of(request.operation, request.is_mutating(), fingerprint);
     shared
         .fault_proxy_link
         .pass(RequestInfo { side: Side::Cloud, purpose, refusal }, serve(&shared, request))

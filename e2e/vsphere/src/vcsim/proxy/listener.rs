@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::Result;
 use keelson_harness::fault_proxy::{Purpose, RequestInfo, Side};
 use keelson_harness::https::{self, Credentials, Port, Service, whole};
+use keelson_harness::read_faults::fingerprint;
 use keelson_harness::{Presence, lock};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 
@@ -58,12 +59,13 @@ impl Listener {
 }
 
 async fn exchange(proxy: Arc<Proxy>, request: https::Request) -> Result<https::Response> {
+    let fingerprint = fingerprint(&request);
     let (head, body) = request.into_parts();
     let call = Call::new(&head, &body);
     let target = head.uri.path_and_query().map_or("/", |target| target.as_str()).to_owned();
     let purpose = match call.method {
         Method::WaitForUpdatesEx => Purpose::Watch,
-        method => Purpose::of(method, call.is_mutating()),
+        method => Purpose::of(method, call.is_mutating(), fingerprint),
     };
     let work = async {
         let request = Request { verb: head.method, target, headers: head.headers, body };
