@@ -116,7 +116,12 @@ impl Api {
     /// Every object of a kind, sorted by name.
     pub async fn list(&self, kind: Kind<'_>) -> Result<Vec<Object>> {
         let list = self.send(Method::GET, &self.path(&kind.resource()), None).await?;
-        Ok(list.items("/items").cloned().map(Object).collect())
+        let with_type = |mut item: Value| {
+            // The items of a built-in kind's list do not say what they are.
+            (item["apiVersion"], item["kind"]) = (kind.api_version.into(), kind.kind.into());
+            Object(item)
+        };
+        Ok(list.items("/items").cloned().map(with_type).collect())
     }
 
     /// Every object of a kind, now and each time it changes. A broken watch is resumed.

@@ -7,18 +7,21 @@ use serde_json::{Value, json};
 
 use super::{ApiCall, Controller, Handle, Identity, Scene, eventually};
 
-const NUDGE_INTERVAL: Duration = Duration::from_millis(100);
+const FIRST_NUDGE_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Forces passes by editing an annotation on each object, until a whole pass over each has run since this
 /// call.
 pub async fn nudge(scene: &Scene, objects: &[&Handle]) -> Result<()> {
     let edit = async {
+        let mut interval = FIRST_NUDGE_INTERVAL;
         loop {
             let annotations = json!({"keelson.example/nudge": fastrand::u64(..).to_string()});
             for object in objects {
                 object.patch(json!({"metadata": {"annotations": annotations}})).await?;
             }
-            tokio::time::sleep(NUDGE_INTERVAL).await;
+            tokio::time::sleep(interval).await;
+            // An edit makes a running pass stale, so on a busy machine a fixed interval would let none end.
+            interval = interval.mul_f64(1.2);
         }
     };
     tokio::select! {

@@ -29,8 +29,9 @@ impl Fleet for GardenerFleet {
     }
 
     fn scenario(&self, size: usize) -> Result<Scenario> {
-        // Leave room for the fixture's own neighbour shoot, and for one shoot that the benchmark adds later.
-        let room = size + 2;
+        // Leave room for the fixture's own neighbour shoot, for one shoot that the benchmark adds later, and for
+        // the free machine that `plan` looks for.
+        let room = size + 3;
         Ok(Scenario::default().settings(Settings {
             machines: room,
             private_networks: room,

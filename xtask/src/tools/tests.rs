@@ -117,7 +117,7 @@ fn a_program_that_cannot_be_installed_is_an_error_that_says_how_to_get_it() {
 fn a_vcsim_on_path_is_taken_and_without_apt_the_error_says_how_to_get_one() {
     let host = Host::new();
     let failure = vcsim::get(&host.sources).unwrap_err().to_string();
-    for part in ["apt-get is not on PATH", "go install github.com/vmware/govmomi/vcsim"] {
+    for part in ["apt-get is not on PATH", "govmomi v0.24.2", "go build ./vcsim"] {
         assert!(failure.contains(part), "{failure}");
     }
 

@@ -74,8 +74,8 @@ async fn each_violation_of_the_description_is_reported() -> Result<()> {
 #[tokio::test]
 async fn an_unknown_call_is_a_violation_with_or_without_a_description() -> Result<()> {
     let api = Api::start(Settings::default()).await?;
-    api.get("/plans").await?.assert_refused(404, "Not found");
-    assert_eq!(api.metal.violations()[0], "GET /metal/v1/plans: the simulator does not know this call");
+    api.get("/invoices").await?.assert_refused(404, "Not found");
+    assert_eq!(api.metal.violations()[0], "GET /metal/v1/invoices: the simulator does not know this call");
     Ok(())
 }
 

@@ -109,18 +109,22 @@ async fn the_flags_of_the_go_controllers_deployment_start_it() -> Result<()> {
         ("--vsphereclusteridentity-concurrency", "10"),
         ("--vspheredeploymentzone-concurrency", "10"),
     ];
-    let stock = flags.iter().fold(Scenario::default(), |scenario, (flag, value)| scenario.flag(flag, value));
+    let stock = flags
+        .iter()
+        .fold(Scenario::default().stopped(), |scenario, (flag, value)| scenario.flag(flag, value));
     stock
         .run(async |vsphere| {
-            vsphere.ready_cluster("alpha").await?;
+            let cluster = vsphere.cluster("alpha").create().await?;
+            let template = vsphere.machine_template("nodes", json!({})).await?;
+            vsphere.machine_deployment(&cluster, "workers", &template).await?;
 
+            vsphere.controller.start().await?;
+            cluster.until_provisioned().await?;
             stop(vsphere).await?;
 
-            let asked: Vec<_> =
-                vsphere.controller.api_calls()?.into_iter().map(|call| call.resource).collect();
-            let was_asked = |resource: &str| asked.iter().any(|asked| asked == resource);
-            let seen = ["leases", "machinedeployments", "kubeadmcontrolplanes"].map(was_asked);
-            assert_eq!(seen, [true, false, false]);
+            assert!(vsphere.controller.api_calls()?.iter().any(|call| call.resource == "leases"));
+            // NodeAntiAffinity stays off, although AllAlpha is on.
+            assert_eq!(vsphere.vcenter.modules().await?.len(), 0);
             Ok(())
         })
         .await

@@ -4,14 +4,14 @@ use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{
     COMPUTE_CLUSTER, Calls, Method, Outcome, STANDALONE_POOL, Settings, VmSeed,
 };
-use keelson_e2e_vsphere::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, Vsphere};
+use keelson_e2e_vsphere::{KUBEADM_CONTROL_PLANE, MACHINE_DEPLOYMENT, VSPHERE_MACHINE_TEMPLATE, Vsphere};
 use keelson_harness::capi::{Cluster, is_provisioned};
 use keelson_harness::inspection::doctor;
 use keelson_harness::witness::{ensure_only_read, new_token, nudge, stop, until_passes};
 use keelson_harness::{Handle, Kind, Object};
 use serde_json::{Value, json};
 
-use super::{annotated, delete, is_unclaimed, refuse_updates, until_false, with_anti_affinity};
+use super::{PAUSED, annotated, delete, is_unclaimed, refuse_updates, until_false, with_anti_affinity};
 
 pub const READY: &str = "ClusterModulesReady";
 
@@ -62,6 +62,10 @@ async fn modules_come_and_go_with_their_groups_and_cost_two_calls_at_rest() -> R
             let compute = vsphere.vcenter.find(COMPUTE_CLUSTER).await?;
             assert!(vsphere.vcenter.modules().await?.iter().all(|module| module.cluster == compute.id));
 
+            // The checks of the template would add calls of their own.
+            let template = vsphere.api.object(VSPHERE_MACHINE_TEMPLATE, "nodes");
+            template.patch(annotated(PAUSED)).await?;
+            template.until_true("Paused").await?;
             stop(vsphere).await?;
             let (token, earlier) = (new_token(vsphere).await?, vsphere.vcenter.calls().len());
             vsphere.controller.set_flag("--sync-period", "100ms").start().await?;

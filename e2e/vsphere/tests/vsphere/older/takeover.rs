@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keelson_e2e_vsphere::vcsim::{Method, Vm, VmSeed};
+use keelson_e2e_vsphere::vcsim::{Method, RESOURCE_POOL, TEMPLATE, Vm, VmSeed};
 use keelson_e2e_vsphere::{
     Scenario, V1BETA1, VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_MACHINE_TEMPLATE, VSPHERE_VM, Vsphere,
     as_in_v1_15,
@@ -103,14 +103,16 @@ async fn ensure_socket_change_is_reported(vsphere: &Vsphere) -> Result<()> {
     for (name, cores) in [("unset", 0), ("explicit", 3)] {
         let mut spec = bare_machine();
         merge(&mut spec, json!({"numCPUs": 6, "numCoresPerSocket": cores}));
+        merge(&mut spec, json!({"template": TEMPLATE, "resourcePool": RESOURCE_POOL}));
         let template = old(VSPHERE_MACHINE_TEMPLATE, name, &json!({"template": {"spec": spec}}));
         vsphere.api.create(vsphere.labelled(template)).await?;
     }
 
     let report = vsphere.controller.run(&["doctor"]).await?.stdout;
 
-    let is_reported =
-        |name| report.contains(&format!("VSphereMachineTemplate {}/{name}:", vsphere.namespace));
+    let is_reported = |name| {
+        report.contains(&format!("[unsupported] VSphereMachineTemplate {}/{name}:", vsphere.namespace))
+    };
     assert_eq!(["unset", "explicit"].map(is_reported), [true, false], "{report}");
     assert!(report.contains("numCoresPerSocket: 6"), "{report}");
     Ok(())
