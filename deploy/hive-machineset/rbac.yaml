@@ -17,10 +17,10 @@ rules:
   - apiGroups: [hive.openshift.io]
     resources: [clusterdeployments]
     verbs: [get, list, watch]
-  # Pools in old GCP clusters reserve a one-character name. Garbage collection deletes a lease with its pool.
+  # Pools in old GCP clusters reserve a one-character name. A restored lease has no owner, so its pool deletes it.
   - apiGroups: [hive.openshift.io]
     resources: [machinepoolnameleases]
-    verbs: [list, create]
+    verbs: [list, create, delete]
   # Kubeconfigs and cloud credentials are read by name. A metadata-only watch notices when they are rotated.
   - apiGroups: [""]
     resources: [secrets]

@@ -31,28 +31,41 @@ impl MachineOwners {
     /// The object waits until it has a Machine and a Cluster, unless it is being deleted. `no_machine` is
     /// the reason to give without a Machine, and `show_missing_cluster` puts the other reason in the status.
     /// A pause of the Cluster, the Machine or the object itself stops all work, including a deletion.
+    ///
+    /// It fails for a copy that has kept the original's owner, because a Machine has only one server.
     pub fn reason_to_stop<K, Scope>(
         &self,
         pass: &mut Pass<K>,
         no_machine: &str,
         show_missing_cluster: impl FnOnce(&mut K::Status, &str),
-    ) -> Option<Admission<Scope>>
+    ) -> Result<Option<Admission<Scope>>, Failure>
     where
         K: Reconciled<Status: HasConditions>,
     {
         if !pass.is_deleting() {
             if self.machine.is_none() {
-                return Some(Admission::Waiting(no_machine.into()));
+                return Ok(Some(Admission::Waiting(no_machine.into())));
             }
             if let Some(missing) = self.missing_cluster() {
                 show_missing_cluster(pass.status_mut(), &missing);
-                return Some(Admission::Waiting(missing));
+                return Ok(Some(Admission::Waiting(missing)));
             }
         }
         let object = Arc::clone(pass.object());
         let (cluster, machine) = (self.cluster.as_deref(), self.machine.as_deref());
-        contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster, machine)
-            .map(Admission::Held)
+        let pause = contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster, machine);
+        if let Some(original) = self.original_of(&*object).filter(|_| pause.is_none() && !pass.is_deleting())
+        {
+            let cause = format!("that Machine uses {} {original}; delete this copy", K::kind(&()));
+            return Err(Failure::new("provide a server for its owner", cause).permanent());
+        }
+        Ok(pause.map(Admission::Held))
+    }
+
+    /// The name of the Machine's infrastructure machine, if `object` is another one of that kind.
+    pub fn original_of<K: Reconciled>(&self, object: &K) -> Option<&str> {
+        let in_use = self.machine.as_ref()?.spec.infrastructure_ref.name_of::<K>();
+        in_use.filter(|name| *name != object.name_any())
     }
 
     /// If there is a Machine but no Cluster, the reason.
@@ -102,6 +115,14 @@ impl CoreKinds {
     {
         let (_, admission) = admit_for_cluster(pass, &self.clusters).await?;
         Ok(admission)
+    }
+
+    /// Whether the Cluster uses another infrastructure cluster than the pass's object. That object is then a
+    /// copy. It has the original's labels and owner, but none of the Cluster's machines.
+    pub async fn uses_another<K: Reconciled>(&self, pass: &Pass<K>, cluster: &str) -> Result<bool, Failure> {
+        let cluster = pass.get_or_fetch_if_deleting(&self.clusters, &pass.key().sibling(cluster)).await?;
+        let in_use = cluster.as_ref().and_then(|cluster| cluster.spec.infrastructure_ref.name_of::<K>());
+        Ok(in_use.is_some_and(|name| name != pass.key().name))
     }
 }
 
@@ -162,7 +183,7 @@ mod tests {
             machine: machine.map(|metadata| serde_json::from_value(json!({"metadata": metadata})).unwrap()),
             cluster: has_cluster.then(Arc::default),
         };
-        owners.reason_to_stop(&mut Bench::default().pass(server), "no Machine", |_, _| ())
+        owners.reason_to_stop(&mut Bench::default().pass(server), "no Machine", |_, _| ()).unwrap()
     }
 
     #[tokio::test]

@@ -22,7 +22,7 @@ impl ClusterReconciler {
             pass.clear_intent().await?;
             return Ok(Outcome::Done);
         }
-        if self.has_machines(pass, cluster)? {
+        if self.has_machines(pass, cluster)? && !self.core.uses_another(pass, cluster).await? {
             return Ok(Outcome::waiting(format!(
                 "waiting for the PacketMachines of cluster {cluster} to be deleted"
             )));

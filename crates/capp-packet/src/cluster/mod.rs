@@ -57,6 +57,11 @@ impl Reconciler for ClusterReconciler {
     }
 
     async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {
+        // A copy that has the original's endpoint is refused when it claims that address.
+        if pass.object().spec.endpoint_host().is_none() && self.core.uses_another(pass, &cluster).await? {
+            let cause = format!("Cluster {cluster} uses another PacketCluster; delete this copy");
+            return Err(Failure::new("reserve an elastic IP", cause).permanent().into());
+        }
         match pass.object().spec.vip_manager {
             VipManager::Cpem => {}
             // The address does not depend on the BGP configuration, so `plan` lists both.

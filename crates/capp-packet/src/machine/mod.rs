@@ -67,7 +67,7 @@ impl Reconciler for MachineReconciler {
         let object = Arc::clone(pass.object());
         let recorded = Identity::recorded(&object).map(|identity| identity.cluster);
         let owners = self.core.machine_owners(pass, &object.metadata, recorded.as_deref()).await?;
-        if let Some(stop) = owners.reason_to_stop(pass, "no Machine owns it yet", status::wait_for_cluster) {
+        if let Some(stop) = owners.reason_to_stop(pass, "no Machine owns it yet", status::wait_for_cluster)? {
             return Ok(stop);
         }
         let related = Related::gather(pass, owners, &self.packet_clusters).await?;

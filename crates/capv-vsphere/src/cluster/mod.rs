@@ -95,11 +95,8 @@ impl Reconciler for ClusterReconciler {
             self.claim(&object).release_or_delete(pass, None).await?;
             return Ok(Outcome::Done);
         }
-        // A copied VSphereCluster has the original's labels and owner. The machines and the Secret still
-        // belong to the original, which is the one that the Cluster references.
-        let core = pass.get_or_fetch_if_deleting(&self.core.clusters, &pass.key().sibling(&cluster)).await?;
-        let in_use = core.as_ref().and_then(|core| core.spec.infrastructure_ref.name_of::<VSphereCluster>());
-        let cluster = in_use.is_none_or(|name| name == pass.key().name).then_some(&*cluster);
+        // The machines and the Secret of a copy belong to the original.
+        let cluster = (!self.core.uses_another(pass, &cluster).await?).then_some(&*cluster);
         if let Some(cluster) = cluster {
             self.delete_abandoned_machines(pass, cluster).await?;
             if has_any(pass, &self.vsphere_machines, cluster).await? {

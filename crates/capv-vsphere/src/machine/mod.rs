@@ -55,7 +55,7 @@ impl Reconciler for MachineReconciler {
         let show_missing_cluster =
             |status: &mut _, missing: &str| status::set_waiting(status, status::WAITING_FOR_CLUSTER, missing);
         Ok(owners
-            .reason_to_stop(pass, "no Machine owns it yet", show_missing_cluster)
+            .reason_to_stop(pass, "no Machine owns it yet", show_missing_cluster)?
             .unwrap_or(Admission::Active(owners)))
     }
 

@@ -23,9 +23,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_capi_types::contract::{self, WatchFilter};
+use keelson_capi_types::indexes::by_owner;
 use keelson_capi_types::{Cluster, CoreKinds, Machine, MachineOwners};
 use keelson_core::values::duration;
-use keelson_core::{Admission, Cache, Ensured, Error, Failure, Outcome, Reconciler, Result};
+use keelson_core::{Admission, Cache, Ensured, Error, Failure, Outcome, Reconciler, Recorded, Result};
+use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
 pub use self::cloning::clone_request;
@@ -133,7 +135,7 @@ impl Reconciler for VmReconciler {
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<RelatedObjects>> {
         let owners = self.owners(pass).await?;
         if let Some(stop) =
-            owners.reason_to_stop(pass, "it has no VSphereMachine with a Machine yet", |_, _| ())
+            owners.reason_to_stop(pass, "it has no VSphereMachine with a Machine yet", |_, _| ())?
         {
             return Ok(stop);
         }
@@ -155,6 +157,8 @@ impl Reconciler for VmReconciler {
         if let Some(refusal) = refusal_of_copy(pass)? {
             return Err(refusal.with_reason(reason::NOT_PROVISIONED).into());
         }
+        self.ensure_only_vm_of_machine(pass)
+            .map_err(|refusal| refusal.with_reason(reason::NOT_PROVISIONED))?;
         self.log_in(pass, related).await.provision(pass).await?;
         Ok(Outcome::Done)
     }
@@ -193,6 +197,22 @@ impl VmReconciler {
         };
         let cluster = contract::cluster_label(meta);
         self.core.machine_owners(pass, owner.as_ref().map_or(meta, |owner| &owner.metadata), cluster).await
+    }
+
+    /// Fails for a copy that has kept the original's owner. It would clone a second VM for the same Machine.
+    fn ensure_only_vm_of_machine(&self, pass: &Pass) -> Result<(), Failure> {
+        let meta = &pass.object().metadata;
+        let (Recorded::Copied { .. }, Some(owner)) =
+            (RECORD.read(meta)?, contract::owner_name::<VSphereMachine>(meta))
+        else {
+            return Ok(());
+        };
+        let is_other = |other: &ObjectMeta, _: Option<&_>| other.name != meta.name;
+        let others = pass.list_indexed(&self.vms, by_owner::<VSphereMachine, _>(), owner, is_other)?;
+        let Some(original) = others.first() else { return Ok(()) };
+        let cause =
+            format!("VSphereMachine {owner} has VSphereVM {} already; delete this copy", original.name_any());
+        Err(Failure::new("clone a VM", cause).permanent())
     }
 
     /// Finds the VSphereCluster through the Cluster. If the Cluster is gone, the VM's cluster-name label is

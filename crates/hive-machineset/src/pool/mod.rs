@@ -20,7 +20,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_core::{Admission, Defer, Error, Failure, Key, Outcome, Reconciler, Result};
-use kube::api::ObjectMeta;
+use kube::api::{ApiResource, ObjectMeta};
+use kube::{Resource, ResourceExt};
 
 pub use self::claim::Hub;
 use self::claim::Target;
@@ -28,6 +29,7 @@ pub use self::doctor::Clusters;
 use self::interlock::Blocker;
 pub use self::interlock::Interlock;
 use self::sync::Decision;
+use crate::api::name_lease::{NameLease, POOL_OBJECT_LABEL};
 use crate::api::remote::MachineSet;
 use crate::api::v1::{ClusterDeployment, MachinePool};
 use crate::remote::Remote;
@@ -113,6 +115,9 @@ impl Reconciler for PoolReconciler {
             )
         };
         self.write(pass, &target.deployment, &remote, steps, scaling).await.defer()?;
+        if pass.object().spec.platform.gcp.is_some() {
+            delete_ownerless_lease(pass).await?;
+        }
         Ok(Outcome::Done)
     }
 
@@ -177,6 +182,16 @@ impl PoolReconciler {
             && matches!(self.interlock.blocker(pass).await, Ok(None));
         if is_admitted { Ok(()) } else { Err(Error::Stale) }
     }
+}
+
+/// Garbage collection deletes a name lease with its pool, unless a restore has dropped the owner reference.
+async fn delete_ownerless_lease(pass: &mut Pass) -> Result<()> {
+    let leases = pass.fetch_all_if_installed::<NameLease>().await?;
+    let is_ownerless = |lease: &&Arc<NameLease>| {
+        lease.labels().get(POOL_OBJECT_LABEL) == Some(&pass.key().name) && lease.owner_references().is_empty()
+    };
+    let ownerless: Vec<_> = leases.iter().filter(is_ownerless).map(|lease| lease.meta()).collect();
+    pass.delete_dynamic(&ApiResource::erase::<NameLease>(&()), &ownerless, "its pool is being deleted").await
 }
 
 fn warn_of_sets_left_behind(pass: &mut Pass, cause: impl Display) {

@@ -1,7 +1,7 @@
 //! Name leases. Old GCP clusters limit the length of names, so one character replaces the pool's name in the
 //! names of its sets. A MachinePoolNameLease on the hub reserves that character.
 //!
-//! A lease is owned by its pool, and only garbage collection deletes it.
+//! A lease is owned by its pool, and is deleted with it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
