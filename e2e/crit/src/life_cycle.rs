@@ -4,7 +4,7 @@
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, facts_of, until_none};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
 use keelson_harness::{Handle, Kind};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -42,9 +42,12 @@ impl LifeCycle for CritCycle {
         // These are digests of a config that holds the port of the run's etcd.
         (r#"(/hash|/spec-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
     ];
+    /// A restore in the middle of creating a Machine needs a person; see `docs/backup.md`.
+    const ACTORS: &[Actor] = &[Actor::Moved, Actor::Copied];
+    const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger"];
 
     fn scenario() -> Scenario {
-        Scenario::default().flag("--health-poll-interval", "1s")
+        Scenario::default().flag("--health-poll-interval", "1s").flag("--restore-settle-time", "2s")
     }
 
     async fn prepare(crit: &Crit, proxy: &FaultProxy) -> Result<Self> {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, facts_of, until_none};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
 use keelson_harness::{Handle, Kind};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -33,6 +33,11 @@ impl LifeCycle for LeaseCycle {
     const RECONCILED: &[Kind<'static>] = &[MACHINE_POOL];
     const OTHERS: &[Kind<'static>] = &[NAME_LEASE];
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
+    const ACTORS: &[Actor] = &[Actor::Restored, Actor::Copied];
+    const LOST_IN_RESTORE: &[&str] = &[
+        "[NoMachinePoolNameLeasesAvailable]",
+        "MachinePoolNameLease alpha-x7k2p-a .metadata.ownerReferences",
+    ];
 
     fn scenario() -> Scenario {
         Scenario::default()

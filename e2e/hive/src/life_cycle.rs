@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, facts_of};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally, facts_of};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -46,6 +46,8 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
         &[if IS_V1 { MACHINE_POOL } else { Generation::V1alpha1.cluster_deployment() }];
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
+    /// In v1alpha1 the reconciled object is the ClusterDeployment, which only Hive could bring back to life.
+    const ACTORS: &[Actor] = if IS_V1 { &[Actor::Restored, Actor::Copied] } else { &[] };
 
     fn scenario() -> Scenario {
         if IS_V1 { Scenario::default() } else { on_v1alpha1() }

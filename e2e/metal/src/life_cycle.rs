@@ -4,7 +4,7 @@
 use anyhow::Result;
 use keelson_harness::Kind;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -35,6 +35,8 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
     const RECONCILED: &[Kind<'static>] = &[INFRASTRUCTURE];
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[(r"-firewall-[0-9a-f]{5}", "-firewall-<suffix>")];
+    const ACTORS: &[Actor] = &[Actor::Restored, Actor::Copied];
+    const LOST_IN_RESTORE: &[&str] = &[".status.lastOperation.type"];
 
     fn scenario() -> Scenario {
         if IS_MANAGED { Scenario::default() } else { in_external_mode() }

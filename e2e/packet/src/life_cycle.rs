@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, delete_all, delete_in_order};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Meddling, Stage, Tally, delete_all, delete_in_order};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 
@@ -28,6 +28,15 @@ impl LifeCycle for PacketCycle {
     const RECONCILED: &[Kind<'static>] = &[PACKET_CLUSTER, PACKET_MACHINE];
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[];
+    const ACTORS: &[Actor] = &[
+        Actor::Restored,
+        Actor::Moved,
+        Actor::Copied,
+        Actor::NamespaceDeleted,
+        Actor::Machines(Meddling::Stopped),
+        Actor::Machines(Meddling::Removed),
+    ];
+    const MACHINE_WRITES: Option<[&str; 2]> = Some(["CreateDevice", "DeleteDevice"]);
 
     fn scenario() -> Scenario {
         Scenario::default().flag("--create-settle-time", "1s")
@@ -80,6 +89,17 @@ impl LifeCycle for PacketCycle {
 
     async fn rotate_credentials(&self, packet: &Packet) -> Result<()> {
         packet.write_key_file(&packet.metal.rotate_api_key())
+    }
+
+    async fn meddle(&self, packet: &Packet, meddling: Meddling) -> Result<()> {
+        for device in packet.devices().iter().filter(|device| !self.theirs.contains(&device.id)) {
+            match meddling {
+                Meddling::Stopped => packet.metal.set_device_state(&device.id, "inactive")?,
+                Meddling::Removed => packet.metal.remove_device(&device.id)?,
+                other => bail!("a device cannot be {other:?}"),
+            }
+        }
+        Ok(())
     }
 
     async fn cloud_state(&self, packet: &Packet) -> Result<Vec<String>> {

@@ -1,10 +1,14 @@
 //! The sweep's life cycle. A cluster gets a MachineDeployment with a cluster module and one VM. A second VM
 //! replaces the first, and then everything is deleted.
 
+use std::cell::{Cell, RefCell};
+
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, Cluster, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{LifeCycle, Mask, Stage, Tally, delete_all, delete_in_order, until_none};
+use keelson_harness::sweep::{
+    Actor, LifeCycle, Mask, Meddling, Stage, Tally, delete_all, delete_in_order, until_none,
+};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 
@@ -17,6 +21,10 @@ const WORKERS: &str = "workers";
 pub struct VsphereCycle {
     their_vm: Ref,
     their_module: String,
+    /// The replicas that a backup tool has made of our VMs.
+    replicas: RefCell<Vec<Ref>>,
+    /// How many VMs were destroyed by hand before any object named them. Cloning these again is no duplicate.
+    removed_unseen: Cell<usize>,
 }
 
 impl LifeCycle for VsphereCycle {
@@ -30,6 +38,18 @@ impl LifeCycle for VsphereCycle {
         (r"\b(vm|task)-\d+", "$1-<ID>"),
         (r"00:50:56(:[0-9a-f]{2}){3}", "<MAC address>"),
     ];
+    const ACTORS: &[Actor] = &[
+        Actor::Restored,
+        Actor::Moved,
+        Actor::Copied,
+        Actor::NamespaceDeleted,
+        Actor::Machines(Meddling::Renamed),
+        Actor::Machines(Meddling::Relocated),
+        Actor::Machines(Meddling::Replicated),
+        Actor::Machines(Meddling::Stopped),
+        Actor::Machines(Meddling::Removed),
+    ];
+    const MACHINE_WRITES: Option<[&str; 2]> = Some(["CloneVm", "Destroy"]);
 
     fn scenario() -> Scenario {
         // Otherwise vCenter would refuse a second clone, and hide the controller's mistake.
@@ -45,7 +65,8 @@ impl LifeCycle for VsphereCycle {
         let their_vm = vcenter.add_vm(&VmSeed::named("older")).await?.id;
         vcenter.power_on(&their_vm).await?;
         vcenter.connect(proxy);
-        Ok(Self { their_vm, their_module: vcenter.add_module(&vcenter.find(COMPUTE_CLUSTER).await?).await? })
+        let their_module = vcenter.add_module(&vcenter.find(COMPUTE_CLUSTER).await?).await?;
+        Ok(Self { their_vm, their_module, replicas: RefCell::default(), removed_unseen: Cell::new(0) })
     }
 
     async fn begin(&self, vsphere: &Vsphere, stage: Stage) -> Result<()> {
@@ -102,10 +123,36 @@ impl LifeCycle for VsphereCycle {
             .map(drop)
     }
 
+    async fn meddle(&self, vsphere: &Vsphere, meddling: Meddling) -> Result<()> {
+        let vcenter = &vsphere.vcenter;
+        for vm in vcenter.vms().await?.iter().filter(|vm| vm.id != self.their_vm) {
+            match meddling {
+                Meddling::Renamed => vcenter.rename(&vm.id, &format!("{}-renamed", vm.name)).await?,
+                Meddling::Relocated => {
+                    let folder = vcenter.add_folder(&format!("/DC0/vm/moved-{}", vm.name)).await?;
+                    vcenter.move_into(&folder, &vm.id).await?;
+                }
+                Meddling::Replicated => {
+                    let replica = vcenter.replicate(vm).await?;
+                    self.replicas.borrow_mut().push(replica.id);
+                }
+                Meddling::Stopped => vcenter.stop(vm).await?,
+                Meddling::Removed => {
+                    let objects = vsphere.api.list(VSPHERE_VM).await?;
+                    if !objects.iter().any(|object| object.text("/spec/biosUUID") == vm.bios_uuid) {
+                        self.removed_unseen.update(|count| count + 1);
+                    }
+                    vcenter.remove(vm).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn cloud_state(&self, vsphere: &Vsphere) -> Result<Vec<String>> {
         let (vms, machines) = (vsphere.vcenter.vms().await?, vsphere.api.list(VSPHERE_MACHINE).await?);
         let mut facts = Vec::new();
-        for vm in vms.iter().filter(|vm| vm.id != self.their_vm) {
+        for vm in vms.iter().filter(|vm| vm.id != self.their_vm && !self.replicas.borrow().contains(&vm.id)) {
             let owner =
                 machines.iter().find(|machine| machine.text("/spec/providerID").ends_with(&vm.bios_uuid));
             let (owner, settings) = (owner.map(Object::name), vm.extra_config.keys());
@@ -132,7 +179,11 @@ impl LifeCycle for VsphereCycle {
     }
 
     async fn tally(&self, vsphere: &Vsphere) -> Result<Tally> {
-        Ok(vec![("VMs", vsphere.vcenter.vms_cloned())])
+        let vms = vsphere.vcenter.vms().await?;
+        let is_untouched = |replica: &Ref| vms.iter().any(|vm| vm.id == *replica && !vm.is_on());
+        let touched = self.replicas.borrow().iter().filter(|replica| !is_untouched(replica)).count();
+        let cloned = vsphere.vcenter.vms_cloned() - self.removed_unseen.get();
+        Ok(vec![("VMs", cloned), ("replicas started or destroyed", touched)])
     }
 
     async fn bystanders(&self, vsphere: &Vsphere) -> Result<String> {

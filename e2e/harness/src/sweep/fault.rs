@@ -2,7 +2,8 @@
 
 use std::fmt::{self, Display};
 
-use super::life_cycle::Stage;
+use super::actors::Actor;
+use super::life_cycle::{LifeCycle, Stage};
 use crate::fault_proxy::{Disruption, Side, Write};
 use crate::read_faults::ReadPoint;
 
@@ -25,6 +26,7 @@ pub enum Fault {
     LeaderCutOff,
     CloudUnreachable,
     CredentialsRotated,
+    By(Actor),
 }
 
 /// A fault of the API server, injected after everything has been created.
@@ -65,18 +67,26 @@ const AT_DECISIVE_WRITES: [Fault; 5] = [
 
 impl Case {
     /// Every case for a life cycle with these writes and reads.
-    pub fn all(writes: &[(Stage, Write)], reads: &[ReadPoint]) -> Vec<Self> {
+    pub fn all<C: LifeCycle>(writes: &[(Stage, Write)], reads: &[ReadPoint]) -> Vec<Self> {
         let mut cases: Vec<_> = reads.iter().cloned().map(Self::AtRead).collect();
-        for (stage, write) in writes {
+        let position_of = |what: &str| writes.iter().position(|(_, write)| write.what == what);
+        let last_position_of = |what: &str| writes.iter().rposition(|(_, write)| write.what == what);
+        let with_machine = C::MACHINE_WRITES
+            .and_then(|[create, destroy]| Some(position_of(create)?..last_position_of(destroy)?));
+        for (index, (stage, write)) in writes.iter().enumerate() {
             let faults = AT_EVERY_WRITE
                 .into_iter()
-                .chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive(write)));
+                .chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive(write)))
+                .chain(C::ACTORS.iter().copied().map(Fault::By));
             // Skip pointless cases. The controller never reads events, and a deletion cannot be started
             // twice.
             let is_event = write.what == "create:events";
             let is_repeat = |fault: &Fault| match fault {
                 Fault::KilledThenDeleted => is_event || *stage == Stage::Delete,
-                Fault::StaleAndReplyLost => is_event,
+                Fault::By(Actor::Machines(_)) => {
+                    is_event || !with_machine.as_ref().is_some_and(|it| it.contains(&index))
+                }
+                Fault::StaleAndReplyLost | Fault::By(_) => is_event,
                 _ => false,
             };
             cases
@@ -103,7 +113,8 @@ impl Fault {
             | Self::KilledThenDeleted
             | Self::LeaderKilled
             | Self::LeaderFrozen
-            | Self::LeaderCutOff => Disruption::DelayReply,
+            | Self::LeaderCutOff
+            | Self::By(_) => Disruption::DelayReply,
         }
     }
 
@@ -122,6 +133,8 @@ impl Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::At(write, Fault::Refused(status)) => write!(f, "{write},Refused{status}."),
+            Self::At(write, Fault::By(Actor::Machines(how))) => write!(f, "{write},Machines{how:?}."),
+            Self::At(write, Fault::By(actor)) => write!(f, "{write},{actor:?}."),
             Self::At(write, fault) => write!(f, "{write},{fault:?}."),
             Self::AtRead(point) => write!(f, "{point}."),
             Self::AtRest(fault) => write!(f, "{fault:?}."),

@@ -1,8 +1,8 @@
 //! The life cycle that each provider supplies to the sweep, and how the oracle reads its simulator.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
-use super::Mask;
+use super::{Actor, Mask, Meddling};
 use crate::fault_proxy::FaultProxy;
 use crate::{Api, Fixture, Kind, Scenario, eventually};
 
@@ -39,6 +39,12 @@ pub trait LifeCycle: Sized {
     const OTHERS: &[Kind<'static>];
     /// The values that the controller or the simulator generates, apart from UUIDs and times.
     const GENERATED: &[Mask];
+    /// What others do during the life cycle.
+    const ACTORS: &[Actor];
+    /// Parts of the facts that show how an object was first reconciled, which a restored object cannot know.
+    const LOST_IN_RESTORE: &[&str] = &[];
+    /// The writes that create and destroy a machine. [`Actor::Machines`] acts only between them.
+    const MACHINE_WRITES: Option<[&str; 2]> = None;
 
     /// The set-up of each run.
     fn scenario() -> Scenario<Self::Fixture>;
@@ -56,6 +62,11 @@ pub trait LifeCycle: Sized {
 
     /// Revokes the credentials in use, and puts new ones where the controller looks for them.
     async fn rotate_credentials(&self, fixture: &Self::Fixture) -> Result<()>;
+
+    /// Changes each machine in the cloud by hand.
+    async fn meddle(&self, _: &Self::Fixture, meddling: Meddling) -> Result<()> {
+        bail!("{} cannot have its machines {meddling:?}", Self::NAME)
+    }
 
     /// Facts about every cloud resource except the bystanders. Once masked, they must be identical between runs.
     async fn cloud_state(&self, fixture: &Self::Fixture) -> Result<Vec<String>>;

@@ -1,5 +1,6 @@
 //! Runs a provider's life cycles again and again, with each fault at each read and write. See `docs/reliability.md`.
 
+mod actors;
 mod check;
 mod facts;
 mod fault;
@@ -14,6 +15,7 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, ensure};
 
+pub use self::actors::{Actor, Meddling};
 pub use self::check::ensure_passes;
 pub use self::facts::{Mask, facts_of};
 pub use self::life_cycle::{LifeCycle, Stage, Tally, delete_all, delete_in_order, until_none};

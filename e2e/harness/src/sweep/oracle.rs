@@ -44,9 +44,13 @@ impl<C: LifeCycle> Oracle<'_, C> {
     }
 
     /// Waits until the state matches that of the undisturbed run. A leak or a stuck finalizer shows as an
-    /// extra fact.
-    pub async fn until_matches(&self, expected: &Snapshot) -> Result<()> {
-        let differences = async || Ok(difference(&self.facts().await?, &expected.facts));
+    /// extra fact. Facts that contain one of the `ignored` texts are not compared.
+    pub async fn until_matches(&self, expected: &Snapshot, ignored: &[&str]) -> Result<()> {
+        let differences = async || {
+            let mut lines = difference(&self.facts().await?, &expected.facts);
+            lines.retain(|line| !ignored.iter().any(|part| line.contains(part)));
+            Ok(lines)
+        };
         eventually("the state is that of the undisturbed run", differences, Vec::is_empty).await.map(drop)
     }
 
@@ -110,10 +114,7 @@ impl<C: LifeCycle> Oracle<'_, C> {
 /// The tallies count every resource that ever existed, so even a short-lived duplicate is caught.
 fn ensure_no_duplicate(found: &Tally, expected: &Tally) -> Result<()> {
     for ((what, found), (_, expected)) in found.iter().zip(expected) {
-        ensure!(
-            found <= expected,
-            "there was a duplicate: {found} {what}, where the undisturbed run had {expected}"
-        );
+        ensure!(found <= expected, "there were {found} {what}, where the undisturbed run had {expected}");
     }
     Ok(())
 }

@@ -30,7 +30,13 @@ impl<'a> Replicas<'a> {
         let start = async |replica: &Controller| {
             let link = ApiProxy::interpose_for(scene, replica).await?;
             link.connect(proxy);
-            replica.start().await.map(|()| link)
+            let mut started = replica.start().await;
+            // A process may exit if a read fails before it has started its controllers. The kubelet restarts it.
+            if started.is_err() && proxy.reads().was_triggered() && !replica.is_running()? {
+                ensure!(replica.exit_code().await? == 1, "the controller has crashed");
+                started = replica.start().await;
+            }
+            started.map(|()| link)
         };
         let (link, mut standby) = (start(first).await?, None);
         if with_standby {

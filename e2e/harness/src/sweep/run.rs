@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use tokio::time::sleep;
 
+use super::actors::{self, Actor};
 use super::fault::{ApiServerFault, Case, Fault};
 use super::life_cycle::{LifeCycle, Stage};
 use super::oracle::{Oracle, Snapshot};
 use super::replicas::Replicas;
 use crate::fault_proxy::{FaultProxy, Side, Write};
 use crate::read_faults::ReadPoint;
-use crate::{Presence, eventually};
+use crate::{Kind, Presence, eventually};
 
 /// How long watches stay frozen. This spans several resyncs.
 const STALE_TIME: Duration = Duration::from_millis(1500);
@@ -61,6 +62,8 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
     let (mut scenario, mut was_triggered) = (C::scenario().stopped(), false);
     match case {
         Case::At(_, fault) if fault.needs_resyncs() => scenario = scenario.flag("--sync-period", RESYNC),
+        // Nothing may be created in a namespace that is being deleted, not even an event.
+        Case::At(_, Fault::By(Actor::NamespaceDeleted)) => scenario = scenario.allow_forbidden(),
         Case::At(..) | Case::AtRead(_) => {}
         Case::AtRest(ApiServerFault::EtcdCompacted) => {
             scenario = scenario.api_server_flags(&EXPIRING_WATCHES);
@@ -85,6 +88,10 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
             oracle: Oracle { fixture, cycle, proxy },
             pending: Cell::new(fault),
             latest_built: Cell::new(Stage::Create),
+            ignored_facts: match fault {
+                Some(Fault::By(Actor::Restored | Actor::Moved)) => C::LOST_IN_RESTORE,
+                _ => &[],
+            },
             baseline,
         };
         match case {
@@ -110,6 +117,7 @@ struct Run<'a, C: LifeCycle> {
     /// The fault, until it has been triggered.
     pending: Cell<Option<Fault>>,
     latest_built: Cell<Stage>,
+    ignored_facts: &'static [&'static str],
 }
 
 impl<C: LifeCycle> Run<'_, C> {
@@ -200,6 +208,7 @@ impl<C: LifeCycle> Run<'_, C> {
                 .await?;
                 proxy.set_cloud_unreachable(false);
             }
+            Fault::By(actor) => stage = Box::pin(self.let_act(actor, stage)).await?,
             Fault::CredentialsRotated => cycle.rotate_credentials(fixture).await.map(|()| proxy.release())?,
         }
         self.finish(stage, true).await?;
@@ -212,6 +221,39 @@ impl<C: LifeCycle> Run<'_, C> {
             ensure!(writes.is_empty(), "the old leader wrote after it was thawed: {writes:?}");
         }
         Ok(stage)
+    }
+
+    /// Lets someone else act while the reply to a write is held. Returns the stage that must then be finished.
+    async fn let_act(&self, actor: Actor, stage: Stage) -> Result<Stage> {
+        let Oracle { fixture, cycle, proxy } = self.oracle;
+        match actor {
+            Actor::Restored | Actor::Moved => {
+                self.replicas.first.kill().await?;
+                proxy.release();
+                let ownerless = actors::recreate::<C>(&fixture.api, actor == Actor::Moved).await?;
+                self.replicas.first.start().await?;
+                ownerless.adopt(fixture).await.map(|()| stage)
+            }
+            Actor::Copied => {
+                let copies = actors::copy::<C>(&fixture.api).await?;
+                proxy.release();
+                actors::delete_copies(fixture, &copies).await.map(|()| stage)
+            }
+            Actor::NamespaceDeleted => {
+                let namespace =
+                    fixture.api.cluster_scope().object(Kind::new("v1", "Namespace"), &fixture.namespace);
+                namespace.delete().await?;
+                proxy.release();
+                namespace.until_gone().await.map(|()| Stage::Delete)
+            }
+            // The machines stay as they were changed, so only the deletion can end as the undisturbed run does.
+            Actor::Machines(meddling) => {
+                cycle.meddle(fixture, meddling).await?;
+                proxy.release();
+                actors::until_all_reconciled::<C>(fixture).await?;
+                self.begin(Stage::Delete).await.map(|()| Stage::Delete)
+            }
+        }
     }
 
     async fn through_api_server_fault(&self, fault: ApiServerFault) -> Result<()> {
@@ -260,10 +302,10 @@ impl<C: LifeCycle> Run<'_, C> {
         let most = &self.baseline.snapshots[self.latest_built.get() as usize];
         let wait = async {
             oracle.cycle.finish(oracle.fixture, stage).await?;
-            oracle.until_matches(expected).await?;
+            oracle.until_matches(expected, self.ignored_facts).await?;
             if until_quiet {
                 oracle.until_quiet().await?;
-                oracle.until_matches(expected).await?;
+                oracle.until_matches(expected, self.ignored_facts).await?;
             }
             Ok(())
         };

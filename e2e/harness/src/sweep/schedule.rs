@@ -19,7 +19,7 @@ const CASES_PER_LOG_LINE: usize = 50;
 
 pub async fn sweep<C: LifeCycle>(arguments: &Arguments, progress: &mut Progress) -> Result<()> {
     let baseline = run::undisturbed::<C>().await.with_context(|| format!("{}, undisturbed", C::NAME))?;
-    let cases = choose(C::NAME, &baseline, arguments);
+    let cases = choose::<C>(&baseline, arguments);
     let (total, passed_before, failed_before) = (cases.len(), progress.passed, progress.failed.len());
     let (resumed, due): (Vec<_>, Vec<_>) = cases.into_iter().partition(|(name, _)| progress.has_passed(name));
     progress.passed += resumed.len();
@@ -54,10 +54,10 @@ pub async fn sweep<C: LifeCycle>(arguments: &Arguments, progress: &mut Progress)
 
 /// The cases to run with their names, those most likely to fail first. A sample depends only on the names and
 /// the seed.
-fn choose(cycle: &str, baseline: &Baseline, arguments: &Arguments) -> Vec<(String, Case)> {
-    let named = Case::all(&baseline.writes, &baseline.reads)
+fn choose<C: LifeCycle>(baseline: &Baseline, arguments: &Arguments) -> Vec<(String, Case)> {
+    let named = Case::all::<C>(&baseline.writes, &baseline.reads)
         .into_iter()
-        .map(|case| (format!("{cycle},{case}"), case));
+        .map(|case| (format!("{},{case}", C::NAME), case));
     let mut cases: Vec<_> =
         named.filter(|(name, _)| arguments.case.as_ref().is_none_or(|part| name.contains(part))).collect();
     let hasher = BuildHasherDefault::<DefaultHasher>::default();

@@ -19,3 +19,8 @@ fn a_sample_of_the_sweep_passes() -> Result<()> {
 fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
     bench::ensure_works_then_idles(BINARY)
 }
+
+#[test]
+fn a_restored_name_lease_is_deleted_with_its_pool() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--case=leases,remote:create:machinesets,1,Restored", &["hive-gcp-leases"])
+}

@@ -30,3 +30,13 @@ fn the_sweep_does_not_count_a_resource_of_an_unfinished_stage_as_a_duplicate() -
 fn the_benchmark_refuses_a_peer_that_it_cannot_run_before_any_work() -> Result<()> {
     bench::ensure_peer_refused(BINARY, "takes no --peer")
 }
+
+#[test]
+fn copies_that_keep_their_owners_get_no_device_and_can_be_deleted() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--case=CreateDevice,1,Copied", &["packet"])
+}
+
+#[test]
+fn a_copy_of_a_cluster_that_has_no_address_yet_reserves_none() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--case=RequestBgpConfig,1,Copied", &["packet"])
+}

@@ -24,3 +24,8 @@ fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
 fn the_benchmark_refuses_a_peer_that_it_cannot_run_before_any_work() -> Result<()> {
     bench::ensure_peer_refused(BINARY, "find the peer")
 }
+
+#[test]
+fn a_copy_of_a_vspherevm_that_has_no_vm_yet_clones_none() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--case=create:vspherevms,2,Copied", &["vsphere"])
+}

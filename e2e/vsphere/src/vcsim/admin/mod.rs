@@ -1,5 +1,6 @@
 //! An administrator's client. It goes to vcsim directly, so it is neither recorded nor hit by faults.
 
+mod by_hand;
 mod grouping;
 mod vms;
 

@@ -91,7 +91,7 @@ async fn an_omitted_name_means_the_only_object_and_a_missing_object_is_awaited()
         let (vcenter, cluster) = (&vsphere.vcenter, vsphere.ready_cluster("alpha").await?);
         // That leaves one root pool in the datacenter's host folder.
         let (spare, host) = (vcenter.add_folder("/DC0/host/spare").await?, vcenter.find("/DC0/host/DC0_H0").await?);
-        vcenter.run_task(&Xml::call("MoveIntoFolder_Task", &spare).link("list", &host)).await?;
+        vcenter.move_into(&spare, &host).await?;
         let spec = json!({"template": "late", "datacenter": null, "folder": null, "datastore": null, "resourcePool": null});
         let machine = worker(vsphere, &cluster, "worker", spec).await?;
         until_not_ready(&machine.infra, "found no template \"late\"").await?;

@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use super::{
     DENIED, FOR_EVER, INTENT, PROVISIONED, annotated, another_pass, clones, cloning, deny_reads,
-    exposing_duplicates, remove_by_hand, rename, running, until_error, until_ready, until_shown, vm_names,
+    exposing_duplicates, running, until_error, until_ready, until_shown, vm_names,
 };
 
 /// A machine whose clone is running, and whose VSphereVM has recorded the task.
@@ -193,8 +193,8 @@ async fn a_deletion_waits_for_nothing_if_no_clone_was_requested_or_the_vm_is_rea
             let ((gone, vm), (kept, _)) =
                 (running(vsphere, &cluster, "gone").await?, running(vsphere, &cluster, "kept").await?);
             vsphere.controller.kill().await?;
-            remove_by_hand(vsphere, &vm).await?;
-            rename(vsphere, &vsphere.vcenter.find("/DC0").await?, "renamed").await?;
+            vsphere.vcenter.remove(&vm).await?;
+            vsphere.vcenter.rename(&vsphere.vcenter.find("/DC0").await?, "renamed").await?;
             vsphere.controller.start().await?;
 
             for machine in [&misspelt, &gone, &kept] {

@@ -7,8 +7,8 @@ use keelson_harness::capi::{Cluster, Machine};
 use serde_json::{Value, json};
 
 use super::{
-    RECORD, annotated, another_pass, changes_to, clones, exposing_duplicates, replicate, running,
-    until_ready, until_shown, vm_names,
+    RECORD, annotated, another_pass, changes_to, clones, exposing_duplicates, running, until_ready,
+    until_shown, vm_names,
 };
 
 async fn copy(vsphere: &Vsphere, cluster: &Cluster, name: &str, fields: Value) -> Result<Machine> {
@@ -111,7 +111,7 @@ async fn a_replica_is_left_alone_when_the_original_is_deleted_with_its_vspherevm
         .run(async |vsphere| {
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, vm) = running(vsphere, &cluster, "worker").await?;
-            let (object, replica) = (vsphere.vsphere_vm(&machine), replicate(vsphere, &vm).await?);
+            let (object, replica) = (vsphere.vsphere_vm(&machine), vsphere.vcenter.replicate(&vm).await?);
 
             object.delete().await?;
 

@@ -11,7 +11,7 @@ use keelson_harness::capi::Machine;
 use keelson_harness::witness::until_passes;
 use tokio::time::sleep;
 
-use super::{INTENT, clones, cloning, exposing_duplicates, rename, running, until_ready, vm_names};
+use super::{INTENT, clones, cloning, exposing_duplicates, running, until_ready, vm_names};
 
 const SETTLE_TIME: Duration = Duration::from_millis(500);
 
@@ -114,7 +114,10 @@ async fn an_unrecorded_clone_is_awaited_even_if_its_template_has_been_renamed() 
         .run(async |vsphere| {
             let (machines, tasks) = mid_clone(vsphere).await?;
             vsphere.controller.kill().await?;
-            rename(vsphere, &vsphere.vcenter.find(&format!("{FOLDER}/{TEMPLATE}")).await?, "retired").await?;
+            vsphere
+                .vcenter
+                .rename(&vsphere.vcenter.find(&format!("{FOLDER}/{TEMPLATE}")).await?, "retired")
+                .await?;
             vsphere.vsphere_vm(&machines[1]).delete().await?;
             machines[1].infra.delete().await?;
 

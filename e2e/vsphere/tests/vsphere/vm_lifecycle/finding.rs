@@ -4,8 +4,8 @@ use anyhow::Result;
 use keelson_e2e_vsphere::vcsim::{Calls, Method, Outcome, VmSeed, Xml};
 
 use super::{
-    PROVISIONED, another_pass, changes_to, clones, cloning, exposing_duplicates, reconfigure, remove_by_hand,
-    rename, running, until_error, until_ready, until_shown, vm_names,
+    PROVISIONED, another_pass, changes_to, clones, cloning, exposing_duplicates, running, until_error,
+    until_ready, until_shown, vm_names,
 };
 
 #[tokio::test]
@@ -33,8 +33,8 @@ async fn a_foreign_vm_of_the_same_name_is_reported_and_never_touched() -> Result
 
             let foreign = vsphere.vm_of(&machines[1]).await?;
             // vcsim would give a clone in the same directory the same BIOS UUID.
-            reconfigure(vsphere, &foreign, "uuid", "42000000-0000-4000-8000-000000000001").await?;
-            rename(vsphere, &foreign.id, "renamed").await?;
+            vsphere.vcenter.reconfigure(&foreign, "uuid", "42000000-0000-4000-8000-000000000001").await?;
+            vsphere.vcenter.rename(&foreign.id, "renamed").await?;
             assert_ne!(until_ready(vsphere, &machines[1]).await?.id, foreign.id);
             machines[1].delete().await?;
             assert_eq!(vm_names(vsphere).await?, ["bare", "renamed"]);
@@ -57,13 +57,10 @@ async fn a_clone_that_lacks_its_instance_uuid_is_known_by_its_task_or_by_its_mar
                 vsphere.controller.kill().await?;
                 clone.release().await?;
                 let vm = vsphere.vm_of(&machine).await?;
-                reconfigure(
-                    vsphere,
-                    &vm,
-                    "instanceUuid",
-                    &format!("50000000-0000-4000-8000-00000000000{number}"),
-                )
-                .await?;
+                vsphere
+                    .vcenter
+                    .reconfigure(&vm, "instanceUuid", &format!("50000000-0000-4000-8000-00000000000{number}"))
+                    .await?;
                 vsphere.vcenter.set_extra_config(&vm.id, "guestinfo.userdata", "Y2xlYXJlZA==").await?;
                 match proof {
                     "task" => vsphere.vcenter.set_extra_config(&vm.id, "keelson.cloneID", "lost").await?,
@@ -136,13 +133,13 @@ async fn a_renamed_vm_stays_ours_and_a_replica_with_its_bios_uuid_does_not_becom
             let cluster = vsphere.ready_cluster("alpha").await?;
             let (machine, vm) = running(vsphere, &cluster, "worker").await?;
             let object = vsphere.vsphere_vm(&machine);
-            rename(vsphere, &vm.id, "pet").await?;
+            vsphere.vcenter.rename(&vm.id, "pet").await?;
             let replica = vsphere.vcenter.add_vm(&VmSeed::named("worker_replica")).await?;
-            reconfigure(vsphere, &replica, "uuid", &vm.bios_uuid).await?;
+            vsphere.vcenter.reconfigure(&replica, "uuid", &vm.bios_uuid).await?;
             assert!(another_pass(vsphere, &object).await?.is("Ready"));
 
             vsphere.controller.kill().await?;
-            remove_by_hand(vsphere, &vm).await?;
+            vsphere.vcenter.remove(&vm).await?;
             vsphere.controller.start().await?;
             until_error(&object, "it is a copy").await?;
             machine.delete().await?;

@@ -5,7 +5,7 @@ use keelson_e2e_vsphere::Scenario;
 use keelson_harness::witness::stop;
 use serde_json::json;
 
-use super::{RECORD, clones, cloning, rename, running, until_ready, vm_names};
+use super::{RECORD, clones, cloning, running, until_ready, vm_names};
 
 #[tokio::test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
@@ -17,7 +17,7 @@ async fn its_machines_get_their_records_with_no_change_in_vcenter() -> Result<()
             let cluster = vsphere.ready_cluster("alpha").await?;
             let ((plain, _), (renamed, vm)) =
                 (running(vsphere, &cluster, "plain").await?, running(vsphere, &cluster, "renamed").await?);
-            rename(vsphere, &vm.id, "pet").await?;
+            vsphere.vcenter.rename(&vm.id, "pet").await?;
             let clone = vsphere.vcenter.hold_tasks(cloning("unfinished"));
             let unfinished = vsphere.machine(&cluster, "unfinished").create().await?;
             clone.wait_for_tasks(1).await?;

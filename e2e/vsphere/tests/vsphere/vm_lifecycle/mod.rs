@@ -17,7 +17,7 @@ mod troubles;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use keelson_e2e_vsphere::vcsim::{Call, Calls, Injected, Method, Outcome, Ref, Settings, Vm, VmSeed, Xml};
+use keelson_e2e_vsphere::vcsim::{Call, Calls, Injected, Method, Outcome, Ref, Settings, Vm};
 use keelson_e2e_vsphere::{Scenario, Vsphere};
 use keelson_harness::capi::{Cluster, Machine};
 use keelson_harness::witness::until_passes;
@@ -94,36 +94,6 @@ fn changes_to(vsphere: &Vsphere, vm: &Vm) -> Vec<Method> {
 
 async fn vm_names(vsphere: &Vsphere) -> Result<Vec<String>> {
     Ok(vsphere.vcenter.vms().await?.into_iter().map(|vm| vm.name).collect())
-}
-
-async fn rename(vsphere: &Vsphere, entity: &Ref, name: &str) -> Result<()> {
-    vsphere.vcenter.run_task(&Xml::call("Rename_Task", entity).leaf("newName", name)).await.map(drop)
-}
-
-/// Sets a field of a VM's configuration, such as `uuid`.
-async fn reconfigure(vsphere: &Vsphere, vm: &Vm, field: &str, value: &str) -> Result<()> {
-    let call = Xml::call("ReconfigVM_Task", &vm.id).with(Xml::new("spec").leaf(field, value));
-    vsphere.vcenter.run_task(&call).await.map(drop)
-}
-
-/// A VM in a folder of its own, with the original's name, BIOS UUID and settings.
-async fn replicate(vsphere: &Vsphere, original: &Vm) -> Result<Vm> {
-    let folder = format!("/DC0/vm/replicas-of-{}", original.name);
-    vsphere.vcenter.add_folder(&folder).await?;
-    let seed = VmSeed {
-        folder,
-        nics: 1,
-        extra_config: original.extra_config.clone(),
-        ..VmSeed::named(&original.name)
-    };
-    let replica = vsphere.vcenter.add_vm(&seed).await?;
-    reconfigure(vsphere, &replica, "uuid", &original.bios_uuid).await.map(|()| replica)
-}
-
-/// Destroys a VM that is on, as an administrator.
-async fn remove_by_hand(vsphere: &Vsphere, vm: &Vm) -> Result<()> {
-    vsphere.vcenter.power_off(&vm.id).await?;
-    vsphere.vcenter.destroy(&vm.id).await
 }
 
 /// Refuses every read of a VM or a task.

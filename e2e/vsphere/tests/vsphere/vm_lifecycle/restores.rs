@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     DENIED, PROVISIONED, RECORD, SETTLE_TIME, annotated, another_pass, changes_to, clones, deny_reads,
-    exposing_duplicates, remove_by_hand, replicate, running, until_ready, until_shown, vm_names,
+    exposing_duplicates, running, until_ready, until_shown, vm_names,
 };
 
 async fn back_up(vsphere: &Vsphere, machine: &Machine) -> Result<Backup> {
@@ -43,7 +43,8 @@ async fn a_restored_machine_takes_its_vm_back_untouched_and_not_its_replica() ->
             let cluster = vsphere.ready_cluster("alpha").await?;
             for name in ["recorded", "of-go"] {
                 let (machine, vm) = running(vsphere, &cluster, name).await?;
-                let (replica, before) = (replicate(vsphere, &vm).await?, vsphere.vcenter.changes().len());
+                let (replica, before) =
+                    (vsphere.vcenter.replicate(&vm).await?, vsphere.vcenter.changes().len());
                 match name {
                     "of-go" => remove_records(vsphere, &machine).await?,
                     _ => vsphere.controller.kill().await?,
@@ -60,7 +61,7 @@ async fn a_restored_machine_takes_its_vm_back_untouched_and_not_its_replica() ->
                 }
 
                 vsphere.controller.kill().await?;
-                remove_by_hand(vsphere, &vm).await?;
+                vsphere.vcenter.remove(&vm).await?;
                 restore(vsphere, &machine, &backup).await?;
                 machine.infra.until_reason(PROVISIONED, "NotFoundByBIOSUUID").await?;
                 until_shown(vsphere, &machine, "a copy").await?;
@@ -188,7 +189,7 @@ async fn with_no_record_a_vm_is_gone_only_after_two_searches_of_a_folder_that_ca
                 vsphere.machine(&cluster, "worker").spec(json!({"folder": "nodes"})).create().await?;
             let vm = until_ready(vsphere, &machine).await?;
             remove_records(vsphere, &machine).await?;
-            remove_by_hand(vsphere, &vm).await?;
+            vsphere.vcenter.remove(&vm).await?;
             vsphere.vcenter.hide(&folder);
             restore(vsphere, &machine, &back_up(vsphere, &machine).await?).await?;
 
