@@ -33,7 +33,9 @@ impl PlaneReconciler {
         if is_unrecorded && machines.own.len() < plane.spec.replicas.try_into().unwrap_or_default() {
             awaited.push("its Machines".into());
         }
-        if let Some(node) = unknown_node.filter(|_| !awaited.is_empty() && !self.is_restore_recent(pass)) {
+        // The clock is read once. If the time ran out between the two checks, both would let the plane go on.
+        let is_recent = self.is_restore_recent(pass);
+        if let Some(node) = unknown_node.filter(|_| !awaited.is_empty() && !is_recent) {
             return Ok(Some(format!(
                 "the plane was restored without {}, and the control-plane Node {node} has no Machine; restore \
                  the Machine, or remove that server and its Node",
@@ -45,7 +47,7 @@ impl PlaneReconciler {
                 awaited.push(format!("Secret {name}"));
             }
         }
-        if !awaited.is_empty() && self.is_restore_recent(pass) {
+        if !awaited.is_empty() && is_recent {
             return Ok(Some(format!(
                 "the plane was restored or moved, and waits up to --restore-settle-time for {}",
                 awaited.join(", ")

@@ -1,13 +1,16 @@
 //! Restores as Velero performs them: one object at a time, without status, UIDs or owner references.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use keelson_e2e_crit::{
     CRIT_CONFIG, CRIT_CONTROL_PLANE, Crit, NODE, Plane, RACK_CLUSTER, RACK_MACHINE, RACK_MACHINE_TEMPLATE,
     Scenario, scenario,
 };
+use keelson_harness::api_fault::calls;
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::witness::{stop, until_passes};
-use keelson_harness::{Kind, Object, eventually};
+use keelson_harness::{ApiProxy, Kind, Object, eventually};
 use serde_json::json;
 
 use super::{
@@ -200,7 +203,8 @@ async fn a_cluster_deleted_right_after_a_restore_removes_its_machines_even_one_t
 
 #[tokio::test]
 async fn a_machine_that_never_comes_back_is_replaced_only_once_its_node_has_gone() -> Result<()> {
-    (Scenario::default().flag(RESTORE_SETTLE_TIME, "1s").stopped())
+    const SETTLE_TIME: Duration = Duration::from_secs(3);
+    (Scenario::default().flag(RESTORE_SETTLE_TIME, &format!("{SETTLE_TIME:?}")).stopped())
         .run(async |crit| {
             let plane = adopted_plane(crit, 1).await?;
             let (machine, before) = (plane.machines().await?.remove(0), creates_and_deletes(crit)?);
@@ -208,7 +212,12 @@ async fn a_machine_that_never_comes_back_is_replaced_only_once_its_node_has_gone
             lost.restore(&[Kind::SECRET]).await?;
             lost.restore(&PLANE).await?;
 
+            // The settle time ends in the middle of a pass, while that adopts the Secrets.
+            let proxy = ApiProxy::interpose(crit).await?;
+            let adoption = proxy.inject(calls("patch", "secrets").hold_reply());
             crit.controller.start().await?;
+            tokio::time::sleep(SETTLE_TIME).await;
+            adoption.clear();
 
             until_awaiting(crit, &plane, &format!("Node {} has no Machine", machine.name())).await?;
             assert_eq!(creates_and_deletes(crit)?, before);
