@@ -14,7 +14,7 @@ mod without_status;
 
 pub use fields::{ApiEndpoint, Initialization, MachineAddress, TemplateMetadata};
 pub use groups::{KubeadmControlPlane, MachineDeployment};
-pub use owners::{CoreKinds, MachineOwners, admit_for_cluster};
+pub use owners::{CoreKinds, INSTANCE_CLAIMED, MachineOwners, admit_for_cluster};
 pub use preview::ClusterApiRules;
 pub use templates::{Role, TemplateUse, TemplateUsers};
 pub use views::{

@@ -8,6 +8,9 @@ use kube::ResourceExt;
 
 use crate::{Cluster, Machine, contract};
 
+/// The reason of the failure for an infrastructure machine whose server belongs to another.
+pub const INSTANCE_CLAIMED: &str = "InstanceClaimed";
+
 /// The caches of the two kinds that every provider reads.
 #[derive(Clone)]
 pub struct CoreKinds {
@@ -56,14 +59,16 @@ impl MachineOwners {
         let pause = contract::note_pause(pass.status_mut().conditions_mut(), object.meta(), cluster, machine);
         if let Some(original) = self.original_of(&*object).filter(|_| pause.is_none() && !pass.is_deleting())
         {
-            let cause = format!("that Machine uses {} {original}; delete this copy", K::kind(&()));
-            return Err(Failure::new("provide a server for its owner", cause).permanent());
+            let cause = format!("{} {} has it; delete this copy", K::kind(&()), pass.key().sibling(original));
+            return Err(Failure::new("use the Machine that owns it", cause)
+                .with_reason(INSTANCE_CLAIMED)
+                .permanent());
         }
         Ok(pause.map(Admission::Held))
     }
 
     /// The name of the Machine's infrastructure machine, if `object` is another one of that kind.
-    pub fn original_of<K: Reconciled>(&self, object: &K) -> Option<&str> {
+    fn original_of<K: Reconciled>(&self, object: &K) -> Option<&str> {
         let in_use = self.machine.as_ref()?.spec.infrastructure_ref.name_of::<K>();
         in_use.filter(|name| *name != object.name_any())
     }

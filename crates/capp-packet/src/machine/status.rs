@@ -22,7 +22,7 @@ pub mod reason {
     pub const NOT_READY: &str = "InstanceNotReady";
     pub const STOPPED: &str = "InstanceStopped";
     pub const TERMINATED: &str = "InstanceTerminated";
-    pub const CLAIMED: &str = "InstanceClaimed";
+    pub const CLAIMED: &str = keelson_capi_types::INSTANCE_CLAIMED;
     pub const DELETING: &str = "Deleting";
 }
 

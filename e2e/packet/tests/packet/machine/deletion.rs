@@ -154,6 +154,8 @@ async fn an_old_machine_does_not_destroy_the_device_that_its_replacement_has_jus
             packet.metal.inject(creating("successor").after_work(Outcome::Cut));
             let same_owner =
                 json!({"metadata": {"ownerReferences": [old.core.get().await?.as_controller()]}});
+            // This stands for a new Machine of the same name.
+            old.core.patch(json!({"spec": {"infrastructureRef": {"name": "successor"}}})).await?;
             let successor = packet.machine(&cluster, "successor").infra(same_owner).create().await?;
             successor.infra.until_reason("Ready", "InstanceProvisionStarted").await?;
             another_pass(&successor).await?;
