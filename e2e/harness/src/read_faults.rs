@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::{self, Display};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
@@ -144,8 +145,10 @@ fn cut(body: &Bytes) -> crate::https::Body {
 
 /// A JSON list or a SOAP response without its content. Returns `None` if there is nothing to take out.
 fn emptied(body: &Bytes) -> Result<Option<Bytes>> {
+    static SOAP_RESULTS: LazyLock<Result<Regex, regex_lite::Error>> =
+        LazyLock::new(|| Regex::new(r"(?s)<returnval\b.*</returnval>"));
     let Ok(mut reply) = serde_json::from_slice::<Value>(body) else {
-        let (text, results) = (String::from_utf8_lossy(body), Regex::new(r"(?s)<returnval\b.*</returnval>")?);
+        let (text, results) = (String::from_utf8_lossy(body), SOAP_RESULTS.as_ref().map_err(Clone::clone)?);
         return Ok(results.is_match(&text).then(|| results.replace(&text, "").into_owned().into()));
     };
     let lists: Vec<_> = match &mut reply {

@@ -7,13 +7,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use http::header::{AUTHORIZATION, RETRY_AFTER};
+use http::header::AUTHORIZATION;
 use http::{Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
+use keelson_cloud::header;
 use kube::client::{Body, ConfigExt};
 use parking_lot::Mutex;
 use rustls::ClientConfig;
@@ -157,7 +158,7 @@ impl Shared {
 
 fn retry_after(response: &Response<Incoming>) -> Option<Duration> {
     let status = response.status();
-    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    let seconds = header(response.headers(), "retry-after")?.parse().ok()?;
     (status == StatusCode::TOO_MANY_REQUESTS || status.is_server_error())
         .then(|| Duration::from_secs(seconds))
 }

@@ -218,7 +218,7 @@ async fn aws_and_remote_clusters_are_reached_through_the_proxy_unless_go_would_e
             // The SDK would refuse this host as a TLS name before it connects.
             hive.controller.set_flag("--aws-endpoint-url", &format!("http://{aws}"));
             let address = proxy.address.to_string();
-hive.controller.set_env("HTTPS_PROXY", &address).set_env("HTTP_PROXY", &address);
+            hive.controller.set_env("HTTPS_PROXY", &address).set_env("HTTP_PROXY", &address);
 
             for (exempt, proxied) in [("*.aws.test,", &remote), ("*.remote.test,", &aws)] {
                 hive.controller.set_env("NO_PROXY", exempt).run(&["plan"]).await?;
