@@ -216,3 +216,36 @@ async fn the_preflight_names_every_problem_of_every_template_and_lists_each_cata
         })
         .await
 }
+
+#[tokio::test]
+async fn a_template_needs_a_location_and_that_of_a_control_plane_needs_a_supported_vip_manager() -> Result<()>
+{
+    (Scenario::default().stopped())
+        .run(async |packet| {
+            // The CRD refuses a cluster without a location, but not one whose metro is blank.
+            let spec = json!({"metro": " ", "vipManager": "EMLB"});
+            let cluster = packet.cluster("alpha").spec(spec).create().await?;
+            let metadata = json!({
+                "labels": {"cluster.x-k8s.io/control-plane": "", "cluster.x-k8s.io/cluster-name": "alpha"},
+                "annotations": {"cluster.x-k8s.io/cloned-from-name": "control-plane"},
+            });
+            packet.machine(&cluster, "first").infra(json!({"metadata": metadata})).create().await?;
+            let files = [
+                template("control-plane", json!({"metro": "da"})),
+                template("nowhere", json!({})),
+                template("workers", json!({"metro": "da"})),
+            ];
+
+            let shown = preview(packet, &files, &[]).await?;
+
+            assert_eq!(
+                shown.problems(),
+                [
+                    "control-plane: Cluster alpha has the vipManager EMLB, which is not supported",
+                    "nowhere: neither it nor PacketCluster alpha sets a metro or a facility",
+                ]
+            );
+            Ok(())
+        })
+        .await
+}
