@@ -29,7 +29,7 @@ pub enum Task {
         #[arg(last = true)]
         arguments: Vec<String>,
     },
-    /// Run each life cycle again with each fault at each of its writes
+    /// Run each life cycle again with faults at its reads and writes
     Sweep(Sweep),
     /// Measure release builds at work and at rest
     Bench(Bench),
@@ -62,12 +62,18 @@ pub struct Providers {
 pub struct Sweep {
     #[command(flatten)]
     pub providers: Providers,
-    /// Run only this many cases of each life cycle
+    /// Run only these parts of the sweep, which are named as in its summary
+    #[arg(long, value_name = "PART,...", requires = "provider")]
+    only: Option<String>,
+    /// Run only this many cases of each part
     #[arg(long, value_name = "N")]
     sample: Option<String>,
-    /// Chooses the sample
-    #[arg(long, requires = "sample")]
+    /// Chooses the sample, and is the seed of the first storm
+    #[arg(long)]
     seed: Option<String>,
+    /// How many storms to run
+    #[arg(long, value_name = "N")]
+    storms: Option<String>,
     /// Run only the cases whose names contain this
     #[arg(long, requires = "provider")]
     case: Option<String>,
@@ -121,8 +127,14 @@ impl Providers {
 impl Sweep {
     /// The command line of a provider's e2e binary.
     pub fn arguments(&self) -> Vec<String> {
-        let flags =
-            [("sample", &self.sample), ("seed", &self.seed), ("case", &self.case), ("jobs", &self.jobs)];
+        let flags = [
+            ("only", &self.only),
+            ("sample", &self.sample),
+            ("seed", &self.seed),
+            ("storms", &self.storms),
+            ("case", &self.case),
+            ("jobs", &self.jobs),
+        ];
         let mut arguments = command_line("sweep", flags);
         arguments.extend(self.afresh.then(|| "--afresh".to_owned()));
         arguments

@@ -16,6 +16,8 @@ impl Exercises for Crit {
     }
 
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
+        sweep.run_takeovers::<CritCycle>().await?;
+        sweep.run_edits::<CritCycle>().await?;
         sweep.run::<CritCycle>().await
     }
 

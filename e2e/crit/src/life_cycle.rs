@@ -4,14 +4,14 @@
 use anyhow::Result;
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
-use keelson_harness::{Handle, Kind};
-use serde_json::json;
+use keelson_harness::sweep::{Actor, Editable, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
+use keelson_harness::{Handle, Kind, Object};
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::{
-    CRIT_CONFIG, CRIT_CONTROL_PLANE, Cluster, Crit, DAEMON_SET, NEXT_VERSION, Plane, RACK_MACHINE, Scenario,
-    Transition,
+    CRIT_CONFIG, CRIT_CONTROL_PLANE, CloudConfig, Cluster, Crit, DAEMON_SET, NEXT_VERSION, Plane,
+    RACK_MACHINE, Scenario, Transition,
 };
 
 const WORKER: &str = "worker";
@@ -27,6 +27,22 @@ impl CritCycle {
     async fn plane(&self, crit: &Crit) -> Result<&Plane> {
         self.plane.get_or_try_init(|| crit.plane(&self.cluster).replicas(1).external_etcd().create()).await
     }
+}
+
+/// What a host is told to do. Its certificates and its token are random, so they are left out.
+fn bootstrap_facts(data: &Object) -> Result<Vec<String>> {
+    let cloud_config = CloudConfig::of(data)?;
+    let mut shown = cloud_config.0.0.clone();
+    for file in shown["write_files"].as_array_mut().into_iter().flatten() {
+        let path = file["path"].as_str().unwrap_or_default();
+        if path.starts_with("/etc/kubernetes/pki/") || path == "/var/lib/crit/config.yaml" {
+            file["content"].take();
+        }
+    }
+    let mut config = cloud_config.crit_config()?;
+    config["bootstrapToken"].take();
+    let name = json!({"name": data.name()});
+    Ok(facts_of(&Object(json!({"kind": "data", "metadata": name, "cloud-config": shown, "crit": config}))))
 }
 
 impl LifeCycle for CritCycle {
@@ -62,6 +78,12 @@ impl LifeCycle for CritCycle {
         let metadata = json!({"name": "alpha-control-plane-theirs", "labels": labels});
         let machine = json!({"apiVersion": MACHINE.api_version, "kind": MACHINE.kind, "metadata": metadata, "spec": spec});
         Ok(Self { cluster, plane: OnceCell::new(), theirs: crit.api.create(machine).await? })
+    }
+
+    async fn leave_as_go_did(&self, crit: &Crit) -> Result<()> {
+        let draft = crit.plane(&self.cluster).replicas(1).external_etcd();
+        self.plane.get_or_try_init(|| draft.create_as_go_did()).await?;
+        crit.worker(&self.cluster, WORKER).create().await.map(drop)
     }
 
     async fn begin(&self, crit: &Crit, stage: Stage) -> Result<()> {
@@ -100,7 +122,14 @@ impl LifeCycle for CritCycle {
         }
         let system = self.cluster.workload.system().await?;
         let objects = [system.list(Kind::SECRET).await?, system.list(DAEMON_SET).await?].concat();
-        Ok(objects.iter().flat_map(facts_of).map(|fact| format!("remote {fact}")).collect())
+        let mut facts: Vec<_> =
+            objects.iter().flat_map(facts_of).map(|fact| format!("remote {fact}")).collect();
+        for config in crit.api.list(CRIT_CONFIG).await? {
+            if let Some(data) = crit.api.object(Kind::SECRET, config.name()).find().await? {
+                facts.extend(bootstrap_facts(&data)?);
+            }
+        }
+        Ok(facts)
     }
 
     async fn tally(&self, crit: &Crit) -> Result<Tally> {
@@ -114,5 +143,34 @@ impl LifeCycle for CritCycle {
     async fn bystanders(&self, _: &Crit) -> Result<String> {
         let machine = self.theirs.get().await?;
         Ok(format!("{} {} {}", machine["spec"], machine["metadata"]["labels"], machine.is_deleting()))
+    }
+}
+
+impl Editable for CritCycle {
+    const EDITED: &[(Kind<'static>, &str)] =
+        &[(CRIT_CONTROL_PLANE, "alpha-control-plane"), (CRIT_CONFIG, WORKER)];
+    const HISTORY: &[&str] = &["keelson/ledger", "keelson/chosen-by"];
+
+    fn samples(&self, crit: &Crit) -> Vec<Value> {
+        let template = crit.infrastructure().template;
+        let reference = "machineTemplate.spec.infrastructureRef";
+        let mut samples = vec![
+            json!({"version": NEXT_VERSION}),
+            json!({"critConfigSpec.config": format!("{}coreDNSVersion: 1.7.0\n", crate::CONTROL_PLANE_CONFIG)}),
+            json!({"config": format!("{}node: {{kubeDir: /etc/k8s}}\n", crate::WORKER_CONFIG)}),
+            json!({"machineTemplate.spec.readinessGates[].conditionType": "Ready"}),
+            json!({"machineTemplate.spec.readinessGates[].conditionType": "Ready", "machineTemplate.spec.readinessGates[].polarity": "Positive"}),
+            json!({
+                "infrastructureTemplate": null,
+                format!("{reference}.apiGroup"): template.resource().group,
+                format!("{reference}.kind"): template.kind,
+                format!("{reference}.name"): "alpha-servers",
+            }),
+        ];
+        for spec in ["critConfigSpec.", ""] {
+            let file = |field: &str, value: &str| json!({format!("{spec}files[].{field}"): value, format!("{spec}files[].path"): "/etc/changed", format!("{spec}files[].content"): "YQ=="});
+            samples.extend([file("permissions", "0600"), file("owner", "core"), file("encoding", "base64")]);
+        }
+        samples
     }
 }

@@ -203,6 +203,12 @@ impl Handle {
         self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &changes))).await
     }
 
+    /// Asks whether the API server would accept a JSON merge patch.
+    pub async fn patch_as_dry_run(&self, changes: Value) -> Result<Object> {
+        let path = format!("{}?{WRITE_OPTIONS}&dryRun=All", self.path());
+        self.api.send(Method::PATCH, &path, Some((MERGE_PATCH, &changes))).await
+    }
+
     /// Merges these fields into the status.
     pub async fn patch_status(&self, status: Value) -> Result<Object> {
         let path = format!("{}/status?{WRITE_OPTIONS}", self.path());

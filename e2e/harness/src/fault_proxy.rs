@@ -35,7 +35,7 @@ pub struct Write {
     pub nth: usize,
 }
 
-/// What happens to the write that the proxy is [aimed](FaultProxy::aim) at.
+/// What happens to a write that the proxy is [aimed](FaultProxy::aim) at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Disruption {
     /// The write is held until the [release](FaultProxy::release), and is then refused with this status.
@@ -61,18 +61,15 @@ pub struct FaultProxy {
 struct State {
     writes: Vec<Write>,
     requests: [usize; 2],
-    aim: Option<(Write, Disruption)>,
-    progress: Progress,
+    aims: Vec<(Write, Disruption)>,
+    /// The indexes of the aims whose writes have been held, in that order.
+    hits: Vec<usize>,
+    /// How many of the hits have been released.
+    released: usize,
+    /// Set at each hit, so that only one fault is dealt with at a time.
+    is_disarmed: bool,
     is_cloud_unreachable: bool,
     are_watches_frozen: bool,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Progress {
-    #[default]
-    Waiting,
-    Triggered,
-    Released,
 }
 
 /// A server's link to a [`FaultProxy`]. Until it is connected, requests pass through unchanged.
@@ -102,19 +99,38 @@ pub enum Purpose {
 }
 
 impl FaultProxy {
-    /// Sets the write to disrupt. A proxy has only one such write.
+    /// Adds a write to disrupt. If it passes while the proxy is disarmed, the next of its kind is disrupted.
     pub fn aim(&self, write: Write, disruption: Disruption) {
-        self.state.send_modify(|state| state.aim = Some((write, disruption)));
+        self.state.send_modify(|state| state.aims.push((write, disruption)));
     }
 
-    /// Waits until that write has arrived and is held. This never returns if the write does not arrive.
-    pub async fn until_triggered(&self) {
-        self.until(|state| state.progress != Progress::Waiting).await;
+    /// Waits until such a write is held, and returns the index of its aim. The proxy is then disarmed. This
+    /// never returns if no such write arrives.
+    pub async fn until_triggered(&self) -> usize {
+        self.until(|state| state.hits.len() > state.released).await;
+        let state = self.state.borrow();
+        state.hits[state.released]
     }
 
     /// Lets the held write or its reply go on.
     pub fn release(&self) {
-        self.state.send_modify(|state| state.progress = Progress::Released);
+        self.state.send_modify(|state| state.released = state.hits.len());
+    }
+
+    /// Lets the proxy hold the next write that it is aimed at.
+    pub fn rearm(&self) {
+        self.state.send_modify(|state| state.is_disarmed = false);
+    }
+
+    /// The indexes of the aims that have been hit, in that order.
+    pub fn hits(&self) -> Vec<usize> {
+        self.state.borrow().hits.clone()
+    }
+
+    /// Forgets the requests so far, so that they are numbered from here on.
+    pub fn reset(&self) {
+        self.state.send_replace(State::default());
+        *self.reads() = Reads::default();
     }
 
     /// While the cloud is unreachable, each request to it has no effect and its connection is closed.
@@ -132,7 +148,7 @@ impl FaultProxy {
         self.state.borrow().writes.clone()
     }
 
-    /// The record of the reads, and the fault that is aimed at one of them.
+    /// The record of the reads, and the faults that are aimed at them.
     pub fn reads(&self) -> MutexGuard<'_, Reads> {
         lock(&self.reads)
     }
@@ -147,7 +163,7 @@ impl FaultProxy {
         request_info: RequestInfo,
         work: impl Future<Output = Result<Response>>,
     ) -> Result<Response> {
-        let Some(disruption) = self.admit(&request_info) else {
+        let Some((aim, disruption)) = self.admit(&request_info) else {
             if request_info.side == Side::Cloud && self.state.borrow().is_cloud_unreachable {
                 bail!("the cloud is unreachable");
             }
@@ -164,8 +180,8 @@ impl FaultProxy {
             return reply;
         };
         let hold = async {
-            self.state.send_modify(|state| state.progress = Progress::Triggered);
-            self.until(|state| state.progress == Progress::Released).await;
+            self.state.send_modify(|state| state.hits.push(aim));
+            self.until(|state| state.hits[..state.released].contains(&aim)).await;
         };
         match disruption {
             Disruption::Refuse(status) => {
@@ -190,19 +206,23 @@ impl FaultProxy {
         bail!("cut by a fault")
     }
 
-    /// Records the request. Returns the disruption to apply, if this is the targeted write.
-    fn admit(&self, request_info: &RequestInfo) -> Option<Disruption> {
-        let mut disruption = None;
+    /// Records the request. If it is a targeted write, returns the index of its aim and the disruption.
+    fn admit(&self, request_info: &RequestInfo) -> Option<(usize, Disruption)> {
+        let mut hit = None;
         self.state.send_modify(|state| {
             state.requests[request_info.side as usize] += 1;
             let Purpose::Write(what) = &request_info.purpose else { return };
             let nth = state.writes.iter().filter(|earlier| earlier.what == *what).count() + 1;
-            let write = Write { side: request_info.side, what: what.clone(), nth };
-            disruption =
-                state.aim.as_ref().filter(|(target, _)| *target == write).map(|(_, disruption)| *disruption);
-            state.writes.push(write);
+            state.writes.push(Write { side: request_info.side, what: what.clone(), nth });
+            if !state.is_disarmed {
+                hit = state.aims.iter().enumerate().find_map(|(index, (target, disruption))| {
+                    let is_due = target.what == *what && target.nth <= nth && !state.hits.contains(&index);
+                    is_due.then_some((index, *disruption))
+                });
+                state.is_disarmed = hit.is_some();
+            }
         });
-        disruption
+        hit
     }
 
     async fn until(&self, holds: impl FnMut(&State) -> bool) {

@@ -52,7 +52,7 @@ pub use controller::Controller;
 pub use exercises::{Exercises, run_exercise};
 pub use https::Presence;
 pub use installation::{Installation, Provider};
-pub use object::{Condition, Event, Object, merge};
+pub use object::{Condition, Event, Object, merge, replacing};
 pub use process::{Output, Process};
 pub use scenario::{Fixture, Scenario};
 pub use scene::Scene;

@@ -163,3 +163,9 @@ pub fn merge(target: &mut Value, patch: Value) {
     }
     *target = merged.into();
 }
+
+/// The merge patch that turns `old` into `new`.
+pub fn replacing(old: &Value, new: &Value) -> Value {
+    let (Some(old_fields), Some(new_fields)) = (old.as_object(), new.as_object()) else { return new.clone() };
+    old_fields.keys().chain(new_fields.keys()).map(|key| (key, replacing(&old[key], &new[key]))).collect()
+}

@@ -60,8 +60,8 @@ pub struct Reads {
     pub stage: String,
     /// Every chance so far.
     pub points: Vec<ReadPoint>,
-    /// The chance to take.
-    pub aim: Option<ReadPoint>,
+    /// The chances to take.
+    pub aims: Vec<ReadPoint>,
     /// For each fingerprint, the latest reply and the last one that differed from it.
     replies: HashMap<u64, (Reply, Option<Reply>)>,
 }
@@ -75,7 +75,7 @@ pub fn fingerprint(request: &Request) -> u64 {
 
 impl Default for Reads {
     fn default() -> Self {
-        Self { stage: "Start".into(), points: Vec::new(), aim: None, replies: HashMap::new() }
+        Self { stage: "Start".into(), points: Vec::new(), aims: Vec::new(), replies: HashMap::new() }
     }
 }
 
@@ -103,7 +103,7 @@ impl Reads {
         for (fault, _) in possible.into_iter().filter(|(_, is_possible)| *is_possible) {
             let mut point = ReadPoint { stage: self.stage.clone(), what: read.what.clone(), fault, nth: 1 };
             point.nth += self.points.iter().filter(|earlier| earlier.is_like(&point)).count();
-            chosen = chosen.or((self.aim.as_ref() == Some(&point)).then_some(fault));
+            chosen = chosen.or(self.aims.contains(&point).then_some(fault));
             self.points.push(point);
         }
         let (status, body) = match (chosen, emptied, outdated) {
@@ -119,9 +119,9 @@ impl Reads {
         Ok(Response::from_parts(head, whole(body)))
     }
 
-    /// Whether the fault has been injected.
-    pub fn was_triggered(&self) -> bool {
-        self.aim.as_ref().is_some_and(|aim| self.points.contains(aim))
+    /// The faults that have been injected.
+    pub fn hits(&self) -> Vec<ReadPoint> {
+        self.points.iter().filter(|point| self.aims.contains(point)).cloned().collect()
     }
 
     fn earlier_reply(&mut self, request: u64, reply: Reply) -> Option<Reply> {
@@ -183,7 +183,7 @@ mod tests {
     async fn spoiled(fault: ReadFault, replies: &[&'static str]) -> Result<Vec<Bytes>> {
         let aim = ReadPoint { stage: "Start".into(), what: "List".into(), fault, nth: 1 };
         let (mut reads, read) = (
-            Reads { aim: Some(aim), ..Reads::default() },
+            Reads { aims: vec![aim], ..Reads::default() },
             Read { what: "List".into(), fingerprint: Some(0) },
         );
         let mut bodies = Vec::new();
@@ -192,7 +192,7 @@ mod tests {
                 reads.answer(&read, http::Response::new(Bytes::from(*reply)), |_| Err(anyhow!("refused")))?;
             bodies.push(answer.into_body().collect().await?.to_bytes());
         }
-        assert!(reads.was_triggered());
+        assert_eq!(reads.hits(), reads.aims);
         Ok(bodies)
     }
 

@@ -16,6 +16,9 @@ impl Exercises for Gardener {
     }
 
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
+        sweep.run_takeovers::<GardenerCycle<true>>().await?;
+        sweep.run_edits::<GardenerCycle<true>>().await?;
+        sweep.run_storms::<GardenerCycle<true>>().await?;
         sweep.run::<GardenerCycle<true>>().await?;
         sweep.run::<GardenerCycle<false>>().await
     }

@@ -2,16 +2,18 @@
 //! firewall. It then changes the IP and the image, and deletes the shoot.
 
 use anyhow::Result;
-use keelson_harness::Kind;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally};
-use serde_json::json;
+use keelson_harness::sweep::{Actor, Editable, LifeCycle, Mask, Stage, Tally};
+use keelson_harness::{Handle, Kind, Object};
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::metal_stack::catalog::{INTERNET, NEXT_IMAGE};
+use crate::metal_stack::catalog::{INTERNET, LARGER_SIZE, MPLS, NEXT_IMAGE, OTHER_PARTITION, OTHER_PROJECT};
 use crate::metal_stack::{Access, Firewall, HMAC_KEY, Operation, Transition};
 use crate::{
-    Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, Scenario, Shoot, cluster_tag, in_external_mode, machine_id,
+    FINALIZER, Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, OPERATION, SHOOT, SSH_KEY, Scenario, Shoot, UID,
+    cluster_tag, egress_tag, in_external_mode, machine_id,
 };
 
 pub struct GardenerCycle<const IS_MANAGED: bool> {
@@ -35,7 +37,7 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
     const RECONCILED: &[Kind<'static>] = &[INFRASTRUCTURE];
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[(r"-firewall-[0-9a-f]{5}", "-firewall-<suffix>")];
-    const ACTORS: &[Actor] = &[Actor::Restored, Actor::Copied];
+    const ACTORS: &[Actor] = &[Actor::Restored, Actor::RolledBack, Actor::Copied];
     const LOST_IN_RESTORE: &[&str] = &[".status.lastOperation.type"];
 
     fn scenario() -> Scenario {
@@ -48,6 +50,19 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
         let theirs = gardener.metal.ips().into_iter().map(|ip| ip.address).collect();
         let egress = [gardener.add_static_ip(INTERNET, &[])?, gardener.add_static_ip(INTERNET, &[])?];
         Ok(Self { egress, theirs, shoot: OnceCell::new() })
+    }
+
+    async fn leave_as_go_did(&self, gardener: &Gardener) -> Result<()> {
+        let network = gardener.add_node_network()?;
+        let firewall = gardener.add_firewall(UID, &network, json!({}))?;
+        gardener.metal.edit_ip(&self.egress[0], |ip| ip.tags = vec![egress_tag(UID)])?;
+        let status = json!({
+            "nodesCIDR": network.prefixes[0],
+            "providerStatus": {"firewall": {"machineID": machine_id(&firewall)}},
+        });
+        let finalizers = json!({"metadata": {"finalizers": [FINALIZER]}});
+        let draft = gardener.shoot().egress(&[&self.egress[0]]).infra(finalizers).status(status);
+        self.shoot.get_or_try_init(|| draft.create()).await.map(drop)
     }
 
     async fn begin(&self, gardener: &Gardener, stage: Stage) -> Result<()> {
@@ -120,5 +135,38 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
             (gardener.metal.firewalls(&cluster_tag(NEIGHBOUR_UID)), gardener.metal.ips());
         ips.retain(|ip| self.theirs.contains(&ip.address));
         Ok(format!("{:?} {ips:?}", firewalls.iter().map(|firewall| &firewall.name).collect::<Vec<_>>()))
+    }
+}
+
+impl Editable for GardenerCycle<true> {
+    const EDITED: &[(Kind<'static>, &str)] = &[(INFRASTRUCTURE, SHOOT)];
+    const HISTORY: &[&str] = &[".status.lastOperation.type"];
+
+    /// Gardener's own webhook keeps these from changing. With another value, the object is not this controller's.
+    fn edits(path: &str) -> bool {
+        !["type", "class"].contains(&path)
+    }
+
+    fn samples(&self, _: &Gardener) -> Vec<Value> {
+        vec![
+            json!({"sshPublicKey": BASE64_STANDARD.encode(format!("{SSH_KEY} another"))}),
+            json!({"providerConfig.partitionID": OTHER_PARTITION}),
+            json!({"providerConfig.projectID": OTHER_PROJECT}),
+            json!({"providerConfig.firewall.image": NEXT_IMAGE}),
+            json!({"providerConfig.firewall.size": LARGER_SIZE}),
+            json!({"providerConfig.firewall.networks": [INTERNET, MPLS]}),
+            json!({"providerConfig.firewall.egressRules[].ips": [self.egress[1]]}),
+        ]
+    }
+
+    async fn edit(&self, infra: &Handle, spec: Value) -> Result<()> {
+        infra
+            .patch(json!({"spec": spec, "metadata": {"annotations": {OPERATION: "reconcile"}}}))
+            .await
+            .map(drop)
+    }
+
+    fn refusal(infra: &Object) -> Option<String> {
+        infra["status"]["lastError"]["description"].as_str().map(String::from)
     }
 }

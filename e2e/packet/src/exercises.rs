@@ -16,7 +16,10 @@ impl Exercises for Packet {
     }
 
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
-        sweep.run::<PacketCycle>().await
+        sweep.run::<PacketCycle<1>>().await?;
+        sweep.run_takeovers::<PacketCycle<1>>().await?;
+        sweep.run_edits::<PacketCycle<1>>().await?;
+        sweep.run_storms::<PacketCycle<3>>().await
     }
 
     async fn bench(arguments: &Arguments) -> Result<Figures> {

@@ -1,14 +1,16 @@
 //! The sweep's life cycle. It creates a CPEM cluster with a control-plane machine, adds a kube-vip cluster
-//! with a worker, and deletes both.
+//! with a worker, and deletes both. For storms, each cluster has several machines.
 
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{Actor, LifeCycle, Mask, Meddling, Stage, Tally, delete_all, delete_in_order};
+use keelson_harness::sweep::{
+    Actor, Editable, LifeCycle, Mask, Meddling, Stage, Tally, build_and_forget, delete_all, delete_in_order,
+};
 use keelson_harness::{Kind, Object};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::metal::{Device, DeviceSeed, IpSeed, Operation};
 use crate::{PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario};
@@ -16,20 +18,34 @@ use crate::{PACKET_CLUSTER, PACKET_MACHINE, Packet, Scenario};
 /// How long a new resource is missing from lists. This is well below the settle time.
 const LIST_LAG: Duration = Duration::from_millis(300);
 
-pub struct PacketCycle {
+pub struct PacketCycle<const MACHINES: usize> {
     /// The IDs of another tenant's devices and address, which must not be touched.
     theirs: Vec<String>,
 }
 
-impl LifeCycle for PacketCycle {
+impl<const MACHINES: usize> PacketCycle<MACHINES> {
+    /// The names of the cluster and the machines that a stage adds.
+    fn added_in(stage: Stage) -> (&'static str, impl Iterator<Item = String>) {
+        let (cluster, role) = if stage == Stage::Create { ("alpha", "leader") } else { ("beta", "worker") };
+        (cluster, (0..MACHINES).map(move |index| format!("{role}-{index}")))
+    }
+}
+
+impl<const MACHINES: usize> LifeCycle for PacketCycle<MACHINES> {
     type Fixture = Packet;
 
     const NAME: &str = "packet";
     const RECONCILED: &[Kind<'static>] = &[PACKET_CLUSTER, PACKET_MACHINE];
     const OTHERS: &[Kind<'static>] = &[];
-    const GENERATED: &[Mask] = &[];
+    /// Of several machines, any may get its addresses first, and any may get the elastic IP.
+    const GENERATED: &[Mask] = if MACHINES == 1 {
+        &[]
+    } else {
+        &[(r#"(\.address = )"[0-9a-f.:]+""#, "$1<address>"), (r#"on Some\("leader-\d"\)"#, "on a leader")]
+    };
     const ACTORS: &[Actor] = &[
         Actor::Restored,
+        Actor::RolledBack,
         Actor::Moved,
         Actor::Copied,
         Actor::NamespaceDeleted,
@@ -44,13 +60,14 @@ impl LifeCycle for PacketCycle {
 
     async fn prepare(packet: &Packet, proxy: &FaultProxy) -> Result<Self> {
         let (metal, project) = (&packet.metal, &packet.project);
-        let same_name = ["capp:cluster-id:alpha", "capp:machine-uid:leader", "capp:namespace:another-tenant"];
+        let same_name =
+            ["capp:cluster-id:alpha", "capp:machine-uid:leader-0", "capp:namespace:another-tenant"];
         let theirs = vec![
             metal.add_device(
                 project,
-                DeviceSeed { hostname: "leader".into(), ..DeviceSeed::tagged(same_name) },
+                DeviceSeed { hostname: "leader-0".into(), ..DeviceSeed::tagged(same_name) },
             )?,
-            metal.add_device(project, DeviceSeed { hostname: "worker".into(), ..DeviceSeed::default() })?,
+            metal.add_device(project, DeviceSeed { hostname: "worker-0".into(), ..DeviceSeed::default() })?,
             metal.add_ip(project, IpSeed::tagged(["cluster-api-provider-packet:cluster-id:alphabet"]))?.id,
         ];
         metal.lag_lists(LIST_LAG);
@@ -59,32 +76,41 @@ impl LifeCycle for PacketCycle {
         Ok(Self { theirs })
     }
 
+    async fn leave_as_go_did(&self, packet: &Packet) -> Result<()> {
+        build_and_forget(self, packet).await?;
+        for ip in packet.ips().iter().filter(|ip| !self.theirs.contains(&ip.id)) {
+            packet.metal.set_ip_tags(&ip.id, &["cluster-api-provider-packet:cluster-id:alpha"])?;
+        }
+        // Otherwise an address that Keelson did not reserve is kept.
+        let release = json!({"metadata": {"annotations": {"keelson/release-elastic-ip": "true"}}});
+        packet.api.object(PACKET_CLUSTER, "alpha").patch(release).await.map(drop)
+    }
+
     async fn begin(&self, packet: &Packet, stage: Stage) -> Result<()> {
-        let machine = match stage {
-            Stage::Create => {
-                let cluster = packet.cluster("alpha").create().await?;
-                packet.machine(&cluster, "leader").control_plane()
-            }
-            Stage::Change => {
-                let cluster = packet.cluster("beta").spec(json!({"vipManager": "KUBE_VIP"}));
-                packet.machine(&cluster.create().await?, "worker")
-            }
+        let vip_manager = match stage {
+            Stage::Create => "CPEM",
+            Stage::Change => "KUBE_VIP",
             Stage::Delete => return delete_all(&packet.api, PACKET_MACHINE).await,
         };
-        machine.create().await.map(drop)
+        let (cluster, machines) = Self::added_in(stage);
+        let cluster = packet.cluster(cluster).spec(json!({"vipManager": vip_manager})).create().await?;
+        for name in machines {
+            let machine = packet.machine(&cluster, &name);
+            if stage == Stage::Create { machine.control_plane() } else { machine }.create().await?;
+        }
+        Ok(())
     }
 
     async fn finish(&self, packet: &Packet, stage: Stage) -> Result<()> {
-        let (cluster, machine) = match stage {
-            Stage::Create => ("alpha", "leader"),
-            Stage::Change => ("beta", "worker"),
-            Stage::Delete => {
-                return delete_in_order(&packet.api, &[PACKET_MACHINE, MACHINE, PACKET_CLUSTER, CLUSTER])
-                    .await;
-            }
-        };
+        if stage == Stage::Delete {
+            return delete_in_order(&packet.api, &[PACKET_MACHINE, MACHINE, PACKET_CLUSTER, CLUSTER]).await;
+        }
+        let (cluster, machines) = Self::added_in(stage);
         packet.api.object(PACKET_CLUSTER, cluster).until_true("Ready").await?;
-        packet.api.object(PACKET_MACHINE, machine).until_true("Ready").await.map(drop)
+        for name in machines {
+            packet.api.object(PACKET_MACHINE, &name).until_true("Ready").await?;
+        }
+        Ok(())
     }
 
     async fn rotate_credentials(&self, packet: &Packet) -> Result<()> {
@@ -138,5 +164,20 @@ impl LifeCycle for PacketCycle {
         devices.retain(|device| self.theirs.contains(&device.id));
         ips.retain(|ip| self.theirs.contains(&ip.id));
         Ok(format!("{devices:?} {ips:?}"))
+    }
+}
+
+impl Editable for PacketCycle<1> {
+    const EDITED: &[(Kind<'static>, &str)] = &[(PACKET_CLUSTER, "alpha"), (PACKET_MACHINE, "leader-0")];
+
+    fn samples(&self, _: &Packet) -> Vec<Value> {
+        vec![
+            json!({"metro": "sv"}),
+            json!({"facility": "sv15", "metro": null}),
+            json!({"controlPlaneEndpoint.port": 443}),
+            json!({"controlPlaneEndpoint.host": "192.0.2.99"}),
+            // A mistake that names the device of another tenant.
+            json!({"providerID": format!("equinixmetal://{}", self.theirs[0])}),
+        ]
     }
 }

@@ -16,7 +16,11 @@ impl Exercises for Vsphere {
     }
 
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
-        sweep.run::<VsphereCycle>().await
+        sweep.run::<VsphereCycle<false, 1>>().await?;
+        sweep.run::<VsphereCycle<true, 1>>().await?;
+        sweep.run_takeovers::<VsphereCycle<false, 1>>().await?;
+        sweep.run_edits::<VsphereCycle<false, 1>>().await?;
+        sweep.run_storms::<VsphereCycle<true, 3>>().await
     }
 
     async fn bench(arguments: &Arguments) -> Result<Figures> {

@@ -15,7 +15,9 @@ const OWNERS: &str = "/metadata/ownerReferences";
 pub enum Actor {
     /// The controller is lost, and its objects come back as Velero restores them.
     Restored,
-    /// The same, but with their owner references, as `clusterctl move` recreates them.
+    /// A backup is taken, and is restored in that way when the stage has ended.
+    RolledBack,
+    /// As with [`Self::Restored`], but with their owner references, as `clusterctl move` recreates them.
     Moved,
     /// Each object is copied under another name. The copies are reconciled, and then deleted.
     Copied,
@@ -43,21 +45,35 @@ pub enum Meddling {
 /// The reconciled objects, each with the owner references that Cluster API or Hive will set again.
 pub struct Ownerless(Vec<(Handle, Vec<Value>)>);
 
-/// Replaces the reconciled objects by new ones without a status. The controller must be stopped.
-pub async fn recreate<C: LifeCycle>(api: &Api, keeps_owners: bool) -> Result<Ownerless> {
-    let objects = list_all(api, C::RECONCILED).await?;
+/// The reconciled objects as they are now.
+pub async fn back_up<C: LifeCycle>(api: &Api) -> Result<Vec<Object>> {
+    list_all(api, C::RECONCILED).await
+}
+
+/// Replaces the reconciled objects by those of a backup, without their status. The controller must be stopped.
+pub async fn restore<C: LifeCycle>(api: &Api, objects: &[Object], keeps_owners: bool) -> Result<Ownerless> {
     let is_recreated = |owner: &Value| objects.iter().any(|object| object["metadata"]["uid"] == owner["uid"]);
+    let mut current = list_all(api, C::RECONCILED).await?;
+    // The objects that the controller itself has created since the backup are lost.
+    let is_lost = |object: &mut Object| {
+        !is_recreated(&object["metadata"])
+            && object.items(OWNERS).any(is_recreated)
+            && object.items(OWNERS).all(is_recreated)
+    };
+    for lost in current.extract_if(.., is_lost).collect::<Vec<_>>() {
+        api.handle(&lost).force_out().await?;
+    }
     let foreign_owners =
         |object: &Object| object.items(OWNERS).filter(|it| !is_recreated(it)).cloned().collect::<Vec<_>>();
     // Without their references, the garbage collector leaves these alone.
-    let mut dependents = [objects.clone(), list_all(api, C::OTHERS).await?].concat();
+    let mut dependents = [current, list_all(api, C::OTHERS).await?].concat();
     dependents.retain(|object| object.items(OWNERS).any(is_recreated));
     for dependent in &dependents {
         set_owners(&api.handle(dependent), foreign_owners(dependent)).await?;
     }
 
     let (mut new_uids, mut ownerless) = (HashMap::new(), Vec::new());
-    for object in &objects {
+    for object in objects {
         api.handle(object).force_out().await?;
         let recreated = api.create(object.as_restored()).await?;
         new_uids.insert(object.text("/metadata/uid"), recreated.get().await?["metadata"]["uid"].clone());

@@ -1,10 +1,11 @@
 //! The life cycle that each provider supplies to the sweep, and how the oracle reads its simulator.
 
 use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
 use super::{Actor, Mask, Meddling};
 use crate::fault_proxy::FaultProxy;
-use crate::{Api, Fixture, Kind, Scenario, eventually};
+use crate::{Api, Fixture, Kind, Scenario, eventually, witness};
 
 /// The parts of a life cycle.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,7 +26,7 @@ impl Stage {
 /// How many resources of each type have ever been created.
 pub type Tally = Vec<(&'static str, usize)>;
 
-/// A short sequence of create, change and delete. The sweep repeats it with one fault in each run.
+/// A short sequence of create, change and delete. The sweep repeats it with other faults in each run.
 #[expect(async_fn_in_trait, reason = "these futures never move to another thread")]
 pub trait LifeCycle: Sized {
     /// The provider's fixture.
@@ -46,12 +47,24 @@ pub trait LifeCycle: Sized {
     /// The writes that create and destroy a machine. [`Actor::Machines`] acts only between them.
     const MACHINE_WRITES: Option<[&str; 2]> = None;
 
+    /// Whether faults are injected at requests with this operation. A life cycle that shares most of its
+    /// path with another leaves that part out.
+    fn covers(_operation: &str) -> bool {
+        true
+    }
+
     /// The set-up of each run.
     fn scenario() -> Scenario<Self::Fixture>;
 
     /// Connects the simulator to the proxy. Also creates the bystanders: similar-looking resources of another
     /// tenant, which the controller must not touch.
     async fn prepare(fixture: &Self::Fixture, proxy: &FaultProxy) -> Result<Self>;
+
+    /// Leaves a running fleet as the Go controller would have, in place of the first stage. Our controller
+    /// is not running, and must be stopped again if this starts it.
+    async fn leave_as_go_did(&self, _: &Self::Fixture) -> Result<()> {
+        bail!("{} has no takeover", Self::NAME)
+    }
 
     /// Makes the edits that begin a stage, without waiting. The deletion stage may begin at any time.
     async fn begin(&self, fixture: &Self::Fixture, stage: Stage) -> Result<()>;
@@ -76,6 +89,27 @@ pub trait LifeCycle: Sized {
 
     /// A complete description of the other tenant's resources.
     async fn bystanders(&self, fixture: &Self::Fixture) -> Result<String>;
+}
+
+/// Lets our controller run the first stage, stops it, and takes from the objects what only Keelson writes.
+pub async fn build_and_forget<C: LifeCycle>(cycle: &C, fixture: &C::Fixture) -> Result<()> {
+    fixture.controller.start().await?;
+    cycle.begin(fixture, Stage::Create).await?;
+    cycle.finish(fixture, Stage::Create).await?;
+    witness::stop(fixture).await?;
+    for &kind in C::RECONCILED {
+        for object in fixture.api.list(kind).await? {
+            let keys = object["metadata"]["annotations"].as_object().into_iter().flat_map(|all| all.keys());
+            let removed: Value =
+                keys.filter(|key| key.starts_with("keelson/")).map(|key| (key, ())).collect();
+            let kept: Vec<_> =
+                object.items("/status/conditions").filter(|it| it["type"] != "Synced").collect();
+            let handle = fixture.api.handle(&object);
+            handle.patch(json!({"metadata": {"annotations": removed}})).await?;
+            handle.patch_status(json!({"conditions": kept})).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Deletes every object of a kind, and does not wait.

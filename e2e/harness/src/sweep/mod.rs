@@ -1,9 +1,14 @@
-//! Runs a provider's life cycles again and again, with each fault at each read and write. See `docs/reliability.md`.
+//! Runs a provider's life cycles again and again, with faults at their reads and writes, and with edits of
+//! their objects. See `docs/reliability.md`.
 
 mod actors;
+mod baseline;
+mod cases;
 mod check;
 mod facts;
 mod fault;
+mod fields;
+mod injection;
 mod life_cycle;
 mod oracle;
 mod progress;
@@ -11,46 +16,127 @@ mod replicas;
 mod run;
 mod schedule;
 
+use std::env;
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 pub use self::actors::{Actor, Meddling};
+use self::baseline::{Baseline, Origin};
+use self::cases::{Case, is_decisive};
 pub use self::check::ensure_passes;
 pub use self::facts::{Mask, facts_of};
-pub use self::life_cycle::{LifeCycle, Stage, Tally, delete_all, delete_in_order, until_none};
+use self::fault::ApiServerFault;
+pub use self::fields::Editable;
+pub use self::life_cycle::{
+    LifeCycle, Stage, Tally, build_and_forget, delete_all, delete_in_order, until_none,
+};
 use self::progress::Progress;
 use crate::Exercises;
+use crate::read_faults::ReadFault;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Run only this many cases of each life cycle
-    #[arg(long, value_name = "N")]
-    sample: Option<NonZeroUsize>,
-    /// Chooses the sample
-    #[arg(long, default_value = "0", requires = "sample")]
-    seed: u64,
+    /// Run only these parts of the sweep, which are named as in its summary
+    #[arg(long, value_name = "PART", value_delimiter = ',')]
+    only: Vec<String>,
     /// Run only the cases whose names contain this
     #[arg(long)]
     case: Option<String>,
+    /// Run only this many cases of each part
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroUsize>,
+    /// Chooses the sample, and is the seed of the first storm
+    #[arg(long, default_value = "0")]
+    seed: u64,
+    /// How many storms to run
+    #[arg(long, default_value = "20", value_name = "N")]
+    storms: usize,
     /// Cases that run at once
-    #[arg(long, default_value = "4", value_name = "N")]
+    #[arg(long, default_value = "6", value_name = "N")]
     jobs: NonZeroUsize,
     /// Repeat the cases that these binaries have already passed
     #[arg(long)]
     afresh: bool,
 }
 
-/// A sweep of one provider that is under way.
+/// A sweep of one provider that is under way. Each of its methods runs one part.
 pub struct Sweep {
     arguments: Arguments,
     progress: Progress,
 }
 
 impl Sweep {
-    /// Runs the chosen cases of one life cycle. A case that fails is recorded, and the others still run.
+    /// Injects one fault in each run of a life cycle.
     pub async fn run<C: LifeCycle>(&mut self) -> Result<()> {
-        schedule::sweep::<C>(&self.arguments, &mut self.progress).await
+        self.single_faults::<C>(C::NAME, Origin::Fresh).await
+    }
+
+    /// Injects one fault in each takeover from the Go controller, and in each upgrade from the last release.
+    pub async fn run_takeovers<C: LifeCycle>(&mut self) -> Result<()> {
+        self.single_faults::<C>(&format!("{}-takeover", C::NAME), Origin::GoController).await?;
+        let upgrade = format!("{}-upgrade", C::NAME);
+        if env::var_os("KEELSON_LAST_RELEASE").is_none() && self.includes(&upgrade) {
+            println!("{upgrade}: NOT RUN, for lack of KEELSON_LAST_RELEASE");
+            return Ok(());
+        }
+        self.single_faults::<C>(&upgrade, Origin::LastRelease).await
+    }
+
+    /// Injects many faults in each run of a life cycle.
+    pub async fn run_storms<C: LifeCycle>(&mut self) -> Result<()> {
+        let part = format!("{}-storms", C::NAME);
+        let Some(baseline) = self.baseline::<C>(&part, Origin::Fresh).await? else { return Ok(()) };
+        let seeds = (self.arguments.seed..=u64::MAX).take(self.arguments.storms);
+        let storms = seeds.map(|seed| Case::storm::<C>(seed, &baseline.writes, &baseline.reads)).collect();
+        self.disturb::<C>(&part, &baseline, storms).await
+    }
+
+    /// Changes each field of the objects that users edit.
+    pub async fn run_edits<C: Editable>(&mut self) -> Result<()> {
+        let part = format!("{}-fields", C::NAME);
+        if !self.includes(&part) {
+            return Ok(());
+        }
+        let survey = fields::Survey::of::<C>().await.with_context(|| format!("{part}, undisturbed"))?;
+        let about = format!("{} immutable, {} mutable", survey.immutable, survey.mutable.len());
+        let edit = async |field: &_| survey.edit::<C>(field).await.map(|()| true);
+        self.run_cases((&part, &about), survey.mutable.clone(), edit).await
+    }
+
+    async fn single_faults<C: LifeCycle>(&mut self, part: &str, origin: Origin) -> Result<()> {
+        let Some(baseline) = self.baseline::<C>(part, origin).await? else { return Ok(()) };
+        let (mut writes, mut reads) = (baseline.writes.clone(), baseline.reads.clone());
+        let mut at_rest = vec![ApiServerFault::ApiServerRestarted, ApiServerFault::EtcdCompacted];
+        // Once a fleet has been taken over, faults find it as they find any other.
+        if origin != Origin::Fresh {
+            writes.retain(|(stage, _)| *stage == Stage::Create);
+            reads.retain(|point| point.stage == format!("{:?}", Stage::Create));
+            at_rest.clear();
+        }
+        let mut cases = Case::singles::<C>(&writes, &reads);
+        cases.extend(at_rest.into_iter().map(Case::AtRest));
+        // These are the most likely to fail, so they run first.
+        cases.sort_by_key(|case| !matches!(case, Case::At(write, _) if is_decisive(write)));
+        self.disturb::<C>(part, &baseline, cases).await
+    }
+
+    async fn baseline<C: LifeCycle>(&self, part: &str, origin: Origin) -> Result<Option<Baseline>> {
+        if !self.includes(part) {
+            return Ok(None);
+        }
+        Baseline::record::<C>(origin).await.map(Some).with_context(|| format!("{part}, undisturbed"))
+    }
+
+    async fn disturb<C: LifeCycle>(
+        &mut self,
+        part: &str,
+        baseline: &Baseline,
+        cases: Vec<Case>,
+    ) -> Result<()> {
+        let reads = baseline.reads.iter().filter(|point| point.fault == ReadFault::Failed).count();
+        let about = format!("{} writes, {reads} reads, {} cases", baseline.writes.len(), cases.len());
+        self.run_cases((part, &about), cases, async |case| run::disturbed::<C>(case, baseline).await).await
     }
 }
 

@@ -25,9 +25,14 @@ pub struct Oracle<'a, C: LifeCycle> {
     pub fixture: &'a C::Fixture,
     pub cycle: &'a C,
     pub proxy: &'a FaultProxy,
+    masks: Masks,
 }
 
-impl<C: LifeCycle> Oracle<'_, C> {
+impl<'a, C: LifeCycle> Oracle<'a, C> {
+    pub fn new(fixture: &'a C::Fixture, cycle: &'a C, proxy: &'a FaultProxy) -> Result<Self> {
+        Ok(Self { fixture, cycle, proxy, masks: Masks::with(C::GENERATED)? })
+    }
+
     pub async fn snapshot(&self) -> Result<Snapshot> {
         Ok(Snapshot { facts: self.facts().await?, tally: self.cycle.tally(self.fixture).await? })
     }
@@ -39,18 +44,20 @@ impl<C: LifeCycle> Oracle<'_, C> {
                 facts.extend(facts_of(&object));
             }
         }
-        let masks = Masks::with(C::GENERATED)?;
-        Ok(facts.into_iter().map(|fact| masks.apply(fact)).collect())
+        Ok(facts.into_iter().map(|fact| self.masks.apply(fact)).collect())
     }
 
-    /// Waits until the state matches that of the undisturbed run. A leak or a stuck finalizer shows as an
-    /// extra fact. Facts that contain one of the `ignored` texts are not compared.
+    /// How the state differs from a snapshot. A leak or a stuck finalizer shows as an extra fact. Facts that
+    /// contain one of the `ignored` texts are not compared.
+    pub async fn differences(&self, expected: &Snapshot, ignored: &[&str]) -> Result<Vec<String>> {
+        let mut lines = difference(&self.facts().await?, &expected.facts);
+        lines.retain(|line| !ignored.iter().any(|part| line.contains(part)));
+        Ok(lines)
+    }
+
+    /// Waits until there are no [differences](Self::differences).
     pub async fn until_matches(&self, expected: &Snapshot, ignored: &[&str]) -> Result<()> {
-        let differences = async || {
-            let mut lines = difference(&self.facts().await?, &expected.facts);
-            lines.retain(|line| !ignored.iter().any(|part| line.contains(part)));
-            Ok(lines)
-        };
+        let differences = async || self.differences(expected, ignored).await;
         eventually("the state is that of the undisturbed run", differences, Vec::is_empty).await.map(drop)
     }
 

@@ -15,6 +15,7 @@ pub struct Progress {
     /// For each failure, the command that replays it.
     pub failed: Vec<String>,
     provider: String,
+    seed: u64,
     earlier: HashSet<String>,
     /// Absent for a sample or a replay, which neither use the record nor add to it.
     file: Option<File>,
@@ -23,8 +24,14 @@ pub struct Progress {
 impl Progress {
     /// Opens the record. It is discarded if the binaries have been rebuilt since.
     pub fn open(provider: String, arguments: &Arguments) -> Result<Self> {
-        let mut progress =
-            Self { passed: 0, failed: Vec::new(), provider, earlier: HashSet::new(), file: None };
+        let mut progress = Self {
+            passed: 0,
+            failed: Vec::new(),
+            provider,
+            seed: arguments.seed,
+            earlier: HashSet::new(),
+            file: None,
+        };
         if arguments.sample.is_some() || arguments.case.is_some() {
             return Ok(progress);
         }
@@ -53,7 +60,7 @@ impl Progress {
     }
 
     pub fn fail(&mut self, case: &str, error: &anyhow::Error) {
-        let replay = format!("cargo xtask sweep {} --case {case}", self.provider);
+        let replay = format!("cargo xtask sweep {} --seed {} --case {case}", self.provider, self.seed);
         eprintln!("FAILED {case}: {error:#}\nReplay it with: {replay}\n");
         self.failed.push(replay);
     }

@@ -30,13 +30,7 @@ impl<'a> Replicas<'a> {
         let start = async |replica: &Controller| {
             let link = ApiProxy::interpose_for(scene, replica).await?;
             link.connect(proxy);
-            let mut started = replica.start().await;
-            // A process may exit if a read fails before it has started its controllers. The kubelet restarts it.
-            if started.is_err() && proxy.reads().was_triggered() && !replica.is_running()? {
-                ensure!(replica.exit_code().await? == 1, "the controller has crashed");
-                started = replica.start().await;
-            }
-            started.map(|()| link)
+            start_replica(replica, proxy).await.map(|()| link)
         };
         let (link, mut standby) = (start(first).await?, None);
         if with_standby {
@@ -56,5 +50,17 @@ impl<'a> Replicas<'a> {
             "the leader exited with {code}"
         );
         Ok(())
+    }
+}
+
+/// A process may exit if a read fails before it has started its controllers. The kubelet then restarts it.
+pub async fn start_replica(replica: &Controller, proxy: &FaultProxy) -> Result<()> {
+    loop {
+        let earlier_faults = proxy.reads().hits().len();
+        let started = replica.start().await;
+        if started.is_ok() || proxy.reads().hits().len() == earlier_faults || replica.is_running()? {
+            return started;
+        }
+        ensure!(replica.exit_code().await? == 1, "the controller has crashed");
     }
 }
