@@ -108,6 +108,17 @@ pub fn is_being_moved(meta: &ObjectMeta) -> bool {
     has_annotation(meta, DELETE_FOR_MOVE_ANNOTATION)
 }
 
+/// Shows how the spec differs from a resource in fields that take effect only when it is created. The resource
+/// still works, so this affects neither `Ready` nor `Synced`. Without a difference, there is no condition.
+pub fn note_unapplied(conditions: &mut Conditions, differences: &[String]) {
+    const SPEC_APPLIED: &str = "SpecApplied";
+    if differences.is_empty() {
+        conditions.remove(SPEC_APPLIED);
+    } else {
+        conditions.set(Condition::no(SPEC_APPLIED, "SetOnlyAtCreation", differences.join("; ")));
+    }
+}
+
 /// Returns why the object is paused, if it is, and sets its `Paused` condition.
 pub fn note_pause(
     conditions: &mut Conditions,

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_capi_types::contract;
 use keelson_core::cloud::failure;
 use keelson_core::{Change, CreatePermit, Creator, Ensured, Error, Failure, Result};
 
@@ -25,7 +26,8 @@ impl ClusterReconciler {
         // most three times.
         loop {
             match pass.ensure(&mut addresses).await {
-                Ok(Ensured::Found { .. }) => {
+                Ok(Ensured::Found { resource: ip, .. }) => {
+                    note_other_metro(pass, &ip);
                     status::mark_ready(pass.status_mut());
                     return Ok(());
                 }
@@ -47,6 +49,15 @@ impl ClusterReconciler {
             }
         }
     }
+}
+
+/// An elastic IP cannot be moved, and can be assigned only to a device in its own metro.
+fn note_other_metro(pass: &mut Pass, ip: &ElasticIp) {
+    let difference = non_blank_field(pass.object().spec.metro.as_ref()).and_then(|wanted| {
+        let (actual, address) = (ip.metro.other_than(wanted)?, ip.address);
+        Some(format!("spec.metro is {wanted}, but the elastic IP {address} serves only devices in {actual}"))
+    });
+    contract::note_unapplied(&mut pass.status_mut().conditions, difference.as_slice());
 }
 
 pub struct Reservation {

@@ -86,7 +86,7 @@ pub fn refusals(spec: &PacketMachineSpec, identity: Option<&Identity>) -> Vec<In
     found
 }
 
-fn users_tags(spec: &PacketMachineSpec) -> impl Iterator<Item = String> {
+pub fn users_tags(spec: &PacketMachineSpec) -> impl Iterator<Item = String> {
     spec.tags.iter().flatten().filter_map(|tag| non_blank(tag)).map(String::from)
 }
 

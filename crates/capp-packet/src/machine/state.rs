@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use keelson_capi_types::contract;
 use keelson_conditions::Condition;
 use keelson_core::values::duration;
 use keelson_core::{Failure, Outcome, Result};
 
 use super::status::{self, INSTANCE_READY, TerminalFailure, reason};
-use super::{AllRelated, MachineReconciler, Pass};
-use crate::api::{PacketMachineSpec, non_blank_field};
-use crate::metal::Device;
+use super::{AllRelated, MachineReconciler, Pass, request};
+use crate::api::{PacketClusterSpec, PacketMachineSpec, non_blank_field};
+use crate::metal::{Device, Location};
 
 #[derive(Clone, Copy, Debug, clap::Args)]
 pub struct Intervals {
@@ -83,8 +84,25 @@ impl MachineReconciler {
             }
         };
         check_location(&pass.object().spec, &device)?;
+        let unapplied = unapplied(&pass.object().spec, &related.packet_cluster.spec, &device);
+        contract::note_unapplied(&mut pass.status_mut().conditions, &unapplied);
         Ok(outcome)
     }
+}
+
+/// How the device differs from one that would be created now. Others may add tags, so only missing ones count.
+fn unapplied(spec: &PacketMachineSpec, cluster: &PacketClusterSpec, device: &Device) -> Vec<String> {
+    let missing = request::users_tags(spec).filter(|tag| !device.tags.contains(tag));
+    let tags = missing
+        .map(|tag| format!("the device lacks the tag {tag:?}, so add it by hand or replace the machine"));
+    let location = request::location(spec, cluster).and_then(|wanted| {
+        let actual = match &wanted {
+            Location::Metro(code) => device.metro.other_than(code),
+            Location::Facility([code]) => device.facility.other_than(code).filter(|_| code != "any"),
+        }?;
+        Some(format!("the PacketCluster names the {wanted}, but the device stays in {actual}"))
+    });
+    tags.chain(location).collect()
 }
 
 /// A device cannot be moved. If the spec names a different location, that is only reported.
@@ -92,9 +110,8 @@ fn check_location(spec: &PacketMachineSpec, device: &Device) -> Result<(), Failu
     for (field, wanted, actual) in
         [("facility", &spec.facility, &device.facility), ("metro", &spec.metro, &device.metro)]
     {
-        if let (Some(wanted), Some(actual)) =
-            (non_blank_field(wanted.as_ref()), non_blank_field(actual.code.as_ref()))
-            && !wanted.eq_ignore_ascii_case(actual)
+        if let Some(wanted) = non_blank_field(wanted.as_ref())
+            && let Some(actual) = actual.other_than(wanted)
         {
             let cause = format!(
                 "spec.{field} is {wanted}, but the device is in {actual}; correct the spec, or replace the machine"

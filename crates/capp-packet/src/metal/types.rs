@@ -99,6 +99,16 @@ pub struct Place {
     pub code: Option<String>,
 }
 
+impl Place {
+    /// The place's code, if it is known and is not the wanted one.
+    pub fn other_than(&self, wanted: &str) -> Option<&str> {
+        self.code
+            .as_deref()
+            .map(str::trim)
+            .filter(|code| !code.is_empty() && !code.eq_ignore_ascii_case(wanted))
+    }
+}
+
 /// Where a resource is created. It serialises in the form that a device request needs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -162,6 +172,8 @@ pub struct IpReservation {
     tags: Vec<String>,
     #[serde(default, deserialize_with = "nullable")]
     assignments: Vec<IgnoredAny>,
+    #[serde(default, deserialize_with = "nullable")]
+    metro: Place,
     created_at: Option<String>,
 }
 
@@ -180,6 +192,7 @@ pub struct ElasticIp {
     pub id: Id,
     pub address: IpAddr,
     pub is_assigned: bool,
+    pub metro: Place,
     pub tags: Vec<String>,
     pub created_at: Option<Timestamp>,
 }
@@ -188,10 +201,12 @@ impl TryFrom<IpReservation> for ElasticIp {
     type Error = Error;
 
     fn try_from(reservation: IpReservation) -> Result<Self, Error> {
-        let IpReservation { id, address, tags, assignments, created_at } = reservation;
+        let IpReservation { id, address, tags, assignments, metro, created_at } = reservation;
         let created_at = created_at.and_then(|time| time.parse().ok());
         match address.and_then(|address| address.parse().ok()) {
-            Some(address) => Ok(Self { id, address, is_assigned: !assignments.is_empty(), tags, created_at }),
+            Some(address) => {
+                Ok(Self { id, address, is_assigned: !assignments.is_empty(), metro, tags, created_at })
+            }
             None => Err(Error::BadReply(format!(
                 "IP reservation {id} has no valid address; it may await approval"
             ))),
