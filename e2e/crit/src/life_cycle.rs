@@ -151,8 +151,8 @@ impl Editable for CritCycle {
         &[(CRIT_CONTROL_PLANE, "alpha-control-plane"), (CRIT_CONFIG, WORKER)];
     const HISTORY: &[&str] = &["keelson/ledger", "keelson/chosen-by"];
 
-    fn samples(&self, crit: &Crit) -> Vec<Value> {
-        let template = crit.infrastructure().template;
+    fn samples(&self, _: &Crit) -> Vec<Value> {
+        let template = crate::RACK_MACHINE_TEMPLATE;
         let reference = "machineTemplate.spec.infrastructureRef";
         let mut samples = vec![
             json!({"version": NEXT_VERSION}),

@@ -17,6 +17,9 @@ use serde_json::Value;
 
 use crate::https::{Request, Response, whole};
 
+/// How many reads with the same operation are tried in the passes at rest.
+const READS_AT_REST: usize = 4;
+
 /// A request that only reads.
 pub struct Read {
     /// The operation, such as `get:secrets`, without names or IDs.
@@ -117,6 +120,15 @@ impl Reads {
         head.status = status;
         head.headers.remove(CONTENT_LENGTH);
         Ok(Response::from_parts(head, whole(body)))
+    }
+
+    /// Of the chances from this index on, keeps only the first few of each kind. Passes at rest are all alike.
+    pub fn drop_repeats_from(&mut self, index: usize) {
+        for point in self.points.split_off(index) {
+            if self.points[index..].iter().filter(|kept| kept.is_like(&point)).count() < READS_AT_REST {
+                self.points.push(point);
+            }
+        }
     }
 
     /// The faults that have been injected.

@@ -41,7 +41,11 @@ impl<const MACHINES: usize> LifeCycle for PacketCycle<MACHINES> {
     const GENERATED: &[Mask] = if MACHINES == 1 {
         &[]
     } else {
-        &[(r#"(\.address = )"[0-9a-f.:]+""#, "$1<address>"), (r#"on Some\("leader-\d"\)"#, "on a leader")]
+        &[
+            (r#"(\.address = )"[0-9a-f.:]+""#, "$1<address>"),
+            (r"leader-\d (\.status\.addresses)", "a leader $1"),
+            (r#"on Some\("leader-\d"\)"#, "on a leader"),
+        ]
     };
     const ACTORS: &[Actor] = &[
         Actor::Restored,
@@ -174,8 +178,9 @@ impl Editable for PacketCycle<1> {
         vec![
             json!({"metro": "sv"}),
             json!({"facility": "sv15", "metro": null}),
-            json!({"controlPlaneEndpoint.port": 443}),
             json!({"controlPlaneEndpoint.host": "192.0.2.99"}),
+            // A new cluster has no address yet.
+            json!({"controlPlaneEndpoint.port": 443, "controlPlaneEndpoint.host": ""}),
             // A mistake that names the device of another tenant.
             json!({"providerID": format!("equinixmetal://{}", self.theirs[0])}),
         ]

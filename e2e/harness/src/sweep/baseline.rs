@@ -1,6 +1,9 @@
 //! How a run starts, and the undisturbed run with which all others are compared.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
+use tokio::time::sleep;
 
 use super::life_cycle::{LifeCycle, Stage};
 use super::oracle::{Oracle, Snapshot};
@@ -41,8 +44,10 @@ impl Origin {
             Self::Fresh => return Ok(cycle),
             Self::GoController => cycle.leave_as_go_did(fixture).await?,
             Self::LastRelease => {
-                fixture.controller.start_last_release().await?;
                 cycle.begin(fixture, Stage::Create).await?;
+                // Timestamps have whole seconds, and a resource must look newer than its object.
+                sleep(Duration::from_secs(1)).await;
+                fixture.controller.start_last_release().await?;
                 cycle.finish(fixture, Stage::Create).await?;
                 witness::stop(fixture).await?;
             }
@@ -75,7 +80,13 @@ impl Baseline {
             for &stage in origin.stages() {
                 origin.begin(&oracle, stage).await?;
                 cycle.finish(fixture, stage).await?;
+                // An inherited fleet is ready from the start. A forced pass would only make its writes conflict.
+                if origin != Origin::Fresh {
+                    until_idle(proxy).await;
+                }
+                let unforced = proxy.reads().points.len();
                 oracle.until_quiet().await?;
+                proxy.reads().drop_repeats_from(unforced);
                 baseline.snapshots.push((stage, oracle.snapshot().await?));
                 let new = proxy.writes().split_off(baseline.writes.len());
                 baseline.writes.extend(new.into_iter().map(|write| (stage, write)));
@@ -93,5 +104,14 @@ impl Baseline {
     pub fn after(&self, stage: Stage) -> Result<&Snapshot> {
         let found = self.snapshots.iter().find(|(its_stage, _)| *its_stage == stage);
         Ok(&found.with_context(|| format!("the undisturbed run has no stage {stage:?}"))?.1)
+    }
+}
+
+/// Waits for a second without a write.
+async fn until_idle(proxy: &FaultProxy) {
+    let mut earlier = None;
+    while earlier != Some(proxy.writes().len()) {
+        earlier = Some(proxy.writes().len());
+        sleep(Duration::from_secs(1)).await;
     }
 }

@@ -105,7 +105,8 @@ pub async fn build_and_forget<C: LifeCycle>(cycle: &C, fixture: &C::Fixture) -> 
             let kept: Vec<_> =
                 object.items("/status/conditions").filter(|it| it["type"] != "Synced").collect();
             let handle = fixture.api.handle(&object);
-            handle.patch(json!({"metadata": {"annotations": removed}})).await?;
+            // A list of one empty entry clears the managed fields, which name the writer.
+            handle.patch(json!({"metadata": {"annotations": removed, "managedFields": [{}]}})).await?;
             handle.patch_status(json!({"conditions": kept})).await?;
         }
     }

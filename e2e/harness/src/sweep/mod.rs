@@ -111,7 +111,8 @@ impl Sweep {
         // Once a fleet has been taken over, faults find it as they find any other.
         if origin != Origin::Fresh {
             writes.retain(|(stage, _)| *stage == Stage::Create);
-            reads.retain(|point| point.stage == format!("{:?}", Stage::Create));
+            // An upgrade reads what a takeover reads.
+            reads.retain(|it| it.stage == format!("{:?}", Stage::Create) && origin == Origin::GoController);
             at_rest.clear();
         }
         let mut cases = Case::singles::<C>(&writes, &reads);
