@@ -4,6 +4,8 @@
 
 use std::collections::BTreeMap;
 
+use keelson_cloud::secret_text;
+
 use super::invalid_secret::InvalidSecret;
 
 pub(super) type Profile = BTreeMap<String, String>;
@@ -27,10 +29,9 @@ pub(super) fn parse(text: &str) -> Result<Profiles, InvalidSecret> {
         }
         let (key, value) = line.split_once('=').ok_or_else(|| malformed("is not of the form key = value"))?;
         let profile = current.clone().ok_or_else(|| malformed("comes before any [profile]"))?;
-        profiles
-            .entry(profile)
-            .or_default()
-            .insert(key.trim().to_ascii_lowercase(), unquoted(value.trim()).into());
+        // A pasted value can bring its own byte order mark, and quotes can enclose a line end or only blanks.
+        let value = secret_text(unquoted(value.trim()).as_bytes()).unwrap_or_default();
+        profiles.entry(profile).or_default().insert(key.trim().to_ascii_lowercase(), value.into());
     }
     Ok(profiles)
 }
@@ -44,4 +45,17 @@ fn without_comment(line: &str) -> &str {
 
 fn unquoted(value: &str) -> &str {
     ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_cleaned_like_a_key_of_the_secret() {
+        for (value, cleaned) in [("\u{feff}s3cr3t", "s3cr3t"), ("'s3cr3t\r'", "s3cr3t"), ("'  '", "")] {
+            let profiles = parse(&format!("[default]\nkey = {value}")).unwrap();
+            assert_eq!(profiles["default"]["key"], cleaned, "{value:?}");
+        }
+    }
 }
