@@ -5,11 +5,15 @@ use reqwest::StatusCode;
 
 use super::http::Reply;
 use super::xml::{Element, XSD, XSI};
-use crate::vcenter::{Error, Fault, Result};
+use crate::vcenter::{Error, Fault, MoRef, Result};
 
 const ENVELOPE: &str = "http://schemas.xmlsoap.org/soap/envelope/";
 /// Shorter extraConfig values, such as `base64`, are ordinary words and are not redacted.
 const MIN_SECRET_VALUE_BYTES: usize = 24;
+/// Each run of bytes that is not UTF-8 is read as three bytes, so a reply full of them would triple.
+const MAX_INVALID_SEQUENCES: usize = 1_000_000;
+/// Redacting a text takes many times its size in memory.
+const MAX_FAULT_BYTES: usize = 1024 * 1024;
 
 pub fn envelope(namespace: &str, header: Option<Element>, request: &Element) -> Result<String> {
     request.check()?;
@@ -34,12 +38,12 @@ pub fn response(request: &Element, reply: Reply, cookie: &str) -> Result<Element
         StatusCode::OK => error,
         status => Error::BadReply(format!("it is an HTTP {} without a SOAP fault", status.as_u16())),
     };
-    let envelope = Element::parse(&String::from_utf8_lossy(&reply.body?)).map_err(unusable)?;
+    let envelope = parse(&reply.body?).map_err(unusable)?;
     let body = envelope.children.into_iter().find(|child| child.name == "Body");
     match body.and_then(|body| body.children.into_iter().next()) {
         Some(fault) if fault.name == "Fault" => {
             let secrets: Vec<&str> = secrets_of(request).chain([cookie]).collect();
-            let text = redact(fault.text_at("faultstring").unwrap_or_default(), &secrets);
+            let text = quote(fault.text_at("faultstring").unwrap_or_default(), &secrets);
             Err(to_error(fault.items("detail").first(), text))
         }
         Some(response) if response.name.strip_suffix("Response") == Some(&request.name) => {
@@ -47,6 +51,24 @@ pub fn response(request: &Element, reply: Reply, cookie: &str) -> Result<Element
         }
         _ => Err(unusable(Error::lacks("response"))),
     }
+}
+
+fn parse(body: &[u8]) -> Result<Element> {
+    if let Ok(text) = str::from_utf8(body) {
+        return Element::parse(text);
+    }
+    if body.utf8_chunks().filter(|chunk| !chunk.invalid().is_empty()).nth(MAX_INVALID_SEQUENCES).is_some() {
+        return Err(Error::BadReply("it is not UTF-8 text".into()));
+    }
+    Element::parse(&String::from_utf8_lossy(body))
+}
+
+/// Prepares a part of a fault for an error. A huge one is left out whole, because a cut could split a secret.
+fn quote(text: &str, secrets: &[&str]) -> String {
+    if text.len() > MAX_FAULT_BYTES {
+        return format!("[a text of more than {} MiB]", MAX_FAULT_BYTES >> 20);
+    }
+    redact(text, secrets)
 }
 
 fn secrets_of(request: &Element) -> impl Iterator<Item = &str> {
@@ -68,14 +90,17 @@ fn fault(detail: Option<&Element>, text: String) -> Fault {
     let kind = detail.map_or("ServerFault", |detail| {
         detail.class.as_deref().unwrap_or_else(|| detail.name.strip_suffix("Fault").unwrap_or(&detail.name))
     });
-    Fault { kind: redact(kind, &[]), text }
+    Fault { kind: quote(kind, &[]), text }
 }
 
 fn to_error(detail: Option<&Element>, text: String) -> Error {
     let fault = fault(detail, text);
     match (fault.kind.as_str(), detail.and_then(|detail| detail.ref_at("obj"))) {
         ("NotAuthenticated", _) => Error::NotAuthenticated,
-        ("ManagedObjectNotFound", object) => Error::Gone(object.unwrap_or_default()),
+        ("ManagedObjectNotFound", object) => {
+            let MoRef { kind, id } = object.unwrap_or_default();
+            Error::Gone(MoRef::new(quote(&kind, &[]), quote(&id, &[])))
+        }
         _ => Error::Fault(fault),
     }
 }
@@ -88,7 +113,7 @@ pub fn localized_fault(localized: &Element) -> Fault {
     let mut texts: Vec<&str> = localized.text_at("localizedMessage").into_iter().collect();
     texts.extend(further.filter_map(|message| message.text_at("message")));
     texts.dedup();
-    fault(detail, redact(&texts.join(" "), &[]))
+    fault(detail, quote(&texts.join(" "), &[]))
 }
 
 /// Reads a LocalizedMethodFault that was returned in place of a result.
@@ -152,5 +177,29 @@ mod tests {
             bytes.truncate(cut.index(bytes.len()));
             prop_assert!(matches!(read(200, bytes), Err(Error::BadReply(_))));
         }
+    }
+
+    #[test]
+    fn a_huge_fault_keeps_its_kind_and_loses_its_text() {
+        let error = read(500, enveloped(&BODIES[1].replace("wrong", &"a ".repeat(600_000)))).unwrap_err();
+        assert_eq!(error.to_string(), "vCenter answered InvalidLogin: [a text of more than 1 MiB]");
+    }
+
+    #[test]
+    fn a_missing_object_is_named_in_one_short_line() {
+        let gone = |id: &str| read(500, enveloped(&BODIES[2].replace("task-1", id))).unwrap_err();
+        assert_eq!(gone("task-1"), Error::Gone(crate::vcenter::MoRef::task("task-1")));
+        let message = gone(&"line\n".repeat(1000)).to_string();
+        assert!(message.len() < 600 && !message.contains('\n'), "{message}");
+    }
+
+    #[test]
+    fn some_invalid_bytes_are_tolerated_and_a_flood_of_them_is_refused() {
+        let with_invalid = |count| {
+            let body = enveloped(&BODIES[0].replace("task-1", &"~".repeat(count)));
+            read(200, body.into_iter().map(|byte| if byte == b'~' { 0xff } else { byte }).collect())
+        };
+        assert_eq!(with_invalid(1).unwrap().text_at("returnval"), Some("\u{fffd}"));
+        assert_eq!(with_invalid(1_000_001).err(), Some(Error::BadReply("it is not UTF-8 text".into())));
     }
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use quick_xml::escape::{escape, resolve_xml_entity};
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::name::{Namespace, NamespaceResolver, QName, ResolveResult};
-use quick_xml::{NsReader, XmlVersion};
+use quick_xml::{Reader, XmlVersion};
 
 use crate::vcenter::{Error, MoRef, Result};
 
@@ -14,6 +14,8 @@ pub const XSD: &str = "http://www.w3.org/2001/XMLSchema";
 /// A snapshot tree nests once for each snapshot in a chain.
 const MAX_DEPTH: usize = 256;
 const MAX_ELEMENTS: usize = 500_000;
+/// The check for repeated attributes takes several times the memory of their tag.
+const MAX_TAG_BYTES: usize = 64 * 1024;
 
 /// An XML element. It implements `Debug` only in tests, because requests hold passwords and bootstrap data.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -133,11 +135,14 @@ impl Element {
 }
 
 impl Element {
-    /// Fails if a text holds a character that XML has no way to write.
+    /// Fails if a text or an attribute holds a character that XML has no way to write.
     pub fn check(&self) -> Result<()> {
         let is_banned =
             |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}');
-        match self.descendants().find(|element| element.text.contains(is_banned)) {
+        let has_banned = |element: &&Self| {
+            element.class.iter().chain(&element.kind).chain([&element.text]).any(|it| it.contains(is_banned))
+        };
+        match self.descendants().find(has_banned) {
             Some(Self { name, .. }) => Err(Error::Invalid(format!(
                 "the {name} holds a control character, which vCenter cannot take"
             ))),
@@ -152,7 +157,9 @@ impl Element {
             [("xmlns", namespace), ("xsi:type", self.class.as_deref()), ("type", self.kind.as_deref())];
         for (name, value) in attributes {
             if let Some(value) = value {
-                out.extend([" ", name, "=\"", &escape(value), "\""]);
+                // A reader would turn a literal tab or line feed into a space.
+                let value = escape(value).replace('\t', "&#9;").replace('\n', "&#10;");
+                out.extend([" ", name, "=\"", &value, "\""]);
             }
         }
         // A reader would turn a literal carriage return into a line feed.
@@ -165,7 +172,8 @@ impl Element {
 
     /// Parses a document. The error does not quote it.
     pub fn parse(document: &str) -> Result<Self> {
-        let mut reader = NsReader::from_str(document);
+        // An `NsReader` would read the attributes of a tag before its length can be checked.
+        let (mut reader, mut names) = (Reader::from_str(document), NamespaceResolver::default());
         reader.config_mut().expand_empty_elements = true;
         let mut open: Vec<Self> = Vec::new();
         let mut count = 0;
@@ -178,11 +186,21 @@ impl Element {
                             "it has more than {MAX_DEPTH} levels or {MAX_ELEMENTS} elements"
                         )));
                     }
-                    open.push(Self::opened_by(&start, reader.resolver())?);
+                    if start.len() > MAX_TAG_BYTES {
+                        return Err(Error::BadReply(format!(
+                            "it has a tag of more than {} KiB",
+                            MAX_TAG_BYTES / 1024
+                        )));
+                    }
+                    names.push(&start).map_err(malformed)?;
+                    open.push(Self::opened_by(&start, &names)?);
                 }
                 (Event::End(_), _) => {
                     let mut element = open.pop().ok_or_else(|| malformed(()))?;
+                    names.pop();
                     if !element.children.is_empty() {
+                        // A vector starts with room for four, which would quadruple a tree of only children.
+                        element.children.shrink_to_fit();
                         element.text = String::new();
                     }
                     match open.last_mut() {
@@ -283,5 +301,33 @@ mod tests {
         let nested = |depth| Element::parse(&("<a>".repeat(depth) + &"</a>".repeat(depth)));
         assert!(nested(MAX_DEPTH).is_ok() && nested(MAX_DEPTH + 1).is_err());
         assert!(Element::parse(r#"<!DOCTYPE a [<!ENTITY b "c">]><a>&b;</a>"#).is_err());
+    }
+
+    #[test]
+    fn a_prefix_ends_with_the_element_that_declares_it() {
+        let text = format!(r#"<v xmlns:i="{XSI}"><a xmlns:i="other" i:type="A"/><b i:type="B"/></v>"#);
+        let element = Element::parse(&text).unwrap();
+        assert_eq!(element.children.iter().map(Element::class).collect::<Vec<_>>(), ["", "B"]);
+    }
+
+    #[test]
+    fn a_huge_tag_is_refused() {
+        let attributes: Vec<_> = (0..10_000).map(|number| format!("a{number}=''")).collect();
+        let error = Element::parse(&format!("<a {}/>", attributes.join(" "))).unwrap_err();
+        assert_eq!(error, Error::BadReply("it has a tag of more than 64 KiB".into()));
+    }
+
+    #[test]
+    fn a_parsed_tree_holds_no_spare_room() {
+        assert_eq!(Element::parse("<a><b/></a>").unwrap().children.capacity(), 1);
+    }
+
+    #[test]
+    fn an_attribute_is_read_back_the_same_or_refused() {
+        let request = |kind| Element::method("Destroy", &MoRef::new(kind, "1"));
+        let mut text = String::new();
+        request("a\t\r\nb").write(None, &mut text);
+        assert_eq!(xml(&text), request("a\t\r\nb"));
+        assert!(matches!(request("a\x02").check(), Err(Error::Invalid(_))));
     }
 }
