@@ -5,6 +5,10 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// Each difference repeats the path to it, so a long key above many values would multiply the memory. An
+/// object at a longer pointer counts as one value.
+const MAX_POINTER_BYTES: usize = 256;
+
 /// One value before and after the round trip. Null means that it is absent.
 #[derive(Debug, PartialEq, Deserialize, Serialize)]
 pub struct Difference {
@@ -22,7 +26,7 @@ pub fn between(was: &Value, became: &Value) -> BTreeMap<String, Difference> {
     while let Some((pointer, was, became)) = pending.pop() {
         match (was, became) {
             _ if was == became => {}
-            (Value::Object(one), Value::Object(other)) => {
+            (Value::Object(one), Value::Object(other)) if pointer.len() <= MAX_POINTER_BYTES => {
                 for key in one.keys().chain(other.keys().filter(|key| !one.contains_key(*key))) {
                     let escaped = key.replace('~', "~0").replace('/', "~1");
                     pending.push((format!("{pointer}/{escaped}"), &was[key], &became[key]));

@@ -26,6 +26,9 @@ const ORIGINAL: &str = "cluster.x-k8s.io/conversion-data";
 const DIFFERENCES: &str = "keelson/v1beta1";
 /// If one converted object has more annotations than this, the API server fails the whole list.
 const MAX_ANNOTATION_BYTES: usize = 256 * 1024;
+/// More than any kind has fields. Restoring a difference costs a conversion of the whole object, so an
+/// annotation with more is ignored.
+const MAX_DIFFERENCES: usize = 128;
 
 /// The value of a field that only v1beta1 has, such as `/spec/failureDomain`. Null if it was not set.
 pub fn saved_field(meta: &ObjectMeta, pointer: &str) -> Value {
@@ -61,6 +64,7 @@ fn is_from_older_release(original: &Value) -> bool {
 
 pub fn to_v1beta1(object: &mut Value) {
     let saved = take_annotation::<BTreeMap<String, Difference>>(object, DIFFERENCES);
+    let saved = saved.filter(|saved| saved.len() <= MAX_DIFFERENCES);
     convert_body(object, ORIGINAL, |new, namespace| {
         let mut old = convert_down(new, namespace);
         let round_trip = convert_up(&old);

@@ -167,3 +167,30 @@ fn a_forged_annotation_changes_no_field_and_an_oversized_one_is_left_out() {
 
     assert_eq!((&old["spec"]["template"], &old["metadata"]), (&json!("t"), &json!({})));
 }
+
+#[test]
+fn a_long_key_is_not_repeated_for_each_difference_below_it() {
+    let below_long_key = |value: u8| {
+        let fields: Value = (0..100).map(|number| (number.to_string(), value)).collect();
+        json!({"k".repeat(10_000): fields})
+    };
+    let (was, mut became) = (below_long_key(1), below_long_key(2));
+
+    let found = differences::between(&was, &became);
+
+    assert_eq!(found.len(), 1);
+    differences::undo(&mut became, found);
+    assert_eq!(became, was);
+}
+
+#[test]
+fn an_annotation_with_more_differences_than_a_kind_has_fields_is_ignored() {
+    let restored = |count: usize| {
+        let mut saved: Value = (1..count).map(|number| (format!("/{number}"), json!({}))).collect();
+        saved["/spec/failureDomain"] = json!({"was": "east"});
+        let metadata = json!({"annotations": {DIFFERENCES: saved.to_string()}});
+        let new = json!({"kind": "VSphereMachine", "metadata": metadata, "spec": {"template": "t"}});
+        after(new, &[to_v1beta1])["spec"]["failureDomain"].clone()
+    };
+    assert_eq!((restored(128), restored(129)), (json!("east"), Value::Null));
+}
