@@ -26,6 +26,10 @@ const MAX_ITERATIONS: usize = 10_000;
 const MAX_TIME: Duration = Duration::from_secs(5);
 /// The parser recurses on each parenthesis and each `else if`, and has no limit of its own for them.
 const MAX_RECURSIONS: usize = 500;
+/// The parse tree takes about 400 bytes of memory for each byte of an action.
+const MAX_ACTION_BYTES: usize = 32 * 1024;
+/// The engine may search the rest of the format for each verb of a `printf`.
+const MAX_VERBS: usize = 1000;
 /// Enough stack for `MAX_RECURSIONS` levels in a debug build. Only the pages that are used take up memory.
 const STACK_BYTES: usize = 64 * 1024 * 1024;
 
@@ -42,6 +46,9 @@ pub enum TemplateError {
     /// Parsing the template could overflow the stack.
     #[error("has more than {MAX_RECURSIONS} parentheses and else branches in its actions")]
     TooComplex,
+    /// Parsing the template could exhaust the memory.
+    #[error("has more than {} KiB of actions, not counting their strings", MAX_ACTION_BYTES >> 10)]
+    TooManyActions,
     /// Copies of one of the template's strings could exhaust the memory.
     #[error("has a string of more than {limit} bytes, which is the most that its number of actions allows")]
     StringTooLong {
@@ -79,19 +86,25 @@ pub async fn render(
     data: Value,
     functions: &'static [(&'static str, Func)],
 ) -> Result<String, TemplateError> {
-    let scan = Scan::of(source);
+    let (scan, source) = Scan::of(source);
     let copies = scan.operands.max(1) * if scan.has_calls { MAX_CALL_DEPTH } else { 1 };
     let value_bytes = MAX_OUTPUT_BYTES.min(MAX_VALUE_BYTES / copies);
     if scan.recursions > MAX_RECURSIONS {
         return Err(TemplateError::TooComplex);
     }
+    if scan.action_bytes > MAX_ACTION_BYTES {
+        return Err(TemplateError::TooManyActions);
+    }
     if scan.longest_string > value_bytes {
         return Err(TemplateError::StringTooLong { limit: value_bytes });
+    }
+    if let line @ Some(_) = scan.line_of_broken_escape {
+        return Err(TemplateError::Syntax { line });
     }
     if scan.has_misread_escape {
         return Err(TemplateError::UnsupportedEscape);
     }
-    let (source, (sender, rendered)) = (source.to_owned(), oneshot::channel());
+    let (sender, rendered) = oneshot::channel();
     let thread = std::thread::Builder::new().stack_size(STACK_BYTES);
     thread
         .spawn(move || sender.send(execute(source, data, functions, value_bytes)))
@@ -126,17 +139,50 @@ fn execute(
 /// The engine measures the result of `printf` only after building it, and every verb can repeat an argument
 /// or pad to a width. So this refuses a call if its verbs, each as wide as possible, would be too large.
 fn bounded_printf(arguments: &[Value]) -> Result<Value, FuncError> {
-    let texts: Vec<_> = arguments.iter().map(Value::to_string).collect();
-    let format = texts.first().map_or("", String::as_str);
-    // A `*` takes a width from the arguments.
-    let with_widths = if format.contains('*') { &texts[..] } else { &texts[..texts.len().min(1)] };
-    let numbers = with_widths.iter().flat_map(|text| text.split(|c: char| !c.is_ascii_digit()));
-    let widths = numbers.filter_map(|digits| digits.parse().ok()).map(|width| MAX_OUTPUT_BYTES.min(width));
-    let widest = widths.chain(texts.iter().skip(1).map(String::len)).max().unwrap_or(0);
-    if format.matches('%').count() * widest > MAX_VALUE_BYTES {
-        return Err(FuncError::Generic("printf would build too large a string".into()));
+    let Some((Value::String(format), values)) = arguments.split_first() else {
+        return gtmpl_ng::funcs::printf(arguments);
+    };
+    let refuse = |why: &str| Err(FuncError::Generic(format!("printf has {why}")));
+    if format.matches('%').count() > MAX_VERBS {
+        return refuse("too many verbs");
+    }
+    let longest = values.iter().map(|value| value.to_string().len()).max().unwrap_or(0);
+    let parts = values.iter().map(padded_parts).max().unwrap_or(0);
+    let numbers =
+        values.iter().filter_map(|it| if let Value::Number(number) = it { number.as_i64() } else { None });
+    // A `*` takes a width or a precision from the arguments. The engine ignores one above a million.
+    let largest = numbers.map(i64::unsigned_abs).filter(|&it| it <= 1_000_000).max().unwrap_or(0);
+    let size = |flags: &str| {
+        let numbers = flags.split(|c: char| !c.is_ascii_digit()).filter(|digits| !digits.is_empty());
+        let numbers = numbers.map(|digits| digits.parse().unwrap_or(u64::MAX));
+        let size = numbers.chain(flags.contains('*').then_some(largest)).max().unwrap_or(0);
+        usize::try_from(size).unwrap_or(usize::MAX)
+    };
+    let mut total = 0_usize;
+    for directive in format.split('%').skip(1) {
+        let verb = directive.trim_start_matches(|c: char| c.is_ascii_digit() || "#+- .*[]".contains(c));
+        let flags = &directive[..directive.len() - verb.len()];
+        // The engine passes this precision to Rust's formatting, which panics above 16 bits.
+        if verb.starts_with('U') && size(flags) > u16::MAX.into() {
+            return refuse("too wide a code point");
+        }
+        // `%# x` writes five bytes for each byte, and `%q` up to four.
+        let text = if verb.starts_with(['x', 'X', 'q']) { 5 * longest } else { longest };
+        total = total.saturating_add(size(flags).saturating_mul(parts).max(text));
+    }
+    if total > MAX_VALUE_BYTES {
+        return refuse("too large a result");
     }
     gtmpl_ng::funcs::printf(arguments)
+}
+
+/// How often `printf` applies a width to the value. It pads each key and each item by itself.
+fn padded_parts(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => items.iter().map(padded_parts).sum(),
+        Value::Map(entries) | Value::Object(entries) => entries.values().map(|it| 1 + padded_parts(it)).sum(),
+        _ => 1,
+    }
 }
 
 #[cfg(test)]
@@ -254,6 +300,67 @@ mod tests {
         for source in [parenthesised(MAX_RECURSIONS), chained(MAX_RECURSIONS)] {
             assert_ne!(rendered(&source), Err(TemplateError::TooComplex));
         }
+    }
+
+    #[test]
+    fn an_escape_that_lacks_a_digit_is_a_syntax_error() {
+        for literal in [r#""\xaé""#, r#""\u000é""#, r#""\x+1""#, r#""\x""#, r#""\u00h""#, r#""\x41\x4""#] {
+            let error = rendered(&format!("first\n{{{{ {literal} }}}}"));
+            assert_eq!(error, Err(TemplateError::Syntax { line: Some(2) }), "{literal}");
+        }
+    }
+
+    #[test]
+    fn a_backslash_is_plain_in_a_raw_string_and_may_end_any_string() {
+        for (literal, text) in [
+            (r"`a\nb`", r"a\nb"),
+            (r"`\d\x\`", r"\d\x\"),
+            (r#""C:\\""#, r"C:\"),
+            (r#""\\\\""#, r"\\"),
+            (r"'\\'", "92"),
+        ] {
+            assert_eq!(rendered(&format!("{{{{ {literal} }}}}")).as_deref(), Ok(text), "{literal}");
+        }
+    }
+
+    #[test]
+    fn a_string_that_ends_in_a_backslash_hides_no_parentheses() {
+        let (open, close) = ("(".repeat(400_000), ")".repeat(400_000));
+        let source = format!(r#"{{{{ print "\\" " {open}1{close} }}}}"#);
+        assert_eq!(rendered(&source), Err(TemplateError::Syntax { line: Some(1) }));
+    }
+
+    #[test]
+    fn the_size_of_the_actions_is_limited_but_not_that_of_text_and_comments() {
+        let commas = ",".repeat(40_000);
+        for source in [
+            "{{1}}".repeat(7000),
+            format!("{{{{ 1{} }}}}", "|or".repeat(11_000)),
+            format!("{{{{ 1 /*{commas}*/}}}}"),
+        ] {
+            let error = rendered(&source).err().map(|error| error.to_string());
+            assert_eq!(error.as_deref(), Some("has more than 32 KiB of actions, not counting their strings"));
+        }
+        assert_eq!(rendered(&"{{1}}".repeat(6000)), Ok("1".repeat(6000)));
+        assert_eq!(rendered(&format!("{commas}{{{{- /*{commas}*/}}}}")), Ok(commas));
+    }
+
+    #[test]
+    fn printf_refuses_a_call_before_it_costs_too_much() {
+        let map = HashMap::from([("a".to_owned(), 1), ("b".to_owned(), 2)]);
+        for (format, argument) in [
+            ("%9999999d".to_owned(), Value::from(1)),
+            ("%900000[1]v".repeat(3), map.into()),
+            ("%# [1]x".repeat(8), "a".repeat(300_000).into()),
+            ("%[".repeat(1001), 1.into()),
+            ("%.70000U".to_owned(), 1.into()),
+        ] {
+            assert!(bounded_printf(&[format.as_str().into(), argument]).is_err(), "{}", &format[..8]);
+        }
+        assert_eq!(
+            rendered(r#"{{ printf "%s 123456789012 %03d" "a" 7 }}"#).as_deref(),
+            Ok("a 123456789012 007")
+        );
     }
 
     proptest! {
