@@ -30,6 +30,8 @@ const MAX_RECURSIONS: usize = 500;
 const MAX_ACTION_BYTES: usize = 32 * 1024;
 /// The engine may search the rest of the format for each verb of a `printf`.
 const MAX_VERBS: usize = 1000;
+/// The engine passes a precision on to Rust's formatting, which panics if it does not fit in 16 bits.
+const MAX_PRECISION: usize = 65_000;
 /// Enough stack for `MAX_RECURSIONS` levels in a debug build. Only the pages that are used take up memory.
 const STACK_BYTES: usize = 64 * 1024 * 1024;
 
@@ -162,9 +164,8 @@ fn bounded_printf(arguments: &[Value]) -> Result<Value, FuncError> {
     for directive in format.split('%').skip(1) {
         let verb = directive.trim_start_matches(|c: char| c.is_ascii_digit() || "#+- .*[]".contains(c));
         let flags = &directive[..directive.len() - verb.len()];
-        // The engine passes this precision to Rust's formatting, which panics above 16 bits.
-        if verb.starts_with('U') && size(flags) > u16::MAX.into() {
-            return refuse("too wide a code point");
+        if flags.split_once('.').is_some_and(|(_, precision)| size(precision) > MAX_PRECISION) {
+            return refuse("too high a precision");
         }
         // `%# x` writes five bytes for each byte, and `%q` up to four.
         let text = if verb.starts_with(['x', 'X', 'q']) { 5 * longest } else { longest };
@@ -354,6 +355,9 @@ mod tests {
             ("%# [1]x".repeat(8), "a".repeat(300_000).into()),
             ("%[".repeat(1001), 1.into()),
             ("%.70000U".to_owned(), 1.into()),
+            ("%.70000g".to_owned(), 1.5.into()),
+            ("%.70000s".to_owned(), 1.5.into()),
+            ("%.[1]*[1]g".to_owned(), 70_000.into()),
         ] {
             assert!(bounded_printf(&[format.as_str().into(), argument]).is_err(), "{}", &format[..8]);
         }
