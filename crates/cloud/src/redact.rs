@@ -19,7 +19,8 @@ pub fn redact(text: &str, secrets: &[&str]) -> String {
     hidden.sort_by_key(|secret| Reverse(secret.len()));
     let text = hidden.into_iter().fold(text.to_owned(), |text, secret| text.replace(secret, HIDDEN));
     let words = text.split_whitespace().map(|word| if word.len() > MAX_WORD_BYTES { HIDDEN } else { word });
-    excerpt(&words.collect::<Vec<_>>().join(" "), MAX_TEXT_CHARACTERS)
+    // A reply can have millions of words, and each fills at least one character of the excerpt.
+    excerpt(&words.take(MAX_TEXT_CHARACTERS).collect::<Vec<_>>().join(" "), MAX_TEXT_CHARACTERS)
 }
 
 /// Returns at most `limit` characters from the start of `text`, with control characters replaced by spaces.
