@@ -11,9 +11,10 @@ pub mod v1alpha1;
 
 use std::collections::BTreeMap;
 
+use keelson_cloud::nullable;
 use keelson_core::values::boolean;
 use kube::ResourceExt;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub type Labels = BTreeMap<String, String>;
@@ -21,12 +22,6 @@ pub type Labels = BTreeMap<String, String>;
 pub const SYNCSET_PAUSE: &str = "hive.openshift.io/syncset-pause";
 pub const RECONCILE_PAUSE: &str = "hive.openshift.io/reconcile-pause";
 pub const UNREACHABLE: &str = "Unreachable";
-
-/// Reads `null` as the default value. Go writes an empty list or map as `null`, and a CRD without a schema
-/// stores that unchanged.
-fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
-    Option::deserialize(input).map(Option::unwrap_or_default)
-}
 
 /// A reference to an object in the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]

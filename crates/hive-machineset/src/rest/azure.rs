@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use keelson_cloud::{Error, Refusal, Service, excerpt};
+use keelson_cloud::{Error, Refusal, Service, excerpt, nullable};
 use reqwest::header::HeaderMap;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use url::Url;
 use uuid::Uuid;
 
@@ -124,11 +124,6 @@ impl Compute {
 
 fn location_filter(region: &str) -> String {
     format!("location eq '{}'", region.to_ascii_lowercase())
-}
-
-/// Azure writes an absent value as `null` in some replies.
-fn nullable<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(input: D) -> Result<T, D::Error> {
-    Option::deserialize(input).map(Option::unwrap_or_default)
 }
 
 #[derive(Deserialize)]
