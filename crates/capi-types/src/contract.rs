@@ -108,10 +108,12 @@ pub fn is_being_moved(meta: &ObjectMeta) -> bool {
     has_annotation(meta, DELETE_FOR_MOVE_ANNOTATION)
 }
 
+/// The condition that [`note_unapplied`] sets.
+pub const SPEC_APPLIED: &str = "SpecApplied";
+
 /// Shows how the spec differs from a resource in fields that take effect only when it is created. The resource
 /// still works, so this affects neither `Ready` nor `Synced`. Without a difference, there is no condition.
 pub fn note_unapplied(conditions: &mut Conditions, differences: &[String]) {
-    const SPEC_APPLIED: &str = "SpecApplied";
     if differences.is_empty() {
         conditions.remove(SPEC_APPLIED);
     } else {

@@ -168,6 +168,7 @@ impl MachineReconciler {
         }
         if vm.metadata.deletion_timestamp.is_none() {
             let wanted = self.desired_spec(pass, machine, cluster)?;
+            status::report_unapplied(pass.status_mut(), vm, &wanted);
             let mut edited = vm.clone();
             desired::update(&mut edited.spec, wanted);
             // Make one write in each pass. The update of the spec requeues the machine, which then edits the

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
-use keelson_capi_types::{Initialization, MachineAddress};
+use keelson_capi_types::{Initialization, MachineAddress, contract};
 use keelson_conditions::Condition;
 use keelson_core::{Failure, Outcome, Result, SYNCED};
 use kube::ResourceExt;
 
 use super::{Pass, desired};
+use crate::api::VSphereVMSpec;
 use crate::api::{VSphereMachineStatus, VSphereVM, VSphereVMStatus};
 use crate::conditions::{self, DELETING, PROVISIONED, reason};
 use crate::vm::{RECORD, VmRecord};
@@ -89,6 +90,19 @@ pub async fn mirror(pass: &mut Pass, vm: &VSphereVM, progress_delay: Duration) -
         return Ok(Outcome::polling(provisioned.message, remaining));
     }
     Ok(set_condition(pass.status_mut(), provisioned))
+}
+
+/// Shows what the VM cannot take on, because it is set only by the clone.
+pub fn report_unapplied(status: &mut VSphereMachineStatus, vm: &VSphereVM, wanted: &VSphereVMSpec) {
+    let of_vm = vm.status.as_ref().and_then(|status| status.conditions.get(contract::SPEC_APPLIED));
+    let mut differences = Vec::from_iter(of_vm.map(|condition| condition.message.clone()));
+    if let (Some(server), Some(wanted)) = (&vm.spec.clone.server, &wanted.clone.server)
+        && server != wanted
+    {
+        differences
+            .push(format!("the VM is still reached at {server}, and only a new one would be at {wanted}"));
+    }
+    contract::note_unapplied(&mut status.conditions, &differences);
 }
 
 fn age(vm: &VSphereVM) -> Duration {

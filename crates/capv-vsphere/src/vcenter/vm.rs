@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::error::unless_gone;
 use super::wire::xml::Element;
-use super::{Datacenter, Disk, Error, MoRef, PciDevice, Result, Session, devices};
+use super::{Datacenter, Disk, Error, MoRef, Network, PciDevice, Result, Session, devices};
 
 const PROPERTIES: &[&str] = &[
     "name",
@@ -63,6 +63,8 @@ pub struct Vm {
     pub host: Option<MoRef>,
     /// The MAC address of each NIC, in order. It is empty if vCenter has not assigned it yet.
     pub macs: Vec<String>,
+    /// The network of each NIC, in the same order.
+    pub networks: Vec<Option<Network>>,
     pub guest_nics: Vec<GuestNic>,
     pub tools_running: bool,
     pub guest_can_change_state: bool,
@@ -130,6 +132,7 @@ impl Vm {
                 .map(|nic| text(nic, "macAddress"))
                 .collect(),
             guest_nics: properties.items("guest.net").iter().map(guest_nic).collect(),
+            networks: devices.iter().filter(|device| devices::is_nic(device)).map(Network::of_nic).collect(),
             tools_running: properties.text_at("guest.toolsRunningStatus") == Some("guestToolsRunning"),
             guest_can_change_state: properties.get("guest.guestStateChangeSupported") == Some(true),
             pci_devices: devices.iter().filter_map(PciDevice::parse).collect(),

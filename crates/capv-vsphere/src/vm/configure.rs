@@ -45,6 +45,7 @@ impl VmPass<'_> {
             }
         }
         self.attach_tags(&vm).await?;
+        self.report_unapplied_devices(&vm).await?;
         self.report_status(&vm).await
     }
 

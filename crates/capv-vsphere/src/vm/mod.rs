@@ -12,6 +12,7 @@ mod membership;
 mod metadata;
 mod netplan;
 mod network;
+mod nics;
 mod node;
 mod ownership;
 mod record;

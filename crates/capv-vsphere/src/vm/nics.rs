@@ -11,9 +11,15 @@ impl VmPass<'_> {
     pub(super) async fn report_unapplied_devices(&mut self, vm: &Vm) -> Result<()> {
         let (devices, mut differences) = (&self.object.spec.clone.network.devices, Vec::new());
         if !devices.is_empty() && devices.len() != vm.macs.len() {
-            differences.push(format!("the spec has {} devices, but the VM has {} NICs", devices.len(), vm.macs.len()));
+            differences.push(format!(
+                "the spec has {} devices, but the VM has {} NICs",
+                devices.len(),
+                vm.macs.len()
+            ));
         }
-        for (index, (device, (mac, network))) in devices.iter().zip(vm.macs.iter().zip(&vm.networks)).enumerate() {
+        for (index, (device, (mac, network))) in
+            devices.iter().zip(vm.macs.iter().zip(&vm.networks)).enumerate()
+        {
             if device.mac_addr.as_ref().is_some_and(|wanted| !wanted.eq_ignore_ascii_case(mac)) {
                 differences.push(format!("the NIC of network.devices[{index}] keeps the MAC address {mac}"));
             }
@@ -26,7 +32,8 @@ impl VmPass<'_> {
                 wanted => {
                     let wanted = wanted.attempt(format!("find the network {name}"))?;
                     if network.as_ref().is_some_and(|network| !network.is(&wanted)) {
-                        differences.push(format!("the NIC of network.devices[{index}] is not moved to {name}"));
+                        differences
+                            .push(format!("the NIC of network.devices[{index}] is not moved to {name}"));
                     }
                 }
             }

@@ -1,5 +1,7 @@
 //! Resolves a network to what a NIC needs to join it.
 
+use percent_encoding::percent_decode_str;
+
 use super::finder::NETWORK;
 use super::tree::Entry;
 use super::{Datacenter, only};
@@ -15,6 +17,33 @@ pub enum Network {
     Standard { name: String },
     Distributed { switch_uuid: String, port_group_key: String },
     Opaque { id: String, kind: String },
+}
+
+impl Network {
+    /// The network that a NIC is on. Returns `None` for a kind of backing that a clone never gets.
+    pub(in crate::vcenter) fn of_nic(nic: &Element) -> Option<Self> {
+        let backing = nic.at("backing")?;
+        Some(if let Some(port) = backing.at("port") {
+            Self::Distributed {
+                switch_uuid: port.get("switchUuid")?,
+                port_group_key: port.get("portgroupKey")?,
+            }
+        } else if let Some(id) = backing.get("opaqueNetworkId") {
+            Self::Opaque { id, kind: backing.get("opaqueNetworkType")? }
+        } else {
+            Self::Standard { name: backing.get("deviceName")? }
+        })
+    }
+
+    /// vCenter escapes a slash or a per cent sign in the names of its inventory, but not everywhere else.
+    pub fn is(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Standard { name }, Self::Standard { name: other }) => {
+                percent_decode_str(name).eq(percent_decode_str(other))
+            }
+            _ => self == other,
+        }
+    }
 }
 
 impl Session {
