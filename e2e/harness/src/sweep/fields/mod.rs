@@ -113,7 +113,9 @@ impl Survey {
             let undo = field.edit(oracle).await?;
 
             let observe = async || {
-                let refusal = refusal::<C>(fixture).await?;
+                let was_set_back = oracle.differences(&before, C::HISTORY).await?.is_empty();
+                let set_back = was_set_back.then(|| "the controller has set it back".to_owned());
+                let refusal = refusal::<C>(fixture).await?.or(set_back);
                 let differences = match &fresh {
                     Ok(fresh) => oracle.differences(fresh, C::HISTORY).await?,
                     Err(refusal) => vec![format!("a new object would be refused: {refusal}")],
