@@ -23,6 +23,9 @@ const FORMAT: &str = "format";
 const E2D_SIZE_PATH: &str = "/var/lib/crit/e2d-size";
 /// This condition is removed when it is not false.
 const DATA_RESTORED: &str = "DataSecretRestored";
+/// A CritConfig and its data Secret have the same value in this annotation: the name and the UID that the
+/// CritConfig had when it first wrote data. It links the two after a restore has dropped the Secret's owner.
+const DATA_ID: &str = "keelson/data-id";
 /// The API server's size limit for a Secret, minus some room for the `format` key.
 const MAX_DATA_BYTES: usize = 1023 * 1024;
 
@@ -39,10 +42,9 @@ impl BootstrapReconciler {
             secret.owner_references().is_empty() && document_in(&secret).is_some()
                 || contract::owner_names::<CritConfig>(&secret.metadata).any(|name| name == pass.key().name)
         } else {
-            secret
-                .owner_references()
-                .iter()
-                .any(|owner| Some(&owner.uid) == pass.object().meta().uid.as_ref())
+            let uid = pass.object().meta().uid.as_ref();
+            secret.owner_references().iter().any(|owner| Some(&owner.uid) == uid)
+                || is_restored_data(&secret, pass.object())
         };
         if !is_ours {
             let why = "a Secret of that name exists and does not belong to this CritConfig; delete it, or use another name";
@@ -54,18 +56,34 @@ impl BootstrapReconciler {
     /// Adopts the data Secret after a restore has dropped its owner. Otherwise the private keys in the Secret
     /// would outlive the Machine.
     pub(super) async fn adopt_data_secret(&self, pass: &mut Pass) -> Result<()> {
-        let (config, key) = (Arc::clone(pass.object()), pass.key().clone());
+        let key = pass.key().clone();
         let message = format!("Secret {key} has not been found since the restore");
         pass.status_mut().conditions.set(Condition::no(DATA_RESTORED, "NotFound", message));
         let Some(secret) = secret::find(pass, &self.secrets, &key).await? else { return Ok(()) };
         if secret.owner_references().is_empty() && document_in(&secret).is_some() {
-            pass.ensure_current().await?;
-            let adopt = |meta: &mut _| contract::add_owner(meta, &*config, true);
-            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("adopt Secret {key}"), adopt)
-                .await?;
+            self.adopt(pass, &secret).await?;
         }
         pass.status_mut().conditions.remove(DATA_RESTORED);
         Ok(())
+    }
+
+    /// Adopts a data Secret that was backed up before Cluster API had learnt its name.
+    pub(super) async fn adopt_unreported_data_secret(&self, pass: &mut Pass) -> Result<()> {
+        if data_id(pass.object()).is_some()
+            && let Some(secret) = secret::find(pass, &self.secrets, pass.key()).await?
+            && is_restored_data(&secret, pass.object())
+        {
+            self.adopt(pass, &secret).await?;
+        }
+        Ok(())
+    }
+
+    async fn adopt(&self, pass: &mut Pass, secret: &Secret) -> Result<()> {
+        // If the cached CritConfig no longer exists, the garbage collector would delete the adopted Secret.
+        pass.ensure_current().await?;
+        let (config, what) = (Arc::clone(pass.object()), format!("adopt Secret {}", pass.key()));
+        let adopt = |meta: &mut _| contract::add_owner(meta, &*config, true);
+        pass.edit_metadata(&self.secrets, &secret.metadata, &what, adopt).await
     }
 
     pub(super) async fn store_data(
@@ -94,10 +112,27 @@ impl BootstrapReconciler {
                 .update(&self.secrets, stored, "bring the pool's bootstrap data up to date", edit)
                 .await;
         }
+        let new_id = || format!("{}/{}", config.name_any(), config.uid().unwrap_or_default());
+        let id = data_id(&config).cloned().unwrap_or_else(new_id);
+        pass.save("note the ID of the bootstrap data", |config| {
+            config.annotations_mut().insert(DATA_ID.into(), id.clone());
+        })
+        .await?;
         let mut metadata = secret_metadata(pass, cluster, &pass.key().name);
+        metadata.annotations = Some([(DATA_ID.into(), id)].into());
         metadata.owner_references = Some(config.controller_owner_ref(&()).into_iter().collect());
         create_secret(pass, metadata, data).await
     }
+}
+
+/// The CritConfig's [`DATA_ID`], unless that was copied from a CritConfig of another name.
+fn data_id(config: &CritConfig) -> Option<&String> {
+    config.annotations().get(DATA_ID).filter(|id| id.split('/').next() == config.metadata.name.as_deref())
+}
+
+fn is_restored_data(secret: &Secret, config: &CritConfig) -> bool {
+    secret.owner_references().is_empty()
+        && data_id(config).is_some_and(|id| secret.annotations().get(DATA_ID) == Some(id))
 }
 
 /// Whether the status was lost, and the data Secret has not been seen since.

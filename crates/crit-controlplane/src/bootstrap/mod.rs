@@ -105,6 +105,8 @@ impl Reconciler for BootstrapReconciler {
                 settings::report_inherited(pass, cluster);
                 return Ok(Outcome::Done);
             }
+        } else {
+            self.adopt_unreported_data_secret(pass).await?;
         }
         if owner.is_deleting {
             return Ok(Outcome::waiting(format!("{} is being deleted", owner.title)));

@@ -65,7 +65,8 @@ pub fn has_ledger(plane: &CritControlPlane) -> bool {
 /// The names of the Machines in the ledger. An unreadable ledger gives an empty set here. The error is
 /// reported later, before the planner runs.
 pub fn recorded_machines(plane: &CritControlPlane) -> BTreeSet<String> {
-    ledger(plane).unwrap_or_default().members
+    let Ledger { members, unfinished, .. } = ledger(plane).unwrap_or_default();
+    members.into_iter().chain(unfinished.into_keys()).collect()
 }
 
 /// Removes the annotations that a copied plane has inherited from the original.

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::names::{Names, clone_kind};
-use super::planner::{Ledger, Purpose};
+use super::planner::{Ledger, Parts, Purpose};
 use super::{
     Desired, Pass, PlaneReconciler, StepInputs, age, annotations, digest, in_place, labels, machine_kind,
     orphans,
@@ -98,6 +98,7 @@ impl PlaneReconciler {
         for domain in domains {
             let (names, [has_infrastructure, has_config]) = next_names(pass, inputs, &mut ledger).await?;
             ledger.members.insert(names.machine.clone());
+            ledger.unfinished.insert(names.machine.clone(), parts(inputs, &names));
             annotations::store(pass, &ledger).await?;
             pass.get(&self.machines, &pass.key().sibling(&names.machine))?;
 
@@ -125,7 +126,7 @@ impl PlaneReconciler {
             steps.push(NewObject { kind: machine_kind(), metadata, fields, why });
             // The next Machine does not depend on this one.
             created = pass.execute(&ObjectCreator, &steps).await.defer()?.require();
-            ledger.serial += 1;
+            ledger.finish_create(&names.machine);
         }
         created?;
         annotations::store(pass, &ledger).await
@@ -165,6 +166,12 @@ async fn next_names(pass: &Pass, inputs: &StepInputs<'_>, ledger: &mut Ledger) -
         ledger.serial += 1;
     }
     Err(Failure::new("name the next Machine", format!("{MAX_SKIPS} names in a row are taken")).into())
+}
+
+fn parts(inputs: &StepInputs<'_>, names: &Names) -> Parts {
+    let ApiResource { group, kind, .. } = inputs.template.kind.clone();
+    let infrastructure = ProviderRef { api_group: group, kind, name: names.infrastructure.clone() };
+    Parts { infrastructure, config: names.config.clone() }
 }
 
 /// The plane owns each part until the Machine takes it over, so that no part outlives the plane.
@@ -207,20 +214,20 @@ fn machine(
     names: &Names,
     domain: &str,
 ) -> (ObjectMeta, Value) {
-    let reference = |group: &str, kind: &str, name: &str| ProviderRef {
-        api_group: group.into(),
-        kind: kind.into(),
-        name: name.into(),
-    };
+    let Parts { infrastructure, config } = parts(inputs, names);
     let mut machine = MachineDetail::default();
     machine.metadata = part_metadata(plane, inputs, &names.machine, machine.metadata);
     contract::add_owner(&mut machine.metadata, plane, true);
-    let (spec, clone) = (&mut machine.spec, &inputs.template.kind);
+    let spec = &mut machine.spec;
     spec.cluster_name = inputs.cluster.name_any();
     spec.version = inputs.desired.version.to_string();
     spec.failure_domain = domain.into();
-    spec.infrastructure_ref = reference(&clone.group, &clone.kind, &names.infrastructure);
-    spec.bootstrap.config_ref = reference(&CritConfig::group(&()), &CritConfig::kind(&()), &names.config);
+    spec.infrastructure_ref = infrastructure;
+    spec.bootstrap.config_ref = ProviderRef {
+        api_group: CritConfig::group(&()).into(),
+        kind: CritConfig::kind(&()).into(),
+        name: config,
+    };
     in_place::apply(&mut machine, &plane.spec);
     age::record(&mut machine);
 

@@ -247,6 +247,7 @@ impl PlaneReconciler {
     /// Creates or renews the certificates and the kubeconfig. Returns false while the Cluster has no
     /// endpoint.
     async fn ensure_secrets(&self, pass: &mut Pass, cluster: &Cluster, may_generate: bool) -> Result<bool> {
+        self.record_missing_secrets(pass, cluster, may_generate).await?;
         let owner = pass.object().controller_owner_ref(&()).unwrap_or_default();
         // The Machines of a new plane do not depend on what its Secrets hold.
         let made = certificates::ensure(pass, &self.secrets, cluster, &owner, may_generate).await;

@@ -53,6 +53,7 @@ impl PlaneReconciler {
                 awaited.join(", ")
             )));
         }
+        self.delete_restored_orphans(pass).await?;
         pass.save("record that the restore is complete", |plane| {
             origin::establish(plane, identity.secrets);
             // The permission may already have been used after the backup was taken.
@@ -79,6 +80,26 @@ impl PlaneReconciler {
                 .await?;
         }
         Ok(true)
+    }
+
+    /// Records the Secrets that are about to be created. A backup could otherwise hold one of them without
+    /// the record that makes it the plane's.
+    pub(super) async fn record_missing_secrets(
+        &self,
+        pass: &mut Pass,
+        cluster: &Cluster,
+        may_generate: bool,
+    ) -> Result<()> {
+        let mut owned = origin::identity(pass.object())?.secrets;
+        let certificates =
+            Purpose::ALL.into_iter().filter(|_| may_generate).map(|purpose| purpose.key(cluster));
+        let kubeconfig = cluster.spec.endpoint().map(|_| kubeconfig::key(cluster));
+        for key in certificates.chain(kubeconfig).collect::<Vec<_>>() {
+            if !owned.contains(&key.name) && secret::find(pass, &self.secrets, &key).await?.is_none() {
+                owned.insert(key.name);
+            }
+        }
+        pass.save("record the plane's Secrets", |plane| origin::establish(plane, owned)).await
     }
 
     /// Records which Secrets the plane owns, so that it can adopt them after a restore. Otherwise a restored

@@ -1,9 +1,10 @@
 //! The ledger: the state that the planner keeps between passes. It is stored as JSON in an annotation on the
 //! plane, so it survives a restart, a move and a restore.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use k8s_openapi::jiff::Timestamp;
+use keelson_capi_types::ProviderRef;
 use serde::{Deserialize, Serialize};
 
 use super::{Snapshot, State};
@@ -41,6 +42,19 @@ pub struct Ledger {
     pub recreation: Option<Recreation>,
     /// How many Machines were created. The names of the next Machine and its parts are derived from this.
     pub serial: u64,
+    /// The parts of each Machine whose create has begun, and is not known to have succeeded. A restore drops
+    /// their owner, and only this record then shows that they are the plane's.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unfinished: BTreeMap<String, Parts>,
+}
+
+/// The two objects that are created before their Machine.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Parts {
+    pub infrastructure: ProviderRef,
+    /// The name of the CritConfig.
+    pub config: String,
 }
 
 /// The phase of a recreation, which replaces all of a plane's Machines at once.
@@ -63,10 +77,20 @@ impl Ledger {
         )
     }
 
+    /// Counts a Machine whose create has succeeded, unless it has been counted already.
+    pub fn finish_create(&mut self, machine: &str) {
+        if self.unfinished.remove(machine).is_some() {
+            self.serial = self.serial.saturating_add(1);
+        }
+    }
+
     pub(super) fn observe(&mut self, snapshot: &Snapshot) {
         let present: BTreeSet<_> = snapshot.members.iter().map(|member| member.name.clone()).collect();
         if !self.members.is_subset(&present) {
             self.departed_at = Some(snapshot.now);
+        }
+        for machine in &present {
+            self.finish_create(machine);
         }
         self.members = present;
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 
-pub use self::ledger::Ledger;
+pub use self::ledger::{Ledger, Parts};
 pub use self::replay::{Later, replay};
 use crate::api::EtcdTopology;
 

@@ -5,6 +5,7 @@ mod crashes;
 mod deletion;
 mod first;
 mod flags;
+mod half_created;
 mod last_release;
 mod reads;
 mod restores;

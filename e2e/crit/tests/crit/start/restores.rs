@@ -18,9 +18,9 @@ use super::{
     until_false_with,
 };
 
-const RESTORE_SETTLE_TIME: &str = "--restore-settle-time";
-const PLANE: [Kind; 4] = [CLUSTER, RACK_CLUSTER, RACK_MACHINE_TEMPLATE, CRIT_CONTROL_PLANE];
-const HOSTS: [Kind; 3] = [MACHINE, RACK_MACHINE, CRIT_CONFIG];
+pub(super) const RESTORE_SETTLE_TIME: &str = "--restore-settle-time";
+pub(super) const PLANE: [Kind; 4] = [CLUSTER, RACK_CLUSTER, RACK_MACHINE_TEMPLATE, CRIT_CONTROL_PLANE];
+pub(super) const HOSTS: [Kind; 3] = [MACHINE, RACK_MACHINE, CRIT_CONFIG];
 
 /// A backup of a management cluster whose objects have been deleted. The hosts keep running.
 pub(super) struct LostCluster<'a> {
@@ -61,7 +61,7 @@ impl<'a> LostCluster<'a> {
         Ok(())
     }
 
-    async fn restore(&mut self, kinds: &[Kind<'_>]) -> Result<()> {
+    pub(super) async fn restore(&mut self, kinds: &[Kind<'_>]) -> Result<()> {
         self.restore_except(kinds, "").await
     }
 
@@ -77,7 +77,7 @@ impl<'a> LostCluster<'a> {
     }
 }
 
-async fn until_awaiting(crit: &Crit, plane: &Plane, what: &str) -> Result<()> {
+pub(super) async fn until_awaiting(crit: &Crit, plane: &Plane, what: &str) -> Result<()> {
     until_false_with(plane, "Converged", what).await?;
     until_passes(crit, &[plane], 2).await
 }
@@ -183,13 +183,7 @@ async fn a_cluster_deleted_right_after_a_restore_removes_its_machines_even_one_t
             let plane = adopted_plane(crit, 2).await?;
             let (mut lost, late) = partly_restored(crit, &plane).await?;
 
-            plane.delete().await?;
-            plane
-                .cluster
-                .core
-                .patch(json!({"metadata": {"finalizers": ["cluster.cluster.x-k8s.io"]}}))
-                .await?;
-            plane.cluster.core.delete().await?;
+            plane.delete_with_cluster().await?;
             crit.controller.start().await?;
 
             until_awaiting(crit, &plane, &late).await?;

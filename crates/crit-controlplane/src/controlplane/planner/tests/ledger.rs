@@ -23,6 +23,7 @@ fn a_stored_ledger_opens_whole_and_is_written_back_the_same() {
         broken_since: Some(minute(3)),
         recreation: Some(Recreation::Clearing),
         serial: 7,
+        unfinished: [].into(),
     };
     assert_eq!(serde_json::from_str::<Ledger>(STORED).unwrap(), ledger);
     assert_eq!(json!(ledger), serde_json::from_str::<Value>(STORED).unwrap());
