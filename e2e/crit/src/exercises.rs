@@ -7,6 +7,7 @@ use keelson_harness::demo::Screen;
 use keelson_harness::sweep::Sweep;
 
 use crate::Crit;
+use crate::etcd_cycle::EtcdCycle;
 use crate::fleet::CritFleet;
 use crate::life_cycle::CritCycle;
 
@@ -16,9 +17,11 @@ impl Exercises for Crit {
     }
 
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
+        sweep.run::<CritCycle>().await?;
+        sweep.run::<EtcdCycle>().await?;
         sweep.run_takeovers::<CritCycle>().await?;
         sweep.run_edits::<CritCycle>().await?;
-        sweep.run::<CritCycle>().await
+        sweep.run_storms::<EtcdCycle>().await
     }
 
     async fn bench(arguments: &Arguments) -> Result<Figures> {

@@ -1,6 +1,7 @@
-//! The fixture, the demo, the sweep's life cycle and the benchmark's fleet for `crit-controlplane`.
+//! The fixture, the demo, the sweep's life cycles and the benchmark's fleet for `crit-controlplane`.
 
 mod demo;
+mod etcd_cycle;
 mod exercises;
 mod fixture;
 mod fleet;

@@ -2,7 +2,7 @@
 //! is upgraded, and finally everything is deleted.
 
 use anyhow::Result;
-use keelson_harness::capi::{CLUSTER, MACHINE};
+use keelson_harness::capi::MACHINE;
 use keelson_harness::fault_proxy::FaultProxy;
 use keelson_harness::sweep::{Actor, Editable, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
 use keelson_harness::{Handle, Kind, Object};
@@ -17,10 +17,10 @@ use crate::{
 const WORKER: &str = "worker";
 
 pub struct CritCycle {
-    cluster: Cluster,
-    plane: OnceCell<Plane>,
+    pub cluster: Cluster,
+    pub plane: OnceCell<Plane>,
     /// Another tenant's Machine, whose labels resemble those of the plane's Machines.
-    theirs: Handle,
+    pub theirs: Handle,
 }
 
 impl CritCycle {
@@ -58,8 +58,7 @@ impl LifeCycle for CritCycle {
         // These are digests of a config that holds the port of the run's etcd.
         (r#"(/hash|/spec-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
     ];
-    /// A restore in the middle of creating a Machine needs a person; see `docs/backup.md`.
-    const ACTORS: &[Actor] = &[Actor::Moved, Actor::Copied];
+    const ACTORS: &[Actor] = &[Actor::Restored, Actor::Moved, Actor::Copied];
     const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger"];
 
     fn scenario() -> Scenario {
@@ -69,6 +68,7 @@ impl LifeCycle for CritCycle {
     async fn prepare(crit: &Crit, proxy: &FaultProxy) -> Result<Self> {
         let cluster = crit.cluster("alpha").create().await?;
         cluster.workload.connect(proxy)?;
+        crit.hosts.drain_during_restores();
         let spec = json!({
             "clusterName": "alphabet",
             "bootstrap": {"dataSecretName": "theirs"},
@@ -91,7 +91,7 @@ impl LifeCycle for CritCycle {
         match stage {
             Stage::Create => crit.worker(&self.cluster, WORKER).create().await.map(drop),
             Stage::Change => plane.set_version(NEXT_VERSION).await,
-            Stage::Delete => crit.machine(WORKER).delete().await.and(plane.delete().await),
+            Stage::Delete => crit.machine(WORKER).delete().await.and(plane.delete_with_cluster().await),
         }
     }
 
@@ -103,7 +103,7 @@ impl LifeCycle for CritCycle {
         }
         plane.until_gone().await?;
         crit.machine(WORKER).until_gone().await?;
-        crit.api.object(CLUSTER, self.cluster.name()).delete().await?;
+        self.cluster.core.force_out().await?;
         for kind in [CRIT_CONFIG, RACK_MACHINE, Kind::SECRET] {
             until_none(&crit.api, kind).await?;
         }

@@ -12,7 +12,7 @@ fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_sample_of_the_sweep_passes() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--sample=12", &["crit"])
+    sweep::ensure_passes(BINARY, "--sample=5", &["crit", "crit-etcd"])
 }
 
 #[test]
