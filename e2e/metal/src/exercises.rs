@@ -9,6 +9,7 @@ use keelson_harness::sweep::Sweep;
 use crate::Gardener;
 use crate::fleet::GardenerFleet;
 use crate::life_cycle::GardenerCycle;
+use crate::migration_cycle::MigrationCycle;
 
 impl Exercises for Gardener {
     async fn demo(screen: &Screen, keep: bool) -> Result<()> {
@@ -20,7 +21,8 @@ impl Exercises for Gardener {
         sweep.run_edits::<GardenerCycle<true>>().await?;
         sweep.run_storms::<GardenerCycle<true>>().await?;
         sweep.run::<GardenerCycle<true>>().await?;
-        sweep.run::<GardenerCycle<false>>().await
+        sweep.run::<GardenerCycle<false>>().await?;
+        sweep.run::<MigrationCycle>().await
     }
 
     async fn bench(arguments: &Arguments) -> Result<Figures> {

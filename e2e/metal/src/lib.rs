@@ -6,5 +6,6 @@ mod fixture;
 mod fleet;
 mod life_cycle;
 pub mod metal_stack;
+mod migration_cycle;
 
 pub use fixture::*;

@@ -1,19 +1,21 @@
 //! The sweep's life cycle. It creates a shoot with a network, an egress IP and, in the managed mode, a
 //! firewall. It then changes the IP and the image, and deletes the shoot.
 
+use std::cell::Cell;
+
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{Actor, Editable, LifeCycle, Mask, Stage, Tally};
+use keelson_harness::sweep::{Actor, Editable, LifeCycle, Mask, Meddling, Stage, Tally};
 use keelson_harness::{Handle, Kind, Object};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
 use crate::metal_stack::catalog::{INTERNET, LARGER_SIZE, MPLS, NEXT_IMAGE, OTHER_PARTITION, OTHER_PROJECT};
-use crate::metal_stack::{Access, Firewall, HMAC_KEY, Operation, Transition};
+use crate::metal_stack::{Access, Firewall, HMAC_KEY, Operation, TOKEN, Transition};
 use crate::{
-    FINALIZER, Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, OPERATION, SHOOT, SSH_KEY, Scenario, Shoot, UID,
-    cluster_tag, egress_tag, in_external_mode, machine_id,
+    FINALIZER, Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, OPERATION, SHOOT, SSH_KEY, Scenario, Shoot,
+    ShootDraft, UID, cluster_tag, egress_tag, in_external_mode, machine_id,
 };
 
 pub struct GardenerCycle<const IS_MANAGED: bool> {
@@ -22,11 +24,20 @@ pub struct GardenerCycle<const IS_MANAGED: bool> {
     /// The addresses that existed before the life cycle began.
     theirs: Vec<String>,
     shoot: OnceCell<Shoot>,
+    /// The Secret is in another namespace, because nothing can be freed once it has been deleted.
+    credentials: Handle,
+    freed_by_hand: Cell<usize>,
 }
 
 impl<const IS_MANAGED: bool> GardenerCycle<IS_MANAGED> {
-    async fn shoot(&self, gardener: &Gardener) -> Result<&Shoot> {
-        self.shoot.get_or_try_init(|| gardener.shoot().egress(&[&self.egress[0]]).create()).await
+    pub fn draft<'a>(&self, gardener: &'a Gardener) -> ShootDraft<'a> {
+        let reference =
+            json!({"name": self.credentials.name(), "namespace": credentials_namespace(gardener)});
+        gardener.shoot().egress(&[&self.egress[0]]).infra(json!({"spec": {"secretRef": reference}}))
+    }
+
+    pub async fn shoot(&self, gardener: &Gardener) -> Result<&Shoot> {
+        self.shoot.get_or_try_init(|| self.draft(gardener).create()).await
     }
 }
 
@@ -37,7 +48,14 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
     const RECONCILED: &[Kind<'static>] = &[INFRASTRUCTURE];
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[(r"-firewall-[0-9a-f]{5}", "-firewall-<suffix>")];
-    const ACTORS: &[Actor] = &[Actor::Restored, Actor::RolledBack, Actor::Copied];
+    const ACTORS: &[Actor] = &[
+        Actor::Restored,
+        Actor::RolledBack,
+        Actor::Copied,
+        Actor::NamespaceDeleted,
+        Actor::Machines(Meddling::Removed),
+    ];
+    const MACHINE_WRITES: Option<[&str; 2]> = Some(["AllocateFirewall", "FreeMachine"]);
     const LOST_IN_RESTORE: &[&str] = &[".status.lastOperation.type"];
 
     fn scenario() -> Scenario {
@@ -49,7 +67,8 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
         gardener.metal.connect(proxy);
         let theirs = gardener.metal.ips().into_iter().map(|ip| ip.address).collect();
         let egress = [gardener.add_static_ip(INTERNET, &[])?, gardener.add_static_ip(INTERNET, &[])?];
-        Ok(Self { egress, theirs, shoot: OnceCell::new() })
+        let credentials = add_credentials(gardener).await?;
+        Ok(Self { egress, theirs, shoot: OnceCell::new(), credentials, freed_by_hand: Cell::new(0) })
     }
 
     async fn leave_as_go_did(&self, gardener: &Gardener) -> Result<()> {
@@ -61,7 +80,7 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
             "providerStatus": {"firewall": {"machineID": machine_id(&firewall)}},
         });
         let finalizers = json!({"metadata": {"finalizers": [FINALIZER]}});
-        let draft = gardener.shoot().egress(&[&self.egress[0]]).infra(finalizers).status(status);
+        let draft = self.draft(gardener).infra(finalizers).status(status);
         self.shoot.get_or_try_init(|| draft.create()).await.map(drop)
     }
 
@@ -87,7 +106,15 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
     async fn rotate_credentials(&self, gardener: &Gardener) -> Result<()> {
         gardener.metal.set(|metal| metal.access = Access::HmacOnly);
         let rotated = json!({"data": {"metalAPIKey": null}, "stringData": {"metalAPIHMac": HMAC_KEY}});
-        self.shoot(gardener).await?.credentials.patch(rotated).await.map(drop)
+        self.credentials.patch(rotated).await.map(drop)
+    }
+
+    async fn meddle(&self, gardener: &Gardener, _: Meddling) -> Result<()> {
+        for firewall in gardener.firewalls() {
+            gardener.metal.free_machine(&firewall.id)?;
+            self.freed_by_hand.update(|count| count + 1);
+        }
+        Ok(())
     }
 
     async fn cloud_state(&self, gardener: &Gardener) -> Result<Vec<String>> {
@@ -123,8 +150,10 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
             (gardener.history(), gardener.metal.requests_to(Operation::AllocateNetwork));
         // Only the deletion may leave the shoot without a firewall.
         let is_alive = self.shoot(gardener).await?.find().await?.is_some_and(|infra| !infra.is_deleting());
+        let firewalls = history.0.iter().filter(|entry| entry.transition == Transition::Allocated).count();
         Ok(vec![
-            ("firewalls", history.0.iter().filter(|entry| entry.transition == Transition::Allocated).count()),
+            // A firewall that was freed by hand may be replaced.
+            ("firewalls", firewalls - self.freed_by_hand.get()),
             ("networks", allocations.iter().filter(|request| request.status == Some(201)).count()),
             ("times without a firewall", if is_alive { history.outages() } else { 0 }),
         ])
@@ -169,4 +198,16 @@ impl Editable for GardenerCycle<true> {
     fn refusal(infra: &Object) -> Option<String> {
         infra["status"]["lastError"]["description"].as_str().map(String::from)
     }
+}
+
+fn credentials_namespace(gardener: &Gardener) -> String {
+    format!("{}-credentials", gardener.namespace)
+}
+
+async fn add_credentials(gardener: &Gardener) -> Result<Handle> {
+    let name = credentials_namespace(gardener);
+    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    gardener.api.cluster_scope().create(namespace).await?;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "metal"}, "stringData": {"metalAPIKey": TOKEN}});
+    gardener.api.within(&name).create(secret).await
 }

@@ -11,6 +11,8 @@ use keelson_e2e_metal::metal_stack::{Calls, Outcome, Settings};
 use keelson_e2e_metal::{
     CLUSTER_LABEL, NEIGHBOUR_UID, Scenario, UID, cluster_tag, operation, scenario, service_tag,
 };
+use keelson_harness::witness::stop;
+use keelson_harness::{Kind, Object};
 use serde_json::json;
 
 use crate::{DEPENDENCIES, NO_CODE, RETRYABLE, UNAUTHENTICATED, in_both_modes};
@@ -285,4 +287,30 @@ async fn a_shoot_that_never_requested_a_resource_is_deleted_without_credentials_
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_namespace_that_takes_the_credentials_with_it_waits_for_others_and_leaks_nothing() -> Result<()> {
+    Scenario::default()
+        .allow_forbidden()
+        .run(async |gardener| {
+            let shoot = gardener.shoot().ready().await?;
+            let elsewhere = format!("{}-other", gardener.namespace);
+            gardener.shoot_in(&elsewhere).await?.create_dependencies().await?;
+            let namespace =
+                gardener.api.cluster_scope().object(Kind::new("v1", "Namespace"), &gardener.namespace);
+            stop(gardener).await?;
+            namespace.delete().await?;
+            shoot.credentials.until_gone().await?;
+            shoot.until("is being deleted", Object::is_deleting).await?;
+
+            gardener.controller.start().await?;
+
+            shoot.until_error("cloudprovider: it does not exist", &[]).await?;
+            gardener.firewall()?;
+            shoot.patch(json!({"spec": {"secretRef": {"namespace": elsewhere}}})).await?;
+            namespace.until_gone().await?;
+            gardener.ensure_nothing_left()
+        })
+        .await
 }

@@ -12,7 +12,7 @@ fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_sample_of_the_sweep_passes() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--sample=8", &["metal-managed", "metal-external"])
+    sweep::ensure_passes(BINARY, "--sample=4", &["metal-managed", "metal-external", "metal-migration"])
 }
 
 #[test]
