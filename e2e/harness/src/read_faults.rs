@@ -155,12 +155,12 @@ fn cut(body: &Bytes) -> crate::https::Body {
     StreamBody::new(half.chain(stream::once(failure))).boxed_unsync()
 }
 
-/// A JSON list or a SOAP response without its content. Returns `None` if there is nothing to take out.
+/// A JSON list, a SOAP response or a list of EC2's without its content. Returns `None` if there is nothing to take out.
 fn emptied(body: &Bytes) -> Result<Option<Bytes>> {
-    static SOAP_RESULTS: LazyLock<Result<Regex, regex_lite::Error>> =
-        LazyLock::new(|| Regex::new(r"(?s)<returnval\b.*</returnval>"));
+    static XML_RESULTS: LazyLock<Result<Regex, regex_lite::Error>> =
+        LazyLock::new(|| Regex::new(r"(?s)<returnval\b.*</returnval>|<item>.*</item>"));
     let Ok(mut reply) = serde_json::from_slice::<Value>(body) else {
-        let (text, results) = (String::from_utf8_lossy(body), SOAP_RESULTS.as_ref().map_err(Clone::clone)?);
+        let (text, results) = (String::from_utf8_lossy(body), XML_RESULTS.as_ref().map_err(Clone::clone)?);
         return Ok(results.is_match(&text).then(|| results.replace(&text, "").into_owned().into()));
     };
     let lists: Vec<_> = match &mut reply {
@@ -217,6 +217,8 @@ mod tests {
             ["[]", one, r#"{"devices":[]}"#, list]
         );
         assert_eq!(spoiled(ReadFault::Emptied, &[soap]).await?, ["<R></R>"]);
+        let ec2 = "<set><item><tags><item>1</item></tags></item><item>2</item></set><nextToken>2</nextToken>";
+        assert_eq!(spoiled(ReadFault::Emptied, &[ec2]).await?, ["<set></set><nextToken>2</nextToken>"]);
         assert_eq!(spoiled(ReadFault::Outdated, &["1", "1", "2", "2"]).await?, ["1", "1", "1", "2"]);
         assert!(spoiled(ReadFault::Cut, &[list]).await.is_err());
         Ok(())

@@ -6,10 +6,11 @@ use keelson_harness::bench::{Arguments, Figures, measure};
 use keelson_harness::demo::Screen;
 use keelson_harness::sweep::Sweep;
 
-use crate::Hive;
+use crate::discovery_cycle::DiscoveryCycle;
 use crate::fleet::HiveFleet;
 use crate::lease_life_cycle::LeaseCycle;
 use crate::life_cycle::HiveCycle;
+use crate::{Hive, Platform};
 
 impl Exercises for Hive {
     async fn demo(screen: &Screen, keep: bool) -> Result<()> {
@@ -19,7 +20,11 @@ impl Exercises for Hive {
     async fn sweep(sweep: &mut Sweep) -> Result<()> {
         sweep.run::<HiveCycle<true>>().await?;
         sweep.run::<HiveCycle<false>>().await?;
-        sweep.run::<LeaseCycle>().await
+        sweep.run::<LeaseCycle>().await?;
+        sweep.run::<DiscoveryCycle<{ Platform::Aws as usize }>>().await?;
+        sweep.run::<DiscoveryCycle<{ Platform::Azure as usize }>>().await?;
+        sweep.run::<DiscoveryCycle<{ Platform::Gcp as usize }>>().await?;
+        sweep.run::<DiscoveryCycle<{ Platform::IbmCloud as usize }>>().await
     }
 
     async fn bench(arguments: &Arguments) -> Result<Figures> {

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Meddling, Stage, Tally, facts_of, until_none};
 use keelson_harness::{Handle, Kind};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::life_cycle::REMOTE_NAMESPACE;
+use crate::life_cycle::{HiveCycle, REMOTE_NAMESPACE};
 use crate::{Cluster, Hive, MACHINE_POOL, NAME_LEASE, Platform, Pool, Scenario};
 
 pub struct LeaseCycle {
@@ -33,7 +33,8 @@ impl LifeCycle for LeaseCycle {
     const RECONCILED: &[Kind<'static>] = &[MACHINE_POOL];
     const OTHERS: &[Kind<'static>] = &[NAME_LEASE];
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
-    const ACTORS: &[Actor] = &[Actor::Restored, Actor::Copied];
+    const ACTORS: &[Actor] = &[Actor::Restored, Actor::Copied, Actor::Machines(Meddling::Removed)];
+    const MACHINE_WRITES: Option<[&str; 2]> = HiveCycle::<true>::MACHINE_WRITES;
     const LOST_IN_RESTORE: &[&str] = &[
         "[NoMachinePoolNameLeasesAvailable]",
         "MachinePoolNameLease alpha-x7k2p-a .metadata.ownerReferences",
@@ -47,6 +48,7 @@ impl LifeCycle for LeaseCycle {
         let cluster = hive.cluster("alpha").on(Platform::Gcp).create().await?;
         let installers_set = cluster.add_set("alpha-x7k2p-w-a", "worker", "a", json!({})).await?;
         cluster.remote.connect(proxy);
+        hive.clouds.connect(proxy);
         Ok(Self { cluster, installers_set, pool: OnceCell::new() })
     }
 
@@ -74,6 +76,10 @@ impl LifeCycle for LeaseCycle {
         self.cluster.remote.rotate_token();
         self.cluster.set_cloud_secret(hive.clouds.new_secret(Platform::Gcp)?).await?;
         self.cluster.set_kubeconfig(&self.cluster.remote.kubeconfig()).await
+    }
+
+    async fn meddle(&self, _: &Hive, _: Meddling) -> Result<()> {
+        self.pool().await?.delete_sets().await
     }
 
     async fn cloud_state(&self, _: &Hive) -> Result<Vec<String>> {

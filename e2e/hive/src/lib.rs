@@ -1,6 +1,7 @@
 //! What the scenarios, the demo, the sweep and the benchmark of `hive-machineset` run on.
 
 mod demo;
+mod discovery_cycle;
 mod exercises;
 mod fixture;
 mod fleet;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use keelson_harness::fault_proxy::FaultProxy;
-use keelson_harness::sweep::{Actor, LifeCycle, Mask, Stage, Tally, facts_of};
+use keelson_harness::sweep::{Actor, LifeCycle, Mask, Meddling, Stage, Tally, facts_of};
 use keelson_harness::{Kind, Object};
 use serde_json::json;
 use tokio::sync::OnceCell;
@@ -19,6 +19,7 @@ use crate::{
 const FOREIGN_SET: &str = "alpha-x7k2p-worker-by-hand";
 /// Each remote cluster is a namespace of one API server.
 pub const REMOTE_NAMESPACE: Mask = (r"remote-[a-z0-9]{5}", "<remote namespace>");
+const SETS_REMOVED: Actor = Actor::Machines(Meddling::Removed);
 
 pub struct HiveCycle<const IS_V1: bool> {
     cluster: Cluster,
@@ -47,7 +48,10 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
     /// In v1alpha1 the reconciled object is the ClusterDeployment, which only Hive could bring back to life.
-    const ACTORS: &[Actor] = if IS_V1 { &[Actor::Restored, Actor::Copied] } else { &[] };
+    const ACTORS: &[Actor] =
+        if IS_V1 { &[Actor::Restored, Actor::Copied, SETS_REMOVED] } else { &[SETS_REMOVED] };
+    const MACHINE_WRITES: Option<[&str; 2]> =
+        Some(["remote:create:machinesets", "remote:delete:machinesets"]);
 
     fn scenario() -> Scenario {
         if IS_V1 { Scenario::default() } else { on_v1alpha1() }
@@ -58,6 +62,7 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
         cluster.add_set(FOREIGN_SET, "worker", "a", json!({})).await?;
         cluster.add_autoscaler(FOREIGN_SET, json!({}), 1..=3).await?;
         cluster.remote.connect(proxy);
+        hive.aws.connect(proxy);
         Ok(Self { cluster, pool: OnceCell::new() })
     }
 
@@ -93,6 +98,10 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
         cluster.remote.rotate_token();
         cluster.set_cloud_secret(hive.aws.key(&hive.aws.account).as_data()).await?;
         cluster.set_kubeconfig(&cluster.remote.kubeconfig()).await
+    }
+
+    async fn meddle(&self, _: &Hive, _: Meddling) -> Result<()> {
+        self.pool().await?.delete_sets().await
     }
 
     async fn cloud_state(&self, _: &Hive) -> Result<Vec<String>> {

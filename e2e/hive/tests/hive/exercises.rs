@@ -12,7 +12,9 @@ fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_sample_of_the_sweep_passes() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--sample=8", &["hive-v1", "hive-v1alpha1", "hive-gcp-leases"])
+    let listed = ["hive-v1", "hive-v1alpha1", "hive-gcp-leases"];
+    let discovered = ["hive-zones-aws", "hive-zones-azure", "hive-zones-gcp", "hive-zones-ibmcloud"];
+    sweep::ensure_passes(BINARY, "--sample=3", &[&listed[..], &discovered].concat())
 }
 
 #[test]
