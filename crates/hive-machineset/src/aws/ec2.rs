@@ -160,7 +160,12 @@ where
 {
     let (mut all, mut token) = (Vec::new(), None);
     for _ in 0..MAX_PAGES {
-        let (items, next) = Box::pin(fetch(token)).await?;
+        let (mut items, mut next) = Box::pin(fetch(token.clone())).await?;
+        // A page that is wrongly empty would give a new set another subnet for good, or leave a zone out. So
+        // an empty page is believed only the second time.
+        if items.as_ref().is_none_or(Vec::is_empty) {
+            (items, next) = Box::pin(fetch(token)).await?;
+        }
         all.extend(items.unwrap_or_default());
         token = next.filter(|next| !next.is_empty());
         if token.is_none() {

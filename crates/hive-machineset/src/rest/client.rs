@@ -92,7 +92,12 @@ impl<S: Service, T> Client<S, T> {
     ) -> Result<Arc<[T]>, Error<S>> {
         let (mut all, mut url) = (Vec::new(), first.clone());
         for _ in 0..MAX_PAGES {
-            let (items, next) = decode::<P>(&self.get(login, url).await?)?.split(first);
+            let (mut items, mut next) = decode::<P>(&self.get(login, url.clone()).await?)?.split(first);
+            // A page may be empty, but one that is wrongly so would put a new pool's machines into too few
+            // zones. So it is believed only the second time.
+            if items.is_empty() {
+                (items, next) = decode::<P>(&self.get(login, url).await?)?.split(first);
+            }
             all.extend(items);
             if all.len() > MAX_ITEMS {
                 return Err(Error::BadReply(format!("it has more than {MAX_ITEMS} entries")));

@@ -135,6 +135,21 @@ async fn a_failed_look_up_is_retried_and_a_denied_one_falls_back_on_hives_names(
 }
 
 #[tokio::test]
+async fn a_list_of_subnets_that_is_empty_once_puts_no_pool_into_an_administrators_subnet() -> Result<()> {
+    scenario(async |hive| {
+        let cluster = hive.cluster("alpha").create().await?;
+        cluster.add_set("admin", "worker", "a", own_network("subnet-0a", "admin")).await?;
+        let empty = hive.aws.inject(Calls::to("DescribeSubnets").times(1).instead(Outcome::Empty));
+
+        let set = cluster.pool("infra").zones(&["a"]).synced("a=5").await?.set("a").get().await?;
+
+        assert_eq!((empty.hits(), &provider_spec(&set)["subnet"]), (1, &hives_subnet_in_a()));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
 async fn the_platform_override_does_not_replace_a_working_network_with_an_unchecked_guess() -> Result<()> {
     scenario(async |hive| {
         let cluster = hive.cluster("alpha").subnets_in(&[]).create().await?;

@@ -5,7 +5,9 @@ use futures::future::try_join_all;
 use keelson_e2e_hive::Platform::{Azure, Gcp, IbmCloud};
 use keelson_e2e_hive::clouds::{Misbehaviour, TRACE_ID, gcp_zone, ibm_zone, vm_size};
 use keelson_e2e_hive::{Hive, Platform, Pool, Scenario};
+use keelson_harness::fault_proxy::FaultProxy;
 use keelson_harness::inspection::doctor;
+use keelson_harness::read_faults::{ReadFault, ReadPoint};
 use keelson_harness::witness::stop;
 use serde_json::json;
 
@@ -89,6 +91,30 @@ async fn discovery_appends_a_new_zone_and_never_removes_a_set() -> Result<()> {
             resize_all(&pools, 7).await?;
 
             until_all(&pools, "a=2 b=2 c=2 d=1").await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_page_that_is_empty_once_costs_a_new_pool_no_zone() -> Result<()> {
+    Scenario::default()
+        .run(async |hive| {
+            for (platform, nth) in [(Gcp, 1), (Azure, 2)] {
+                let proxy = FaultProxy::default();
+                proxy.reads().aim = Some(ReadPoint {
+                    stage: "Start".into(),
+                    what: "ListZones".into(),
+                    fault: ReadFault::Emptied,
+                    nth,
+                });
+                hive.clouds.connect(&proxy);
+
+                let pool = cluster_on(hive, platform).await?.pool("batch").synced("a=2 b=2 c=1").await?;
+
+                assert!(proxy.reads().was_triggered());
+                assert_eq!(pool.cluster.remote.writes().len(), 3);
+            }
+            Ok(())
         })
         .await
 }
