@@ -41,6 +41,7 @@ impl LifeCycle for EtcdCycle {
         let cycle = CritCycle::prepare(crit, proxy).await?;
         cycle.cluster.provide_credentials().await?;
         cycle.cluster.secret("kubeconfig").delete().await?;
+        crit.hosts.hold_boots();
         Ok(Self(cycle))
     }
 
@@ -70,6 +71,9 @@ impl LifeCycle for EtcdCycle {
             self.0.theirs.force_out().await?;
             return self.0.finish(crit, stage).await;
         }
+        // e2d starts no member until it has found them all.
+        plane.until_machines("all members exist", |machines| machines.len() >= MEMBERS).await?;
+        crit.hosts.release_boots();
         let are_valid =
             |machines: &[Object]| machines.iter().all(|machine| machine.annotation(EXPIRY).is_none());
         plane.until_machines("none has expired", are_valid).await?;

@@ -82,7 +82,9 @@ impl BootstrapReconciler {
         // If the cached CritConfig no longer exists, the garbage collector would delete the adopted Secret.
         pass.ensure_current().await?;
         let (config, what) = (Arc::clone(pass.object()), format!("adopt Secret {}", pass.key()));
-        let adopt = |meta: &mut _| contract::add_owner(meta, &*config, true);
+        let adopt = |meta: &mut ObjectMeta| {
+            meta.owner_references = config.controller_owner_ref(&()).map(|it| vec![it])
+        };
         pass.edit_metadata(&self.secrets, &secret.metadata, &what, adopt).await
     }
 

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use k8s_openapi::jiff::Timestamp;
-use keelson_capi_types::{Cluster, contract};
+use keelson_capi_types::Cluster;
 use keelson_core::Result;
-use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use kube::{Resource, ResourceExt};
 
 use super::claims::Claims;
 use super::{Pass, PlaneReconciler, annotations, origin};
@@ -75,7 +76,9 @@ impl PlaneReconciler {
         if secret.owner_references().is_empty() {
             // If the cached plane no longer exists, the garbage collector would delete the adopted Secret.
             pass.ensure_current().await?;
-            let adopt = |meta: &mut _| contract::add_owner(meta, &*plane, true);
+            let adopt = |meta: &mut ObjectMeta| {
+                meta.owner_references = plane.controller_owner_ref(&()).map(|it| vec![it])
+            };
             pass.edit_metadata(&self.secrets, &secret.metadata, &format!("adopt Secret {key}"), adopt)
                 .await?;
         }

@@ -5,6 +5,8 @@ use super::{Ledger, OrWait, Purpose, Snapshot, State, Step, choice, delete, wait
 
 pub fn decide(snapshot: &Snapshot, ledger: &mut Ledger) -> OrWait<Step> {
     let (replicas, count) = (snapshot.replicas, snapshot.members.len());
+    // No member has to be evicted, so nothing else would ever clear this.
+    ledger.departed_at = None;
     if replicas == 0 {
         let has_started = snapshot.was_initialised || count > 0;
         return if has_started {

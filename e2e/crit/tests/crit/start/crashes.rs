@@ -5,7 +5,7 @@ use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, scenario};
 use keelson_harness::api_fault::{Calls, Outcome, calls, nth_create};
 use keelson_harness::witness::until_passes;
 use keelson_harness::{ApiProxy, eventually};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{cluster_with_credentials, count_objects, ensure_order, until_all_created};
 
@@ -169,6 +169,34 @@ async fn polling_a_converged_plane_lists_nothing() -> Result<()> {
                 [lists("machines")?, lists("critconfigs")?, lists("rackmachines")?],
                 [when_converged, 1, 1]
             );
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn an_interrupted_create_leaves_the_same_ledger_as_any_other() -> Result<()> {
+    without_orphan_scans()
+        .run(async |crit| {
+            crit.hosts.hold_boots();
+            let proxy = ApiProxy::interpose(crit).await?;
+            crit.controller.start().await?;
+            let faults = [
+                ("refused", nth_create("machines", 1).instead(Outcome::Status(500))),
+                ("cut", nth_create("machines", 1).after_work(Outcome::Cut)),
+            ];
+            for (name, fault) in faults {
+                proxy.inject(fault);
+
+                let cluster = cluster_with_credentials(crit, name).await?;
+                let plane = crit.plane(&cluster).external_etcd().replicas(1).create().await?;
+
+                let started = until_all_created(&plane).await?;
+                let ledger: Value =
+                    serde_json::from_str(started.annotation("keelson/ledger").unwrap_or_default())?;
+                let fields = json!([ledger["serial"], ledger["departedAt"], ledger["unfinished"]]);
+                assert_eq!(fields, json!([1, null, null]), "{name}");
+            }
             Ok(())
         })
         .await
