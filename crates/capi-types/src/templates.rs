@@ -77,14 +77,15 @@ impl<M: Kind> TemplateUsers<M> {
             uses.extend(cluster(&name)?.map(|cluster| TemplateUse { cluster, role }));
         }
 
-        let is_cloned = |meta: &ObjectMeta, machine: Option<&M>| {
-            meta.namespace.as_ref() == Some(&key.namespace)
-                && machine.is_some_and(|it| {
-                    it.labels().contains_key(CONTROL_PLANE_LABEL)
-                        && it.annotations().get(CLONED_FROM_ANNOTATION) == Some(&key.name)
-                })
+        let by_template = Index {
+            name: "template of a control-plane machine",
+            term: |_, machine: Option<&M>| {
+                let machine = machine.filter(|it| it.labels().contains_key(CONTROL_PLANE_LABEL))?;
+                machine.annotations().get(CLONED_FROM_ANNOTATION).cloned()
+            },
         };
-        for machine in pass.list_unwatched(&self.machines, is_cloned)? {
+        let is_sibling = |meta: &ObjectMeta, _: Option<&M>| meta.namespace.as_ref() == Some(&key.namespace);
+        for machine in pass.list_indexed_unwatched(&self.machines, by_template, &key.name, is_sibling)? {
             let owner = contract::cluster_label(machine.meta()).map(cluster).transpose()?.flatten();
             let owner =
                 owner.filter(|it| it.spec.control_plane_ref.name_of::<KubeadmControlPlane>().is_none());

@@ -37,6 +37,14 @@ impl<K: Eq + Hash, V: Clone> TtlCache<K, V> {
         value.get_or_try_init(|| lookup).await.cloned()
     }
 
+    /// Removes an entry, unless its lookup began after `time`.
+    pub fn expire(&self, key: &K, time: Instant) {
+        let mut entries = self.entries.lock();
+        if entries.get(key).is_some_and(|entry| entry.requested_at <= time) {
+            entries.remove(key);
+        }
+    }
+
     /// Removes all entries. The result of a lookup that is still running will not be cached.
     pub fn clear(&self) {
         self.entries.lock().clear();
@@ -63,5 +71,9 @@ mod tests {
         assert_eq!(get("zones", Ok(4)).await, Ok(4));
         cache.clear();
         assert_eq!(get("zones", Ok(5)).await, Ok(5));
+        cache.expire(&"zones", Instant::now() - Duration::from_secs(1));
+        assert_eq!(get("zones", Ok(6)).await, Ok(5));
+        cache.expire(&"zones", Instant::now());
+        assert_eq!(get("zones", Ok(6)).await, Ok(6));
     }
 }

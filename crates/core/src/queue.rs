@@ -50,7 +50,7 @@ struct Group {
 #[derive(Clone, Copy, Debug)]
 enum Slot {
     Scheduled { priority: Priority, due: Instant },
-    Running { since: Instant, woken: bool },
+    Running { since: Instant, woken: bool, is_resync: bool },
 }
 
 /// The state of a queue at one moment.
@@ -94,7 +94,12 @@ impl State {
             let ready = group.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
             if let Some((due, key)) = ready.and_then(BTreeSet::pop_first) {
                 group.running += 1;
-                self.slots.insert(key.clone(), (name.clone(), Slot::Running { since: now, woken: false }));
+                let is_resync = matches!(
+                    self.slots.get(&key),
+                    Some((_, Slot::Scheduled { priority: Priority::Resync, .. }))
+                );
+                let running = Slot::Running { since: now, woken: false, is_resync };
+                self.slots.insert(key.clone(), (name.clone(), running));
                 self.handed_out += 1;
                 return Ok((key, now - due));
             }
@@ -142,6 +147,11 @@ impl Queue {
                 Err(None) => self.changed.notified().await,
             }
         }
+    }
+
+    /// Whether the object's running pass was queued as a resync, and not by a change.
+    pub fn is_resync(&self, key: &Key) -> bool {
+        matches!(self.state.lock().slots.get(key), Some((_, Slot::Running { is_resync: true, .. })))
     }
 
     /// Ends a pass, and schedules the next one unless the object is gone.

@@ -1,6 +1,6 @@
 //! The objects of a cache, by key and by index.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::ObjectMeta;
 
@@ -17,12 +17,12 @@ pub struct Index<K> {
     pub term: fn(&ObjectMeta, Option<&K>) -> Option<String>,
 }
 
-/// One term of one index, within a namespace.
-#[derive(Clone, PartialEq, Eq, Hash)]
+/// One term of one index, within a namespace. The namespace sorts last, so the keys of a term are adjacent.
+#[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct IndexKey {
     index: &'static str,
-    namespace: String,
     term: String,
+    namespace: String,
 }
 
 impl<K: Kind> Index<K> {
@@ -39,12 +39,12 @@ impl<K: Kind> Index<K> {
 pub(super) struct Objects<K> {
     by_key: BTreeMap<Key, Decoded<K>>,
     indexes: Vec<Index<K>>,
-    by_index_key: HashMap<IndexKey, BTreeSet<Key>>,
+    by_index_key: BTreeMap<IndexKey, BTreeSet<Key>>,
 }
 
 impl<K: Kind> Objects<K> {
     pub fn new() -> Self {
-        Self { by_key: BTreeMap::new(), indexes: Vec::new(), by_index_key: HashMap::new() }
+        Self { by_key: BTreeMap::new(), indexes: Vec::new(), by_index_key: BTreeMap::new() }
     }
 
     pub fn by_key(&self) -> &BTreeMap<Key, Decoded<K>> {
@@ -73,15 +73,28 @@ impl<K: Kind> Objects<K> {
     }
 
     pub fn lookup(&mut self, index: Index<K>, index_key: &IndexKey) -> Vec<Decoded<K>> {
-        if !self.indexes.iter().any(|kept| kept.name == index.name) {
-            for (key, object) in &self.by_key {
-                if let Some(index_key) = index.key_of(object) {
-                    self.by_index_key.entry(index_key).or_default().insert(key.clone());
-                }
-            }
-            self.indexes.push(index);
-        }
+        self.ensure_built(index);
         let keys = self.by_index_key.get(index_key).into_iter().flatten();
         keys.filter_map(|key| self.by_key.get(key).cloned()).collect()
+    }
+
+    pub fn lookup_in_all_namespaces(&mut self, index: Index<K>, term: &str) -> Vec<Decoded<K>> {
+        let first = index.key_for("", term);
+        self.ensure_built(index);
+        let from_first = self.by_index_key.range(&first..);
+        let of_term = from_first.take_while(|(found, _)| found.index == first.index && found.term == term);
+        of_term.flat_map(|(_, keys)| keys).filter_map(|key| self.by_key.get(key).cloned()).collect()
+    }
+
+    fn ensure_built(&mut self, index: Index<K>) {
+        if self.indexes.iter().any(|kept| kept.name == index.name) {
+            return;
+        }
+        for (key, object) in &self.by_key {
+            if let Some(index_key) = index.key_of(object) {
+                self.by_index_key.entry(index_key).or_default().insert(key.clone());
+            }
+        }
+        self.indexes.push(index);
     }
 }

@@ -108,6 +108,10 @@ impl<K: Kind> Cache<K> {
         self.0.objects.write().lookup(index, index_key)
     }
 
+    pub(crate) fn lookup_in_all_namespaces(&self, index: Index<K>, term: &str) -> Vec<Decoded<K>> {
+        self.0.objects.write().lookup_in_all_namespaces(index, term)
+    }
+
     pub(crate) fn readers(&self) -> &Notifier<Topic> {
         &self.0.readers
     }

@@ -133,6 +133,7 @@ fn an_index_follows_its_objects_and_wakes_only_the_readers_of_their_terms() {
     let (waker, wakes) = counting_waker();
     let _subscription = cache.readers().subscribe(Topic::Indexed(BY_SIZE.key_for("default", "1")), waker);
     assert_eq!((of_size("default", "1"), of_size("elsewhere", "1")), (vec!["early".into()], vec![]));
+    assert_eq!(["0", "1", "2"].map(|size| cache.lookup_in_all_namespaces(BY_SIZE, size).len()), [0, 1, 1]);
 
     feed(&cache, [Event::Apply(at_version("other", 3, 3))]);
     assert_eq!((wakes(), of_size("default", "2")), (0, vec![]));

@@ -59,6 +59,8 @@ struct ObjectState {
     failures: u32,
     empty_search: Option<EmptySearch>,
     stale: Option<StaleStreak>,
+    /// When the last pass ended, if it left nothing to do before the resync.
+    done_at: Option<Instant>,
     _subscriptions: Vec<Subscription>,
 }
 
@@ -106,7 +108,8 @@ impl<R: Reconciler> Controller<R> {
             let group = Self::group(Some(&object));
             Arc::new(move || queue.wake(&key, &group))
         };
-        let finished = self.drive(context, object, waker, state.empty_search).await;
+        let resync_since = state.done_at.filter(|_| self.queue.is_resync(key));
+        let finished = self.drive(context, object, waker, state.empty_search, resync_since).await;
         context.metrics.count_pass(&R::Object::kind(&()), &finished.ending, queued_for, started.elapsed());
 
         let (priority, delay) = context.timing.next_pass(&finished.ending, state.failures);
@@ -131,8 +134,11 @@ impl<R: Reconciler> Controller<R> {
             context.metrics.set_failing_preflight(&R::Object::kind(&()), key, finished.log.fails_preflight);
         }
         let failures = if failed { state.failures.saturating_add(1) } else { 0 };
+        let is_done =
+            matches!(finished.ending, Ending::Reached(Outcome::Done)) && finished.log.requeue_delay.is_none();
         let state = ObjectState {
             failures,
+            done_at: is_done.then(Instant::now),
             empty_search: finished.empty_search,
             stale,
             _subscriptions: finished.subscriptions,
@@ -209,7 +215,7 @@ impl<R: Reconciler> AnyController for Controller<R> {
         let target = |object: &Decoded<R::Object>| Target::of::<R::Object>(Key::of(object.meta()));
         let pass = move |object: Decoded<R::Object>| async move {
             let (target, is_deleting) = (target(&object), object.meta().deletion_timestamp.is_some());
-            let pass = self.drive(context, object, Arc::new(|| ()), None);
+            let pass = self.drive(context, object, Arc::new(|| ()), None, None);
             let Finished { ending, log, .. } = pass.instrument(Self::span(&target.key)).await;
             let changes = [log.changes, log.foreseen].concat();
             let entry =

@@ -10,6 +10,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use kube::core::FinalizerExt;
 use kube::core::object::HasStatus;
 use serde_json::{Map, Value, json};
+use tokio::time::Instant;
 use tracing::error;
 
 use super::events::PendingEvent;
@@ -50,6 +51,7 @@ impl<R: Reconciler> Controller<R> {
         object: Decoded<R::Object>,
         waker: Waker,
         empty_search: Option<EmptySearch>,
+        resync_since: Option<Instant>,
     ) -> Finished {
         let mut finished = Finished {
             ending: Ending::Stale,
@@ -65,7 +67,9 @@ impl<R: Reconciler> Controller<R> {
                 finished.ending = reported.map_or_else(Ending::from, Ending::Failed);
             }
             (None, Decoded::Valid(object)) => {
-                finished = self.reconcile(context, Arc::clone(object), waker, finished.empty_search).await;
+                finished = self
+                    .reconcile(context, Arc::clone(object), waker, finished.empty_search, resync_since)
+                    .await;
             }
         }
         for note in finished.log.events.drain(..) {
@@ -80,10 +84,12 @@ impl<R: Reconciler> Controller<R> {
         object: Arc<R::Object>,
         waker: Waker,
         empty_search: Option<EmptySearch>,
+        resync_since: Option<Instant>,
     ) -> Finished {
         let settle_time = self.reconciler.settle_time();
         let mut pass =
             Pass::new(Arc::clone(context), self.cache.clone(), object, waker, settle_time, empty_search);
+        pass.resync_since = resync_since;
         let progress = self.guarded(&mut pass).await;
         pass.log.is_partial = matches!(progress, Err(Error::Interrupted(Interruption::PLANNED)))
             && pass.log.foreseen.is_empty();
@@ -173,6 +179,7 @@ impl<R: Reconciler> Controller<R> {
         };
         let result = match &ending {
             Ending::Stale | Ending::Planned => return ending,
+            Ending::Reached(Outcome::Waiting { poll: Some(_), .. }) if pass.defers_status => return ending,
             Ending::Skipped(_) => None,
             Ending::Reached(outcome) => Some(Ok(outcome)),
             Ending::Failed(failure) => Some(Err(failure)),

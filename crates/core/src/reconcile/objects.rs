@@ -32,6 +32,19 @@ impl<K: Reconciled> Pass<K> {
         .await
     }
 
+    /// Like [`create`](Self::create), without the event. Use it for an object that only stands for a cloud
+    /// resource, whose creation has an event of its own.
+    pub async fn create_without_event<T: Kind>(
+        &mut self,
+        objects: Vec<(ObjectMeta, Value)>,
+        why: &str,
+    ) -> Result<()> {
+        let earlier_events = self.log.events.len();
+        let created = self.create::<T>(objects, why).await;
+        self.log.events.truncate(earlier_events);
+        created
+    }
+
     /// Like [`create`](Self::create), for kinds that are known only at run time.
     pub async fn create_dynamic(
         &mut self,

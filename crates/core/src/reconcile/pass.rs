@@ -27,7 +27,7 @@ use crate::{Cache, Change, Failure, Index, Key, Kind, LazyCache, Notifier, Resul
 /// | Read | Source | Watched |
 /// |---|---|---|
 /// | `get`, `list`, `list_indexed` | A [`Cache`] | Yes |
-/// | `get_unwatched`, `list_unwatched` | A [`Cache`] | No |
+/// | `get_unwatched`, `list_unwatched`, `list_indexed_unwatched` | A [`Cache`] | No |
 /// | `get_lazy` | A [`LazyCache`] | Yes |
 /// | `get_or_fetch`, `get_or_fetch_if_deleting` | A [`Cache`], then the API server | Yes |
 /// | `fetch`, `fetch_*` | The API server | No |
@@ -38,6 +38,11 @@ pub struct Pass<K: Reconciled> {
     pub(super) status: K::Status,
     /// Whether the status must be stored even if another writer has changed the object.
     pub(super) retries_status: bool,
+    /// Whether the status is left unwritten if the pass ends by polling.
+    pub(super) defers_status: bool,
+    /// Whether the API server has accepted a conditional write of this pass to the object.
+    pub(super) has_written: bool,
+    pub(super) resync_since: Option<Instant>,
     pub(super) log: PassLog,
     pub(super) settle_time: Duration,
     pub(super) started: Instant,
@@ -93,6 +98,9 @@ impl<K: Reconciled> Pass<K> {
             log: PassLog::default(),
             superseded: None,
             retries_status: false,
+            defers_status: false,
+            has_written: false,
+            resync_since: None,
             subscriptions: Mutex::default(),
             context,
             cache,
@@ -125,6 +133,15 @@ impl<K: Reconciled> Pass<K> {
     /// Whether this is a dry run. Providers cannot ask.
     pub(super) fn is_plan(&self) -> bool {
         matches!(self.context.mode, Mode::Plan)
+    }
+
+    /// When the previous pass ended, if this one is a plain resync: that pass was done, and neither the object
+    /// nor anything that it watches has changed since. It is `None` for the first pass of a process.
+    ///
+    /// A read of the cloud that began after that time is news to this object, so many objects can share one.
+    /// Use such a read only to conclude that there is nothing to do.
+    pub fn resync_since(&self) -> Option<Instant> {
+        self.resync_since
     }
 
     /// The status that will be written when the pass ends.
@@ -201,6 +218,18 @@ impl<K: Reconciled> Pass<K> {
         let index_key = index.key_for(&self.key.namespace, term);
         self.wake_on(cache.readers(), Topic::Indexed(index_key.clone()));
         select(cache.lookup(index, &index_key), filter)
+    }
+
+    /// Like [`list_unwatched`](Self::list_unwatched), but limited to the objects, in any namespace, that have
+    /// `term` in `index`.
+    pub fn list_indexed_unwatched<T: Kind>(
+        &self,
+        cache: &Cache<T>,
+        index: Index<T>,
+        term: &str,
+        filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
+    ) -> Result<Vec<Arc<T>>, Failure> {
+        select(cache.lookup_in_all_namespaces(index, term), filter)
     }
 
     /// Like [`get`](Self::get), but reads from the API server while the object is being deleted. A pause that

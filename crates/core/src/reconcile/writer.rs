@@ -143,6 +143,18 @@ impl<K: Reconciled> Pass<K> {
         self.retries_status = true;
     }
 
+    /// Leaves the status unwritten if the pass ends by polling. Use it for progress that is likely to be
+    /// outdated before the poll, and that the next pass can find out again.
+    pub fn defer_status(&mut self) {
+        self.defers_status = true;
+    }
+
+    /// Whether this pass has written to the object. Such a write is conditional, so it has proved what
+    /// [`ensure_current`](Self::ensure_current) would have proved at that moment.
+    pub fn has_written(&self) -> bool {
+        self.has_written && self.superseded.is_none()
+    }
+
     /// Continues with the current version of the object. Fails as stale if the object is gone, or has been
     /// replaced by another with the same name.
     async fn reload_object(&mut self) -> Result<()> {
@@ -217,6 +229,7 @@ impl<K: Reconciled> Pass<K> {
         let stored: Decoded<K> = reply.inspect_err(|_| self.log.refused_write = Some(write.what.into()))?;
         self.cache.refresh(stored.clone());
         self.object = stored.into_valid()?;
+        self.has_written = true;
         Ok(())
     }
 }

@@ -103,3 +103,37 @@ async fn a_forbidden_kind_backs_off_alone_and_is_not_taken_for_empty() {
     let _ = tokio::time::timeout(Duration::from_secs(120), &mut watches).await;
     assert!(maps.is_loaded());
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_a_pass_that_follows_a_finished_one_without_a_change_is_a_plain_resync() {
+    let bench = Bench::with([widget("a")]).await;
+    let seen = Arc::<Mutex<Vec<bool>>>::default();
+    let log = Arc::clone(&seen);
+    bench.run(move |pass| {
+        log.lock().push(pass.resync_since().is_some());
+        let outcome = if log.lock().len() == 3 { Outcome::waiting("for something") } else { Outcome::Done };
+        async { Ok(outcome) }.boxed()
+    });
+    after(RESYNC * 3 / 2).await;
+    bench.edit("a", &json!({"spec": {"size": 2}}));
+    after(RESYNC * 5 / 2).await;
+    // New, resynced, edited, resynced after waiting, and resynced after being done.
+    assert_eq!(*seen.lock(), [false, true, false, false, true]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deferred_status_is_written_unless_the_pass_polls() {
+    let bench = Bench::with([widget("polls"), widget("waits")]).await;
+    bench.run(|pass| {
+        pass.defer_status();
+        let polls = pass.key().name == "polls";
+        let poll = Duration::from_secs(10);
+        async move { Ok(if polls { Outcome::polling("soon", poll) } else { Outcome::waiting("later") }) }
+            .boxed()
+    });
+    after(1).await;
+    assert_eq!(
+        ["polls", "waits"].map(|name| bench.stored(name)["status"]["conditions"].is_array()),
+        [false, true]
+    );
+}
