@@ -146,14 +146,16 @@ impl Logins {
         Ok((endpoint, lookup))
     }
 
-    /// Like [`session`](Self::session), and makes one call to verify that the login still works.
+    /// Like [`session`](Self::session), and verifies with one call that the login still works. Resyncs
+    /// share that call.
     pub async fn verified_session<K: Reconciled>(
         &self,
         pass: &Pass<K>,
         access: Access<'_>,
     ) -> Result<Arc<Session>, Failure> {
         let session = self.session(pass, access).await?;
-        session.verify().await.map_err(|error| access.failure(&error))?;
+        let verified = session.shared(pass.resync_since(), &["login"], session.verify()).await;
+        verified.map_err(|error| access.failure(&error))?;
         Ok(session)
     }
 

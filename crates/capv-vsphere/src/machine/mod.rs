@@ -72,7 +72,13 @@ impl Reconciler for MachineReconciler {
             return Ok(status::set_failed(pass.status_mut(), &failure));
         }
         let key = pass.key().sibling(naming::vm_name(&pass.object().spec, &machine.name_any()).await?);
-        match pass.get_or_fetch(&self.vms, &key).await? {
+        // The API server refuses a second VSphereVM of that name, so a new machine can trust the cache.
+        let vm = if status::awaits_first_vm(pass.object()) {
+            pass.get(&self.vms, &key)?
+        } else {
+            pass.get_or_fetch(&self.vms, &key).await?
+        };
+        match vm {
             Some(vm) => self.sync_vm(pass, &machine, &cluster, &vm).await,
             None => self.create(pass, &machine, &cluster, key).await,
         }
@@ -134,9 +140,11 @@ impl MachineReconciler {
         // Adding the finalizer now saves the VSphereVM controller a write.
         finalizers::add(&mut metadata, vm::FINALIZER);
         // The cache may not show yet that the machine is being deleted. A stale pass must not recreate the
-        // VSphereVM.
-        pass.ensure_current().await?;
-        pass.create::<VSphereVM>(vec![(metadata, json!({"spec": spec}))], why).await
+        // VSphereVM. A pass that has just added the machine's finalizer is known not to be stale.
+        if !pass.has_written() {
+            pass.ensure_current().await?;
+        }
+        pass.create_without_event::<VSphereVM>(vec![(metadata, json!({"spec": spec}))], why).await
     }
 
     /// Mirrors the status of an existing VSphereVM, and updates its spec and metadata.
@@ -245,9 +253,9 @@ fn reason_to_wait(machine: &Machine, cluster: &Cluster) -> Option<(&'static str,
         && !initialization.control_plane_initialized
         && !contract::is_control_plane(machine)
     {
-        Some(("WaitingForControlPlaneInitialized", "waiting for the control plane to be initialized"))
+        Some((status::WAITING_FOR_CONTROL_PLANE, "waiting for the control plane to be initialized"))
     } else if !has_bootstrap_data {
-        Some(("WaitingForBootstrapData", "waiting for the Machine's bootstrap data"))
+        Some((status::WAITING_FOR_BOOTSTRAP_DATA, "waiting for the Machine's bootstrap data"))
     } else if machine.metadata.deletion_timestamp.is_some() || cluster.metadata.deletion_timestamp.is_some() {
         Some((reason::NOT_PROVISIONED, "no VM is created while the Machine or Cluster is being deleted"))
     } else {

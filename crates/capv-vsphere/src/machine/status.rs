@@ -9,12 +9,13 @@ use keelson_core::{Failure, Outcome, Result, SYNCED};
 use kube::ResourceExt;
 
 use super::{Pass, desired};
-use crate::api::VSphereVMSpec;
-use crate::api::{VSphereMachineStatus, VSphereVM, VSphereVMStatus};
+use crate::api::{VSphereMachine, VSphereMachineStatus, VSphereVM, VSphereVMSpec, VSphereVMStatus};
 use crate::conditions::{self, DELETING, PROVISIONED, reason};
 use crate::vm::{RECORD, VmRecord};
 
 pub const WAITING_FOR_CLUSTER: &str = "WaitingForClusterInfrastructureReady";
+pub const WAITING_FOR_CONTROL_PLANE: &str = "WaitingForControlPlaneInitialized";
+pub const WAITING_FOR_BOOTSTRAP_DATA: &str = "WaitingForBootstrapData";
 
 /// The schema allows 128 addresses, and one of them is the VM's name.
 const MAX_IP_ADDRESSES: usize = 127;
@@ -33,6 +34,13 @@ pub fn set_waiting(status: &mut VSphereMachineStatus, reason: &str, message: &st
     if !status.conditions.is_true(PROVISIONED) {
         set_condition(status, Condition::no(PROVISIONED, reason, message));
     }
+}
+
+/// Whether nothing on the machine says that it has ever had a VSphereVM.
+pub fn awaits_first_vm(machine: &VSphereMachine) -> bool {
+    let before_vm = [WAITING_FOR_CLUSTER, WAITING_FOR_CONTROL_PLANE, WAITING_FOR_BOOTSTRAP_DATA];
+    let provisioned = machine.status.as_ref().and_then(|status| status.conditions.get(PROVISIONED));
+    machine.spec.provider_id.is_none() && provisioned.is_none_or(|it| before_vm.contains(&it.reason.as_str()))
 }
 
 pub fn set_cloning(status: &mut VSphereMachineStatus) -> Outcome {

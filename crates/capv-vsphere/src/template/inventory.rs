@@ -2,6 +2,7 @@
 
 use keelson_core::cloud::failure;
 use keelson_core::{Failure, PreflightReport};
+use tokio::time::Instant;
 
 use super::privileges;
 use crate::api::{CloneSpec, ProvisioningMode};
@@ -14,6 +15,8 @@ const BYTES_PER_GIB: i64 = 1 << 30;
 
 pub(super) struct InventoryCheck<'a> {
     pub session: &'a Session,
+    /// Set during a resync. Templates that name the same objects then share their reads.
+    pub since: Option<Instant>,
     pub spec: &'a CloneSpec,
     pub report: &'a mut PreflightReport,
 }
@@ -39,7 +42,9 @@ impl InventoryCheck<'_> {
         let (place, datacenter) = (Some(&datacenter), &datacenter);
 
         let mut needed_bytes = self.bytes_without_source();
-        if let Some(template) = self.found(place, session.template(datacenter, &spec.template).await).await? {
+        let key = [&*datacenter.cache_key(), &spec.template];
+        let template = session.shared(self.since, &key, session.template(datacenter, &spec.template)).await;
+        if let Some(template) = self.found(place, template).await? {
             let plan = request.map(|request| request.plan(&template)).transpose();
             let is_full =
                 self.found(place, plan).await?.flatten().is_some_and(|plan| plan.mode == CloneMode::Full);
@@ -64,7 +69,16 @@ impl InventoryCheck<'_> {
         let (datastore, policy) = (named(spec.datastore.as_ref()), named(spec.storage_policy_name.as_ref()));
         // Without a pool there are no hosts, and so no datastores to choose from by policy.
         let datastores = match &pool {
-            Some(pool) => session.candidate_datastores(datacenter, pool, datastore, policy).await,
+            Some(pool) => {
+                let key = [&*datacenter.cache_key(), &pool.moref.id, datastore, policy];
+                session
+                    .shared(
+                        self.since,
+                        &key,
+                        session.candidate_datastores(datacenter, pool, datastore, policy),
+                    )
+                    .await
+            }
             None if datastore.is_empty() => Ok(Vec::new()),
             None => session.datastore(datacenter, datastore).await.map(|only| vec![only]),
         };
@@ -99,14 +113,17 @@ impl InventoryCheck<'_> {
             self.found(None, session.policy(policy).await).await?;
         }
         for id in &spec.tag_ids {
-            self.found(None, session.ensure_tag_exists(id).await).await?;
+            self.found(None, session.shared(self.since, &["tag", id], session.ensure_tag_exists(id)).await)
+                .await?;
         }
         Ok(())
     }
 
     /// Returns the size of the template's files.
     async fn check_source(&mut self, template: &Template) -> Result<i64, Failure> {
-        let state = self.found(None, self.session.source_state(&template.moref).await).await?;
+        let read = self.session.source_state(&template.moref);
+        let state =
+            self.found(None, self.session.shared(self.since, &[&template.moref.id], read).await).await?;
         let Some((is_template, bytes)) = state else { return Ok(0) };
         self.require("the template", &template.moref, &[privileges::on_source(is_template)]).await?;
         Ok(bytes)
@@ -122,7 +139,8 @@ impl InventoryCheck<'_> {
         if placement.is_some_and(|it| it.domain.spec.topology.hosts.is_some()) {
             self.require("the compute cluster", &pool.owner, &[privileges::ON_CLUSTER_WITH_GROUPS]).await?;
         }
-        let hosts = self.found(None, self.session.usable_hosts(pool).await).await?;
+        let hosts = self.session.shared(self.since, &[&pool.owner.id], self.session.usable_hosts(pool)).await;
+        let hosts = self.found(None, hosts).await?;
         if hosts.as_ref().is_some_and(Vec::is_empty) {
             self.report
                 .problem("the resource pool has no visible host that is connected and not in maintenance");
@@ -157,7 +175,9 @@ impl InventoryCheck<'_> {
         hosts: &[Host],
         needed_bytes: i64,
     ) -> Result<(), Failure> {
-        let Some(state) = self.found(None, self.session.datastore_state(datastore).await).await? else {
+        let state =
+            self.session.shared(self.since, &[&datastore.id], self.session.datastore_state(datastore)).await;
+        let Some(state) = self.found(None, state).await? else {
             return Ok(());
         };
         let subject = format!("the datastore {:?}", state.name);
@@ -193,7 +213,9 @@ impl InventoryCheck<'_> {
         object: &MoRef,
         privileges: &[&'static str],
     ) -> Result<(), Failure> {
-        match self.session.missing_privileges(object, privileges).await {
+        let key = [&[object.id.as_str()], privileges].concat();
+        match self.session.shared(self.since, &key, self.session.missing_privileges(object, privileges)).await
+        {
             Ok(missing) if missing.is_empty() => {}
             Ok(missing) => {
                 self.report.problem(format!("the account lacks {} on {subject}", missing.join(", ")));

@@ -118,6 +118,7 @@ impl TemplatePreflight {
         let server = spec.server.as_deref().unwrap_or_default();
         let access = Access { server, thumbprint: spec.thumbprint.as_deref(), cluster: Some(cluster) };
         let session = self.logins.session(pass, access).await?;
-        Box::pin(InventoryCheck { session: &session, spec: &spec, report }.run(placement.as_ref())).await
+        let check = InventoryCheck { session: &session, since: pass.resync_since(), spec: &spec, report };
+        Box::pin(check.run(placement.as_ref())).await
     }
 }

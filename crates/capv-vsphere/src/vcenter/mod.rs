@@ -7,8 +7,10 @@
 mod clone;
 mod collector;
 mod devices;
+mod digest;
 mod endpoint;
 mod error;
+mod events;
 mod groups;
 mod inventory;
 mod lifecycle;
@@ -35,6 +37,7 @@ pub use self::clone::{
 pub use self::devices::{Disk, PciDevice};
 pub use self::endpoint::{Credentials, Endpoint};
 pub use self::error::{Error, Fault, Result};
+pub use self::events::{Attribution, VmAction};
 pub use self::inventory::{Datacenter, Network, ResourcePool};
 pub use self::login::About;
 pub use self::moref::MoRef;

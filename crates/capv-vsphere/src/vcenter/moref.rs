@@ -19,6 +19,11 @@ impl MoRef {
         Self::new("Task", id)
     }
 
+    /// The VM with an ID such as `vm-12`.
+    pub fn vm(id: impl Into<String>) -> Self {
+        Self::new("VirtualMachine", id)
+    }
+
     pub fn is_one_of(&self, types: &[&str]) -> bool {
         types.contains(&self.kind.as_str())
     }

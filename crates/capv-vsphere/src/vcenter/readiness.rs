@@ -5,11 +5,13 @@ use super::wire::xml::Element;
 use super::{Error, MoRef, ResourcePool, Result, Session};
 
 /// A host that can run a new VM.
+#[derive(Clone)]
 pub struct Host {
     pub datastores: Vec<MoRef>,
     pub networks: Vec<MoRef>,
 }
 
+#[derive(Clone)]
 pub struct DatastoreState {
     pub name: String,
     /// It is accessible, and not in maintenance.

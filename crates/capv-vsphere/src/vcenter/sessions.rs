@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use futures::future::join_all;
+use keelson_cloud::TtlCache;
 use keelson_core::KeyedLock;
 use keelson_core::cloud::Verb;
 use parking_lot::Mutex;
@@ -19,6 +20,9 @@ use super::login::{Connection, Service};
 use super::rest::Rest;
 use super::wire::xml::Element;
 use super::{About, Credentials, Endpoint, Error, MoRef, Refusals, Result, Settings};
+
+/// The answer to a shared read is dropped after this long, even if no resync has asked for a newer one.
+const SHARED_READ_TTL: Duration = Duration::from_hours(1);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Key {
@@ -94,6 +98,8 @@ impl Sessions {
             collector: Collector::start(Arc::clone(&connection)),
             rest: Arc::new(Rest::new(Arc::clone(&connection))),
             cache: LookupCache::new(self.settings.inventory_ttl),
+            misses: TtlCache::new(self.settings.inventory_ttl),
+            shared_reads: LookupCache::new(SHARED_READ_TTL),
             group_locks: Arc::clone(&self.group_locks),
             created: Instant::now(),
             connection,
@@ -137,11 +143,12 @@ async fn close_when_idle(entries: Weak<Entries>, key: Key, session: Weak<Session
         let mut entries = entries.lock();
         let is_ours = |entry: &&mut Entry| Arc::as_ptr(&entry.session) == session.as_ptr();
         let Some(entry) = entries.get_mut(&key).filter(is_ours) else { return };
-        if entry.is_in_use() {
+        let is_needed = entry.is_in_use() || entry.session.collector.follows_a_vm();
+        if is_needed {
             entry.last_used = Instant::now();
         }
         wait = entry.session.connection.settings.idle.saturating_sub(entry.last_used.elapsed());
-        if wait.is_zero() && !entry.is_in_use() {
+        if wait.is_zero() && !is_needed {
             break entries.remove(&key);
         }
         wait = wait.max(Duration::from_millis(10));
@@ -157,6 +164,9 @@ pub struct Session {
     pub(super) rest: Arc<Rest>,
     pub(super) collector: Collector,
     pub(super) cache: LookupCache,
+    /// The searches that matched nothing, by kind, folder and name.
+    pub(super) misses: TtlCache<(&'static str, MoRef, String), ()>,
+    shared_reads: LookupCache,
     pub(super) group_locks: Arc<GroupLocks>,
     created: Instant,
 }
@@ -176,6 +186,20 @@ impl Session {
             self.connection.login(Some(login)).await?;
         }
         Ok(())
+    }
+
+    /// Lets the resyncs of many objects share one read. `read` runs unless one with the same key and type began
+    /// after `since`, which is the pass's [`resync_since`](keelson_core::Pass::resync_since).
+    pub async fn shared<T: Clone + Send + Sync + 'static>(
+        &self,
+        since: Option<Instant>,
+        key: &[&str],
+        read: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let read = Box::pin(read);
+        let Some(since) = since else { return read.await };
+        self.shared_reads.expire::<T>(key, since);
+        self.shared_reads.get(key, read).await
     }
 
     /// One of vCenter's singleton objects, by its name in the service content.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::digest::Digest;
 use super::error::unless_gone;
 use super::wire::xml::Element;
 use super::{Datacenter, Disk, Error, MoRef, Network, PciDevice, Result, Session, devices};
@@ -13,6 +14,8 @@ const PROPERTIES: &[&str] = &[
     "config.instanceUuid",
     "config.version",
     "config.template",
+    "config.changeVersion",
+    "config.modified",
     "config.files.vmPathName",
     "config.extraConfig",
     "config.hardware.device",
@@ -71,6 +74,7 @@ pub struct Vm {
     pub pci_devices: Vec<PciDevice>,
     pub disks: Vec<Disk>,
     pub recent_tasks: Vec<MoRef>,
+    pub(super) digest: Digest,
 }
 
 impl Vm {
@@ -106,6 +110,8 @@ impl Vm {
         };
         let version = properties.text_at("config.version").and_then(|version| version.strip_prefix("vmx-"));
         let options = properties.items("config.extraConfig").iter();
+        let nics = devices.iter().filter(|device| devices::is_nic(device));
+        let macs: Vec<_> = nics.map(|nic| text(nic, "macAddress")).collect();
         Ok(Self {
             moref: moref.clone(),
             name: properties.require("name")?,
@@ -126,11 +132,8 @@ impl Vm {
                 .get("runtime.connectionState")
                 .filter(|state: &String| state != "connected"),
             host: properties.ref_at("runtime.host"),
-            macs: devices
-                .iter()
-                .filter(|device| devices::is_nic(device))
-                .map(|nic| text(nic, "macAddress"))
-                .collect(),
+            digest: Digest::new(properties, macs.clone()),
+            macs,
             guest_nics: properties.items("guest.net").iter().map(guest_nic).collect(),
             networks: devices.iter().filter(|device| devices::is_nic(device)).map(Network::of_nic).collect(),
             tools_running: properties.text_at("guest.toolsRunningStatus") == Some("guestToolsRunning"),

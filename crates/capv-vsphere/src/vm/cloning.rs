@@ -162,7 +162,7 @@ impl VmPass<'_> {
         self.report_origin();
         self.pass.status_mut().task_ref = Some(task.id.clone());
         self.pass.retry_status_on_conflict();
-        self.follow(task);
+        self.follow_task(task);
         self.wait(reason::WAITING_FOR_CLONE, conditions::cloning().message, Some(self.reconciler.waits.poll))
     }
 

@@ -6,35 +6,40 @@ use std::collections::BTreeMap;
 
 use keelson_conditions::Condition;
 use keelson_core::cloud::CloudAttempt;
-use keelson_core::{Change, Defer, Failure, Permit, Result};
+use keelson_core::{Change, Defer, Failure, Permit, Result, SYNCED};
 
 use super::bootstrap::{self, METADATA_KEY};
 use super::ip_claims::AddressedDevices;
 use super::record::VmRecord;
 use super::{VmPass, metadata, netplan, network, status};
 use crate::api::{self, NetworkDevice};
-use crate::conditions::{self, reason};
-use crate::vcenter::{PciDevice, PowerState, Vm};
+use crate::conditions::{self, PROVISIONED, reason};
+use crate::vcenter::{PciDevice, PowerState, Vm, VmAction};
 
 const PCI_DEVICES_DETACHED: &str = "PCIDevicesDetached";
 
 impl VmPass<'_> {
     pub(super) async fn configure(&mut self, mut vm: Vm, addressed: AddressedDevices) -> Result<()> {
+        // A VM that is about to be started is remembered afterwards, or its start would cause another pass.
+        if vm.power_state != PowerState::Off || vm.disconnection.is_some() {
+            self.remember(&vm);
+        }
         ensure_connected(&vm)?;
         match (vm.power_state, addressed) {
             (PowerState::Suspended, _) => {
+                self.report_stop(&vm.moref, VmAction::Suspend).await;
                 let cause = "it is suspended; resume it or power it off";
                 return Err(Failure::new("run the VM", cause).with_reason(reason::NOT_PROVISIONED).into());
             }
             (PowerState::Off, addressed) => {
-                status::mark_unprovisioned(
-                    self.pass.status_mut(),
-                    reason::POWERING_ON,
-                    "the VM is being powered on",
-                );
+                self.show_powering_on(&vm).await?;
                 self.configure_and_power_on(&vm, addressed).await?;
                 let started = self.read(&vm.moref).await?;
                 vm = started.ok_or_else(|| Failure::new("power on the VM", "it no longer exists"))?;
+                self.remember(&vm);
+                if self.has_only_progress_to_show() {
+                    self.pass.defer_status();
+                }
             }
             (PowerState::On, addressed) => {
                 if let Ok(devices) = addressed {
@@ -47,6 +52,29 @@ impl VmPass<'_> {
         self.attach_tags(&vm).await?;
         self.report_unapplied_devices(&vm).await?;
         self.report_status(&vm).await
+    }
+
+    /// The status of a VM that somebody has stopped is written at once, because starting it can take long.
+    async fn show_powering_on(&mut self, vm: &Vm) -> Result<()> {
+        let stop = self.report_stop(&vm.moref, VmAction::PowerOff).await;
+        let status = self.pass.status_mut();
+        let Some(stop) = stop else {
+            status::mark_unprovisioned(status, reason::POWERING_ON, "the VM is being powered on");
+            return Ok(());
+        };
+        status::mark_unprovisioned(status, reason::POWERING_ON, &format!("{stop}, and is being powered on"));
+        status::summarise_ready(status);
+        self.pass.save_status().await
+    }
+
+    /// Whether the stored status of a new VM can stand for one more poll interval, in which its guest may boot.
+    /// It must show no error, and already name the module that a deletion has to leave.
+    fn has_only_progress_to_show(&self) -> bool {
+        self.object.status.as_ref().is_some_and(|stored| {
+            stored.conditions.get(PROVISIONED).is_some_and(|it| it.reason == reason::WAITING_FOR_CLONE)
+                && stored.conditions.is_true(SYNCED)
+                && stored.module_uuid == self.pass.status().module_uuid
+        })
     }
 
     /// Makes the changes that need the VM to be off, and then powers it on.
@@ -175,17 +203,18 @@ impl VmPass<'_> {
     async fn report_status(&mut self, vm: &Vm) -> Result<()> {
         if let Some(host) = &vm.host {
             let name = self.session.host_name(host).await.attempt("read the VM's host")?;
+            self.report_migration(&vm.moref, &name).await;
             self.pass.status_mut().host = Some(name);
         }
-        let status = self.pass.status_mut();
         let nics = network::statuses(&vm.macs, &vm.guest_nics);
         let addresses = network::addresses(&nics);
+        self.report_addresses(&addresses);
+        let status = self.pass.status_mut();
         // A guest reports no address while it reboots. A ready VM keeps its last known addresses.
         if !addresses.is_empty() || status.ready != Some(true) {
             (status.network, status.addresses) = (nics, addresses);
         }
         if status.addresses.is_empty() {
-            self.follow(&vm.moref);
             let message = "waiting for the guest to report an IP address, which needs VMware Tools".into();
             return Err(self.wait(
                 reason::WAITING_FOR_IP_ALLOCATION,
@@ -193,8 +222,6 @@ impl VmPass<'_> {
                 Some(self.reconciler.waits.poll),
             ));
         }
-        // Stop following the VM. A node's interfaces change with every pod, and each change would requeue it.
-        self.session.unfollow(&vm.moref);
         status.ready = Some(true);
         status.conditions.set(conditions::provisioned());
 

@@ -24,7 +24,6 @@ impl Destroyer<VSphereVM> for VmResource<'_> {
         pass.status_mut().vm_ref = Some(vm.moref.to_string());
         let mut vm_pass = self.vm_pass(pass)?;
         vm_pass.power_off(vm).await.defer()?;
-        vm_pass.session.unfollow(&vm.moref);
         vm_pass.leave_module(vm).await.defer()?;
         vm_pass.ensure_idle(vm).await?;
         vm_pass.detach_disks(vm).await

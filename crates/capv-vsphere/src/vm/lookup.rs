@@ -1,7 +1,7 @@
 //! Reads an object's VM by its reference, or else searches for it.
 
 use keelson_core::cloud::{CloudAttempt, failure};
-use keelson_core::{Failure, Locator, Observation, Ownership, Result, has_intent};
+use keelson_core::{Failure, Index, Locator, Observation, Ownership, Result, has_intent};
 use kube::ResourceExt;
 
 use super::bootstrap::stored_metadata;
@@ -12,7 +12,7 @@ use crate::api::VSphereVM;
 use crate::vcenter::{self, Datacenter, MoRef, PowerState, Vm};
 
 const ATTEMPT: &str = "look for the VM";
-const VM: &str = "VirtualMachine";
+const BY_TASK: Index<VSphereVM> = Index { name: "task", term: |_, vm| vm?.status.as_ref()?.task_ref.clone() };
 
 impl Locator<VSphereVM> for VmResource<'_> {
     type Resource = Vm;
@@ -27,7 +27,7 @@ impl Locator<VSphereVM> for VmResource<'_> {
     }
 
     async fn read(&mut self, pass: &mut Pass, id: &str) -> Result<Option<Vm>> {
-        let moref = MoRef::new(VM, id);
+        let moref = MoRef::vm(id);
         self.already_read.push(id.into());
         let read = self.vm_pass(pass)?.read(&moref).await;
         // Record the clone's result now. vCenter forgets the task long before somebody grants a missing
@@ -185,13 +185,11 @@ impl VmPass<'_> {
     }
 
     fn is_recorded_by_another(&self, task: &MoRef) -> Result<bool, Failure> {
-        let records = |other: &VSphereVM| {
-            other.spec.clone.server == self.object.spec.clone.server
-                && other.status.as_ref().is_some_and(|status| status.task_ref.as_ref() == Some(&task.id))
-        };
-        let others = self.pass.list_unwatched(&self.reconciler.vms, |meta, other| {
-            meta.uid != self.object.metadata.uid && other.is_some_and(records)
-        })?;
+        let others =
+            self.pass.list_indexed_unwatched(&self.reconciler.vms, BY_TASK, &task.id, |meta, other| {
+                meta.uid != self.object.metadata.uid
+                    && other.is_some_and(|other| other.spec.clone.server == self.object.spec.clone.server)
+            })?;
         Ok(!others.is_empty())
     }
 }

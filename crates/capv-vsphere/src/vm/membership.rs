@@ -1,46 +1,81 @@
 //! Adds a VM to its zone's VM group and to its cluster module, and attaches its tags.
 
+use std::collections::HashSet;
+use std::sync::Arc;
+
 use keelson_capi_types::KubeadmControlPlane;
 use keelson_capi_types::contract;
 use keelson_core::cloud::CloudAttempt;
 use keelson_core::{Change, Failure, Permit, Result};
+use tokio::time::Instant;
 
 use super::{DELETION_REASON, VmPass};
 use crate::api::{VSphereMachine, v1beta1};
 use crate::cluster::own_modules;
-use crate::vcenter::Vm;
+use crate::vcenter::{MoRef, Vm};
 
 /// A VM group is read again this many poll intervals after the VM has joined it.
 const POLLS_UNTIL_READ_BACK: u32 = 3;
 
+/// The VM group that a zone's affinity rule keeps on the zone's hosts.
+pub(super) struct VmGroup {
+    cluster: MoRef,
+    name: String,
+}
+
+fn joining(group: &str) -> String {
+    format!("add the VM to the group {group}")
+}
+
 impl VmPass<'_> {
-    /// Adds the VM to its zone's VM group, which an affinity rule keeps on the zone's hosts.
-    ///
-    /// An edit replaces the whole group, so another shard's edit can undo ours. Every pass therefore reads
-    /// the group again.
-    pub(super) async fn join_group(&mut self, vm: &Vm) -> Result<()> {
+    /// The VM group of the machine's zone, if it has one.
+    pub(super) async fn vm_group(&self) -> Result<Option<VmGroup>> {
         let placement = match self.reconciler.zones.placement(self.pass, &self.zone()?) {
             Ok(Some(placement)) => placement,
             Err(failure) if self.pass.status().ready != Some(true) => return Err(failure.into()),
             // A ready machine must not fail because its zone cannot be read.
-            _ => return Ok(()),
+            _ => return Ok(None),
         };
         let (session, topology) = (self.session, &placement.domain.spec.topology);
-        let Some(group) = topology.hosts.as_ref().map(|hosts| &hosts.vm_group_name) else { return Ok(()) };
-        let attempt = format!("add the VM to the group {group}");
-        let name = topology
+        let Some(name) = topology.hosts.as_ref().map(|hosts| &hosts.vm_group_name) else { return Ok(None) };
+        let attempt = joining(name);
+        let cluster = topology
             .compute_cluster
             .as_ref()
             .ok_or_else(|| Failure::new(&attempt, "its failure domain has no computeCluster"))?;
         let datacenter = placement.datacenter(session).await.attempt(&attempt)?;
-        let cluster = session.compute_cluster(&datacenter, name).await.attempt(&attempt)?;
-        let is_member = session
-            .groups(&cluster)
-            .await
-            .attempt(&attempt)?
-            .vm_group(group)
-            .attempt(&attempt)?
-            .contains(&vm.moref);
+        let cluster = session.compute_cluster(&datacenter, cluster).await.attempt(&attempt)?;
+        Ok(Some(VmGroup { cluster, name: name.clone() }))
+    }
+
+    /// Whether a read of the group that began after `since` lists the VM. The members share that read, because
+    /// its size grows with the fleet.
+    pub(super) async fn was_in_group(&self, vm: &MoRef, group: &VmGroup, since: Instant) -> bool {
+        let read = async {
+            let groups = self.session.groups(&group.cluster).await?;
+            Ok(Arc::new(groups.vm_group(&group.name)?.iter().cloned().collect::<HashSet<_>>()))
+        };
+        let members =
+            self.session.shared(Some(since), &["VM group", &group.cluster.id, &group.name], read).await;
+        members.is_ok_and(|members| members.contains(vm))
+    }
+
+    /// Adds the VM to its zone's VM group.
+    ///
+    /// An edit replaces the whole group, so another shard's edit can undo ours. Every pass therefore checks
+    /// the group again.
+    pub(super) async fn join_group(&mut self, vm: &Vm) -> Result<()> {
+        let Some(group) = self.vm_group().await? else { return Ok(()) };
+        if self.pass.status().ready == Some(true)
+            && let Some(since) = Instant::now().checked_sub(self.reconciler.waits.poll)
+            && self.was_in_group(&vm.moref, &group, since).await
+        {
+            return Ok(());
+        }
+        let (session, VmGroup { cluster, name: group }) = (self.session, &group);
+        let attempt = joining(group);
+        let groups = session.groups(cluster).await.attempt(&attempt)?;
+        let is_member = groups.vm_group(group).attempt(&attempt)?.contains(&vm.moref);
         if !is_member || self.pass.status().ready != Some(true) {
             // Check again soon, instead of at the next resync. A concurrent edit has finished by then.
             self.pass.requeue_after(self.reconciler.waits.poll * POLLS_UNTIL_READ_BACK);
@@ -54,7 +89,7 @@ impl VmPass<'_> {
             "its failure domain names the group",
         )
         .named(group);
-        let add = async |permit: Permit<'_>| session.add_to_group(permit, &cluster, group, &vm.moref).await;
+        let add = async |permit: Permit<'_>| session.add_to_group(permit, cluster, group, &vm.moref).await;
         Ok(self.pass.change(change, add).await?.attempt(attempt)?)
     }
 
@@ -76,11 +111,15 @@ impl VmPass<'_> {
         Ok(zone.as_str().unwrap_or_default().into())
     }
 
+    /// The modules of which the VM should join one. There are none once it has done so.
+    pub(super) fn modules_to_join(&self) -> Vec<String> {
+        let joined = self.pass.status().module_uuid.as_ref();
+        self.modules_of_group().filter(|all| joined.is_none_or(|it| !all.contains(it))).unwrap_or_default()
+    }
+
     pub(super) async fn join_module(&mut self, vm: &Vm) -> Result<()> {
-        let modules = self.modules_of_group().unwrap_or_default();
-        if modules.is_empty()
-            || self.pass.status().module_uuid.as_ref().is_some_and(|it| modules.contains(it))
-        {
+        let modules = self.modules_to_join();
+        if modules.is_empty() {
             return Ok(());
         }
         let module =

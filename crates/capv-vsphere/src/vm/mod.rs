@@ -6,6 +6,7 @@ mod cloning;
 mod configure;
 mod deletion;
 mod doctor;
+mod following;
 mod ip_claims;
 mod lookup;
 mod membership;
@@ -14,6 +15,7 @@ mod netplan;
 mod network;
 mod nics;
 mod node;
+mod outside_changes;
 mod ownership;
 mod record;
 mod shutdown;
@@ -41,7 +43,7 @@ use crate::api::{VSphereCluster, VSphereMachine, VSphereVM};
 use crate::conditions::reason;
 use crate::logins::{Access, Logins};
 use crate::placement::Zones;
-use crate::vcenter::{Session, Vm};
+use crate::vcenter::{MoRef, Session, Vm};
 
 type Pass = keelson_core::Pass<VSphereVM>;
 
@@ -278,15 +280,32 @@ impl VmResource<'_> {
     async fn provision(&mut self, pass: &mut Pass) -> Result<()> {
         let mut vm_pass = self.vm_pass(pass)?;
         let addressed = self.reconciler.ip_claims.ensure(vm_pass.pass).await?;
+        let recorded = lookup::recorded_vm(vm_pass.pass)?.map(MoRef::vm);
+        if let Some(vm) = &recorded {
+            vm_pass.follow_vm(vm);
+            if vm_pass.is_settled(vm).await? {
+                return Ok(());
+            }
+        }
         let earlier = vm_pass.resume_task().await?;
         vm_pass.await_retry()?;
         self.earlier_clone = earlier;
         let ensured = pass.ensure(self).await?;
         let mut vm_pass = self.vm_pass(pass)?;
         match ensured {
-            Ensured::Found { resource, .. } => vm_pass.adopt(resource, addressed).await,
+            Ensured::Found { resource, .. } => {
+                if recorded.as_ref() != Some(&resource.moref) {
+                    vm_pass.follow_vm(&resource.moref);
+                }
+                vm_pass.adopt(resource, addressed).await
+            }
             Ensured::Created(task) => Err(vm_pass.await_clone(&task)),
-            Ensured::Gone => vm_pass.forget_removed_clone().await,
+            Ensured::Gone => {
+                if let Some(vm) = &recorded {
+                    vm_pass.report_removal(vm).await;
+                }
+                vm_pass.forget_removed_clone().await
+            }
         }
     }
 }

@@ -3,8 +3,9 @@
 //! The name, the BIOS UUID and the bootstrap data do not prove that. Each of them is copied along with the VM
 //! or with the object.
 
-use keelson_core::{Claim, Failure, Key, Ownership, Recorded, Result, has_intent};
-use kube::api::ObjectMeta;
+use std::sync::Arc;
+
+use keelson_core::{Claim, Failure, Index, Key, Ownership, Recorded, Result, has_intent};
 
 use super::VmPass;
 use super::bootstrap::Bootstrap;
@@ -19,6 +20,12 @@ const ATTEMPT: &str = "find the VM";
 pub const CLONE_ID_KEY: &str = "keelson.cloneID";
 /// The extraConfig key that holds the namespace and name of the VSphereVM that the VM was cloned for.
 pub const OWNER_KEY: &str = "keelson.owner";
+
+/// Any claim to a VM rests on one of these two, so a search for rivals need not visit the whole fleet.
+const BY_UID: Index<VSphereVM> =
+    Index { name: "UID", term: |meta, _| Some(meta.uid.as_ref()?.to_ascii_lowercase()) };
+const BY_BIOS_UUID: Index<VSphereVM> =
+    Index { name: "BIOS UUID", term: |_, vm| Some(vm?.spec.bios_uuid.as_ref()?.to_ascii_lowercase()) };
 
 impl VmPass<'_> {
     /// Decides who owns `vm`. `cloned` is the result of the object's clone task, if that is known.
@@ -117,12 +124,35 @@ impl VmPass<'_> {
         if own == Some(Claim::Marks) {
             return Ok(None);
         }
-        let others = self.pass.list_unwatched(&self.reconciler.vms, |meta, other| {
-            meta.uid != self.object.metadata.uid && claim_of(meta, other, vm).is_some()
-        })?;
-        let claims = (others.iter())
-            .filter_map(|other| Some((claim_of(&other.metadata, Some(other), vm)?, &other.metadata)));
+        let others = self.others_naming(vm.instance_uuid.as_deref(), vm.bios_uuid.as_deref())?;
+        let claims = (others.iter()).filter_map(|other| Some((claim_of(other, vm)?, &other.metadata)));
         Ok(own.unwrap_or(Claim::Spec).other_claimant(claims))
+    }
+
+    /// Whether another object could dispute the recorded VM. None can if the VM has this object's UID.
+    pub(super) fn may_have_rival(&self) -> Result<bool> {
+        let instance_uuid = VmRecord::of(&self.object.metadata)?.instance_uuid;
+        Ok(instance_uuid != self.object.metadata.uid
+            && !self.others_naming(instance_uuid.as_deref(), self.bios_uuid())?.is_empty())
+    }
+
+    /// The other VSphereVMs whose UID is this instance UUID, or whose spec has this BIOS UUID.
+    fn others_naming(
+        &self,
+        instance_uuid: Option<&str>,
+        bios_uuid: Option<&str>,
+    ) -> Result<Vec<Arc<VSphereVM>>> {
+        let mut others = Vec::new();
+        for (index, uuid) in [(BY_UID, instance_uuid), (BY_BIOS_UUID, bios_uuid)] {
+            let Some(uuid) = uuid.map(str::to_ascii_lowercase) else { continue };
+            others.extend(self.pass.list_indexed_unwatched(
+                &self.reconciler.vms,
+                index,
+                &uuid,
+                |meta, _| meta.uid != self.object.metadata.uid,
+            )?);
+        }
+        Ok(others)
     }
 
     fn why_foreign(&self, vm: &Vm, record: &VmRecord) -> Failure {
@@ -155,12 +185,13 @@ impl VmPass<'_> {
     }
 }
 
-/// The strength of another VSphereVM's claim to the VM. `object` is `None` if it cannot be decoded.
-fn claim_of(meta: &ObjectMeta, object: Option<&VSphereVM>, vm: &Vm) -> Option<Claim> {
+/// The strength of another VSphereVM's claim to the VM.
+fn claim_of(object: &VSphereVM, vm: &Vm) -> Option<Claim> {
+    let meta = &object.metadata;
     if vm.has_instance_uuid(meta.uid.as_deref()) {
         return Some(Claim::Marks);
     }
-    if !vm.has_bios_uuid(object?.spec.bios_uuid.as_deref()) {
+    if !vm.has_bios_uuid(object.spec.bios_uuid.as_deref()) {
         return None;
     }
     match RECORD.read(meta) {

@@ -114,7 +114,8 @@ impl VmPass<'_> {
             ),
         };
         self.pass.status_mut().conditions.set(Condition::no(SOFT_POWER_OFF, reason, message));
-        self.follow(&vm.moref);
+        self.follow_vm(&vm.moref);
+        self.remember(vm);
         let poll = self.reconciler.waits.soft_power_off;
         Err(Error::polling(message, limit.map_or(poll, |limit| limit.min(poll))))
     }

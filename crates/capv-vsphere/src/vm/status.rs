@@ -50,6 +50,6 @@ pub fn summarise(status: &mut VSphereVMStatus, is_deleting: bool, result: Result
     summarise_ready(status);
 }
 
-fn summarise_ready(status: &mut VSphereVMStatus) {
+pub fn summarise_ready(status: &mut VSphereVMStatus) {
     conditions::summarise(&mut status.conditions, &[VCENTER_AVAILABLE, PROVISIONED], &[FULFILLED]);
 }

@@ -138,7 +138,7 @@ impl VmPass<'_> {
         } else {
             format!("waiting for vCenter's task {} ({})", task.moref.id, task.description_id)
         };
-        self.follow(&task.moref);
+        self.follow_task(&task.moref);
         let poll = self.reconciler.waits.poll;
         if self.pass.status().conditions.is_true(PROVISIONED) && !self.pass.is_deleting() {
             return Error::polling(message, poll);
@@ -150,10 +150,10 @@ impl VmPass<'_> {
         )
     }
 
-    /// Requeues the object as soon as vCenter reports a change to this task or VM.
-    pub(super) fn follow(&self, object: &MoRef) {
-        self.pass.wake_on(self.session.notifier(), object.clone());
-        self.session.follow(object);
+    /// Requeues the object as soon as vCenter reports the end of this task.
+    pub(super) fn follow_task(&self, task: &MoRef) {
+        self.pass.wake_on(self.session.notifier(), task.clone());
+        self.session.follow_task(task);
     }
 
     fn report_failed_task(&mut self, task: &Task, fault: &Fault) -> Error {

@@ -53,6 +53,8 @@ pub use self::xml::{Ref, Xml};
 pub const USERNAME: &str = "capv@vsphere.local";
 /// That account's initial password.
 pub const PASSWORD: &str = "vcenter-password-5d1c8e72a94b";
+/// The account under which vCenter's events list what a scenario does through [`Admin`].
+pub const ADMINISTRATOR: &str = wire::USERNAME;
 /// The first datacenter.
 pub const DATACENTER: &str = "DC0";
 /// That datacenter's folder for VMs.

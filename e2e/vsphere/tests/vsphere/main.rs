@@ -6,6 +6,7 @@ mod cluster;
 mod doctor;
 mod exercises;
 mod fixture;
+mod following;
 mod lifecycle;
 mod machine;
 mod older;

@@ -111,7 +111,7 @@ impl ClusterReconciler {
         &self,
         pass: &mut Pass,
         session: &Session,
-    ) -> Result<(Vec<ClusterModule>, ModuleClusters)> {
+    ) -> Result<(Vec<ClusterModule>, Arc<ModuleClusters>)> {
         self.unrecorded.record(pass).await?;
         let modules = records::claimed(pass.object())?;
         let clusters = if modules == records::own(pass.object()) {
@@ -128,9 +128,10 @@ impl ClusterReconciler {
         }
         // A module that is missing from the list may still exist. Only a 404 proves that it is gone.
         let listed = if modules.is_empty() {
-            ModuleClusters::new()
+            Arc::default()
         } else {
-            session.modules().await.unwrap_or_default()
+            let list = async { session.modules().await.map(Arc::new) };
+            session.shared(pass.resync_since(), &["modules"], list).await.unwrap_or_default()
         };
         let purpose = Purpose::Keep { listed: &listed };
         let seen = pass

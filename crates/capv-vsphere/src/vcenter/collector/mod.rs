@@ -1,24 +1,26 @@
-//! Watches tasks and VMs through one property collector. A notification can be lost, so callers must also
-//! poll.
+//! Follows tasks and VMs through one subscription for each login.
+//!
+//! A notification only says that an object should be read again. It can be lost, so callers must also poll or
+//! resync.
 
+mod followed;
+mod resync;
 #[cfg(test)]
 mod tests;
 mod view;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use keelson_core::Notifier;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep};
 use tracing::debug;
 
+use self::followed::Followed;
 use self::view::View;
 use super::login::Connection;
-use super::{Error, MoRef, Session};
+use super::{Error, MoRef, Session, Vm};
 
 const MIN_PAUSE: Duration = Duration::from_millis(200);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
@@ -29,45 +31,66 @@ impl Session {
         &self.collector.followed.notifier
     }
 
-    /// Starts notifying of the end of a task, or of changes to a VM's power state and guest addresses. It
-    /// makes no call itself, and it is idempotent.
+    /// Starts notifying of the end of a task. It makes no call itself, and it is idempotent.
     ///
-    /// A task that has already ended causes a notification, and so does every VM when it is first followed.
-    /// So no change since the caller's last read is missed. A task that has ended, or an object that is gone,
-    /// is unfollowed automatically.
-    pub fn follow(&self, object: &MoRef) {
-        self.collector.followed.add(object);
+    /// A task that has already ended causes a notification too. The task is then unfollowed automatically.
+    pub fn follow_task(&self, task: &MoRef) {
+        self.collector.followed.add_task(task);
     }
 
-    pub fn unfollow(&self, object: &MoRef) {
-        self.collector.followed.remove(object);
+    /// Follows a VM until the result is dropped. Notifications start with [`remember_vm`](Self::remember_vm).
+    pub fn follow_vm(&self, vm: &MoRef) -> Following {
+        self.collector.followed.hold(vm);
+        Following { followed: Arc::clone(&self.collector.followed), vm: vm.clone() }
+    }
+
+    /// Notes the state in which a followed VM has been read, and the tags that it must have. Any other state
+    /// causes a notification, so no change since that read is missed.
+    pub fn remember_vm(&self, vm: &Vm, tags: &[String]) {
+        self.collector.followed.remember(vm, tags);
+    }
+}
+
+/// Keeps a VM followed.
+pub struct Following {
+    followed: Arc<Followed>,
+    vm: MoRef,
+}
+
+impl Drop for Following {
+    fn drop(&mut self) {
+        self.followed.release(&self.vm);
     }
 }
 
 pub(super) struct Collector {
     followed: Arc<Followed>,
+    /// Held while a batch of VMs is checked, so that concurrent resyncs share it.
+    batch_lock: tokio::sync::Mutex<()>,
     task: AbortHandle,
 }
 
 impl Collector {
     pub fn start(connection: Arc<Connection>) -> Self {
         let followed = Arc::<Followed>::default();
-        Self { task: tokio::spawn(run(connection, Arc::clone(&followed))).abort_handle(), followed }
+        let task = tokio::spawn(run(connection, Arc::clone(&followed))).abort_handle();
+        Self { followed, batch_lock: tokio::sync::Mutex::default(), task }
     }
 
-    /// Follows `object`, and returns when it is unfollowed.
-    pub async fn until_unfollowed(&self, object: &MoRef) {
-        let mut signal = self.followed.add(object);
+    /// Follows `task`, and returns when it is unfollowed.
+    pub async fn until_unfollowed(&self, task: &MoRef) {
+        let mut signal = self.followed.add_task(task);
         while signal.changed().await.is_ok() {}
+    }
+
+    pub fn follows_a_vm(&self) -> bool {
+        self.followed.objects.lock().known_vms().next().is_some()
     }
 
     /// Stops watching, and notifies every subscriber so that it can follow its object in another session.
     pub fn stop(&self) {
         self.task.abort();
-        let objects = std::mem::take(&mut *self.followed.objects.lock());
-        for object in objects.keys() {
-            self.followed.notifier.notify(object);
-        }
+        self.followed.end_all();
     }
 }
 
@@ -77,47 +100,13 @@ impl Drop for Collector {
     }
 }
 
-#[derive(Default)]
-struct Followed {
-    /// Each channel closes when its object is unfollowed. Following the object again opens a new one.
-    objects: Mutex<HashMap<MoRef, watch::Sender<()>>>,
-    changed: Notify,
-    notifier: Notifier<MoRef>,
-}
-
-impl Followed {
-    fn add(&self, object: &MoRef) -> watch::Receiver<()> {
-        let mut objects = self.objects.lock();
-        let channel = objects.entry(object.clone()).or_insert_with(|| {
-            self.changed.notify_one();
-            watch::Sender::default()
-        });
-        channel.subscribe()
-    }
-
-    fn remove(&self, object: &MoRef) {
-        if self.objects.lock().remove(object).is_some() {
-            self.changed.notify_one();
-        }
-    }
-
-    /// Notifies the subscribers of a followed object. If `is_over`, the object is also unfollowed.
-    fn notify(&self, object: &MoRef, is_over: bool) {
-        if !self.objects.lock().contains_key(object) {
-            return;
-        }
-        if is_over {
-            self.remove(object);
-        }
-        self.notifier.notify(object);
-    }
-}
-
+/// Subscribes, and subscribes afresh after any failure. A new subscription reports the state of every object,
+/// so only those that have changed in between cause a notification.
 async fn run(connection: Arc<Connection>, followed: Arc<Followed>) {
     let mut pause = MIN_PAUSE;
     let mut stale = None;
     loop {
-        while followed.objects.lock().is_empty() {
+        while followed.objects.lock().wanted().next().is_none() {
             followed.changed.notified().await;
         }
         let start = Instant::now();
@@ -129,6 +118,10 @@ async fn run(connection: Arc<Connection>, followed: Arc<Followed>) {
             }
             Err(error) => error,
         };
+        if matches!(error, Error::Login { .. } | Error::Certificate { .. }) {
+            // Trying again cannot help, and could lock the account. The subscribers may have newer credentials.
+            followed.end_all();
+        }
         debug!(server = %connection.url, %error, "the property collector failed, and will be created again");
         pause = if start.elapsed() > MAX_PAUSE { MIN_PAUSE } else { (pause * 2).min(MAX_PAUSE) };
         sleep(pause).await;

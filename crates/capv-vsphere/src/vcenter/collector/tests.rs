@@ -3,9 +3,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::*;
 use crate::vcenter::TaskState;
+use crate::vcenter::digest::Digest;
 use crate::vcenter::testing::{
     Answer, Fake, LONG, always_succeeds, assert_outline, power_on, property, returns, start,
 };
+use crate::vcenter::wire::xml::Element;
 
 const ENDED: &str = r#"<returnval><version>1</version><filterSet><objectSet><kind>enter</kind><obj type="Task">1</obj>
     <changeSet><val>success</val></changeSet></objectSet></filterSet></returnval>"#;
@@ -19,6 +21,14 @@ async fn reporting(updates: &'static str, listed: &'static str) -> (Fake, Arc<Se
         _ => returns("Object", "1"),
     })
     .await
+}
+
+fn follow(session: &Session, number: usize) -> Following {
+    let moref = MoRef::new("VirtualMachine", format!("vm-{number}"));
+    let following = session.follow_vm(&moref);
+    let digest = Digest::new(&Element::default(), Vec::new());
+    session.remember_vm(&Vm { moref, digest, ..Vm::default() }, &[]);
+    following
 }
 
 async fn until_unfollowed(session: &Session, object: &MoRef) {
@@ -62,7 +72,7 @@ async fn the_collector_ends_a_wait_without_polling_even_after_its_login_expired(
     assert_outline(&first("ModifyListView"), "ModifyListView(_this=ListView:list add=Task:1)");
     assert_outline(
         &first("WaitForUpdatesEx"),
-        "WaitForUpdatesEx(_this=PropertyCollector:own version= options(maxWaitSeconds=60))",
+        "WaitForUpdatesEx(_this=PropertyCollector:own version= options(maxWaitSeconds=60 maxObjectUpdates=200))",
     );
 }
 
@@ -74,7 +84,7 @@ async fn the_collector_moves_to_a_new_login_while_its_long_poll_hangs() {
         _ => returns("Object", "1"),
     })
     .await;
-    session.follow(&MoRef::new("VirtualMachine", "vm-1"));
+    let _following = follow(&session, 1);
     fake.until(|fake| fake.count("WaitForUpdatesEx") == 1).await;
     fake.state.lock().logins.clear();
     session.start_task(Verb::Query, &power_on()).await.unwrap();
@@ -85,15 +95,10 @@ async fn the_collector_moves_to_a_new_login_while_its_long_poll_hangs() {
 #[tokio::test]
 async fn one_call_changes_the_list_for_any_number_of_objects() {
     let (fake, session) = reporting("", "").await;
-    let vms: Vec<_> = (0..50).map(|number| MoRef::new("VirtualMachine", format!("vm-{number}"))).collect();
-    for vm in &vms {
-        session.follow(vm);
-    }
+    let mut following: Vec<_> = (0..50).map(|number| follow(&session, number)).collect();
     fake.until(|fake| fake.count("WaitForUpdatesEx") == 1).await;
-    for vm in &vms[..20] {
-        session.unfollow(vm);
-    }
-    session.follow(&MoRef::task("1"));
+    following.truncate(30);
+    session.follow_task(&MoRef::task("1"));
     fake.until(|fake| fake.count("ModifyListView") == 2).await;
 
     let requests = fake.state.lock().requests.clone();
@@ -114,7 +119,58 @@ async fn a_task_whose_end_was_reported_before_is_not_waited_for_again() {
 #[tokio::test]
 async fn only_the_object_that_vcenter_cannot_list_is_unfollowed() {
     let (_fake, session) = reporting("", r#"<returnval type="Task">gone</returnval>"#).await;
-    session.follow(&MoRef::task("1"));
+    session.follow_task(&MoRef::task("1"));
     until_unfollowed(&session, &MoRef::task("gone")).await;
-    assert_eq!(session.collector.followed.objects.lock().keys().collect::<Vec<_>>(), [&MoRef::task("1")]);
+    assert_eq!(
+        session.collector.followed.objects.lock().tasks.keys().collect::<Vec<_>>(),
+        [&MoRef::task("1")]
+    );
+}
+
+#[tokio::test]
+async fn a_truncated_set_is_continued_and_a_vm_that_it_leaves_out_stays_followed() {
+    const FIRST: &str = r#"<returnval><version>part</version><filterSet><objectSet><kind>enter</kind>
+        <obj type="VirtualMachine">vm-1</obj></objectSet></filterSet><truncated>true</truncated></returnval>"#;
+    let (fake, session) = start(|request| match (request.name.as_str(), request.text_at("version")) {
+        ("WaitForUpdatesEx", None) => Answer::Return(FIRST.into()),
+        ("WaitForUpdatesEx", Some("part")) => Answer::Return(ENDED.into()),
+        ("WaitForUpdatesEx", _) => Answer::Never,
+        ("ModifyListView", _) => Answer::Return(String::new()),
+        _ => returns("Object", "1"),
+    })
+    .await;
+    let _following = [1, 2].map(|number| follow(&session, number));
+
+    until_unfollowed(&session, &MoRef::task("1")).await;
+
+    let objects = session.collector.followed.objects.lock();
+    assert_eq!(objects.known_vms().filter(|(_, known)| !known.is_outdated).count(), 2);
+    assert_eq!(fake.count("CreatePropertyCollector"), 1);
+}
+
+#[tokio::test]
+async fn a_resync_of_a_thousand_vms_takes_five_reads_and_singles_out_one_that_is_missing() {
+    let (fake, session) = start(|request| {
+        let asked = request.items("specSet").iter().filter_map(|start| start.ref_at("obj"));
+        let found = asked.filter(|vm| vm.id != "vm-7");
+        let objects: Vec<_> = found
+            .map(|vm| format!(r#"<objects><obj type="{}">{}</obj></objects>"#, vm.kind, vm.id))
+            .collect();
+        match request.name.as_str() {
+            "RetrievePropertiesEx" => Answer::Return(format!("<returnval>{}</returnval>", objects.concat())),
+            _ => Answer::Never,
+        }
+    })
+    .await;
+    let following: Vec<_> = (0..1000).map(|number| follow(&session, number)).collect();
+
+    for resync in 1..=2 {
+        let (since, mut to_read) = (Instant::now(), Vec::new());
+        for Following { vm, .. } in &following {
+            if !session.is_vm_unchanged(vm, since).await {
+                to_read.push(vm.id.as_str());
+            }
+        }
+        assert_eq!((to_read, fake.count("RetrievePropertiesEx")), (vec!["vm-7"], 5 * resync));
+    }
 }

@@ -1,7 +1,7 @@
 //! One property collector that watches one list view. Both end with their login. A single call adds or
 //! removes any number of objects.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
@@ -13,12 +13,15 @@ use super::{Followed, MIN_PAUSE};
 use crate::vcenter::login::{Connection, Login};
 use crate::vcenter::properties::{property_spec, traversal};
 use crate::vcenter::wire::xml::Element;
-use crate::vcenter::{Error, MoRef, Result};
+use crate::vcenter::{Error, MoRef, Result, digest};
 
 const LONG_POLL: Duration = Duration::from_secs(60);
 const TASK: &str = "Task";
-const WATCHED: [(&str, &[&str]); 2] =
-    [(TASK, &["info.state"]), ("VirtualMachine", &["runtime.powerState", "guest.net"])];
+const WATCHED: [(&str, &[&str]); 2] = [(TASK, &["info.state"]), ("VirtualMachine", digest::WATCHED)];
+/// vCenter marks a larger set of updates as truncated, and sends the rest in reply to the next poll.
+const MAX_UPDATES: usize = 200;
+/// How many objects one call adds or removes.
+const MAX_LIST_CHANGES: usize = 1000;
 
 pub(super) struct View<'a> {
     connection: &'a Connection,
@@ -73,45 +76,73 @@ impl<'a> View<'a> {
     /// Keeps the list view equal to the set of followed objects. The collector reports the state of each
     /// object that enters it.
     async fn sync_list(&self, list: &MoRef, is_in_use: &watch::Sender<bool>) -> Result<Infallible> {
-        let mut channels: HashMap<MoRef, watch::Receiver<()>> = HashMap::new();
+        let mut listed = HashSet::new();
+        {
+            let mut objects = self.followed.objects.lock();
+            objects.pending = objects.wanted().cloned().collect();
+        }
         loop {
-            let ended = channels.extract_if(|_, channel| channel.has_changed().is_err());
-            let mut remove: HashSet<_> = ended.map(|(object, _)| object).collect();
-            let begun: Vec<_> = (self.followed.objects.lock().iter())
-                .filter(|(object, _)| !channels.contains_key(object))
-                .map(|(object, channel)| (object.clone(), channel.subscribe()))
-                .collect();
-            let mut add = Vec::new();
-            for (object, channel) in begun {
-                if self.reported.lock().contains(&object) {
-                    // A task is unfollowed only when it ends, so a task that is followed again has already
-                    // ended.
-                    self.followed.notify(&object, object.kind == TASK);
-                }
-                if !remove.remove(&object) {
-                    add.push(object.clone());
-                }
-                channels.insert(object, channel);
+            let pending = self.take_pending();
+            if pending.is_empty() {
+                self.followed.changed.notified().await;
+                continue;
             }
-            if !add.is_empty() || !remove.is_empty() {
-                self.modify(list, &add, &remove).await?;
+            let (mut add, mut remove) = (Vec::new(), Vec::new());
+            for (object, is_wanted) in pending {
+                if !is_wanted {
+                    remove.extend(listed.take(&object));
+                    continue;
+                }
+                let was_reported = self.reported.lock().contains(&object);
+                if was_reported {
+                    self.catch_up(&object);
+                }
+                if listed.insert(object.clone()) || !was_reported {
+                    add.push(object);
+                }
             }
-            is_in_use.send_replace(!channels.is_empty());
-            self.followed.changed.notified().await;
+            self.modify(list, add, remove).await?;
+            is_in_use.send_replace(!listed.is_empty());
+            // Let changes gather. A start would otherwise make one call for each VM.
+            sleep(MIN_PAUSE).await;
         }
     }
 
-    async fn modify(&self, list: &MoRef, add: &[MoRef], remove: &HashSet<MoRef>) -> Result<()> {
-        let request =
-            Element::method("ModifyListView", list).references("add", add).references("remove", remove);
-        let response = self.call(&request).await.inspect_err(|error| {
-            // Unfollow the object, or it would make the next list view fail too.
-            if let Error::Gone(gone) = error {
-                self.followed.notify(gone, true);
+    /// Returns some of the pending objects, and whether each belongs in the list view.
+    fn take_pending(&self) -> Vec<(MoRef, bool)> {
+        let mut objects = self.followed.objects.lock();
+        let taken: Vec<_> = objects.pending.extract_if(|_| true).take(MAX_LIST_CHANGES).collect();
+        taken.into_iter().map(|object| (object.clone(), objects.is_wanted(&object))).collect()
+    }
+
+    /// Handles an object that is followed again. Its updates were ignored meanwhile, and are not repeated.
+    fn catch_up(&self, object: &MoRef) {
+        if object.kind == TASK {
+            // A task is unfollowed only when it ends.
+            self.followed.end(object);
+        } else {
+            self.followed.update(object, |_| true);
+        }
+    }
+
+    async fn modify(&self, list: &MoRef, mut add: Vec<MoRef>, mut remove: Vec<MoRef>) -> Result<()> {
+        while !add.is_empty() || !remove.is_empty() {
+            let request =
+                Element::method("ModifyListView", list).references("add", &add).references("remove", &remove);
+            match self.call(&request).await {
+                // One object that is gone must not keep the others out of the view.
+                Err(Error::Gone(gone)) if add.contains(&gone) || remove.contains(&gone) => {
+                    add.retain(|object| *object != gone);
+                    remove.retain(|object| *object != gone);
+                    self.followed.end(&gone);
+                }
+                response => {
+                    for unresolved in response?.all("returnval").filter_map(Element::as_ref_to) {
+                        self.followed.end(&unresolved);
+                    }
+                    break;
+                }
             }
-        })?;
-        for unresolved in response.all("returnval").filter_map(Element::as_ref_to) {
-            self.followed.notify(&unresolved, true);
         }
         Ok(())
     }
@@ -128,9 +159,11 @@ impl<'a> View<'a> {
         let mut version = String::new();
         loop {
             is_in_use.wait_for(|&is_in_use| is_in_use).await.ok();
-            let request = Element::method("WaitForUpdatesEx", collector)
-                .field("version", &version)
-                .with(Element::new("options").field("maxWaitSeconds", LONG_POLL.as_secs()));
+            let options = Element::new("options")
+                .field("maxWaitSeconds", LONG_POLL.as_secs())
+                .field("maxObjectUpdates", MAX_UPDATES);
+            let request =
+                Element::method("WaitForUpdatesEx", collector).field("version", &version).with(options);
             let timeout = LONG_POLL.saturating_add(self.connection.settings.timeout);
             let response = self.connection.call_in_background(self.login, &request, timeout).await?;
             version = response.get("returnval/version").unwrap_or(version);
@@ -150,13 +183,23 @@ impl<'a> View<'a> {
         let Some(object) = update.ref_at("obj") else { return };
         if update.text_at("kind") == Some("leave") {
             self.reported.lock().remove(&object);
-            return self.followed.notify(&object, true);
+            return self.followed.end(&object);
         }
         self.reported.lock().insert(object.clone());
-        let is_final = |change: &Element| matches!(change.text_at("val"), Some("success" | "error"));
-        if object.kind != TASK || update.all("changeSet").any(is_final) {
-            self.followed.notify(&object, object.kind == TASK);
+        if object.kind == TASK {
+            let is_final = |change: &Element| matches!(change.text_at("val"), Some("success" | "error"));
+            if update.all("changeSet").any(is_final) {
+                self.followed.end(&object);
+            }
+            return;
         }
+        self.followed.update(&object, |known| {
+            let mut has_changed = update.at("missingSet").is_some();
+            for change in update.all("changeSet") {
+                has_changed |= known.digest.set(change.text_at("name").unwrap_or_default(), change.at("val"));
+            }
+            has_changed
+        });
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::TryFutureExt;
 use keelson_cloud::TtlCache;
+use tokio::time::Instant;
 
 use crate::vcenter::{Error, Result};
 
@@ -23,14 +24,22 @@ impl LookupCache {
         key: &[&str],
         lookup: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let key = (TypeId::of::<T>(), key.iter().map(ToString::to_string).collect());
         let lookup = Box::pin(lookup).map_ok(|value| Arc::new(value) as Arc<dyn Any + Send + Sync>);
-        let value = self.0.get(key, lookup).await?;
+        let value = self.0.get(typed::<T>(key), lookup).await?;
         // The type is part of the key, so the downcast always succeeds.
         value.downcast_ref().cloned().ok_or_else(|| Error::lacks("cached value"))
+    }
+
+    /// Removes the result of type `T` for `key`, unless its lookup began after `time`.
+    pub fn expire<T: 'static>(&self, key: &[&str], time: Instant) {
+        self.0.expire(&typed::<T>(key), time);
     }
 
     pub fn clear(&self) {
         self.0.clear();
     }
+}
+
+fn typed<T: 'static>(key: &[&str]) -> (TypeId, Vec<String>) {
+    (TypeId::of::<T>(), key.iter().map(ToString::to_string).collect())
 }

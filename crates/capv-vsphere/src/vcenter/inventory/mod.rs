@@ -12,6 +12,8 @@ mod suggest;
 mod tests;
 mod tree;
 
+use std::collections::BTreeSet;
+
 use uuid::fmt::Hyphenated;
 
 pub(super) use self::cache::LookupCache;
@@ -66,7 +68,7 @@ impl Datacenter {
     }
 
     /// Tells the cached answers of different datacenters and zones apart.
-    fn cache_key(&self) -> String {
+    pub fn cache_key(&self) -> String {
         format!("{} {:?}", self.moref.id, self.zone)
     }
 }
@@ -214,8 +216,44 @@ impl Session {
         // govmomi looks for a folder in the whole datacenter, and for any other kind in that kind's folder.
         let whole = Entry { path: datacenter.path.clone(), moref: datacenter.moref.clone() };
         let base = if *kind == FOLDER { &whole } else { folder };
-        let matches = Box::pin(self.matches(kind, base, folder, name)).await?;
+        let matches = if [TEMPLATE, FOLDER].contains(kind) {
+            Box::pin(self.matches_unless_missed(kind, base, folder, name)).await?
+        } else {
+            Box::pin(self.matches(kind, base, folder, name)).await?
+        };
         Ok(only(kind, name, self.prefer_zone(datacenter, matches).await?)?.moref)
+    }
+
+    /// The search for a template or a folder lists every VM, so one that matches nothing is not repeated for a
+    /// while. Until then, only vCenter's index is asked whether the name has appeared as a path.
+    async fn matches_unless_missed(
+        &self,
+        kind: &Kind,
+        base: &Entry,
+        folder: &Entry,
+        name: &str,
+    ) -> Result<Vec<Entry>> {
+        // The cache keeps no error, so every result but a miss is passed through it as one.
+        let miss = async {
+            match Box::pin(self.matches(kind, base, folder, name)).await {
+                Ok(matches) if matches.is_empty() => Ok(()),
+                other => Err(other),
+            }
+        };
+        if let Err(result) = self.misses.get((kind.noun, folder.moref.clone(), name.into()), miss).await {
+            return result;
+        }
+        // The caller has already tried an absolute path.
+        if name.starts_with('/') {
+            return Ok(Vec::new());
+        }
+        for start in BTreeSet::from([base, folder]) {
+            let found = self.at_path(&format!("{}/{name}", start.path)).await?;
+            if found.is_some_and(|found| found.is_one_of(kind.types)) {
+                return Box::pin(self.matches(kind, base, folder, name)).await;
+            }
+        }
+        Ok(Vec::new())
     }
 
     async fn matches(&self, kind: &Kind, base: &Entry, folder: &Entry, name: &str) -> Result<Vec<Entry>> {

@@ -1,5 +1,7 @@
 //! Tags. They are identified by ID, because tags in different categories can have the same name.
 
+use std::collections::HashMap;
+
 use keelson_core::Permit;
 use keelson_core::cloud::Verb;
 use serde::Deserialize;
@@ -87,6 +89,26 @@ impl Session {
     pub async fn attached_tags(&self, object: &MoRef) -> Result<Vec<String>> {
         let call = association(Verb::Query, "list-attached-tags", json!({"object_id": object_id(object)}));
         Ok(self.rest.read::<Ids>(call).await?.unwrap_or_default())
+    }
+
+    /// The IDs of the tags that are attached to each of `objects`, by the object's ID.
+    pub async fn tags_on(&self, objects: &[MoRef]) -> Result<HashMap<String, Vec<String>>> {
+        #[derive(Deserialize)]
+        struct ObjectId {
+            id: String,
+        }
+        #[derive(Deserialize)]
+        struct Attached {
+            object_id: ObjectId,
+            tag_ids: Ids,
+        }
+        if objects.is_empty() {
+            return Ok(HashMap::new());
+        }
+        let body = json!({"object_ids": objects.iter().map(object_id).collect::<Vec<_>>()});
+        let call = association(Verb::Query, "list-attached-tags-on-objects", body);
+        let attached = self.rest.read::<Option<Vec<Attached>>>(call).await?.into_iter().flatten();
+        Ok(attached.map(|it| (it.object_id.id, it.tag_ids.unwrap_or_default())).collect())
     }
 
     pub async fn attach_tags(&self, permit: Permit<'_>, object: &MoRef, tag_ids: &[String]) -> Result<()> {

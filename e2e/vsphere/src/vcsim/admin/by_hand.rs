@@ -6,6 +6,8 @@ use super::Admin;
 use crate::vcsim::xml::{Ref, Xml};
 use crate::vcsim::{Vm, VmSeed};
 
+const REMOVAL_ATTEMPTS: usize = 5;
+
 impl Admin {
     /// Renames a VM or any other entity.
     pub async fn rename(&self, entity: &Ref, name: &str) -> Result<()> {
@@ -15,6 +17,13 @@ impl Admin {
     /// Moves an entity into a folder.
     pub async fn move_into(&self, folder: &Ref, entity: &Ref) -> Result<()> {
         self.run_task(&Xml::call("MoveIntoFolder_Task", folder).link("list", entity)).await.map(drop)
+    }
+
+    /// Moves a VM to another host.
+    pub async fn migrate(&self, vm: &Ref, host: &Ref) -> Result<()> {
+        self.run_task(&Xml::call("RelocateVM_Task", vm).with(Xml::new("spec").link("host", host)))
+            .await
+            .map(drop)
     }
 
     /// Sets one simple field of a VM's configuration.
@@ -42,8 +51,15 @@ impl Admin {
         if self.vm(&vm.id).await?.is_on() { self.power_off(&vm.id).await } else { Ok(()) }
     }
 
-    /// Destroys a VM, even one that is on.
+    /// Destroys a VM, even one that is on. A controller may start the VM between the two steps, so they are
+    /// tried again.
     pub async fn remove(&self, vm: &Vm) -> Result<()> {
+        for _ in 1..REMOVAL_ATTEMPTS {
+            self.stop(vm).await?;
+            if self.destroy(&vm.id).await.is_ok() {
+                return Ok(());
+            }
+        }
         self.stop(vm).await?;
         self.destroy(&vm.id).await
     }

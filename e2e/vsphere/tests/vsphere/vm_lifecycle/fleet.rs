@@ -17,7 +17,7 @@ use super::{FOR_EVER, running};
 
 const CLUSTERS: usize = 10;
 const MACHINES_EACH: usize = 10;
-const WRITES_PER_MACHINE: usize = 13;
+const WRITES_PER_MACHINE: usize = 11;
 
 #[tokio::test]
 async fn a_hundred_machines_get_a_hundred_vms_and_leave_nothing_behind() -> Result<()> {
@@ -129,6 +129,9 @@ async fn a_machine_costs_few_writes_no_polling_and_no_second_look_at_the_invento
                 .collect();
             println!("{shown:#?}\ncalls to vCenter after each machine: {calls_after:?}");
             assert!((MACHINES..=MACHINES * WRITES_PER_MACHINE).contains(&writes.len()), "{shown:#?}");
+            let mut reads = vsphere.controller.api_calls()?;
+            reads.retain(|call| call.verb == "get" && call.name.starts_with("worker-"));
+            assert_eq!(reads.iter().map(|read| &*read.resource).collect::<Vec<_>>(), ["secrets"; MACHINES]);
 
             let is_lookup =
                 |call: &&Call| call.method == Method::FindByInventoryPath || call.contains("childEntity");
