@@ -101,6 +101,12 @@ pub struct Bench {
     /// The sync period at rest
     #[arg(long, value_name = "SECONDS")]
     resync: Option<String>,
+    /// Measure this many times, and report the medians
+    #[arg(long, value_name = "N")]
+    runs: Option<String>,
+    /// Take over running servers instead of building them (vSphere only)
+    #[arg(long)]
+    ready_made: bool,
 }
 
 #[derive(Args, Debug)]
@@ -152,15 +158,21 @@ impl Bench {
 
     /// The command line of a provider's e2e binary.
     pub fn arguments(&self) -> Vec<String> {
-        let Self { machines, peer, secrets, resync, .. } = self;
-        command_line(
-            "bench",
-            [("machines", machines), ("peer", peer), ("secrets", secrets), ("resync", resync)],
-        )
+        let Self { machines, peer, secrets, resync, runs, .. } = self;
+        let flags = [
+            ("machines", machines),
+            ("peer", peer),
+            ("secrets", secrets),
+            ("resync", resync),
+            ("runs", runs),
+        ];
+        let mut arguments = command_line("bench", flags);
+        arguments.extend(self.ready_made.then(|| "--ready-made".to_owned()));
+        arguments
     }
 }
 
-fn command_line(subcommand: &str, flags: [(&str, &Option<String>); 4]) -> Vec<String> {
+fn command_line<const N: usize>(subcommand: &str, flags: [(&str, &Option<String>); N]) -> Vec<String> {
     let given = flags.into_iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
     [subcommand.to_owned()].into_iter().chain(given).collect()
 }

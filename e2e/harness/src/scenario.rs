@@ -99,7 +99,12 @@ impl<F: Fixture> Scenario<F> {
 
     /// Uses a separate control plane, whose API server has these additional flags.
     pub fn api_server_flags(self, api_server_flags: &'static [&'static str]) -> Self {
-        Self { api_server_flags, private: self.private.or_else(|| Some(Box::new(|_| {}))), ..self }
+        Self { api_server_flags, ..self.unshared() }
+    }
+
+    /// Uses a separate control plane, and keeps any edit of its manifests.
+    pub(crate) fn unshared(self) -> Self {
+        Self { private: self.private.or_else(|| Some(Box::new(|_| {}))), ..self }
     }
 
     /// For a scenario that withholds a permission on purpose.

@@ -4,6 +4,7 @@
 //! Cluster is marked as provisioned from the start instead.
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use keelson_harness::bench::{CloudCalls, Fleet};
@@ -11,8 +12,8 @@ use keelson_harness::{Controller, Kind, Object};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use crate::vcsim::Call;
-use crate::{GoProvider, Scenario, V1BETA1, VSPHERE_MACHINE, Vsphere, as_in_v1_15};
+use crate::vcsim::{Call, Calls, Method, Ref};
+use crate::{GoProvider, Scenario, V1BETA1, VSPHERE_MACHINE, VSPHERE_VM, Vsphere, as_in_v1_15, ready_made};
 
 pub struct VsphereFleet;
 
@@ -21,6 +22,7 @@ impl Fleet for VsphereFleet {
 
     const MEMBERS: &str = "machines";
     const KIND: Kind<'static> = VSPHERE_MACHINE;
+    const FOLLOWS_CLOUD: bool = true;
 
     fn is_ready(machine: &Object) -> bool {
         machine.is("Ready")
@@ -45,6 +47,41 @@ impl Fleet for VsphereFleet {
     async fn add_cluster(&self, vsphere: &Vsphere, name: &str, members: usize) -> Result<()> {
         add_cluster(vsphere, Self::KIND.api_version, name, members).await
     }
+
+    async fn add_ready_made_cluster(&self, vsphere: &Vsphere, name: &str, members: usize) -> Result<()> {
+        let cluster = vsphere.cluster(name).create().await?;
+        cluster.mark_provisioned().await?;
+        for number in 0..members {
+            ready_made::add_machine(vsphere, &cluster, &format!("{name}-{number}")).await?;
+        }
+        Ok(())
+    }
+
+    async fn disrupt(&self, vsphere: &Vsphere, [first, last]: [&Object; 2]) -> Result<Vec<(&str, Duration)>> {
+        let vcenter = &vsphere.vcenter;
+        let destroy = async |vm: &Ref| vcenter.remove(&vcenter.vm(vm).await?).await;
+        let destroyed = time_until_shown(vsphere, first, destroy, "NotFoundByBIOSUUID").await?;
+        // vcsim starts a VM at once, so the machine would be ready again before it could be read.
+        let _held = vcenter.hold_tasks(Calls::to(Method::PowerOnVm));
+        let stopped =
+            time_until_shown(vsphere, last, async |vm| vcenter.power_off(vm).await, "PoweringOn").await?;
+        Ok(vec![("Time until a stopped VM shows", stopped), ("Time until a destroyed VM shows", destroyed)])
+    }
+}
+
+/// The time from a change to a machine's VM until the machine has this reason.
+async fn time_until_shown(
+    vsphere: &Vsphere,
+    machine: &Object,
+    change: impl AsyncFnOnce(&Ref) -> Result<()>,
+    reason: &str,
+) -> Result<Duration> {
+    let object = vsphere.api.object(VSPHERE_VM, machine.name()).get().await?;
+    let (kind, id) = object.text("/status/vmRef").split_once(':').context("the machine has no VM")?;
+    let start = Instant::now();
+    change(&Ref::new(kind, id)).await?;
+    vsphere.api.handle(machine).until_reason("VirtualMachineProvisioned", reason).await?;
+    Ok(start.elapsed())
 }
 
 pub struct GoFleet {

@@ -5,6 +5,7 @@ mod exercises;
 mod fixture;
 mod fleet;
 mod life_cycle;
+mod ready_made;
 pub mod vcsim;
 
 pub use fixture::*;

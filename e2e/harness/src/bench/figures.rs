@@ -33,6 +33,16 @@ impl Figures {
         self.add(label, u32::try_from(count).map_or(f64::INFINITY, f64::from), Unit::Count);
     }
 
+    /// The median of each figure over runs that have the same rows. Of two middle values, it is the higher.
+    pub(super) fn median(runs: &[Self]) -> Self {
+        let rows = runs.first().into_iter().flat_map(|first| &first.0).enumerate().map(|(place, row)| {
+            let mut figures: Vec<_> = runs.iter().filter_map(|run| run.0.get(place)?.figure).collect();
+            figures.sort_by(|(one, _), (other, _)| one.total_cmp(other));
+            Row { label: row.label.clone(), figure: figures.get(figures.len() / 2).copied() }
+        });
+        Self(rows.collect())
+    }
+
     /// Formats the table. The figures of `peer`, the Go controller, must have the same rows.
     pub(super) fn table(&self, name: &str, peer: Option<&Self>) -> String {
         let mut lines =
@@ -62,6 +72,18 @@ fn cell(figure: Option<(f64, Unit)>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn each_row_has_its_own_median() {
+        let runs = [(9, 2), (1, 3), (2, 70)].map(|(reads, writes)| {
+            let mut figures = Figures::default();
+            figures.count("Reads", reads);
+            figures.count("Writes", writes);
+            figures
+        });
+        let medians: Vec<_> = Figures::median(&runs).0.iter().map(|row| cell(row.figure)).collect();
+        assert_eq!(medians, ["2", "3"]);
+    }
 
     #[test]
     fn a_ratio_is_ours_over_the_peers_unless_that_is_zero() {

@@ -1,6 +1,8 @@
 //! The workload that the benchmark gives each provider.
 
-use anyhow::Result;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
 
 use crate::{Controller, Fixture, Kind, Object, Scenario};
 
@@ -14,6 +16,8 @@ pub trait Fleet {
     const MEMBERS: &str;
     /// The kind that has one object for each member of the fleet.
     const KIND: Kind<'static>;
+    /// Whether the controller is told of changes in its cloud, and [`Self::disrupt`] measures how soon.
+    const FOLLOWS_CLOUD: bool = false;
 
     /// Whether an object of [`Self::KIND`] is ready.
     fn is_ready(member: &Object) -> bool;
@@ -33,6 +37,25 @@ pub trait Fleet {
 
     /// Creates a cluster with this many members. It does not wait for them to be ready.
     async fn add_cluster(&self, fixture: &Self::Fixture, name: &str, members: usize) -> Result<()>;
+
+    /// Like [`Self::add_cluster`], but the members' servers are running already.
+    async fn add_ready_made_cluster(
+        &self,
+        _fixture: &Self::Fixture,
+        _name: &str,
+        _members: usize,
+    ) -> Result<()> {
+        bail!("this provider has no ready-made fleet")
+    }
+
+    /// Disturbs the servers of two ready members. Returns a label for each, and the time until it showed.
+    async fn disrupt(
+        &self,
+        _fixture: &Self::Fixture,
+        _members: [&Object; 2],
+    ) -> Result<Vec<(&str, Duration)>> {
+        Ok(Vec::new())
+    }
 
     /// Runs after all objects are created and before the controller starts.
     async fn populated(&self) -> Result<()> {

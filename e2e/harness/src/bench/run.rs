@@ -1,9 +1,10 @@
-//! The phases of a measurement: idle, building the fleet, a restart, a resync, and a preview.
+//! The phases of a measurement: idle, building the fleet, a restart, a resync, a preview, and changes in
+//! the cloud.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::time::sleep;
@@ -34,15 +35,19 @@ pub async fn measure<F: Fleet>(fleet: &F, arguments: &Arguments) -> Result<Figur
             fixture,
         };
         run.idle(arguments.secrets).await?;
-        let mut readiness = run.build().await?;
+        let mut readiness = run.build(arguments.ready_made).await?;
         // Long enough that the passes of the restart are over well before the first resync.
         let period = arguments.resync.map_or((run.size / 15).max(20), NonZeroUsize::get);
         run.subject.controller.set_flag("--sync-period", &format!("{period}s"));
         run.restart(&mut readiness).await?;
         run.resync(Duration::from_secs(period.try_into()?)).await?;
-        run.preview().await
+        run.preview().await?;
+        run.disrupt().await
     };
-    Box::pin(fleet.scenario(arguments.machines.get())?.stopped().run(phases)).await?;
+    let scenario = fleet.scenario(arguments.machines.get())?.stopped();
+    // A run must not find the objects of the one before it.
+    let scenario = if arguments.runs.get() > 1 { scenario.unshared() } else { scenario };
+    Box::pin(scenario.run(phases)).await?;
     Ok(figures)
 }
 
@@ -83,11 +88,17 @@ impl<F: Fleet> Run<'_, F> {
         self.subject.controller.kill().await
     }
 
-    async fn build(&mut self) -> Result<Readiness> {
-        self.figures.heading(format!("Building {} {}", self.size, F::MEMBERS));
+    async fn build(&mut self, is_ready_made: bool) -> Result<Readiness> {
+        let work = if is_ready_made { "Taking over" } else { "Building" };
+        self.figures.heading(format!("{work} {} {}", self.size, F::MEMBERS));
         let clusters = (0..self.size).step_by(CLUSTER_SIZE).map(async |first| {
             let name = format!("cluster-{}", first / CLUSTER_SIZE);
-            self.fleet.add_cluster(self.fixture, &name, CLUSTER_SIZE.min(self.size - first)).await
+            let members = CLUSTER_SIZE.min(self.size - first);
+            if is_ready_made {
+                self.fleet.add_ready_made_cluster(self.fixture, &name, members).await
+            } else {
+                self.fleet.add_cluster(self.fixture, &name, members).await
+            }
         });
         stream::iter(clusters).buffer_unordered(WRITERS).try_collect::<()>().await?;
         self.fleet.populated().await?;
@@ -106,14 +117,18 @@ impl<F: Fleet> Run<'_, F> {
     async fn restart(&mut self, readiness: &mut Readiness) -> Result<()> {
         self.figures.heading("One more, just after a restart".into());
         self.subject.controller.kill().await?;
+        let restarted = Instant::now();
         self.subject.start(1).await?;
+        self.figures.add("Time until the first pass", restarted.elapsed().as_secs_f64(), Unit::Seconds);
         // This object sorts last, both by name and by age.
         self.fleet.add_cluster(self.fixture, "zz-newcomer", 1).await?;
         let start = Instant::now();
         readiness.until(self.size + 1, self.subject.controller).await?;
         self.figures.add("Time until it is ready", start.elapsed().as_secs_f64(), Unit::Seconds);
         self.figures.count("Objects still queued then", self.subject.queued().await?);
-        self.subject.until_quiet().await
+        self.subject.until_quiet().await?;
+        self.figures.add("Time until the queues are empty", restarted.elapsed().as_secs_f64(), Unit::Seconds);
+        Ok(())
     }
 
     async fn resync(&mut self, period: Duration) -> Result<()> {
@@ -142,6 +157,24 @@ impl<F: Fleet> Run<'_, F> {
         self.figures.add("Time", start.elapsed().as_secs_f64(), Unit::Seconds);
         ensure!(planned.code < 2, "{planned:?}");
         self.figures.count("Objects planned", planned.plan.items("/objects").count());
+        Ok(())
+    }
+
+    /// Measures how soon a change in the cloud shows, with a sync period that is too long to find it.
+    async fn disrupt(&mut self) -> Result<()> {
+        if !F::FOLLOWS_CLOUD {
+            return Ok(());
+        }
+        self.figures.heading("Changed behind its back".into());
+        self.subject.controller.kill().await?;
+        self.subject.controller.set_flag("--sync-period", "24h");
+        self.subject.start(1).await?;
+        self.subject.until_quiet().await?;
+        let members = self.fixture.api.cluster_scope().list(F::KIND).await?;
+        let [first, .., last] = members.as_slice() else { bail!("the fleet has fewer than two members") };
+        for (label, time) in self.fleet.disrupt(self.fixture, [first, last]).await? {
+            self.figures.add(label, time.as_secs_f64(), Unit::Seconds);
+        }
         Ok(())
     }
 

@@ -21,6 +21,11 @@ fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
 }
 
 #[test]
+fn the_benchmarks_ready_made_fleet_needs_no_change() -> Result<()> {
+    bench::ensure_takes_over_ready_made(BINARY)
+}
+
+#[test]
 fn the_benchmark_refuses_a_peer_that_it_cannot_run_before_any_work() -> Result<()> {
     bench::ensure_peer_refused(BINARY, "find the peer")
 }
