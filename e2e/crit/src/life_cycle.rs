@@ -56,7 +56,7 @@ impl LifeCycle for CritCycle {
         (r#"(bootstrap-token-|bootstrap-token-id = ")[a-z0-9]{6}\b"#, "$1<token ID>"),
         (r"\.port = \d+", ".port = <port>"),
         // These are digests of a config that holds the port of the run's etcd.
-        (r#"(/hash|/spec-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
+        (r#"(/hash|/spec-digest|/data-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
     ];
     const ACTORS: &[Actor] = &[Actor::Restored, Actor::Moved, Actor::Copied];
     const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger"];

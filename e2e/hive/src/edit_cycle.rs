@@ -28,8 +28,15 @@ impl<const INDEX: usize> EditCycle<INDEX> {
 impl<const INDEX: usize> LifeCycle for EditCycle<INDEX> {
     type Fixture = Hive;
 
-    const NAME: &str =
-        ["hive-aws", "hive-azure", "hive-gcp", "hive-ibmcloud", "hive-nutanix", "hive-openstack", "hive-vsphere"][INDEX];
+    const NAME: &str = [
+        "hive-aws",
+        "hive-azure",
+        "hive-gcp",
+        "hive-ibmcloud",
+        "hive-nutanix",
+        "hive-openstack",
+        "hive-vsphere",
+    ][INDEX];
     const RECONCILED: &[Kind<'static>] = &[MACHINE_POOL];
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
@@ -52,7 +59,11 @@ impl<const INDEX: usize> LifeCycle for EditCycle<INDEX> {
 
     async fn finish(&self, _: &Hive, stage: Stage) -> Result<()> {
         let pool = self.pool().await?;
-        if stage == Stage::Delete { pool.until_gone().await } else { pool.until_true("Applied").await.map(drop) }
+        if stage == Stage::Delete {
+            pool.until_gone().await
+        } else {
+            pool.until_true("Applied").await.map(drop)
+        }
     }
 
     async fn rotate_credentials(&self, _: &Hive) -> Result<()> {
@@ -88,7 +99,8 @@ impl<const INDEX: usize> Editable for EditCycle<INDEX> {
     fn samples(&self, _: &Hive) -> Vec<Value> {
         let zones = Self::PLATFORM.listing(&["a", "b"]);
         let zones = zones.as_object().into_iter().flatten();
-        let zones = zones.map(|(field, list)| (format!("platform.{}.{field}", Self::PLATFORM.key()), list.clone()));
+        let zones =
+            zones.map(|(field, list)| (format!("platform.{}.{field}", Self::PLATFORM.key()), list.clone()));
         vec![
             zones.collect(),
             // The machines that there are already lie within these bounds, and a new pool starts with as many.
@@ -101,6 +113,8 @@ impl<const INDEX: usize> Editable for EditCycle<INDEX> {
     }
 
     fn refusal(pool: &Object) -> Option<String> {
-        Some(pool.condition("Applied")).filter(|applied| applied.status == "False").map(|applied| applied.message)
+        Some(pool.condition("Applied"))
+            .filter(|applied| applied.status == "False")
+            .map(|applied| applied.message)
     }
 }

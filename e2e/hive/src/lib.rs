@@ -2,6 +2,7 @@
 
 mod demo;
 mod discovery_cycle;
+mod edit_cycle;
 mod exercises;
 mod fixture;
 mod fleet;

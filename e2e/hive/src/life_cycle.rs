@@ -12,7 +12,8 @@ use tokio::sync::OnceCell;
 
 use crate::aws::REGION;
 use crate::{
-    Cluster, Generation, Hive, MACHINE_AUTOSCALER, MACHINE_POOL, MACHINE_SET, Pool, Scenario, on_v1alpha1,
+    Cluster, FINALIZER, Generation, Hive, MACHINE_AUTOSCALER, MACHINE_POOL, MACHINE_SET, Pool, Scenario,
+    on_v1alpha1,
 };
 
 /// The name of a set that someone made by hand, and of its autoscaler.
@@ -48,8 +49,11 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
     const OTHERS: &[Kind<'static>] = &[];
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
     /// In v1alpha1 the reconciled object is the ClusterDeployment, which only Hive could bring back to life.
-    const ACTORS: &[Actor] =
-        if IS_V1 { &[Actor::Restored, Actor::Copied, SETS_REMOVED] } else { &[SETS_REMOVED] };
+    const ACTORS: &[Actor] = if IS_V1 {
+        &[Actor::Restored, Actor::RolledBack, Actor::Copied, SETS_REMOVED]
+    } else {
+        &[SETS_REMOVED]
+    };
     const MACHINE_WRITES: Option<[&str; 2]> =
         Some(["remote:create:machinesets", "remote:delete:machinesets"]);
 
@@ -64,6 +68,17 @@ impl<const IS_V1: bool> LifeCycle for HiveCycle<IS_V1> {
         cluster.remote.connect(proxy);
         hive.aws.connect(proxy);
         Ok(Self { cluster, pool: OnceCell::new() })
+    }
+
+    async fn leave_as_go_did(&self, _: &Hive) -> Result<()> {
+        for (zone, replicas) in [("a", 3), ("b", 2)] {
+            let (name, size) =
+                (self.cluster.set_name("worker", zone), json!({"spec": {"replicas": replicas}}));
+            self.cluster.add_pools_set(&name, "worker", zone, size).await?;
+        }
+        let pool =
+            self.cluster.pool("worker").zones(&["a", "b"]).metadata(json!({"finalizers": [FINALIZER]}));
+        self.pool.get_or_try_init(|| pool.create()).await.map(drop)
     }
 
     async fn begin(&self, _: &Hive, stage: Stage) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use aws_lc_rs::digest::{SHA256, digest};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use keelson_capi_types::{Cluster, contract};
@@ -26,6 +27,8 @@ const DATA_RESTORED: &str = "DataSecretRestored";
 /// A CritConfig and its data Secret have the same value in this annotation: the name and the UID that the
 /// CritConfig had when it first wrote data. It links the two after a restore has dropped the Secret's owner.
 const DATA_ID: &str = "keelson/data-id";
+/// The digest of the spec that the data was first written from.
+const DATA_DIGEST: &str = "keelson/data-digest";
 /// The API server's size limit for a Secret, minus some room for the `format` key.
 const MAX_DATA_BYTES: usize = 1023 * 1024;
 
@@ -117,7 +120,8 @@ impl BootstrapReconciler {
         let new_id = || format!("{}/{}", config.name_any(), config.uid().unwrap_or_default());
         let id = data_id(&config).cloned().unwrap_or_else(new_id);
         pass.save("note the ID of the bootstrap data", |config| {
-            config.annotations_mut().insert(DATA_ID.into(), id.clone());
+            let digest = spec_digest(config);
+            config.annotations_mut().extend([(DATA_ID.into(), id.clone()), (DATA_DIGEST.into(), digest)]);
         })
         .await?;
         let mut metadata = secret_metadata(pass, cluster, &pass.key().name);
@@ -125,6 +129,21 @@ impl BootstrapReconciler {
         metadata.owner_references = Some(config.controller_owner_ref(&()).into_iter().collect());
         create_secret(pass, metadata, data).await
     }
+}
+
+/// Shows whether the spec has been edited since a Machine's data was written. Its host may have booted from
+/// that data, which is therefore never rewritten.
+pub fn report_later_edit(pass: &mut Pass) {
+    let config = pass.object();
+    let is_edited =
+        config.annotations().get(DATA_DIGEST).is_some_and(|written| *written != spec_digest(config));
+    let difference =
+        is_edited.then(|| "the spec has changed since the bootstrap data was written".to_owned());
+    contract::note_unapplied(&mut pass.status_mut().conditions, difference.as_slice());
+}
+
+fn spec_digest(config: &CritConfig) -> String {
+    hex::encode(digest(&SHA256, json!(config.spec).to_string().as_bytes()))
 }
 
 /// The CritConfig's [`DATA_ID`], unless that was copied from a CritConfig of another name.

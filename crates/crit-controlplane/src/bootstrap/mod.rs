@@ -94,6 +94,9 @@ impl Reconciler for BootstrapReconciler {
         if let Some(name) = &reported {
             let may_be_restored = data::may_lack_its_owner(pass) && *name == pass.key().name;
             report_data_secret(pass, name);
+            if !owner.is_pool {
+                data::report_later_edit(pass);
+            }
             if may_be_restored {
                 self.adopt_data_secret(pass).await?;
             }
