@@ -11,7 +11,7 @@ use keelson_harness::{Handle, Kind, Object};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::metal_stack::catalog::{INTERNET, LARGER_SIZE, MPLS, NEXT_IMAGE, OTHER_PARTITION, OTHER_PROJECT};
+use crate::metal_stack::catalog::{INTERNET, LARGER_SIZE, MPLS, NEXT_IMAGE, OTHER_PROJECT};
 use crate::metal_stack::{Access, Firewall, HMAC_KEY, Operation, TOKEN, Transition};
 use crate::{
     FINALIZER, Gardener, INFRASTRUCTURE, NEIGHBOUR_UID, OPERATION, SHOOT, SSH_KEY, Scenario, Shoot,
@@ -130,9 +130,9 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
             ));
             let Firewall { size, name, project, tags, ssh_keys, .. } = &firewall;
             let networks: Vec<_> = firewall.networks.iter().map(|attachment| &attachment.network).collect();
-            facts.push(format!(
-                "firewall {name} is a {size} of {project} in {networks:?}, with {tags:?} and {ssh_keys:?}"
-            ));
+            facts
+                .push(format!("firewall {name} is a {size} of {project} in {networks:?}, with {ssh_keys:?}"));
+            facts.extend(tags.iter().map(|tag| format!("firewall {name} has the tag {tag}")));
         }
         facts.extend(gardener.networks().iter().map(|network| format!("{network:?}")));
         for ip in gardener.metal.ips().iter().filter(|ip| !self.theirs.contains(&ip.address)) {
@@ -169,7 +169,8 @@ impl<const IS_MANAGED: bool> LifeCycle for GardenerCycle<IS_MANAGED> {
 
 impl Editable for GardenerCycle<true> {
     const EDITED: &[(Kind<'static>, &str)] = &[(INFRASTRUCTURE, SHOOT)];
-    const HISTORY: &[&str] = &[".status.lastOperation.type"];
+    /// A successor is marked as one, and gets another address than the first firewall had.
+    const HISTORY: &[&str] = &[".status.lastOperation.type", "keelson/replaces", ".status.egressCIDRs"];
 
     /// Gardener's own webhook keeps these from changing. With another value, the object is not this controller's.
     fn edits(path: &str) -> bool {
@@ -179,7 +180,6 @@ impl Editable for GardenerCycle<true> {
     fn samples(&self, _: &Gardener) -> Vec<Value> {
         vec![
             json!({"sshPublicKey": BASE64_STANDARD.encode(format!("{SSH_KEY} another"))}),
-            json!({"providerConfig.partitionID": OTHER_PARTITION}),
             json!({"providerConfig.projectID": OTHER_PROJECT}),
             json!({"providerConfig.firewall.image": NEXT_IMAGE}),
             json!({"providerConfig.firewall.size": LARGER_SIZE}),

@@ -51,16 +51,17 @@ pub fn wanted(rules: &[EgressRule]) -> Wanted<'_> {
 /// Adds and removes egress tags. A failure for one address does not stop the others.
 pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) -> Result<Egress> {
     let mut failures = wanted.malformed.clone();
-    let mut tagged = match find(pass, shoot).await {
+    let networks = match find(pass, shoot).await {
         Err(Error::Failed(failure)) => {
             return Ok(Egress { tagged: None, failures: [failures, vec![failure]].concat() });
         }
         found => found?,
     };
-    for (&address, network) in &wanted.addresses {
-        if !tagged.contains(&address)
-            && collect_failure(tag(pass, shoot, address, network).await, &mut failures)?
-        {
+    let mut tagged: BTreeSet<_> = networks.keys().copied().collect();
+    for (&address, &network) in &wanted.addresses {
+        if let Some(actual) = networks.get(&address) {
+            failures.extend(other_network(address, actual, network));
+        } else if collect_failure(tag(pass, shoot, address, network).await, &mut failures)? {
             tagged.insert(address);
         }
     }
@@ -78,34 +79,47 @@ pub async fn reconcile(pass: &mut Pass, shoot: &Shoot<'_>, wanted: &Wanted<'_>) 
     Ok(Egress { tagged: Some(tagged), failures })
 }
 
+/// The failure for a tagged address whose rule names another network. The firewall would not use it.
+fn other_network(address: IpAddr, actual: &str, wanted: &str) -> Option<Failure> {
+    let attempt = format!("use IP {address} for egress");
+    (actual != wanted).then(|| {
+        with_code(
+            code::RETRYABLE_CONFIGURATION,
+            attempt,
+            format!("it is in network {actual}, not in {wanted}"),
+        )
+    })
+}
+
 pub async fn untag_all(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
     let mut failures = Vec::new();
-    for address in find(pass, shoot).await? {
+    for address in find(pass, shoot).await?.into_keys() {
         collect_failure(untag(pass, shoot, address).await, &mut failures)?;
     }
     Ok(failure::combine(failures)?)
 }
 
-/// Finds and records the addresses that have the egress tag. A recorded address that the search misses is
-/// read directly.
-pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<BTreeSet<IpAddr>> {
+/// Finds and records the addresses that have the egress tag, and returns the network of each. A recorded address
+/// that the search misses is read directly.
+pub async fn find(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<BTreeMap<IpAddr, String>> {
     const ATTEMPT: &str = "find the egress IPs";
     let Shoot { metal, owner, .. } = shoot;
     let tag = owner.egress_tag();
     let is_tagged = |ip: &Ip| ip.kind == Ip::STATIC && ip.project == owner.project && ip.tags.contains(&tag);
     let filter = IpFilter { kind: Some(Ip::STATIC), tag: Some(&tag), ..IpFilter::default() };
     let found = metal.ips(&owner.project, filter).await.attempt(ATTEMPT)?;
-    let mut tagged: BTreeSet<_> = found.iter().filter(|ip| is_tagged(ip)).map(|ip| ip.address).collect();
+    let mut tagged: BTreeMap<_, _> =
+        found.into_iter().filter(is_tagged).map(|ip| (ip.address, ip.network)).collect();
     let mut recorded = Inventory::of(pass.object()).resources.egress_ips;
     for &address in &recorded {
-        if !tagged.contains(&address)
-            && metal.ip(address).await.attempt(ATTEMPT)?.is_some_and(|ip| is_tagged(&ip))
+        if !tagged.contains_key(&address)
+            && let Some(ip) = metal.ip(address).await.attempt(ATTEMPT)?.filter(is_tagged)
         {
-            tagged.insert(address);
+            tagged.insert(address, ip.network);
         }
     }
     // Only add to the record here. Otherwise a failing update would cause two writes on every retry.
-    recorded.extend(&tagged);
+    recorded.extend(tagged.keys());
     record(pass, &recorded).await.map(|()| tagged)
 }
 
@@ -116,7 +130,7 @@ async fn record(pass: &mut Pass, addresses: &BTreeSet<IpAddr>) -> Result<()> {
     .await
 }
 
-/// Reports each wanted address that could not be tagged. As in a pass, one that has the tag is not looked at again.
+/// Reports each wanted address that could not be tagged.
 pub async fn preflight(shoot: &Shoot<'_>, report: &mut PreflightReport) -> Result<(), Failure> {
     const WHAT: &str = "its egress IPs";
     let Shoot { metal, owner, firewall, .. } = shoot;
@@ -132,7 +146,10 @@ pub async fn preflight(shoot: &Shoot<'_>, report: &mut PreflightReport) -> Resul
     let Some(tagged) = unless_denied(metal.ips(&owner.project, filter).await, WHAT, report)? else {
         return Ok(());
     };
-    for (&address, network) in addresses.iter().filter(|(it, _)| tagged.iter().all(|ip| ip.address != **it)) {
+    for (&address, network) in &addresses {
+        if tagged.iter().any(|ip| ip.address == address && ip.network == *network) {
+            continue;
+        }
         let filter = IpFilter { network: Some(network), ..IpFilter::default() };
         let found = metal.ips(&owner.project, IpFilter { address: Some(address), ..filter }).await;
         let Some(found) = unless_denied(found, WHAT, report)? else { continue };

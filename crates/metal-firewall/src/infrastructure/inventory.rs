@@ -10,7 +10,7 @@ use ipnet::IpNet;
 use k8s_openapi::jiff::Timestamp;
 use keelson_core::{Failure, Record, Recorded, Result, has_intent};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::cidr;
 use super::failure::with_code;
@@ -126,10 +126,13 @@ pub fn initialise(object: &mut Infrastructure, was_managed_before: bool, mode: M
     RECORD.write(&mut object.metadata, &Inventory { resources, unaccounted, ..Inventory::default() });
 }
 
-/// Whether reading metal-stack could add to the record.
+/// Whether reading metal-stack could add to the record, or an interrupted pass has not exported it.
 pub fn is_incomplete(object: &Infrastructure) -> bool {
     let inventory = Inventory::of(object);
-    inventory.owner.is_none() || !inventory.unaccounted.is_empty()
+    let state = object.status.as_ref().map_or(&Value::Null, |status| &status.state);
+    inventory.owner.is_none()
+        || !inventory.unaccounted.is_empty()
+        || needs_export(&inventory.resources, state)
 }
 
 /// Whether no resource was ever requested or found for the object.
@@ -168,10 +171,14 @@ pub async fn bind_owner(pass: &mut Pass, owner: &Owner) -> Result<()> {
 pub fn export(pass: &mut Pass) {
     let Ok(Recorded::Own(Inventory { resources, .. })) = RECORD.read(&pass.object().metadata) else { return };
     let state = &mut pass.status_mut().state;
-    let is_worth_writing = resources != Resources::default() || state.get(STATE_FIELD).is_some();
-    if is_worth_writing && (state.is_null() || state.is_object()) {
+    if needs_export(&resources, state) {
         state[STATE_FIELD] = json!(resources);
     }
+}
+
+fn needs_export(resources: &Resources, state: &Value) -> bool {
+    let exported = Resources::deserialize(&state[STATE_FIELD]).unwrap_or_default();
+    exported != *resources && (state.is_null() || state.is_object())
 }
 
 /// Whether `resource` may exist although the record has no ID for it.

@@ -112,8 +112,13 @@ mod tests {
     use super::*;
 
     fn release(kind: &str, tags: &[String]) -> Option<Release> {
-        let ip =
-            Ip { address: [192, 0, 2, 1].into(), project: "p".into(), kind: kind.into(), tags: tags.into() };
+        let ip = Ip {
+            address: [192, 0, 2, 1].into(),
+            network: "n".into(),
+            project: "p".into(),
+            kind: kind.into(),
+            tags: tags.into(),
+        };
         Owner { project: "p".into(), partition: "a".into(), uid: "ours".into() }.release_of(&ip)
     }
 

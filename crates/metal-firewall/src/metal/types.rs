@@ -101,6 +101,8 @@ pub struct Allocation {
     pub image: Reference,
     #[serde(deserialize_with = "nullable")]
     pub networks: Vec<AttachedNetwork>,
+    #[serde(deserialize_with = "nullable")]
+    pub ssh_pub_keys: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -145,6 +147,8 @@ pub struct Network {
 pub struct Ip {
     #[serde(rename = "ipaddress")]
     pub address: IpAddr,
+    #[serde(default, rename = "networkid", deserialize_with = "nullable")]
+    pub network: String,
     #[serde(default, rename = "projectid", deserialize_with = "nullable")]
     pub project: String,
     #[serde(default, rename = "type", deserialize_with = "nullable")]

@@ -72,6 +72,17 @@ pub async fn foresee_first(pass: &mut Pass, shoot: &Shoot<'_>) -> Result<()> {
     Ok(())
 }
 
+/// A firewall gets its SSH key when it is allocated, and a new key is not worth a replacement.
+fn warn_of_other_ssh_key(pass: &mut Pass, firewall: &Firewall) {
+    let Ok(Some(wanted)) = order::ssh_key(pass.object().spec.ssh_public_key.as_deref()) else { return };
+    let keys = firewall.allocation.as_ref().map_or(&[][..], |allocation| &allocation.ssh_pub_keys);
+    if !keys.is_empty() && keys.iter().all(|key| key.trim() != wanted.trim()) {
+        let note =
+            format!("Firewall {firewall} keeps its SSH key. Only its successor will get spec.sshPublicKey");
+        pass.emit_warning("SpecNotApplied", note);
+    }
+}
+
 /// The inputs for reconciling a shoot's firewalls in one pass.
 pub struct FirewallReconciler<'a> {
     pub settings: &'a FirewallSettings,
@@ -100,6 +111,7 @@ impl FirewallReconciler<'_> {
                         format!("Firewall {firewall} is unhealthy, and is kept: {state}"),
                     );
                 }
+                warn_of_other_ssh_key(pass, firewall);
                 Ok(Outcome::Done)
             }
             Step::Await(firewall) => {

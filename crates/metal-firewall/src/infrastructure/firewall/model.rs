@@ -101,6 +101,7 @@ fn firewall(
         created: None,
         image: Reference { id: config.image.clone() },
         networks: config.networks.iter().map(attach).collect(),
+        ssh_pub_keys: Vec::new(),
     };
     let size = Reference { id: config.size.clone() };
     Firewall { id: machine.to_string(), size, tags, allocation: Some(allocation), ..Firewall::default() }

@@ -231,7 +231,12 @@ async fn refusal<C: Editable>(scene: &Scene) -> Result<Option<String>> {
             return Ok(Some(refusal));
         }
     }
-    Ok(None)
+    // An object whose status has no conditions can only say so in an event.
+    let events = scene.api.list(Kind::EVENT).await?;
+    Ok(events
+        .iter()
+        .find(|event| event["reason"] == "SpecNotApplied")
+        .map(|event| event.text("/note").into()))
 }
 
 async fn spec_schema(scene: &Scene, kind: Kind<'_>) -> Result<Value> {

@@ -101,7 +101,7 @@ async fn a_page_that_is_empty_once_costs_a_new_pool_no_zone() -> Result<()> {
         .run(async |hive| {
             for (platform, nth) in [(Gcp, 1), (Azure, 2)] {
                 let proxy = FaultProxy::default();
-                proxy.reads().aim = Some(ReadPoint {
+                proxy.reads().aims.push(ReadPoint {
                     stage: "Start".into(),
                     what: "ListZones".into(),
                     fault: ReadFault::Emptied,
@@ -111,7 +111,7 @@ async fn a_page_that_is_empty_once_costs_a_new_pool_no_zone() -> Result<()> {
 
                 let pool = cluster_on(hive, platform).await?.pool("batch").synced("a=2 b=2 c=1").await?;
 
-                assert!(proxy.reads().was_triggered());
+                assert_eq!(proxy.reads().hits().len(), 1);
                 assert_eq!(pool.cluster.remote.writes().len(), 3);
             }
             Ok(())
