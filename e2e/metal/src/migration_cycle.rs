@@ -107,10 +107,11 @@ impl LifeCycle for MigrationCycle {
     }
 }
 
-/// Like gardenlet, this asks again if the Infrastructure has forgotten the migration, as it does in a restore.
+/// Like gardenlet, this asks again if the status does not show the migration, as after a restore.
 async fn until_migrated(shoot: &Shoot) -> Result<Object> {
     let has_migrated = |infra: &Object| is_ready(infra) && operation(infra) == "Migrate Succeeded";
-    if !has_migrated(&shoot.until("has finished an operation", is_ready).await?) {
+    let is_idle = |infra: &Object| is_ready(infra) || infra.annotation("keelson/migrated").is_some();
+    if !has_migrated(&shoot.until("has finished an operation", is_idle).await?) {
         shoot.ask_for("migrate").await?;
     }
     shoot.until("has migrated", has_migrated).await

@@ -94,7 +94,7 @@ impl<const IS_ZONED: bool, const MACHINES: usize> LifeCycle for VsphereCycle<IS_
     const RECONCILED: &[Kind<'static>] = &[VSPHERE_CLUSTER, VSPHERE_MACHINE, VSPHERE_VM];
     const OTHERS: &[Kind<'static>] = &[Kind::SECRET, IP_ADDRESS_CLAIM];
     const GENERATED: &[Mask] = &[
-        (r"([0-9A-F]{2}:){31}[0-9A-F]{2}", "<thumbprint>"),
+        (r"([0-9A-F]{2}:){19,31}[0-9A-F]{2}", "<thumbprint>"),
         (r"\b(vm|task)-\d+", "$1-<ID>"),
         (r"00:50:56(:[0-9a-f]{2}){3}", "<MAC address>"),
         // The pool and the simulated guests hand out addresses in the order in which they are asked.

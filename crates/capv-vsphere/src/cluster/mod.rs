@@ -81,6 +81,10 @@ impl Reconciler for ClusterReconciler {
         if let Some(awaited) = awaited_zones.filter(|_| !status::is_provisioned(status)) {
             return Ok(Outcome::waiting(awaited));
         }
+        let keeps_modules = !object.spec.allows_cluster_modules() && !object.spec.cluster_modules.is_empty();
+        let kept =
+            keeps_modules.then(|| "disableClusterModule leaves the modules that exist in use".to_owned());
+        contract::note_unapplied(&mut status.conditions, kept.as_slice());
         match self.groups.as_ref().filter(|_| object.spec.allows_cluster_modules()) {
             Some(groups) => self.reconcile_modules(pass, &session, groups, &cluster, &version).await?,
             None => status.conditions.remove(modules::READY),

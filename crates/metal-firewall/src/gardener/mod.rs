@@ -18,7 +18,7 @@ use kube::api::ObjectMeta;
 use kube::core::FinalizerExt;
 use tracing::warn;
 
-use self::operation::{Operation, Request};
+use self::operation::{MIGRATED, Operation, Request};
 pub use self::preview::GardenerRules;
 use crate::api::{Cluster, Infrastructure, Metadata};
 
@@ -266,6 +266,9 @@ impl<A: Actuator> Extension<A> {
             let was_managed_before = operation == Operation::Restore || has_finalizer(object) && !has_status;
             self.actuator.initialise_record(object, was_managed_before);
             finalizers::add(&mut object.metadata, FINALIZER);
+            if operation == Operation::Restore {
+                object.annotations_mut().remove(MIGRATED);
+            }
         })
         .await
     }
@@ -327,6 +330,7 @@ impl<A: Actuator> Extension<A> {
                 pass.save_status().await?;
                 pass.save("remove the finalizer and the migrate annotation", |object| {
                     finalizers::remove(&mut object.metadata, FINALIZER);
+                    object.annotations_mut().insert(MIGRATED.into(), "true".into());
                     Request::Migrate.remove_from(object);
                 })
                 .await?;

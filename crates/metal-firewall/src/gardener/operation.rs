@@ -5,6 +5,9 @@ use kube::ResourceExt;
 use crate::api::Infrastructure;
 
 const ANNOTATION: &str = "gardener.cloud/operation";
+/// Says that the shoot's resources now belong to another seed. Unlike the status, it survives a restore from a
+/// backup.
+pub const MIGRATED: &str = "keelson/migrated";
 
 /// A request from gardenlet in the operation annotation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +63,9 @@ impl Operation {
             }
             _ => Self::Reconcile,
         };
-        if last == Some((Self::Migrate, State::Succeeded))
-            && !matches!(operation, Self::Migrate | Self::Restore)
-        {
+        let has_migrated =
+            last == Some((Self::Migrate, State::Succeeded)) || object.annotations().contains_key(MIGRATED);
+        if has_migrated && !matches!(operation, Self::Migrate | Self::Restore) {
             return Err("it has been migrated to another seed".into());
         }
         Ok(operation)

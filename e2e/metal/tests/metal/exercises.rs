@@ -12,10 +12,26 @@ fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_sample_of_the_sweep_passes() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--sample=4", &["metal-managed", "metal-external", "metal-migration"])
+    sweep::ensure_passes(
+        BINARY,
+        "--sample=2",
+        &[
+            "metal-managed",
+            "metal-external",
+            "metal-migration",
+            "metal-managed-takeover",
+            "metal-managed-fields",
+        ],
+    )
 }
 
 #[test]
 fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
     bench::ensure_works_then_idles(BINARY)
+}
+
+#[test]
+#[ignore = "needs KEELSON_LAST_RELEASE"]
+fn a_sample_of_upgrades_from_the_last_release_passes() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--sample=4", &["metal-managed-upgrade"])
 }

@@ -5,6 +5,8 @@ use keelson_e2e_metal::metal_stack::Calls;
 use keelson_e2e_metal::metal_stack::Operation::{FindFirewalls, FindIps, FindNetworks};
 use keelson_e2e_metal::metal_stack::catalog::INTERNET;
 use keelson_e2e_metal::{Gardener, OPERATION, Shoot, VersionWatch, is_ready, operation, scenario};
+use keelson_harness::backup::Backup;
+use keelson_harness::witness::stop;
 use keelson_harness::{Handle, Object};
 use serde_json::json;
 
@@ -59,6 +61,25 @@ async fn after_a_migration_the_old_seed_never_calls_metal_api_again() -> Result<
         assert_eq!(shoot.get().await?.annotation(OPERATION), Some("reconcile"));
         shoot.destroy().await?;
         assert_eq!(gardener.metal.requests().len(), calls);
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_migrated_shoot_that_comes_back_from_a_backup_frees_nothing_of_the_new_seed() -> Result<()> {
+    scenario(async |gardener| {
+        let shoot = gardener.shoot().ready().await?;
+        migrate(&shoot).await?;
+        stop(gardener).await?;
+        Backup::of(&[&shoot]).await?.restore(&gardener.api).await?;
+        let calls = gardener.metal.requests().len();
+
+        gardener.controller.start().await?;
+        until_next_pass(gardener, &shoot).await?;
+        shoot.destroy().await?;
+
+        assert_eq!((gardener.firewalls().len(), gardener.metal.requests().len()), (1, calls));
         Ok(())
     })
     .await

@@ -12,7 +12,7 @@ fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_sample_of_the_sweep_passes() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--sample=16", &["packet"])
+    sweep::ensure_passes(BINARY, "--sample=8", &["packet", "packet-takeover", "packet-fields"])
 }
 
 #[test]
@@ -39,4 +39,15 @@ fn copies_that_keep_their_owners_get_no_device_and_can_be_deleted() -> Result<()
 #[test]
 fn a_copy_of_a_cluster_that_has_no_address_yet_reserves_none() -> Result<()> {
     sweep::ensure_passes(BINARY, "--case=RequestBgpConfig,1,Copied", &["packet"])
+}
+
+#[test]
+fn a_storm_passes() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--storms=1", &["packet-storms"])
+}
+
+#[test]
+#[ignore = "needs KEELSON_LAST_RELEASE"]
+fn a_sample_of_upgrades_from_the_last_release_passes() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--sample=4", &["packet-upgrade"])
 }

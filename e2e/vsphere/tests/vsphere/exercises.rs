@@ -12,7 +12,11 @@ fn the_demo_ends_with_no_duplicate_and_leaves_nothing_behind() -> Result<()> {
 
 #[test]
 fn a_sample_of_the_sweep_passes() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--sample=12", &["vsphere"])
+    sweep::ensure_passes(
+        BINARY,
+        "--sample=2",
+        &["vsphere", "vsphere-zoned", "vsphere-takeover", "vsphere-fields"],
+    )
 }
 
 #[test]
@@ -33,4 +37,15 @@ fn the_benchmark_refuses_a_peer_that_it_cannot_run_before_any_work() -> Result<(
 #[test]
 fn a_copy_of_a_vspherevm_that_has_no_vm_yet_clones_none() -> Result<()> {
     sweep::ensure_passes(BINARY, "--case=create:vspherevms,2,Copied", &["vsphere"])
+}
+
+#[test]
+fn a_machine_from_a_backup_that_predates_its_vspherevm_finds_its_vm() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--case=patch:vspheremachines:finalizers,1,RolledBack", &["vsphere"])
+}
+
+#[test]
+#[ignore = "needs KEELSON_LAST_RELEASE"]
+fn a_sample_of_upgrades_from_the_last_release_passes() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--sample=4", &["vsphere-upgrade"])
 }

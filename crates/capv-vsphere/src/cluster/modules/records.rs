@@ -73,12 +73,16 @@ fn claim(cluster: &VSphereCluster, id: &str) -> Option<Claim> {
     }
 }
 
-/// Adds the module to the cluster's record and to its spec.
+/// Adds the module to the cluster's record and to its spec. An entry of the spec that has been edited is set back.
 pub fn add(cluster: &mut VSphereCluster, module: &ClusterModule) {
     let mut modules = own(cluster);
     insert(&mut modules, module);
     RECORD.write(&mut cluster.metadata, &Facts { modules });
-    insert(&mut cluster.spec.cluster_modules, module);
+    let listed = &mut cluster.spec.cluster_modules;
+    match listed.iter_mut().find(|entry| entry.module_uuid == module.module_uuid) {
+        Some(entry) => entry.clone_from(module),
+        None => listed.push(module.clone()),
+    }
     drop_pending(cluster, &module.module_uuid);
 }
 

@@ -51,7 +51,9 @@ fn other_than(old: &Value, schema: &Value) -> Value {
     }
     match (schema["type"].as_str(), old) {
         (Some("boolean"), _) | (_, Value::Bool(_)) => json!(*old != true),
-        (Some("integer"), _) | (_, Value::Number(_)) => json!(old.as_i64().unwrap_or(1) + 1),
+        (Some("integer"), _) | (_, Value::Number(_)) => {
+            json!(old.as_i64().or(schema["minimum"].as_i64()).unwrap_or(1) + 1)
+        }
         (Some("array"), _) | (_, Value::Array(_)) => json!([other_than(&Value::Null, &schema["items"])]),
         (Some("object"), _) if schema["additionalProperties"].is_null() => required_fields(schema),
         (Some("object"), _) => json!({"changed": other_than(&Value::Null, &schema["additionalProperties"])}),
