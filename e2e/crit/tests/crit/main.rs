@@ -2,6 +2,7 @@
 
 mod admission;
 mod bootstrap;
+mod edits;
 mod exercises;
 mod fixture;
 mod lifecycle;

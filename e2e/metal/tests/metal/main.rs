@@ -10,6 +10,7 @@ mod crashes;
 mod credentials;
 mod deletion;
 mod doctor;
+mod edits;
 mod egress;
 mod exercises;
 mod external;

@@ -7,6 +7,7 @@ mod cluster_release;
 mod compatibility;
 mod crds;
 mod doctor;
+mod edits;
 mod exercises;
 mod fixture;
 mod idle;

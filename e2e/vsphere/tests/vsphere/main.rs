@@ -4,6 +4,7 @@ mod admission;
 mod at_rest;
 mod cluster;
 mod doctor;
+mod edits;
 mod exercises;
 mod fixture;
 mod following;

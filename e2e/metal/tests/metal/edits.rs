@@ -1,0 +1,43 @@
+//! Edits that a running firewall cannot take on, and a record that is missing from the status.
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use keelson_e2e_metal::metal_stack::catalog::{INTERNET, MPLS};
+use keelson_e2e_metal::{SSH_KEY, UID, egress_tag, scenario};
+use serde_json::json;
+
+use crate::RETRYABLE;
+
+#[tokio::test]
+async fn a_new_ssh_key_and_a_wrong_network_of_a_tagged_ip_are_reported_and_change_nothing() -> Result<()> {
+    scenario(async |gardener| {
+        let address = gardener.add_static_ip(INTERNET, &[])?;
+        let shoot = gardener.shoot().egress(&[&address]).ready().await?;
+        let writes = gardener.metal.writes();
+
+        let key = BASE64_STANDARD.encode(format!("{SSH_KEY} rotated"));
+        shoot.patch(json!({"spec": {"sshPublicKey": key}})).await?;
+        shoot.reconcile().await?;
+        shoot.until_event("names the SSH key", |event| event.reason == "SpecNotApplied").await?;
+
+        shoot.reconfigure(json!({"egressRules": [{"networkID": MPLS, "ips": [address]}]})).await?;
+        shoot.until_error("it is in network internet, not in mpls", RETRYABLE).await?;
+        assert_eq!((gardener.metal.writes(), gardener.tags_of(&address)?), (writes, vec![egress_tag(UID)]));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_record_that_has_not_reached_the_status_is_exported_without_a_request() -> Result<()> {
+    scenario(async |gardener| {
+        let shoot = gardener.shoot().ready().await?;
+        let state = shoot.get().await?["status"]["state"].clone();
+        assert!(state.is_object());
+
+        shoot.patch_status(json!({"state": null})).await?;
+
+        shoot.until("has its state again", |infra| infra["status"]["state"] == state).await.map(drop)
+    })
+    .await
+}
