@@ -54,12 +54,13 @@ impl LifeCycle for CritCycle {
     const GENERATED: &[Mask] = &[
         (r"(alpha-control-plane|alpha-servers)-[a-z0-9]{5}\b", "$1-<suffix>"),
         (r#"(bootstrap-token-|bootstrap-token-id = ")[a-z0-9]{6}\b"#, "$1<token ID>"),
-        (r"\.port = \d+", ".port = <port>"),
+        (r"(\.port =|  port:) \d+", "$1 <port>"),
         // These are digests of a config that holds the port of the run's etcd.
         (r#"(/hash|/spec-digest|/data-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
     ];
     const ACTORS: &[Actor] = &[Actor::Restored, Actor::Moved, Actor::Copied];
-    const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger"];
+    const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger", ".generateName"];
+    const NEW_FLAGS: &[&str] = &["--restore-settle-time"];
 
     fn scenario() -> Scenario {
         Scenario::default().flag("--health-poll-interval", "1s").flag("--restore-settle-time", "2s")

@@ -108,6 +108,10 @@ impl<const INDEX: usize> Editable for EditCycle<INDEX> {
             json!({"taints[].effect": "NoSchedule"}),
             json!({"taints[].effect": "NoSchedule", "taints[].key": "a", "taints[].value": "b"}),
             json!({"platform.aws.metadataService.authentication": "Required"}),
+            json!({"platform.azure.osImageID": "publisher:offer:sku:1.0.0"}),
+            json!({"platform.nutanix.dataDisks[].storageConfig.storageContainer.type": "uuid"}),
+            json!({"platform.nutanix.gpus[].type": "DeviceID", "platform.nutanix.gpus[].deviceID": 2}),
+            json!({"platform.nutanix.gpus[].type": "Name", "platform.nutanix.gpus[].name": "changed"}),
             json!({"platform.aws.spotMarketOptions.maxPrice": "0.5"}),
         ]
     }

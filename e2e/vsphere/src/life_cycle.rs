@@ -112,6 +112,8 @@ impl<const IS_ZONED: bool, const MACHINES: usize> LifeCycle for VsphereCycle<IS_
         Actor::Machines(Meddling::Stopped),
         Actor::Machines(Meddling::Removed),
     ];
+    /// A backup from before the clone cannot know how the VM was cloned.
+    const LOST_IN_RESTORE: &[&str] = &["keelson/clone-origin", ".status.cloneMode", ".status.snapshot"];
     const MACHINE_WRITES: Option<[&str; 2]> = Some(["CloneVm", "Destroy"]);
 
     fn covers(operation: &str) -> bool {

@@ -12,8 +12,10 @@ use serde_json::Value;
 use super::optional::OptionalTest;
 use crate::{cargo, command};
 
-/// How many tests of one binary run at once, unless `RUST_TEST_THREADS` is set.
-pub const THREADS: usize = 4;
+/// How many tests run at once on each core, unless `RUST_TEST_THREADS` is set.
+pub const THREADS_PER_CORE: usize = 4;
+/// The tests of one binary share an API server, which has one thread.
+pub const MAX_THREADS: usize = 8;
 
 pub struct TestBinary {
     name: String,

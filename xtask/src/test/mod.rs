@@ -50,7 +50,10 @@ fn run_side_by_side(mut binaries: Vec<TestBinary>, arguments: &[String]) -> Resu
     // The binaries with scenarios take longest, so they start first.
     binaries.sort_by_key(|binary| !binary.has_scenarios());
     let workers = thread::available_parallelism().map_or(1, NonZeroUsize::get);
-    let threads = env::var("RUST_TEST_THREADS").unwrap_or_else(|_| binary::THREADS.to_string());
+    // A suite that runs alone gets the share of the others too.
+    let side_by_side = binaries.iter().filter(|binary| binary.has_scenarios()).count().clamp(1, workers);
+    let threads = (binary::THREADS_PER_CORE * workers / side_by_side).min(binary::MAX_THREADS);
+    let threads = env::var("RUST_TEST_THREADS").unwrap_or_else(|_| threads.to_string());
     let queue = Mutex::new(binaries.iter());
     let work = || -> Vec<Result<Report>> {
         let next = || queue.lock().ok()?.next();

@@ -51,6 +51,16 @@ impl<'a> IbmCloud<'a> {
     fn has_usable_hosts(&self) -> bool {
         [0, self.zones.len()].contains(&self.pool.dedicated_hosts.len())
     }
+
+    fn check_hosts(&self) -> Result<(), Failure> {
+        if self.has_usable_hosts() {
+            return Ok(());
+        }
+        let (hosts, zones) = (self.pool.dedicated_hosts.len(), self.zones.len());
+        Err(self
+            .view
+            .invalid(format!("it has {hosts} dedicatedHosts for {zones} zones; give one for each zone")))
+    }
 }
 
 impl Platform for IbmCloud<'_> {
@@ -89,6 +99,9 @@ impl Platform for IbmCloud<'_> {
         lookups: &mut Lookups<'_, K>,
         slots: &[Slot<'_>],
     ) -> Result<(), Failure> {
+        if self.view.pool.overrides_platform {
+            self.check_hosts()?;
+        }
         let (new, region) = (new_zones(slots), &self.cluster.region);
         if !new.is_empty() && !self.pool.zones.is_empty() {
             let key = read_key(lookups.pass, lookups.clouds, self.cluster).await?;
@@ -109,12 +122,7 @@ impl Platform for IbmCloud<'_> {
 
     fn new_spec(&self, zone: &str) -> Result<NewSpec, Failure> {
         let (view, infra_id) = (self.view, &self.view.cluster.infra_id);
-        if !self.has_usable_hosts() {
-            let (hosts, zones) = (self.pool.dedicated_hosts.len(), self.zones.len());
-            return Err(view.invalid(format!(
-                "it has {hosts} dedicatedHosts for {zones} zones; give one for each zone"
-            )));
-        }
+        self.check_hosts()?;
         if !self.has_subnet_in(zone) {
             let cause =
                 format!("the cluster is in an existing VPC, and no worker set names a subnet in {zone}");

@@ -10,7 +10,6 @@ use super::oracle::{Oracle, Snapshot};
 use super::replicas::Replicas;
 use crate::fault_proxy::{FaultProxy, Write};
 use crate::read_faults::ReadPoint;
-use crate::witness;
 
 /// Who builds what the first stage of a life cycle ends with.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,9 +46,14 @@ impl Origin {
                 cycle.begin(fixture, Stage::Create).await?;
                 // Timestamps have whole seconds, and a resource must look newer than its object.
                 sleep(Duration::from_secs(1)).await;
-                fixture.controller.start_last_release().await?;
+                let old = fixture.controller.replica();
+                for flag in C::NEW_FLAGS {
+                    old.unset_flag(flag);
+                }
+                old.start_last_release().await?;
                 cycle.finish(fixture, Stage::Create).await?;
-                witness::stop(fixture).await?;
+                old.terminate()?;
+                old.exit_code().await?;
             }
         }
         proxy.reset();

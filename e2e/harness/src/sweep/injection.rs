@@ -90,6 +90,10 @@ impl<C: LifeCycle> Run<'_, C> {
                 let backup = actors::back_up::<C>(&fixture.api).await?;
                 self.restore(&backup, actor == Actor::Moved).await.map(|()| stage)
             }
+            // Timing can move a write into the deletion, which also removes objects that the backup lacks.
+            Actor::RolledBack if stage == Stage::Delete => {
+                Box::pin(self.let_act(Actor::Restored, stage)).await
+            }
             Actor::RolledBack => {
                 let backup = actors::back_up::<C>(&fixture.api).await?;
                 proxy.release();

@@ -44,6 +44,8 @@ pub trait LifeCycle: Sized {
     const ACTORS: &[Actor];
     /// Parts of the facts that show how an object was first reconciled, which a restored object cannot know.
     const LOST_IN_RESTORE: &[&str] = &[];
+    /// The flags of [`Self::scenario`] that the last release does not have.
+    const NEW_FLAGS: &[&str] = &[];
     /// The writes that create and destroy a machine. [`Actor::Machines`] acts only between them.
     const MACHINE_WRITES: Option<[&str; 2]> = None;
 

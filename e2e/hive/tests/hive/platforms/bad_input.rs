@@ -70,6 +70,19 @@ async fn a_bad_pool_names_the_cause_writes_nothing_and_does_not_block_other_pool
 }
 
 #[tokio::test]
+async fn an_override_with_too_few_dedicated_hosts_is_refused() -> Result<()> {
+    scenario(async |hive| {
+        let draft = cluster_on(hive, IbmCloud).await?.pool("batch");
+        let pool = draft.annotated("override-machinepool-platform", "true").synced("a=2 b=2 c=1").await?;
+
+        pool.edit_platform(json!({"dedicatedHosts": [{"name": "only"}]})).await?;
+
+        pool.until_failed(GENERATED, "1 dedicatedHosts for 3 zones").await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
 async fn a_mistyped_zone_is_named_with_the_real_zones_and_changes_no_set() -> Result<()> {
     scenario(async |hive| {
         for_each(&[Aws, Azure, Gcp, IbmCloud, Nutanix, Vsphere], async |platform| {
