@@ -86,7 +86,7 @@ impl BootstrapReconciler {
         pass.ensure_current().await?;
         let (config, what) = (Arc::clone(pass.object()), format!("adopt Secret {}", pass.key()));
         let adopt = |meta: &mut ObjectMeta| {
-            meta.owner_references = config.controller_owner_ref(&()).map(|it| vec![it])
+            meta.owner_references = config.controller_owner_ref(&()).map(|it| vec![it]);
         };
         pass.edit_metadata(&self.secrets, &secret.metadata, &what, adopt).await
     }

@@ -77,7 +77,7 @@ impl PlaneReconciler {
             // If the cached plane no longer exists, the garbage collector would delete the adopted Secret.
             pass.ensure_current().await?;
             let adopt = |meta: &mut ObjectMeta| {
-                meta.owner_references = plane.controller_owner_ref(&()).map(|it| vec![it])
+                meta.owner_references = plane.controller_owner_ref(&()).map(|it| vec![it]);
             };
             pass.edit_metadata(&self.secrets, &secret.metadata, &format!("adopt Secret {key}"), adopt)
                 .await?;
