@@ -28,6 +28,8 @@ type Pass = keelson_core::Pass<VSphereMachine>;
 /// An annotation on a VSphereVM that names its machine, because a restore drops the owner reference.
 const MACHINE_ANNOTATION: &str = "keelson/machine";
 
+const FINALIZER: &str = "vspheremachine.infrastructure.cluster.x-k8s.io";
+
 pub struct MachineReconciler {
     pub filter: WatchFilter,
     /// For this long, the machine of a new VM does not mirror the VM's intermediate states.
@@ -43,7 +45,7 @@ impl Reconciler for MachineReconciler {
     type Object = VSphereMachine;
     type Scope = MachineOwners;
 
-    const FINALIZER: Option<&'static str> = Some("vspheremachine.infrastructure.cluster.x-k8s.io");
+    const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
     fn ignore_reason(&self, meta: &ObjectMeta) -> Option<String> {
         self.filter.excludes(meta)
@@ -54,9 +56,11 @@ impl Reconciler for MachineReconciler {
         let owners = self.core.machine_owners(pass, &object.metadata, None).await?;
         let show_missing_cluster =
             |status: &mut _, missing: &str| status::set_waiting(status, status::WAITING_FOR_CLUSTER, missing);
-        Ok(owners
-            .reason_to_stop(pass, "no Machine owns it yet", show_missing_cluster)?
-            .unwrap_or(Admission::Active(owners)))
+        if let Some(stop) = owners.reason_to_stop(pass, "no Machine owns it yet", show_missing_cluster)? {
+            return Ok(stop);
+        }
+        choose_clone_id(pass).await?;
+        Ok(Admission::Active(owners))
     }
 
     async fn apply(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
@@ -97,6 +101,22 @@ impl Reconciler for MachineReconciler {
     }
 }
 
+/// Records the ID that the machine's clone will be marked with, in the write that adds the finalizer. A machine
+/// that is restored from a backup then recognises its VM, even if the backup predates its VSphereVM.
+async fn choose_clone_id(pass: &mut Pass) -> Result<()> {
+    let object = pass.object();
+    let is_chosen = VmRecord::of(&object.metadata).is_ok_and(|record| record.clone_id.is_some());
+    if is_chosen || object.spec.provider_id.is_some() || pass.is_deleting() {
+        return Ok(());
+    }
+    pass.save("add the finalizer and choose the clone's ID", |object| {
+        let id = object.uid();
+        VmRecord::edit(&mut object.metadata, |record| record.clone_id = id);
+        finalizers::add(&mut object.metadata, FINALIZER);
+    })
+    .await
+}
+
 impl MachineReconciler {
     async fn create(
         &self,
@@ -132,10 +152,10 @@ impl MachineReconciler {
         let mut metadata =
             ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
         set_owner_and_labels(&mut metadata, object, machine);
-        let record = match spec.bios_uuid {
-            Some(_) => VmRecord::of(&object.metadata)?,
-            None => VmRecord { clone_id: object.uid(), ..VmRecord::default() },
-        };
+        let mut record = VmRecord::of(&object.metadata)?;
+        if spec.bios_uuid.is_none() {
+            record = VmRecord { clone_id: record.clone_id.or_else(|| object.uid()), ..VmRecord::default() };
+        }
         RECORD.write(&mut metadata, &record);
         // Adding the finalizer now saves the VSphereVM controller a write.
         finalizers::add(&mut metadata, vm::FINALIZER);

@@ -32,18 +32,6 @@ impl Bootstrap {
         Self::from_secret(&secret).map(Some).map_err(unusable)
     }
 
-    /// Whether the VM was given the data that the object's `bootstrapRef` names. Without that data, it was not.
-    pub async fn was_given_to(vm: &Vm, pass: &Pass) -> Result<bool, Failure> {
-        let Some(reference) = &pass.object().spec.bootstrap_ref else { return Ok(false) };
-        let secret = pass.fetch::<Secret>(&pass.key().sibling(&reference.name)).await?;
-        let bootstrap = secret.and_then(|secret| Self::from_secret(&secret).ok());
-        Ok(bootstrap.is_some_and(|bootstrap| {
-            vm.extra_config
-                .get(bootstrap.key)
-                .is_some_and(|given| unwrap_base64(given.as_bytes()) == bootstrap.data)
-        }))
-    }
-
     fn from_secret(secret: &Secret) -> Result<Self, String> {
         let entry = |name| secret.data.as_ref()?.get(name).map(|bytes| bytes.0.as_slice());
         let key = match entry("format").unwrap_or_default().trim_ascii() {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use keelson_core::{Claim, Failure, Index, Key, Ownership, Recorded, Result, has_intent};
 
 use super::VmPass;
-use super::bootstrap::Bootstrap;
 use super::lookup::vm_in_status;
 use super::record::{RECORD, VmRecord};
 use crate::api::VSphereVM;
@@ -36,7 +35,6 @@ impl VmPass<'_> {
         }
         let claim = match self.claim_by_record(vm, &record, cloned) {
             None if self.is_claimed_by_spec(vm, &record).await? => Some(Claim::Spec),
-            None if self.was_cloned_for_lost_object(vm, &record).await? => Some(Claim::Spec),
             claim => claim,
         };
         if let Some(other) = self.other_claimant(vm, claim)? {
@@ -101,17 +99,6 @@ impl VmPass<'_> {
         }
         Ok(vm_in_status(self.pass).as_ref() == Some(&vm.moref)
             || vm.name == self.name && self.vm_with_same_name().await?.as_ref() == Some(&vm.moref))
-    }
-
-    /// Whether the VM was cloned for this machine after the backup from which the machine was restored. Its
-    /// VSphereVM was then lost with all its records. A later machine of the same name has other bootstrap
-    /// data, and a copy of the VM cannot have its name in its folder.
-    async fn was_cloned_for_lost_object(&self, vm: &Vm, record: &VmRecord) -> Result<bool> {
-        Ok(record.reference.is_none()
-            && self.bios_uuid().is_none()
-            && vm.extra_config.get(OWNER_KEY) == Some(&self.pass.key().to_string())
-            && self.vm_with_same_name().await?.as_ref() == Some(&vm.moref)
-            && Bootstrap::was_given_to(vm, self.pass).await?)
     }
 
     /// The VSphereVM that the VM was cloned for, unless it is this one. It may belong to another shard.

@@ -95,7 +95,9 @@ impl<C: LifeCycle> Run<'_, C> {
                 Box::pin(self.let_act(Actor::Restored, stage)).await
             }
             Actor::RolledBack => {
-                let backup = actors::back_up::<C>(&fixture.api).await?;
+                let mut backup = actors::back_up::<C>(&fixture.api).await?;
+                // An object that the controller has not touched yet holds no proof of what it will own.
+                backup.retain(|object| !object.finalizers().is_empty());
                 proxy.release();
                 self.finish(stage, false).await?;
                 self.replicas.first.kill().await?;

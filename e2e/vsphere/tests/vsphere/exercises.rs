@@ -40,11 +40,6 @@ fn a_copy_of_a_vspherevm_that_has_no_vm_yet_clones_none() -> Result<()> {
 }
 
 #[test]
-fn a_machine_from_a_backup_that_predates_its_vspherevm_finds_its_vm() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--case=patch:vspheremachines:finalizers,1,RolledBack", &["vsphere"])
-}
-
-#[test]
 #[ignore = "needs KEELSON_LAST_RELEASE"]
 fn a_sample_of_upgrades_from_the_last_release_passes() -> Result<()> {
     sweep::ensure_passes(BINARY, "--sample=4", &["vsphere-upgrade"])

@@ -1,8 +1,9 @@
 //! Copies of objects, and copies of VMs.
 
 use anyhow::Result;
-use keelson_e2e_vsphere::Vsphere;
+use keelson_e2e_vsphere::{BOOTSTRAP_DATA, Vsphere};
 use keelson_harness::Object;
+use keelson_harness::backup::{Backup, set_controller};
 use keelson_harness::capi::{Cluster, Machine};
 use serde_json::{Value, json};
 
@@ -100,6 +101,31 @@ async fn two_management_clusters_with_one_name_folder_and_bootstrap_data_share_n
             until_shown(vsphere, &second, "has that name already").await?;
             second.delete().await?;
             assert_eq!((changes_to(vsphere, &vm), clones(vsphere, "worker")), (before, 1));
+            Ok(())
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_machine_from_a_backup_that_predates_its_vspherevm_finds_its_vm() -> Result<()> {
+    exposing_duplicates()
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            let machine = vsphere.machine(&cluster, "worker").without_bootstrap_data().create().await?;
+            machine.infra.until("has its finalizer", |it| !it.finalizers().is_empty()).await?;
+            let backup = Backup::of(&[&machine.infra]).await?;
+            machine.provide_bootstrap_data(BOOTSTRAP_DATA).await?;
+            machine.infra.until_true("Ready").await?;
+
+            vsphere.controller.kill().await?;
+            vsphere.vsphere_vm(&machine).force_out().await?;
+            backup.restore(&vsphere.api).await?;
+            set_controller(&machine.infra, &machine.core).await?;
+            vsphere.controller.start().await?;
+
+            machine.infra.until_true("Ready").await?;
+            machine.delete().await?;
+            assert_eq!((vsphere.vcenter.vms().await?.len(), clones(vsphere, "worker")), (0, 1));
             Ok(())
         })
         .await
