@@ -65,12 +65,11 @@ impl AddressLocator {
 
     /// Records the address on the object, and makes it the endpoint if none is set.
     pub fn adopt(&self, ip: &ElasticIp, reserved: bool, object: &mut PacketCluster) {
-        let recorded = AddressRecord {
-            cluster: self.cluster.clone(),
-            id: Some(ip.id.clone()),
-            reserved,
-            ..AddressRecord::of(object)
-        };
+        let AddressRecord { mark, planned_mark, .. } = AddressRecord::of(object);
+        // A planned tag on the address shows that a request was sent after the backup that this object is from.
+        let mark = mark.or(planned_mark.filter(|tag| ip.tags.contains(tag)));
+        let (cluster, id) = (self.cluster.clone(), Some(ip.id.clone()));
+        let recorded = AddressRecord { cluster, id, reserved, mark, planned_mark: None };
         RECORD.write(&mut object.metadata, &recorded);
         if object.metadata.deletion_timestamp.is_some() {
             return;

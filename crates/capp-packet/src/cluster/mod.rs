@@ -22,6 +22,7 @@ use crate::metal::Metal;
 
 type Pass = keelson_core::Pass<PacketCluster>;
 
+const FINALIZER: &str = "packetcluster.infrastructure.cluster.x-k8s.io";
 /// The annotation in which the Go controller stores the ID of an EMLB cluster's load balancer.
 const LOAD_BALANCER_ANNOTATION: &str = "equinix.com/loadbalancerID";
 
@@ -42,7 +43,7 @@ impl Reconciler for ClusterReconciler {
     /// The name of the Cluster. It is empty for an object that is being deleted and never had a Cluster.
     type Scope = String;
 
-    const FINALIZER: Option<&'static str> = Some("packetcluster.infrastructure.cluster.x-k8s.io");
+    const FINALIZER: Option<&'static str> = Some(FINALIZER);
 
     fn settle_time(&self) -> Duration {
         self.settle_time
@@ -53,7 +54,11 @@ impl Reconciler for ClusterReconciler {
     }
 
     async fn admit(&self, pass: &mut Pass) -> Result<Admission<String>> {
-        Ok(self.core.admit_cluster(pass).await?)
+        let admission = self.core.admit_cluster(pass).await?;
+        if let Admission::Active(cluster) = &admission {
+            record::plan_mark(pass, cluster).await?;
+        }
+        Ok(admission)
     }
 
     async fn apply(&self, pass: &mut Pass, cluster: String) -> Result<Outcome> {

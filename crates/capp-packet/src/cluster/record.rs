@@ -3,12 +3,13 @@
 //! A user can supply an address by giving it the cluster's tag. So that tag does not show who reserved the
 //! address, and Keelson adds a second tag, the *reservation tag*.
 
+use keelson_conditions::finalizers;
 use keelson_core::{Failure, Record, Recorded, has_intent, values};
 use kube::ResourceExt;
 use kube::api::ApiResource;
 use serde::{Deserialize, Serialize};
 
-use super::Pass;
+use super::{FINALIZER, Pass};
 use crate::api::PacketCluster;
 use crate::metal::{ElasticIp, Id};
 
@@ -31,6 +32,10 @@ pub struct AddressRecord {
     /// The reservation tag of every address that was requested for this object.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mark: Option<String>,
+    /// The reservation tag that a request will carry. It is recorded in the first pass, so that a backup from
+    /// before the request still recognises the address.
+    #[serde(rename = "plannedMark", skip_serializing_if = "Option::is_none")]
+    pub planned_mark: Option<String>,
 }
 
 impl AddressRecord {
@@ -46,9 +51,28 @@ impl AddressRecord {
 
 /// The object's reservation tag. A recorded tag is preferred, because a restore changes the object's UID.
 pub fn reservation_tag(object: &PacketCluster) -> String {
-    AddressRecord::of(object)
-        .mark
+    let AddressRecord { mark, planned_mark, .. } = AddressRecord::of(object);
+    mark.or(planned_mark)
         .unwrap_or_else(|| format!("{RESERVATION_TAG_PREFIX}{}", object.uid().unwrap_or_default()))
+}
+
+/// Records the reservation tag of a cluster that has not chosen its address, in the write that adds the
+/// finalizer.
+pub async fn plan_mark(pass: &mut Pass, cluster: &str) -> keelson_core::Result<()> {
+    let object = pass.object();
+    let is_new = is_absent(object) && object.spec.endpoint_host().is_none() && !has_intent(&**object);
+    if !is_new || pass.is_deleting() {
+        return Ok(());
+    }
+    pass.save("add the finalizer and choose the reservation tag", |object| {
+        let (cluster, planned_mark) = (cluster.into(), Some(reservation_tag(object)));
+        RECORD.write(
+            &mut object.metadata,
+            &AddressRecord { cluster, planned_mark, ..AddressRecord::default() },
+        );
+        finalizers::add(&mut object.metadata, FINALIZER);
+    })
+    .await
 }
 
 /// The reservation tag on the address, whichever object it names.

@@ -23,7 +23,11 @@ fn the_benchmark_sees_work_and_then_no_write() -> Result<()> {
 /// This write can come while the second cluster is still being created.
 #[test]
 fn the_sweep_does_not_count_a_resource_of_an_unfinished_stage_as_a_duplicate() -> Result<()> {
-    sweep::ensure_passes(BINARY, "--case=packetclusters:finalizers,2,KilledThenDeleted", &["packet"])
+    sweep::ensure_passes(
+        BINARY,
+        "--case=packetclusters:annotations+finalizers,2,KilledThenDeleted",
+        &["packet"],
+    )
 }
 
 #[test]
@@ -50,4 +54,9 @@ fn a_storm_passes() -> Result<()> {
 #[ignore = "needs KEELSON_LAST_RELEASE"]
 fn a_sample_of_upgrades_from_the_last_release_passes() -> Result<()> {
     sweep::ensure_passes(BINARY, "--sample=4", &["packet-upgrade"])
+}
+
+#[test]
+fn a_cluster_from_a_backup_that_predates_its_address_finds_and_releases_it() -> Result<()> {
+    sweep::ensure_passes(BINARY, "--case=RequestBgpConfig,1,RolledBack", &["packet"])
 }
