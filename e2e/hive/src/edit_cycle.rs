@@ -87,6 +87,8 @@ impl<const INDEX: usize> LifeCycle for EditCycle<INDEX> {
 
 impl<const INDEX: usize> Editable for EditCycle<INDEX> {
     const EDITED: &[(Kind<'static>, &str)] = &[(MACHINE_POOL, "alpha-batch")];
+    /// As in Hive, this condition stays Unknown until a spec has been refused.
+    const HISTORY: &[&str] = &["[UnsupportedConfiguration]"];
 
     /// The fields that all platforms share are edited on AWS.
     fn edits(path: &str) -> bool {
@@ -108,8 +110,13 @@ impl<const INDEX: usize> Editable for EditCycle<INDEX> {
             json!({"taints[].effect": "NoSchedule"}),
             json!({"taints[].effect": "NoSchedule", "taints[].key": "a", "taints[].value": "b"}),
             json!({"platform.aws.metadataService.authentication": "Required"}),
+            // The first other choice is Legacy, which means the same as none.
+            json!({"platform.nutanix.bootType": "UEFI"}),
             json!({"platform.azure.osImageID": "publisher:offer:sku:1.0.0"}),
-            json!({"platform.nutanix.dataDisks[].storageConfig.storageContainer.type": "uuid"}),
+            json!({
+                "platform.nutanix.dataDisks[].storageConfig.storageContainer.type": "uuid",
+                "platform.nutanix.dataDisks[].storageConfig.storageContainer.uuid": "changed",
+            }),
             json!({"platform.nutanix.gpus[].type": "DeviceID", "platform.nutanix.gpus[].deviceID": 2}),
             json!({"platform.nutanix.gpus[].type": "Name", "platform.nutanix.gpus[].name": "changed"}),
             json!({"platform.aws.spotMarketOptions.maxPrice": "0.5"}),
