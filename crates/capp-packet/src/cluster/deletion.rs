@@ -37,12 +37,13 @@ impl ClusterReconciler {
             return Ok(Outcome::Done);
         }
         let (recorded, host) = (AddressRecord::of(&object), object.spec.endpoint_host());
-        if host.is_none() && recorded.id.is_none() && recorded.mark.is_none() && !has_intent(&*object) {
+        let may_have_requested = recorded.mark.is_some() || record::is_from_early_backup(&object);
+        if host.is_none() && recorded.id.is_none() && !may_have_requested && !has_intent(&*object) {
             return Ok(Outcome::Done);
         }
         let mut addresses = AddressLocator::new(self, pass, cluster).await?;
         let may_have_reserved =
-            recorded.reserved || recorded.mark.is_some() || addresses.was_chosen_by_early_keelson;
+            recorded.reserved || may_have_requested || addresses.was_chosen_by_early_keelson;
         if release_override(&object)?.unwrap_or(may_have_reserved) {
             pass.destroy(&mut addresses).await?;
         } else {
@@ -141,7 +142,9 @@ impl Destroyer<PacketCluster> for AddressLocator {
     type Accepted = ();
 
     fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
-        pass.object().spec.endpoint_host().is_some() && record::is_absent(pass.object())
+        let object = pass.object();
+        object.spec.endpoint_host().is_some() && record::is_absent(object)
+            || record::is_from_early_backup(object)
     }
 
     fn describe_destroy(&self, ip: &ElasticIp) -> Change {

@@ -56,6 +56,12 @@ pub fn reservation_tag(object: &PacketCluster) -> String {
         .unwrap_or_else(|| format!("{RESERVATION_TAG_PREFIX}{}", object.uid().unwrap_or_default()))
 }
 
+/// Whether the object is from a backup that predates its request. That request may have been sent since.
+pub fn is_from_early_backup(object: &PacketCluster) -> bool {
+    let uid = object.uid().unwrap_or_default();
+    AddressRecord::of(object).planned_mark.is_some_and(|tag| !tag.ends_with(&uid))
+}
+
 /// Records the reservation tag of a cluster that has not chosen its address, in the write that adds the
 /// finalizer.
 pub async fn plan_mark(pass: &mut Pass, cluster: &str) -> keelson_core::Result<()> {

@@ -66,13 +66,17 @@ impl MachineReconciler {
         Ok(pass.get_or_fetch(&self.vms, &Key::of(&vm.metadata)).await?)
     }
 
-    /// Creates the VSphereVM again if the machine still records a VM. Only a VSphereVM can destroy that VM,
-    /// or confirm that it is gone.
+    /// Creates the VSphereVM again if the machine still records a VM, or is from a backup that predates its
+    /// VM. Only a VSphereVM can destroy that VM, or confirm that it is gone.
     async fn recreate_vm(&self, pass: &mut Pass, owners: MachineOwners) -> Result<Outcome> {
         let object = Arc::clone(pass.object());
-        let (Some(vm), Some(_)) = (VmRecord::of(&object.metadata)?.reference, &object.spec.provider_id)
-        else {
-            return Ok(Outcome::Done);
+        let record = VmRecord::of(&object.metadata)?;
+        let vm = match (&record.reference, &object.spec.provider_id) {
+            (Some(reference), Some(_)) => format!("VM {reference} still exists"),
+            (_, None) if record.has_inherited_clone_id(&object.metadata) => {
+                "it got a VM after its backup".into()
+            }
+            _ => return Ok(Outcome::Done),
         };
         let namespace = pass.get(&self.namespaces, &Key::new("", &pass.key().namespace))?;
         let can_create_objects =
@@ -85,9 +89,8 @@ impl MachineReconciler {
             self.create_vm(pass, &machine, key, &spec, "the machine's VM must be destroyed").await?;
             return Ok(Outcome::waiting("waiting for a new VSphereVM to destroy the VM"));
         }
-        let text = format!(
-            "Its VSphereVM is gone, and cannot be created again. If VM {vm} still exists, remove it by hand"
-        );
+        let text =
+            format!("Its VSphereVM is gone, and cannot be created again. If {vm}, remove that VM by hand");
         pass.emit_warning("NotSearched", text);
         Ok(Outcome::Done)
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use keelson_capi_types::contract;
 use keelson_core::cloud::{CloudAttempt, failure};
 use keelson_core::{Change, CreatePermit, Creator, Failure, Permit, Result};
 use kube::ResourceExt;
@@ -12,7 +13,7 @@ use super::bootstrap::Bootstrap;
 use super::ownership::{CLONE_ID_KEY, OWNER_KEY};
 use super::record::VmRecord;
 use super::{Pass, VmPass, VmResource, netplan};
-use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereVM};
+use crate::api::{self, Amounts, CloneSpec, NetworkDevice, Quantity, Resources, VSphereMachine, VSphereVM};
 use crate::conditions::{self, reason};
 use crate::placement::Placement;
 use crate::vcenter::{
@@ -113,7 +114,25 @@ impl VmPass<'_> {
         }
     }
 
+    /// A machine that is being deleted may create a VSphereVM only to search for its VM.
+    fn is_machine_deleting(&self) -> Result<bool, Failure> {
+        let Some(name) = contract::owner_name::<VSphereMachine>(&self.object.metadata) else {
+            return Ok(false);
+        };
+        let is_alive = |machine: &VSphereMachine| machine.metadata.deletion_timestamp.is_none();
+        let machine = self.pass.get_unwatched(
+            &self.reconciler.vsphere_machines,
+            &self.pass.key().sibling(name),
+            is_alive,
+        )?;
+        Ok(machine.is_some_and(|machine| !is_alive(&machine)))
+    }
+
     async fn prepare_clone(&mut self) -> Result<PreparedClone> {
+        if self.is_machine_deleting()? {
+            let message = "no VM is cloned while its VSphereMachine is being deleted".into();
+            return Err(self.wait(reason::NOT_PROVISIONED, message, None));
+        }
         let spec = &self.object.spec.clone;
         if let Some(index) = spec.network.devices.iter().position(NetworkDevice::awaits_static_address) {
             let message = format!(

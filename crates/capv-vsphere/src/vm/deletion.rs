@@ -14,10 +14,14 @@ const ATTEMPT: &str = "destroy the VM";
 impl Destroyer<VSphereVM> for VmResource<'_> {
     type Accepted = MoRef;
 
-    /// These fields are the only traces that the Go controller leaves of a clone.
+    /// The fields of the spec and the status are the only traces that the Go controller leaves of a clone.
     fn may_exist_unrecorded(&self, pass: &Pass) -> bool {
-        let status = pass.status();
-        pass.object().spec.bios_uuid.is_some() || status.task_ref.is_some() || status.clone_mode.is_some()
+        let (object, status) = (pass.object(), pass.status());
+        object.spec.bios_uuid.is_some()
+            || status.task_ref.is_some()
+            || status.clone_mode.is_some()
+            || VmRecord::of(&object.metadata)
+                .is_ok_and(|record| record.has_inherited_clone_id(&object.metadata))
     }
 
     async fn prepare_destroy(&mut self, pass: &mut Pass, vm: &Vm) -> Result<()> {

@@ -42,6 +42,13 @@ impl VmRecord {
         RECORD.write(meta, &record);
     }
 
+    /// Whether the clone ID was chosen before the object was restored or moved. A VM may then have been cloned
+    /// without the object knowing. The ID is the UID of the machine, or else of the VSphereVM.
+    pub fn has_inherited_clone_id(&self, meta: &ObjectMeta) -> bool {
+        let owners = meta.owner_references.iter().flatten().map(|owner| &owner.uid);
+        self.clone_id.as_ref().is_some_and(|id| meta.uid.iter().chain(owners).all(|uid| uid != id))
+    }
+
     /// The disks of `vm` that its clone did not create.
     pub fn foreign_disks(&self, vm: &Vm) -> Vec<Disk> {
         let is_cloned = |disk: &Disk| self.cloned_disks.iter().any(|file| file == disk.file());

@@ -1,6 +1,7 @@
 //! Restores from a backup as Velero does them: without status, UID or owner references.
 
 use anyhow::Result;
+use keelson_e2e_packet::metal::{Calls, Operation, Outcome};
 use keelson_e2e_packet::{Packet, scenario};
 use keelson_harness::backup::{Backup, set_controller};
 use keelson_harness::capi::{Cluster, Machine};
@@ -86,6 +87,32 @@ async fn a_machine_restored_from_before_its_create_still_destroys_its_device() -
         delete_while_paused(packet, &cluster, &machine).await?;
 
         assert_eq!((packet.devices().len(), packet.metal.devices_created()), (0, 1));
+        Ok(())
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_cluster_restored_from_before_its_request_releases_its_address_once_it_can_search() -> Result<()> {
+    scenario(async |packet| {
+        let refuse_lists = || {
+            packet.metal.inject(Calls::to(Operation::ListIps).instead(Outcome::api_error(500, "unavailable")))
+        };
+        let outage = refuse_lists();
+        let cluster = packet.cluster("alpha").create().await?;
+        outage.wait_for_hits(1).await?;
+        let early = Backup::of(&[&cluster.infra]).await?;
+        outage.clear();
+        cluster.until_provisioned().await?;
+        let outage = refuse_lists();
+        restore(packet, &early).await?;
+
+        cluster.infra.delete().await?;
+
+        outage.wait_for_hits(2).await?;
+        outage.clear();
+        cluster.infra.until_gone().await?;
+        assert_eq!(packet.ips().len(), 0);
         Ok(())
     })
     .await

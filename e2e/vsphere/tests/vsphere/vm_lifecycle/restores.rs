@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use anyhow::Result;
-use keelson_e2e_vsphere::vcsim::NETWORK;
-use keelson_e2e_vsphere::{IP_ADDRESS_CLAIM, Vsphere};
+use keelson_e2e_vsphere::vcsim::{Calls, Method, NETWORK, Outcome};
+use keelson_e2e_vsphere::{BOOTSTRAP_DATA, IP_ADDRESS_CLAIM, Vsphere};
 use keelson_harness::backup::{Backup, set_controller};
 use keelson_harness::capi::Machine;
 use serde_json::{Value, json};
@@ -150,6 +150,39 @@ async fn an_address_claim_that_lost_its_owner_is_still_deleted_with_its_vm() -> 
             vsphere.controller.start().await?;
 
             claim.until_gone().await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_deleted_machine_from_a_backup_that_predates_its_vspherevm_searches_and_never_clones() -> Result<()>
+{
+    exposing_duplicates()
+        .run(async |vsphere| {
+            let cluster = vsphere.ready_cluster("alpha").await?;
+            for (name, cloned) in [("cloned-since", 1), ("never-cloned", 0)] {
+                let machine = vsphere.machine(&cluster, name).without_bootstrap_data().create().await?;
+                machine.infra.until("has its finalizer", |it| !it.finalizers().is_empty()).await?;
+                let backup = Backup::of(&[&machine.infra]).await?;
+                if cloned > 0 {
+                    machine.provide_bootstrap_data(BOOTSTRAP_DATA).await?;
+                    until_ready(vsphere, &machine).await?;
+                }
+                vsphere.controller.kill().await?;
+                vsphere.vsphere_vm(&machine).force_out().await?;
+                backup.restore(&vsphere.api).await?;
+                machine.infra.delete().await?;
+                let denial = Calls::to(Method::FindByUuid).instead(Outcome::fault("NoPermission", DENIED));
+                let denial = vsphere.vcenter.inject(denial);
+
+                vsphere.controller.start().await?;
+
+                until_shown(vsphere, &machine, DENIED).await?;
+                denial.clear();
+                machine.infra.until_gone().await?;
+                assert_eq!((vm_names(vsphere).await?, clones(vsphere, name)), (vec![], cloned));
+            }
+            Ok(())
         })
         .await
 }
