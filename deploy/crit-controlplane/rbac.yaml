@@ -31,7 +31,7 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
     resources: [critconfigs]
-    verbs: [get, list, watch, create, delete]
+    verbs: [get, list, watch, create, patch, delete]
   # Machine templates and their clones, of any infrastructure provider.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: ["*"]

@@ -69,6 +69,19 @@ pub async fn create<K: Reconciled>(
     }
 }
 
+/// Makes the pass's object the controller of a Secret that has no owner.
+pub async fn adopt<K: Reconciled>(
+    pass: &mut Pass<K>,
+    secrets: &LazyCache<Secret>,
+    secret: &Secret,
+) -> Result<()> {
+    // If the cached object no longer exists, the garbage collector would delete the adopted Secret.
+    pass.ensure_current().await?;
+    let owners = pass.object().controller_owner_ref(&()).map(|owner| vec![owner]);
+    let what = format!("adopt Secret {}", Key::of(&secret.metadata));
+    pass.edit_metadata(secrets, &secret.metadata, &what, |meta| meta.owner_references = owners).await
+}
+
 /// Whether the reference has the group, kind and name of `owner`. The UID is ignored, because a restore
 /// changes it.
 pub fn refers_to(reference: &OwnerReference, owner: &OwnerReference) -> bool {

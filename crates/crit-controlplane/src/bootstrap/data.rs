@@ -64,7 +64,7 @@ impl BootstrapReconciler {
         pass.status_mut().conditions.set(Condition::no(DATA_RESTORED, "NotFound", message));
         let Some(secret) = secret::find(pass, &self.secrets, &key).await? else { return Ok(()) };
         if secret.owner_references().is_empty() && document_in(&secret).is_some() {
-            self.adopt(pass, &secret).await?;
+            secret::adopt(pass, &self.secrets, &secret).await?;
         }
         pass.status_mut().conditions.remove(DATA_RESTORED);
         Ok(())
@@ -76,19 +76,9 @@ impl BootstrapReconciler {
             && let Some(secret) = secret::find(pass, &self.secrets, pass.key()).await?
             && is_restored_data(&secret, pass.object())
         {
-            self.adopt(pass, &secret).await?;
+            secret::adopt(pass, &self.secrets, &secret).await?;
         }
         Ok(())
-    }
-
-    async fn adopt(&self, pass: &mut Pass, secret: &Secret) -> Result<()> {
-        // If the cached CritConfig no longer exists, the garbage collector would delete the adopted Secret.
-        pass.ensure_current().await?;
-        let (config, what) = (Arc::clone(pass.object()), format!("adopt Secret {}", pass.key()));
-        let adopt = |meta: &mut ObjectMeta| {
-            meta.owner_references = config.controller_owner_ref(&()).map(|it| vec![it]);
-        };
-        pass.edit_metadata(&self.secrets, &secret.metadata, &what, adopt).await
     }
 
     pub(super) async fn store_data(
@@ -154,6 +144,11 @@ fn data_id(config: &CritConfig) -> Option<&String> {
 fn is_restored_data(secret: &Secret, config: &CritConfig) -> bool {
     secret.owner_references().is_empty()
         && data_id(config).is_some_and(|id| secret.annotations().get(DATA_ID) == Some(id))
+}
+
+/// Whether the Secret holds bootstrap data that Keelson wrote, and has lost its owner in a restore.
+pub fn is_ownerless_data(secret: &Secret) -> bool {
+    secret.owner_references().is_empty() && secret.annotations().contains_key(DATA_ID)
 }
 
 /// Whether the status was lost, and the data Secret has not been seen since.

@@ -24,6 +24,7 @@ use keelson_core::{Admission, Attempt, Cache, Failure, LazyCache, Outcome, Recon
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
+pub use self::data::is_ownerless_data;
 use self::owner::Owner;
 pub use self::preflight::TemplatePreflight;
 use crate::api::{ConfigInitialization, CritConfig};

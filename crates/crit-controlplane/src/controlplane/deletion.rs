@@ -60,6 +60,9 @@ impl PlaneReconciler {
         }
         pass.status_mut().replicas = own.len().try_into().ok();
         if own.is_empty() {
+            if is_cluster_deleting && !is_unreferenced {
+                self.adopt_ownerless_data(pass, cluster).await?;
+            }
             return Ok(Outcome::Done);
         }
         let others = pass.list_indexed(&self.machines, by_cluster(), cluster, |meta, _| {

@@ -1,13 +1,16 @@
-//! Applies the fields of `machineTemplate` that existing Machines can take without a rollout.
+//! Applies the fields of `machineTemplate` that existing Machines and their parts can take without a rollout.
 
 use std::collections::BTreeMap;
 
+use keelson_capi_types::references;
+use keelson_core::Result;
 use kube::ResourceExt;
+use kube::api::{ApiResource, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{age, digest};
-use crate::api::CritControlPlaneSpec;
+use super::{Pass, PlaneReconciler, age, digest};
+use crate::api::{CritConfig, CritControlPlaneSpec};
 use crate::views::MachineDetail;
 
 /// Records which fields of a Machine came from the template. A field that is dropped from the template can
@@ -24,9 +27,50 @@ struct Applied {
     taints: bool,
 }
 
+impl Applied {
+    fn to(machine: &MachineDetail) -> Self {
+        let stored = machine.annotations().get(ANNOTATION);
+        stored.and_then(|stored| serde_json::from_str(stored).ok()).unwrap_or_default()
+    }
+}
+
+impl PlaneReconciler {
+    /// Gives the Machine's CritConfig and infrastructure object the template's labels and annotations, if the
+    /// Machine lacks them. Call it before [`apply`], so that a Machine that is up to date proves that its parts
+    /// are, and they need not be read.
+    pub(super) async fn update_parts(&self, pass: &mut Pass, machine: &MachineDetail) -> Result<()> {
+        let (before, (labels, annotations)) = (Applied::to(machine), metadata(&pass.object().spec));
+        let edit = |meta: &mut ObjectMeta| {
+            for (entries, before, desired) in [
+                (&mut meta.labels, &before.labels, &labels),
+                (&mut meta.annotations, &before.annotations, &annotations),
+            ] {
+                if entries.is_some() || !desired.is_empty() {
+                    sync(entries.get_or_insert_default(), before, desired.clone());
+                }
+            }
+        };
+        let mut edited = machine.metadata.clone();
+        edit(&mut edited);
+        if edited == machine.metadata {
+            return Ok(());
+        }
+        let server = &machine.spec.infrastructure_ref;
+        let server_kind = references::resolve(pass, &self.crds, &server.api_group, &server.kind).await?;
+        let config = machine.spec.bootstrap.config_ref.name_of::<CritConfig>();
+        let config = config.map(|name| (ApiResource::erase::<CritConfig>(&()), name));
+        for (kind, name) in [(server_kind, server.name.as_str())].into_iter().chain(config) {
+            if let Some(part) = pass.fetch_dynamic(&kind, name).await? {
+                let what = format!("give {} {name} the metadata of the machine template", kind.kind);
+                pass.edit_metadata_dynamic(&kind, &part.metadata, &what, edit).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
 pub fn apply(machine: &mut MachineDetail, plane: &CritControlPlaneSpec) {
-    let stored = machine.annotations().get(ANNOTATION).and_then(|stored| serde_json::from_str(stored).ok());
-    let before: Applied = stored.unwrap_or_default();
+    let before = Applied::to(machine);
     let (labels, annotations) = metadata(plane);
     let deletion =
         plane.deletion_seconds().into_iter().map(|(name, seconds)| (name, json!(seconds))).collect();

@@ -167,6 +167,7 @@ impl PlaneReconciler {
             }
             let member = member(&edited, &plane, desired, workload);
             if member.state != State::Terminating {
+                self.update_parts(pass, machine).await?;
                 in_place::apply(&mut edited, &plane.spec);
                 let stored = self.store(pass, Arc::clone(machine), edited, "annotate").await?;
                 self.report_up_to_date(pass, &stored, member.spec_match).await?;

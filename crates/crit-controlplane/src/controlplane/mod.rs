@@ -163,6 +163,10 @@ impl Reconciler for PlaneReconciler {
     async fn apply(&self, pass: &mut Pass, cluster: Self::Scope) -> Result<Outcome> {
         let Some(cluster) = cluster else { return Ok(Outcome::waiting("no Cluster owns it yet")) };
         pass.requeue_after(self.waits.poll * CONVERGED_POLL_FACTOR);
+        // In a takeover this is the first write, so that every later backup shows which Secrets are the plane's.
+        if !origin::is_recorded(pass.object()) {
+            self.record_secrets(pass, &cluster).await?;
+        }
         // Observe first, so that the status stays accurate even while the spec is invalid.
         let is_restored = origin::of(pass.object())? == Origin::Restored;
         let claims = self.own_machines(pass, &cluster).await?;

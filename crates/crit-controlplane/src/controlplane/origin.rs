@@ -62,6 +62,10 @@ pub fn identity(plane: &CritControlPlane) -> Result<Identity, Failure> {
     })
 }
 
+pub fn is_recorded(plane: &CritControlPlane) -> bool {
+    plane.annotations().contains_key(IDENTITY.annotation())
+}
+
 /// Records the plane as established, and as the owner of these Secrets.
 pub fn establish(plane: &mut CritControlPlane, secrets: BTreeSet<String>) {
     let identity = Identity { uid: plane.uid().unwrap_or_default(), secrets };
@@ -80,7 +84,7 @@ pub async fn record(pass: &mut Pass) -> Result<()> {
             establish(plane, BTreeSet::new());
             finalizers::add(&mut plane.metadata, FINALIZER);
         }
-        Origin::Restored if !plane.annotations().contains_key(IDENTITY.annotation()) => {
+        Origin::Restored if !is_recorded(plane) => {
             IDENTITY.write(&mut plane.metadata, &Identity::default());
         }
         Origin::Restored | Origin::Established => {}

@@ -5,16 +5,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::jiff::Timestamp;
 use keelson_capi_types::Cluster;
+use keelson_capi_types::contract::CLUSTER_NAME_LABEL;
 use keelson_core::Result;
-use kube::api::ObjectMeta;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 
 use super::claims::Claims;
 use super::{Pass, PlaneReconciler, annotations, origin};
 use crate::certificates::Purpose;
-use crate::{kubeconfig, secret};
+use crate::{bootstrap, kubeconfig, secret};
 
 impl PlaneReconciler {
     /// Returns a message about what the restored plane is still waiting for. If nothing is missing, records
@@ -71,18 +72,23 @@ impl PlaneReconciler {
 
     /// Makes the plane the owner of a restored Secret. Returns whether the Secret exists.
     async fn adopt_secret(&self, pass: &mut Pass, name: &str) -> Result<bool> {
-        let (plane, key) = (Arc::clone(pass.object()), pass.key().sibling(name));
+        let key = pass.key().sibling(name);
         let Some(secret) = secret::find(pass, &self.secrets, &key).await? else { return Ok(false) };
         if secret.owner_references().is_empty() {
-            // If the cached plane no longer exists, the garbage collector would delete the adopted Secret.
-            pass.ensure_current().await?;
-            let adopt = |meta: &mut ObjectMeta| {
-                meta.owner_references = plane.controller_owner_ref(&()).map(|it| vec![it]);
-            };
-            pass.edit_metadata(&self.secrets, &secret.metadata, &format!("adopt Secret {key}"), adopt)
-                .await?;
+            secret::adopt(pass, &self.secrets, &secret).await?;
         }
         Ok(true)
+    }
+
+    /// Adopts the restored data Secrets whose Machines were deleted before their CritConfigs had adopted them.
+    /// They hold the cluster's keys, and then go with the plane.
+    pub(super) async fn adopt_ownerless_data(&self, pass: &mut Pass, cluster: &str) -> Result<()> {
+        for secret in pass.fetch_labelled::<Secret>(&format!("{CLUSTER_NAME_LABEL}={cluster}")).await? {
+            if bootstrap::is_ownerless_data(&secret) {
+                secret::adopt(pass, &self.secrets, &secret).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Records the Secrets that are about to be created. A backup could otherwise hold one of them without

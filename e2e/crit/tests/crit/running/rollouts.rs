@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use k8s_openapi::jiff::Timestamp;
-use keelson_e2e_crit::{Crit, NEXT_VERSION, Plane, Scenario, Transition, VERSION, scenario, spread};
+use keelson_e2e_crit::{
+    CRIT_CONFIG, Crit, NEXT_VERSION, Plane, RACK_MACHINE, Scenario, Transition, VERSION, scenario, spread,
+};
 use keelson_harness::Object;
 use serde_json::json;
 
@@ -233,10 +235,21 @@ async fn template_edits_reach_machines_in_place_and_rollout_after_replaces_them_
         plane.patch(json!({"spec": {"machineTemplate": template, "rollout": later}})).await?;
         plane.until_converged().await?;
         machine.until("follows the template", |machine| in_place(machine) == wanted).await?;
+        let metadata_of_parts = async || {
+            let mut found = Vec::new();
+            for kind in [CRIT_CONFIG, RACK_MACHINE] {
+                found.extend(crit.api.list(kind).await?.iter().map(|part| {
+                    json!([part["metadata"]["labels"]["team"], part["metadata"]["annotations"]["note"]])
+                }));
+            }
+            anyhow::Ok(json!(found))
+        };
+        assert_eq!(metadata_of_parts().await?, json!([["blue", "hello"], ["blue", "hello"]]));
         plane.patch(json!({"spec": {"machineTemplate": null}})).await?;
         let bare = json!([null, null, null, null, null]);
         let stripped = machine.until("has lost the template's", |machine| in_place(machine) == bare).await?;
         assert_eq!(stripped["metadata"]["labels"]["theirs"], "1");
+        assert_eq!(metadata_of_parts().await?, json!([[null, null], [null, null]]));
         assert_eq!(crit.history().await?.order(), "+");
 
         // The time is in the future, so no watch event occurs when it passes.

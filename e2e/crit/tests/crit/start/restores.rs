@@ -8,6 +8,7 @@ use keelson_e2e_crit::{
     Scenario, scenario,
 };
 use keelson_harness::api_fault::calls;
+use keelson_harness::backup::Backup;
 use keelson_harness::capi::{CLUSTER, MACHINE};
 use keelson_harness::witness::{stop, until_passes};
 use keelson_harness::{ApiProxy, Kind, Object, eventually};
@@ -191,6 +192,52 @@ async fn a_cluster_deleted_right_after_a_restore_removes_its_machines_even_one_t
             plane.until_gone().await?;
             assert_eq!(plane.machines().await?, []);
             plane.cluster.secret("ca").until_gone().await
+        })
+        .await
+}
+
+#[tokio::test]
+async fn a_data_secret_whose_machine_went_before_it_was_adopted_goes_with_the_cluster() -> Result<()> {
+    scenario(async |crit| {
+        let cluster = crit.cluster("alpha").create().await?;
+        cluster.provide_credentials().await?;
+        let plane = crit.plane(&cluster).external_etcd().replicas(1).create().await?;
+        plane.until_converged().await?;
+        let worker = crit.machine("worker");
+        crit.worker(&cluster, worker.name()).create().await?;
+        crit.api.object(CRIT_CONFIG, worker.name()).until_true("Ready").await?;
+        let data = crit.api.object(Kind::SECRET, worker.name());
+        let backup = Backup::of(&[&data]).await?;
+        worker.delete().await?;
+        data.until_gone().await?;
+        backup.restore(&crit.api).await?;
+
+        plane.delete_with_cluster().await?;
+
+        plane.until_gone().await?;
+        data.until_gone().await?;
+        // The user's own Secrets stay.
+        cluster.secret("ca").get().await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_takeover_records_the_planes_secrets_before_it_touches_a_machine() -> Result<()> {
+    (Scenario::default().stopped())
+        .run(async |crit| {
+            let cluster = crit.cluster("alpha").create().await?;
+            let plane = crit.plane(&cluster).external_etcd().replicas(1).create_as_go_did().await?;
+            let proxy = ApiProxy::interpose(crit).await?;
+            let adoption = proxy.inject(calls("patch", "machines").hold_reply());
+
+            crit.controller.start().await?;
+
+            adoption.wait_for_hits(1).await?;
+            let recorded = plane.get().await?;
+            assert!(recorded.annotation("keelson/identity").is_some_and(|it| it.contains("alpha-ca")));
+            adoption.clear();
+            plane.until_converged().await.map(drop)
         })
         .await
 }
