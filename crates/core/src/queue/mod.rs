@@ -3,6 +3,10 @@
 //! kube's scheduler is not used. It has no priorities and no metrics, and an object's own status write
 //! cancels its error backoff.
 
+mod lanes;
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
@@ -10,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
+use self::lanes::{Lanes, SLOW_AFTER};
 use crate::Key;
 
 /// Changes go before resyncs, so a new object never waits behind many unchanged objects.
@@ -22,7 +27,7 @@ pub(crate) enum Priority {
 /// Holds each object at most once, and never hands out one whose pass is still running.
 ///
 /// Each object is in a concurrency group, and each group has its own workers. Passes that hang on a dead
-/// server therefore do not block the objects of other servers.
+/// server therefore do not block the objects of other servers. [`Lanes`] bounds all groups together.
 #[derive(Debug)]
 pub(crate) struct Queue {
     workers_per_group: usize,
@@ -35,6 +40,7 @@ struct State {
     /// The concurrency group of each object, and its state there.
     slots: HashMap<Key, (String, Slot)>,
     groups: HashMap<String, Group>,
+    lanes: Lanes,
     /// Since when each object's passes have been ending as waiting.
     waiting: HashMap<Key, Instant>,
     handed_out: usize,
@@ -45,6 +51,8 @@ struct Group {
     /// The scheduled objects of each priority, by the time they are due.
     due: [BTreeSet<(Instant, Key)>; 2],
     running: usize,
+    /// Whether the latest pass that ended was slow.
+    is_slow: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,51 +75,60 @@ pub(crate) struct QueueLoad {
 
 impl State {
     fn schedule(&mut self, key: &Key, group: String, priority: Priority, due: Instant) {
-        self.remove(key);
+        self.remove(key, Some(&group));
         self.groups.entry(group.clone()).or_default().due[priority as usize].insert((due, key.clone()));
         self.slots.insert(key.clone(), (group, Slot::Scheduled { priority, due }));
     }
 
-    fn remove(&mut self, key: &Key) -> Option<Slot> {
-        let (name, slot) = self.slots.remove(key)?;
-        let group = self.groups.get_mut(&name)?;
+    /// A group that is left empty is forgotten, unless the object is about to return to it.
+    fn remove(&mut self, key: &Key, next_group: Option<&str>) {
+        let Some((name, slot)) = self.slots.remove(key) else { return };
+        let Some(group) = self.groups.get_mut(&name) else { return };
         match slot {
             Slot::Scheduled { priority, due } => {
                 group.due[priority as usize].remove(&(due, key.clone()));
             }
-            Slot::Running { .. } => group.running -= 1,
+            Slot::Running { since, .. } => {
+                group.running -= 1;
+                group.is_slow = since.elapsed() >= SLOW_AFTER;
+                self.lanes.leave(key, since);
+            }
         }
-        if group.running == 0 && group.due.iter().all(BTreeSet::is_empty) {
+        if group.running == 0 && group.due.iter().all(BTreeSet::is_empty) && next_group != Some(&name) {
             self.groups.remove(&name);
         }
-        Some(slot)
     }
 
-    /// Starts an object that is due and has a free worker. Otherwise it returns when the next object is due.
+    /// Starts the most urgent object that is due and has a free worker. Otherwise it returns when to look again.
     fn start_next(&mut self, workers: usize, now: Instant) -> Result<(Key, Duration), Option<Instant>> {
-        let mut soonest = None;
-        for (name, group) in self.groups.iter_mut().filter(|(_, group)| group.running < workers) {
-            let ready = group.due.iter_mut().find(|set| set.first().is_some_and(|(due, _)| *due <= now));
-            if let Some((due, key)) = ready.and_then(BTreeSet::pop_first) {
-                group.running += 1;
-                let is_resync = matches!(
-                    self.slots.get(&key),
-                    Some((_, Slot::Scheduled { priority: Priority::Resync, .. }))
-                );
-                let running = Slot::Running { since: now, woken: false, is_resync };
-                self.slots.insert(key.clone(), (name.clone(), running));
-                self.handed_out += 1;
-                return Ok((key, now - due));
-            }
-            soonest = group.due.iter().filter_map(BTreeSet::first).map(|(due, _)| *due).chain(soonest).min();
-        }
-        Err(soonest)
+        let next_move = self.lanes.move_slow_passes(now);
+        let with_room = self
+            .groups
+            .iter()
+            .filter(|(_, group)| group.running < workers && self.lanes.has_room(group.is_slow));
+        let heads = with_room.flat_map(|(name, group)| {
+            let heads = group.due.iter().map(BTreeSet::first).enumerate();
+            heads.filter_map(move |(priority, head)| head.map(|(due, key)| (priority, *due, key, name)))
+        });
+        let Some((priority, due, key, name)) = heads.clone().filter(|(_, due, ..)| *due <= now).min() else {
+            return Err(heads.map(|(_, due, ..)| due).chain(next_move).min());
+        };
+        let (key, name) = (key.clone(), name.clone());
+        let group = self.groups.entry(name.clone()).or_default();
+        group.due[priority].pop_first();
+        group.running += 1;
+        self.lanes.enter(&key, now, group.is_slow);
+        let is_resync = priority == Priority::Resync as usize;
+        self.slots.insert(key.clone(), (name, Slot::Running { since: now, woken: false, is_resync }));
+        self.handed_out += 1;
+        Ok((key, now - due))
     }
 }
 
 impl Queue {
     pub fn new(workers_per_group: usize) -> Self {
-        Self { workers_per_group, state: Mutex::default(), changed: Notify::new() }
+        let state = State { lanes: Lanes::new(workers_per_group), ..State::default() };
+        Self { workers_per_group, state: Mutex::new(state), changed: Notify::new() }
     }
 
     /// Requeues the object now, or right after its running pass.
@@ -157,10 +174,10 @@ impl Queue {
     /// Ends a pass, and schedules the next one unless the object is gone.
     pub fn finish(&self, key: &Key, group: &str, again: Option<(Priority, Duration)>) {
         let mut state = self.state.lock();
-        let woken = matches!(state.remove(key), Some(Slot::Running { woken: true, .. }));
-        if let Some((priority, delay)) = if woken { Some((Priority::Change, Duration::ZERO)) } else { again }
-        {
-            state.schedule(key, group.into(), priority, Instant::now() + delay);
+        let woken = matches!(state.slots.get(key), Some((_, Slot::Running { woken: true, .. })));
+        match if woken { Some((Priority::Change, Duration::ZERO)) } else { again } {
+            Some((priority, delay)) => state.schedule(key, group.into(), priority, Instant::now() + delay),
+            None => state.remove(key, None),
         }
         self.changed.notify_one();
     }
@@ -186,74 +203,5 @@ impl Queue {
         });
         let waits = state.waiting.values().map(|since| now - *since).collect();
         QueueLoad { depth, adds: state.handed_out + depth, running: running.collect(), waits }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::*;
-    use crate::testing::key;
-
-    fn due_now(queue: &Queue) -> Option<String> {
-        queue.next().now_or_never().map(|(key, _)| key.name)
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_change_overtakes_waiting_resyncs() {
-        let queue = Queue::new(2);
-        queue.offer(&key("unchanged"), "", Priority::Resync);
-        tokio::time::advance(Duration::from_secs(1)).await;
-        queue.wake(&key("new"), "");
-        assert_eq!(queue.load().depth, 2);
-        assert_eq!([due_now(&queue).unwrap(), due_now(&queue).unwrap()], ["new", "unchanged"]);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn wakes_during_a_pass_give_one_more_pass_after_it() {
-        let queue = Queue::new(2);
-        queue.wake(&key("a"), "");
-        due_now(&queue).unwrap();
-        queue.wake(&key("a"), "");
-        queue.wake(&key("a"), "");
-        assert_eq!(due_now(&queue), None);
-        queue.finish(&key("a"), "", Some((Priority::Resync, Duration::from_secs(600))));
-        assert_eq!((due_now(&queue).as_deref(), due_now(&queue)), (Some("a"), None));
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_wait_counts_from_its_first_pass_until_it_ends() {
-        let queue = Queue::new(2);
-        for _ in 0..2 {
-            queue.set_waiting(&key("a"), true);
-            tokio::time::advance(Duration::from_secs(5)).await;
-        }
-        assert_eq!(queue.load().waits, [Duration::from_secs(10)]);
-        queue.set_waiting(&key("a"), false);
-        assert!(queue.load().waits.is_empty());
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_wake_replaces_the_timer() {
-        let queue = Queue::new(2);
-        queue.finish(&key("a"), "", Some((Priority::Change, Duration::from_secs(10))));
-        queue.wake(&key("a"), "");
-        due_now(&queue).unwrap();
-        queue.finish(&key("a"), "", None);
-        tokio::time::advance(Duration::from_secs(60)).await;
-        assert_eq!(due_now(&queue), None);
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_full_concurrency_group_delays_only_its_own_objects() {
-        let queue = Queue::new(1);
-        queue.wake(&key("a"), "dead");
-        due_now(&queue).unwrap();
-        queue.wake(&key("b"), "dead");
-        queue.wake(&key("c"), "alive");
-        assert_eq!((due_now(&queue).as_deref(), due_now(&queue)), (Some("c"), None));
-        queue.finish(&key("a"), "dead", None);
-        assert_eq!(due_now(&queue).as_deref(), Some("b"));
     }
 }
