@@ -12,7 +12,9 @@ use std::time::Duration;
 
 use keelson_conditions::finalizers;
 use keelson_core::values::{Switch, duration};
-use keelson_core::{Admission, Cache, Error, Failure, Key, Outcome, PreflightReport, Reconciler, Result};
+use keelson_core::{
+    Admission, Cache, Error, Failure, Key, Outcome, PreflightReport, Reconciler, Result, Retry,
+};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use kube::core::FinalizerExt;
@@ -223,8 +225,10 @@ impl<A: Actuator> Extension<A> {
         if is_due {
             return Ok(None);
         }
-        if let Ok(Some(cluster)) = pass.fetch::<Cluster>(&cluster_key(pass)).await {
-            self.discover(pass, &cluster, operation).await?;
+        match pass.fetch::<Cluster>(&cluster_key(pass)).await {
+            Ok(Some(cluster)) => self.discover(pass, &cluster, operation).await?,
+            Ok(None) => {}
+            Err(failure) => self.retry_discovery(pass, &failure),
         }
         Ok(Some(IDLE.into()))
     }
@@ -273,18 +277,24 @@ impl<A: Actuator> Extension<A> {
         .await
     }
 
-    /// No operation was requested, so a failure is only logged and does not appear in the status. The next
-    /// resync tries again.
     async fn discover(&self, pass: &mut Pass, cluster: &Cluster, operation: Operation) -> Result<()> {
         let discovered = match self.add_finalizer_and_record(pass, operation).await {
             Ok(()) => self.actuator.discover(pass, cluster).await,
             refused => refused,
         };
         if let Err(Error::Failed(failure)) = discovered {
-            warn!(%failure, "cannot record the shoot's resources");
+            self.retry_discovery(pass, &failure);
             return Ok(());
         }
         discovered
+    }
+
+    /// No operation was requested, so the failure is only logged and does not appear in the status.
+    fn retry_discovery(&self, pass: &mut Pass, failure: &Failure) {
+        warn!(%failure, "cannot record the shoot's resources");
+        if failure.retry() != Retry::Never {
+            pass.requeue_after(self.settings.retry_interval);
+        }
     }
 
     fn is_triggered(&self, object: &Infrastructure, cluster_generation: Option<&String>) -> bool {

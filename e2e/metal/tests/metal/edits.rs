@@ -4,6 +4,9 @@ use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_e2e_metal::metal_stack::catalog::{INTERNET, MPLS};
 use keelson_e2e_metal::{SSH_KEY, UID, egress_tag, scenario};
+use keelson_harness::ApiProxy;
+use keelson_harness::api_fault::{Outcome, calls};
+use keelson_harness::witness::stop;
 use serde_json::json;
 
 use crate::RETRYABLE;
@@ -38,6 +41,27 @@ async fn a_record_that_has_not_reached_the_status_is_exported_without_a_request(
         shoot.patch_status(json!({"state": null})).await?;
 
         shoot.until("has its state again", |infra| infra["status"]["state"] == state).await.map(drop)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_record_that_cannot_be_completed_at_once_is_retried_before_the_resync() -> Result<()> {
+    scenario(async |gardener| {
+        let shoot = gardener.shoot().ready().await?;
+        let state = shoot.get().await?["status"]["state"].clone();
+        let proxy = ApiProxy::interpose(gardener).await?;
+        for resource in ["clusters", "secrets"] {
+            stop(gardener).await?;
+            shoot.patch_status(json!({"state": null})).await?;
+            let refusal = proxy.inject(calls("get", resource).times(1).instead(Outcome::Status(503)));
+
+            gardener.controller.start().await?;
+
+            shoot.until("has its state again", |infra| infra["status"]["state"] == state).await?;
+            assert_eq!(refusal.hits(), 1);
+        }
+        Ok(())
     })
     .await
 }
