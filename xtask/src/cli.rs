@@ -68,7 +68,7 @@ pub struct Sweep {
     /// Run only this many cases of each part
     #[arg(long, value_name = "N")]
     sample: Option<String>,
-    /// Chooses the sample, and is the seed of the first storm
+    /// Chooses the sample and the faults that take turns, and is the seed of the first storm
     #[arg(long)]
     seed: Option<String>,
     /// How many storms to run

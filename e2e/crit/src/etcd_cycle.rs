@@ -32,6 +32,11 @@ impl LifeCycle for EtcdCycle {
     const ACTORS: &[Actor] = &[Actor::Restored, Actor::Moved, Actor::Copied, Actor::NamespaceDeleted];
     const LOST_IN_RESTORE: &[&str] = CritCycle::LOST_IN_RESTORE;
 
+    /// Bootstrap data is written as in the other life cycle.
+    fn covers(operation: &str) -> bool {
+        [":machines", "critcontrolplanes", "remote"].iter().any(|part| operation.contains(part))
+    }
+
     fn scenario() -> Scenario {
         CritCycle::scenario()
     }

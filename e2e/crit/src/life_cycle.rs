@@ -62,6 +62,13 @@ impl LifeCycle for CritCycle {
     const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger", ".generateName"];
     const NEW_FLAGS: &[&str] = &["--restore-settle-time"];
 
+    /// Until its first write, an inherited plane has no record of which Secrets are its own.
+    fn is_restorable(object: &Object) -> bool {
+        object["kind"] != CRIT_CONTROL_PLANE.kind
+            || object.finalizers().is_empty()
+            || object.annotation("keelson/identity").is_some()
+    }
+
     fn scenario() -> Scenario {
         Scenario::default().flag("--health-poll-interval", "1s").flag("--restore-settle-time", "2s")
     }

@@ -4,20 +4,26 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::sync::Mutex;
 
 use super::control_plane::{ControlPlane, Identity};
 use super::manifests;
 use super::object::Object;
+
+const SCENARIOS_PER_RECENT_PLANE: usize = 150;
 
 /// What the harness needs to know of a provider.
 pub struct Provider {
     name: &'static str,
     foreign_crds: fn() -> Result<Vec<Value>>,
     companion: Option<&'static str>,
-    /// A failure to start is cached too, so that the remaining scenarios fail immediately with the same
-    /// error.
-    shared: OnceCell<Result<Arc<Installation>, String>>,
+    shared: Mutex<Option<Shared>>,
+}
+
+struct Shared {
+    /// A failure to start is kept too, so that the remaining scenarios fail immediately with the same error.
+    started: Result<Arc<Installation>, String>,
+    uses: usize,
 }
 
 /// A control plane with a provider's CRDs, RBAC and Deployment. It has no nodes, so no pod runs.
@@ -35,7 +41,7 @@ pub struct Installation {
 impl Provider {
     /// `name` is the name of the provider's binary and of its folder in `deploy/`.
     pub const fn new(name: &'static str, foreign_crds: fn() -> Result<Vec<Value>>) -> Self {
-        Self { name, foreign_crds, companion: None, shared: OnceCell::const_new() }
+        Self { name, foreign_crds, companion: None, shared: Mutex::const_new(None) }
     }
 
     /// The name of the provider's binary.
@@ -51,8 +57,25 @@ impl Provider {
 
     /// The installation that all scenarios in this process share. The first caller starts it.
     pub async fn shared(&self) -> Result<Arc<Installation>> {
-        let start = async || self.private(|_| {}).await.map_err(|error| format!("{error:#}"));
-        self.shared.get_or_init(start).await.clone().map_err(|error| anyhow!(error))
+        self.shared_by_at_most(usize::MAX).await
+    }
+
+    /// Like [`Self::shared`], but replaced from time to time. Each scenario leaves its namespace and its
+    /// cluster-scoped objects behind, and every later controller has to list them.
+    pub(crate) async fn recent(&self) -> Result<Arc<Installation>> {
+        self.shared_by_at_most(SCENARIOS_PER_RECENT_PLANE).await
+    }
+
+    async fn shared_by_at_most(&self, most_uses: usize) -> Result<Arc<Installation>> {
+        let mut kept = self.shared.lock().await;
+        let shared = match kept.take().filter(|shared| shared.uses < most_uses) {
+            Some(shared) => shared,
+            None => {
+                Shared { started: self.private(|_| {}).await.map_err(|error| format!("{error:#}")), uses: 0 }
+            }
+        };
+        let shared = kept.insert(Shared { uses: shared.uses + 1, ..shared });
+        shared.started.clone().map_err(|error| anyhow!(error))
     }
 
     /// A new installation. `edit` may change the manifests, foreign CRDs included, before they are applied.

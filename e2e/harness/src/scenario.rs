@@ -11,6 +11,13 @@ use super::scene::Scene;
 
 type Edit = Box<dyn FnOnce(&mut Vec<Value>)>;
 
+/// Which control plane a scenario runs on.
+enum Plane {
+    Shared,
+    Recent,
+    Private(Edit),
+}
+
 /// A [`Scene`] together with a simulator of the cloud that a provider manages.
 pub trait Fixture: Deref<Target = Scene> + Sized {
     /// How the simulator behaves.
@@ -49,7 +56,7 @@ pub trait Fixture: Deref<Target = Scene> + Sized {
 pub struct Scenario<F: Fixture> {
     settings: F::Settings,
     flags: Vec<(String, String)>,
-    private: Option<Edit>,
+    plane: Plane,
     api_server_flags: &'static [&'static str],
     stopped: bool,
     without_core: bool,
@@ -61,7 +68,7 @@ impl<F: Fixture> Default for Scenario<F> {
         Self {
             settings: F::Settings::default(),
             flags: Vec::new(),
-            private: None,
+            plane: Plane::Shared,
             api_server_flags: &[],
             stopped: false,
             without_core: false,
@@ -94,7 +101,7 @@ impl<F: Fixture> Scenario<F> {
 
     /// Uses a separate control plane, with the manifests as changed by `edit`. This takes several seconds.
     pub fn private(self, edit: impl FnOnce(&mut Vec<Value>) + 'static) -> Self {
-        Self { private: Some(Box::new(edit)), ..self }
+        Self { plane: Plane::Private(Box::new(edit)), ..self }
     }
 
     /// Uses a separate control plane, whose API server has these additional flags.
@@ -104,7 +111,12 @@ impl<F: Fixture> Scenario<F> {
 
     /// Uses a separate control plane, and keeps any edit of its manifests.
     pub(crate) fn unshared(self) -> Self {
-        Self { private: self.private.or_else(|| Some(Box::new(|_| {}))), ..self }
+        if matches!(self.plane, Plane::Private(_)) { self } else { self.private(|_| {}) }
+    }
+
+    /// For one of very many runs. See [`Provider::recent`].
+    pub(crate) fn on_recent_plane(self) -> Self {
+        if matches!(self.plane, Plane::Shared) { Self { plane: Plane::Recent, ..self } } else { self }
     }
 
     /// For a scenario that withholds a permission on purpose.
@@ -116,9 +128,10 @@ impl<F: Fixture> Scenario<F> {
     /// server refused the controller nothing. A failure prints the logs of the controller and the simulator.
     pub async fn run(self, body: impl AsyncFnOnce(&F) -> Result<()>) -> Result<()> {
         let provider = F::provider_for(&self.settings);
-        let installation = match self.private {
-            Some(edit) => provider.private(edit).await?,
-            None => provider.shared().await?,
+        let installation = match self.plane {
+            Plane::Shared => provider.shared().await?,
+            Plane::Recent => provider.recent().await?,
+            Plane::Private(edit) => provider.private(edit).await?,
         };
         if !self.api_server_flags.is_empty() {
             installation.plane.restart_api_server(self.api_server_flags).await?;

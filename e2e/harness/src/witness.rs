@@ -7,32 +7,46 @@ use serde_json::{Value, json};
 
 use super::{ApiCall, Controller, Handle, Identity, Scene, eventually};
 
-const FIRST_NUDGE_INTERVAL: Duration = Duration::from_millis(100);
+const NUDGE: &str = "keelson.example/nudge";
+
+/// How the log names an object: its kind, and its namespace and name.
+type Span = (String, String);
 
 /// Forces passes by editing an annotation on each object, until a whole pass over each has run since this
 /// call.
 pub async fn nudge(scene: &Scene, objects: &[&Handle]) -> Result<()> {
-    let edit = async {
-        let mut interval = FIRST_NUDGE_INTERVAL;
-        loop {
-            let annotations = json!({"keelson.example/nudge": fastrand::u64(..).to_string()});
-            for object in objects {
-                object.patch(json!({"metadata": {"annotations": annotations}})).await?;
-            }
-            tokio::time::sleep(interval).await;
-            // An edit makes a running pass stale, so on a busy machine a fixed interval would let none end.
-            interval = interval.mul_f64(1.2);
+    let spans = spans_of(objects).await?;
+    // The pass that ends after the first edit may have started before it.
+    for _ in 0..2 {
+        let (before, annotations) =
+            (count_passes(scene, &spans)?, json!({NUDGE: fastrand::u64(..).to_string()}));
+        for object in objects {
+            object.patch(json!({"metadata": {"annotations": annotations}})).await?;
         }
-    };
-    tokio::select! {
-        passed = until_passes(scene, objects, 2) => passed,
-        failed = edit => failed,
+        let passed = until_more_passes(scene, &spans, &before, 1);
+        // An object that goes meanwhile has no further pass. Reading it then fails.
+        let present = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                spans_of(objects).await?;
+            }
+        };
+        tokio::select! {
+            passed = passed => passed?,
+            failed = present => return failed,
+        }
     }
+    Ok(())
 }
 
 /// Waits until `count` more passes over each object have ended. The first may have started before this call,
 /// so use at least 2 to be sure of a whole pass.
 pub async fn until_passes(scene: &Scene, objects: &[&Handle], count: usize) -> Result<()> {
+    let spans = spans_of(objects).await?;
+    until_more_passes(scene, &spans, &count_passes(scene, &spans)?, count).await
+}
+
+async fn spans_of(objects: &[&Handle]) -> Result<Vec<Span>> {
     let mut spans = Vec::new();
     for object in objects {
         let object = object.get().await?;
@@ -42,19 +56,24 @@ pub async fn until_passes(scene: &Scene, objects: &[&Handle], count: usize) -> R
         };
         spans.push((object.text("/kind").to_owned(), key));
     }
-    let passes = async || {
-        let log = scene.controller.logs()?;
-        let lines =
-            log.lines().filter(|line| line.contains("the pass ended") || line.contains("the pass failed"));
-        let ends: Vec<Value> = lines.filter_map(|line| serde_json::from_str(line).ok()).collect();
-        let over = |(kind, key): &(String, String)| {
-            ends.iter().filter(|end| end["span"]["kind"] == *kind && end["span"]["object"] == *key).count()
-        };
-        Ok(spans.iter().map(over).collect::<Vec<_>>())
+    Ok(spans)
+}
+
+fn count_passes(scene: &Scene, spans: &[Span]) -> Result<Vec<usize>> {
+    let log = scene.controller.logs()?;
+    let lines =
+        log.lines().filter(|line| line.contains("the pass ended") || line.contains("the pass failed"));
+    let ends: Vec<Value> = lines.filter_map(|line| serde_json::from_str(line).ok()).collect();
+    let over = |(kind, key): &Span| {
+        ends.iter().filter(|end| end["span"]["kind"] == *kind && end["span"]["object"] == *key).count()
     };
-    let before = passes().await?;
-    let enough = |now: &Vec<usize>| now.iter().zip(&before).all(|(now, before)| *now >= before + count);
-    eventually(&format!("{spans:?} have had {count} more passes"), passes, enough).await.map(drop)
+    Ok(spans.iter().map(over).collect())
+}
+
+async fn until_more_passes(scene: &Scene, spans: &[Span], before: &[usize], count: usize) -> Result<()> {
+    let enough = |now: &Vec<usize>| now.iter().zip(before).all(|(now, before)| *now >= before + count);
+    let what = format!("{spans:?} have had {count} more passes");
+    eventually(&what, async || count_passes(scene, spans), enough).await.map(drop)
 }
 
 /// Gives later starts and runs a token of their own, so that the audit log tells their requests apart.

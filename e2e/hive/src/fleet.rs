@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelson_harness::bench::{CloudCalls, Fleet};
-use keelson_harness::{Kind, Object};
+use keelson_harness::{Kind, Object, Presence};
 use serde_json::json;
 
 use crate::{Hive, MACHINE_POOL};
@@ -14,6 +14,8 @@ impl Fleet for HiveFleet {
 
     const MEMBERS: &str = "pools";
     const KIND: Kind<'static> = MACHINE_POOL;
+    const CLUSTER_SIZE: usize = 3;
+    const HAS_REMOTE_CLUSTERS: bool = true;
 
     fn is_ready(pool: &Object) -> bool {
         pool.items("/status/machineSets").count() == 3
@@ -24,6 +26,13 @@ impl Fleet for HiveFleet {
         let aws = CloudCalls::default().and(&hive.aws.calls(), |_| false);
         let remotes = hive.remotes().into_iter();
         Ok(remotes.fold(aws, |calls, remote| calls.and(&remote.calls(), |call| call.request.is_write())))
+    }
+
+    async fn silence_clusters(&self, hive: &Hive, count: usize) -> Result<()> {
+        for remote in hive.remotes().iter().take(count) {
+            remote.set_presence(Presence::Silent).await?;
+        }
+        Ok(())
     }
 
     async fn add_cluster(&self, hive: &Hive, name: &str, members: usize) -> Result<()> {

@@ -16,6 +16,10 @@ pub trait Fleet {
     const MEMBERS: &str;
     /// The kind that has one object for each member of the fleet.
     const KIND: Kind<'static>;
+    /// How many members each cluster has.
+    const CLUSTER_SIZE: usize = 10;
+    /// Whether each cluster is a server of its own, which [`Self::silence_clusters`] can make hang.
+    const HAS_REMOTE_CLUSTERS: bool = false;
     /// Whether the controller is told of changes in its cloud, and [`Self::disrupt`] measures how soon.
     const FOLLOWS_CLOUD: bool = false;
 
@@ -55,6 +59,11 @@ pub trait Fleet {
         _members: [&Object; 2],
     ) -> Result<Vec<(&str, Duration)>> {
         Ok(Vec::new())
+    }
+
+    /// Makes this many of the oldest clusters accept connections, and never answer.
+    async fn silence_clusters(&self, _fixture: &Self::Fixture, _count: usize) -> Result<()> {
+        bail!("this provider has no remote clusters")
     }
 
     /// Runs after all objects are created and before the controller starts.

@@ -1,5 +1,5 @@
-//! The phases of a measurement: idle, building the fleet, a restart, a resync, a preview, and changes in
-//! the cloud.
+//! The phases of a measurement: idle, building the fleet, a restart, a resync, a preview, changes in the
+//! cloud, and clusters that hang.
 
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
@@ -19,7 +19,6 @@ use crate::Api;
 use crate::merge;
 use crate::preview::preview;
 
-const CLUSTER_SIZE: usize = 10;
 /// How many objects are created at once.
 const WRITERS: usize = 8;
 
@@ -42,7 +41,8 @@ pub async fn measure<F: Fleet>(fleet: &F, arguments: &Arguments) -> Result<Figur
         run.restart(&mut readiness).await?;
         run.resync(Duration::from_secs(period.try_into()?)).await?;
         run.preview().await?;
-        run.disrupt().await
+        run.disrupt().await?;
+        run.restart_with_hanging_clusters(&mut readiness).await
     };
     let scenario = fleet.scenario(arguments.machines.get())?.stopped();
     // A run must not find the objects of the one before it.
@@ -91,9 +91,9 @@ impl<F: Fleet> Run<'_, F> {
     async fn build(&mut self, is_ready_made: bool) -> Result<Readiness> {
         let work = if is_ready_made { "Taking over" } else { "Building" };
         self.figures.heading(format!("{work} {} {}", self.size, F::MEMBERS));
-        let clusters = (0..self.size).step_by(CLUSTER_SIZE).map(async |first| {
-            let name = format!("cluster-{}", first / CLUSTER_SIZE);
-            let members = CLUSTER_SIZE.min(self.size - first);
+        let clusters = (0..self.size).step_by(F::CLUSTER_SIZE).map(async |first| {
+            let name = format!("cluster-{}", first / F::CLUSTER_SIZE);
+            let members = F::CLUSTER_SIZE.min(self.size - first);
             if is_ready_made {
                 self.fleet.add_ready_made_cluster(self.fixture, &name, members).await
             } else {
@@ -128,6 +128,34 @@ impl<F: Fleet> Run<'_, F> {
         self.figures.count("Objects still queued then", self.subject.queued().await?);
         self.subject.until_quiet().await?;
         self.figures.add("Time until the queues are empty", restarted.elapsed().as_secs_f64(), Unit::Seconds);
+        self.figures.count("Most passes at once", self.subject.most_passes_at_once());
+        Ok(())
+    }
+
+    /// Repeats the restart while a tenth of the clusters hang. A new process does not know yet which those are.
+    async fn restart_with_hanging_clusters(&mut self, readiness: &mut Readiness) -> Result<()> {
+        if !F::HAS_REMOTE_CLUSTERS {
+            return Ok(());
+        }
+        let hanging = self.size / F::CLUSTER_SIZE / 10;
+        self.figures.heading(format!("A restart while {hanging} clusters hang"));
+        self.subject.controller.kill().await?;
+        self.fleet.silence_clusters(self.fixture, hanging).await?;
+        self.subject.controller.set_flag("--sync-period", "24h");
+        let restarted = Instant::now();
+        self.subject.start(1).await?;
+        self.fleet.add_cluster(self.fixture, "zz-second-newcomer", 1).await?;
+        let start = Instant::now();
+        readiness.until(self.size + 2, self.subject.controller).await?;
+        self.figures.add("Time until one more is ready", start.elapsed().as_secs_f64(), Unit::Seconds);
+        self.subject.until_queued_at_most(hanging * F::CLUSTER_SIZE).await?;
+        self.figures.add(
+            "Time until the others are served",
+            restarted.elapsed().as_secs_f64(),
+            Unit::Seconds,
+        );
+        self.figures.count("Most passes at once", self.subject.most_passes_at_once());
+        self.figures.add("Peak memory", self.subject.memory()?.peak, Unit::Mebibytes);
         Ok(())
     }
 

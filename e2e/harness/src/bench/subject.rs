@@ -1,6 +1,7 @@
 //! The controller that is measured, and its metrics. Keelson and the Go controllers use the same metric
 //! names.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -23,6 +24,7 @@ pub struct Subject<'a> {
     pub controller: &'a Controller,
     client: reqwest::Client,
     metrics_url: String,
+    most_passes_at_once: Cell<usize>,
 }
 
 impl<'a> Subject<'a> {
@@ -31,7 +33,12 @@ impl<'a> Subject<'a> {
         controller.set_flag("--diagnostics-address", &address).set_flag("--insecure-diagnostics", "true");
         let client =
             reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(30));
-        Ok(Self { controller, client: client.build()?, metrics_url: format!("http://{address}/metrics") })
+        Ok(Self {
+            controller,
+            client: client.build()?,
+            metrics_url: format!("http://{address}/metrics"),
+            most_passes_at_once: Cell::new(0),
+        })
     }
 
     pub fn id(&self) -> Result<u32> {
@@ -51,9 +58,15 @@ impl<'a> Subject<'a> {
         Ok(sum(&self.metrics().await?, QUEUED))
     }
 
+    /// The most that any poll of the metrics has found since the latest start.
+    pub fn most_passes_at_once(&self) -> usize {
+        self.most_passes_at_once.get()
+    }
+
     /// Starts the controller, and waits until it has finished this many passes.
     pub async fn start(&self, passes: usize) -> Result<()> {
         self.controller.spawn()?;
+        self.most_passes_at_once.set(0);
         let has_begun = async || {
             self.controller.process()?.ensure_running()?;
             let metrics = self.metrics().await.unwrap_or_default();
@@ -63,10 +76,16 @@ impl<'a> Subject<'a> {
     }
 
     pub async fn until_quiet(&self) -> Result<()> {
+        self.until_queued_at_most(0).await
+    }
+
+    /// Waits until no more than this many objects are queued or in a pass.
+    pub async fn until_queued_at_most(&self, most: usize) -> Result<()> {
         let mut idle_polls = 0;
         for _ in 0..MAX_POLLS {
             let metrics = self.metrics().await?;
-            idle_polls = if sum(&metrics, QUEUED) + sum(&metrics, WORKING) == 0 { idle_polls + 1 } else { 0 };
+            idle_polls =
+                if sum(&metrics, QUEUED) + sum(&metrics, WORKING) <= most { idle_polls + 1 } else { 0 };
             if idle_polls == IDLE_POLLS {
                 return Ok(());
             }
@@ -76,7 +95,9 @@ impl<'a> Subject<'a> {
     }
 
     async fn metrics(&self) -> Result<String> {
-        Ok(self.client.get(&self.metrics_url).send().await?.error_for_status()?.text().await?)
+        let metrics = self.client.get(&self.metrics_url).send().await?.error_for_status()?.text().await?;
+        self.most_passes_at_once.update(|most| most.max(sum(&metrics, WORKING)));
+        Ok(metrics)
     }
 }
 

@@ -281,7 +281,7 @@ impl ControlPlane {
     fn start_server(&self, program: &str, arguments: &[&str]) -> Result<()> {
         let log = self.file(&format!("{program}.log"));
         // Running Go's garbage collector less often saves CPU, which is scarcer in tests than memory.
-        let server = Process::spawn(self.command(program)?.env("GOGC", "200").args(arguments), log)?;
+        let server = Process::spawn(self.command(program)?.env("GOGC", "400").args(arguments), log)?;
         lock(&self.servers).insert(0, server);
         Ok(())
     }

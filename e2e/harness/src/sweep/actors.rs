@@ -47,7 +47,9 @@ pub struct Ownerless(Vec<(Handle, Vec<Value>)>);
 
 /// The reconciled objects as they are now.
 pub async fn back_up<C: LifeCycle>(api: &Api) -> Result<Vec<Object>> {
-    list_all(api, C::RECONCILED).await
+    let mut objects = list_all(api, C::RECONCILED).await?;
+    objects.retain(C::is_restorable);
+    Ok(objects)
 }
 
 /// Replaces the reconciled objects by those of a backup, without their status. The controller must be stopped.

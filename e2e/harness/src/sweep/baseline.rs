@@ -100,7 +100,7 @@ impl Baseline {
             ensure!(origin == Origin::Fresh || built == inherited, "it turned {inherited:?} into {built:?}");
             oracle.ensure_nothing_left(baseline.after(Stage::Delete)?, &bystanders).await
         };
-        Box::pin(C::scenario().stopped().run(record)).await?;
+        Box::pin(C::scenario().stopped().on_recent_plane().run(record)).await?;
         Ok(baseline)
     }
 

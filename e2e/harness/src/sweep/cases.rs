@@ -28,8 +28,11 @@ const AT_DECISIVE_WRITES: [Fault; 5] = [
     Fault::CloudUnreachable,
     Fault::CredentialsRotated,
 ];
-/// Requests that are much alike take turns: each gets every third fault.
-const TURNS: usize = 3;
+/// These show whether the objects hold all that a new process needs, so every change of an object gets them.
+const AT_EVERY_CHANGE: [Fault; 3] =
+    [Fault::KilledAfter, Fault::By(Actor::Restored), Fault::By(Actor::RolledBack)];
+/// The other faults take turns: each hits every third request. Three seeds in a row try every combination.
+const TURNS: u64 = 3;
 const WRITE_FAULTS_IN_A_STORM: usize = 10;
 const READ_FAULTS_IN_A_STORM: usize = 15;
 
@@ -45,9 +48,18 @@ impl Case {
     /// The cases with one fault each, for a life cycle with these writes and reads.
     pub fn singles<C: LifeCycle>(writes: &[(Stage, Write)], reads: &[ReadPoint]) -> Vec<Self> {
         let at_writes = write_faults::<C>(writes).into_iter().filter(|(write, _)| C::covers(&write.what));
-        let at_reads = reads.iter().filter(|point| C::covers(&point.what) && has_turn(point));
+        let at_reads = reads.iter().filter(|point| C::covers(&point.what));
         let at_writes = at_writes.map(|(write, fault)| Self::At(write, fault));
         at_writes.chain(at_reads.cloned().map(Self::AtRead)).collect()
+    }
+
+    /// Whether a sweep with this seed runs the case.
+    pub fn is_due(&self, seed: u64) -> bool {
+        match self {
+            Self::At(write, fault) => is_due_at_write(seed, write, *fault),
+            Self::AtRead(point) => is_due_at_read(seed, point),
+            Self::AtRest(_) | Self::Storm { .. } => true,
+        }
     }
 
     /// Many faults in one run. They are chosen by their names, so a seed gives the same storm even if the
@@ -118,30 +130,31 @@ fn write_faults<C: LifeCycle>(writes: &[(Stage, Write)]) -> Vec<(Write, Fault)> 
             Fault::Stale | Fault::StaleAndReplyLost | Fault::By(_) => is_event,
             _ => false,
         };
-        let only_reports = is_event || write.what.ends_with("/status");
-        let takes_turns =
-            |fault: Fault| !is_decisive(write) && (only_reports || matches!(fault, Fault::Refused(_)));
         let possible = AT_EVERY_WRITE
             .into_iter()
             .chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive(write)))
             .chain(C::ACTORS.iter().copied().map(Fault::By))
             .filter(|fault| !is_pointless(fault));
-        let due =
-            possible.enumerate().filter(|(turn, fault)| !takes_turns(*fault) || is_turn(write.nth, *turn));
-        faults.extend(due.map(|(_, fault)| (write.clone(), fault)));
+        faults.extend(possible.map(|fault| (write.clone(), fault)));
     }
     faults
 }
 
-/// A wrong answer is tried at every read. The three ways to fail take turns.
-fn has_turn(point: &ReadPoint) -> bool {
-    matches!(point.fault, ReadFault::Emptied | ReadFault::Outdated)
-        || is_turn(point.nth, point.fault as usize)
+fn is_due_at_write(seed: u64, write: &Write, fault: Fault) -> bool {
+    let only_reports = write.what == "create:events" || write.what.ends_with("/status");
+    is_decisive(write)
+        || !only_reports && AT_EVERY_CHANGE.contains(&fault)
+        || is_turn(seed, write.nth, rank(0, (&write.what, fault.to_string())))
 }
 
-/// The first request with each operation gets every fault.
-fn is_turn(nth_request: usize, nth_fault: usize) -> bool {
-    nth_request == 1 || (nth_request + nth_fault).is_multiple_of(TURNS)
+/// A wrong answer is tried at every read, and so is one of the three ways to fail.
+fn is_due_at_read(seed: u64, point: &ReadPoint) -> bool {
+    let first_turn = rank(0, (&point.stage, &point.what)) % TURNS + point.fault as u64;
+    matches!(point.fault, ReadFault::Emptied | ReadFault::Outdated) || is_turn(seed, point.nth, first_turn)
+}
+
+fn is_turn(seed: u64, nth_request: usize, first_turn: u64) -> bool {
+    (seed % TURNS + nth_request as u64 + first_turn % TURNS).is_multiple_of(TURNS)
 }
 
 /// A case's name, which needs no quoting in a shell.
@@ -152,6 +165,25 @@ impl Display for Case {
             Self::AtRead(point) => write!(f, "{point}"),
             Self::AtRest(fault) => write!(f, "{fault:?}"),
             Self::Storm { seed, .. } => write!(f, "storm,{seed}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_seed_fails_a_read_in_one_way_and_three_seeds_in_every_way() {
+        for nth in 1..5 {
+            let due = [7, 8, 9].map(|seed| {
+                [ReadFault::Failed, ReadFault::Forbidden, ReadFault::Cut].map(|fault| {
+                    let point = ReadPoint { stage: "Create".into(), what: "GetDevice".into(), fault, nth };
+                    usize::from(is_due_at_read(seed, &point))
+                })
+            });
+            assert_eq!(due.map(|ways| ways.iter().sum::<usize>()), [1; 3]);
+            assert_eq!([0, 1, 2].map(|way| due.iter().map(|ways| ways[way]).sum::<usize>()), [1; 3]);
         }
     }
 }

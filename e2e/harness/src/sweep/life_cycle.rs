@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Actor, Mask, Meddling};
 use crate::fault_proxy::FaultProxy;
-use crate::{Api, Fixture, Kind, Scenario, eventually, witness};
+use crate::{Api, Fixture, Kind, Object, Scenario, eventually, witness};
 
 /// The parts of a life cycle.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,6 +52,12 @@ pub trait LifeCycle: Sized {
     /// Whether faults are injected at requests with this operation. A life cycle that shares most of its
     /// path with another leaves that part out.
     fn covers(_operation: &str) -> bool {
+        true
+    }
+
+    /// Whether a backup of the object would hold what it needs to find its resources. An object for which it
+    /// would not is left as it is in a restore.
+    fn is_restorable(_object: &Object) -> bool {
         true
     }
 

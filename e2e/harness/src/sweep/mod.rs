@@ -46,7 +46,7 @@ pub(crate) struct Arguments {
     /// Run only this many cases of each part
     #[arg(long, value_name = "N")]
     sample: Option<NonZeroUsize>,
-    /// Chooses the sample, and is the seed of the first storm
+    /// Chooses the sample and the faults that take turns, and is the seed of the first storm
     #[arg(long, default_value = "0")]
     seed: u64,
     /// How many storms to run
@@ -116,6 +116,7 @@ impl Sweep {
             at_rest.clear();
         }
         let mut cases = Case::singles::<C>(&writes, &reads);
+        cases.retain(|case| self.arguments.case.is_some() || case.is_due(self.arguments.seed));
         cases.extend(at_rest.into_iter().map(Case::AtRest));
         // These are the most likely to fail, so they run first.
         cases.sort_by_key(|case| !matches!(case, Case::At(write, _) if is_decisive(write)));

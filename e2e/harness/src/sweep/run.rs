@@ -60,7 +60,7 @@ pub async fn disturbed<C: LifeCycle>(case: &Case, baseline: &Baseline) -> Result
 }
 
 fn scenario_for<C: LifeCycle>(case: &Case) -> Scenario<C::Fixture> {
-    let mut scenario = C::scenario().stopped();
+    let mut scenario = C::scenario().stopped().on_recent_plane();
     for (_, fault) in case.write_faults() {
         if fault.needs_resyncs() {
             scenario = scenario.flag("--sync-period", RESYNC);
