@@ -74,10 +74,10 @@ pub struct Sweep {
     /// How many storms to run
     #[arg(long, value_name = "N")]
     storms: Option<String>,
-    /// Run only the cases whose names contain this
+    /// Run only the cases whose names contain this. May be repeated
     #[arg(long, requires = "provider")]
-    case: Option<String>,
-    /// How many cases run at once
+    case: Vec<String>,
+    /// How many runs are under way at once
     #[arg(long, value_name = "N")]
     jobs: Option<String>,
     /// Repeat the cases that these binaries have already passed
@@ -138,10 +138,10 @@ impl Sweep {
             ("sample", &self.sample),
             ("seed", &self.seed),
             ("storms", &self.storms),
-            ("case", &self.case),
             ("jobs", &self.jobs),
         ];
         let mut arguments = command_line("sweep", flags);
+        arguments.extend(self.case.iter().map(|text| format!("--case={text}")));
         arguments.extend(self.afresh.then(|| "--afresh".to_owned()));
         arguments
     }
@@ -216,8 +216,10 @@ mod tests {
 
     #[test]
     fn the_flags_of_a_sweep_are_passed_on() {
-        let Ok(Task::Sweep(sweep)) = parse("sweep --afresh --sample 9") else { panic!() };
-        assert_eq!(sweep.arguments(), ["sweep", "--sample=9", "--afresh"]);
+        let Ok(Task::Sweep(sweep)) = parse("sweep hive --afresh --sample 9 --case a --case b") else {
+            panic!()
+        };
+        assert_eq!(sweep.arguments(), ["sweep", "--sample=9", "--case=a", "--case=b", "--afresh"]);
     }
 
     #[test]

@@ -42,6 +42,8 @@ pub struct VsphereCycle<const IS_ZONED: bool, const MACHINES: usize> {
     pool: IpPool,
     their_vm: Ref,
     their_module: String,
+    /// The modules that an older backup has no record of. Nothing in vCenter tells whose they are.
+    forgotten_modules: RefCell<Vec<String>>,
     /// The replicas that a backup tool has made of our VMs.
     replicas: RefCell<Vec<Ref>>,
     /// How many VMs were destroyed by hand before any object named them. Cloning these again is no duplicate.
@@ -144,6 +146,7 @@ impl<const IS_ZONED: bool, const MACHINES: usize> LifeCycle for VsphereCycle<IS_
             pool,
             their_vm,
             their_module,
+            forgotten_modules: RefCell::default(),
             replicas: RefCell::default(),
             removed_unseen: Cell::new(0),
         })
@@ -231,6 +234,19 @@ impl<const IS_ZONED: bool, const MACHINES: usize> LifeCycle for VsphereCycle<IS_
             .map(drop)
     }
 
+    async fn before_rollback(&self, vsphere: &Vsphere, backup: &[Object]) -> Result<()> {
+        let modules = |cluster: &Object| -> Vec<String> {
+            let entries = cluster.items("/spec/clusterModules");
+            entries.filter_map(|entry| entry["moduleUUID"].as_str()).map(String::from).collect()
+        };
+        for saved in backup.iter().filter(|object| object["kind"] == VSPHERE_CLUSTER.kind) {
+            let mut added = modules(&vsphere.api.handle(saved).get().await?);
+            added.retain(|id| !modules(saved).contains(id));
+            self.forgotten_modules.borrow_mut().extend(added);
+        }
+        Ok(())
+    }
+
     async fn meddle(&self, vsphere: &Vsphere, meddling: Meddling) -> Result<()> {
         let vcenter = &vsphere.vcenter;
         for vm in vcenter.vms().await?.iter().filter(|vm| vm.id != self.their_vm) {
@@ -285,7 +301,7 @@ impl<const IS_ZONED: bool, const MACHINES: usize> LifeCycle for VsphereCycle<IS_
             facts.extend(zone(vsphere).find().await?.iter().flat_map(facts_of));
         }
         let mut modules = vsphere.vcenter.modules().await?;
-        modules.retain(|module| module.id != self.their_module);
+        modules.retain(|it| it.id != self.their_module && !self.forgotten_modules.borrow().contains(&it.id));
         // Each fault may leak one empty module. A module has no name or tag, so it cannot be found if its ID
         // was lost.
         let calls = vsphere.vcenter.calls();

@@ -36,27 +36,34 @@ const TURNS: u64 = 3;
 const WRITE_FAULTS_IN_A_STORM: usize = 10;
 const READ_FAULTS_IN_A_STORM: usize = 15;
 
+/// A fault at a write of the undisturbed run.
+#[derive(Clone, Debug)]
+pub struct Aim {
+    pub stage: Stage,
+    pub write: Write,
+    pub fault: Fault,
+}
+
 #[derive(Clone, Debug)]
 pub enum Case {
-    At(Write, Fault),
+    At(Aim),
     AtRead(ReadPoint),
     AtRest(ApiServerFault),
-    Storm { seed: u64, writes: Vec<(Write, Fault)>, reads: Vec<ReadPoint> },
+    Storm { seed: u64, writes: Vec<Aim>, reads: Vec<ReadPoint> },
 }
 
 impl Case {
     /// The cases with one fault each, for a life cycle with these writes and reads.
     pub fn singles<C: LifeCycle>(writes: &[(Stage, Write)], reads: &[ReadPoint]) -> Vec<Self> {
-        let at_writes = write_faults::<C>(writes).into_iter().filter(|(write, _)| C::covers(&write.what));
+        let at_writes = write_faults::<C>(writes).into_iter().filter(|aim| C::covers(&aim.write.what));
         let at_reads = reads.iter().filter(|point| C::covers(&point.what));
-        let at_writes = at_writes.map(|(write, fault)| Self::At(write, fault));
-        at_writes.chain(at_reads.cloned().map(Self::AtRead)).collect()
+        at_writes.map(Self::At).chain(at_reads.cloned().map(Self::AtRead)).collect()
     }
 
     /// Whether a sweep with this seed runs the case.
     pub fn is_due(&self, seed: u64) -> bool {
         match self {
-            Self::At(write, fault) => is_due_at_write(seed, write, *fault),
+            Self::At(aim) => is_due_at_write(seed, &aim.write, aim.fault),
             Self::AtRead(point) => is_due_at_read(seed, point),
             Self::AtRest(_) | Self::Storm { .. } => true,
         }
@@ -66,16 +73,16 @@ impl Case {
     /// undisturbed run has a poll more or less.
     pub fn storm<C: LifeCycle>(seed: u64, writes: &[(Stage, Write)], reads: &[ReadPoint]) -> Self {
         let mut candidates = write_faults::<C>(writes);
-        candidates.sort_by_cached_key(|(write, fault)| rank(seed, format!("{write},{fault}")));
+        candidates.sort_by_cached_key(|aim| rank(seed, aim.to_string()));
         // A rollback lets the stage end in peace. A VM that is removed while another is being cloned may or
         // may not have been seen, so nobody can tell whether it should be cloned again.
         let is_unfit = |fault: Fault| {
             fault.needs_standby()
                 || matches!(fault, Fault::By(Actor::RolledBack | Actor::Machines(Meddling::Removed)))
         };
-        candidates.retain(|(_, fault)| !is_unfit(*fault));
+        candidates.retain(|aim| !is_unfit(aim.fault));
         let (early_ends, mut writes): (Vec<_>, Vec<_>) =
-            candidates.into_iter().partition(|(_, fault)| fault.forces_deletion());
+            candidates.into_iter().partition(|aim| aim.fault.forces_deletion());
         writes.truncate(WRITE_FAULTS_IN_A_STORM);
         // Most storms go through the whole life cycle.
         writes.extend(early_ends.into_iter().next().filter(|_| seed.is_multiple_of(3)));
@@ -86,9 +93,9 @@ impl Case {
         Self::Storm { seed, writes, reads }
     }
 
-    pub fn write_faults(&self) -> Vec<(Write, Fault)> {
+    pub fn write_faults(&self) -> Vec<Aim> {
         match self {
-            Self::At(write, fault) => vec![(write.clone(), *fault)],
+            Self::At(aim) => vec![aim.clone()],
             Self::Storm { writes, .. } => writes.clone(),
             Self::AtRead(_) | Self::AtRest(_) => Vec::new(),
         }
@@ -109,11 +116,11 @@ pub fn rank(seed: u64, name: impl Hash) -> u64 {
 }
 
 /// Whether a write changes the cloud, or creates or deletes a Machine.
-pub fn is_decisive(write: &Write) -> bool {
+fn is_decisive(write: &Write) -> bool {
     write.side == Side::Cloud || ["create:machines", "delete:machines"].contains(&&*write.what)
 }
 
-fn write_faults<C: LifeCycle>(writes: &[(Stage, Write)]) -> Vec<(Write, Fault)> {
+fn write_faults<C: LifeCycle>(writes: &[(Stage, Write)]) -> Vec<Aim> {
     let position_of = |what: &str| writes.iter().position(|(_, write)| write.what == what);
     let last_position_of = |what: &str| writes.iter().rposition(|(_, write)| write.what == what);
     let with_machine = C::MACHINE_WRITES
@@ -135,7 +142,7 @@ fn write_faults<C: LifeCycle>(writes: &[(Stage, Write)]) -> Vec<(Write, Fault)> 
             .chain(AT_DECISIVE_WRITES.into_iter().filter(|_| is_decisive(write)))
             .chain(C::ACTORS.iter().copied().map(Fault::By))
             .filter(|fault| !is_pointless(fault));
-        faults.extend(possible.map(|fault| (write.clone(), fault)));
+        faults.extend(possible.map(|fault| Aim { stage: *stage, write: write.clone(), fault }));
     }
     faults
 }
@@ -157,11 +164,17 @@ fn is_turn(seed: u64, nth_request: usize, first_turn: u64) -> bool {
     (seed % TURNS + nth_request as u64 + first_turn % TURNS).is_multiple_of(TURNS)
 }
 
+impl Display for Aim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{},{}", self.write, self.fault)
+    }
+}
+
 /// A case's name, which needs no quoting in a shell.
 impl Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::At(write, fault) => write!(f, "{write},{fault}"),
+            Self::At(aim) => write!(f, "{aim}"),
             Self::AtRead(point) => write!(f, "{point}"),
             Self::AtRest(fault) => write!(f, "{fault:?}"),
             Self::Storm { seed, .. } => write!(f, "storm,{seed}"),

@@ -14,7 +14,7 @@ pub fn ensure_passes(binary: &str, choice: &str, parts: &[&str]) -> Result<()> {
     for name in parts {
         let summary = shown.lines().find_map(|line| line.strip_prefix(&format!("{name}: ")));
         let has_passed =
-            |summary: &str| summary.contains("runs passed") && !summary.contains(", 0 runs passed");
+            |summary: &str| summary.contains("cases passed") && !summary.contains(", 0 cases passed");
         ensure!(summary.is_some_and(has_passed), "{shown}");
     }
     Ok(())

@@ -101,6 +101,7 @@ impl<C: LifeCycle> Run<'_, C> {
                 proxy.release();
                 self.finish(stage, false).await?;
                 self.replicas.first.kill().await?;
+                cycle.before_rollback(fixture, &backup).await?;
                 self.restore(&backup, false).await.map(|()| stage)
             }
             Actor::Copied => {

@@ -5,10 +5,11 @@ use serde_json::{Value, json};
 
 use super::{Actor, Mask, Meddling};
 use crate::fault_proxy::FaultProxy;
+use crate::read_faults::ReadPoint;
 use crate::{Api, Fixture, Kind, Object, Scenario, eventually, witness};
 
 /// The parts of a life cycle.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Stage {
     /// The first objects are created.
     Create,
@@ -21,6 +22,11 @@ pub enum Stage {
 impl Stage {
     /// All stages, in the order in which they run.
     pub const ALL: [Self; 3] = [Self::Create, Self::Change, Self::Delete];
+
+    /// The stage of a read. It is `None` while the controller starts.
+    pub(super) fn of(read: &ReadPoint) -> Option<Self> {
+        Self::ALL.into_iter().find(|stage| read.stage == format!("{stage:?}"))
+    }
 }
 
 /// How many resources of each type have ever been created.
@@ -83,6 +89,11 @@ pub trait LifeCycle: Sized {
 
     /// Revokes the credentials in use, and puts new ones where the controller looks for them.
     async fn rotate_credentials(&self, fixture: &Self::Fixture) -> Result<()>;
+
+    /// Called just before the objects are replaced by those of an older backup.
+    async fn before_rollback(&self, _: &Self::Fixture, _backup: &[Object]) -> Result<()> {
+        Ok(())
+    }
 
     /// Changes each machine in the cloud by hand.
     async fn meddle(&self, _: &Self::Fixture, meddling: Meddling) -> Result<()> {

@@ -15,6 +15,7 @@ mod progress;
 mod replicas;
 mod run;
 mod schedule;
+mod sharing;
 
 use std::env;
 use std::num::NonZeroUsize;
@@ -23,7 +24,7 @@ use anyhow::{Context, Result, ensure};
 
 pub use self::actors::{Actor, Meddling};
 use self::baseline::{Baseline, Origin};
-use self::cases::{Case, is_decisive};
+use self::cases::Case;
 pub use self::check::ensure_passes;
 pub use self::facts::{Mask, facts_of};
 use self::fault::ApiServerFault;
@@ -32,6 +33,8 @@ pub use self::life_cycle::{
     LifeCycle, Stage, Tally, build_and_forget, delete_all, delete_in_order, until_none,
 };
 use self::progress::Progress;
+use self::schedule::separate_runs;
+use self::sharing::share_runs;
 use crate::Exercises;
 use crate::read_faults::ReadFault;
 
@@ -40,9 +43,9 @@ pub(crate) struct Arguments {
     /// Run only these parts of the sweep, which are named as in its summary
     #[arg(long, value_name = "PART", value_delimiter = ',')]
     only: Vec<String>,
-    /// Run only the cases whose names contain this
+    /// Run only the cases whose names contain this. May be repeated
     #[arg(long)]
-    case: Option<String>,
+    case: Vec<String>,
     /// Run only this many cases of each part
     #[arg(long, value_name = "N")]
     sample: Option<NonZeroUsize>,
@@ -52,8 +55,8 @@ pub(crate) struct Arguments {
     /// How many storms to run
     #[arg(long, default_value = "20", value_name = "N")]
     storms: usize,
-    /// Cases that run at once
-    #[arg(long, default_value = "6", value_name = "N")]
+    /// How many runs are under way at once
+    #[arg(long, default_value = "5", value_name = "N")]
     jobs: NonZeroUsize,
     /// Repeat the cases that these binaries have already passed
     #[arg(long)]
@@ -67,12 +70,12 @@ pub struct Sweep {
 }
 
 impl Sweep {
-    /// Injects one fault in each run of a life cycle.
+    /// Injects a fault at each request of a life cycle.
     pub async fn run<C: LifeCycle>(&mut self) -> Result<()> {
         self.single_faults::<C>(C::NAME, Origin::Fresh).await
     }
 
-    /// Injects one fault in each takeover from the Go controller, and in each upgrade from the last release.
+    /// Does the same in a takeover from the Go controller, and in an upgrade from the last release.
     pub async fn run_takeovers<C: LifeCycle>(&mut self) -> Result<()> {
         self.single_faults::<C>(&format!("{}-takeover", C::NAME), Origin::GoController).await?;
         let upgrade = format!("{}-upgrade", C::NAME);
@@ -100,8 +103,8 @@ impl Sweep {
         }
         let survey = fields::Survey::of::<C>().await.with_context(|| format!("{part}, undisturbed"))?;
         let about = format!("{} immutable, {} mutable", survey.immutable, survey.mutable.len());
-        let edit = async |field: &_| survey.edit::<C>(field).await.map(|()| true);
-        self.run_cases((&part, &about), survey.mutable.clone(), edit).await
+        let edit = async |fields: &[&_]| survey.edit::<C>(fields[0]).await.map(|()| vec![true]);
+        self.run_cases((&part, &about), &survey.mutable, separate_runs, edit).await
     }
 
     async fn single_faults<C: LifeCycle>(&mut self, part: &str, origin: Origin) -> Result<()> {
@@ -112,14 +115,12 @@ impl Sweep {
         if origin != Origin::Fresh {
             writes.retain(|(stage, _)| *stage == Stage::Create);
             // An upgrade reads what a takeover reads.
-            reads.retain(|it| it.stage == format!("{:?}", Stage::Create) && origin == Origin::GoController);
+            reads.retain(|it| Stage::of(it) == Some(Stage::Create) && origin == Origin::GoController);
             at_rest.clear();
         }
         let mut cases = Case::singles::<C>(&writes, &reads);
-        cases.retain(|case| self.arguments.case.is_some() || case.is_due(self.arguments.seed));
+        cases.retain(|case| !self.arguments.case.is_empty() || case.is_due(self.arguments.seed));
         cases.extend(at_rest.into_iter().map(Case::AtRest));
-        // These are the most likely to fail, so they run first.
-        cases.sort_by_key(|case| !matches!(case, Case::At(write, _) if is_decisive(write)));
         self.disturb::<C>(part, &baseline, cases).await
     }
 
@@ -138,7 +139,8 @@ impl Sweep {
     ) -> Result<()> {
         let reads = baseline.reads.iter().filter(|point| point.fault == ReadFault::Failed).count();
         let about = format!("{} writes, {reads} reads, {} cases", baseline.writes.len(), cases.len());
-        self.run_cases((part, &about), cases, async |case| run::disturbed::<C>(case, baseline).await).await
+        let run = async |cases: &[&Case]| run::disturbed::<C>(cases, baseline).await;
+        self.run_cases((part, &about), &cases, share_runs, run).await
     }
 }
 

@@ -32,7 +32,7 @@ impl Progress {
             earlier: HashSet::new(),
             file: None,
         };
-        if arguments.sample.is_some() || arguments.case.is_some() {
+        if arguments.sample.is_some() || !arguments.case.is_empty() {
             return Ok(progress);
         }
         let own = env::current_exe()?;
@@ -59,9 +59,10 @@ impl Progress {
         self.file.iter_mut().try_for_each(|file| Ok(writeln!(file, "{case}")?))
     }
 
-    pub fn fail(&mut self, case: &str, error: &anyhow::Error) {
-        let replay = format!("cargo xtask sweep {} --seed {} --case {case}", self.provider, self.seed);
-        eprintln!("FAILED {case}: {error:#}\nReplay it with: {replay}\n");
+    pub fn fail(&mut self, cases: &[String], error: &anyhow::Error) {
+        let chosen = cases.join(" --case ");
+        let replay = format!("cargo xtask sweep {} --seed {} --case {chosen}", self.provider, self.seed);
+        eprintln!("FAILED {}: {error:#}\nReplay it with: {replay}\n", cases.join(" "));
         self.failed.push(replay);
     }
 }

@@ -11,86 +11,91 @@ use super::cases::rank;
 
 /// The number of polls and status writes depends on timing, so a run may end before the targeted one occurs.
 const ATTEMPTS: usize = 3;
-const CASES_PER_LOG_LINE: usize = 50;
+const RUNS_PER_LOG_LINE: usize = 25;
+
+/// Gives each case a run of its own.
+pub fn separate_runs<T>(cases: Vec<&T>) -> Vec<Vec<&T>> {
+    cases.into_iter().map(|case| vec![case]).collect()
+}
 
 impl Sweep {
     /// Whether `--case` and `--only` allow any case of this part.
     pub(super) fn includes(&self, part: &str) -> bool {
-        let names_other_part = |case: &String| case.ends_with('.') && !case.starts_with(&format!("{part},"));
-        !self.arguments.case.as_ref().is_some_and(names_other_part)
-            && (self.arguments.only.is_empty() || self.arguments.only.iter().any(|only| only == part))
+        let (cases, only) = (&self.arguments.case, &self.arguments.only);
+        let may_match = |case: &String| !case.ends_with('.') || case.starts_with(&format!("{part},"));
+        (cases.is_empty() || cases.iter().any(may_match))
+            && (only.is_empty() || only.iter().any(|it| it == part))
     }
 
-    /// Runs the chosen cases of one part of the sweep, in their given order. `run` returns whether the case's
-    /// fault was triggered. A case that fails is recorded, and the others still run.
+    /// Runs the chosen cases of one part of the sweep. `into_runs` groups them, and `run` returns for each case
+    /// of a run whether its fault was triggered. A run that fails is recorded and never retried.
     pub(super) async fn run_cases<T: Display>(
         &mut self,
         (part, about): (&str, &str),
-        cases: Vec<T>,
-        run: impl AsyncFn(&T) -> Result<bool>,
+        cases: &[T],
+        into_runs: fn(Vec<&T>) -> Vec<Vec<&T>>,
+        run: impl AsyncFn(&[&T]) -> Result<Vec<bool>>,
     ) -> Result<()> {
-        let cases = self.choose(part, cases);
+        let mut due = self.choose(part, cases);
         let progress = &mut self.progress;
-        let (total, passed_before, failed_before) = (cases.len(), progress.passed, progress.failed.len());
-        let (resumed, due): (Vec<_>, Vec<_>) =
-            cases.into_iter().partition(|(name, _)| progress.has_passed(name));
-        progress.passed += resumed.len();
+        let (passed_before, failed_before) = (progress.passed, progress.failed.len());
+        let resumed = due.extract_if(.., |case| progress.has_passed(&name(part, case))).count();
+        progress.passed += resumed;
 
-        let mut unreached = Vec::new();
-        let runs =
-            stream::iter(&due).map(async |(name, case)| (name, attempt(async || run(case).await).await));
-        let mut runs = runs.buffer_unordered(self.arguments.jobs.get()).enumerate();
-        while let Some((index, (name, outcome))) = runs.next().await {
-            match outcome {
-                Ok(true) => progress.pass(name)?,
-                Ok(false) => unreached.push(name),
-                Err(error) => progress.fail(name, &error),
+        let mut total_runs = 0;
+        for attempt in 1..=ATTEMPTS {
+            // Another case of the run may have taken the request away.
+            let group = if attempt < ATTEMPTS { into_runs } else { separate_runs };
+            let runs = group(std::mem::take(&mut due));
+            total_runs += runs.len();
+            let outcomes = stream::iter(&runs).map(async |cases| (cases, Box::pin(run(cases)).await));
+            let mut outcomes = outcomes.buffer_unordered(self.arguments.jobs.get()).enumerate();
+            while let Some((index, (cases, outcome))) = outcomes.next().await {
+                let names: Vec<_> = cases.iter().map(|case| name(part, case)).collect();
+                let triggered = outcome.inspect_err(|error| progress.fail(&names, error)).unwrap_or_default();
+                for ((case, name), was_triggered) in cases.iter().zip(&names).zip(triggered) {
+                    if was_triggered { progress.pass(name)? } else { due.push(*case) }
+                }
+                show_progress(part, index + 1, runs.len());
             }
-            show_progress(part, resumed.len() + index + 1, total);
         }
 
-        for name in &unreached {
-            println!("{name} was not run: its request did not come in {ATTEMPTS} attempts");
+        for case in &due {
+            println!("{} was not run: its request did not come in {ATTEMPTS} attempts", name(part, case));
         }
         println!(
-            "{part}: {about}, {} runs passed ({} of them earlier), {} failed, {} not run",
+            "{part}: {about}, {} cases passed ({resumed} of them earlier), {} not run, {} of {total_runs} runs failed",
             progress.passed - passed_before,
-            resumed.len(),
+            due.len(),
             progress.failed.len() - failed_before,
-            unreached.len()
         );
         Ok(())
     }
 
-    /// The cases to run, with their names. A sample depends only on the names and the seed.
-    fn choose<T: Display>(&self, part: &str, cases: Vec<T>) -> Vec<(String, T)> {
+    /// The cases to run. A sample depends only on the names and the seed.
+    fn choose<'a, T: Display>(&self, part: &str, cases: &'a [T]) -> Vec<&'a T> {
         let arguments = &self.arguments;
-        // The final full stop keeps one name from being a prefix of another.
-        let mut cases: Vec<_> = cases.into_iter().map(|case| (format!("{part},{case}."), case)).collect();
-        cases.retain(|(name, _)| arguments.case.as_ref().is_none_or(|text| name.contains(text)));
-        let mut ranks: Vec<_> = cases.iter().map(|(name, _)| rank(arguments.seed, name)).collect();
-        ranks.sort_unstable();
-        if let Some(first_left_out) = arguments.sample.and_then(|size| ranks.get(size.get())) {
-            cases.retain(|(name, _)| rank(arguments.seed, name) < *first_left_out);
+        let is_named = |case: &&T| {
+            arguments.case.is_empty() || arguments.case.iter().any(|text| name(part, case).contains(text))
+        };
+        let mut cases: Vec<_> = cases.iter().filter(is_named).collect();
+        if let Some(size) = arguments.sample {
+            cases.sort_by_cached_key(|case| rank(arguments.seed, name(part, case)));
+            cases.truncate(size.get());
         }
         cases
     }
 }
 
-/// Runs a case until its fault is triggered, and returns whether it was. A failed run is never retried.
-async fn attempt(run: impl AsyncFn() -> Result<bool>) -> Result<bool> {
-    for _ in 0..ATTEMPTS {
-        if Box::pin(run()).await? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
+/// The final full stop keeps one name from being a prefix of another.
+fn name(part: &str, case: &impl Display) -> String {
+    format!("{part},{case}.")
 }
 
 fn show_progress(part: &str, done: usize, total: usize) {
     if stderr().is_terminal() {
-        eprint!("{part}: {done} of {total}\r");
-    } else if done.is_multiple_of(CASES_PER_LOG_LINE) {
-        eprintln!("{part}: {done} of {total}");
+        eprint!("{part}: {done} of {total} runs\r");
+    } else if done.is_multiple_of(RUNS_PER_LOG_LINE) {
+        eprintln!("{part}: {done} of {total} runs");
     }
 }
