@@ -59,7 +59,9 @@ impl LifeCycle for CritCycle {
         (r#"(/hash|/spec-digest|/data-digest) = "[0-9a-f]+""#, "$1 = <digest>"),
     ];
     const ACTORS: &[Actor] = &[Actor::Restored, Actor::Moved, Actor::Copied];
-    const LOST_IN_RESTORE: &[&str] = &["[SettingsApplied]", "keelson/ledger", ".generateName"];
+    /// Only the Go controller sets `blockOwnerDeletion` on its Secrets.
+    const LOST_IN_RESTORE: &[&str] =
+        &["[SettingsApplied]", "keelson/ledger", ".generateName", ".blockOwnerDeletion"];
     const NEW_FLAGS: &[&str] = &["--restore-settle-time"];
 
     /// Until its first write, an inherited plane has no record of which Secrets are its own.

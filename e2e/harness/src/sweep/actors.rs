@@ -56,7 +56,7 @@ pub async fn back_up<C: LifeCycle>(api: &Api) -> Result<Vec<Object>> {
 pub async fn restore<C: LifeCycle>(api: &Api, objects: &[Object], keeps_owners: bool) -> Result<Ownerless> {
     let is_recreated = |owner: &Value| objects.iter().any(|object| object["metadata"]["uid"] == owner["uid"]);
     let mut current = list_all(api, C::RECONCILED).await?;
-    // The objects that the controller itself has created since the backup are lost.
+    // The objects that the controller itself has created since the backup are lost, and so is what they own.
     let is_lost = |object: &mut Object| {
         !is_recreated(&object["metadata"])
             && object.items(OWNERS).any(is_recreated)
@@ -64,6 +64,11 @@ pub async fn restore<C: LifeCycle>(api: &Api, objects: &[Object], keeps_owners: 
     };
     for lost in current.extract_if(.., is_lost).collect::<Vec<_>>() {
         api.handle(&lost).force_out().await?;
+        for other in list_all(api, C::OTHERS).await? {
+            if other.items(OWNERS).any(|owner| owner["uid"] == lost["metadata"]["uid"]) {
+                api.handle(&other).force_out().await?;
+            }
+        }
     }
     let foreign_owners =
         |object: &Object| object.items(OWNERS).filter(|it| !is_recreated(it)).cloned().collect::<Vec<_>>();
