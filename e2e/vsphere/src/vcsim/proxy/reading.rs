@@ -1,5 +1,5 @@
 //! Rewrites property reads. It supplies the proxy's task states and each entity's `recentTask`, and removes
-//! hidden objects.
+//! hidden objects and empty options.
 
 use anyhow::Result;
 
@@ -26,6 +26,7 @@ impl Proxy {
                 if let Some(object) = content.reference("obj").filter(|_| content.at("missingSet").is_none())
                 {
                     state.amend(&object, content, &paths);
+                    remove_empty_options(content);
                 }
             });
         })
@@ -102,6 +103,19 @@ impl State {
 
     fn tasks_of(&self, entity: &Ref) -> impl Iterator<Item = &Ref> {
         self.tasks.iter().filter(move |(_, task)| task.entity() == *entity).map(|(id, _)| id)
+    }
+}
+
+/// vCenter removes a key of `extraConfig` that is set to the empty string. vcsim appends that value to its list.
+fn remove_empty_options(content: &mut Xml) {
+    let entry = content.children.iter_mut().find(|entry| entry.text("name") == "config.extraConfig");
+    let Some(options) = entry.and_then(|entry| entry.child_mut("val")) else { return };
+    for option in std::mem::take(&mut options.children) {
+        if option.text("value").is_empty() {
+            options.children.retain(|earlier| earlier.text("key") != option.text("key"));
+        } else {
+            options.children.push(option);
+        }
     }
 }
 
