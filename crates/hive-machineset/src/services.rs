@@ -31,6 +31,10 @@ impl Services {
         if matches!(written, Ok(()) | Err(Error::Stale)) {
             self.write_limit.count(pass.object().meta());
         }
+        // Earlier failures may have let the framework's backoff grow past `--retry-interval`.
+        if matches!(written, Err(Error::Stale)) {
+            pass.requeue_after(self.retry_interval);
+        }
         written
     }
 

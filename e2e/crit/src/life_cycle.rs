@@ -2,6 +2,7 @@
 //! is upgraded, and finally everything is deleted.
 
 use anyhow::Result;
+use keelson_harness::authority::Pair;
 use keelson_harness::capi::MACHINE;
 use keelson_harness::fault_proxy::FaultProxy;
 use keelson_harness::sweep::{Actor, Editable, LifeCycle, Mask, Stage, Tally, facts_of, until_none};
@@ -120,9 +121,16 @@ impl LifeCycle for CritCycle {
         Ok(())
     }
 
-    /// The controller issues the kubeconfig itself, so deleting the Secret rotates it.
+    /// The controller issues the kubeconfig itself, so deleting the Secret rotates it. The Go controller's
+    /// Secret would come back with another type, so that gets new content instead.
     async fn rotate_credentials(&self, _: &Crit) -> Result<()> {
-        self.cluster.secret("kubeconfig").delete().await
+        let secret = self.cluster.secret("kubeconfig");
+        if secret.find().await?.is_none_or(|secret| secret["type"] != "Opaque") {
+            return secret.delete().await;
+        }
+        let authority = Pair::of(&self.cluster.secret("ca").get().await?)?;
+        let kubeconfig = authority.kubeconfig(self.cluster.name(), self.cluster.workload.address(), 365)?;
+        secret.patch(json!({"stringData": {"value": kubeconfig}})).await.map(drop)
     }
 
     /// The workload cluster no longer exists once the plane is gone.

@@ -169,6 +169,11 @@ impl<A: Actuator> Reconciler for Extension<A> {
     async fn apply(&self, pass: &mut Pass, task: Task) -> Result<Outcome> {
         self.run(pass, task).await.map_err(|error| match error {
             Error::Failed(failure) => failure.not_before(self.settings.retry_interval).into(),
+            // Earlier failures may have let the framework's backoff grow past gardenlet's patience.
+            Error::Stale => {
+                pass.requeue_after(self.settings.retry_interval);
+                Error::Stale
+            }
             other => other,
         })
     }

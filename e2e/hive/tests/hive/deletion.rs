@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use keelson_e2e_hive::remote::Call;
-use keelson_e2e_hive::{FINALIZER, MACHINE_AUTOSCALER, POOL_LABEL, Pool, scenario};
+use keelson_e2e_hive::{FINALIZER, MACHINE_AUTOSCALER, POOL_LABEL, Pool, Scenario, scenario};
 use keelson_harness::Presence;
 use keelson_harness::api_fault::{Outcome, calls};
 use serde_json::json;
@@ -171,4 +171,24 @@ async fn deleting_a_pool_that_was_renamed_to_another_pools_name_deletes_only_its
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_conflict_is_retried_within_the_retry_interval_however_long_the_backoff() -> Result<()> {
+    (Scenario::default().flag("--error-backoff-min", "1h").flag("--error-backoff-max", "1h"))
+        .flag("--watch-remotes", "false")
+        .run(async |hive| {
+            let cluster = hive.cluster("alpha").create().await?;
+            let pool = cluster.pool("worker").create().await?;
+            pool.until_true(SYNCED).await?;
+            let conflict = calls("delete", "machinesets").times(2).instead(Outcome::Status(409));
+            let conflict = cluster.remote.inject(conflict);
+
+            pool.delete().await?;
+
+            pool.until_gone().await?;
+            assert_eq!((conflict.hits(), cluster.sets().await?), (2, vec![]));
+            Ok(())
+        })
+        .await
 }

@@ -1,9 +1,9 @@
-//! Edits that a running firewall cannot take on, and a record that is missing from the status.
+//! Edits that a running firewall cannot take on, a record that is missing from the status, and retries.
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keelson_e2e_metal::metal_stack::catalog::{INTERNET, MPLS};
-use keelson_e2e_metal::{SSH_KEY, UID, egress_tag, scenario};
+use keelson_e2e_metal::{SSH_KEY, Scenario, UID, egress_tag, scenario};
 use keelson_harness::ApiProxy;
 use keelson_harness::api_fault::{Outcome, calls};
 use keelson_harness::witness::stop;
@@ -64,4 +64,19 @@ async fn a_record_that_cannot_be_completed_at_once_is_retried_before_the_resync(
         Ok(())
     })
     .await
+}
+
+#[tokio::test]
+async fn a_conflict_is_retried_within_the_retry_interval_however_long_the_backoff() -> Result<()> {
+    (Scenario::default().flag("--error-backoff-min", "1h").flag("--error-backoff-max", "1h"))
+        .run(async |gardener| {
+            let proxy = ApiProxy::interpose(gardener).await?;
+            let conflict = proxy.inject(calls("create", "secrets").times(2).instead(Outcome::Status(409)));
+
+            gardener.shoot().ready().await?;
+
+            assert_eq!(conflict.hits(), 2);
+            Ok(())
+        })
+        .await
 }
