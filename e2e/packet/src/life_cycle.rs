@@ -58,6 +58,15 @@ impl<const MACHINES: usize> LifeCycle for PacketCycle<MACHINES> {
     ];
     const MACHINE_WRITES: Option<[&str; 2]> = Some(["CreateDevice", "DeleteDevice"]);
 
+    /// An earlier release left no record of the address. After a restore nothing shows who reserved it, so it
+    /// is kept unless the user asks for its release.
+    fn is_restorable(object: &Object) -> bool {
+        object.text("/spec/controlPlaneEndpoint/host").is_empty()
+            || ["keelson/elastic-ip", "keelson/release-elastic-ip"]
+                .iter()
+                .any(|key| object.annotation(key).is_some())
+    }
+
     fn scenario() -> Scenario {
         Scenario::default().flag("--create-settle-time", "1s")
     }
