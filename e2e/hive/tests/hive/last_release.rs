@@ -55,8 +55,9 @@ async fn its_pools_are_opened_with_no_change_in_the_cluster_and_can_be_edited_an
         // A v1alpha1 hub has nowhere else to record whose the sets are.
         assert_eq!(cluster.remote.writes().len() - written, if is_v1 { 0 } else { 6 });
 
-        pools[0].edit(json!({"replicas": 3, "labels": null})).await?;
-        for set in pools[0].until_spread("a=1 b=1 c=1").await? {
+        // Every set changes its size, so the new spread shows that all of them have been patched.
+        pools[0].edit(json!({"replicas": 9, "labels": null})).await?;
+        for set in pools[0].until_spread("a=3 b=3 c=3").await? {
             assert_eq!(node(&set)["metadata"]["labels"]["tier"], Value::Null);
         }
         for pool in &pools {
