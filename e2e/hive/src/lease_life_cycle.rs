@@ -35,10 +35,7 @@ impl LifeCycle for LeaseCycle {
     const GENERATED: &[Mask] = &[REMOTE_NAMESPACE];
     const ACTORS: &[Actor] = &[Actor::Restored, Actor::Copied, Actor::Machines(Meddling::Removed)];
     const MACHINE_WRITES: Option<[&str; 2]> = HiveCycle::<true>::MACHINE_WRITES;
-    const LOST_IN_RESTORE: &[&str] = &[
-        "[NoMachinePoolNameLeasesAvailable]",
-        "MachinePoolNameLease alpha-x7k2p-a .metadata.ownerReferences",
-    ];
+    const LOST_IN_RESTORE: &[&str] = &["MachinePoolNameLease alpha-x7k2p-a .metadata.ownerReferences"];
 
     fn scenario() -> Scenario {
         Scenario::default()

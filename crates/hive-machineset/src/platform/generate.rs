@@ -22,12 +22,14 @@ const MAX_NAME_LENGTH: usize = 300;
 const MAX_LIST_LENGTH: usize = 1200;
 
 /// What a pool should have in its cluster.
+#[derive(Default)]
 pub struct Generated {
     pub wanted: Vec<Wanted>,
-
     pub outdated: Vec<Outdated>,
     /// A MachinePoolNameLease that must be created before the sets.
     pub new_lease: Option<ObjectMeta>,
+    /// Whether a leased character stands for the pool in the names of its sets.
+    pub has_leased_name: bool,
 }
 
 /// An existing set whose providerSpec differs from its pool, and will not be updated.
@@ -143,7 +145,7 @@ fn check_no_deletion(view: View, matches: &Matches) -> Result<(), Failure> {
 }
 
 pub(super) fn build<P: Platform>(platform: &P, view: View, slots: Vec<Slot>) -> Result<Generated, Failure> {
-    let mut generated = Generated { wanted: Vec::new(), outdated: Vec::new(), new_lease: None };
+    let mut generated = Generated::default();
     for Slot { zone, name, size, existing } in slots {
         let (spec, description) = if let Some(set) = existing {
             let found = &set.spec.template.spec.provider_spec.value;

@@ -76,7 +76,7 @@ pub async fn generate_for_pool(
     } else if let (Some(cluster), Some(pool)) = (&clusters.gcp, &pools.gcp) {
         let mut gcp = Gcp::new(view, cluster, pool, &object)?;
         let generated = Box::pin(generate(&mut gcp, view, lookups)).await?;
-        Ok(Generated { new_lease: gcp.new_lease, ..generated })
+        Ok(Generated { new_lease: gcp.new_lease, has_leased_name: gcp.has_leased_name, ..generated })
     } else if let (Some(cluster), Some(pool)) = (&clusters.ibmcloud, &pools.ibmcloud) {
         Box::pin(generate(&mut IbmCloud::new(view, cluster, pool), view, lookups)).await
     } else if let (Some(cluster), Some(pool)) = (&clusters.nutanix, &pools.nutanix) {

@@ -54,11 +54,11 @@ impl PoolStatus {
         self.set(UNSUPPORTED, TRUE, reason, message);
     }
 
-    pub(super) fn show_generated(&mut self, is_aws: bool, takes_name_lease: bool) {
+    pub(super) fn show_generated(&mut self, is_aws: bool, has_leased_name: bool) {
         if is_aws {
             self.set_reason(INVALID_SUBNETS, FALSE, "ValidSubnets");
         }
-        if takes_name_lease || self.is(NO_NAME_LEASES, TRUE) {
+        if has_leased_name || self.is(NO_NAME_LEASES, TRUE) {
             self.set_reason(NO_NAME_LEASES, FALSE, "MachinePoolNamesAvailable");
         }
         self.set_reason(GENERATED, TRUE, "MachineSetGenerationSucceeded");

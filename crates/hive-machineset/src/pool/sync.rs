@@ -74,12 +74,12 @@ impl PoolReconciler {
             return Err(unsized_pool(&pool.name).into());
         }
         let mut lookups = Lookups { pass, remote: &remote, clouds: &self.services.clouds };
-        let Generated { wanted, outdated, new_lease } =
+        let Generated { wanted, outdated, new_lease, has_leased_name } =
             generate_for_pool(&target.deployment, view, &mut lookups).await?;
         let remedy =
             format!("annotate the pool with {OVERRIDE_PLATFORM}=true, which affects only new Machines");
         let outdated = describe_outdated(&outdated, &remedy);
-        pass.status_mut().show_generated(is_aws, new_lease.is_some());
+        pass.status_mut().show_generated(is_aws, has_leased_name);
         // Also watch by name, to notice a set that loses its label, or a foreign set that frees a wanted
         // name.
         let named = target.labelled(&sets).chain(wanted.iter().map(|wanted| &wanted.set));

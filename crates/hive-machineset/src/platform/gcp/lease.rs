@@ -72,6 +72,11 @@ pub fn short_name(
     Ok((character.into(), Some(lease)))
 }
 
+/// Whether a character stands for the pool in the name of a set that it has already.
+pub fn names_sets_of(view: View) -> bool {
+    view.own_sets().filter_map(pool_part).any(|part| part.len() == 1 && part != view.pool.name)
+}
+
 /// The `<pool>` of a set named `<infra ID>-<pool>-<zone>`.
 fn pool_part(set: &MachineSet) -> Option<&str> {
     let mut parts = set.metadata.name.as_deref()?.rsplit('-');

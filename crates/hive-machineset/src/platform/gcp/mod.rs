@@ -33,6 +33,7 @@ pub struct Gcp<'a> {
     project: String,
     master: Option<Machine>,
     pub new_lease: Option<ObjectMeta>,
+    pub has_leased_name: bool,
 }
 
 impl<'a> Gcp<'a> {
@@ -48,7 +49,17 @@ impl<'a> Gcp<'a> {
         if pool.os_disk.encryption_key.as_ref().is_some_and(|key| !key["kmsKey"].is_object()) {
             return Err(view.invalid("platform.gcp.osDisk.encryptionKey has no kmsKey"));
         }
-        Ok(Self { view, cluster, pool, object, project: String::new(), master: None, new_lease: None })
+        let has_leased_name = lease::names_sets_of(view);
+        Ok(Self {
+            view,
+            cluster,
+            pool,
+            object,
+            project: String::new(),
+            master: None,
+            new_lease: None,
+            has_leased_name,
+        })
     }
 
     /// Reads the cluster's Secret, and sets `project` from it or else from a master.
@@ -161,6 +172,7 @@ impl Platform for Gcp<'_> {
             let leases = lookups.pass.fetch_all_if_installed::<NameLease>().await;
             let leases = leases.map_err(|failure| failure.with_reason(GENERATION_FAILED))?;
             (short_name, self.new_lease) = lease::short_name(view, self.object, &leases)?;
+            self.has_leased_name |= self.new_lease.is_some() || short_name != view.pool.name;
         }
         let zone = |key: String| {
             let name =

@@ -83,6 +83,8 @@ async fn an_existing_lease_is_used_and_a_lost_one_is_taken_again_by_the_pool_who
 
         assert_eq!([set_names(&leased).await?, set_names(&new).await?], [["k-a"], ["b-b"]]);
         assert_eq!(set_names(&restored).await?, ["a-a", "a-b"]);
+        // The condition does not depend on which pass created the lease.
+        assert_eq!(leased.until_true(SYNCED).await?.condition(NO_LEASES).reason, "MachinePoolNamesAvailable");
         let broken = cluster.pool("broken").zones(&["a"]).create().await?;
         broken.until_failed(GENERATED, "its lease misnamed is not named").await.map(drop)
     })
