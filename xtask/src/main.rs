@@ -45,16 +45,16 @@ fn run(task: Task) -> Result<()> {
         Task::Sweep(sweep) => {
             let providers = sweep.providers.chosen()?;
             providers.iter().copied().try_for_each(prepare)?;
-            run_e2e_binaries(&providers, &cargo::binary_directory()?, &sweep.arguments())
+            run_e2e_binaries(&providers, None, &sweep.arguments())
         }
         Task::Bench(bench) => {
             let (providers, build) = (bench.providers()?, StaticBuild::for_host()?);
             for provider in &providers {
                 tools::provide(&provider.suite.tools)?;
+                cargo::build_binaries(&[&provider.e2e_binary(), "leash"])?;
                 build.provider(provider.name)?;
-                build.benchmark(&provider.e2e_binary())?;
             }
-            run_e2e_binaries(&providers, &build.directory()?, &bench.arguments())
+            run_e2e_binaries(&providers, Some(&build.directory()?), &bench.arguments())
         }
         Task::GenCrds { providers, check } => {
             let names: Vec<_> = providers.chosen()?.iter().map(|provider| provider.name).collect();
@@ -78,11 +78,13 @@ fn prepare(provider: Provider) -> Result<()> {
     cargo::build_binaries(&[provider.suite.providers_run()?, vec![&e2e_binary, "leash"]].concat())
 }
 
-/// Runs the binaries one after the other, so that they do not compete for the machine.
-fn run_e2e_binaries(providers: &[Provider], directory: &Path, arguments: &[String]) -> Result<()> {
+/// Runs the binaries one after the other, so that they do not compete for the machine. They test the providers in
+/// `release`, or else the debug builds.
+fn run_e2e_binaries(providers: &[Provider], release: Option<&Path>, arguments: &[String]) -> Result<()> {
     let mut failed = Vec::new();
     for provider in providers {
-        let mut command = Command::new(directory.join(provider.e2e_binary()));
+        let mut command = Command::new(cargo::binary(&provider.e2e_binary())?);
+        command.envs(release.map(|directory| ("KEELSON_BINARIES", directory)));
         command.args(arguments).env("KUBEBUILDER_ASSETS", tools::links()?);
         if !command.status()?.success() {
             failed.push(provider.name);

@@ -30,7 +30,10 @@ impl StaticBuild {
     /// Builds one provider by itself. In a workspace build it would get the features that the other providers
     /// need, such as the AWS SDK's HTTP/2.
     pub fn provider(&self, name: &str) -> Result<()> {
-        let mut build = self.cargo("rustc", &["--package", name, "--bin", name]);
+        let flags = format!("{} -C target-feature=+crt-static", env::var("RUSTFLAGS").unwrap_or_default());
+        let mut build = cargo::selecting("rustc", &["--package", name, "--bin", name]);
+        // `--target` keeps the flag away from build scripts and macros, which cannot be linked statically.
+        build.args(["--release", "--target", &self.host]).env("RUSTFLAGS", flags.trim());
         if name == "capv-vsphere" {
             // Optimise its dependencies for size too. The manifest could set that only for all providers.
             build.args(["--config", "profile.release.opt-level='z'"]);
@@ -41,18 +44,6 @@ impl StaticBuild {
             build.args(["--", "-C", "link-arg=-Wl,-z,pack-relative-relocs"]);
         }
         command::run(&mut build)
-    }
-
-    pub fn benchmark(&self, e2e_binary: &str) -> Result<()> {
-        command::run(&mut self.cargo("build", &["--workspace", "--bin", e2e_binary, "--bin", "leash"]))
-    }
-
-    fn cargo(&self, subcommand: &str, selection: &[&str]) -> Command {
-        let flags = format!("{} -C target-feature=+crt-static", env::var("RUSTFLAGS").unwrap_or_default());
-        let mut cargo = cargo::selecting(subcommand, selection);
-        // `--target` keeps the flag away from build scripts and macros, which cannot be linked statically.
-        cargo.args(["--release", "--target", &self.host]).env("RUSTFLAGS", flags.trim());
-        cargo
     }
 }
 
