@@ -280,8 +280,10 @@ impl ControlPlane {
 
     fn start_server(&self, program: &str, arguments: &[&str]) -> Result<()> {
         let log = self.file(&format!("{program}.log"));
-        // Running Go's garbage collector less often saves CPU, which is scarcer in tests than memory.
-        let server = Process::spawn(self.command(program)?.env("GOGC", "400").args(arguments), log)?;
+        // Running Go's garbage collector less often saves CPU, which is scarcer in tests than memory. Only the
+        // benchmark's largest fleets reach the limit, where it runs more often again.
+        let collector = [("GOGC", "400"), ("GOMEMLIMIT", "12GiB")];
+        let server = Process::spawn(self.command(program)?.envs(collector).args(arguments), log)?;
         lock(&self.servers).insert(0, server);
         Ok(())
     }
