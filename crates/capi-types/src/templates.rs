@@ -84,7 +84,7 @@ impl<M: Kind> TemplateUsers<M> {
                 machine.annotations().get(CLONED_FROM_ANNOTATION).cloned()
             },
         };
-        let is_sibling = |meta: &ObjectMeta, _: Option<&M>| meta.namespace.as_ref() == Some(&key.namespace);
+        let is_sibling = |meta: &ObjectMeta, _: Option<&M>| meta.namespace.as_deref() == Some(&key.namespace);
         for machine in pass.list_indexed_unwatched(&self.machines, by_template, &key.name, is_sibling)? {
             let owner = contract::cluster_label(machine.meta()).map(cluster).transpose()?.flatten();
             let owner =

@@ -3,20 +3,25 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 /// One observation about the object.
 // Unlike `metav1.Condition`, this also decodes the older style, which has a severity and no reason when true.
+// Conditions are much of what a cache holds, so their short words are stored inline.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     /// What was observed, in CamelCase.
     #[serde(rename = "type")]
-    pub type_: String,
+    #[schemars(with = "String")]
+    pub type_: SmolStr,
     /// True, False or Unknown.
-    pub status: String,
+    #[schemars(with = "String")]
+    pub status: SmolStr,
     /// Why the condition has this status, in CamelCase. Meant for programs.
-    #[serde(default, skip_serializing_if = "String::is_empty")]
-    pub reason: String,
+    #[serde(default, skip_serializing_if = "SmolStr::is_empty")]
+    #[schemars(with = "String")]
+    pub reason: SmolStr,
     /// The cause and, where there is one, the fix. Meant for people.
     #[serde(default)]
     pub message: String,

@@ -6,6 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::Resource;
 use kube::core::{ClusterResourceScope, NamespaceResourceScope};
 use serde::de::DeserializeOwned;
+use smol_str::SmolStr;
 
 /// A Kubernetes kind that can be read and cached. The type may hold only the fields that its reader needs.
 pub trait Kind:
@@ -46,28 +47,28 @@ impl Scope for ClusterResourceScope {
     const NAMESPACED: bool = false;
 }
 
-/// The namespace and name of an object.
+/// The namespace and name of an object. Queues and caches hold many copies, so a copy allocates nothing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Key {
     /// The namespace, which is empty for a cluster-scoped object.
-    pub namespace: String,
+    pub namespace: SmolStr,
     /// The object's name.
-    pub name: String,
+    pub name: SmolStr,
 }
 
 impl Key {
     /// The key of the object with this namespace and name.
-    pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+    pub fn new(namespace: impl AsRef<str>, name: impl AsRef<str>) -> Self {
+        Self { namespace: SmolStr::new(namespace), name: SmolStr::new(name) }
     }
 
     /// The key of the object with this metadata.
     pub fn of(meta: &ObjectMeta) -> Self {
-        Self::new(meta.namespace.clone().unwrap_or_default(), meta.name.clone().unwrap_or_default())
+        Self::new(meta.namespace.as_deref().unwrap_or_default(), meta.name.as_deref().unwrap_or_default())
     }
 
     /// The key of another object in the same namespace.
-    pub fn sibling(&self, name: impl Into<String>) -> Self {
+    pub fn sibling(&self, name: impl AsRef<str>) -> Self {
         Self::new(&self.namespace, name)
     }
 

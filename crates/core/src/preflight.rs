@@ -100,7 +100,7 @@ impl<P: Preflight> AnyPreflight for (P, Cache<P::Object>) {
         let mut objects = cache.list("");
         objects.retain(|object| object.meta().deletion_timestamp.is_none());
         // Objects in different namespaces seldom share a server, so a dead one delays few others.
-        let group = |object: &Decoded<P::Object>| Key::of(object.meta()).namespace;
+        let group = |object: &Decoded<P::Object>| Key::of(object.meta()).namespace.into();
         progress.each(objects, workers, group, check).boxed()
     }
 }

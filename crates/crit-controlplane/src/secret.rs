@@ -53,8 +53,8 @@ pub async fn create<K: Reconciled>(
 ) -> Result<()> {
     let objects = secrets.into_iter().map(|(key, data)| {
         let metadata = ObjectMeta {
-            namespace: Some(key.namespace),
-            name: Some(key.name),
+            namespace: Some(key.namespace.into()),
+            name: Some(key.name.into()),
             labels: Some([(contract::CLUSTER_NAME_LABEL.into(), cluster.name_any())].into()),
             owner_references: Some(vec![owner.clone()]),
             ..ObjectMeta::default()

@@ -60,7 +60,7 @@ impl Watches {
     ) {
         let id = Arc::as_ptr(connection).addr();
         for subject in subjects.into_iter().map(Some).chain([None]) {
-            pass.wake_on(&self.readers, (id, subject));
+            pass.wake_on(&self.readers, &(id, subject));
         }
         pass.keep_alive(|| self.get_or_start(id, connection));
     }
@@ -129,7 +129,7 @@ mod tests {
     async fn a_burst_of_changes_wakes_its_own_readers_once() {
         let changes = Changes::new(1, Arc::default());
         let counters = [(1, "ours"), (1, "theirs"), (2, "ours")].map(|(cluster, pool)| {
-            count_wakes(&changes.readers, (cluster, Some(Subject::Labelled(pool.into()))))
+            count_wakes(&changes.readers, &(cluster, Some(Subject::Labelled(pool.into()))))
         });
         for name in ["a", "b", "a"] {
             let labels = Some([(POOL_LABEL.into(), "ours".into())].into());

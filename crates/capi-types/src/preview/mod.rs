@@ -181,7 +181,7 @@ async fn deletion(edit: &Edit, stored: &Client, forecast: &mut Forecast) -> Resu
     // Core hashes a name that is too long for a label, so the owner counts too.
     let is_member = |machine: &DynamicObject| {
         let (meta, mut owners) = (&machine.metadata, machine.metadata.owner_references.iter().flatten());
-        meta.labels.as_ref().and_then(|labels| labels.get(label)) == Some(&key.name)
+        meta.labels.as_ref().and_then(|labels| labels.get(label)).is_some_and(|value| *value == key.name)
             || owners.any(|owner| owner.kind == kind && owner.name == key.name)
     };
     let members: Vec<_> = listed.into_iter().filter(is_member).collect();

@@ -138,9 +138,10 @@ impl TrustLookup {
 }
 
 fn list_of(key: &Key, name: String, entry: &Entry) -> ConfigMap {
-    let (namespace, text) = (Some(key.namespace.clone()), serde_saphyr::to_string(entry).unwrap_or_default());
+    let (namespace, text) =
+        (Some(key.namespace.to_string()), serde_saphyr::to_string(entry).unwrap_or_default());
     ConfigMap {
-        metadata: ObjectMeta { namespace, name: Some(key.name.clone()), ..ObjectMeta::default() },
+        metadata: ObjectMeta { namespace, name: Some(key.name.to_string()), ..ObjectMeta::default() },
         data: Some(BTreeMap::from([(name, text)])),
         ..ConfigMap::default()
     }

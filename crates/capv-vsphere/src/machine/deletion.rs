@@ -39,7 +39,7 @@ impl MachineReconciler {
             machine.spec.infrastructure_ref.name_of::<VSphereMachine>() == Some(key.name.as_str())
         };
         let found = pass.list_unwatched(&self.core.machines, |meta, machine| {
-            meta.namespace.as_ref() == Some(&key.namespace) && machine.is_some_and(refers)
+            meta.namespace.as_deref() == Some(&key.namespace) && machine.is_some_and(refers)
         })?;
         Ok(found.into_iter().next())
     }

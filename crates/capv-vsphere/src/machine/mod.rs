@@ -149,8 +149,11 @@ impl MachineReconciler {
         why: &str,
     ) -> Result<()> {
         let object = pass.object();
-        let mut metadata =
-            ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
+        let mut metadata = ObjectMeta {
+            namespace: Some(key.namespace.into()),
+            name: Some(key.name.into()),
+            ..ObjectMeta::default()
+        };
         set_owner_and_labels(&mut metadata, object, machine);
         let mut record = VmRecord::of(&object.metadata)?;
         if spec.bios_uuid.is_none() {

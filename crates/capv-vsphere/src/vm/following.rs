@@ -8,7 +8,7 @@ use crate::vcenter::{MoRef, Vm};
 impl VmPass<'_> {
     /// Keeps the VM followed until the object's next pass has ended. Call it before the VM is read.
     pub(super) fn follow_vm(&self, vm: &MoRef) {
-        self.pass.wake_on(self.session.notifier(), vm.clone());
+        self.pass.wake_on(self.session.notifier(), vm);
         self.pass.keep_alive(|| self.session.follow_vm(vm));
     }
 

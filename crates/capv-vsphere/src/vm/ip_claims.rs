@@ -72,7 +72,7 @@ impl IpClaims {
         let (mut missing, mut unbound) = (Vec::new(), Vec::new());
         for WantedClaim { key, device, pool } in wanted {
             let Some(claim) = pass.get_or_fetch(&self.claims, &key).await? else {
-                unbound.push(key.name.clone());
+                unbound.push(key.name.to_string());
                 missing.push(new_claim(&vm, key, pool));
                 continue;
             };
@@ -87,7 +87,7 @@ impl IpClaims {
                     Some(why) => {
                         format!("{} ({})", key.name, &why[..why.floor_char_boundary(MAX_REASON_BYTES)])
                     }
-                    None => key.name,
+                    None => key.name.into(),
                 }),
             }
         }
@@ -132,7 +132,7 @@ impl IpClaims {
 
 fn new_claim(vm: &VSphereVM, key: Key, pool: &PoolRef) -> (ObjectMeta, serde_json::Value) {
     let mut metadata =
-        ObjectMeta { namespace: vm.namespace(), name: Some(key.name), ..ObjectMeta::default() };
+        ObjectMeta { namespace: vm.namespace(), name: Some(key.name.into()), ..ObjectMeta::default() };
     contract::inherit_labels(&mut metadata, &vm.metadata);
     protect(&mut metadata, vm);
     let mut spec = json!({"poolRef": pool});

@@ -59,5 +59,5 @@ fn overrides_of(device: &NetworkDevice) -> (Map<String, Value>, Map<String, Valu
         fields
     };
     let addressing = &device.addressing;
-    (fields(addressing.dhcp4_overrides.as_ref()), fields(addressing.dhcp6_overrides.as_ref()))
+    (fields(addressing.dhcp4_overrides.as_deref()), fields(addressing.dhcp6_overrides.as_deref()))
 }

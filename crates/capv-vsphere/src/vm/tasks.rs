@@ -152,7 +152,7 @@ impl VmPass<'_> {
 
     /// Requeues the object as soon as vCenter reports the end of this task.
     pub(super) fn follow_task(&self, task: &MoRef) {
-        self.pass.wake_on(self.session.notifier(), task.clone());
+        self.pass.wake_on(self.session.notifier(), task);
         self.session.follow_task(task);
     }
 

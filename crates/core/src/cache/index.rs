@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use kube::api::ObjectMeta;
+use smol_str::SmolStr;
 
 use super::Decoded;
 use crate::{Key, Kind};
@@ -21,8 +22,8 @@ pub struct Index<K> {
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct IndexKey {
     index: &'static str,
-    term: String,
-    namespace: String,
+    term: SmolStr,
+    namespace: SmolStr,
 }
 
 impl<K: Kind> Index<K> {
@@ -39,12 +40,13 @@ impl<K: Kind> Index<K> {
 pub(super) struct Objects<K> {
     by_key: BTreeMap<Key, Decoded<K>>,
     indexes: Vec<Index<K>>,
-    by_index_key: BTreeMap<IndexKey, BTreeSet<Key>>,
+    /// The names of the objects that have each index key. Most keys have one, so they share a single set.
+    indexed: BTreeSet<(IndexKey, SmolStr)>,
 }
 
 impl<K: Kind> Objects<K> {
     pub fn new() -> Self {
-        Self { by_key: BTreeMap::new(), indexes: Vec::new(), by_index_key: BTreeMap::new() }
+        Self { by_key: BTreeMap::new(), indexes: Vec::new(), indexed: BTreeSet::new() }
     }
 
     pub fn by_key(&self) -> &BTreeMap<Key, Decoded<K>> {
@@ -58,12 +60,10 @@ impl<K: Kind> Objects<K> {
         };
         let (old, new) = (index_keys(self.by_key.get(key)), index_keys(object.as_ref()));
         for index_key in &old {
-            if self.by_index_key.get_mut(index_key).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.by_index_key.remove(index_key);
-            }
+            self.indexed.remove(&(index_key.clone(), key.name.clone()));
         }
         for index_key in &new {
-            self.by_index_key.entry(index_key.clone()).or_default().insert(key.clone());
+            self.indexed.insert((index_key.clone(), key.name.clone()));
         }
         match object {
             Some(object) => self.by_key.insert(key.clone(), object),
@@ -74,16 +74,21 @@ impl<K: Kind> Objects<K> {
 
     pub fn lookup(&mut self, index: Index<K>, index_key: &IndexKey) -> Vec<Decoded<K>> {
         self.ensure_built(index);
-        let keys = self.by_index_key.get(index_key).into_iter().flatten();
-        keys.filter_map(|key| self.by_key.get(key).cloned()).collect()
+        self.indexed_from(index_key.clone(), |found| found == index_key)
     }
 
     pub fn lookup_in_all_namespaces(&mut self, index: Index<K>, term: &str) -> Vec<Decoded<K>> {
-        let first = index.key_for("", term);
+        let (name, first) = (index.name, index.key_for("", term));
         self.ensure_built(index);
-        let from_first = self.by_index_key.range(&first..);
-        let of_term = from_first.take_while(|(found, _)| found.index == first.index && found.term == term);
-        of_term.flat_map(|(_, keys)| keys).filter_map(|key| self.by_key.get(key).cloned()).collect()
+        self.indexed_from(first, |found| found.index == name && found.term == term)
+    }
+
+    fn indexed_from(&self, first: IndexKey, is_wanted: impl Fn(&IndexKey) -> bool) -> Vec<Decoded<K>> {
+        let wanted =
+            self.indexed.range((first, SmolStr::default())..).take_while(|(found, _)| is_wanted(found));
+        wanted
+            .filter_map(|(found, name)| self.by_key.get(&Key::new(&found.namespace, name)).cloned())
+            .collect()
     }
 
     fn ensure_built(&mut self, index: Index<K>) {
@@ -92,7 +97,7 @@ impl<K: Kind> Objects<K> {
         }
         for (key, object) in &self.by_key {
             if let Some(index_key) = index.key_of(object) {
-                self.by_index_key.entry(index_key).or_default().insert(key.clone());
+                self.indexed.insert((index_key, key.name.clone()));
             }
         }
         self.indexes.push(index);

@@ -17,6 +17,7 @@ use std::sync::{Arc, OnceLock};
 
 use kube::Resource;
 use parking_lot::RwLock;
+use smol_str::SmolStr;
 use tokio::sync::watch::Sender;
 
 pub(crate) use self::decoded::{Decoded, Undecodable};
@@ -63,7 +64,7 @@ impl<K: Kind> Source<K> for Cache<K> {
 pub(crate) enum Topic {
     Object(Key),
     /// All objects of a namespace. An empty name means all namespaces.
-    Namespace(String),
+    Namespace(SmolStr),
     Indexed(IndexKey),
 }
 
@@ -184,7 +185,7 @@ impl<K: Kind> Cache<K> {
         if let Some(listener) = self.0.controller.get() {
             listener(&key, self.get(&key).as_ref());
         }
-        self.0.readers.notify(&Topic::Namespace(String::new()));
+        self.0.readers.notify(&Topic::Namespace(SmolStr::default()));
         self.0.readers.notify(&Topic::Namespace(key.namespace.clone()));
         self.0.readers.notify(&Topic::Object(key));
         for index_key in index_keys {

@@ -69,7 +69,7 @@ fn a_relist_works_in_place_and_reports_what_vanished() {
     let cache = Cache::new();
     feed(&cache, [Event::Apply(at_version("kept", 5, 1)), Event::Apply(at_version("gone", 6, 1))]);
     let (waker, wakes) = counting_waker();
-    let _subscription = cache.readers().subscribe(Topic::Object(key("gone")), waker);
+    let _subscription = cache.readers().subscribe(&Topic::Object(key("gone")), waker);
 
     let mut listed = HashSet::new();
     cache.on_event(Event::Init, &mut listed);
@@ -85,7 +85,7 @@ fn readers_are_woken_only_by_what_the_view_holds() {
     let cache = Cache::new();
     feed(&cache, [Event::Apply(at_version("a", 1, 1))]);
     let (waker, wakes) = counting_waker();
-    let _subscription = cache.readers().subscribe(Topic::Namespace("default".into()), waker);
+    let _subscription = cache.readers().subscribe(&Topic::Namespace("default".into()), waker);
     feed(&cache, [Event::Apply(at_version("a", 2, 1))]);
     assert_eq!(wakes(), 0);
     assert_eq!(cache.get(&key("a")).unwrap().meta().resource_version.as_deref(), Some("2"));
@@ -131,7 +131,7 @@ fn an_index_follows_its_objects_and_wakes_only_the_readers_of_their_terms() {
     };
     feed(&cache, [Event::Apply(at_version("early", 1, 1)), Event::Apply(at_version("other", 2, 2))]);
     let (waker, wakes) = counting_waker();
-    let _subscription = cache.readers().subscribe(Topic::Indexed(BY_SIZE.key_for("default", "1")), waker);
+    let _subscription = cache.readers().subscribe(&Topic::Indexed(BY_SIZE.key_for("default", "1")), waker);
     assert_eq!((of_size("default", "1"), of_size("elsewhere", "1")), (vec!["early".into()], vec![]));
     assert_eq!(["0", "1", "2"].map(|size| cache.lookup_in_all_namespaces(BY_SIZE, size).len()), [0, 1, 1]);
 
@@ -143,4 +143,31 @@ fn an_index_follows_its_objects_and_wakes_only_the_readers_of_their_terms() {
 
     feed(&cache, [Event::Delete(at_version("other", 6, 1))]);
     assert_eq!((wakes(), of_size("default", "1")), (3, vec![]));
+}
+
+#[tokio::test]
+async fn a_lazy_cache_keeps_the_reply_to_a_write_only_if_the_watch_can_still_remove_it() {
+    let (lazy, at) =
+        (LazyCache::new(String::new()), |version| at_version("a", version, version).into_valid().unwrap());
+    // Returns the version that a pass gets while the API server has this one.
+    let read = async |on_server: Option<u32>| {
+        let found = lazy.get_or_fetch(&key("a"), async { Ok(on_server.map(at)) }).await;
+        found.unwrap().map(|widget| widget.spec.size)
+    };
+    let report = |version| lazy.on_event(Event::Apply(at_version("a", version, version)));
+
+    assert_eq!(read(Some(1)).await, Some(1));
+    lazy.written(at(2));
+    report(2);
+    assert_eq!(read(Some(3)).await, Some(2));
+
+    report(4);
+    assert_eq!(read(Some(4)).await, Some(4));
+    lazy.written(at(3));
+    assert_eq!(read(Some(4)).await, Some(4));
+
+    lazy.on_event(Event::Delete(at_version("a", 6, 6)));
+    assert_eq!(read(None).await, None);
+    lazy.written(at(5));
+    assert_eq!(read(None).await, None);
 }

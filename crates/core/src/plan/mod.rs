@@ -101,8 +101,8 @@ impl Entry {
         let bookkeeping = bookkeeping.into_iter().filter(|write| seen.insert(write.clone())).collect();
         Self {
             kind: kind.into(),
-            namespace: key.namespace,
-            name: key.name,
+            namespace: key.namespace.into(),
+            name: key.name.into(),
             state,
             reason,
             changes,
@@ -137,13 +137,18 @@ impl Plan {
             unchecked.extend(report.unchecked.iter().map(|entry| format!("{kind} {key}: {entry}")));
             // The object's own pass may have failed in the same way.
             let is_its_entry =
-                |it: &&Entry| (&it.kind, &it.namespace, &it.name) == (&kind, &key.namespace, &key.name);
+                |it: &&Entry| it.kind == kind && it.namespace == key.namespace && it.name == key.name;
             let failure = failure.map(|failure| failure.to_string());
             let failure =
                 failure.filter(|_| objects.iter().filter(is_its_entry).all(|it| it.state != State::Error));
             for problem in report.problems.into_iter().chain(failure) {
                 let Key { namespace, name } = key.clone();
-                problems.push(Problem { kind: kind.clone(), namespace, name, message: problem });
+                problems.push(Problem {
+                    kind: kind.clone(),
+                    namespace: namespace.into(),
+                    name: name.into(),
+                    message: problem,
+                });
             }
         }
         let count = |state| objects.iter().filter(|entry| entry.state == state).count();

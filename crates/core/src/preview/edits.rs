@@ -74,7 +74,14 @@ impl Edit {
             (None, None) => ("none", Vec::new()),
         };
         let (kind, Key { namespace, name }) = (self.resource.kind.clone(), self.key.clone());
-        EditSummary { kind, namespace, name, source: self.source.clone(), action, fields }
+        EditSummary {
+            kind,
+            namespace: namespace.into(),
+            name: name.into(),
+            source: self.source.clone(),
+            action,
+            fields,
+        }
     }
 }
 

@@ -147,7 +147,7 @@ impl Elector {
             }
         }
         let Some(lease) = self.api.get_opt(&self.lease.name).await? else {
-            let metadata = ObjectMeta { name: Some(self.lease.name.clone()), ..ObjectMeta::default() };
+            let metadata = ObjectMeta { name: Some(self.lease.name.to_string()), ..ObjectMeta::default() };
             // Deleting a lease does not stop its holder, so a standby still waits for the lease's duration.
             return if self.is_held_by_another() {
                 Ok(false)

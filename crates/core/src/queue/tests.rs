@@ -5,7 +5,7 @@ use super::*;
 use crate::testing::key;
 
 fn due_now(queue: &Queue) -> Option<String> {
-    queue.next().now_or_never().map(|(key, _)| key.name)
+    queue.next().now_or_never().map(|(key, _)| key.name.into())
 }
 
 #[tokio::test(start_paused = true)]

@@ -50,7 +50,8 @@ pub(crate) struct Controller<R: Reconciler> {
     pub(super) cache: Cache<R::Object>,
     workers: usize,
     queue: Arc<Queue>,
-    states: Mutex<HashMap<Key, ObjectState>>,
+    /// The states are boxed, because up to half of a map's slots are empty.
+    states: Mutex<HashMap<Key, Box<ObjectState>>>,
 }
 
 /// What the controller remembers about an object between its passes.
@@ -61,7 +62,7 @@ struct ObjectState {
     stale: Option<StaleStreak>,
     /// When the last pass ended, if it left nothing to do before the resync.
     done_at: Option<Instant>,
-    _subscriptions: Vec<Subscription>,
+    _subscriptions: Box<[Subscription]>,
 }
 
 impl<R: Reconciler> Controller<R> {
@@ -141,9 +142,9 @@ impl<R: Reconciler> Controller<R> {
             done_at: is_done.then(Instant::now),
             empty_search: finished.empty_search,
             stale,
-            _subscriptions: finished.subscriptions,
+            _subscriptions: finished.subscriptions.into(),
         };
-        self.states.lock().insert(key.clone(), state);
+        self.states.lock().insert(key.clone(), Box::new(state));
         self.finish(key, Some((priority, delay)), finished.version.as_deref());
     }
 

@@ -155,7 +155,7 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// Requeues the object when `topic` is notified. This lasts until the object's next pass has ended.
-    pub fn wake_on<T: Clone + Eq + Hash + Send + Sync + 'static>(&self, notifier: &Notifier<T>, topic: T) {
+    pub fn wake_on<T: Hash>(&self, notifier: &Notifier<T>, topic: &T) {
         let subscription = notifier.subscribe(topic, Arc::clone(&self.waker));
         self.subscriptions.lock().push(subscription);
     }
@@ -177,7 +177,7 @@ impl<K: Reconciled> Pass<K> {
     /// Reads one object from a cache, watched. An object that cannot be decoded is an error, and never counts
     /// as absent.
     pub fn get<T: Kind>(&self, cache: &Cache<T>, key: &Key) -> Result<Option<Arc<T>>, Failure> {
-        self.wake_on(cache.readers(), Topic::Object(key.clone()));
+        self.wake_on(cache.readers(), &Topic::Object(key.clone()));
         cache.get(key).map(Decoded::into_valid).transpose()
     }
 
@@ -192,7 +192,7 @@ impl<K: Reconciled> Pass<K> {
         namespace: &str,
         filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
     ) -> Result<Vec<Arc<T>>, Failure> {
-        self.wake_on(cache.readers(), Topic::Namespace(namespace.into()));
+        self.wake_on(cache.readers(), &Topic::Namespace(namespace.into()));
         select(cache.list(namespace), filter)
     }
 
@@ -216,7 +216,7 @@ impl<K: Reconciled> Pass<K> {
         filter: impl Fn(&ObjectMeta, Option<&T>) -> bool,
     ) -> Result<Vec<Arc<T>>, Failure> {
         let index_key = index.key_for(&self.key.namespace, term);
-        self.wake_on(cache.readers(), Topic::Indexed(index_key.clone()));
+        self.wake_on(cache.readers(), &Topic::Indexed(index_key.clone()));
         select(cache.lookup(index, &index_key), filter)
     }
 
@@ -276,7 +276,7 @@ impl<K: Reconciled> Pass<K> {
         source: &LazyCache<T>,
         key: &Key,
     ) -> Result<Option<Arc<T>>, Failure> {
-        self.wake_on(source.readers(), key.clone());
+        self.wake_on(source.readers(), key);
         source.get_or_fetch(key, self.fetch(key)).await
     }
 

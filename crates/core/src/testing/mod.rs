@@ -109,10 +109,7 @@ impl Bench {
 }
 
 /// Subscribes to `topic`, and returns a function that says how often it has been notified.
-pub fn count_wakes<T>(notifier: &Notifier<T>, topic: T) -> impl Fn() -> usize + use<T>
-where
-    T: Clone + Eq + Hash + Send + Sync + 'static,
-{
+pub fn count_wakes<T: Hash>(notifier: &Notifier<T>, topic: &T) -> impl Fn() -> usize + use<T> {
     let (waker, wakes) = counting_waker();
     let subscription = notifier.subscribe(topic, waker);
     move || {

@@ -177,7 +177,7 @@ pub fn secret_data<'a>(values: impl IntoIterator<Item = (&'a str, &'a str)>) -> 
 
 pub fn secret_metadata(pass: &Pass, cluster: &Cluster, name: &str) -> ObjectMeta {
     ObjectMeta {
-        namespace: Some(pass.key().namespace.clone()),
+        namespace: Some(pass.key().namespace.to_string()),
         name: Some(name.into()),
         labels: Some([(contract::CLUSTER_NAME_LABEL.into(), cluster.name_any())].into()),
         ..ObjectMeta::default()

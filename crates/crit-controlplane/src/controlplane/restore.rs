@@ -104,8 +104,9 @@ impl PlaneReconciler {
             Purpose::ALL.into_iter().filter(|_| may_generate).map(|purpose| purpose.key(cluster));
         let kubeconfig = cluster.spec.endpoint().map(|_| kubeconfig::key(cluster));
         for key in certificates.chain(kubeconfig).collect::<Vec<_>>() {
-            if !owned.contains(&key.name) && secret::find(pass, &self.secrets, &key).await?.is_none() {
-                owned.insert(key.name);
+            if !owned.contains(key.name.as_str()) && secret::find(pass, &self.secrets, &key).await?.is_none()
+            {
+                owned.insert(key.name.into());
             }
         }
         pass.save("record the plane's Secrets", |plane| origin::establish(plane, owned)).await
@@ -119,7 +120,7 @@ impl PlaneReconciler {
         for key in certificates.into_iter().chain([kubeconfig::key(cluster)]) {
             let secret = pass.get_lazy(&self.secrets, &key).await?;
             if secret.is_some_and(|secret| secret.owner_references().iter().any(|owner| owner.uid == uid)) {
-                owned.insert(key.name);
+                owned.insert(key.name.into());
             }
         }
         pass.save("record the plane's Secrets", |plane| origin::establish(plane, owned)).await

@@ -188,7 +188,8 @@ impl PoolReconciler {
 async fn delete_ownerless_lease(pass: &mut Pass) -> Result<()> {
     let leases = pass.fetch_all_if_installed::<NameLease>().await?;
     let is_ownerless = |lease: &&Arc<NameLease>| {
-        lease.labels().get(POOL_OBJECT_LABEL) == Some(&pass.key().name) && lease.owner_references().is_empty()
+        lease.labels().get(POOL_OBJECT_LABEL) == pass.object().metadata.name.as_ref()
+            && lease.owner_references().is_empty()
     };
     let ownerless: Vec<_> = leases.iter().filter(is_ownerless).map(|lease| lease.meta()).collect();
     pass.delete_dynamic(&ApiResource::erase::<NameLease>(&()), &ownerless, "its pool is being deleted").await

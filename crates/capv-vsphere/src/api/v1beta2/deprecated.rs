@@ -3,6 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 pub struct Deprecated<Fields> {
@@ -38,10 +39,11 @@ pub struct OldMachineStatus {
 pub struct OldCondition {
     /// The type of the condition, in CamelCase.
     #[serde(rename = "type")]
-    #[schemars(length(min = 1, max = 256))]
-    pub type_: String,
+    #[schemars(with = "String", length(min = 1, max = 256))]
+    pub type_: SmolStr,
     /// True, False or Unknown.
-    pub status: String,
+    #[schemars(with = "String")]
+    pub status: SmolStr,
     /// How serious a False status is: Error, Warning or Info.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]

@@ -75,10 +75,10 @@ pub struct Addressing {
     pub dhcp6: Option<bool>,
     /// What to take from an IPv4 lease, as in netplan.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub dhcp4_overrides: Option<DhcpOverrides>,
+    pub dhcp4_overrides: Option<Box<DhcpOverrides>>,
     /// What to take from an IPv6 lease, as in netplan.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub dhcp6_overrides: Option<DhcpOverrides>,
+    pub dhcp6_overrides: Option<Box<DhcpOverrides>>,
     /// IPAM pools. One address is claimed from each.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 128), transform = schema::atomic)]

@@ -63,7 +63,7 @@ impl Reconciler for Scripted {
     }
 
     async fn apply(&self, pass: &mut Pass<Widget>, (): ()) -> Result<Outcome> {
-        self.runs.lock().push((pass.key().name.clone(), self.started.elapsed().as_secs()));
+        self.runs.lock().push((pass.key().name.to_string(), self.started.elapsed().as_secs()));
         (self.script)(pass).await
     }
 

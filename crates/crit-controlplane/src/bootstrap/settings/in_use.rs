@@ -97,7 +97,7 @@ impl BootstrapReconciler {
     ) -> Result<()> {
         let values =
             data::secret_data(settings.iter().map(|(setting, value)| (setting.name(), value.as_str())));
-        let chooser = pass.key().name.clone();
+        let chooser = pass.key().name.to_string();
         let Some(outdated) = outdated else {
             let mut metadata = data::secret_metadata(pass, cluster, name);
             metadata.annotations = Some([(CHOSEN_BY.into(), chooser)].into());

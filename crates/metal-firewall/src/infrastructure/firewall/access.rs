@@ -47,8 +47,11 @@ pub async fn kubeconfig(pass: &mut Pass, cluster: &Cluster) -> Result<Vec<u8>> {
         pass.update(&Uncached, &*stored, problem, |secret| secret.data.get_or_insert_default().extend(data))
             .await
     } else {
-        let metadata =
-            ObjectMeta { namespace: Some(key.namespace), name: Some(key.name), ..ObjectMeta::default() };
+        let metadata = ObjectMeta {
+            namespace: Some(key.namespace.into()),
+            name: Some(key.name.into()),
+            ..ObjectMeta::default()
+        };
         pass.create::<Secret>(
             vec![(metadata, json!({"type": "Opaque", "data": data}))],
             "the firewall needs a kubeconfig",
