@@ -28,10 +28,22 @@ pub fn target_dir() -> Result<PathBuf> {
 }
 
 pub fn build_binaries(names: &[&str]) -> Result<()> {
+    command::run(&mut building(names))
+}
+
+/// The simulators share the machine with the controller that is measured, so they are optimised here.
+pub fn build_benchmark(e2e_binary: &str) -> Result<()> {
+    let optimised = format!("profile.dev.package.keelson-{e2e_binary}.opt-level=1");
+    command::run(building(&[e2e_binary, "leash"]).args(["--config", &optimised]))
+}
+
+fn building(names: &[&str]) -> Command {
     // Dev-dependencies turn on features of tokio and core. Naming any test target turns them on here too, so
     // the demo and the tests share their build. Otherwise the AWS SDK would be compiled twice.
     let binaries = names.iter().flat_map(|name| ["--bin", name]);
-    command::run(in_workspace("build").args(binaries).arg("--test=harness"))
+    let mut build = in_workspace("build");
+    build.args(binaries).arg("--test=harness");
+    build
 }
 
 pub fn in_workspace(subcommand: &str) -> Command {

@@ -51,7 +51,7 @@ fn run(task: Task) -> Result<()> {
             let (providers, build) = (bench.providers()?, StaticBuild::for_host()?);
             for provider in &providers {
                 tools::provide(&provider.suite.tools)?;
-                cargo::build_binaries(&[&provider.e2e_binary(), "leash"])?;
+                cargo::build_benchmark(&provider.e2e_binary())?;
                 build.provider(provider.name)?;
             }
             run_e2e_binaries(&providers, Some(&build.directory()?), &bench.arguments())

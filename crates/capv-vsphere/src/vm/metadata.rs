@@ -164,7 +164,7 @@ fn overrides(overrides: &api::DhcpOverrides) -> BTreeMap<&'static str, Scalar<'_
 /// Whether two documents mean the same. This avoids rewriting a document that the Go controller wrote.
 pub fn is_equivalent(one: &str, other: &str) -> bool {
     let meaning = |text| serde_saphyr::from_str::<Value>(text).ok().map(without_redundant_keys);
-    meaning(one).is_some_and(|one| Some(one) == meaning(other))
+    one == other || meaning(one).is_some_and(|one| Some(one) == meaning(other))
 }
 
 /// Whether this provider or the Go provider wrote the document. Other users of `guestinfo` do not write

@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
-use kube::api::{ApiResource, ObjectMeta};
+use kube::api::ApiResource;
 use kube::core::{DynamicResourceScope, PartialObjectMeta};
 use kube::runtime::watcher::Event;
 use kube::{Api, Client, Resource};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 
-use super::{Decoded, Informer, Source, is_older_version, watch_events};
+use super::{Decoded, Informer, Source, watch_events};
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind, Notifier};
 
@@ -83,12 +83,6 @@ impl<K: Kind> LazyCache<K> {
         entry.get_or_try_init(|| fetch).await.cloned()
     }
 
-    /// Whether exactly this version is cached, as it is after one of our own writes.
-    fn holds(&self, meta: &ObjectMeta) -> bool {
-        let cached = self.0.entries.lock().get(&Key::of(meta)).and_then(content);
-        cached.is_some_and(|cached| cached.meta().resource_version == meta.resource_version)
-    }
-
     fn forget(&self, key: &Key) {
         self.0.entries.lock().remove(key);
         self.0.readers.notify(key);
@@ -97,9 +91,6 @@ impl<K: Kind> LazyCache<K> {
     pub(crate) fn on_event<T: Resource>(&self, event: Event<T>) {
         match event {
             Event::Init | Event::InitApply(_) => {}
-            Event::Apply(object) if self.holds(object.meta()) => {
-                self.0.readers.notify(&Key::of(object.meta()));
-            }
             Event::Apply(object) | Event::Delete(object) => self.forget(&Key::of(object.meta())),
             // Anything may have changed while the watch was down.
             Event::InitDone => {
@@ -115,17 +106,7 @@ impl<K: Kind> LazyCache<K> {
 
 impl<K: Kind> Source<K> for LazyCache<K> {
     fn written(&self, object: Arc<K>) {
-        let (key, mut entries) = (Key::of(object.meta()), self.0.entries.lock());
-        // While an older version of the same object is cached, the watch has yet to report this write and any
-        // later one. Otherwise it may have passed them, and nothing would remove an outdated reply.
-        let is_replaced = |cached: Arc<K>| {
-            let (cached, written) = (cached.meta(), object.meta());
-            cached.uid == written.uid
-                && is_older_version(cached.resource_version.as_deref(), written.resource_version.as_deref())
-        };
-        if entries.remove(&key).as_ref().and_then(content).is_some_and(is_replaced) {
-            entries.insert(key, Arc::new(Some(object).into()));
-        }
+        self.0.entries.lock().remove(&Key::of(object.meta()));
     }
 }
 
@@ -164,10 +145,6 @@ impl<K: Kind> Informer for LazyCache<K> {
         self.0.entries.lock().clear();
         std::future::ready(Ok(())).boxed()
     }
-}
-
-fn content<K>(entry: &Entry<K>) -> Option<Arc<K>> {
-    entry.get()?.clone()
 }
 
 pub(crate) fn metadata_api<T>(client: &Client, namespace: &str) -> Api<PartialObjectMeta<T>>

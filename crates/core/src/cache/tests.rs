@@ -144,30 +144,3 @@ fn an_index_follows_its_objects_and_wakes_only_the_readers_of_their_terms() {
     feed(&cache, [Event::Delete(at_version("other", 6, 1))]);
     assert_eq!((wakes(), of_size("default", "1")), (3, vec![]));
 }
-
-#[tokio::test]
-async fn a_lazy_cache_keeps_the_reply_to_a_write_only_if_the_watch_can_still_remove_it() {
-    let (lazy, at) =
-        (LazyCache::new(String::new()), |version| at_version("a", version, version).into_valid().unwrap());
-    // Returns the version that a pass gets while the API server has this one.
-    let read = async |on_server: Option<u32>| {
-        let found = lazy.get_or_fetch(&key("a"), async { Ok(on_server.map(at)) }).await;
-        found.unwrap().map(|widget| widget.spec.size)
-    };
-    let report = |version| lazy.on_event(Event::Apply(at_version("a", version, version)));
-
-    assert_eq!(read(Some(1)).await, Some(1));
-    lazy.written(at(2));
-    report(2);
-    assert_eq!(read(Some(3)).await, Some(2));
-
-    report(4);
-    assert_eq!(read(Some(4)).await, Some(4));
-    lazy.written(at(3));
-    assert_eq!(read(Some(4)).await, Some(4));
-
-    lazy.on_event(Event::Delete(at_version("a", 6, 6)));
-    assert_eq!(read(None).await, None);
-    lazy.written(at(5));
-    assert_eq!(read(None).await, None);
-}

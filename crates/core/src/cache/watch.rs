@@ -56,9 +56,24 @@ pub(crate) async fn watch_events<T>(
 {
     let field_selector = name.map(|name| format!("metadata.name={name}"));
     let selection = ListParams { field_selector, ..ListParams::default() };
-    let (kind, mut failures, mut last_failure) = (T::kind(&()), 0, Instant::now());
+    let mut retries = Retries { kind: T::kind(&()).into(), failures: 0, last_failure: Instant::now() };
     loop {
         let Err(interruption) = list_and_watch(&api, &selection, &mut on_event).await;
+        sleep(retries.record(interruption, &when_absent)).await;
+    }
+}
+
+/// The recent interruptions of one watch.
+struct Retries {
+    kind: String,
+    failures: u32,
+    last_failure: Instant,
+}
+
+impl Retries {
+    /// Logs the interruption, and returns how long to wait before the next list.
+    fn record(&mut self, interruption: Interruption, when_absent: &dyn Fn() -> bool) -> Duration {
+        let kind = &self.kind;
         match interruption {
             Interruption::Request(kube::Error::Api(status)) if status.code == 410 => {
                 debug!(%kind, "the watch has expired; listing again");
@@ -68,12 +83,9 @@ pub(crate) async fn watch_events<T>(
             }
             error => warn!(%kind, error = describe(&error), "cannot watch; retrying"),
         }
-        if last_failure.elapsed() > BACKOFF.max * 2 {
-            failures = 0;
-        }
-        last_failure = Instant::now();
-        sleep(BACKOFF.delay(failures)).await;
-        failures = failures.saturating_add(1);
+        let earlier = if self.last_failure.elapsed() > BACKOFF.max * 2 { 0 } else { self.failures };
+        (self.failures, self.last_failure) = (earlier.saturating_add(1), Instant::now());
+        BACKOFF.delay(earlier)
     }
 }
 

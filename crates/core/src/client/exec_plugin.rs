@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::config::{ExecConfig, ExecInteractiveMode};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The `status` of an ExecCredential.
 #[derive(Default, Deserialize)]
@@ -20,11 +20,6 @@ pub(super) struct Issued {
 
 /// Blocks until the plugin exits. The error quotes neither its arguments nor its output.
 pub(super) fn run(plugin: &ExecConfig) -> Result<Issued, String> {
-    #[derive(Deserialize)]
-    struct ExecCredential {
-        status: Issued,
-    }
-
     let program = plugin.command.as_deref().ok_or("its exec plugin has no `command`")?;
     let is_interactive =
         plugin.interactive_mode != Some(ExecInteractiveMode::Never) && io::stdin().is_terminal();
@@ -51,7 +46,8 @@ pub(super) fn run(plugin: &ExecConfig) -> Result<Issued, String> {
     if !output.status.success() {
         return Err(format!("the exec plugin {program} has failed, with {}", output.status));
     }
-    let issued = serde_saphyr::from_slice(&output.stdout).ok().map(|reply: ExecCredential| reply.status);
+    let reply: Value = serde_saphyr::from_slice(&output.stdout).unwrap_or_default();
+    let issued = Issued::deserialize(&reply["status"]).ok();
     issued.filter(|issued| !issued.token.is_empty() || !issued.client_certificate_data.is_empty()).ok_or_else(
         || format!("the exec plugin {program} has printed no ExecCredential with a token or a certificate"),
     )

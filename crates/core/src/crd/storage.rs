@@ -8,12 +8,12 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use kube::Client;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use crate::backoff::Backoff;
 use crate::untyped::{Collection, Edit, EditKind};
-use crate::{Failure, Key};
+use crate::{Attempt, Failure, Key};
 
 const BACKOFF: Backoff = Backoff { min: Duration::from_secs(1), max: Duration::from_secs(300) };
 
@@ -39,7 +39,9 @@ pub fn objects_of(crd: &Crd) -> Collection {
 
 /// Reads the installed CRD with this name.
 pub async fn installed(client: &Client, name: &str) -> Result<Option<Crd>, Failure> {
-    Collection::of::<Crd>().get(client, &Key::new("", name)).await
+    // The binary has the large decoder from a `Value` anyway. Decoding from bytes would add a second one.
+    let crd: Option<Value> = Collection::of::<Crd>().get(client, &Key::new("", name)).await?;
+    crd.map(serde_json::from_value).transpose().attempt(format!("decode the CRD {name}"))
 }
 
 /// Reads only the [`stored_versions`] of an installed CRD. Decoding its schemas would use megabytes at every

@@ -3,6 +3,7 @@
 use k8s_openapi::api::rbac::v1::{PolicyRule, RoleRef};
 use kube::api::ObjectMeta;
 use serde::Deserialize;
+use serde_json::Value;
 use tower::BoxError;
 
 /// What `doctor` needs to know about `deploy/<provider>`.
@@ -50,7 +51,9 @@ pub struct Right<'a> {
 
 impl Manifests {
     pub(crate) fn rbac(self, unused_roles: &[&str]) -> Result<Rbac, BoxError> {
-        let mut objects: Vec<RbacObject> = serde_saphyr::from_multiple(self.rbac)?;
+        // The YAML decoder adds tens of KiB to the binary for each type that it decodes directly.
+        let documents = serde_saphyr::from_multiple::<Value>(self.rbac)?;
+        let mut objects = Vec::<RbacObject>::deserialize(&Value::from(documents))?;
         objects.retain(|object| !unused_roles.contains(&object.metadata.name.as_deref().unwrap_or_default()));
         Ok(Rbac(objects))
     }

@@ -187,7 +187,7 @@ impl<K: Reconciled> Pass<K> {
     }
 
     /// Like [`edit_metadata`](Self::edit_metadata), for the fields of another object's status that we own.
-    pub async fn edit_status<T: Kind, Status: Clone + Serialize>(
+    pub async fn edit_status<T: Kind, Status: Clone + PartialEq + Serialize>(
         &mut self,
         source: &impl Source<T>,
         (meta, status): (&ObjectMeta, &Status),

@@ -35,18 +35,25 @@ pub(super) struct Write<'a> {
 
 impl<'a> Write<'a> {
     /// The write that turns `old` into `new`, if they differ.
-    pub fn between<T: Serialize>(what: &'a str, old: &T, new: &T) -> Result<Option<Self>, Failure> {
+    pub fn between<T: PartialEq + Serialize>(
+        what: &'a str,
+        old: &T,
+        new: &T,
+    ) -> Result<Option<Self>, Failure> {
+        if old == new {
+            return Ok(None);
+        }
         let (old, new) = (serde_json::to_value(old).attempt(what)?, serde_json::to_value(new).attempt(what)?);
         Ok(merge_patch::between(&old, &new).map(|patch| Self { what, patch }))
     }
 
     /// The write that turns the status `old` into `new`, if they differ.
-    pub fn of_status<S: Clone + Serialize>(old: &S, new: &S) -> Result<Option<Self>, Failure> {
+    pub fn of_status<S: Clone + PartialEq + Serialize>(old: &S, new: &S) -> Result<Option<Self>, Failure> {
         Self::of_field("status", "update the status", old, |status| status.clone_from(new))
     }
 
     /// The write that makes `edit` to one top-level field, if that changes it.
-    pub fn of_field<T: Clone + Serialize>(
+    pub fn of_field<T: Clone + PartialEq + Serialize>(
         field: &str,
         what: &'a str,
         old: &T,
