@@ -12,8 +12,8 @@ mod suite;
 mod test;
 mod tools;
 
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
@@ -45,7 +45,7 @@ fn run(task: Task) -> Result<()> {
         Task::Sweep(sweep) => {
             let providers = sweep.providers.chosen()?;
             providers.iter().copied().try_for_each(prepare)?;
-            run_e2e_binaries(&providers, None, &sweep.arguments())
+            run_e2e_binaries(&providers, &[], &sweep.arguments())
         }
         Task::Bench(bench) => {
             let (providers, build) = (bench.providers()?, StaticBuild::for_host()?);
@@ -54,7 +54,10 @@ fn run(task: Task) -> Result<()> {
                 cargo::build_benchmark(&provider.e2e_binary())?;
                 build.provider(provider.name)?;
             }
-            run_e2e_binaries(&providers, Some(&build.directory()?), &bench.arguments())
+            // With a large fleet, a start or a `plan` can take longer than a test would wait.
+            let environment =
+                [("KEELSON_BINARIES", build.directory()?.into()), ("KEELSON_PATIENCE", "600".into())];
+            run_e2e_binaries(&providers, &environment, &bench.arguments())
         }
         Task::GenCrds { providers, check } => {
             let names: Vec<_> = providers.chosen()?.iter().map(|provider| provider.name).collect();
@@ -78,14 +81,16 @@ fn prepare(provider: Provider) -> Result<()> {
     cargo::build_binaries(&[provider.suite.providers_run()?, vec![&e2e_binary, "leash"]].concat())
 }
 
-/// Runs the binaries one after the other, so that they do not compete for the machine. They test the providers in
-/// `release`, or else the debug builds.
-fn run_e2e_binaries(providers: &[Provider], release: Option<&Path>, arguments: &[String]) -> Result<()> {
+/// Runs the binaries one after the other, so that they do not compete for the machine.
+fn run_e2e_binaries(
+    providers: &[Provider],
+    environment: &[(&str, OsString)],
+    arguments: &[String],
+) -> Result<()> {
     let mut failed = Vec::new();
     for provider in providers {
         let mut command = Command::new(cargo::binary(&provider.e2e_binary())?);
-        command.envs(release.map(|directory| ("KEELSON_BINARIES", directory)));
-        command.args(arguments).env("KUBEBUILDER_ASSETS", tools::links()?);
+        command.args(arguments).envs(environment.iter().cloned()).env("KUBEBUILDER_ASSETS", tools::links()?);
         if !command.status()?.success() {
             failed.push(provider.name);
         }

@@ -10,9 +10,9 @@ use futures::future::BoxFuture;
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::server::conn::http1;
+use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -26,6 +26,9 @@ use tokio_rustls::TlsAcceptor;
 
 use super::authority::Pair;
 use super::control_plane::reserve_port;
+
+/// The name of HTTP/2 in a TLS handshake.
+const HTTP2: &[u8] = b"h2";
 
 /// A request whose body has been read.
 pub type Request = http::Request<Bytes>;
@@ -120,6 +123,14 @@ impl Service {
         Ok(Self { tls: Arc::new(config).into(), answer: Arc::new(|_| Box::pin(std::future::pending())) })
     }
 
+    /// Makes it speak HTTP/2 to clients that offer it. A failed answer then resets only its own stream.
+    #[must_use]
+    pub fn with_http2(self) -> Self {
+        let mut config = ServerConfig::clone(self.tls.config());
+        config.alpn_protocols = vec![HTTP2.into(), b"http/1.1".into()];
+        Self { tls: Arc::new(config).into(), ..self }
+    }
+
     async fn accept(self, listener: TcpListener, presence: Presence) {
         // Owned here, so that aborting this task also ends every connection.
         let mut connections = JoinSet::new();
@@ -138,13 +149,21 @@ impl Service {
 
     async fn serve(self, stream: TcpStream) -> Result<()> {
         stream.set_nodelay(true)?;
-        let stream = TokioIo::new(self.tls.accept(stream).await?);
-        let service = service_fn(move |request| self.clone().exchange(request));
+        let stream = self.tls.accept(stream).await?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(HTTP2);
+        let (stream, service) =
+            (TokioIo::new(stream), service_fn(move |request| self.clone().exchange(request)));
+        if is_http2 {
+            return Ok(http2::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await?);
+        }
         Ok(http1::Builder::new().serve_connection(stream, service).await?)
     }
 
     async fn exchange(self, request: http::Request<Incoming>) -> Result<Response> {
-        let (head, body) = request.into_parts();
+        let (mut head, body) = request.into_parts();
+        // Proxies forward the request over HTTP/1, whose URI has no scheme and no host.
+        head.version = http::Version::HTTP_11;
+        head.uri = head.uri.path_and_query().cloned().map_or(head.uri, Into::into);
         let body = body.collect().await?.to_bytes();
         (self.answer)(Request::from_parts(head, body)).await
     }

@@ -37,7 +37,7 @@ impl Fleet for HiveFleet {
 
     async fn add_cluster(&self, hive: &Hive, name: &str, members: usize) -> Result<()> {
         // moto searches all of an account's subnets and tags for each call, so one account would not scale.
-        let cluster = hive.cluster(name).in_account(&hive.aws.new_account()).create().await?;
+        let cluster = hive.cluster(name).in_account(&hive.aws.new_account()).over_http2().create().await?;
         for number in 0..members {
             // No controller creates Machines here, and a pool that waits for Machines is never idle.
             cluster.pool(&format!("pool-{number}")).spec(json!({"replicas": 0})).create().await?;

@@ -26,6 +26,8 @@ impl Figures {
     }
 
     pub(super) fn add(&mut self, label: &str, value: f64, unit: Unit) {
+        // A large fleet takes half an hour, and a later phase may still fail.
+        eprintln!("  {label}: {}", cell(Some((value, unit))));
         self.0.push(Row { label: format!("  {label}"), figure: Some((value, unit)) });
     }
 
