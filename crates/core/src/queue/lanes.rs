@@ -13,7 +13,9 @@ use crate::Key;
 pub const SLOW_AFTER: Duration = Duration::from_secs(1);
 /// Each lane has this many places in addition to the workers of one group, which therefore cannot fill it.
 pub const QUICK_PLACES: usize = 32;
-pub const SLOW_PLACES: usize = 256;
+/// An overloaded cloud makes every pass slow, so this decides the peak memory. It also is how many servers may
+/// hang without delaying the others.
+pub const SLOW_PLACES: usize = 160;
 
 #[derive(Debug, Default)]
 pub struct Lanes {
