@@ -254,6 +254,6 @@ mod tests {
             network: {version: 2, ethernets: {id0: {match: {macaddress: aa}, set-name: eth0, wakeonlan: true, \
             dhcp4: true, dhcp6: false, accept-ra: false, dhcp4-overrides: null}}}}";
         assert!(is_equivalent(&ours, theirs));
-        assert!(!is_equivalent(&ours, &theirs.replace("aa", "bb")) && !is_equivalent("[", "["));
+        assert!(!is_equivalent(&ours, &theirs.replace("aa", "bb")) && !is_equivalent("[", "{"));
     }
 }
