@@ -4,16 +4,15 @@
 //! prevents that, but does not say which field is wrong.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use kube::core::DynamicResourceScope;
 use kube::{Api, Client, Resource};
-use serde::de::{DeserializeSeed, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, de};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
+use super::undecoded::Undecoded;
 use crate::kind::Scope;
 use crate::{Failure, Key, Kind};
 
@@ -66,13 +65,15 @@ impl<K: Kind> Decoded<K> {
     }
 }
 
-impl<'de, K: Kind> Deserialize<'de> for Decoded<K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let raw = Part::Object.deserialize(deserializer)?;
+impl<K: Kind> TryFrom<Undecoded> for Decoded<K> {
+    type Error = serde_json::Error;
+
+    /// Fails only if not even the metadata can be decoded.
+    fn try_from(Undecoded(raw): Undecoded) -> serde_json::Result<Self> {
         match serde_path_to_error::deserialize(&raw) {
             Ok(object) => Ok(Self::Valid(Arc::new(object))),
             Err(error) => Ok(Self::Invalid(Arc::new(Undecodable {
-                metadata: ObjectMeta::deserialize(&raw["metadata"]).map_err(de::Error::custom)?,
+                metadata: ObjectMeta::deserialize(&raw["metadata"])?,
                 status: raw["status"].clone(),
                 error: error.to_string(),
             }))),
@@ -80,42 +81,9 @@ impl<'de, K: Kind> Deserialize<'de> for Decoded<K> {
     }
 }
 
-/// Skips `managedFields`. They are often more than half of an object, and a controller does not need them.
-#[derive(Clone, Copy)]
-enum Part {
-    Object,
-    Metadata,
-}
-
-impl<'de> DeserializeSeed<'de> for Part {
-    type Value = Value;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_map(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Part {
-    type Value = Value;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Value, A::Error> {
-        let mut fields = Map::new();
-        while let Some(name) = entries.next_key::<String>()? {
-            let value = match (self, &*name) {
-                (Self::Object, "metadata") => entries.next_value_seed(Self::Metadata)?,
-                (Self::Metadata, "managedFields") => {
-                    entries.next_value::<IgnoredAny>()?;
-                    continue;
-                }
-                _ => entries.next_value()?,
-            };
-            fields.insert(name, value);
-        }
-        Ok(fields.into())
+impl<'de, K: Kind> Deserialize<'de> for Decoded<K> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Undecoded::deserialize(deserializer)?.try_into().map_err(de::Error::custom)
     }
 }
 

@@ -8,8 +8,10 @@ mod decoded;
 mod index;
 mod informer;
 mod lazy;
+mod listing;
 #[cfg(test)]
 mod tests;
+mod undecoded;
 mod watch;
 
 use std::collections::HashSet;
@@ -26,7 +28,8 @@ use self::index::{IndexKey, Objects};
 pub(crate) use self::informer::{Informer, list_attempt};
 pub use self::lazy::LazyCache;
 pub(crate) use self::lazy::metadata_api;
-pub(crate) use self::watch::{pages, watch_events};
+pub(crate) use self::listing::pages;
+pub(crate) use self::watch::watch_events;
 use crate::{Key, Kind, Notifier};
 
 /// The objects of one kind, kept current by a watch. Read it through a [`Pass`](crate::Pass), so that a

@@ -5,24 +5,22 @@
 //! leads to a new list.
 
 use std::convert::Infallible;
-use std::fmt::Debug;
 use std::pin::pin;
 use std::time::Duration;
 
 use futures::StreamExt;
-use kube::api::{ListParams, WatchEvent, WatchParams};
+use kube::Api;
+use kube::api::{ListParams, WatchEvent};
 use kube::runtime::watcher::Event;
-use kube::{Api, Resource, ResourceExt};
-use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{debug, warn};
 
 use super::is_older_version;
+use super::listing::{Consumer, Listed, Listing};
+use super::undecoded::Undecoded;
 use crate::backoff::Backoff;
 use crate::describe;
 
-/// etcd stores objects of up to 1.5 MiB, so even a page of the largest ones fits in the limit on a reply.
-const PAGE_SIZE: u32 = 40;
 const BACKOFF: Backoff = Backoff { min: Duration::from_millis(500), max: Duration::from_secs(30) };
 /// The API server is asked to end each watch after this many seconds.
 const WATCH_SECONDS: u32 = 290;
@@ -36,6 +34,8 @@ const MIN_WATCH: Duration = Duration::from_secs(1);
 enum Interruption {
     #[error(transparent)]
     Request(#[from] kube::Error),
+    #[error("an object's metadata is invalid")]
+    Metadata(#[from] serde_json::Error),
     #[error("the watch has stayed silent past its timeout")]
     Silent,
     #[error("the server has ended the watch at once")]
@@ -46,20 +46,38 @@ enum Interruption {
 
 /// Calls `on_event` for each event of a kind, or only of the object called `name`. `when_absent` is called if the
 /// kind is not installed, and returns whether that is acceptable.
-pub(crate) async fn watch_events<T>(
+pub(crate) async fn watch_events<T: Listed<DynamicType = ()>>(
     api: Api<T>,
     name: Option<&str>,
-    mut on_event: impl FnMut(Event<T>),
-    when_absent: impl Fn() -> bool,
-) where
-    T: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
-{
+    mut on_event: impl FnMut(Event<T>) + Send,
+    when_absent: impl Fn() -> bool + Sync,
+) {
     let field_selector = name.map(|name| format!("metadata.name={name}"));
-    let selection = ListParams { field_selector, ..ListParams::default() };
-    let mut retries = Retries { kind: T::kind(&()).into(), failures: 0, last_failure: Instant::now() };
+    let listing = Listing::new(&api, ListParams { field_selector, ..ListParams::default() });
+    let mut on_undecoded = |event| decode(event).map(&mut on_event);
+    watch_for_ever(&listing, &T::kind(&()), &mut on_undecoded, &when_absent).await;
+}
+
+fn decode<T: Listed>(event: Event<Undecoded>) -> serde_json::Result<Event<T>> {
+    Ok(match event {
+        Event::Init => Event::Init,
+        Event::InitApply(object) => Event::InitApply(object.try_into()?),
+        Event::InitDone => Event::InitDone,
+        Event::Apply(object) => Event::Apply(object.try_into()?),
+        Event::Delete(object) => Event::Delete(object.try_into()?),
+    })
+}
+
+async fn watch_for_ever(
+    listing: &Listing,
+    kind: &str,
+    on_event: Consumer<'_, Event<Undecoded>>,
+    when_absent: &(dyn Fn() -> bool + Sync),
+) {
+    let mut retries = Retries { kind: kind.into(), failures: 0, last_failure: Instant::now() };
     loop {
-        let Err(interruption) = list_and_watch(&api, &selection, &mut on_event).await;
-        sleep(retries.record(interruption, &when_absent)).await;
+        let Err(interruption) = list_and_watch(listing, on_event).await;
+        sleep(retries.record(interruption, when_absent)).await;
     }
 }
 
@@ -89,31 +107,25 @@ impl Retries {
     }
 }
 
-async fn list_and_watch<T>(
-    api: &Api<T>,
-    selection: &ListParams,
-    on_event: &mut impl FnMut(Event<T>),
-) -> Result<Infallible, Interruption>
-where
-    T: Resource + Clone + Debug + DeserializeOwned,
-{
-    on_event(Event::Init);
-    let mut version = list(api, selection.clone(), |object| on_event(Event::InitApply(object))).await?;
-    on_event(Event::InitDone);
+async fn list_and_watch(
+    listing: &Listing,
+    on_event: Consumer<'_, Event<Undecoded>>,
+) -> Result<Infallible, Interruption> {
+    on_event(Event::Init)?;
+    let mut version = listing.read(&mut |object| on_event(Event::InitApply(object))).await?;
+    on_event(Event::InitDone)?;
 
-    let field_selector = selection.field_selector.clone();
-    let params = WatchParams { field_selector, ..WatchParams::default() }.timeout(WATCH_SECONDS);
     loop {
-        let (started, mut events) = (Instant::now(), pin!(api.watch(&params, &version).await?));
+        let (started, mut events) = (Instant::now(), pin!(listing.watch(&version, WATCH_SECONDS).await?));
         while let Some(event) = timeout(MAX_SILENCE, events.next()).await.map_err(|_| Interruption::Silent)? {
             match event? {
                 WatchEvent::Added(object) | WatchEvent::Modified(object) => {
-                    version = object.resource_version().unwrap_or_default();
-                    on_event(Event::Apply(object));
+                    version = object.resource_version();
+                    on_event(Event::Apply(object))?;
                 }
                 WatchEvent::Deleted(object) => {
-                    version = object.resource_version().unwrap_or_default();
-                    on_event(Event::Delete(object));
+                    version = object.resource_version();
+                    on_event(Event::Delete(object))?;
                 }
                 WatchEvent::Bookmark(bookmark) => version = bookmark.metadata.resource_version,
                 WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
@@ -123,39 +135,10 @@ where
             return Err(Interruption::EndedAtOnce);
         }
         // Behind a load balancer, a restore may happen without any request failing.
-        let newest = api.list(&selection.clone().limit(1)).await?.metadata.resource_version;
-        if is_older_version(newest.as_deref(), Some(&version)) {
+        if is_older_version(listing.newest_version().await?.as_deref(), Some(&version)) {
             return Err(Interruption::Rewound);
         }
     }
-}
-
-/// Reads a list page by page, and returns its resource version.
-async fn list<T: Clone + Debug + DeserializeOwned>(
-    api: &Api<T>,
-    selection: ListParams,
-    mut on_object: impl FnMut(T),
-) -> kube::Result<String> {
-    let mut params = selection.limit(PAGE_SIZE);
-    loop {
-        let page = api.list(&params).await?;
-        page.items.into_iter().for_each(&mut on_object);
-        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-        if params.continue_token.is_none() {
-            return Ok(page.metadata.resource_version.unwrap_or_default());
-        }
-    }
-}
-
-/// Reads all objects that match a label selector, which may be empty.
-pub(crate) async fn pages<T: Clone + Debug + DeserializeOwned>(
-    api: &Api<T>,
-    selector: &str,
-) -> kube::Result<Vec<T>> {
-    let label_selector = Some(selector.to_owned()).filter(|selector| !selector.is_empty());
-    let mut objects = Vec::new();
-    list(api, ListParams { label_selector, ..ListParams::default() }, |object| objects.push(object)).await?;
-    Ok(objects)
 }
 
 /// Whether the error says that the kind is not installed.
@@ -177,6 +160,7 @@ mod tests {
     use tower::{BoxError, service_fn};
 
     use super::*;
+    use crate::cache::Decoded;
     use crate::testing::Widget;
 
     /// Watches a server that gives these replies, each after two seconds, and then hangs. Returns the requests.
@@ -196,7 +180,7 @@ mod tests {
             });
             async { Ok::<_, BoxError>(Response::new(StreamBody::new(body))) }
         });
-        let api = Api::<Widget>::all(kube::Client::new(server, "default"));
+        let api = Decoded::<Widget>::api(&kube::Client::new(server, "default"), "");
         assert!(timeout(Duration::from_secs(60), watch_events(api, None, drop, || false)).await.is_err());
         requests.lock().clone()
     }

@@ -46,6 +46,7 @@ pub(super) fn run(plugin: &ExecConfig) -> Result<Issued, String> {
     if !output.status.success() {
         return Err(format!("the exec plugin {program} has failed, with {}", output.status));
     }
+    // Decoding the status straight from YAML would add a large parser for that type to the binary.
     let reply: Value = serde_saphyr::from_slice(&output.stdout).unwrap_or_default();
     let issued = Issued::deserialize(&reply["status"]).ok();
     issued.filter(|issued| !issued.token.is_empty() || !issued.client_certificate_data.is_empty()).ok_or_else(

@@ -199,11 +199,16 @@ impl<F: Fleet> Run<'_, F> {
         self.subject.start(1).await?;
         self.subject.until_quiet().await?;
         let members = self.fixture.api.cluster_scope().list(F::KIND).await?;
+        // A simulator may go on working through the new subscription, and report no change until it is done.
+        let start = Instant::now();
+        self.subject.until_simulators_rest().await?;
+        self.figures.add("Time until the simulators rest", start.elapsed().as_secs_f64(), Unit::Seconds);
+        let before = self.usage()?;
         let [first, .., last] = members.as_slice() else { bail!("the fleet has fewer than two members") };
         for (label, time) in self.fleet.disrupt(self.fixture, [first, last]).await? {
             self.figures.add(label, time.as_secs_f64(), Unit::Seconds);
         }
-        Ok(())
+        self.report_since(&before)
     }
 
     fn usage(&self) -> Result<Usage> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::time::sleep;
 
-use super::usage::Memory;
+use super::usage::{Cpu, Memory};
 use crate::{Controller, eventually, free_port};
 
 const WORKING: &str = "controller_runtime_active_workers";
@@ -19,6 +19,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 const IDLE_POLLS: usize = 4;
 /// This many polls take ten minutes.
 const MAX_POLLS: usize = 2400;
+/// Simulators that use less than this share of a core are only polling.
+const RESTING_CPU: f64 = 0.25;
 
 pub struct Subject<'a> {
     pub controller: &'a Controller,
@@ -92,6 +94,15 @@ impl<'a> Subject<'a> {
             sleep(POLL_INTERVAL).await;
         }
         anyhow::bail!("the controller never became idle")
+    }
+
+    pub async fn until_simulators_rest(&self) -> Result<()> {
+        let share_of_a_core = async || {
+            let before = Cpu::now(self.id()?)?.simulators;
+            sleep(Duration::from_secs(1)).await;
+            Ok(Cpu::now(self.id()?)?.simulators - before)
+        };
+        eventually("the simulators rest", share_of_a_core, |share| *share < RESTING_CPU).await.map(drop)
     }
 
     async fn metrics(&self) -> Result<String> {

@@ -121,7 +121,7 @@ impl Connection {
     pub async fn watch_metadata<T: Kind>(
         &self,
         namespace: &str,
-        mut on_change: impl FnMut(Option<&ObjectMeta>),
+        mut on_change: impl FnMut(Option<&ObjectMeta>) + Send,
     ) {
         let api = metadata_api::<Decoded<T>>(&self.client.inner, namespace);
         let on_event = |event: Event<PartialObjectMeta<_>>| match event {
