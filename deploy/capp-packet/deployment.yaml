@@ -30,7 +30,7 @@ spec:
           effect: NoSchedule
       containers:
         - name: manager
-          image: registry.example/keelson/capp-packet:v0.10.0
+          image: registry.example/keelson/capp-packet:v0.11.0
           args:
             - --leader-elect
             - --api-key-file=/etc/capp/PACKET_API_KEY

@@ -30,7 +30,7 @@ spec:
           effect: NoSchedule
       containers:
         - name: manager
-          image: registry.example/keelson/capv-vsphere:v1.18.0
+          image: registry.example/keelson/capv-vsphere:v1.19.0
           args:
             - --leader-elect
           env:

@@ -34,7 +34,7 @@ spec:
           effect: NoSchedule
       containers:
         - name: manager
-          image: registry.example/keelson/crit-controlplane:v0.5.0
+          image: registry.example/keelson/crit-controlplane:v0.6.0
           args:
             - --leader-elect
           env:

@@ -19,7 +19,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: manager
-          image: registry.example/keelson/hive-machineset:v0.1.0
+          image: registry.example/keelson/hive-machineset:v0.2.0
           args:
             - --leader-elect
           env:

@@ -27,7 +27,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: manager
-          image: registry.example/keelson/metal-firewall:v0.1.0
+          image: registry.example/keelson/metal-firewall:v0.2.0
           args:
             - --firewall-mode=$(FIREWALL_MODE)
             - --heartbeat-namespace=$(POD_NAMESPACE)

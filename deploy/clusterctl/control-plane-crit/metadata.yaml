@@ -2,4 +2,5 @@
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:
+  - {major: 0, minor: 6, contract: v1beta2}
   - {major: 0, minor: 5, contract: v1beta2}

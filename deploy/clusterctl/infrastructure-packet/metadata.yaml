@@ -2,6 +2,7 @@
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:
+  - {major: 0, minor: 11, contract: v1beta2}
   - {major: 0, minor: 10, contract: v1beta2}
   - {major: 0, minor: 9, contract: v1beta1}
   - {major: 0, minor: 8, contract: v1beta1}

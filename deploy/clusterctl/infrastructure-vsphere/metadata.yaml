@@ -2,6 +2,7 @@
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:
+  - {major: 1, minor: 19, contract: v1beta2}
   - {major: 1, minor: 18, contract: v1beta2}
   - {major: 1, minor: 17, contract: v1beta2}
   - {major: 1, minor: 16, contract: v1beta2}

@@ -1,9 +1,9 @@
 //! Builds the release that these scenarios share, and finds what is in it.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use keelson_harness::{ensure_refused, leash, manifests, programs};
@@ -112,6 +112,23 @@ fn releases_of_single_providers_add_up_and_leave_other_files_alone() -> Result<(
     for (sum, file) in sums.lines().filter_map(|line| line.split_once("  ")) {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &fs::read(out.path().join(file))?);
         assert_eq!(format!("{digest:?}"), format!("SHA256:{sum}"));
+    }
+    Ok(())
+}
+
+/// With the same version, clusterctl would find nothing to upgrade, and nodes would keep the image that they have.
+#[test]
+#[ignore = "needs KEELSON_LAST_RELEASE"]
+fn every_provider_has_a_higher_version_than_in_the_last_release() -> Result<()> {
+    let version = |binary: &Path| -> Result<Vec<u32>> {
+        let said = String::from_utf8(Command::new(binary).arg("--version").output()?.stdout)?;
+        let (_, version) = said.trim().split_once(' ').context("no version")?;
+        Ok(version.split('.').map(str::parse).collect::<Result<_, _>>()?)
+    };
+    let last_release = PathBuf::from(env::var("KEELSON_LAST_RELEASE")?);
+    for provider in providers()? {
+        let (last, next) = (version(&last_release.join(&provider))?, version(&programs::built(&provider)?)?);
+        assert!(next > last, "{provider} goes from {last:?} to {next:?}");
     }
     Ok(())
 }
